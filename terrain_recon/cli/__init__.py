@@ -1,0 +1,1 @@
+"""The terrain-recon command: one file a command."""

@@ -1,0 +1,38 @@
+"""Progress, warnings and errors, all on stderr."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+_PLAIN_PROGRESS_PERIOD = 5.0  # s
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr, flush=True)
+
+
+def fail(text: str) -> None:
+    print(f"error: {text}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def progress(title: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the fraction done: a bar on a terminal, a rare line in a log."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+            task = bar.add_task(title, total=1.0)
+            yield lambda fraction: bar.update(task, completed=fraction)
+        return
+    shown = time.monotonic()
+
+    def show(fraction: float) -> None:
+        nonlocal shown
+        if time.monotonic() - shown > _PLAIN_PROGRESS_PERIOD:
+            shown = time.monotonic()
+            print(f"{title}: {fraction:.0%}", file=sys.stderr, flush=True)
+
+    yield show

@@ -1,0 +1,25 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from terrain_recon.config.parameter_file import load_settings
+from terrain_recon.config.settings import Settings
+
+Config = Annotated[Path | None, typer.Option("--config", metavar="FILE.yaml", help="A ROS parameter file.")]
+Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; repeatable.")]
+Start = Annotated[float, typer.Option(min=0, help="Skip this many seconds of the recording.")]
+End = Annotated[float | None, typer.Option(min=0, help="Stop this many seconds after the recording's start.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Add to the map if it exists.")]
+Report = Annotated[Path | None, typer.Option("--report", metavar="FILE.json", help="Write the run's figures here.")]
+Trajectory = Annotated[
+    Path | None, typer.Option("--trajectory", metavar="FILE.tum", help="Use these poses, not the recorded ones.")
+]
+
+
+def resolve_settings(config: Path | None, assignments: list[str] | None, trajectory: Path | None = None) -> Settings:
+    settings = load_settings(config, assignments or ())
+    return settings.updated({"pose.trajectory": str(trajectory.resolve())}) if trajectory else settings

@@ -1,0 +1,1 @@
+"""Settings: the only place for defaults, units and ranges."""

@@ -1,0 +1,20 @@
+"""Settings for poses and heading correction."""
+
+from dataclasses import dataclass
+
+from terrain_recon.config.schema import setting
+
+
+@dataclass(frozen=True)
+class PoseSettings:
+    fixed: tuple[float, ...] = setting(
+        (), "One pose for a recording that has none: x, y, z, roll, pitch, yaw", "m, rad", lengths=(0, 6)
+    )
+    trajectory: str = setting("", "A TUM file whose poses replace the recorded ones")
+    time_offset: float = setting(0.0, "Added to sensor stamps to put them on the poses' clock", "s")
+
+
+@dataclass(frozen=True)
+class HeadingSettings:
+    correction: str = setting("auto", "When to correct the heading", choices=("auto", "always", "never"))
+    queue_mb: float = setting(256.0, "Memory for frames that wait for the heading bias", "MB", (0, 65536))

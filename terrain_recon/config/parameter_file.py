@@ -1,0 +1,84 @@
+"""Settings from a ROS parameter file and from KEY=VALUE words."""
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import SettingsError
+from terrain_recon.text import read_text
+
+_PARAMETERS = "ros__parameters"
+_OF_ROS_ITSELF = ("use_sim_time", "start_type_description_service", "qos_overrides")
+
+
+def load_settings(file: Path | None = None, assignments: Iterable[str] = (), node: str = "terrain_mapper") -> Settings:
+    """The defaults, then what `file` gives to `node`, then each KEY=VALUE."""
+    settings = Settings()
+    if file is not None:
+        try:
+            settings = settings.updated(read_parameters(file, node))
+        except SettingsError as error:
+            raise SettingsError(f"{file}: {error}") from error
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise SettingsError(f"Write a setting as KEY=VALUE, such as resolution=0.2, not {assignment!r}.")
+        settings = settings.updated({key.strip().removesuffix(":"): value})
+    return settings
+
+
+def is_ros_parameter(key: str) -> bool:
+    """Whether rclpy itself owns the parameter."""
+    return key.partition(".")[0] in _OF_ROS_ITSELF
+
+
+def read_parameters(file: Path, node: str) -> dict[str, Any]:
+    """The dotted keys that a parameter file, or a plain YAML mapping, gives to `node`."""
+    try:
+        document = yaml.safe_load(read_text(file))
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"Line {mark.line + 1}" if mark else "This"
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise SettingsError(f"{where} is not valid YAML ({problem}); indent with spaces, as `key: value`.") from error
+    if document is None:
+        return {}
+    if not isinstance(document, dict):
+        raise SettingsError("A parameter file holds `key: value` lines under `/**:` and `ros__parameters:`.")
+    leaves = list(_leaves(document, ()))
+    if any(_PARAMETERS in path for path, _ in leaves):
+        leaves = _for_node(leaves, node)
+    values = {".".join(path): value for path, value in leaves if path}
+    return {key: value for key, value in values.items() if not is_ros_parameter(key)}
+
+
+Leaf = tuple[tuple[str, ...], Any]
+
+
+def _leaves(tree: dict[Any, Any], path: tuple[str, ...]) -> Iterator[Leaf]:
+    if len(path) > 16:
+        raise SettingsError(f"{path[0]} is nested too deeply, or refers to itself.")
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*path, str(name)))
+        else:
+            yield (*path, str(name)), value
+
+
+def _for_node(leaves: list[Leaf], node: str) -> list[Leaf]:
+    """The leaves under wildcards, then those under the node's own name, which win."""
+    sections: dict[str, list[Leaf]] = {}
+    for path, value in leaves:
+        if _PARAMETERS not in path:
+            raise SettingsError(f"{'.'.join(path)} lies outside `{_PARAMETERS}:`; indent it under that line.")
+        split = path.index(_PARAMETERS)
+        name = path[split - 1].rpartition("/")[2] if split else "**"
+        sections.setdefault(name, []).append((path[split + 1 :], value))
+    ours = sorted((name for name in sections if fnmatchcase(node, name)), key=lambda name: name == node)
+    if not ours:
+        raise SettingsError(f"It has parameters for {', '.join(sections)} but none for {node}; put them under `/**:`.")
+    return [leaf for name in ours for leaf in sections[name]]

@@ -1,0 +1,92 @@
+"""All settings, as one frozen tree whose dotted keys are the ROS parameter names."""
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from terrain_recon.config.mapping import (
+    DepthSettings,
+    FusionSettings,
+    HeightMapSettings,
+    LaserSettings,
+    StereoSettings,
+    StoreSettings,
+)
+from terrain_recon.config.navigation import HeadingSettings, PoseSettings
+from terrain_recon.config.node import MeshSettings, NodeSettings
+from terrain_recon.config.schema import convert, entries, setting
+from terrain_recon.config.topics import TopicSettings
+from terrain_recon.config.vehicle import VehicleSettings
+from terrain_recon.errors import SettingsError
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Make one with `Settings().updated({"resolution": 0.2})`, which checks every value."""
+
+    resolution: float = setting(0.1, "Cell size", "m", (0.005, 10))
+    origin: str = setting(
+        "source",
+        "`source` keeps the poses' own frame; `first_pose` starts at the origin, facing +x",
+        choices=("source", "first_pose"),
+    )
+    mounts: dict[str, tuple[float, ...]] = setting(
+        {},
+        "A frame's pose on the vehicle, in place of TF: x, y, z, roll, pitch, yaw",
+        "m, rad",
+        (-1000, 1000),
+        lengths=(6,),
+    )
+    topics: TopicSettings = TopicSettings()
+    pose: PoseSettings = PoseSettings()
+    heading: HeadingSettings = HeadingSettings()
+    height_map: HeightMapSettings = HeightMapSettings()
+    laser: LaserSettings = LaserSettings()
+    depth: DepthSettings = DepthSettings()
+    stereo: StereoSettings = StereoSettings()
+    fusion: FusionSettings = FusionSettings()
+    vehicle: VehicleSettings = VehicleSettings()
+    store: StoreSettings = StoreSettings()
+    mesh: MeshSettings = MeshSettings()
+    node: NodeSettings = NodeSettings()
+
+    def updated(self, values: Mapping[str, Any]) -> "Settings":
+        """A copy with the given dotted keys changed. Values may be text, as typed."""
+        known = {entry.key: entry for entry in entries(self)}
+        settings = self
+        for key, value in values.items():
+            table, _, name = key.partition(".")
+            if name and table in known and known[table].is_table:
+                row = convert(key, get_args(known[table].type)[1], known[table].spec, value)
+                settings = _replaced(settings, table, {**getattr(settings, table), name.lstrip("/"): row})
+            elif key in known and not known[key].is_table:
+                settings = _replaced(settings, key, convert(key, known[key].type, known[key].spec, value))
+            else:
+                names = [f"{k}.<frame>" if entry.is_table else k for k, entry in known.items()]
+                raise SettingsError(f"There is no setting {key!r}; the nearest is {_nearest(key, names)!r}.")
+        return settings
+
+    def flat(self) -> dict[str, Any]:
+        """Every value under its dotted key, in the form that `updated`, JSON and YAML take."""
+        values: dict[str, Any] = {}
+        for entry in entries(self):
+            if entry.is_table:
+                values |= {f"{entry.key}.{name}": list(row) for name, row in entry.value.items()}
+            else:
+                values[entry.key] = list(entry.value) if isinstance(entry.value, tuple) else entry.value
+        return values
+
+
+def _replaced(group: Any, key: str, value: Any) -> Any:
+    name, _, rest = key.partition(".")
+    return dataclasses.replace(group, **{name: _replaced(getattr(group, name), rest, value) if rest else value})
+
+
+def _nearest(key: str, names: list[str]) -> str:
+    def likeness(name: str) -> float:
+        whole, tail = (difflib.SequenceMatcher(None, key, part).ratio() for part in (name, name.rpartition(".")[2]))
+        return max(whole, 0.95 * tail)
+
+    return max(names, key=likeness)

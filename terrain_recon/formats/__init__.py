@@ -1,0 +1,1 @@
+"""Recordings and messages in; rasters and meshes out."""

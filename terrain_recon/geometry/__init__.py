@@ -1,0 +1,1 @@
+"""Transforms, polygons and curves. Knows nothing of terrain."""

@@ -1,0 +1,56 @@
+"""Rigid transforms. `a_from_b @ b_from_c` is `a_from_c`; quaternions are x, y, z, w, as in ROS."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from transforms3d import euler, quaternions
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    rotation: NDArray[np.float64]  # (3, 3)
+    translation: NDArray[np.float64]  # (3,)
+
+    @staticmethod
+    def identity() -> "Transform":
+        return Transform(np.eye(3), np.zeros(3))
+
+    @staticmethod
+    def from_quaternion(translation: ArrayLike, quaternion: ArrayLike) -> "Transform":
+        x, y, z, w = np.asarray(quaternion, float).tolist()
+        return Transform(quaternions.quat2mat((w, x, y, z)), np.array(translation, float))
+
+    @staticmethod
+    def from_euler(translation: ArrayLike, roll: float = 0.0, pitch: float = 0.0, yaw: float = 0.0) -> "Transform":
+        return Transform(euler.euler2mat(roll, pitch, yaw), np.array(translation, float))
+
+    @property
+    def quaternion(self) -> NDArray[np.float64]:
+        return np.roll(quaternions.mat2quat(self.rotation), -1)
+
+    @property
+    def euler(self) -> tuple[float, float, float]:
+        """Roll, pitch and yaw, in radians."""
+        roll, pitch, yaw = euler.mat2euler(self.rotation)
+        return roll, pitch, yaw
+
+    @property
+    def yaw(self) -> float:
+        return math.atan2(self.rotation[1, 0], self.rotation[0, 0])
+
+    def __matmul__(self, other: "Transform") -> "Transform":
+        return Transform(self.rotation @ other.rotation, self.rotation @ other.translation + self.translation)
+
+    def inverse(self) -> "Transform":
+        return Transform(self.rotation.T.copy(), -(self.rotation.T @ self.translation))
+
+    def apply(self, points: ArrayLike) -> NDArray[np.float64]:
+        """Transform one point or an (n, 3) array."""
+        return np.asarray(points, float) @ self.rotation.T + self.translation
+
+
+def wrap_angle(angle: float) -> float:
+    """The same angle within [-pi, pi)."""
+    return (angle + math.pi) % math.tau - math.pi

@@ -1,0 +1,68 @@
+"""Which topics feed the map, and in what role."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class TopicInfo:
+    """What is known of a topic in a recording or on the network."""
+
+    name: str
+    type: str
+    count: int | None = None  # unknown on a live topic
+    encoding: str | None = None  # an image topic's usual `Picture.encoding`, once one was seen
+
+
+@dataclass(frozen=True)
+class CameraTopics:
+    image: str
+    info: str | None  # None where the intrinsics come from the `depth.intrinsics` setting
+
+
+@dataclass(frozen=True)
+class PoseInput:
+    kind: Literal["pose", "tf", "gnss", "fixed", "trajectory"]
+    topic: str | None = None  # the pose or NavSatFix topic
+    imu: str | None = None  # attitude for "gnss"; a gyro for the others
+
+
+@dataclass(frozen=True)
+class Inputs:
+    pose: PoseInput
+    transforms: tuple[str, ...] = ()  # TFMessage topics
+    clouds: tuple[str, ...] = ()
+    scans: tuple[str, ...] = ()
+    depths: tuple[CameraTopics, ...] = ()
+    stereo: tuple[CameraTopics, CameraTopics] | None = None  # left, right
+    height_map: str | None = None
+    color_map: str | None = None
+    camera: CameraTopics | None = None  # colours clouds, scans and depth images
+
+    @property
+    def navigation_topics(self) -> tuple[str, ...]:
+        return _present(self.pose.topic, self.pose.imu, *self.transforms)
+
+    @property
+    def frame_topics(self) -> tuple[str, ...]:
+        """The topics on which each message counts as one frame."""
+        left = self.stereo[0].image if self.stereo else None
+        return _present(*self.clouds, *self.scans, *(d.image for d in self.depths), left, self.height_map)
+
+    @property
+    def calibration_topics(self) -> tuple[str, ...]:
+        return _present(*(camera.info for camera in self._cameras))
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        """Every topic that the pipeline wants, once."""
+        images = (camera.image for camera in self._cameras)
+        return _present(*self.navigation_topics, *self.calibration_topics, *self.frame_topics, *images, self.color_map)
+
+    @property
+    def _cameras(self) -> tuple[CameraTopics, ...]:
+        return (*self.depths, *(self.stereo or ()), *([self.camera] if self.camera else []))
+
+
+def _present(*topics: str | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(topic for topic in topics if topic))

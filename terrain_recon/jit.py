@@ -1,0 +1,75 @@
+"""Compiles numba kernels that release the GIL and are cached outside the install."""
+
+import functools
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(rb"^from terrain_recon\.([\w.]+) import", re.MULTILINE)
+# No "nnan" or "ninf": NaN means no data throughout.
+_FAST_MATH = {"nsz", "arcp", "contract"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use."""
+    return _compile(function, inline="never")
+
+
+def inlined(function: Function) -> Function:
+    """A small helper of kernels. Inlining spares the reference counting of its array arguments."""
+    return _compile(function, inline="always")
+
+
+def _compile(function: Function, inline: str) -> Function:
+    shared = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(_cache_root() / _fingerprint(Path(function.__code__.co_filename)))
+    try:
+        options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "inline": inline}
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    finally:
+        numba.config.CACHE_DIR = shared
+
+
+@functools.cache
+def _cache_root() -> Path:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    for base in filter(None, (os.environ.get("NUMBA_CACHE_DIR"), user_cache)):
+        if _is_ours(root := Path(base) / "terrain_recon"):
+            return root
+    root = Path(tempfile.gettempdir()) / f"terrain_recon-{os.getuid()}"
+    return root if _is_ours(root) else Path(tempfile.mkdtemp(prefix="terrain_recon-"))
+
+
+def _is_ours(folder: Path) -> bool:
+    """Cached kernels are executed, so another user's folder will not do."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder.stat().st_uid == os.getuid() and os.access(folder, os.W_OK)
+    except OSError:
+        return False
+
+
+@functools.cache
+def _fingerprint(source: Path) -> str:
+    """Hash a module with all that it imports from this package.
+
+    numba alone would serve stale code after a callee or constant in another file changed.
+    """
+    texts: dict[Path, bytes] = {}
+    pending = [source]
+    while pending:
+        path = pending.pop()
+        if path not in texts and path.is_file():
+            texts[path] = path.read_bytes()
+            names = (name.decode().replace(".", "/") for name in _IMPORT.findall(texts[path]))
+            pending += (_PACKAGE / f"{name}.py" for name in names)
+    return hashlib.sha256(b"".join(sorted(texts.values()))).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Triangles from tiles: triangulation, level of detail and shading."""

@@ -1,0 +1,1 @@
+"""From serialised messages to a map, with no ROS."""

@@ -1,0 +1,1 @@
+"""Drives with known truth, for the demo, tests and benchmarks."""

@@ -1,0 +1,1 @@
+"""The tile graph, fusion into it, and its file."""

@@ -1,0 +1,107 @@
+"""Rectangles of the map as plain arrays."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.terrain.cells import (
+    HYPOTHESIS,
+    RIVAL,
+    SURFACE,
+    TILE_SHIFT,
+    TILE_SIZE,
+    Bounds,
+    Tile,
+    cell_index,
+)
+from terrain_recon.terrain.graph import TileGraph
+
+MAX_GAP = 0.6  # m; wider gaps between measured cells stay holes
+_MAX_GAP_CELLS = 16
+
+
+@dataclass(frozen=True)
+class Region:
+    """Cells indexed [y, x]: row 0 is the southern one, column 0 the western one."""
+
+    ix: int  # of column 0
+    iy: int  # of row 0
+    resolution: float
+    height: NDArray[np.float32]  # NaN where unknown
+    variance: NDArray[np.float32]  # NaN where not measured
+    color: NDArray[np.uint8]  # (rows, columns, 3) RGB
+    has_color: NDArray[np.bool_]
+    measured: NDArray[np.bool_]  # False where unknown or filled in
+
+    @property
+    def bounds(self) -> Bounds:
+        """West, south, east and north."""
+        rows, columns = self.height.shape
+        size = self.resolution
+        return self.ix * size, self.iy * size, (self.ix + columns) * size, (self.iy + rows) * size
+
+    def centers(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The x of each column's centre, and the y of each row's."""
+        rows, columns = self.height.shape
+        size = self.resolution
+        return (self.ix + 0.5 + np.arange(columns)) * size, (self.iy + 0.5 + np.arange(rows)) * size
+
+    def trimmed(self, margin: int) -> "Region":
+        """Without `margin` cells on each side."""
+        rows, columns = self.height.shape
+        inner = np.s_[margin : rows - margin, margin : columns - margin]
+        arrays = {name: value[inner] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return dataclasses.replace(self, ix=self.ix + margin, iy=self.iy + margin, **arrays)
+
+
+def read_region(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, fill: bool = False) -> Region:
+    """The given cells. With `fill`, small gaps are filled, the same way whatever rectangle is read."""
+    if fill:
+        from terrain_recon.terrain.gaps import fill_gaps  # numba is slow to import
+
+        reach = min(max(cell_index(MAX_GAP, graph.resolution), 1), _MAX_GAP_CELLS)
+        region = read_region(graph, ix - reach, iy - reach, columns + 2 * reach, rows + 2 * reach)
+        fill_gaps(region.height, region.color, region.has_color, region.measured, reach, graph.resolution)
+        return region.trimmed(reach)
+    cells = read_surface(graph, ix, iy, columns, rows)
+    measured = cells["support"] > 0
+    unknown = np.float32(np.nan)
+    return Region(
+        ix,
+        iy,
+        graph.resolution,
+        height=np.where(measured, cells["height"], unknown),
+        variance=np.where(measured, cells["variance"], unknown),
+        color=np.stack([cells["red"], cells["green"], cells["blue"]], axis=-1),
+        has_color=measured & (cells["color_range"] > 0),
+        measured=measured,
+    )
+
+
+def read_surface(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> Tile:
+    """The hypotheses that the map shows in the given cells."""
+    words = np.zeros((rows, columns, 2), np.uint64)
+    for ty in range(iy >> TILE_SHIFT, ((iy + rows - 1) >> TILE_SHIFT) + 1):
+        for tx in range(ix >> TILE_SHIFT, ((ix + columns - 1) >> TILE_SHIFT) + 1):
+            tile = graph.read((tx, ty), np.s_[SURFACE:RIVAL])
+            if tile is not None:
+                (into_y, from_y), (into_x, from_x) = _overlap(ty, iy, rows), _overlap(tx, ix, columns)
+                words[into_y, into_x] = tile.view(np.uint64).reshape(TILE_SIZE, TILE_SIZE, 2)[from_y, from_x]
+    return words.view(HYPOTHESIS)[..., 0]
+
+
+def occupied_blocks(graph: TileGraph, tiles_a_side: int = 8) -> Iterator[tuple[int, int, int, int]]:
+    """Squares of tiles that cover the map, as ix, iy, columns, rows, for work that must stream."""
+    side = tiles_a_side * TILE_SIZE
+    for by, bx in sorted({(ty // tiles_a_side, tx // tiles_a_side) for tx, ty in graph.keys()}):  # noqa: SIM118
+        yield bx * side, by * side, side, side
+
+
+def _overlap(tile: int, first: int, count: int) -> tuple[slice, slice]:
+    """Along one axis, where a tile meets a run of cells: within the run, and within the tile."""
+    start = tile * TILE_SIZE
+    low, high = max(start, first), min(start + TILE_SIZE, first + count)
+    return slice(low - first, high - first), slice(low - start, high - start)

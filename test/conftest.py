@@ -1,0 +1,46 @@
+"""Fixtures for all tests. Tests on real data skip where ../shared/data is absent."""
+
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data is not beside the checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def kitti_drive(shared_data, pytestconfig):
+    """KITTI raw drive 0005, unpacked once into pytest's cache."""
+    folder = pytestconfig.cache.mkdir("kitti")
+    if not (folder / "complete").exists():
+        for part in sorted((shared_data / "kitti").glob("*.tar.xz")):
+            with tarfile.open(part) as archive:
+                archive.extractall(folder, filter="data")
+        (folder / "complete").touch()
+    return next(folder.glob("*/*_sync"))
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs terrain-recon in a process of its own. With ok=False it must fail, and cleanly."""
+
+    def run(*words, ok=True, **options):
+        command = [sys.executable, "-m", "terrain_recon", *map(str, words)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False, **options)
+        assert "Traceback" not in result.stderr, result.stderr
+        assert (result.returncode == 0) == ok, result.stderr
+        return result
+
+    return run
