@@ -12,6 +12,8 @@ class TopicInfo:
     type: str
     count: int | None = None  # unknown on a live topic
     encoding: str | None = None  # an image topic's usual `Picture.encoding`, once one was seen
+    size: tuple[int, int] | None = None  # width and height of its images, or those of a CameraInfo
+    frame: str | None = None  # of its images or its CameraInfo
 
 
 @dataclass(frozen=True)
