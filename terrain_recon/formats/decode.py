@@ -20,7 +20,7 @@ def decode(raw: RawMessage) -> Message:
     try:
         if raw.type not in ros_types.READABLE_TYPES:
             raise BadMessageError("bad_message", f"{raw.type} is not a type that terrain_recon reads")
-        message = ros_types.typestore().deserialize_cdr(raw.data, raw.type)
+        message = ros_types.typestore().deserialize_cdr(memoryview(raw.data), raw.type)
         if raw.type == ros_types.TF_MESSAGE:
             return FrameLinks(tuple(map(_read_link, message.transforms)), ros_types.is_static_tf(raw.topic))
         return _READERS[raw.type](message, *_read_header(message))
