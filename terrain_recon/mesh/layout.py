@@ -1,0 +1,51 @@
+"""Chooses the squares that show the map: small ones near the vehicle, larger ones far from it."""
+
+import math
+from collections.abc import Container
+
+from terrain_recon.mesh.patches import MAX_LEVEL_STEP, SIDES, Steps
+from terrain_recon.mesh.pyramid import TOP_LEVEL, Pyramid, Square, children
+
+_FINEST_REACH = 4.0  # tiles shown at full detail around the vehicle, where the budgets allow
+_LEAST_REACH = 2.0  # any less and neighbours could differ by more than MAX_LEVEL_STEP
+_SHRINKING_STEPS = 16  # of thrift, which shorten the reach; each one beyond them drops the finest level
+MAX_THRIFT = _SHRINKING_STEPS + TOP_LEVEL
+
+Point = tuple[float, float]  # in tiles
+
+
+def distance(square: Square, point: Point) -> float:
+    """To the nearest part of the square, in tiles."""
+    level, x, y = square
+    side = 1 << level
+    dx = max(x * side - point[0], point[0] - (x + 1) * side, 0)
+    dy = max(y * side - point[1], point[1] - (y + 1) * side, 0)
+    return math.hypot(dx, dy)
+
+
+def choose_squares(pyramid: Pyramid, center: Point, thrift: int) -> set[Square]:
+    """Squares that cover every tile once. More `thrift` gives fewer, and takes from the far ones first.
+
+    While it can, each level reaches four times as far as the last, so a long drive stays recognisable.
+    """
+    reach = _FINEST_REACH * 0.5 ** (thrift / 2) if thrift < _SHRINKING_STEPS else 0.0
+    finest = max(thrift - _SHRINKING_STEPS, 0)
+    chosen = set()
+    pending = list(pyramid.roots)
+    while pending:
+        square = pending.pop()
+        below = square[0] - 1
+        if below >= finest and distance(square, center) < max(_LEAST_REACH * 2**below, reach * 4**below):
+            pending += (child for child in children(square) if child in pyramid)
+        else:
+            chosen.add(square)
+    return chosen
+
+
+def neighbor_steps(square: Square, squares: Container[Square]) -> Steps:
+    level, x, y = square
+    steps = range(1, MAX_LEVEL_STEP + 1)
+    return tuple(
+        next((step for step in steps if (level + step, (x + dx) >> step, (y + dy) >> step) in squares), 0)
+        for dx, dy in SIDES
+    )

@@ -1,0 +1,163 @@
+"""The map's surface at every power-of-two spacing, in bounded memory.
+
+A square (level, x, y) covers 2**level tiles a side with 64 by 64 samples. A sample has the height of
+the finer sample at its own position, so meshes of two levels agree wherever both have a vertex.
+"""
+
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.jit import kernel
+from terrain_recon.mesh.shading import shade
+from terrain_recon.terrain.cells import TILE_SHIFT, TILE_SIZE, TileKey
+from terrain_recon.terrain.graph import TileGraph
+from terrain_recon.terrain.region import Region, read_region
+
+TOP_LEVEL = 26  # one square then spans any drive on Earth
+_BLOCKS_A_LEVEL = 400
+_HALF = TILE_SIZE // 2
+
+Square = tuple[int, int, int]
+Samples = tuple[NDArray[np.float32], NDArray[np.uint8]]  # heights and shaded colours
+
+
+class OutOfTimeError(Exception):
+    """The deadline passed. What was done so far is kept, so asking again goes on from there."""
+
+
+@dataclass(frozen=True)
+class Paint:
+    """Colours for a region's cells, which are right inside a margin of cells."""
+
+    colors: Callable[[Region], NDArray[np.uint8]]
+    margin: int = 0
+
+
+def children(square: Square) -> list[Square]:
+    level, x, y = square
+    return [(level - 1, 2 * x + dx, 2 * y + dy) for dy in (0, 1) for dx in (0, 1)]
+
+
+def ancestry(square: Square) -> Iterator[Square]:
+    """The square itself, then each larger one that holds it."""
+    level, x, y = square
+    return ((level + up, x >> up, y >> up) for up in range(TOP_LEVEL + 1 - level))
+
+
+def _unknown(rows: int, columns: int) -> Samples:
+    return np.full((rows, columns), np.nan, np.float32), np.zeros((rows, columns, 3), np.uint8)
+
+
+@dataclass
+class _Block:
+    stale: set[Square]  # children whose quarter is out of date
+    samples: Samples = field(default_factory=lambda: _unknown(TILE_SIZE, TILE_SIZE))
+
+
+class Pyramid:
+    def __init__(self, graph: TileGraph, paint: Paint) -> None:
+        self._graph = graph
+        self._paint = paint
+        self._occupied: set[Square] = set()  # above level 0, for which the graph answers
+        self._blocks: list[OrderedDict[Square, _Block]] = [OrderedDict() for _ in range(TOP_LEVEL + 1)]
+        self.roots: set[Square] = set()
+        self.deadline = math.inf  # on time.monotonic
+
+    def __contains__(self, square: Square) -> bool:
+        return square in self._occupied if square[0] else square[1:] in self._graph
+
+    def add(self, key: TileKey) -> None:
+        """Note that a tile exists."""
+        for square in ancestry((1, key[0] >> 1, key[1] >> 1)):
+            if square in self._occupied:
+                return
+            self._occupied.add(square)
+        self.roots.add(square)
+
+    def invalidate(self, keys: set[TileKey]) -> None:
+        """Note that the samples of these tiles may have changed."""
+        squares = {(0, x, y) for x, y in keys}
+        for level in range(1, TOP_LEVEL + 1):
+            parents = set()
+            for square in squares:
+                parents.add(parent := (level, square[1] >> 1, square[2] >> 1))
+                if block := self._blocks[level].get(parent):
+                    block.stale.add(square)
+            squares = parents
+
+    def repaint(self, paint: Paint) -> None:
+        self._paint = paint
+        for blocks in self._blocks:
+            blocks.clear()
+
+    def samples(self, level: int, ix: int, iy: int, columns: int, rows: int) -> Samples:
+        """A rectangle of one level, whose sample (ix, iy) lies at cell (ix << level, iy << level)."""
+        if level == 0:
+            return self._cells(ix, iy, columns, rows)
+        heights, colors = _unknown(rows, columns)
+        for y in range(iy >> TILE_SHIFT, ((iy + rows - 1) >> TILE_SHIFT) + 1):
+            for x in range(ix >> TILE_SHIFT, ((ix + columns - 1) >> TILE_SHIFT) + 1):
+                if (level, x, y) in self:
+                    west, south = x * TILE_SIZE - ix, y * TILE_SIZE - iy
+                    into = np.s_[max(south, 0) : south + TILE_SIZE, max(west, 0) : west + TILE_SIZE]
+                    part = np.s_[max(-south, 0) : rows - south, max(-west, 0) : columns - west]
+                    block = self._block((level, x, y))
+                    heights[into], colors[into] = block[0][part], block[1][part]
+        return heights, colors
+
+    def _cells(self, ix: int, iy: int, columns: int, rows: int) -> Samples:
+        margin = max(self._paint.margin, 1)
+        region = read_region(self._graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, fill=True)
+        inner = np.s_[margin:-margin, margin:-margin]
+        return region.height[inner].copy(), shade(region, self._paint.colors(region))[inner].copy()
+
+    def _block(self, square: Square) -> Samples:
+        level, x, y = square
+        if square not in self:
+            return _unknown(TILE_SIZE, TILE_SIZE)
+        if level == 0:
+            if time.monotonic() > self.deadline:
+                raise OutOfTimeError
+            return self._cells(x * TILE_SIZE, y * TILE_SIZE, TILE_SIZE, TILE_SIZE)
+        blocks = self._blocks[level]
+        if square not in blocks:
+            blocks[square] = _Block({child for child in children(square) if child in self})
+            if len(blocks) > _BLOCKS_A_LEVEL:
+                blocks.popitem(last=False)
+        blocks.move_to_end(square)
+        block = blocks[square]
+        for child in list(block.stale):
+            _halve(*self._block(child), *block.samples, (child[1] & 1) * _HALF, (child[2] & 1) * _HALF)
+            block.stale.remove(child)
+        return block.samples
+
+
+@kernel
+def _halve(
+    fine: NDArray[np.float32],
+    fine_colors: NDArray[np.uint8],
+    coarse: NDArray[np.float32],
+    coarse_colors: NDArray[np.uint8],
+    west: int,
+    south: int,
+) -> None:
+    """Of each four samples keep the first known height, so that a thin track survives, and the mean colour."""
+    for row in range(_HALF):
+        for column in range(_HALF):
+            height, known, red, green, blue = math.nan, 0, 0, 0, 0
+            for corner in range(3, -1, -1):
+                y, x = 2 * row + (corner >> 1), 2 * column + (corner & 1)
+                if not math.isnan(fine[y, x]):
+                    height, known = fine[y, x], known + 1
+                    red += fine_colors[y, x, 0]
+                    green += fine_colors[y, x, 1]
+                    blue += fine_colors[y, x, 2]
+            coarse[south + row, west + column] = height
+            for channel, total in enumerate((red, green, blue)):
+                coarse_colors[south + row, west + column, channel] = (total + known // 2) // max(known, 1)

@@ -1,0 +1,154 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from made_maps import make_graph, make_map
+from mesh_checks import sample_meshes
+
+from terrain_recon.config.node import MeshSettings
+from terrain_recon.mesh.live import LiveMesh
+from terrain_recon.mesh.pyramid import Paint
+from terrain_recon.mesh.shading import base_colors, shaded_colors
+from terrain_recon.terrain.cells import SURFACE, empty_tile
+from terrain_recon.terrain.region import read_region
+from terrain_recon.terrain.terrain_map import open_map
+
+TICK = 0.05
+
+
+def hills(x, y):
+    noise = np.random.default_rng(1).normal(0, 0.006, x.shape)
+    return 2 * np.sin(x / 5) * np.cos(y / 7) + 0.15 * (y > 0.3 * x + 1) + noise
+
+
+def lanes(x, y):
+    return np.where((np.abs(y % 4 - 2) < 0.06)[..., None], (250, 250, 250), (70, 70, 80))
+
+
+class Viewer:
+    """Applies updates as RViz would, and checks the budgets after each one."""
+
+    def __init__(self, graph, **settings):
+        self.settings = dataclasses.replace(MeshSettings(), **settings)
+        self.live = LiveMesh(graph, self.settings, Paint(base_colors))
+        self.meshes, self.now, self.bytes = {}, 0.0, 0
+
+    def step(self, position=(0, 0), **options):
+        self.now += TICK
+        updates = self.live.step(position, self.now, **options)
+        assert len({update.number for update in updates}) == len(updates)
+        for update in updates:
+            self.bytes += update.size
+            self.meshes.pop(update.number, None)
+            if update.mesh:
+                assert len(update.mesh.triangles)
+                assert np.isfinite(update.mesh.vertices).all()
+                self.meshes[update.number] = update.mesh
+        assert len(self.meshes) <= self.settings.max_markers
+        assert self.triangles <= self.settings.max_triangles
+        return updates
+
+    def settle(self, position=(0, 0), **options):
+        for _ in range(5000):
+            self.step(position, **options)
+            if self.live.idle:
+                return self
+        raise AssertionError("the mesh never settles")
+
+    @property
+    def triangles(self):
+        return sum(len(mesh.triangles) for mesh in self.meshes.values())
+
+    def sample(self, region):
+        return sample_meshes(list(self.meshes.values()), region)
+
+
+@pytest.fixture(scope="module")
+def field():
+    graph = make_graph(hills, (-20, -20, 100, 30), color=lanes)
+    return graph, read_region(graph, -200, -200, 1200, 500)
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_triangles": 80_000}, {"max_markers": 40}])
+def test_squares_of_different_detail_meet_with_no_crack(field, settings):
+    graph, region = field
+    viewer = Viewer(graph, **settings).settle((90, 20)).settle((3, -2))
+    low, high = (side[..., 0] for side in viewer.sample(region))
+    assert len({square[0] for square in viewer.live.scene.meshes}) > 1
+    assert np.isfinite(low[16:-16, 16:-16]).all()
+    assert np.nanmax(high - low) < 1e-4
+
+
+def test_near_the_vehicle_height_and_colour_are_within_their_tolerances(field):
+    graph, region = field
+    viewer = Viewer(graph).settle()
+    shown = viewer.sample(region)[0]
+    near = np.s_[100:300, 100:300]
+    assert np.abs(shown[..., 0] - region.height)[near].max() <= viewer.settings.tolerance + 1e-5
+    assert np.abs(shown[..., 1:] - shaded_colors(region))[near].max() <= viewer.settings.color_tolerance + 0.01
+
+
+def test_ragged_ground_has_no_cracks_either():
+    def ragged(x, y):
+        return np.where(np.sin(x * 1.3) * np.cos(y * 0.9) + np.sin(x * y / 40) > 0.7, np.nan, hills(x, y))
+
+    graph = make_graph(ragged, (-10, -10, 70, 20))
+    low, high = Viewer(graph).settle().sample(read_region(graph, -100, -100, 800, 300))
+    assert np.nanmax((high - low)[..., 0]) < 1e-4
+
+
+def test_a_long_drive_stays_within_the_budgets_and_keeps_its_start():
+    strip = make_graph(lambda x, y: 0.05 * np.sin(x * 3.93) * np.cos(y * 3.93), (0, 0, 6.4, 6.4)).read((0, 0))
+    graph = make_graph(lambda x, y: np.nan, (0, 0, 1, 1))
+    viewer = Viewer(graph, max_triangles=100_000, max_markers=80)
+    for tx in range(160):
+        for ty in range(-2, 2):
+            graph.write((tx, ty), strip)
+        for _ in range(3):
+            viewer.step((6.4 * tx, 0))
+    shown = viewer.settle((6.4 * 159, 0)).sample(read_region(graph, 0, -10, 10200, 20))[0]
+    assert np.isfinite(shown).all()
+
+
+def test_a_stored_map_is_meshed_in_slices_of_time_without_loading_it(tmp_path):
+    with open_map(make_map(tmp_path / "a.terrain", hills, (0, 0, 200, 13))) as terrain:
+        sliced, whole = Viewer(terrain.graph).settle(work_time=0.004), Viewer(terrain.graph).settle()
+        assert sliced.triangles == whole.triangles > 0
+        assert terrain.graph.resident == 0
+
+
+def test_the_nearest_go_first_and_the_bandwidth_holds(field):
+    viewer = Viewer(field[0], max_bandwidth=1.0)
+    assert np.hypot(*np.subtract(viewer.step((60, 9))[0].mesh.origin, (60, 9))) < 6.4
+    viewer.settle((60, 9))
+    assert viewer.now > 5
+    assert viewer.bytes < 1e6 * (viewer.now + 1.2)
+
+
+def test_a_change_nearby_goes_at_once_and_an_emptied_tile_is_removed():
+    graph = make_graph(lambda x, y: 0.0, (0, 0, 6.4, 6.4))
+    viewer = Viewer(graph).settle()
+    assert viewer.step() == []
+    tile = graph.read((0, 0))
+    tile[SURFACE]["height"][10:14, 10:14] = 0.4
+    graph.write((0, 0), tile)
+    assert viewer.step()[0].mesh.vertices[:, 2].max() == pytest.approx(0.4)
+    lone = empty_tile()
+    lone[SURFACE]["support"][5, 5] = 3
+    for remains in (lone, empty_tile(), None):
+        graph.write((0, 0), remains)
+        assert viewer.settle().meshes == {}
+        graph.write((0, 0), tile)
+        assert len(viewer.settle().meshes) == 1
+
+
+def test_a_viewer_that_lost_its_markers_gets_them_again_on_request_or_in_time(field):
+    viewer = Viewer(field[0]).settle()
+    complete = viewer.triangles
+    viewer.meshes.clear()
+    viewer.live.resend(viewer.now + TICK)
+    assert viewer.settle().triangles == complete
+    viewer.meshes.clear()
+    for _ in range(int(40 / TICK)):
+        viewer.step()
+    assert viewer.triangles == complete
