@@ -1,0 +1,1 @@
+"""3ds Max ASCII scene export (ASE) files, in and out."""

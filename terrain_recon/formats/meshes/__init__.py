@@ -1,0 +1,1 @@
+"""Mesh files: the terrain and converted models out, vehicles and props in."""

@@ -1,0 +1,153 @@
+"""A map of any size as textured pieces that join without cracks, each small enough for memory."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.film import MeshOptions
+from terrain_recon.geometry.bezier import Floats
+from terrain_recon.mesh import export_smooth
+from terrain_recon.mesh.shading import base_colors
+from terrain_recon.mesh.triangulation import triangulate
+from terrain_recon.terrain.cells import TILE_SIZE
+from terrain_recon.terrain.graph import TileGraph
+from terrain_recon.terrain.region import Region, read_region
+
+PIECE_SIDE = 2048  # cells
+_MARGIN = 16  # cells read around a piece, and the most by which filled gaps reach out of a tile
+_BLEED = 2  # texels
+
+Paint = Callable[[Region], NDArray[np.uint8]]
+
+
+class Window(NamedTuple):
+    """A rectangle from one cell's centre to another's. Neighbours share a row or column of cells."""
+
+    west: int
+    south: int
+    east: int
+    north: int
+
+    def within(self, other: "Window") -> "Window | None":
+        part = Window(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+        return part if part.west < part.east and part.south < part.north else None
+
+
+@dataclass(frozen=True)
+class Piece:
+    region: Region
+    colors: NDArray[np.uint8]  # of the region's cells
+    vertices: Floats  # in the map frame
+    faces: NDArray[np.integer[Any]]
+    normals: Floats
+
+    @property
+    def uv(self) -> Floats:
+        west, south, east, north = self.region.bounds
+        return (self.vertices[:, :2] - (west, south)) / (east - west, north - south)
+
+
+def tile_windows(graph: TileGraph) -> list[Window]:
+    corners = np.array(graph.keys()).reshape(-1, 2) * TILE_SIZE
+    return [Window(*row) for row in np.c_[corners - _MARGIN, corners + TILE_SIZE + _MARGIN].tolist()]
+
+
+def around(windows: list[Window]) -> Window:
+    west, south, east, north = zip(*windows, strict=True)
+    return Window(min(west), min(south), max(east), max(north))
+
+
+def by_square(
+    windows: Iterable[Window], side: int, corner: tuple[int, int] = (0, 0)
+) -> dict[tuple[int, int], list[Window]]:
+    """The windows' parts within each square of a grid that has a corner at the given cell."""
+    parts = defaultdict(list)
+    for window in windows:
+        for row in range((window.south - corner[1]) // side, (window.north - corner[1]) // side + 1):
+            for column in range((window.west - corner[0]) // side, (window.east - corner[0]) // side + 1):
+                west, south = corner[0] + column * side, corner[1] + row * side
+                if part := window.within(Window(west, south, west + side, south + side)):
+                    parts[column, row].append(part)
+    return dict(sorted(parts.items()))
+
+
+def piece_windows(windows: list[Window], options: MeshOptions) -> list[Window]:
+    """A few large windows that cover the given ones: a single one, where that is small enough."""
+    side = PIECE_SIDE
+    if options.smooth:
+        side = min(side, PIECE_SIDE // 2 // options.level * export_smooth.PATCH)
+    return [around(parts) for parts in by_square(windows, side, around(windows)[:2]).values()]
+
+
+@dataclass(frozen=True)
+class Mesher:
+    """Makes the pieces of one map."""
+
+    graph: TileGraph
+    options: MeshOptions
+    crop: Any = None  # a shapely shape; cells whose centre is outside it are left out
+    paint: Paint = base_colors
+    color_tolerance: float = math.inf  # of 255, for meshes that are coloured at their vertices
+
+    def piece(self, window: Window) -> Piece | None:
+        """None where there is no ground. A smooth window's sides must lie on the edges of patches."""
+        columns, rows = window.east - window.west + 1 + 2 * _MARGIN, window.north - window.south + 1 + 2 * _MARGIN
+        wide = read_region(self.graph, window.west - _MARGIN, window.south - _MARGIN, columns, rows, fill=True)
+        region = self._cropped(wide.trimmed(_MARGIN))
+        known = np.isfinite(region.height)
+        if not known.any():
+            return None
+        colors = self.paint(wide)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+        x, y = region.centers()
+        if self.options.smooth:
+            height = wide.trimmed(_MARGIN - export_smooth.MARGIN).height
+            vertices, faces, normals = export_smooth.smooth_surface(height, known, wide.resolution, self.options.level)
+            vertices += (x[0], y[0], 0)
+        else:
+            mesh = triangulate(region, self.options.tolerance, colors, self.color_tolerance)
+            column, row = (mesh.vertices[:, :2] / wide.resolution).astype(int).T
+            vertices, faces = np.column_stack([x[column], y[row], mesh.vertices[:, 2]]), mesh.triangles
+            normals = cell_normals(wide, row + _MARGIN, column + _MARGIN)
+        return Piece(region, bled(colors, known), vertices, faces, normals) if len(faces) else None
+
+    def _cropped(self, region: Region) -> Region:
+        if self.crop is None:
+            return region
+        import shapely
+
+        (x, y), (row, column) = region.centers(), np.nonzero(np.isfinite(region.height))
+        outside = ~shapely.intersects_xy(self.crop, x[column], y[row])
+        height = region.height.copy()
+        height[row[outside], column[outside]] = np.nan
+        return dataclasses.replace(region, height=height)
+
+
+def cell_normals(region: Region, row: NDArray[np.intp], column: NDArray[np.intp]) -> Floats:
+    """At known cells, from the gentler of the slopes on either side, so that a wall does not shade its foot."""
+    height = region.height
+    normals = np.ones((len(row), 3))
+    for axis, (dy, dx) in enumerate(((0, 1), (1, 0))):
+        ahead = height[np.minimum(row + dy, len(height) - 1), np.minimum(column + dx, height.shape[1] - 1)]
+        behind = height[np.maximum(row - dy, 0), np.maximum(column - dx, 0)]
+        rises = np.array([ahead - height[row, column], height[row, column] - behind]) / region.resolution
+        weights = np.nan_to_num(1 / (1 + rises**2))
+        normals[:, axis] = -np.nansum(weights * rises, axis=0) / np.maximum(weights.sum(axis=0), 1e-12)
+    return normals / np.linalg.norm(normals, axis=1, keepdims=True)
+
+
+def bled(texels: NDArray[np.uint8], known: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """Unknown texels take a known neighbour's value, or else the mean, so that filtering leaves no dark fringe."""
+    texels = np.where(known[..., None], texels, texels[known].mean(axis=0).astype(np.uint8))
+    known = known.copy()
+    sides = np.s_[1:], np.s_[:-1], np.s_[:, 1:], np.s_[:, :-1]
+    for _ in range(_BLEED):
+        for source, target in zip(sides, (sides[1], sides[0], sides[3], sides[2]), strict=True):
+            reached = np.nonzero(known[source] & ~known[target])
+            texels[target][reached], known[target][reached] = texels[source][reached], True
+    return texels
