@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from terrain_recon import __version__
 from terrain_recon.cli.console import fail
 from terrain_recon.errors import TerrainError
+from terrain_recon.version import __version__
 
 # Each is a module here with a function of the same name.
 COMMANDS = ("build", "replay", "info", "export", "check", "poses", "merge", "convert", "simulate", "render", "view")

@@ -17,6 +17,9 @@ class HeightMapSettings:
     pair_tolerance: float = setting(
         0.01, "Largest gap between the stamps of a pair; never more than a quarter of a frame", "s", (0, 1)
     )
+    noise: tuple[float, ...] = setting(
+        (0.005, 0.09), "Standard deviation of a height up close, and at 15 m", "m", (0.0005, 2), lengths=(2,)
+    )
     checks: bool = setting(True, "Drop frames that are noise, repeated, or at odds with the map")
 
 

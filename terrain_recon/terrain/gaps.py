@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
 
-_STEEPEST_FILL = 1.0  # rise over run; across a steeper gap the lower side goes on, so edges stay sharp
+_STEEPEST_FILL = 1.2  # rise over run; across a steeper gap the lower side goes on, so edges stay sharp
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 
 

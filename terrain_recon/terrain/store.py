@@ -93,6 +93,9 @@ class MapReader:
     def trajectory(self) -> list[TrajectoryRow]:
         return self._query("SELECT stamp, x, y, z, qx, qy, qz, qw FROM trajectory ORDER BY id")
 
+    def trajectory_length(self) -> int:
+        return int(self._query("SELECT coalesce(max(id), 0) FROM trajectory")[0][0])
+
     def close(self) -> None:
         with self._lock:
             self._database.close()
@@ -209,21 +212,26 @@ def check_writable(path: Path, overwrite: bool) -> None:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path, overwrite: bool) -> Iterator[sqlite3.Connection]:
-    """A new database that takes the name `path` once it is complete."""
+def drafting(path: Path, overwrite: bool) -> Iterator[Path]:
+    """A file beside `path` that takes its name once the block has ended well."""
     check_writable(path, overwrite)
     draft = path.with_name(f"{path.name}-new{os.getpid()}")
     with _explained(path, "write"):
         try:
             draft.unlink(missing_ok=True)
-            with contextlib.closing(sqlite3.connect(draft)) as database, database:
-                yield database
+            yield draft
             check_writable(path, overwrite)
             for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply an old map's log to the new one
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _replacing(path: Path, overwrite: bool) -> Iterator[sqlite3.Connection]:
+    with drafting(path, overwrite) as draft, contextlib.closing(sqlite3.connect(draft)) as database, database:
+        yield database
 
 
 def _write_meta(database: sqlite3.Connection, meta: Mapping[str, Any]) -> None:

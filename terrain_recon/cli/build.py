@@ -1,0 +1,91 @@
+"""`terrain-recon build`"""
+
+import json
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from terrain_recon.cli.console import progress, warn
+from terrain_recon.cli.options import (
+    Assignments,
+    Config,
+    End,
+    Overwrite,
+    Report,
+    Resume,
+    Start,
+    Trajectory,
+    resolve_settings,
+)
+from terrain_recon.errors import TerrainError
+
+
+def build(
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Bags or KITTI drives.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="MAP", help="The .terrain file to write.")],
+    report: Report = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    start: Start = 0.0,
+    end: End = None,
+    trajectory: Trajectory = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler for several recordings.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Size of the local cluster; one a core by default.")
+    ] = None,
+) -> None:
+    """Map recordings as fast as the machine goes, with no ROS."""
+    from terrain_recon.pipeline.offline import Job, NothingFusedError, build_map
+    from terrain_recon.pipeline.report import summarize
+
+    if overwrite and resume:
+        raise TerrainError("--overwrite replaces a map and --resume adds to it; pass only one.")
+    if any(path.exists() and output.exists() and path.samefile(output) for path in inputs):
+        raise TerrainError(f"{output} is also an input; choose another name for the map.")
+    settings = resolve_settings(config, assignments, trajectory)
+    jobs = [Job(path, settings, start, end) for path in inputs]
+    try:
+        with progress("Mapping") as show:
+            advance = _interruptible(show)
+            if len(jobs) == 1 and scheduler is None:
+                result = build_map(jobs[0], output, warn, advance, overwrite, resume)
+            else:
+                from terrain_recon.pipeline.cluster import Cluster, build_many
+
+                result = build_many(jobs, output, Cluster(scheduler, workers), warn, advance, overwrite, resume)
+    except NothingFusedError as error:
+        _write_report(report, error.report)
+        raise
+    print(f"{summarize(result)}\nMap: {output}")
+    _write_report(report, result)
+
+
+def _write_report(path: Path | None, report: dict[str, Any] | None) -> None:
+    if path and report:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(report, indent=2) + "\n")
+
+
+def _interruptible(show: Callable[[float], None]) -> Callable[[float], None]:
+    """Ctrl-C and SIGTERM stop the run between two messages, never half way through a frame."""
+    received: list[int] = []
+
+    def note(number: int, _frame: object) -> None:
+        received.append(number)
+        signal.signal(number, signal.SIG_DFL)  # a second one is for a run that hangs
+
+    def advance(fraction: float) -> None:
+        if received:
+            raise TerrainError(f"Stopped at {fraction:.0%}; what was mapped is saved, and --resume adds to it.")
+        show(fraction)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, note)
+    return advance

@@ -1,0 +1,93 @@
+"""Turns any sensor's frames into the paper's vehicle-centred height and colour maps."""
+
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.inputs import Inputs
+from terrain_recon.messages import SECOND, Picture, RawMessage
+from terrain_recon.pipeline.front_end import FrontEnd
+from terrain_recon.pipeline.limits import check_ranges
+from terrain_recon.pipeline.placing import Placed
+from terrain_recon.pipeline.report import Warn
+from terrain_recon.pipeline.warm_up import warm_up_kernels
+from terrain_recon.sensors.camera import Painter
+from terrain_recon.sensors.frames import Drop, PointFrame
+from terrain_recon.sensors.height_canvas import HeightCanvas
+from terrain_recon.sensors.point_reducer import PointReducer
+from terrain_recon.terrain.observations import Observations
+
+MapPair = tuple[Picture, Picture]
+
+_LONGEST_GATHERING = SECOND // 5  # for one frame of each sensor
+
+
+class HeightMapper:
+    """One pair of images holds one frame of each sensor. It keeps no map, so its memory is fixed."""
+
+    def __init__(
+        self, settings: Settings, inputs: Inputs | None = None, warn: Warn = logging.getLogger("terrain_recon").warning
+    ) -> None:
+        self._settings = settings.updated({"resolution": max(settings.height_map.resolution, 0.005)})
+        self._front = FrontEnd(settings, warn)
+        self._observations = Observations(self._settings.resolution)
+        self._points = PointReducer(settings, self._observations)
+        self._painter = Painter()
+        self._canvas: HeightCanvas | None = None
+        self._drawn: set[str] = set()
+        if inputs:
+            self.use_inputs(inputs)
+
+    def use_inputs(self, inputs: Inputs) -> None:
+        check_ranges(self._settings, inputs)
+        self._front.use_inputs(inputs)
+
+    def warm_up(self) -> None:
+        warm_up_kernels()
+
+    def feed(self, raw: RawMessage) -> list[MapPair]:
+        return self._draw(self._front.feed(raw))
+
+    def finish(self) -> list[MapPair]:
+        return self._draw(self._front.finish()) + self._take()
+
+    def skip(self, topic: str, reason: str, count: int = 1) -> None:
+        self._front.skip(topic, reason, count)
+
+    def report(self) -> dict[str, Any]:
+        return self._front.report()
+
+    def explanation(self) -> str:
+        return self._front.explanation()
+
+    def _draw(self, ready: Iterable[Placed]) -> list[MapPair]:
+        pairs, tally = [], self._front.tally
+        for placed in ready:
+            frame = placed.frame
+            if not isinstance(frame.content, PointFrame):
+                tally.count(Drop("bad_message", f"{frame.topic} is a height map already; give it to terrain_mapper."))
+                continue
+            if self._canvas and (
+                frame.topic in self._drawn or abs(frame.stamp - self._canvas.stamp) > _LONGEST_GATHERING
+            ):
+                pairs += self._take()
+            began = time.perf_counter()
+            if self._canvas is None:
+                body_frame = self._front.navigator.body_frame
+                self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, placed.body)
+            self._points.reduce(frame.content, placed.sensor, placed.body, placed.sweep)
+            if view := self._front.view_for(frame):
+                self._painter.paint_observations(view, self._observations)
+            self._canvas.draw(self._observations)
+            tally.count(None)
+            tally.time("frame_ms", frame.seconds + time.perf_counter() - began)
+            self._drawn.add(frame.topic)
+            if self._drawn.issuperset(self._front.inputs.frame_topics):
+                pairs += self._take()
+        return pairs
+
+    def _take(self) -> list[MapPair]:
+        canvas, self._canvas, self._drawn = self._canvas, None, set()
+        return [canvas.pictures()] if canvas else []

@@ -1,0 +1,56 @@
+"""Maps one recording, as fast as the machine goes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import InputError
+from terrain_recon.formats.playback import play
+from terrain_recon.formats.recording import open_recording
+from terrain_recon.formats.selection import select_inputs
+from terrain_recon.messages import SECOND
+from terrain_recon.pipeline.report import Warn
+
+
+@dataclass(frozen=True)
+class Job:
+    recording: Path
+    settings: Settings
+    start: float = 0.0  # s from the recording's start
+    end: float | None = None
+
+
+class NothingFusedError(InputError):
+    def __init__(self, message: str, report: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+def build_map(
+    job: Job,
+    output: Path,
+    warn: Warn,
+    progress: Callable[[float], None] = lambda fraction: None,
+    overwrite: bool = False,
+    resume: bool = False,
+) -> dict[str, Any]:
+    """Returns the report. `progress` is called between messages, and may raise to stop with the map saved."""
+    with open_recording(job.recording, warn) as recording:
+        inputs = select_inputs(recording.topics, job.settings)
+        from terrain_recon.pipeline.pipeline import Pipeline  # a useless recording is refused without numba's delay
+
+        pipeline = Pipeline(job.settings, inputs, output, overwrite=overwrite, resume=resume, warn=warn)
+        first = recording.start + job.start * SECOND
+        last = recording.end if job.end is None else min(recording.end, recording.start + job.end * SECOND)
+        try:
+            for raw in play(recording, inputs, job.start, job.end):
+                pipeline.feed(raw)
+                progress(min(max((raw.received - first) / max(last - first, 1), 0.0), 1.0))
+        finally:
+            pipeline.close()
+    report = pipeline.report()
+    if not report["frames"]["fused"]:
+        raise NothingFusedError(f"No frame of {job.recording} could be used. {pipeline.explanation()}", report)
+    return report

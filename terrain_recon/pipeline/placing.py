@@ -1,0 +1,86 @@
+"""Gives a frame its poses: at its stamp, over its sweep, and for the camera that colours it."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from terrain_recon.errors import BadMessageError
+from terrain_recon.formats.decode import decode
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages import SECOND, Calibration, Picture
+from terrain_recon.navigation.navigator import Navigator, Placement, Unplaced
+from terrain_recon.pipeline.camera_roll import Shot
+from terrain_recon.sensors.camera import View, view_of
+from terrain_recon.sensors.frames import Drop, HeightFrame, PointFrame
+from terrain_recon.sensors.point_reducer import Sweep
+
+_LONGEST_SWEEP = 1.0  # s from the stamp; times beyond that are not what they seem
+
+
+@dataclass
+class Frame:
+    """A frame that is ready to be placed, again if the heading bias turns out to matter."""
+
+    topic: str
+    stamp: int  # on the poses' clock
+    frame_id: str
+    content: PointFrame | HeightFrame
+    size: int
+    seconds: float
+    span: tuple[float, float] | None = None  # of its points' times
+    shot: Shot | None = None
+    calibration: Calibration | None = None  # of the shot's camera
+
+
+@dataclass(frozen=True)
+class Placed:
+    frame: Frame
+    sensor: Transform
+    body: Transform
+    sweep: Sweep | None
+
+
+def span_of(content: PointFrame | HeightFrame) -> tuple[float, float] | None:
+    times = content.cloud.times if isinstance(content, PointFrame) else None
+    if times is None or not len(times):
+        return None
+    first, last = float(np.fmin.reduce(times)), float(np.fmax.reduce(times))
+    return (first, last) if -_LONGEST_SWEEP < first < last - 1e-4 and last < _LONGEST_SWEEP else None
+
+
+def place(frame: Frame, navigator: Navigator, force: bool) -> Placed | Unplaced:
+    began = time.perf_counter()
+    found = navigator.locate(frame.frame_id, frame.stamp, force)
+    if isinstance(found, Unplaced):
+        return found
+    sweep = None
+    if frame.span:
+        start, end = (navigator.locate(frame.frame_id, frame.stamp + round(t * SECOND), force) for t in frame.span)
+        if isinstance(end, Unplaced) and end.may_wait:
+            return end
+        # At the first and last poses, the motion of the part that is known stands for the whole sweep.
+        t0, first = (frame.span[0], start) if isinstance(start, Placement) else (0.0, found)
+        t1, last = (frame.span[1], end) if isinstance(end, Placement) else (0.0, found)
+        sweep = Sweep(t0, t1, first.sensor, last.sensor) if t1 > t0 else None
+    frame.seconds += time.perf_counter() - began
+    return Placed(frame, found.sensor, found.body, sweep)
+
+
+def camera_view(frame: Frame, navigator: Navigator) -> View | Drop | None:
+    """What the frame's image shows and from where, or why it cannot be used."""
+    if frame.shot is None:
+        return None
+    topic = frame.shot.raw.topic
+    if frame.calibration is None:
+        return Drop("no_calibration", f"{topic} has no CameraInfo yet.")
+    try:
+        picture = decode(frame.shot.raw)
+    except BadMessageError as error:
+        return Drop(error.reason, str(error))
+    if not isinstance(picture, Picture):
+        return None
+    found = navigator.locate(picture.frame or frame.calibration.frame, frame.shot.stamp, force=True)
+    if isinstance(found, Unplaced):
+        return Drop(found.reason, found.hint)
+    return view_of(picture, frame.calibration, topic, found.sensor)

@@ -1,0 +1,98 @@
+"""Counts what became of every frame, and says so."""
+
+import statistics
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from terrain_recon.messages import SECOND
+from terrain_recon.sensors.frames import Drop
+
+Warn = Callable[[str], None]
+
+_WARNING_PERIOD = 10.0  # s, for each reason
+_TIMED_FRAMES = 20_000  # the most recent ones
+_OUTAGE = 3.5  # frame periods
+
+
+class Tally:
+    def __init__(self, warn: Warn) -> None:
+        self.fused = 0
+        self.dropped: Counter[str] = Counter()
+        self.missed = 0
+        self._warn = warn
+        self._hints: dict[str, str] = {}
+        self._warned: dict[str, float] = {}
+        self._milliseconds: dict[str, deque[float]] = {}
+        self._stamps: dict[str, deque[int]] = {}
+        self._skipped: Counter[str] = Counter()  # by topic, since its last message
+
+    def count(self, drop: Drop | None, frames: int = 1) -> None:
+        """None stands for fused. A negative number takes an earlier count back."""
+        if drop is None:
+            self.fused += frames
+            return
+        self.dropped[drop.reason] += frames
+        if frames > 0:
+            self._hints[drop.reason] = drop.hint
+            self.warn(drop.reason, f"{drop.reason} ({self.dropped[drop.reason]} so far): {drop.hint}")
+
+    def count_skipped(self, topic: str, drop: Drop, frames: int) -> None:
+        self._skipped[topic] += frames
+        self.count(drop, frames)
+
+    def warn(self, kind: str, text: str) -> None:
+        """Pass a warning on, unless one of its kind was just given."""
+        now = time.monotonic()
+        if now - self._warned.get(kind, -_WARNING_PERIOD) >= _WARNING_PERIOD:
+            self._warned[kind] = now
+            self._warn(text)
+
+    def time(self, what: str, seconds: float) -> None:
+        self._milliseconds.setdefault(what, deque(maxlen=_TIMED_FRAMES)).append(seconds * 1e3)
+
+    def note_stamp(self, topic: str, stamp: int) -> None:
+        """Estimate, from a gap in a steady stream, how many frames never arrived."""
+        stamps = self._stamps.setdefault(topic, deque(maxlen=9))
+        skipped = self._skipped.pop(topic, 0)
+        if len(stamps) > 3:
+            period = statistics.median_low(b - a for a, b in pairwise(stamps))
+            gap = stamp - stamps[-1]
+            if 0 < period * (_OUTAGE + skipped) < gap < 3600 * SECOND:
+                self.missed += (missed := round(gap / period) - 1 - skipped)
+                self.warn(
+                    "missed", f"{topic} was silent for {gap / SECOND:.1f} s: about {missed} frames never arrived."
+                )
+        stamps.append(stamp)
+
+    def report(self) -> dict[str, Any]:
+        dropped = dict((+self.dropped).most_common())
+        frames = {"received": self.fused + sum(dropped.values()), "fused": self.fused, "dropped": dropped}
+        report: dict[str, Any] = {"frames": frames | {"missed": self.missed}}
+        for what, times in ({"frame_ms": [0.0]} | self._milliseconds).items():
+            median, p99 = np.percentile(times, (50, 99)).round(3).tolist()
+            report[what] = {"median": median, "p99": p99}
+        return report
+
+    def explanation(self) -> str:
+        """The reasons for dropping frames, the most common first."""
+        reasons = (+self.dropped).most_common(3)
+        return " ".join(f"{count} dropped as {reason}: {self._hints[reason]}" for reason, count in reasons)
+
+
+def summarize(report: dict[str, Any]) -> str:
+    """A report in a few lines."""
+    frames = report["frames"]
+    lines = [f"Fused {frames['fused']} of {frames['received']} frames into {report['tiles']} tiles"]
+    lines[0] += f", at {report['frame_ms']['median']:.1f} ms a frame." if frames["fused"] else "."
+    if frames["dropped"]:
+        lines.append("Dropped: " + ", ".join(f"{count} {reason}" for reason, count in frames["dropped"].items()) + ".")
+    if frames.get("missed"):
+        lines.append(f"About {frames['missed']} more never arrived.")
+    if report.get("heading_bias_deg"):
+        lines.append(f"Heading bias: {report['heading_bias_deg']:.2f} degrees.")
+    return "\n".join(lines)

@@ -1,0 +1,184 @@
+"""Finds height and colour maps that hold the wrong data.
+
+Whatever is judged against the past gives way once it lasts, so a real change always gets in.
+"""
+
+import math
+import zlib
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.sensors.frames import Drop, HeightFrame
+from terrain_recon.sensors.height_map import ENCODINGS, Layout
+from terrain_recon.terrain.comparison import GAP, Samples, color_misfit, height_misfit, middle
+from terrain_recon.terrain.observations import Plane
+
+_PATIENCE = 4  # frames in a row that are refused before the change is believed
+_LEAST_SAMPLES = 100
+_WILDEST_GROUND = 0.25  # m; the median bend between three pixels in a row, beyond the sensor's noise
+_MOVED = 0.05  # m, or rad times 10 m
+_REMEMBERED = 600  # frames
+
+
+class Usual:
+    """What a score normally is, and whether one is far above that."""
+
+    def __init__(self, factor: float, allowance: float) -> None:
+        self._factor, self._allowance = factor, allowance
+        self.level: float | None = None
+        self.refused = 0
+
+    def accepts(self, score: float, fading: float = 0.1) -> bool:
+        if math.isnan(score):
+            return True
+        if self.level is not None and score > self._factor * self.level + self._allowance:
+            self.refused += 1
+            if self.refused <= _PATIENCE:
+                return False
+            self.level = score
+        level = score if self.level is None else self.level
+        self.level = level + (score - level) * (0.3 if score > level else fading)
+        self.refused = 0
+        return True
+
+
+class UsualForm:
+    """A stream's size or encoding. Another is believed when it lasts, or when this one never did."""
+
+    def __init__(self) -> None:
+        self.form: Hashable = None
+        self._seen = self._refused = 0
+
+    def accepts(self, form: Hashable) -> bool:
+        if form != self.form:
+            self._refused += 1
+            if self._seen > 1 and self._refused <= _PATIENCE:
+                return False
+            self.form, self._seen = form, 0
+        self._seen += 1
+        self._refused = 0
+        return True
+
+
+class FormCheck:
+    """Judges a frame by its sizes and encodings, before any pose is needed."""
+
+    def __init__(self) -> None:
+        self._size, self._height_encoding, self._color_encoding = UsualForm(), UsualForm(), UsualForm()
+
+    def fault(self, frame: HeightFrame) -> Drop | None:
+        height, color = frame.height, frame.color
+        if height.encoding not in ENCODINGS:
+            return Drop("bad_encoding", f"A height map is {height.encoding}; it must be 16SC1, mono16 or 32FC1.")
+        if color and color.encoding not in ("rgb8", "mono8"):
+            return Drop("bad_encoding", f"A colour map is {color.encoding}; it must have 8 bits a channel.")
+        size = height.pixels.shape
+        if color and color.pixels.shape[:2] != size:
+            sizes = f"A height map is {_size(size)} and its colour map {_size(color.pixels.shape)}"
+            return Drop("bad_size", f"{sizes}; check that both topics come from one source.")
+        if not self._size.accepts(size):
+            return Drop("bad_size", f"A height map is {_size(size)}, unlike those before it; check its publisher.")
+        for picture, usual in ((height, self._height_encoding), (color, self._color_encoding)):
+            if picture and not usual.accepts(picture.encoding):
+                return Drop("bad_encoding", f"An image is {picture.encoding} in a stream of {usual.form}.")
+        return None
+
+
+class ContentCheck:
+    """Judges a frame against itself, the frames before it and the map."""
+
+    def __init__(self) -> None:
+        self._roughness = Usual(factor=3.0, allowance=1.0)  # in sigmas
+        self._height_misfit = Usual(factor=3.0, allowance=1.5)  # in sigmas
+        self._color_misfit = Usual(factor=3.0, allowance=0.04)
+        self._places: dict[int, list[float]] = {}  # where each recent image was taken, by its checksum
+        self._last_place: list[float] | None = None
+
+    def noise_fault(self, heights: NDArray[np.float32], layout: Layout) -> Drop | None:
+        """Terrain bends little from pixel to pixel, however steep it is."""
+        step = max(1, int(math.sqrt(heights.size / 900)))
+        bends = np.abs(heights[::step, :-2:step] - 2 * heights[::step, 1:-1:step] + heights[::step, 2::step])
+        xs = layout.front - layout.pixel * step * np.arange(bends.shape[0])
+        ys = layout.left - layout.pixel * step * np.arange(bends.shape[1])
+        known = ~np.isnan(bends)
+        # The median bend of pure sensor noise is 1.65 sigma.
+        expected = 1.65 * (layout.sigma + layout.sigma_growth * (xs[:, None] ** 2 + ys**2))[known]
+        if len(expected) < _LEAST_SAMPLES // 2:
+            return None
+        wild = middle(bends[known] - 2 * expected) > max(_WILDEST_GROUND, 2 * layout.pixel)
+        if wild or not self._roughness.accepts(middle(bends[known] / (expected + 0.01))):
+            return Drop(
+                "noise",
+                "A height map is noise, not terrain; check its source and height_map.scale, or raise height_map.noise.",
+            )
+        return None
+
+    def map_fault(
+        self,
+        heights: NDArray[np.float32],
+        colors: NDArray[np.uint8] | None,
+        place: list[float],
+        samples: Samples,
+        alignment: Plane,
+    ) -> Drop | None:
+        """`place` is x, y and heading. A frame that passes is remembered."""
+        enough = len(samples) >= _LEAST_SAMPLES
+        checksums = [_checksum(heights)] + ([] if colors is None else [_checksum(colors)])
+        moved = [_moved(self._places.get(checksum), place) for checksum in checksums]
+        # Ground with no features and no noise rightly gives the same image again.
+        if moved[0] and (_spread(samples[:, GAP]) > 0.004 if enough else _has_relief(heights)):
+            return Drop("repeated", "An old height map came again under a new stamp; check that its source is live.")
+        if enough and not self._height_misfit.accepts(height_misfit(samples, alignment)):
+            return Drop("height_mismatch", "A height map does not fit the map; check its stamps and the poses.")
+        if colors is not None:
+            misfit = color_misfit(samples, _LEAST_SAMPLES)
+            # Colours fit a map best while standing, which must not become the standard for driving.
+            fading = 0.1 if _moved(self._last_place, place) else 0.0
+            if (moved[1] and misfit > 1e-3) or not self._color_misfit.accepts(misfit, fading):
+                return Drop("color_mismatch", "A colour map belongs to another frame; check how its source stamps it.")
+        for checksum in checksums:
+            self._places.pop(checksum, None)
+            self._places[checksum] = place
+        while len(self._places) > 2 * _REMEMBERED:
+            del self._places[next(iter(self._places))]
+        self._last_place = place
+        return None
+
+    def state(self) -> dict[str, Any]:
+        scores = [[usual.level, usual.refused] for usual in self._scores]
+        return {"scores": scores, "places": list(self._places.items()), "last_place": self._last_place}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for usual, (level, refused) in zip(self._scores, state["scores"], strict=True):
+            usual.level, usual.refused = level, refused
+        self._places, self._last_place = dict(state["places"]), state["last_place"]
+
+    @property
+    def _scores(self) -> tuple[Usual, ...]:
+        return self._roughness, self._height_misfit, self._color_misfit
+
+
+def _size(shape: tuple[int, ...]) -> str:
+    return f"{shape[1]}x{shape[0]}"
+
+
+def _checksum(image: NDArray[Any]) -> int:
+    rows = image[:: max(1, len(image) // 24)].tobytes()
+    return zlib.crc32(rows) << 16 | zlib.adler32(rows) >> 16
+
+
+def _moved(before: list[float] | None, now: list[float]) -> bool:
+    if before is None:
+        return False
+    return math.dist(before[:2], now[:2]) + 10 * abs(math.remainder(before[2] - now[2], math.tau)) > _MOVED
+
+
+def _spread(values: NDArray[np.float32]) -> float:
+    return float(np.std(values))
+
+
+def _has_relief(heights: NDArray[np.float32]) -> bool:
+    return bool(np.fmax.reduce(heights, axis=None) - np.fmin.reduce(heights, axis=None) > 0.02)

@@ -1,0 +1,126 @@
+"""Reduces a cloud of points to one observation a cell."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.sensors.binning import BIN, bin_points, note_rays, place_points
+from terrain_recon.sensors.cell_tops import color_tops, find_tops
+from terrain_recon.sensors.frames import PointFrame
+from terrain_recon.sensors.local_ground import block_shift, find_local_ground, ground_below_sensor
+from terrain_recon.sensors.own_body import OwnBody
+from terrain_recon.terrain.cells import RAISED
+from terrain_recon.terrain.observations import Observations, Plane
+from terrain_recon.terrain.rays import close_lowest, fill_highest, new_table
+
+_LEVEL = 0.9986  # cosine of 3 degrees
+_LOWEST_VIEWPOINT = 0.15  # m; a cloud whose origin is lower was moved to base_link, and its rays are not real
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Where the sensor was at two times of a scan, in seconds after its stamp."""
+
+    start: float
+    end: float
+    start_pose: Transform
+    end_pose: Transform
+
+
+class PointReducer:
+    """After `reduce`, the observations and the ray tables describe that frame."""
+
+    def __init__(self, settings: Settings, observations: Observations) -> None:
+        self.observations = observations
+        self.lowest, self.highest = new_table(), new_table()
+        self.level = False  # a scanner whose beam lies flat
+        self.has_rays = False
+        self._settings = settings
+        self._shift = block_shift(observations.resolution)
+        self._bodies: dict[str, OwnBody] = {}
+        self._reserve(0)
+
+    def reduce(self, frame: PointFrame, sensor: Transform, body: Transform, sweep: Sweep | None = None) -> None:
+        cloud, seen = frame.cloud, self.observations
+        count = len(cloud.points)
+        if count > len(self._places):
+            self._reserve(count + count // 4)
+        # A cloud that is already in the map frame was seen from the vehicle, not from the frame's origin.
+        far_origin = np.linalg.norm(sensor.translation - body.translation) > 10
+        viewpoint = body.translation if far_origin else sensor.translation
+        window = seen.begin(viewpoint, frame.model.max_range)
+        seen.reserve(count)
+
+        xs, ys, zs = (axis[:count] for axis in self._axes)
+        places, bins = self._places[:count], self._bins
+        xs[:], ys[:], zs[:] = cloud.points.T
+        timed = sweep is not None and cloud.times is not None
+        times = np.require(cloud.times, np.float32, "CAW") if timed else self._no_times[:count]
+        pose, motion = _pose_and_motion(sensor, sweep, viewpoint)
+        place_points(xs, ys, zs, times, pose, motion, window, frame.model.min_range, places)
+        seen.count = bin_points(places, zs, seen.lookup, bins, seen.buffer, self._earlier)
+        cells = seen.cells
+
+        note_rays(bins, cells, places, xs, ys, zs, window, self.lowest)
+        close_lowest(self.lowest)
+        ground = find_local_ground(bins, cells, window.side, self._shift)
+        clearance = self._settings.fusion.clearance
+        find_tops(
+            bins, cells, seen.lookup, zs, self._earlier, ground, self._shift, self.lowest, window, frame.model,
+            clearance,
+        )  # fmt: skip
+
+        up = body.rotation[:, 2]
+        slopes = (-up[0] / up[2], -up[1] / up[2]) if up[2] > 0.5 else (0.0, 0.0)
+        below = ground_below_sensor(ground, window, self._shift, *slopes)
+        self.level = frame.planar and abs(sensor.rotation[2, 2]) > _LEVEL
+        self.has_rays = frame.planar or (below < -_LOWEST_VIEWPOINT and not far_origin)
+        if self.level:
+            cells["flags"] = RAISED  # all that it hits stands on ground that it cannot see
+        if not frame.planar and not far_origin:
+            underfoot = Plane(window.z + below, *map(float, slopes))
+            self._body_seen_from(cloud.frame).mask(cells, seen.lookup, window, underfoot, sensor, body)
+        if cloud.colors is not None:
+            color_tops(bins, cells, zs, self._earlier, np.require(cloud.colors, np.uint8, "CAW"), window.z)
+        fill_highest(self.highest, cells, window)
+        seen.end()
+
+    def state(self) -> dict[str, Any]:
+        return {frame: body.state() for frame, body in self._bodies.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._bodies = {}
+        for frame, body in state.items():
+            self._body_seen_from(frame).restore(body)
+
+    def _body_seen_from(self, frame: str) -> OwnBody:
+        if frame not in self._bodies:
+            if len(self._bodies) >= 64:  # a driver that changes its frame id must not use up memory
+                self._bodies.clear()
+            self._bodies[frame] = OwnBody(self._settings.vehicle.footprint)
+        return self._bodies[frame]
+
+    def _reserve(self, points: int) -> None:
+        self._axes = [np.zeros(points, np.float32) for _ in range(3)]
+        self._no_times = np.zeros(points, np.float32)
+        self._places, self._earlier = np.zeros(points, np.int32), np.zeros(points, np.int32)
+        self._bins = np.zeros(points, BIN)
+
+
+def _pose_and_motion(
+    sensor: Transform, sweep: Sweep | None, viewpoint: NDArray[np.float64]
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The sensor's pose about the viewpoint at the stamp, and its change a second."""
+
+    def matrix(pose: Transform) -> NDArray[np.float64]:
+        return np.column_stack([pose.rotation, pose.translation - viewpoint])
+
+    if sweep is None:
+        return matrix(sensor).astype(np.float32), np.zeros((3, 4), np.float32)
+    start = matrix(sweep.start_pose)
+    motion = (matrix(sweep.end_pose) - start) / (sweep.end - sweep.start)
+    return (start - sweep.start * motion).astype(np.float32), motion.astype(np.float32)

@@ -1,0 +1,66 @@
+"""The tiles around a sensor, laid out for the kernels, for the length of one frame."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.terrain.cells import TILE_SHIFT, TILE_SIZE, TileKey
+from terrain_recon.terrain.clearing import clear_window
+from terrain_recon.terrain.comparison import Samples, sample_overlap
+from terrain_recon.terrain.fusion import fuse_observations
+from terrain_recon.terrain.graph import TileGraph
+from terrain_recon.terrain.observations import Observations, Plane
+from terrain_recon.terrain.rays import Table
+
+
+class Neighborhood:
+    """Use it while holding the graph's lock, and end with `publish`."""
+
+    def __init__(self, graph: TileGraph, observations: Observations) -> None:
+        self.graph = graph
+        self.observations = observations
+        self.window = observations.window
+        self.touched = observations.touched
+        self.changes = np.zeros(self.touched.shape, np.int32)
+        self.slots = np.full(self.touched.shape, -1, np.int32)  # -1 where there is no tile
+        wanted = self._within_reach() | self.touched
+        wanted[wanted] = [key in graph for key in self._keys(wanted)]
+        self._acquire(wanted)
+
+    def overlap(self) -> Samples:
+        return sample_overlap(self.observations.cells, self.window, self.slots, self.graph.pool)
+
+    def fuse(self, correction: Plane, confirm: int, clearance: float) -> None:
+        """Creates the tiles where data lands for the first time."""
+        if (self.touched & (self.slots < 0)).any():
+            self._acquire(self.touched | (self.slots >= 0))
+        seen, graph = self.observations, self.graph
+        fuse_observations(
+            seen.cells, seen.lookup, self.window, correction, self.slots, graph.pool, graph.clearable, self.changes,
+            confirm, clearance,
+        )  # fmt: skip
+
+    def clear(self, correction: Plane, lowest: Table, highest: Table, level: bool) -> None:
+        graph = self.graph
+        clear_window(
+            self.window, correction, self.slots, graph.pool, graph.clearable, lowest, highest, level, self.touched,
+            self.changes,
+        )  # fmt: skip
+
+    def publish(self) -> None:
+        """Tell the graph, and so whoever watches it, what changed."""
+        changed = dict(zip(self._keys(self.touched), self.changes[self.touched].tolist(), strict=True))
+        self.graph.mark_changed(changed, max(changed, key=changed.__getitem__, default=None))
+
+    def _acquire(self, wanted: NDArray[np.bool_]) -> None:
+        self.slots[wanted] = self.graph.acquire(self._keys(wanted))
+
+    def _keys(self, wanted: NDArray[np.bool_]) -> list[TileKey]:
+        rows, columns = np.nonzero(wanted)
+        xs, ys = columns + (self.window.ix >> TILE_SHIFT), rows + (self.window.iy >> TILE_SHIFT)
+        return list(zip(xs.tolist(), ys.tolist(), strict=True))
+
+    def _within_reach(self) -> NDArray[np.bool_]:
+        side = TILE_SIZE * self.window.resolution
+        centers = (np.arange(len(self.touched)) + 0.5) * side
+        dx, dy = (np.maximum(np.abs(centers - sensor) - side / 2, 0) for sensor in (self.window.x, self.window.y))
+        return dx**2 + dy[:, None] ** 2 < self.window.reach**2
