@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from terrain_recon.config.schema import setting
 
+DRIVING_LAYERS = ("slope", "step", "roughness", "traversability")
+
 
 @dataclass(frozen=True)
 class VehicleSettings:
@@ -15,3 +17,6 @@ class VehicleSettings:
         lengths=(4,),
     )
     max_step: float = setting(0.2, "A step of this height blocks it", "m", (0.01, 5))
+    max_slope: float = setting(30.0, "A slope of this steepness blocks it", "degrees", (1, 80))
+    max_roughness: float = setting(0.1, "Ground whose heights scatter by this much blocks it", "m", (0.005, 2))
+    keep_out: str = setting("", "A GeoJSON file of zones that it must not enter")

@@ -1,0 +1,165 @@
+"""Points as people type them, and paths from CSV, TUM and GeoJSON files."""
+
+import csv
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from terrain_recon.errors import InputError
+from terrain_recon.formats.geojson import read_area, read_zones, to_map_coordinates
+from terrain_recon.formats.tum import read_tum
+from terrain_recon.geometry.polygon import make_polygon
+from terrain_recon.text import read_text
+
+_COLUMNS = {
+    "x": ("x", "east", "easting"),
+    "y": ("y", "north", "northing"),
+    "z": ("z", "alt", "altitude", "height", "elevation"),
+    "yaw": ("yaw", "theta"),
+    "longitude": ("lon", "lng", "long", "longitude"),
+    "latitude": ("lat", "latitude"),
+    "qw": ("qw",),
+}
+_TUM_COLUMNS = 8
+_UNICODE_MINUS = "\N{MINUS SIGN}"
+
+
+@dataclass(frozen=True)
+class Route:
+    positions: NDArray[np.float64]  # (n, 2)
+    heights: NDArray[np.float64] | None = None
+    headings: NDArray[np.float64] | None = None  # rad, counter-clockwise from +x
+
+
+def parse_points(text: str) -> NDArray[np.float64]:
+    """Words of x,y as (n, 2), or with a third value each as (n, 3). Brackets and semicolons may separate too."""
+    words = re.sub(r"(?<=[\d.])\s*,\s*", ",", re.sub(r"[\])]\s*,?|[\[(;]", " ", text)).split()
+    points = [[_number(value) for value in word.strip(",").split(",")] for word in words]
+    for word, point in zip(words, points, strict=True):
+        if None in point or len(point) not in (2, 3) or len(point) != len(points[0]):
+            raise InputError(f'{word[:60]!r} is not a point; write them as "x,y x,y x,y", with a point for decimals.')
+    if not points:
+        raise InputError('No points were given; write them as "x,y x,y x,y".')
+    return np.array(points, float)
+
+
+def read_polygon(given: str, crs: str | None) -> BaseGeometry:
+    """From typed corners, a table of corners or a GeoJSON file. `crs` is the map's."""
+    if (path := _as_file(given)) and _is_json(path):
+        return read_area(path, crs)
+    return make_polygon(read_route(given, crs).positions)
+
+
+def read_route(given: str, crs: str | None) -> Route:
+    """From typed points, or from a table, a TUM file or a GeoJSON line. `crs` is the map's."""
+    path = _as_file(given)
+    if path is None:
+        points = parse_points(given)
+        return Route(points[:, :2], points[:, 2] if points.shape[1] == 3 else None)
+    if _is_json(path):
+        shapes = [zone.shape for zone in read_zones(path, crs)]
+        if {shape.geom_type for shape in shapes} not in ({"LineString"}, {"Point"}):
+            raise InputError(f"{path} must hold a line, or points in order, to serve as a path.")
+        return Route(shapely.get_coordinates(shapes))
+    return _read_tum(path) if path.suffix.lower() == ".tum" else _read_table(path, crs)
+
+
+def _as_file(given: str) -> Path | None:
+    if os.path.exists(given):  # unlike Path.exists, it takes a list of points too long for a name
+        return Path(given)
+    if re.search(r"\.[A-Za-z]{3,}$", given):
+        raise InputError(f"There is no file {given}; check the path.")
+    return None
+
+
+def _is_json(path: Path) -> bool:
+    return "json" in path.suffix.lower() or read_text(path).lstrip().startswith("{")
+
+
+def _read_tum(path: Path) -> Route:
+    poses = [stamped.pose for stamped in read_tum(path)]
+    places = np.array([pose.translation for pose in poses])
+    return Route(places[:, :2], places[:, 2], np.array([pose.yaw for pose in poses]))
+
+
+def _number(text: str) -> float | None:
+    try:
+        value = float(text.replace(_UNICODE_MINUS, "-"))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def _cells(line: str) -> list[str]:
+    """Where a semicolon or a tab separates, a comma is a decimal mark, as it is within quotes."""
+    separator = next((mark for mark in ";\t|," if mark in line), None)
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator else line.split()
+    except csv.Error:
+        return [line]
+    return [cell.strip(" '\"").replace(",", ".") for cell in cells]
+
+
+def _header(cells: list[str]) -> dict[str, int] | None:
+    words = [re.findall(r"[a-z]+", cell.lower()) or [""] for cell in cells]
+    columns = {
+        column: index
+        for index, parts in reversed(list(enumerate(words)))
+        for column, spellings in _COLUMNS.items()
+        if parts[0] in spellings
+    }
+    if "yaw" in columns and any(word.startswith("deg") for word in words[columns["yaw"]]):
+        columns["yaw_degrees"] = columns.pop("yaw")
+    if {"x", "y"} <= columns.keys():
+        return {name: index for name, index in columns.items() if name not in ("longitude", "latitude")}
+    return columns if {"longitude", "latitude"} <= columns.keys() else None
+
+
+def _read_table(path: Path, crs: str | None) -> Route:
+    """Columns are x, y and perhaps z, unless a header names them."""
+    columns: dict[str, int] | None = None
+    rows: list[list[float | None]] = []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        cells = _cells(line.strip(" ").lstrip("# ") if not rows and line.startswith("#") else line.partition("#")[0])
+        if not rows and (header := _header(cells)):
+            if "qw" in header:
+                return _read_tum(path)
+            columns = header
+            continue
+        values = [_number(cell) for cell in cells]
+        if line.lstrip().startswith("#") or not any(cells) or (not rows and values.count(None) == len(values)):
+            continue  # a comment, a blank row or a title
+        if columns is None:
+            filled = [index for index, cell in enumerate(cells) if cell]
+            if len(filled) == _TUM_COLUMNS:
+                return _read_tum(path)
+            if len(filled) not in (2, 3):
+                raise InputError(f"Line {number} of {path} has {len(filled)} values; name the columns in a row x,y.")
+            columns = dict(zip("xyz", filled, strict=False))
+        row = [values[index] if index < len(values) else None for index in columns.values()]
+        if None in row:
+            raise InputError(
+                f"Line {number} of {path} lacks a number for {list(columns)[row.index(None)]}: {line[:60]!r}."
+            )
+        rows.append(row)
+    if columns is None or not rows:
+        raise InputError(f"{path} holds no points; write one x,y on each line.")
+    return _route(dict(zip(columns, np.array(rows, float).T, strict=True)), path, crs)
+
+
+def _route(table: dict[str, NDArray[np.float64]], path: Path, crs: str | None) -> Route:
+    if "longitude" not in table:
+        positions = np.column_stack([table["x"], table["y"]])
+    elif crs is None:
+        raise InputError(f"{path} gives longitudes and latitudes, but the map is not georeferenced; give x and y.")
+    else:
+        positions = to_map_coordinates(np.column_stack([table["longitude"], table["latitude"]]), crs, None, str(path))
+    headings = np.radians(table["yaw_degrees"]) if "yaw_degrees" in table else table.get("yaw")
+    return Route(positions, table.get("z"), headings)
