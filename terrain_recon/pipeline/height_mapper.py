@@ -1,6 +1,5 @@
 """Turns any sensor's frames into the paper's vehicle-centred height and colour maps."""
 
-import logging
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +10,7 @@ from terrain_recon.messages import SECOND, Picture, RawMessage
 from terrain_recon.pipeline.front_end import FrontEnd
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.placing import Placed
-from terrain_recon.pipeline.report import Warn
+from terrain_recon.pipeline.report import Warn, log_warning
 from terrain_recon.pipeline.warm_up import warm_up_kernels
 from terrain_recon.sensors.camera import Painter
 from terrain_recon.sensors.frames import Drop, PointFrame
@@ -27,9 +26,7 @@ _LONGEST_GATHERING = SECOND // 5  # for one frame of each sensor
 class HeightMapper:
     """One pair of images holds one frame of each sensor. It keeps no map, so its memory is fixed."""
 
-    def __init__(
-        self, settings: Settings, inputs: Inputs | None = None, warn: Warn = logging.getLogger("terrain_recon").warning
-    ) -> None:
+    def __init__(self, settings: Settings, inputs: Inputs | None = None, warn: Warn = log_warning) -> None:
         self._settings = settings.updated({"resolution": max(settings.height_map.resolution, 0.005)})
         self._front = FrontEnd(settings, warn)
         self._observations = Observations(self._settings.resolution)

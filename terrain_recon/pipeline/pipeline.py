@@ -1,6 +1,5 @@
 """The one pipeline behind the nodes and the command line."""
 
-import logging
 import os
 import time
 from collections import deque
@@ -18,7 +17,7 @@ from terrain_recon.pipeline.held_frames import Held, HeldFrames, is_near
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.mapper import Mapper
 from terrain_recon.pipeline.placing import Placed, place
-from terrain_recon.pipeline.report import Warn
+from terrain_recon.pipeline.report import Warn, log_warning
 from terrain_recon.pipeline.trajectory import Trajectory
 from terrain_recon.pipeline.warm_up import warm_up_kernels
 from terrain_recon.sensors.frames import Drop
@@ -45,7 +44,7 @@ class Pipeline:
         *,
         overwrite: bool = False,
         resume: bool = False,
-        warn: Warn = logging.getLogger("terrain_recon").warning,
+        warn: Warn = log_warning,
     ) -> None:
         self.settings = settings
         self.graph = TileGraph(settings.resolution, settings.store.memory_mb)

@@ -11,11 +11,10 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages import SECOND, Calibration, Picture
 from terrain_recon.navigation.navigator import Navigator, Placement, Unplaced
 from terrain_recon.pipeline.camera_roll import Shot
+from terrain_recon.sensors.binning import LONGEST_SWEEP
 from terrain_recon.sensors.camera import View, view_of
 from terrain_recon.sensors.frames import Drop, HeightFrame, PointFrame
 from terrain_recon.sensors.point_reducer import Sweep
-
-_LONGEST_SWEEP = 1.0  # s from the stamp; times beyond that are not what they seem
 
 
 @dataclass
@@ -46,7 +45,9 @@ def span_of(content: PointFrame | HeightFrame) -> tuple[float, float] | None:
     if times is None or not len(times):
         return None
     first, last = float(np.fmin.reduce(times)), float(np.fmax.reduce(times))
-    return (first, last) if -_LONGEST_SWEEP < first < last - 1e-4 and last < _LONGEST_SWEEP else None
+    if not -LONGEST_SWEEP < first <= last < LONGEST_SWEEP:  # a few wild times must not undo the rest
+        first, last = np.percentile(np.nan_to_num(times[:: len(times) // 1000 + 1]), (1, 99)).tolist()
+    return (first, last) if -LONGEST_SWEEP < first < last - 1e-4 and last < LONGEST_SWEEP else None
 
 
 def place(frame: Frame, navigator: Navigator, force: bool) -> Placed | Unplaced:

@@ -1,5 +1,6 @@
 """Counts what became of every frame, and says so."""
 
+import logging
 import statistics
 import time
 from collections import Counter, deque
@@ -13,6 +14,7 @@ from terrain_recon.messages import SECOND
 from terrain_recon.sensors.frames import Drop
 
 Warn = Callable[[str], None]
+log_warning: Warn = logging.getLogger("terrain_recon").warning
 
 _WARNING_PERIOD = 10.0  # s, for each reason
 _TIMED_FRAMES = 20_000  # the most recent ones

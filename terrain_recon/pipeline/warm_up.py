@@ -3,7 +3,8 @@
 import numpy as np
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.ros_types import typestore
+from terrain_recon.formats.decode import decode
+from terrain_recon.formats.encode import encode
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages import Calibration, Cloud, Picture
 from terrain_recon.pipeline.mapper import Mapper
@@ -16,7 +17,6 @@ from terrain_recon.terrain.observations import Observations
 
 
 def warm_up_kernels() -> None:
-    typestore()
     settings = Settings()
     mapper = Mapper(settings, TileGraph(settings.resolution, memory_mb=8))
     pose = Transform.identity()
@@ -31,6 +31,8 @@ def warm_up_kernels() -> None:
     contents: tuple[PointFrame | HeightFrame, ...] = (cloud, cloud, HeightFrame(heights, picture))
     for content in contents:
         mapper.fuse(Placed(Frame("", 0, "", content, 0, 0.0), pose, pose, None), view)
+    for message in (cloud.cloud, picture, calibration):  # each type's decoder is generated at first use
+        decode(encode("", message))
     seen = Observations(settings.resolution)
     seen.begin(pose.translation, 1.0)
     Painter().paint_observations(view, seen)

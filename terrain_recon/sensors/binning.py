@@ -27,6 +27,7 @@ BIN = np.dtype(
     ],
     align=True,
 )
+LONGEST_SWEEP = 1.0  # s from the stamp; a point's time beyond that is not what it seems
 _NO_RETURN, _BEYOND_REACH = -1, -2
 _FARTHEST_RETURN = 2000.0  # m; no sensor sees farther, so such a point is not even a ray
 
@@ -53,6 +54,7 @@ def place_points(
     nearest, reach, farthest = f32(max(min_range, 1e-3) ** 2), f32(window.reach**2), f32(_FARTHEST_RETURN**2)
     for index in range(len(xs)):
         a, b, c, t = xs[index], ys[index], zs[index], times[index]
+        t = t if abs(t) < f32(LONGEST_SWEEP) else f32(0)
         x = xx * a + xy * b + xz * c + x0 + t * (dxx * a + dxy * b + dxz * c + dx0)
         y = yx * a + yy * b + yz * c + y0 + t * (dyx * a + dyy * b + dyz * c + dy0)
         z = zx * a + zy * b + zz * c + z0 + t * (dzx * a + dzy * b + dzz * c + dz0)

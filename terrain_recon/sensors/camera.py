@@ -103,7 +103,11 @@ def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transf
     if picture.encoding not in ("rgb8", "mono8"):
         return Drop("bad_encoding", f"{topic} is {picture.encoding}; colour needs 8 bits a channel.")
     lens = lens_of(calibration, picture, rectified="rect" in topic)
-    return lens if isinstance(lens, Drop) else View(to_rgb(picture), lens, pose)
+    if isinstance(lens, Drop):
+        return lens
+    # The right camera of a pair shares the left one's frame, and states its offset in P.
+    offset = -calibration.projection[0, 3] / calibration.projection[0, 0]
+    return View(to_rgb(picture), lens, pose @ Transform(np.eye(3), np.array([offset, 0.0, 0.0])))
 
 
 @inlined
