@@ -1,10 +1,13 @@
 """Defaults and ranges of the options of mesh exports and renders. No node takes them."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from terrain_recon.errors import SettingsError
 
 MESH_SUFFIXES = (".ply", ".obj", ".glb", ".ase", ".sdf")
+STILL_SUFFIXES = (".png", ".jpg", ".jpeg")
+MOVIE_SUFFIXES = (".gif", ".mp4")
 
 
 def _check(name: str, value: float | None, low: float, high: float, unit: str = "") -> None:
@@ -23,3 +26,27 @@ class MeshOptions:
         _check("tolerance", self.tolerance, 0, 100, " m")
         _check("level", self.level, 1, 16)
         _check("split", self.split, 1, 1e6, " m")
+
+
+@dataclass(frozen=True)
+class RenderOptions:
+    size: tuple[int, int] = (1280, 720)  # pixels
+    fps: float = 25.0
+    duration: float | None = None  # s; None flies at SPEED, within DURATIONS
+    at: float | None = None  # for a still: the share of the path flown; None shows the whole map
+    height: float = 5.0  # m, of the camera above the ground
+    fog: float = 70.0  # m, where it hides everything
+
+    SPEED: ClassVar = 8.0  # m/s
+    DURATIONS: ClassVar = (3.0, 30.0)  # s
+    GIF_SIZE: ClassVar = (640, 360)
+    GIF_FPS: ClassVar = 12.5
+
+    def __post_init__(self) -> None:
+        for side in self.size:
+            _check("size", side, 16, 8192, " pixels a side")
+        _check("fps", self.fps, 1, 120)
+        _check("duration", self.duration, 0.1, 36_000, " s")
+        _check("at", self.at, 0, 1)
+        _check("height", self.height, 0.5, 5000, " m")
+        _check("fog", self.fog, 1, 50_000, " m")

@@ -69,7 +69,7 @@ class BezierPath:
         if not telling.any():
             return np.zeros(len(tangents))
         headings = np.unwrap(np.arctan2(tangents[telling, 1], tangents[telling, 0]))
-        return np.interp(self._distances, self._distances[telling], headings)
+        return np.asarray(np.interp(self._distances, self._distances[telling], headings))
 
     def _eased(self, angles: Floats) -> Floats:
         """Unchanged where they turn slowly: the mean of the nearest slow angles above and below."""

@@ -145,9 +145,9 @@ def bled(texels: NDArray[np.uint8], known: NDArray[np.bool_]) -> NDArray[np.uint
     """Unknown texels take a known neighbour's value, or else the mean, so that filtering leaves no dark fringe."""
     texels = np.where(known[..., None], texels, texels[known].mean(axis=0).astype(np.uint8))
     known = known.copy()
-    sides = np.s_[1:], np.s_[:-1], np.s_[:, 1:], np.s_[:, :-1]
+    north, south, east, west = np.s_[1:, :], np.s_[:-1, :], np.s_[:, 1:], np.s_[:, :-1]
     for _ in range(_BLEED):
-        for source, target in zip(sides, (sides[1], sides[0], sides[3], sides[2]), strict=True):
+        for source, target in ((north, south), (south, north), (east, west), (west, east)):
             reached = np.nonzero(known[source] & ~known[target])
             texels[target][reached], known[target][reached] = texels[source][reached], True
     return texels

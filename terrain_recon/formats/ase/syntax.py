@@ -135,7 +135,7 @@ def parse(source: Source) -> Entry:
 def _block_end(entry: Entry, position: int) -> int:
     text = entry.source.text
     end = text.find("}", position)
-    if end >= 0 and text.find("{", position, end) < 0:
+    if end >= 0 and text.find("{", position, end) < 0 and text.find('"', position, end) < 0:  # as in nearly all
         return end + 1
     depth = 1
     for match in _BRACE.finditer(text, position):

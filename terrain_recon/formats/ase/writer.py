@@ -9,7 +9,15 @@ import numpy as np
 from transforms3d import quaternions
 
 from terrain_recon.formats.ase.animation import FRAME_RATE, TICKS_PER_FRAME
-from terrain_recon.formats.meshes.files import Offset, append_spool, offset_note, save_texture, spool, write_rows
+from terrain_recon.formats.meshes.files import (
+    MaterialNumbers,
+    Offset,
+    append_spool,
+    offset_note,
+    save_texture,
+    spool,
+    write_rows,
+)
 from terrain_recon.formats.meshes.scene import WHITE, Floats, Material, Node, Surface, Track, duration_of, unit_vectors
 
 _TRIPLE = "%.4f\t%.4f\t%.4f"
@@ -18,20 +26,21 @@ _FACE = "*MESH_FACE %d: A: %d B: %d C: %d AB: 1 BC: 1 CA: 1\t*MESH_SMOOTHING 1\t
 
 
 def write_ase(path: Path, nodes: Iterable[Node], offset: Offset = None) -> None:
-    materials: dict[Material, int] = {}
+    numbers = MaterialNumbers()
     names = _Names()
     duration = 0.0
-    with spool(path) as objects, path.open("wb") as file:
+    with spool(path) as materials, spool(path) as objects, path.open("wb") as file:
         for node in nodes:
             duration = max(duration, duration_of([node]))
-            _write_node(objects, node, names, materials)
+            for material in (surface.material for surface in node.surfaces if numbers.add(surface.material)):
+                _write_material(materials, material, numbers[material], path)
+            _write_node(objects, node, names, numbers)
         _put(file, 0, "*3DSMAX_ASCIIEXPORT\t200")
         _put(file, 0, f'*COMMENT "terrain_recon{f", {offset_note(offset)}" if offset else ""}"', "*SCENE {")
         _put(file, 1, "*SCENE_FIRSTFRAME 0", f"*SCENE_LASTFRAME {math.ceil(duration * FRAME_RATE - 1e-6)}")
         _put(file, 1, f"*SCENE_FRAMESPEED {FRAME_RATE}", f"*SCENE_TICKSPERFRAME {TICKS_PER_FRAME}")
-        _put(file, 0, "}", "*MATERIAL_LIST {", f"\t*MATERIAL_COUNT {len(materials)}")
-        for material, number in materials.items():
-            _write_material(file, material, number, save_texture(material, path, number))
+        _put(file, 0, "}", "*MATERIAL_LIST {", f"\t*MATERIAL_COUNT {numbers.count}")
+        append_spool(file, materials)
         _put(file, 0, "}")
         append_spool(file, objects)
 
@@ -51,7 +60,7 @@ class _Names:
         return name
 
 
-def _write_node(file: IO[bytes], node: Node, names: _Names, materials: dict[Material, int]) -> None:
+def _write_node(file: IO[bytes], node: Node, names: _Names, numbers: MaterialNumbers) -> None:
     """An object has one material, so a node's further surfaces become its children."""
     name = names.of[id(node)] = names.new(node.name)
     surfaces: list[Surface | None] = [*node.surfaces] or [None]
@@ -69,11 +78,12 @@ def _write_node(file: IO[bytes], node: Node, names: _Names, materials: dict[Mate
         if node.tracks and not index:
             _write_animation(file, name, node)
         if surface:
-            _put(file, 1, f"*MATERIAL_REF {materials.setdefault(surface.material, len(materials))}")
+            _put(file, 1, f"*MATERIAL_REF {numbers[surface.material]}")
         _put(file, 0, "}")
 
 
-def _write_material(file: IO[bytes], material: Material, number: int, texture: str | None) -> None:
+def _write_material(file: IO[bytes], material: Material, number: int, path: Path) -> None:
+    texture = save_texture(material, path, number)
     color = _TRIPLE % (WHITE if texture else material.color)
     _put(file, 1, f"*MATERIAL {number} {{")
     _put(file, 2, f'*MATERIAL_NAME "{_quotable(material.name)}"', '*MATERIAL_CLASS "Standard"')

@@ -1,9 +1,7 @@
 """Exports a map, or converts a model, to the mesh format that a file's suffix names."""
 
-import contextlib
 import itertools
 import math
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from PIL import Image
 from terrain_recon.config.film import MESH_SUFFIXES, MeshOptions
 from terrain_recon.errors import InputError
 from terrain_recon.formats.ase.writer import write_ase
-from terrain_recon.formats.meshes.files import Offset, offset_note
+from terrain_recon.formats.meshes.files import Offset, drafted, offset_note
 from terrain_recon.formats.meshes.gazebo import check_model_folder, write_gazebo
 from terrain_recon.formats.meshes.glb import write_glb
 from terrain_recon.formats.meshes.models import read_model
@@ -61,7 +59,7 @@ def export_mesh(
                 yield _piece_node(piece, "terrain" if count == 1 else f"terrain_{done}", shift)
             progress((done := done + 1) / count)
 
-    written = []
+    written: list[Path] = []
     for target, windows in plan.items():
         nodes = ground(windows)
         if first := next(nodes, None):
@@ -147,19 +145,5 @@ def _write(path: Path, nodes: Iterable[Node], offset: Offset) -> None:
     suffix = path.suffix.lower()
     if suffix == ".sdf":
         check_model_folder(path)
-    with _drafted(path) as draft:
+    with drafted(path) as draft:
         _WRITERS[suffix](draft, nodes, offset)
-
-
-@contextlib.contextmanager
-def _drafted(path: Path) -> Iterator[Path]:
-    """A path of the same name in a scratch folder of the same name, whose files move over once all are complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
-        folder = Path(scratch) / path.resolve().parent.name
-        folder.mkdir(exist_ok=True)
-        yield folder / path.name
-        for file in [file for file in folder.rglob("*") if file.is_file()]:
-            target = path.parent / file.relative_to(folder)
-            target.parent.mkdir(exist_ok=True)
-            file.replace(target)

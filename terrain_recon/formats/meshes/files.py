@@ -4,6 +4,7 @@ import contextlib
 import re
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +17,24 @@ from terrain_recon.formats.meshes.scene import Material
 Offset = tuple[float, float, float] | None  # add it to the file's coordinates to get the map's, Z up
 
 _ROWS_AT_ONCE = 20_000
+
+
+class MaterialNumbers:
+    """Numbers materials as they first appear, without keeping their textures in memory."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._numbers: weakref.WeakKeyDictionary[Material, int] = weakref.WeakKeyDictionary()
+
+    def add(self, material: Material) -> bool:
+        """Whether it is new."""
+        if is_new := material not in self._numbers:
+            self._numbers[material] = self.count
+            self.count += 1
+        return is_new
+
+    def __getitem__(self, material: Material) -> int:
+        return self._numbers[material]
 
 
 def offset_note(offset: tuple[float, float, float]) -> str:
@@ -58,3 +77,17 @@ def spool(beside: Path) -> Iterator[IO[bytes]]:
 def append_spool(file: IO[bytes], part: IO[bytes]) -> None:
     part.seek(0)
     shutil.copyfileobj(part, file)
+
+
+@contextlib.contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A path of the same name in a scratch folder of the same name, whose files move over once all are complete."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
+        folder = Path(scratch) / path.resolve().parent.name
+        folder.mkdir(exist_ok=True)
+        yield folder / path.name
+        for file in [file for file in folder.rglob("*") if file.is_file()]:
+            target = path.parent / file.relative_to(folder)
+            target.parent.mkdir(exist_ok=True)
+            file.replace(target)

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.errors import InputError
-from terrain_recon.formats.meshes.files import Offset, append_spool, spool
+from terrain_recon.formats.meshes.files import MaterialNumbers, Offset, append_spool, spool
 from terrain_recon.formats.meshes.scene import (
     WHITE,
     Y_UP_FROM_Z_UP,
     Floats,
-    Material,
     Node,
     Surface,
     compose,
@@ -47,7 +46,7 @@ class _Document:
         self._lists: dict[str, list[Any]] = defaultdict(list)
         self._roots: list[int] = []
         self._animation: dict[str, list[Any]] = {"samplers": [], "channels": []}
-        self._materials: dict[Material, int] = {}
+        self._materials = MaterialNumbers()
         self._written: dict[int, tuple[int, Floats]] = {}  # by the node's id: its number and world matrix
 
     def add(self, node: Node) -> None:
@@ -94,7 +93,7 @@ class _Document:
     def _material(self, surface: Surface) -> int:
         material = surface.material
         texture = material.texture if surface.uv is not None else None
-        if material not in self._materials:
+        if self._materials.add(material):
             # glTF multiplies this colour with the texture and the vertex colours.
             color = WHITE if texture or surface.colors is not None else material.color
             look = {"baseColorFactor": [*linear_from_srgb(np.array(color)).tolist(), 1.0], "metallicFactor": 0.0}
@@ -103,7 +102,7 @@ class _Document:
                 image = self._append("images", {"bufferView": self._view(texture), "mimeType": "image/png"})
                 sampler = self._append("samplers", {"wrapS": wrap, "wrapT": wrap})
                 look["baseColorTexture"] = {"index": self._append("textures", {"source": image, "sampler": sampler})}
-            self._materials[material] = self._append("materials", {"name": material.name, "pbrMetallicRoughness": look})
+            self._append("materials", {"name": material.name, "pbrMetallicRoughness": look})
         return self._materials[material]
 
     def _animate(self, number: int, node: Node) -> None:

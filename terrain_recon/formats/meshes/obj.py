@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from terrain_recon.formats.meshes.files import (
+    MaterialNumbers,
     Offset,
     companion_stem,
     offset_note,
@@ -18,18 +19,18 @@ from terrain_recon.formats.meshes.scene import WHITE, Material, Node
 
 def write_obj(path: Path, nodes: Iterable[Node], offset: Offset = None) -> None:
     library_path = path.with_name(f"{companion_stem(path)}.mtl")
-    materials: dict[Material, str] = {}
+    numbers = MaterialNumbers()
     first_vertex = first_uv = 1
     with path.open("wb") as file, library_path.open("w", encoding="utf-8") as library:
         if offset:
             file.write(f"# {offset_note(offset)}\n".encode())
         file.write(f"mtllib {library_path.name}\n".encode())
-        for node, surface in ((node, surface) for node in nodes for surface in node.world_surfaces()):
-            if (material := surface.material) not in materials:
-                texture = save_texture(material, path, len(materials))
-                materials[material] = f"{plain_name(material.name)}_{len(materials)}"
-                library.write(_describe(material, materials[material], texture))
-            file.write(f"o {plain_name(node.name)}\nusemtl {materials[material]}\n".encode())
+        for name, surface in ((node.name, surface) for node in nodes for surface in node.world_surfaces()):
+            is_new = numbers.add(material := surface.material)
+            material_name = f"{plain_name(material.name)}_{numbers[material]}"
+            if is_new:
+                library.write(_describe(material, material_name, save_texture(material, path, numbers[material])))
+            file.write(f"o {plain_name(name)}\nusemtl {material_name}\n".encode())
             if surface.colors is None:
                 write_rows(file, "v %.4f %.4f %.4f\n", surface.vertices)
             else:

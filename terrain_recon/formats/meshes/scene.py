@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from transforms3d import quaternions
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Color = tuple[float, float, float]  # sRGB, 0 to 1
 
 GREY: Color = (0.6, 0.6, 0.6)

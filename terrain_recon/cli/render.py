@@ -1,0 +1,99 @@
+"""terrain-recon render"""
+
+import enum
+import functools
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from terrain_recon.cli.console import progress, warn
+from terrain_recon.config.film import MOVIE_SUFFIXES, STILL_SUFFIXES, RenderOptions
+from terrain_recon.errors import SettingsError
+
+if TYPE_CHECKING:
+    from terrain_recon.mesh.export_pieces import Paint
+
+
+class Coloring(str, enum.Enum):
+    CAMERA = "camera"
+    HEIGHT = "height"
+
+
+Color = Annotated[Coloring, typer.Option(help="What colours the ground.")]
+
+_SIZES = "{}x{}; for a GIF, {}x{}".format(*RenderOptions.size, *RenderOptions.GIF_SIZE)
+_RATES = f"{RenderOptions.fps:g}; for a GIF, {RenderOptions.GIF_FPS:g}"
+_DURATIONS = "at {:g} m/s, within {:g} to {:g} s".format(RenderOptions.SPEED, *RenderOptions.DURATIONS)
+
+
+def render(
+    map_file: Annotated[Path, typer.Argument(metavar="MAP", help="The map to show.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .png, .jpg, .gif or .mp4 file.")],
+    waypoints: Annotated[
+        str | None, typer.Option(metavar="POINTS", help='"x,y x,y ..." or "x,y,z ...", or a file; else the drive.')
+    ] = None,
+    vehicle: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Follow this model along the path: `rover`, or as for --prop.")
+    ] = None,
+    prop: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="FILE@x=1,y=2[,z=0,yaw=90,scale=0.01]; repeatable.")
+    ] = None,
+    at: Annotated[
+        float | None, typer.Option(help="For a still: how far along the path, 0 to 1; else the whole map is shown.")
+    ] = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", help=f"In pixels.  [default: {_SIZES}]")] = None,
+    duration: Annotated[float | None, typer.Option(help=f"In seconds.  [default: {_DURATIONS}]")] = None,
+    fps: Annotated[float | None, typer.Option(help=f"Frames a second.  [default: {_RATES}]")] = None,
+    height: Annotated[float, typer.Option(help="Of the camera above the ground, m.")] = RenderOptions.height,
+    fog: Annotated[float, typer.Option(help="How far a flight's camera sees, m.")] = RenderOptions.fog,
+    color: Color = Coloring.CAMERA,
+) -> None:
+    """Make a picture or a fly-through of a map, with no display or GPU."""
+    suffix = output.suffix.lower()
+    if suffix not in STILL_SUFFIXES + MOVIE_SUFFIXES or output.is_dir():
+        raise SettingsError(f"Cannot render to {output}; name a {', '.join(STILL_SUFFIXES + MOVIE_SUFFIXES)} file.")
+    if at is not None and suffix in MOVIE_SUFFIXES:
+        raise SettingsError("--at picks one frame of the flight; leave it out, or render a .png.")
+    is_gif = suffix == ".gif"
+    options = RenderOptions(
+        _parse_size(size) if size else RenderOptions.GIF_SIZE if is_gif else RenderOptions.size,
+        fps if fps is not None else RenderOptions.GIF_FPS if is_gif else RenderOptions.fps,
+        duration,
+        at,
+        height,
+        fog,
+    )
+
+    from terrain_recon.formats.meshes.models import load_prop
+    from terrain_recon.formats.points import read_route
+    from terrain_recon.render.engine import load_open3d
+    from terrain_recon.render.film import Cast, render_map
+    from terrain_recon.render.rover import rover
+    from terrain_recon.terrain.terrain_map import open_map
+
+    with open_map(map_file) as terrain, progress("Rendering") as advance:
+        cast = Cast(
+            None if waypoints is None else read_route(waypoints, terrain.crs),
+            None if vehicle is None else rover() if vehicle == "rover" else load_prop(vehicle, warn),
+            [load_prop(text, warn) for text in prop or ()],
+        )
+        load_open3d()
+        summary = render_map(terrain, output, options, cast, colors=painter(color), warn=warn, progress=advance)
+        if damage := terrain.damage_warning():
+            warn(damage)
+    print(summary)
+
+
+def painter(color: Coloring) -> "Paint":
+    from terrain_recon.mesh.shading import base_colors
+
+    return functools.partial(base_colors, mode=color.value)
+
+
+def _parse_size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7*,: ]\s*(\d{1,9})\s*", text)
+    if match is None:
+        raise SettingsError(f"--size takes a width and a height in pixels, such as 1920x1080, not {text!r}.")
+    return int(match[1]), int(match[2])

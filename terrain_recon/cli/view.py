@@ -1,0 +1,22 @@
+"""terrain-recon view"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from terrain_recon.cli.console import warn
+from terrain_recon.cli.render import Color, Coloring, painter
+
+
+def view(
+    map_file: Annotated[Path, typer.Argument(metavar="MAP", help="The map to show.")], color: Color = Coloring.CAMERA
+) -> None:
+    """Open a map in a window: drag to turn, Ctrl-drag to move, scroll to zoom, Q to close."""
+    from terrain_recon.render.window import show_map
+    from terrain_recon.terrain.terrain_map import open_map
+
+    with open_map(map_file) as terrain:
+        show_map(terrain, painter(color))
+        if damage := terrain.damage_warning():
+            warn(damage)

@@ -1,0 +1,68 @@
+"""A pinhole camera, and where to put it to see a whole map."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.geometry.bezier import Floats
+from terrain_recon.geometry.bezier_path import frames_facing
+from terrain_recon.geometry.transform import Transform
+
+_FLIGHT_VIEW = math.radians(70)  # across the picture's longer side
+_OVERVIEW_VIEW = math.radians(42)
+_OVERVIEW_ELEVATION = math.radians(36)
+_FRAME_FILLED = 0.94
+_FOG_START = 0.4  # of the distance at which it hides everything
+
+
+@dataclass(frozen=True)
+class Camera:
+    pose: Transform  # map_from_camera: x is ahead, y left and z up
+    fog_end: float  # m
+    floor: float  # the height at which unknown ground is drawn
+    view: float = _FLIGHT_VIEW
+
+    def directions(self, size: tuple[int, int]) -> NDArray[np.float32]:
+        """A unit vector through each pixel, row by row, in the map frame."""
+        return _pixel_directions(size, self.view) @ self.pose.rotation.T.astype(np.float32)
+
+    def fog(self, distances: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The share of fog in what is seen at each distance, rising in a straight line."""
+        return np.clip((distances / self.fog_end - _FOG_START) / (1 - _FOG_START), 0, 1)
+
+
+def overview(points: Floats, size: tuple[int, int], turn: float = 0.0) -> Camera:
+    """Sees all (n, 3) points from the side on which they spread widest, or `turn` radians further round."""
+    heading = broadside(points) + turn
+    level = math.cos(_OVERVIEW_ELEVATION)
+    axes = frames_facing(
+        np.array([math.cos(heading) * level, math.sin(heading) * level, -math.sin(_OVERVIEW_ELEVATION)])
+    )
+    ahead, left, up = (points @ axes).T
+    # Each pair of the picture's opposite edges, pushed in until they touch the points, fixes two coordinates.
+    slopes = _FRAME_FILLED * math.tan(_OVERVIEW_VIEW / 2) * np.array(size) / max(size)
+    depths, centers = [], []
+    for across, slope in zip((left, up), slopes, strict=True):
+        high, low = (across - slope * ahead).max(), (across + slope * ahead).min()
+        depths.append((low - high) / (2 * slope))
+        centers.append((low + high) / 2)
+    depth = min(depths)
+    fog_end = 2.0 * (ahead.max() - depth)
+    return Camera(Transform(axes, axes @ (depth, *centers)), fog_end, float(points[:, 2].min()), _OVERVIEW_VIEW)
+
+
+def broadside(points: Floats) -> float:
+    """The heading across the points' long axis, northward rather than southward."""
+    x, y = np.linalg.eigh(np.cov(points[:, :2].T))[1][:, 0]
+    return math.atan2(y, x) % math.pi
+
+
+@functools.lru_cache(1)
+def _pixel_directions(size: tuple[int, int], view: float) -> NDArray[np.float32]:
+    step = 2 * math.tan(view / 2) / max(size)
+    left, up = np.meshgrid(*(((count - 1) / 2 - np.arange(count, dtype=np.float32)) * step for count in size))
+    directions = np.stack([np.ones_like(left), left, up], axis=-1).reshape(-1, 3)
+    return directions / np.linalg.norm(directions, axis=1, keepdims=True)

@@ -1,0 +1,161 @@
+"""Renders a map as a still or a fly-through, with no display or GPU."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.film import STILL_SUFFIXES, RenderOptions
+from terrain_recon.errors import InputError, MapError
+from terrain_recon.formats.meshes.files import drafted
+from terrain_recon.formats.meshes.models import Prop
+from terrain_recon.formats.meshes.scene import Surface
+from terrain_recon.formats.points import Route
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.mesh.export_pieces import Paint, Piece
+from terrain_recon.mesh.shading import base_colors
+from terrain_recon.render.camera import Camera, overview
+from terrain_recon.render.coarse import piece_within
+from terrain_recon.render.flight import Chase, Flight, drive_route, heights_around, waypoint_route
+from terrain_recon.render.movie import check_gif_size, write_frames
+from terrain_recon.render.stage import Ground, paint
+from terrain_recon.terrain.terrain_map import TerrainMap
+
+_ORBIT_SECONDS = 8.0
+_OUTLINE_POINTS = 20_000
+_LARGEST_LIKELY_MODEL = 30.0  # m
+_MOST_RAYS = {"still": 9_000_000, "movie": 1_000_000}  # a picture gets four rays a pixel within this
+
+
+@dataclass(frozen=True)
+class Cast:
+    """What appears besides the terrain, and where the camera or the vehicle goes."""
+
+    waypoints: Route | None = None  # None follows the drive
+    vehicle: Prop | None = None
+    props: Sequence[Prop] = ()
+
+
+def render_map(
+    terrain: TerrainMap,
+    path: Path,
+    options: RenderOptions,
+    cast: Cast,
+    *,
+    colors: Paint = base_colors,
+    warn: Callable[[str], None] = lambda _: None,
+    progress: Callable[[float], None] = lambda _: None,
+) -> str:
+    """Write the file, in the format that its suffix names, and say what it shows."""
+    is_still = path.suffix.lower() in STILL_SUFFIXES
+    shows_all = is_still and options.at is None and cast.waypoints is None and cast.vehicle is None
+    flight = None if shows_all else _plan_flight(terrain, cast, options, warn)
+    natural = np.clip(flight.path.length / options.SPEED, *options.DURATIONS) if flight else _ORBIT_SECONDS
+    duration = options.duration or float(natural)
+    count = max(round(duration * options.fps), 2)
+    if path.suffix.lower() == ".gif":
+        check_gif_size(options.size, count, options.fps)
+    shares = np.linspace(0, 1, count, endpoint=flight is not None).tolist()
+    if is_still:
+        shares = [options.at if options.at is not None else 0.5 if flight else 0.0]
+    film = _Film(terrain, cast, flight, colors, warn)
+    rays = 2 if 4 * math.prod(options.size) <= _MOST_RAYS["still" if is_still else "movie"] else 1
+
+    def frames() -> Iterator[NDArray[np.uint8]]:
+        for done, share in enumerate(shares, 1):
+            picture = film.picture(share, share * duration, (options.size[0] * rays, options.size[1] * rays))
+            yield np.asarray(cv2.resize(picture, options.size, interpolation=cv2.INTER_AREA), np.uint8)
+            progress(done / len(shares))
+
+    with drafted(path) as draft:
+        write_frames(draft, frames(), options.size, options.fps)
+    if is_still:
+        return f"Wrote {path}."
+    motion = (
+        f"along {flight.path.length:.0f} m at {flight.path.length / duration:.1f} m/s" if flight else "round the map"
+    )
+    return f"Wrote {path}: {count} frames, {duration:.1f} s {motion}."
+
+
+def whole_map(terrain: TerrainMap, colors: Paint) -> Piece:
+    piece = piece_within(terrain.graph, terrain.bounds, colors)
+    if piece is None:
+        raise MapError(f"{terrain.path} holds too little connected ground to draw; build it with a coarser resolution.")
+    return piece
+
+
+def _plan_flight(
+    terrain: TerrainMap, cast: Cast, options: RenderOptions, warn: Callable[[str], None]
+) -> Flight | Chase | None:
+    """None where there is no path to follow."""
+    route = drive_route(terrain, warn) if cast.waypoints is None else waypoint_route(terrain, cast.waypoints)
+    if cast.vehicle is not None:
+        if route is None:
+            raise InputError(f"{terrain.path} holds no drive for the vehicle to follow; give --waypoints.")
+        return Chase(terrain, route, _size(cast.vehicle), options)
+    has_heights = cast.waypoints is not None and cast.waypoints.heights is not None
+    return Flight(terrain, route, 0.0 if has_heights else options.height, options) if route else None
+
+
+def _size(model: Prop) -> float:
+    return float(np.ptp(model.triangles_at(0).reshape(-1, 3), axis=0).max())
+
+
+class _Film:
+    def __init__(
+        self, terrain: TerrainMap, cast: Cast, flight: Flight | Chase | None, colors: Paint, warn: Callable[[str], None]
+    ) -> None:
+        self._terrain, self._cast, self._flight, self._colors = terrain, cast, flight, colors
+        self._ground: Ground | None = None
+        self._loaded_around = np.full(2, np.inf)
+        self._stands = [self._stand(prop, warn) for prop in cast.props]
+        if cast.vehicle:
+            lowest = 0.0 if cast.vehicle.has_height else cast.vehicle.triangles_at(0)[..., 2].min()
+            self._vehicle_stand = Transform.from_euler((0, 0, -lowest))
+        for model in filter(None, (cast.vehicle, *cast.props)):
+            if _size(model) > _LARGEST_LIKELY_MODEL:
+                warn(f"A model is {_size(model):.0f} m across; if its unit is the centimetre, add @scale=0.01.")
+        if flight is None:
+            piece = whole_map(terrain, colors)
+            self._ground, self._outline = Ground(piece), piece.vertices[:: len(piece.vertices) // _OUTLINE_POINTS + 1]
+
+    def picture(self, share: float, seconds: float, size: tuple[int, int]) -> NDArray[np.uint8]:
+        models = [_posed(prop, seconds, stand) for prop, stand in zip(self._cast.props, self._stands, strict=True)]
+        if self._flight is None:
+            return paint(overview(self._outline, size, share * math.tau), size, self._ground, models)
+        camera, pose = self._flight.camera(share), self._flight.vehicle(share)
+        if self._cast.vehicle and pose:
+            models.append(_posed(self._cast.vehicle, seconds, pose @ self._vehicle_stand))
+        self._load_ground(camera)
+        return paint(camera, size, self._ground, models)
+
+    def _load_ground(self, camera: Camera) -> None:
+        """Only what the fog leaves visible is held, so a drive of any length fits in memory."""
+        eye, slack = camera.pose.translation[:2], camera.fog_end / 2
+        if np.abs(eye - self._loaded_around).max() > slack:
+            self._ground, self._loaded_around = None, eye
+            (west, south), (east, north) = eye - camera.fog_end - slack, eye + camera.fog_end + slack
+            piece = piece_within(self._terrain.graph, (west, south, east, north), self._colors)
+            self._ground = Ground(piece) if piece else None
+
+    def _stand(self, prop: Prop, warn: Callable[[str], None]) -> Transform:
+        """What sets a prop with no height of its own on the ground."""
+        if prop.has_height:
+            return Transform.identity()
+        corners = prop.triangles_at(0).reshape(-1, 3)
+        x, y, _ = (corners.min(axis=0) + corners.max(axis=0)) / 2
+        for reach in (0.3, 3.0):
+            if len(heights := heights_around(self._terrain, x, y, reach)):
+                return Transform.from_euler((0, 0, np.median(heights) - corners[:, 2].min()))
+        warn(f"No ground is known under the prop at ({x:.1f}, {y:.1f}); place it with @x=...,y=..., or give its z.")
+        return Transform.identity()
+
+
+def _posed(model: Prop, seconds: float, pose: Transform) -> list[Surface]:
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = pose.rotation, pose.translation
+    return [surface.transformed(matrix) for surface in model.surfaces_at(seconds)]

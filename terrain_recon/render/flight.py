@@ -1,0 +1,170 @@
+"""Where the camera and the vehicle are along a path, clear of the ground."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from terrain_recon.config.film import RenderOptions
+from terrain_recon.errors import InputError
+from terrain_recon.formats.points import Route
+from terrain_recon.geometry.bezier import Floats
+from terrain_recon.geometry.bezier_path import BezierPath, frames_facing
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.render.camera import Camera
+from terrain_recon.terrain.terrain_map import TerrainMap
+
+CLEARANCE = 1.0  # m that the camera keeps above anything within that distance, unless it was asked to fly lower
+_STEP = 0.5  # m between looks at the ground
+_DRIVE_SPACING = 3.0  # m; shorter wobbles of the drive are smoothed away
+_LONGEST_STEP = 100.0  # m; a longer one parts two drives
+_SHORTEST_DRIVE = 2.0  # m
+_FARTHEST_WAYPOINT = 2000.0  # m outside the map
+_HIGHEST = 9000.0  # m
+_CAMERA_EASING, _VEHICLE_EASING = 6.0, 1.0  # m
+_CAMERA_CLIMB = 0.3  # rise over run, on the way up to an obstacle
+_LOOK_AHEAD = 16.0  # m; the camera tilts down to the ground this far off, or further from high up
+
+
+def drive_route(terrain: TerrainMap, warn: Callable[[str], None]) -> BezierPath | None:
+    """The drive, on the ground. None if the vehicle hardly moved."""
+    track = terrain.trajectory()[:, 1:4]
+    track = track[np.isfinite(track).all(axis=1)]
+    if len(track) < 2:
+        return None
+    drives = np.split(track, np.flatnonzero(np.linalg.norm(np.diff(track, axis=0), axis=1) > _LONGEST_STEP) + 1)
+    track = max(drives, key=lambda drive: np.ptp(drive[:, :2], axis=0).max())
+    if np.ptp(track[:, :2], axis=0).max() < _SHORTEST_DRIVE:
+        return None
+    if len(drives) > 1:
+        warn(f"The map holds {len(drives)} drives that lie apart; the widest is followed. --waypoints takes any path.")
+    return _on_ground(terrain, BezierPath.fitted(track, _DRIVE_SPACING))
+
+
+def waypoint_route(terrain: TerrainMap, waypoints: Route) -> BezierPath:
+    """Through the waypoints; on the ground, where they have no heights."""
+    heights = np.zeros(len(waypoints.positions)) if waypoints.heights is None else waypoints.heights
+    points = np.column_stack([waypoints.positions, heights])
+    west, south, east, north = terrain.bounds
+    outside = np.abs(points - np.clip(points, (west, south, -_HIGHEST), (east, north, _HIGHEST))).max(axis=1)
+    if outside.max() > _FARTHEST_WAYPOINT:
+        raise InputError(
+            f"Waypoint {outside.argmax() + 1} lies far from the map, which spans x {west:.0f} to {east:.0f} and "
+            f"y {south:.0f} to {north:.0f}; give waypoints in metres in the map's frame."
+        )
+    if np.ptp(points, axis=0).max() < 0.01:
+        raise InputError("A path needs at least two different waypoints.")
+    path = BezierPath.through(points)
+    return _on_ground(terrain, path) if waypoints.heights is None else path
+
+
+class Flight:
+    """The camera flies the route, `rise` metres above it, at an even speed."""
+
+    def __init__(self, terrain: TerrainMap, route: BezierPath, rise: float, options: RenderOptions) -> None:
+        self._options = options
+        points = _samples(route) + np.array([0, 0, rise])
+        lift = _lift(terrain, points, min(CLEARANCE, options.height), _CAMERA_EASING, _CAMERA_CLIMB)
+        self.path = _refitted(points, lift) if lift.any() else BezierPath(route.curves + np.array([0, 0, rise]))
+        self._terrain = terrain
+        above = points[:, 2] + lift - _ground(terrain, points)
+        self._above = float(np.median(above[np.isfinite(above)])) if np.isfinite(above).any() else options.height
+        tilt = min(math.atan2(self._above, _LOOK_AHEAD), math.radians(35))
+        self._tilt = Transform.from_euler((0, 0, 0), pitch=tilt)
+
+    def camera(self, share: float) -> Camera:
+        pose = _pose(self.path, share)
+        return Camera(pose @ self._tilt, self._options.fog + self._above, pose.translation[2] - self._above)
+
+    def vehicle(self, share: float) -> Transform | None:
+        return None
+
+
+class Chase:
+    """A vehicle `size` metres long takes the route at an even speed, and the camera follows it."""
+
+    def __init__(self, terrain: TerrainMap, route: BezierPath, size: float, options: RenderOptions) -> None:
+        points = _samples(route)
+        self.path = _refitted(points, _lift(terrain, points, 0.0, _VEHICLE_EASING, 1.0))
+        distances = _distances(self.path)
+        self._shares = distances / self.path.length
+        forward = self.path.frames(distances)[..., 0]
+        heading = _smoothed(np.unwrap(np.arctan2(forward[:, 1], forward[:, 0])), 2 * _CAMERA_EASING)
+        ahead = np.column_stack([np.cos(heading), np.sin(heading), np.zeros(len(heading))])
+        center = self.path.positions(distances)
+        center[:, 2] = _smoothed(center[:, 2], _CAMERA_EASING)
+        height = max(options.height, size / 2)
+        behind = 1.2 * height + 1.5 * size
+        self._eyes = center - behind * ahead + (0, 0, height)
+        self._eyes[:, 2] += _lift(terrain, self._eyes, CLEARANCE, _CAMERA_EASING, _CAMERA_CLIMB)
+        self._targets = center + behind / 2 * ahead
+        self._fog = options.fog + behind
+
+    def camera(self, share: float) -> Camera:
+        eye, target = (
+            np.array([np.interp(share, self._shares, axis) for axis in points.T])
+            for points in (self._eyes, self._targets)
+        )
+        return Camera(Transform(frames_facing(target - eye), eye), self._fog, target[2])
+
+    def vehicle(self, share: float) -> Transform | None:
+        return _pose(self.path, share)
+
+
+def heights_around(terrain: TerrainMap, x: float, y: float, reach: float) -> Floats:
+    """The measured heights in a square."""
+    region = terrain.region((x - reach, y - reach, x + reach, y + reach))
+    return region.height[region.measured].astype(float)
+
+
+def _pose(path: BezierPath, share: float) -> Transform:
+    return Transform(path.frames(share * path.length), path.positions(share * path.length))
+
+
+def _distances(path: BezierPath) -> Floats:
+    return np.linspace(0, path.length, math.ceil(path.length / _STEP) + 1)
+
+
+def _samples(path: BezierPath) -> Floats:
+    return path.positions(_distances(path))
+
+
+def _refitted(points: Floats, lift: Floats) -> BezierPath:
+    return BezierPath.through(points + lift[:, None] * (0, 0, 1))
+
+
+def _ground(terrain: TerrainMap, points: Floats) -> Floats:
+    """The usual height under each point; NaN where none is known."""
+    found = (heights_around(terrain, x, y, _STEP) for x, y, _ in points)
+    return np.array([np.median(heights) if len(heights) else np.nan for heights in found])
+
+
+def _on_ground(terrain: TerrainMap, path: BezierPath) -> BezierPath:
+    points = _samples(path)
+    gap = _ground(terrain, points) - points[:, 2]
+    known = np.flatnonzero(np.isfinite(gap))
+    if not len(known):
+        return path
+    return _refitted(points, _smoothed(np.interp(np.arange(len(gap)), known, gap[known]), _DRIVE_SPACING))
+
+
+def _lift(terrain: TerrainMap, points: Floats, clearance: float, easing: float, climb: float) -> Floats:
+    """How far to raise each point to clear the terrain, begun early and ended late so that the path stays smooth."""
+    strides = np.linalg.norm(np.diff(points[:, :2], axis=0), axis=1)
+    reaches = clearance + np.maximum(np.r_[strides, 0], np.r_[0, strides]) / 2 + terrain.resolution
+    tops = [heights_around(terrain, x, y, r).max(initial=-np.inf) for (x, y, _), r in zip(points, reaches, strict=True)]
+    needed = np.maximum(np.array(tops) + clearance - points[:, 2], 0)
+    ramp = climb * _STEP * np.arange(len(points))
+    ramped = np.maximum(
+        np.maximum.accumulate(needed + ramp) - ramp, np.maximum.accumulate((needed - ramp)[::-1])[::-1] + ramp
+    )
+    # Widened as far as it is then smoothed, it nowhere falls below what is needed.
+    half = round(easing / _STEP)
+    widened = np.lib.stride_tricks.sliding_window_view(np.pad(ramped, half), 2 * half + 1).max(axis=1)
+    return np.maximum(_smoothed(widened, easing), needed)
+
+
+def _smoothed(values: Floats, reach: float) -> Floats:
+    half = round(reach / _STEP)
+    weights = np.hanning(2 * half + 1)
+    return np.convolve(np.pad(values, half, "reflect", reflect_type="odd"), weights / weights.sum(), "valid")

@@ -1,0 +1,114 @@
+"""Paints what a camera sees: lit terrain, models and their shadows, fog and sky."""
+
+import functools
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.formats.meshes.scene import Surface, decode_png, sample_texture, unit_vectors
+from terrain_recon.mesh.export_pieces import Piece
+from terrain_recon.render.camera import Camera
+from terrain_recon.render.lighting import HORIZON, SUN, UNKNOWN_GROUND, light, lit_colors, sky
+from terrain_recon.render.rays import Target
+
+Pixels = NDArray[np.float32]  # a row a ray
+
+_ROWS_AT_ONCE = 128  # keeps the rays of a large picture in the cache
+_SHADE = np.array([0.52, 0.55, 0.63], np.float32)
+_WALL = 0.35, 0.7  # upward parts of a normal, between which a face turns from wall to ground
+
+_texture = functools.lru_cache(64)(decode_png)
+
+
+class Ground:
+    """A piece of terrain, ready to be looked at."""
+
+    def __init__(self, piece: Piece) -> None:
+        self._region = piece.region
+        self._target = Target([(piece.vertices, piece.faces)])
+        self._plain, self._lit = piece.colors, lit_colors(piece, self._target)
+
+    def look(self, eye: np.ndarray, directions: Pixels, width: int) -> tuple[Pixels, Pixels]:
+        """The distance and colour along each ray."""
+        hits = self._target.cast(eye, directions)
+        reach = np.where(np.isfinite(hits.distance), hits.distance, 0) / np.float32(self._region.resolution)
+        start = ((eye[:2] - self._region.bounds[:2]) / self._region.resolution - 0.5).astype(np.float32)
+        column, row = ((start[axis] + reach * directions[:, axis]).reshape(-1, width) for axis in (0, 1))
+        lit, plain = (
+            cv2.remap(texels, column, row, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE).reshape(-1, 3)
+            for texels in (self._lit, self._plain)
+        )
+        colors = lit.astype(np.float32)
+        # A wall is one cell wide, so the baked light of its top and its foot would streak down it.
+        walls = np.flatnonzero((hits.normal[:, 2] < _WALL[1]) & (reach > 0))
+        normals = hits.normal[walls]
+        share = 0.7 * np.clip((_WALL[1] - normals[:, 2:]) / (_WALL[1] - _WALL[0]), 0, 1)
+        colors[walls] += share * (plain[walls] * light(normals) - colors[walls])
+        return hits.distance, colors
+
+
+def paint(
+    camera: Camera, size: tuple[int, int], ground: Ground | None, models: Sequence[Sequence[Surface]] = ()
+) -> NDArray[np.uint8]:
+    """An RGB picture. Each model is its surfaces, in the map frame."""
+    width, height = size
+    eye, all_directions = camera.pose.translation, camera.directions(size)
+    targets = [Target([(surface.vertices, surface.faces) for surface in model]) for model in models]
+    picture = np.empty((height * width, 3), np.uint8)
+    for first in range(0, len(picture), _ROWS_AT_ONCE * width):
+        band = np.s_[first : first + _ROWS_AT_ONCE * width]
+        directions = all_directions[band]
+        if ground:
+            distance, colors = ground.look(eye, directions, width)
+        else:
+            distance, colors = np.full(len(directions), np.inf, np.float32), np.zeros_like(directions)
+        for target in targets:
+            _cast_shadow(target, eye, directions, distance, colors)
+        for target, model in zip(targets, models, strict=True):
+            _draw_model(target, model, eye, directions, distance, colors)
+        picture[band] = np.clip(_with_air(camera, directions, distance, colors) + 0.5, 0, 255)
+    return picture.reshape(height, width, 3)
+
+
+def _cast_shadow(target: Target, eye: np.ndarray, directions: Pixels, distance: Pixels, colors: Pixels) -> None:
+    # A shadow is looked for within three times the model's size of it.
+    apart = np.float32(np.linalg.norm(target.middle - eye))
+    rays = np.flatnonzero(np.abs(distance - apart) < 3 * target.radius)
+    points = eye + directions[rays] * distance[rays, None]
+    near = target.is_near(points, SUN)
+    colors[rays[near][target.blocks(points[near], SUN)]] *= _SHADE
+
+
+def _draw_model(
+    target: Target, surfaces: Sequence[Surface], eye: np.ndarray, directions: Pixels, distance: Pixels, colors: Pixels
+) -> None:
+    rays = np.flatnonzero(target.is_near(eye, directions))
+    if not len(rays):
+        return
+    hits = target.cast(eye, directions[rays])
+    in_front = hits.distance < distance[rays]
+    for number in np.unique(hits.mesh[in_front]):
+        surface, chosen = surfaces[number], in_front & (hits.mesh == number)
+        corners = surface.faces[hits.face[chosen]]
+        weights = np.column_stack([1 - hits.weights[chosen].sum(axis=1), hits.weights[chosen]])
+        blend = functools.partial(np.einsum, "nc,ncd->nd", weights)
+        if surface.material.texture and surface.uv is not None:
+            own = sample_texture(_texture(surface.material.texture), blend(surface.uv[corners]))
+        else:
+            own = blend(surface.vertex_colors()[corners])
+        from_behind = np.einsum("nd,nd->n", hits.normal[chosen], directions[rays[chosen]]) > 0
+        normals = unit_vectors(blend(surface.normals[corners])) * np.where(from_behind, -1, 1)[:, None]
+        distance[rays[chosen]], colors[rays[chosen]] = hits.distance[chosen], own * light(normals)
+
+
+def _with_air(camera: Camera, directions: Pixels, distance: Pixels, colors: Pixels) -> Pixels:
+    """Rays that hit nothing end on a level plain, the colour of unknown ground, or in the sky."""
+    rise = directions[:, 2]
+    missed = np.isinf(distance)
+    drop = np.float32(max(camera.pose.translation[2] - camera.floor, 1.0))
+    distance = np.where(missed, drop / np.maximum(-rise, np.float32(1e-9)), distance)
+    colors[missed] = UNKNOWN_GROUND
+    air = sky(rise) if rise.max() > 0 else HORIZON
+    return colors + camera.fog(distance)[:, None] * (air - colors)

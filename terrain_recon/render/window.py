@@ -1,0 +1,73 @@
+"""Shows a map in an Open3D window."""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from terrain_recon.errors import TerrainError
+from terrain_recon.geometry.bezier import Floats
+from terrain_recon.mesh.export_pieces import Paint, Piece
+from terrain_recon.render.camera import Camera, overview
+from terrain_recon.render.engine import load_open3d
+from terrain_recon.render.film import whole_map
+from terrain_recon.render.lighting import HORIZON, lit_colors
+from terrain_recon.render.rays import Target
+from terrain_recon.terrain.terrain_map import TerrainMap
+
+_SIZE = (1280, 720)
+_DRIVE_COLOR = (1.0, 0.25, 0.05)
+_DRIVE_RISE = 0.3  # m, so that a drive at ground level shows
+
+
+def show_map(terrain: TerrainMap, colors: Paint) -> None:
+    """Returns when the window is closed."""
+    open3d = load_open3d()
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise _no_window(terrain, "there is no display")
+    piece = whole_map(terrain, colors)
+    middle = piece.vertices.mean(axis=0)  # OpenGL works in 32 bits
+    mesh = _textured_mesh(open3d, piece, middle)
+    window = open3d.visualization.Visualizer()
+    if not window.create_window(f"{terrain.path.name} - terrain_recon", *_SIZE):
+        raise _no_window(terrain, "the display cannot be reached or offers no OpenGL (libgl1-mesa-dri provides it)")
+    try:
+        window.add_geometry(mesh)
+        if len(track := terrain.trajectory()[:, 1:4]) > 1:
+            window.add_geometry(_line(open3d, track - middle + (0, 0, _DRIVE_RISE)), reset_bounding_box=False)
+        look = window.get_render_option()
+        look.background_color, look.light_on, look.mesh_show_back_face = HORIZON / 255, False, True
+        _aim(window.get_view_control(), overview(piece.vertices - middle, _SIZE), piece.vertices - middle)
+        window.register_animation_callback(lambda _: False)  # returning to Python lets Ctrl-C through
+        window.run()
+    finally:
+        window.destroy_window()
+
+
+def _no_window(terrain: TerrainMap, cause: str) -> TerrainError:
+    return TerrainError(f"Cannot open a window: {cause}; `terrain-recon render {terrain.path} -o map.png` needs none.")
+
+
+def _textured_mesh(open3d: Any, piece: Piece, middle: Floats) -> Any:
+    vectors = open3d.utility
+    mesh = open3d.geometry.TriangleMesh(
+        vectors.Vector3dVector(piece.vertices - middle), vectors.Vector3iVector(piece.faces)
+    )
+    mesh.textures = [open3d.geometry.Image(lit_colors(piece, Target([(piece.vertices, piece.faces)])))]
+    mesh.triangle_uvs = vectors.Vector2dVector(piece.uv[piece.faces.ravel()])
+    mesh.triangle_material_ids = vectors.IntVector(np.zeros(len(piece.faces), np.int32))
+    return mesh
+
+
+def _line(open3d: Any, points: Floats) -> Any:
+    ends = np.arange(len(points) - 1, dtype=np.int32)[:, None] + np.array([0, 1], np.int32)
+    line = open3d.geometry.LineSet(open3d.utility.Vector3dVector(points), open3d.utility.Vector2iVector(ends))
+    return line.paint_uniform_color(_DRIVE_COLOR)
+
+
+def _aim(control: Any, camera: Camera, points: Floats) -> None:
+    control.set_lookat((points.min(axis=0) + points.max(axis=0)) / 2)
+    control.set_front(-camera.pose.rotation[:, 0])
+    control.set_up((0, 0, 1))
+    control.set_zoom(0.42)
