@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from rosbags import interfaces
 from rosbags.rosbag2 import StoragePlugin, Writer
@@ -15,7 +15,7 @@ from terrain_recon.formats import ros_types
 from terrain_recon.messages import RawMessage
 
 _BAG_FILE = re.compile(r"metadata\.yaml|.*\.(mcap|db3)(\.zstd|-wal|-shm)?")
-_METADATA_VERSION = 8  # the newest that Humble reads
+_METADATA_VERSION: Final = 8  # the newest that Humble reads
 
 
 class BagWriter:

@@ -70,7 +70,7 @@ def read_image(message: Any, stamp: int, frame: str) -> Picture:
         raise BadMessageError("short_buffer", f"{rows} rows of {step} bytes do not fit in {len(message.data)} bytes")
     strides = (step, channels * dtype.itemsize, dtype.itemsize)
     pixels = np.ndarray((rows, message.width, channels), dtype, message.data, 0, strides)
-    pixels = np.require(pixels[..., 0] if channels == 1 else pixels, dtype.newbyteorder("="), "CA")
+    pixels = np.require(pixels[..., 0] if channels == 1 else pixels, dtype.newbyteorder("="), ("C", "A"))
     return _picture(stamp, frame, pixels, encoding)
 
 

@@ -129,7 +129,7 @@ class KittiDrive:
         sizes = {side: cameras.size(f"S_rect_{number}") for side, number in _CAMERAS.items()}
         # KITTI projects from camera 0's place, with each camera's offset in the last column.
         offsets = {side: np.linalg.solve(matrix[:, :3], matrix[:, 3]) for side, matrix in projections.items()}
-        left_from_lidar = Transform(cameras.rotation("R_rect_00"), offsets["left"]) @ reference_from_lidar
+        left_from_lidar = Transform(cameras.rotation("R_rect_00"), offsets["left"].astype(float)) @ reference_from_lidar
         self._mounts.append((_CAMERA, body_from_lidar @ left_from_lidar.inverse()))
         for side, frames in self._images.items():
             intrinsics = projections[side][:, :3]

@@ -1,7 +1,7 @@
 """The part of a recording that a run uses."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from terrain_recon.errors import InputError
 from terrain_recon.formats.recording import Recording
@@ -28,7 +28,12 @@ def play(
     recording: Recording, inputs: Inputs, start_s: float = 0.0, end_s: float | None = None
 ) -> Iterator[RawMessage]:
     """The inputs' messages within [start, end) seconds. Navigation runs on for POSE_OVERRUN."""
+    return play_topics(recording, inputs.topics, inputs.navigation_topics, start_s, end_s)
+
+
+def play_topics(
+    recording: Recording, topics: Collection[str], navigation: Collection[str], start_s: float, end_s: float | None
+) -> Iterator[RawMessage]:
     start, end = time_span(recording, start_s, end_s)
-    navigation = set(inputs.navigation_topics)
-    messages = recording.messages(inputs.topics, start if start_s else None, end + POSE_OVERRUN)
+    messages = recording.messages(topics, start if start_s else None, end + POSE_OVERRUN)
     return (raw for raw in messages if raw.received < end or raw.topic in navigation)

@@ -66,7 +66,8 @@ def check_area(graph: TileGraph, area: BaseGeometry, vehicle: VehicleSettings, z
     for zone in zones:
         if point := contact(area, zone.shape):
             obstacles.append(Obstacle(*point, None, "keep_out", f"keep-out zone {zone.name}", 0))
-    seen, patches = 0.0, []
+    seen = 0.0
+    patches: list[Obstacle] = []
     for part in _parts(graph, area):
         layers = read_layers(graph, *cell_span(part.bounds, graph.resolution), vehicle)
         cover = _known_cover(layers.region, part)
