@@ -17,4 +17,5 @@ class PoseSettings:
 @dataclass(frozen=True)
 class HeadingSettings:
     correction: str = setting("auto", "When to correct the heading", choices=("auto", "always", "never"))
+    fast_speed: float = setting(0.9, "Above this speed the course is trusted to show the bias", "m/s", (0.2, 50))
     queue_mb: float = setting(256.0, "Memory for frames that wait for the heading bias", "MB", (0, 65536))

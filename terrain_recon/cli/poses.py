@@ -1,0 +1,127 @@
+"""`terrain-recon poses`"""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from terrain_recon.cli.console import progress, warn
+from terrain_recon.cli.options import Assignments, Config, End, Overwrite, Start, resolve_settings
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import BadMessageError, InputError
+
+if TYPE_CHECKING:
+    from terrain_recon.messages import StampedPose
+    from terrain_recon.navigation.sample import Sample
+
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def poses(
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A bag or a KITTI drive; it needs no sensor topic.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.tum", help="The trajectory to write.")],
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Plot sensed heading, course, corrected heading and regime.")
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    start: Start = 0.0,
+    end: End = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a recording's poses, checked and with their heading corrected, as a TUM trajectory."""
+    from terrain_recon.formats.tum import is_tum_file, tum_line
+
+    settings = resolve_settings(config, assignments)
+    if output.is_dir() or output.resolve() == source.resolve():
+        raise InputError(f"{output} is a folder or the input; name a .tum file to write.")
+    if output.is_file() and not overwrite and not is_tum_file(output):
+        raise InputError(f"{output} exists and is no trajectory; choose another name, or pass --overwrite.")
+    if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
+        raise InputError(f"The plot's name must end in {', '.join(_PLOT_SUFFIXES)}, unlike {plot}.")
+    if plot:
+        from terrain_recon.render.heading_plot import plot_heading
+    samples: list[Sample] = []
+    with _replacing(output) as write:
+        watch = samples.append if plot else None
+        report = _correct(source, settings, (start, end), lambda pose: write(tum_line(pose)), watch)
+    print(f"{_summary(report)}\nTrajectory: {output}")
+    if plot:
+        plot_heading(samples, plot)
+        print(f"Plot: {plot}")
+
+
+def _correct(
+    source: Path,
+    settings: Settings,
+    span: tuple[float, float | None],
+    write: Callable[["StampedPose"], object],
+    watch: Callable[["Sample"], None] | None,
+) -> dict[str, Any]:
+    from terrain_recon.formats.decode import decode
+    from terrain_recon.formats.playback import time_span
+    from terrain_recon.formats.recording import open_recording
+    from terrain_recon.formats.selection import select_inputs
+    from terrain_recon.formats.tum import read_tum
+    from terrain_recon.messages import NavigationMessage
+    from terrain_recon.navigation.navigator import Navigator
+
+    unreadable: Counter[str] = Counter()
+    with open_recording(source, warn) as recording, progress("Correcting") as show:
+        inputs = select_inputs(recording.topics, settings, need_sensor=False)
+        if inputs.pose.kind == "fixed":
+            raise InputError("pose.fixed gives one pose and no trajectory; leave it unset to read the recorded poses.")
+        trajectory = read_tum(Path(settings.pose.trajectory)) if inputs.pose.kind == "trajectory" else ()
+        navigator = Navigator(settings, inputs.pose, warn, trajectory, watch=watch)
+        first, last = time_span(recording, *span)
+        for raw in recording.messages(inputs.navigation_topics, first if span[0] else None, last):
+            try:
+                message = decode(raw)
+            except BadMessageError as error:
+                unreadable[error.reason] += 1
+                continue
+            for pose in navigator.add(raw.topic, message) if isinstance(message, NavigationMessage) else ():
+                write(pose)
+            show(max(raw.received - first, 0) / (last - first))
+        for pose in navigator.finish():
+            write(pose)
+    report = navigator.report() | {"frame": navigator.crs or navigator.frame_id}
+    if not report["poses"]["used"]:
+        raise InputError(f"{source} gave no usable pose. {navigator.why_no_pose(first)}")
+    report["poses"]["skipped"] |= unreadable
+    return report
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Callable[[str], int]]:
+    """A file takes its name only once it is complete. A pipe or a device is written as it is."""
+    if path.exists() and not path.is_file():
+        with path.open("w") as file:
+            yield file.write
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with scratch.open("w") as file:
+            yield file.write
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _summary(report: dict[str, Any]) -> str:
+    counts, heading = report["poses"], report["heading"]
+    skipped = ", ".join(f"{count} {reason}" for reason, count in counts["skipped"].items())
+    lines = [f"Poses: {counts['used']} in {report['frame']}" + (f"; skipped {skipped}" if skipped else "")]
+    if heading["corrected"]:
+        lines.append(f"Heading bias: {report['heading_bias_deg']:.2f} deg, taken out")
+    elif heading["measured_bias_deg"] is not None and not heading["trouble"]:
+        lines.append(f"Heading bias: none taken out (heading less course is {heading['measured_bias_deg']:.2f} deg)")
+    else:
+        lines.append("Heading bias: none taken out")
+    return "\n".join(lines)

@@ -1,0 +1,75 @@
+"""A robust fit of the heading bias to chords of the path."""
+
+import itertools
+import math
+from statistics import median
+from typing import NamedTuple
+
+LEVER_PRIOR = (0.0, 1.0)  # m: how far the measured point may lie ahead of the axle, as mean and deviation
+_GENTLE_CURVE = 0.05  # 1/m; tyres slip in tighter ones, so they count for less
+_MIN_SCATTER = math.radians(0.15)
+_MAD_TO_SIGMA = 1.4826
+
+
+class Chord(NamedTuple):
+    length: float
+    angle: float  # sensed heading less course
+    curvature: float  # heading change a metre, signed by the gear
+    heading: float  # sensed at its middle, unwrapped
+
+
+class Fit(NamedTuple):
+    bias: float
+    error: float  # its standard deviation, from the scatter
+    lever_error: float  # and from a lever arm that these chords cannot tell from a bias
+    lever: tuple[float, float]  # mean and deviation
+    distance: float
+    steady: bool  # both halves tell the same
+
+
+def fit_bias(chords: list[Chord], lever_prior: tuple[float, float] = LEVER_PRIOR) -> Fit:
+    """Fit angle = bias - lever * curvature: a point ahead of the axle swings into each turn."""
+    lever = lever_prior[0]
+    for _ in range(2):
+        angles = [chord.angle + lever * chord.curvature for chord in chords]
+        centre = median(angles)
+        scatter = max(_MAD_TO_SIGMA * median(abs(angle - centre) for angle in angles), _MIN_SCATTER)
+        kept = [chord for chord, angle in zip(chords, angles, strict=True) if abs(angle - centre) <= 3.5 * scatter]
+        weights = [chord.length / (1 + (chord.curvature / _GENTLE_CURVE) ** 2) for chord in kept]
+        total = sum(weights)
+        angle = sum(w * chord.angle for w, chord in zip(weights, kept, strict=True)) / total
+        curvature = sum(w * chord.curvature for w, chord in zip(weights, kept, strict=True)) / total
+        spread = sum((chord.curvature - curvature) ** 2 for chord in kept) / scatter**2
+        slope = sum((chord.curvature - curvature) * (angle - chord.angle) for chord in kept) / scatter**2
+        precision = spread + lever_prior[1] ** -2
+        lever = (slope + lever_prior[0] * lever_prior[1] ** -2) / precision
+    return Fit(
+        bias=angle + lever * curvature,
+        error=scatter / math.sqrt(max(len(kept) - 1, 0.5)),
+        lever_error=abs(curvature) / math.sqrt(precision),
+        lever=(lever, 1 / math.sqrt(precision)),
+        distance=sum(chord.length for chord in chords),
+        steady=_is_steady(angles),
+    )
+
+
+def _is_steady(angles: list[float]) -> bool:
+    if len(angles) < 3:
+        return False
+    steps = [after - before for before, after in itertools.pairwise(angles)]
+    trend = median(steps)
+    noise = _MAD_TO_SIGMA * median(abs(step - trend) for step in steps) / math.sqrt(2)
+    third = max(len(angles) // 3, 1)
+    parts = [median(part) for part in (angles[:third], angles[third:-third], angles[-third:])]
+    allowed = math.radians(1) + 0.05 * abs(parts[1]) + 4 * noise / math.sqrt(third)
+    return max(parts) - min(parts) < allowed
+
+
+def newest(chords: list[Chord], distance: float, least: int = 5) -> list[Chord]:
+    """The last chords that cover `distance`, and no fewer than `least`."""
+    covered = 0.0
+    for count, chord in enumerate(reversed(chords), 1):
+        covered += chord.length
+        if covered >= distance and count >= least:
+            return chords[-count:]
+    return chords

@@ -1,0 +1,259 @@
+"""From navigation messages to the pose of any sensor at any stamp."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.transform import Transform, wrap_angle
+from terrain_recon.inputs import PoseInput
+from terrain_recon.messages import SECOND, Fix, FrameLinks, ImuReading, NavigationMessage, PoseReading, StampedPose
+from terrain_recon.navigation.clocks import Clocks, offset_hint
+from terrain_recon.navigation.frames import WORLD_FRAMES, FrameTree, is_named
+from terrain_recon.navigation.geodesy import UtmZone
+from terrain_recon.navigation.history import History
+from terrain_recon.navigation.mounting import Mounting
+from terrain_recon.navigation.sample import Placement, Sample, Unplaced, corrected_pose
+from terrain_recon.navigation.sources import GnssSource, PoseSource, Source
+from terrain_recon.navigation.tf_poses import TfPoses
+
+__all__ = ["Navigator", "Placement", "Unplaced"]
+
+_MAX_WARNINGS = 200
+
+
+class Navigator:
+    """Checks, corrects and keeps the vehicle's poses.
+
+    Poses are held back until the heading bias is known, and then corrected with hindsight. Without `retroactive`
+    each is given at once and the bias eases in. `watch` sees each sample as it becomes final.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        pose: PoseInput,
+        warn: Callable[[str], None],
+        trajectory: Sequence[StampedPose] = (),
+        retroactive: bool = True,
+        watch: Callable[[Sample], None] | None = None,
+    ) -> None:
+        self._settings, self._input, self._tell, self._watch = settings, pose, warn, watch
+        self._warned: set[str] = set()
+        self._tree = FrameTree(settings.mounts)
+        self._mounting = Mounting(self._tree, self._warn)
+        self._clocks = Clocks(settings.pose.time_offset, self._warn)
+        self._tf_poses = TfPoses(self._tree) if pose.kind == "tf" else None
+        source = GnssSource if pose.kind == "gnss" else PoseSource
+        self._source: Source = source(self._tree, pose.imu is not None, self._warn)
+        heading = settings.heading
+        if pose.kind == "trajectory" and heading.correction == "auto":
+            heading = dataclasses.replace(heading, correction="never")  # they were given as the better poses
+        self._history = History(heading, settings.origin == "first_pose", retroactive, self._warn)
+        self._fixed: Transform | None = None
+        if pose.kind == "fixed":
+            row = settings.pose.fixed or (0.0,) * 6
+            self._fixed = self._history.fix(Transform.from_euler(row[:3], *row[3:]))
+        elif pose.kind == "trajectory":
+            self._history.keeps_all = True
+            self._add_poses([PoseReading(p.stamp, "", "", p.pose.translation, p.pose.quaternion) for p in trajectory])
+            self._flush()
+            self.settle()
+
+    @property
+    def settled(self) -> bool:
+        """False while later poses may still revise the heading of earlier ones."""
+        return self._history.settled
+
+    @property
+    def restarts(self) -> int:
+        """How often time went backwards."""
+        return self._history.restarts
+
+    @property
+    def latest(self) -> StampedPose | None:
+        samples = self._history.track.values
+        return self._history.in_map(samples[-1]) if samples else None
+
+    @property
+    def frame_id(self) -> str:
+        return "first_pose" if self._history.from_first_pose else self._source.frame or self._history.frame or "map"
+
+    @property
+    def body_frame(self) -> str:
+        return self._source.body
+
+    @property
+    def crs(self) -> str | None:
+        """Set where map coordinates are true UTM."""
+        zone = self._source.zone if isinstance(self._source, GnssSource) else None
+        return f"EPSG:{zone.epsg}" if zone and not self._history.from_first_pose else None
+
+    def add(self, topic: str, message: NavigationMessage, received: int | None = None) -> list[StampedPose]:
+        """Returns the corrected poses that became final. `received` is the time of arrival, for `align`."""
+        stamp = None
+        if isinstance(message, FrameLinks):
+            for link in message.links:
+                self._tree.add(link, message.static)
+            if self._tf_poses and not message.static and message.links:
+                self._add_poses(self._tf_poses.add(message.links))
+                stamp = min(link.stamp for link in message.links)
+        elif isinstance(message, ImuReading):
+            if topic == self._input.imu:
+                self._source.imu.add(message)
+                self._source.imu.attitudes.keep(self._history.span)
+        elif topic == self._input.topic:
+            stamp = message.stamp
+            if isinstance(message, PoseReading):
+                self._add_poses([message])
+            elif isinstance(message, Fix) and isinstance(self._source, GnssSource):
+                self._source.add(message)
+        if stamp is not None and received is not None:
+            self._clocks.note_pose(stamp, received)
+        self._take(self._source.release())
+        return self._final_poses()
+
+    def settle(self) -> None:
+        """Stop waiting for the heading bias. One that shows later eases in."""
+        self._history.settle()
+
+    def finish(self) -> list[StampedPose]:
+        """The input has ended."""
+        self._flush()
+        self.settle()
+        return self._final_poses()
+
+    def align(self, frame: str, stamp: int, received: int) -> int | Unplaced:
+        """The stamp to locate a frame by: mended if its driver gave none, refused if it is on another clock."""
+        return stamp if self._fixed else self._clocks.align(frame, stamp, received)
+
+    def locate(self, frame: str, stamp: int, force: bool = False) -> Placement | Unplaced:
+        """Where `frame` and the body were at `stamp`. With `force`, nothing more is waited for."""
+        poses = self._body_at(frame, stamp, force)
+        if isinstance(poses, Unplaced):
+            return poses
+        body, sensed = poses
+        source, tree = self._source, self._tree
+        world = source.frame or "map"
+        to_body = tree.route(source.body, frame)
+        if not (to_body and to_body.is_fixed) and (to_world := tree.route(world, frame)) and to_world.is_fixed:
+            # Such points were placed with the sensed pose, so they take the same correction as the body.
+            return Placement(body @ sensed().inverse() @ to_world.at(stamp), body)
+        mount = self._mounting.find(source.body, frame, stamp, force, nameless=not source.child_frame)
+        return mount if isinstance(mount, Unplaced) else Placement(body @ mount, body)
+
+    def report(self) -> dict[str, Any]:
+        corrector = self._history.corrector
+        learner = corrector.learner
+        return {
+            "heading_bias_deg": _degrees(learner.bias) if corrector.active else 0.0,
+            "heading": {
+                "corrected": corrector.active and learner.bias != 0,
+                "measured_bias_deg": None if learner.measured is None else _degrees(learner.measured),
+                "trouble": learner.trouble or None,
+            },
+            "poses": {
+                "used": self._history.count,
+                "skipped": {reason: count for reason, count in self._source.skipped.items() if count},
+                "jumps": self._source.screen.jumps,
+                "restarts": self.restarts,
+            },
+        }
+
+    def state(self) -> dict[str, Any]:
+        """All that a resumed run needs, in the types that JSON has."""
+        state: dict[str, Any] = {"history": self._history.state(), "links": self._tree.state()}
+        if isinstance(self._source, GnssSource):
+            state |= {"epsg": self._source.zone and self._source.zone.epsg, "course": self._source.course.state()}
+        return state
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from `state()`. Raises MapError, here or at the first pose, if the map is in another frame."""
+        if not state:
+            return
+        self._history.restore(state["history"])
+        self._history.check_frame(self._source.frame)
+        self._tree.restore(state["links"])
+        if isinstance(self._source, GnssSource) and state.get("epsg"):
+            self._source.zone = UtmZone(state["epsg"])
+            self._source.course.restore(state["course"])
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(text)
+            self._tell(text)
+
+    def _add_poses(self, readings: list[PoseReading]) -> None:
+        if isinstance(self._source, PoseSource):
+            for reading in readings:
+                self._source.add(reading)
+
+    def _flush(self, until: int | None = None) -> None:
+        if self._tf_poses:
+            self._add_poses(self._tf_poses.flush())
+        self._take(self._source.flush(until))
+
+    def _take(self, samples: list[Sample]) -> None:
+        source = self._source
+        if samples:
+            self._history.check_frame(source.frame)
+        for sample in samples:
+            self._history.add(sample, from_course=isinstance(source, GnssSource) and source.uses_course)
+
+    def _final_poses(self) -> list[StampedPose]:
+        samples = self._history.take_final()
+        if self._watch:
+            for sample in samples:
+                self._watch(sample)
+        return [self._history.in_map(sample) for sample in samples]
+
+    def _body_at(self, frame: str, stamp: int, force: bool) -> tuple[Transform, Callable[[], Transform]] | Unplaced:
+        """map_from_body, and a way to the pose as it was sensed."""
+        if (fixed := self._fixed or (self._static_pose(frame) if force else None)) is not None:
+            return self._history.origin @ fixed, lambda: fixed
+        track = self._history.track
+        if not self._history.keeps_all and (len(track) < 2 or stamp > track.stamps[-1]):
+            if not force:
+                return Unplaced("no_pose", self.why_no_pose(stamp), may_wait=True)
+            self._flush(stamp)
+        moment = track.at(stamp)
+        if moment is None:
+            # Far behind the poses, it may be the first frame of a recording that is played again.
+            may_wait = not force and not self._history.keeps_all and stamp < track.stamps[0]
+            return Unplaced("no_pose", self.why_no_pose(stamp), may_wait)
+        position, quaternion, lever, correction, sparse = moment
+        attitude = (self._source.attitude(stamp) if sparse else None) or quaternion
+        body = self._history.origin @ corrected_pose(position, attitude, lever, correction)
+        return body, lambda: corrected_pose(position, attitude, lever, 0.0)
+
+    def _static_pose(self, frame: str) -> Transform | None:
+        """The body's pose where TF is all there is and none of it moves."""
+        if not self._tf_poses or self._tree.moving_frames:
+            return None
+        world = self._tree.ancestry(frame)[-1]
+        if not is_named(world, WORLD_FRAMES):
+            return None
+        self._source.frame = world
+        return self._history.fix(self._tree.mount(world, self._source.body) or Transform.identity())
+
+    def why_no_pose(self, stamp: int) -> str:
+        """What to check when a frame with this stamp has no pose."""
+        stamps = self._history.track.stamps
+        where = self._input.topic or ("the trajectory file" if self._history.keeps_all else "/tf")
+        if not stamps:
+            skipped = ", ".join(f"{count} {reason}" for reason, count in self._source.skipped.items() if count)
+            if skipped:
+                return f"Every pose from {where} was skipped ({skipped}); check its source, or set topics.pose."
+            return f"No pose has come from {where}; check topics.pose, or set pose.fixed for a sensor that stands."
+        if stamps[0] < stamp < stamps[-1]:
+            return f"The poses from {where} have a gap or a jump at {stamp / SECOND:.2f} s; check their source."
+        if self._history.keeps_all:
+            span = f"{stamps[0] / SECOND:.2f} to {stamps[-1] / SECOND:.2f} s"
+            return f"The trajectory covers {span}, but the frame is at {stamp / SECOND:.2f} s; see pose.time_offset."
+        hint = offset_hint(stamps[-1] - stamp, self._settings.pose.time_offset)
+        return f"No pose from {where} lies near the frame's stamp. {hint}"
+
+
+def _degrees(angle: float) -> float:
+    return round(math.degrees(wrap_angle(angle)), 3) + 0.0
