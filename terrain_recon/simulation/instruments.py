@@ -1,0 +1,115 @@
+"""The simulated sensors: a height mapper, a spinning lidar and a front camera."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages import Calibration
+from terrain_recon.simulation.scenario import Scenario
+from terrain_recon.simulation.surface import NOTHING, Ground, cast, look_down, paint
+
+LIDAR_FRAME, CAMERA_FRAME = "lidar", "camera_optical"
+LIDAR_MOUNT = Transform.from_euler((0.3, 0.0, 1.8))
+CAMERA_MOUNT = Transform.from_euler((1.0, 0.0, 1.6), roll=math.radians(-102), yaw=math.radians(-90))
+PIXEL, HEIGHT_UNIT, NO_DATA = 0.1, 0.01, -0x8000
+SWEEP = 0.1  # s
+
+_NOISE_NEAR, _NOISE_FAR, _FAR = 0.005, 0.09, 15.0  # m
+_ELEVATIONS = (math.radians(-25), math.radians(12))
+_LIDAR_REACH, _RANGE_NOISE = 80.0, 0.015  # m
+_BONNET = ((0.9, 2.0), (-0.8, 0.8), 1.15)  # x, y and height in the body frame
+_WIDTH, _HEIGHT, _FOCAL = 320, 180, 200.0
+_CAMERA_REACH = 150.0
+_HORIZON, _ZENITH = np.array([208, 222, 236], np.float32), np.array([96, 150, 220], np.float32)
+_HAZE_START = 40.0  # m; nearer colours are true
+
+
+class HeightCamera:
+    """Sees all the ground around the vehicle, with noise that grows with the square of distance."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._size, self._sight = scenario.size, float(scenario.sight)
+        offsets = (np.arange(self._size) + 0.5 - self._size / 2) * PIXEL
+        squared = offsets[:, None] ** 2 + offsets**2
+        self._sigma = (scenario.noise * (_NOISE_NEAR + (_NOISE_FAR - _NOISE_NEAR) * squared / _FAR**2)).astype("f4")
+
+    def shoot(
+        self, ground: Ground, boxes: NDArray[np.float64], pose: Transform, random: np.random.Generator
+    ) -> tuple[NDArray[np.int16], NDArray[np.uint8]]:
+        heights = np.full(self._sigma.shape, np.nan, np.float32)
+        colors = np.zeros((*heights.shape, 3), np.uint8)
+        look_down(
+            ground, boxes, np.ascontiguousarray(pose.rotation), pose.translation, PIXEL, self._sight, heights, colors
+        )
+        heights += self._sigma * random.standard_normal(heights.shape, np.float32)
+        return np.fmax(np.rint(heights / np.float32(HEIGHT_UNIT)), NO_DATA).astype(np.int16), colors
+
+
+class Lidar:
+    """Each point is in the lidar's frame at its own time, as a real one's is."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
+        rings = 64 if scenario.points > 50_000 else 32 if scenario.points > 5_000 else 16
+        steps = max(scenario.points // rings, 1)
+        self._shares = np.arange(steps) / steps  # of the sweep, which starts at the rear and turns clockwise
+        azimuth, elevation = (math.pi - math.tau * self._shares)[:, None], np.linspace(*_ELEVATIONS, rings)
+        flat = np.cos(elevation)
+        axes = np.broadcast_arrays(flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation))
+        self._rays = np.stack(axes, axis=-1)
+        self._times = np.repeat(self._shares * SWEEP, rings).astype(np.float32)
+
+    def sweep(
+        self, ground: Ground, boxes: NDArray[np.float64], bodies: list[Transform], random: np.random.Generator
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Points and their times. `bodies` are the vehicle's poses at even steps through the sweep."""
+        poses = [body @ LIDAR_MOUNT for body in bodies]
+        knots = np.linspace(0, 1, len(poses))
+        weights = np.stack([np.interp(self._shares, knots, row) for row in np.eye(len(poses))], axis=1)
+        origins = weights @ [pose.translation for pose in poses]
+        rotations = (weights @ [pose.rotation.ravel() for pose in poses]).reshape(-1, 3, 3)
+        directions = (self._rays @ rotations.transpose(0, 2, 1)).reshape(-1, 3)
+        ranges, _ = cast(ground, boxes, origins, directions, _LIDAR_REACH, 0.02)
+        rays, scenario = self._rays.reshape(-1, 3), self._scenario
+        if scenario.dust:
+            specks = random.choice(len(ranges), round(scenario.dust * len(ranges)), replace=False)
+            in_air = np.fmin(ranges[specks], 15.0) * random.uniform(0.15, 0.9, len(specks))
+            ranges[specks] = np.where(random.random(len(specks)) < 0.8, in_air, ranges[specks] * 1.3)
+        if scenario.own_body:
+            ranges = np.fmin(ranges, _bonnet_ranges(rays))
+        ranges += scenario.noise * _RANGE_NOISE * random.standard_normal(len(ranges))
+        returned = ~np.isnan(ranges)
+        return (rays[returned] * ranges[returned, None]).astype(np.float32), self._times[returned]
+
+
+def _bonnet_ranges(rays: NDArray[np.float64]) -> NDArray[np.float64]:
+    (rear, front), (right, left), top = _BONNET
+    ranges = (top - LIDAR_MOUNT.translation[2]) / np.minimum(rays[:, 2], -1e-9)
+    x, y, _ = (LIDAR_MOUNT.translation + rays * ranges[:, None]).T
+    return np.where((rear < x) & (x < front) & (right < y) & (y < left), ranges, np.nan)
+
+
+class FrontCamera:
+    def __init__(self) -> None:
+        self._intrinsics = np.array([[_FOCAL, 0, (_WIDTH - 1) / 2], [0, _FOCAL, (_HEIGHT - 1) / 2], [0, 0, 1]])
+        rows, columns = np.indices((_HEIGHT, _WIDTH)).reshape(2, -1)
+        rays = np.column_stack((columns, rows, np.ones(len(rows)))) @ np.linalg.inv(self._intrinsics).T
+        self._rays = rays / np.linalg.norm(rays, axis=1, keepdims=True)
+
+    def calibration(self, stamp: int) -> Calibration:
+        matrix, projection = self._intrinsics, np.column_stack((self._intrinsics, np.zeros(3)))
+        return Calibration(
+            stamp, CAMERA_FRAME, _WIDTH, _HEIGHT, matrix, np.zeros(5), "plumb_bob", np.eye(3), projection
+        )
+
+    def shoot(self, ground: Ground, boxes: NDArray[np.float64], body: Transform) -> NDArray[np.uint8]:
+        pose = body @ CAMERA_MOUNT
+        directions = self._rays @ pose.rotation.T
+        ranges, hits = cast(ground, boxes, pose.translation[None], directions, _CAMERA_REACH, 0.06)
+        colors = paint(ground, boxes, pose.translation + directions * ranges[:, None], hits)
+        sky = _HORIZON + (_ZENITH - _HORIZON) * np.clip(2.5 * directions[:, 2:], 0, 1).astype(np.float32)
+        haze = np.where(hits == NOTHING, 1, np.clip((ranges - _HAZE_START) / _CAMERA_REACH, 0, 1)).astype(np.float32)
+        colors += (sky - colors) * haze[:, None]
+        return np.minimum(colors + 0.5, 255).astype(np.uint8).reshape(_HEIGHT, _WIDTH, 3)

@@ -1,0 +1,73 @@
+"""The poses that a flawed navigation system would record along a route."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.messages import SECOND, PoseReading
+from terrain_recon.navigation.rotations import facing, multiply
+from terrain_recon.simulation.route import Route
+from terrain_recon.simulation.scenario import NavigationErrors
+
+START = 1_700_000_000 * SECOND  # the stamp of time 0
+MAP_FRAME, BODY_FRAME = "map", "base_link"
+
+_WANDER_RATE = 2.0  # degrees a second, at most
+_WANDER_FADE = 0.4  # s, once the vehicle moves
+_DRIFT_PERIOD = 40.0  # s
+
+
+def stamp_of(time: float) -> int:
+    return START + round(time * 1e6) * 1000
+
+
+def pose_times(duration: float, errors: NavigationErrors) -> NDArray[np.float64]:
+    """They run on a little, so that the last sweep ends between two poses."""
+    return np.arange(math.ceil((duration + 0.1) * errors.rate) + 1) / errors.rate
+
+
+def heading_errors(
+    route: Route, times: NDArray[np.float64], errors: NavigationErrors, random: np.random.Generator
+) -> NDArray[np.float64]:
+    """Sensed less true heading, in degrees."""
+    bias = np.full(len(times), errors.bias)
+    if errors.later_bias:
+        bias = np.interp(times, errors.later_bias[:2], (errors.bias, errors.later_bias[2]))
+    wander = np.zeros(len(times))
+    if errors.wander:
+        parked = np.abs(route.sample(route.speed, times)) < 1e-6
+        since, pace = 0.0, 0.0
+        for index, time in enumerate(times):
+            if not parked[index]:
+                wander[index] = wander[index - 1] * math.exp(-1 / errors.rate / _WANDER_FADE)
+                continue
+            if index == 0 or not parked[index - 1]:
+                since, pace = time, random.choice((-1, 1)) * random.uniform(0.5, 1) * _WANDER_RATE / errors.wander
+            wander[index] = errors.wander * math.sin(pace * (time - since))
+    return bias + wander + random.normal(0, errors.heading_noise, len(times))
+
+
+def readings(
+    route: Route, times: NDArray[np.float64], stance: NDArray[np.float64], errors: NavigationErrors, seed: int
+) -> Iterator[PoseReading]:
+    """`stance` holds the true altitude, roll and pitch at each time."""
+    random = np.random.default_rng([seed, 2])
+    heading, speed, crab, yaw_rate = (
+        route.sample(values, times) for values in (route.heading, route.speed, route.crab, route.yaw_rate)
+    )
+    sensed = heading + np.radians(heading_errors(route, times, errors, random))
+    place = route.sample(route.x, times) + 1j * route.sample(route.y, times)
+    place += complex(*errors.antenna) * np.exp(1j * heading) + random.normal(
+        0, errors.position_noise, (len(times), 2)
+    ) @ [1, 1j]
+    altitude = stance[:, 0] + errors.altitude_drift * np.sin(math.tau * times / _DRIFT_PERIOD)
+    positions = np.column_stack((place.real, place.imag, altitude))
+    linear = np.column_stack((speed * np.cos(crab), speed * np.sin(crab), 0 * speed)) * errors.twist
+    angular = np.outer(yaw_rate, (0, 0, errors.twist))
+    for index, time in enumerate(times):
+        _, roll, pitch = stance[index]
+        quaternion = multiply(facing(sensed[index], -pitch), (math.sin(roll / 2), 0.0, 0.0, math.cos(roll / 2)))
+        twist = linear[index], angular[index]
+        yield PoseReading(stamp_of(time), MAP_FRAME, BODY_FRAME, positions[index], np.array(quaternion), *twist)

@@ -1,0 +1,83 @@
+"""What a simulated drive consists of. The defaults give a faultless drive over hills."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+FAULT_KINDS = (
+    "early",
+    "late",
+    "missing_height",
+    "missing_color",
+    "wrong_size",
+    "wrong_encoding",
+    "short_buffer",
+    "noise",
+    "repeated",
+    "wrong_color",
+)
+
+
+class Leg(NamedTuple):
+    duration: float  # s, including the change to this speed
+    speed: float  # m/s; negative in reverse
+    spin: float = 0.0  # degrees a second, on top of the route's own bends
+    crab: float = 0.0  # degrees between the direction of travel and the nose
+
+
+@dataclass(frozen=True)
+class NavigationErrors:
+    """How the recorded poses differ from the true ones. Angles are in degrees."""
+
+    bias: float = 0.0  # sensed less true heading
+    later_bias: tuple[float, float, float] | None = None  # it ramps to [2] between the times [0] and [1]
+    wander: float = 0.0  # of the compass at rest, at up to 2 degrees a second
+    heading_noise: float = 0.0
+    position_noise: float = 0.0  # m, horizontal
+    altitude_drift: float = 0.0  # m; the height of a slow swell
+    antenna: tuple[float, float] = (0.0, 0.0)  # m ahead and left: where the position is measured, unannounced
+    twist: bool = True  # whether the odometry's velocities are filled in
+    rate: float = 20.0  # Hz
+
+
+@dataclass(frozen=True)
+class Scenario:
+    terrain: str | Path = "hills"  # "hills", "street" or a GeoTIFF
+    sensor: str = "height_map"  # "height_map", "lidar" or "none"
+    legs: tuple[Leg, ...] = (Leg(20.0, 5.0),)
+    winding: float = 1.0  # 0 drives straight, as a street always does
+    rate: float = 10.0  # frames a second
+    seed: int = 0
+    errors: NavigationErrors = NavigationErrors()
+    camera: bool = False  # a front camera with its CameraInfo
+    noise: float = 1.0  # times the sensor's usual noise
+
+    size: int = 300  # of a height map, in pixels of 0.1 m
+    sight: float = 15.0  # m; a height map has no data farther out
+    faults: float = 0.0  # the share of height-map frames that are faulty
+    fault_kinds: tuple[str, ...] = FAULT_KINDS
+
+    points: int = 32_000  # rays in a lidar sweep
+    dust: float = 0.0  # the share of rays that end in the air, or are mirrored below the ground
+    own_body: bool = False  # the lidar sees the vehicle's bonnet
+    traffic: bool = True  # on the street
+
+    @property
+    def duration(self) -> float:
+        return sum(leg.duration for leg in self.legs)
+
+
+def manoeuvres(duration: float, speed: float, stops: bool = True, reversing: bool = True) -> tuple[Leg, ...]:
+    """A drive that starts parked, stops once on the way and backs up once, as far as asked for."""
+    shares = [(0.06, 0.0)] * stops + [(0.3, speed)] + [(0.15, 0.0), (0.05, min(speed, 0.5))] * stops + [(0.16, speed)]
+    shares += [(0.14, -min(speed, 2.5))] * reversing + [(0.22, speed)]
+    total = sum(share for share, _ in shares)
+    return tuple(Leg(duration * share / total, leg_speed) for share, leg_speed in shares)
+
+
+DEMO = Scenario(
+    legs=manoeuvres(36.0, 5.0),
+    errors=NavigationErrors(bias=4.0, wander=3.0, heading_noise=0.03, position_noise=0.005),
+    camera=True,
+    faults=0.05,
+)

@@ -1,0 +1,80 @@
+"""A simulated world and the truth about it."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from terrain_recon.simulation.surface import SPEED, X0, X1, Ground, survey
+
+_HALF_WHEELBASE, _HALF_TRACK = 0.9, 0.6  # m
+
+
+@dataclass(frozen=True)
+class Box:
+    name: str
+    x: tuple[float, float]  # at time 0
+    y: tuple[float, float]
+    z: tuple[float, float]
+    color: tuple[int, int, int]
+    speed: float = 0.0  # along x, m/s
+    hangs: bool = False
+    escorts: bool = False  # its x counts from the vehicle's
+
+    @property
+    def moves(self) -> bool:
+        return self.escorts or self.speed != 0
+
+    def covers(self, x: ArrayLike, y: ArrayLike, margin: float = 0.0) -> NDArray[np.bool_]:
+        """Whether places lie within its outline at time 0, grown by `margin`."""
+        x, y = np.asarray(x), np.asarray(y)
+        return (x > self.x[0] - margin) & (x < self.x[1] + margin) & (y > self.y[0] - margin) & (y < self.y[1] + margin)
+
+
+@dataclass
+class World:
+    ground: Ground
+    boxes: tuple[Box, ...] = ()
+    # Where a route starts, which way it faces if that matters, and the circle that keeps it on the raster.
+    start: tuple[float, float] = (0.0, 0.0)
+    heading: float | None = None
+    radius: float = math.inf
+    max_winding: float = math.inf
+    _table: NDArray[np.float64] = field(init=False)
+
+    def __post_init__(self) -> None:
+        rows = [(*box.x, *box.y, *box.z, *box.color, box.speed, box.hangs) for box in self.boxes]
+        self._table = np.array(rows, float).reshape(-1, 11)
+
+    def height(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
+        """The top of the ground and of what stands still on it; NaN off the raster."""
+        return self._survey(x, y)[..., 0]
+
+    def color(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
+        """Red, green and blue there, from 0 to 255."""
+        return np.minimum(self._survey(x, y)[..., 1:], 255)
+
+    def box(self, name: str) -> Box:
+        return next(box for box in self.boxes if box.name == name)
+
+    def boxes_at(self, time: float, vehicle_x: float) -> NDArray[np.float64]:
+        table = self._table.copy()
+        shift = table[:, SPEED] * time + [vehicle_x * box.escorts for box in self.boxes]
+        table[:, [X0, X1]] += shift[:, None]
+        return table
+
+    def stance(self, x: NDArray[np.float64], y: NDArray[np.float64], heading: NDArray[np.float64]) -> NDArray:
+        """Altitude, roll and pitch of a vehicle whose wheels rest on the ground, one row a place."""
+        reach = np.array([_HALF_WHEELBASE, -_HALF_WHEELBASE, 1j * _HALF_TRACK, -1j * _HALF_TRACK])
+        wheels = x + 1j * y + reach[:, None] * np.exp(1j * heading)
+        places = np.column_stack((wheels.real.ravel(), wheels.imag.ravel()))
+        front, rear, left, right = heights = survey(self.ground, self._table[:0], places)[:, 0].reshape(4, -1)
+        pitch = np.arctan2(rear - front, 2 * _HALF_WHEELBASE)
+        roll = np.arctan2((left - right) * np.cos(pitch), 2 * _HALF_TRACK)
+        return np.column_stack((heights.mean(axis=0), roll, pitch))
+
+    def _survey(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
+        places = np.stack(np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float)), axis=-1)
+        standing = self._table[np.array([not box.moves for box in self.boxes], bool)]
+        return survey(self.ground, standing, places.reshape(-1, 2)).reshape(*places.shape[:-1], 4)
