@@ -89,7 +89,8 @@ def _correct(
             show(max(raw.received - first, 0) / (last - first))
         for pose in navigator.finish():
             write(pose)
-    report = navigator.report() | {"frame": navigator.crs or navigator.frame_id}
+    report = navigator.report()
+    report["frame"] = navigator.crs or navigator.frame_id
     if not report["poses"]["used"]:
         raise InputError(f"{source} gave no usable pose. {navigator.why_no_pose(first)}")
     report["poses"]["skipped"] |= unreadable

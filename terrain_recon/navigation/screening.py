@@ -79,7 +79,7 @@ class Screen:
         return not 0 < self._held[0].stamp - self._passed[-1].stamp < _LONG_GAP
 
     def _believe_held(self) -> list[Candidate]:
-        held, self._held = self._held, []
+        held = self._held
         if self._passed:
             first, last = held[0], self._passed[-1]
             if first.stamp <= last.stamp:
@@ -93,7 +93,7 @@ class Screen:
                         f"{first.stamp / SECOND:.2f} s and stayed there. Mapping goes on from the new place; "
                         "a smooth pose source, or --trajectory, avoids the seam."
                     )
-            self._passed = []
+        self._passed, self._held = [], []
         return self._pass(held)
 
     def _pass(self, candidates: list[Candidate]) -> list[Candidate]:

@@ -126,7 +126,7 @@ def _elevation_model(path: Path, seed: int) -> World:
     if side < _MIN_RASTER or min(rows, columns) < 4 or np.isnan(heights).all():
         raise InputError(f"{path} is too small to drive on; it needs heights over {_MIN_RASTER:.0f} m each way.")
     # The nodes are the pixels' centres.
-    to_grid = np.linalg.inv([[a, b, c], [d, e, f], [0, 0, 1]])[:2] - [[0, 0, 0.5], [0, 0, 0.5]]
+    to_grid = np.linalg.inv(np.array([[a, b, c], [d, e, f], [0, 0, 1]]))[:2] - [[0, 0, 0.5], [0, 0, 0.5]]
     random = np.random.default_rng([seed, 3])
     ground = _ground(random, heights, _cover(random, heights, cell), tuple(to_grid.ravel()), repeats=False)
     radius, angle = min(side / 4, 150.0), random.uniform(0, math.tau)

@@ -41,8 +41,7 @@ def _cell(ground: Ground, x: float, y: float) -> tuple[Any, Any, Any, Any, float
     if ground.repeats:
         left, right, top, bottom = left & (columns - 1), right & (columns - 1), top & (rows - 1), bottom & (rows - 1)
     elif not (0 <= column < columns - 1 and 0 <= row < rows - 1):
-        left = right = top = bottom = 0
-        across = np.nan
+        return np.uint32(0), np.uint32(0), np.uint32(0), np.uint32(0), np.nan, np.nan
     return np.uint32(top), np.uint32(bottom), np.uint32(left), np.uint32(right), across, down
 
 
