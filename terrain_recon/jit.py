@@ -24,16 +24,21 @@ def kernel(function: Function) -> Function:
     return _compile(function, inline="never")
 
 
+def lean_kernel(function: Function) -> Function:
+    """A kernel that allocates nothing, and so can do without numba's atomic reference counts."""
+    return _compile(function, inline="never", _nrt=False)
+
+
 def inlined(function: Function) -> Function:
     """A small helper of kernels. Inlining spares the reference counting of its array arguments."""
     return _compile(function, inline="always")
 
 
-def _compile(function: Function, inline: str) -> Function:
+def _compile(function: Function, **options: Any) -> Function:
     shared = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(_cache_root() / _fingerprint(Path(function.__code__.co_filename)))
     try:
-        options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "inline": inline}
+        options |= {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
         return cast(Function, numba.njit(cache=True, **options)(function))
     finally:
         numba.config.CACHE_DIR = shared

@@ -1,10 +1,9 @@
 """`terrain-recon build`"""
 
-import json
 import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,6 +18,7 @@ from terrain_recon.cli.options import (
     Start,
     Trajectory,
     resolve_settings,
+    write_report,
 )
 from terrain_recon.errors import TerrainError
 
@@ -61,16 +61,10 @@ def build(
 
                 result = build_many(jobs, output, Cluster(scheduler, workers), warn, advance, overwrite, resume)
     except NothingFusedError as error:
-        _write_report(report, error.report)
+        write_report(report, error.report)
         raise
     print(f"{summarize(result)}\nMap: {output}")
-    _write_report(report, result)
-
-
-def _write_report(path: Path | None, report: dict[str, Any] | None) -> None:
-    if path and report:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(report, indent=2) + "\n")
+    write_report(report, result)
 
 
 def _interruptible(show: Callable[[float], None]) -> Callable[[float], None]:

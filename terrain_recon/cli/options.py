@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,3 +24,9 @@ Trajectory = Annotated[
 def resolve_settings(config: Path | None, assignments: list[str] | None, trajectory: Path | None = None) -> Settings:
     settings = load_settings(config, assignments or ())
     return settings.updated({"pose.trajectory": str(trajectory.resolve())}) if trajectory else settings
+
+
+def write_report(path: Path | None, report: dict[str, Any] | None) -> None:
+    if path and report:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(report, indent=2) + "\n")

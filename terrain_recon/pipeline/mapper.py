@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections import deque
+from collections import Counter, deque
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +16,7 @@ from terrain_recon.sensors.height_map import layout_of, reach_of, reduce_height_
 from terrain_recon.sensors.point_reducer import PointReducer
 from terrain_recon.terrain.comparison import Samples
 from terrain_recon.terrain.drift import Drift
-from terrain_recon.terrain.fusion import MAX_SUPPORT
+from terrain_recon.terrain.fusion import ESTABLISHED
 from terrain_recon.terrain.graph import TileGraph
 from terrain_recon.terrain.neighborhood import Neighborhood
 from terrain_recon.terrain.observations import MAX_REACH_CELLS, Observations, Plane
@@ -34,6 +34,7 @@ class Mapper:
         self._checks = ContentCheck()
         self._drift = Drift(settings.fusion.max_drift)
         self._stamps: dict[str, deque[int]] = {}
+        self._scans: Counter[str] = Counter()
 
     def fuse(self, placed: Placed, view: View | None = None) -> Drop | None:
         """Returns why the frame was not used, if it was not."""
@@ -47,12 +48,13 @@ class Mapper:
         """All that the next frame's result depends on, beside the tiles."""
         stamps = {topic: list(stamps) for topic, stamps in self._stamps.items()}
         parts = {"drift": self._drift.state(), "checks": self._checks.state(), "bodies": self._points.state()}
-        return parts | {"stamps": stamps}
+        return parts | {"stamps": stamps, "scans": dict(self._scans)}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._drift.restore(state["drift"])
         self._checks.restore(state["checks"])
         self._points.restore(state["bodies"])
+        self._scans = Counter(state["scans"])
         self._stamps = {topic: deque(stamps, maxlen=6) for topic, stamps in state["stamps"].items()}
 
     def _fuse_points(self, frame: PointFrame, placed: Placed, view: View | None) -> Drop | None:
@@ -68,7 +70,8 @@ class Mapper:
             correction = self._drift.correct(measured, placed.body.translation)
             around.fuse(correction, self._scans_to_confirm(placed), fusion.clearance)
             if fusion.clearing and points.has_rays:
-                around.clear(correction, points.lowest, points.highest, points.level)
+                around.clear(correction, points.lowest, points.highest, points.level, self._scans[placed.frame.topic])
+            self._scans[placed.frame.topic] += 1
             if view:
                 began = time.perf_counter()
                 self._painter.paint_map(view, around, correction)
@@ -114,4 +117,4 @@ class Mapper:
         stamps.append(placed.frame.stamp)
         period = statistics.median_low([b - a for a, b in pairwise(stamps) if b > a] or [_USUAL_PERIOD])
         wanted = self._settings.fusion.confirm_time
-        return min(max(round(wanted * SECOND / period), 2 if wanted else 1), MAX_SUPPORT)
+        return min(max(round(wanted * SECOND / period), 2 if wanted else 1), ESTABLISHED)

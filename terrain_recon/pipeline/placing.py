@@ -44,9 +44,9 @@ def span_of(content: PointFrame | HeightFrame) -> tuple[float, float] | None:
     times = content.cloud.times if isinstance(content, PointFrame) else None
     if times is None or not len(times):
         return None
-    first, last = float(np.fmin.reduce(times)), float(np.fmax.reduce(times))
-    if not -LONGEST_SWEEP < first <= last < LONGEST_SWEEP:  # a few wild times must not undo the rest
-        first, last = np.percentile(np.nan_to_num(times[:: len(times) // 1000 + 1]), (1, 99)).tolist()
+    # A sample will do, as the motion is extended to all points, and it shrugs off a few wild times.
+    sample = np.sort(np.nan_to_num(times[:: len(times) // 200 | 1]))
+    first, last = float(sample[len(sample) // 100]), float(sample[-1 - len(sample) // 100])
     return (first, last) if -LONGEST_SWEEP < first < last - 1e-4 and last < LONGEST_SWEEP else None
 
 

@@ -6,8 +6,9 @@ Placing is kept apart from sorting because only the first can be vectorised.
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
+from terrain_recon.jit import kernel, lean_kernel
 from terrain_recon.terrain.observations import Records, Window, from_sensor
+from terrain_recon.terrain.prefetch import AHEAD, prefetch
 from terrain_recon.terrain.rays import RINGS, Table, polar_bin, rings_per_metre
 
 f32 = np.float32
@@ -18,6 +19,7 @@ BIN = np.dtype(
     [
         ("lowest", "f4"),
         ("highest", "f4"),
+        ("second", "f4"),  # the highest but one
         ("total", "f4"),
         ("count", "i4"),
         ("last", "i4"),  # the newest point; `earlier` leads from each point to the one before it
@@ -30,6 +32,13 @@ BIN = np.dtype(
 LONGEST_SWEEP = 1.0  # s from the stamp; a point's time beyond that is not what it seems
 _NO_RETURN, _BEYOND_REACH = -1, -2
 _FARTHEST_RETURN = 2000.0  # m; no sensor sees farther, so such a point is not even a ray
+
+
+@lean_kernel
+def split_axes(words: Floats, stride: int, xs: Floats, ys: Floats, zs: Floats) -> None:
+    for index in range(len(xs)):
+        first = np.uint64(index * stride)
+        xs[index], ys[index], zs[index] = words[first], words[first + np.uint64(1)], words[first + np.uint64(2)]
 
 
 @kernel
@@ -68,7 +77,7 @@ def place_points(
         places[index] = np.int32((row << 16) | column) if inside else outside
 
 
-@kernel
+@lean_kernel
 def bin_points(
     places: NDArray[np.int32],
     zs: Floats,
@@ -80,6 +89,8 @@ def bin_points(
     """Returns how many cells have points."""
     count = 0
     for point in range(len(places)):
+        coming = places[min(point + 2 * AHEAD, len(places) - 1)]
+        prefetch(lookup, (coming >> 16) * lookup.shape[1] + (coming & 0xFFFF))
         place = places[point]
         if place < 0:
             continue
@@ -90,11 +101,12 @@ def bin_points(
             cells[count].row, cells[count].column = row, column
             new = bins[count]
             new.lowest = new.highest = new.total = z
-            new.count, new.last = 1, point
+            new.second, new.count, new.last = -np.inf, 1, point
             earlier[point] = -1
             count += 1
         else:
             old = bins[np.uint32(index)]
+            old.second = max(old.second, min(old.highest, z))
             old.lowest, old.highest = min(old.lowest, z), max(old.highest, z)
             old.total += z
             old.count += 1

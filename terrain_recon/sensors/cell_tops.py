@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import inlined, lean_kernel
 from terrain_recon.sensors.binning import Floats
 from terrain_recon.sensors.frames import RangeModel
 from terrain_recon.sensors.local_ground import AROUND, FLOOR, HERE, NEAR, PAD
@@ -75,7 +75,7 @@ def _mean_between(zs: Floats, earlier: Links, point: int, low: Any, high: Any) -
     return total / count
 
 
-@kernel
+@lean_kernel
 def find_tops(
     bins: Records,
     cells: Records,
@@ -117,15 +117,15 @@ def find_tops(
         airborne = max(bottom, floor) > ray + f32(_AIRBORNE)
         base = min(ground[HERE][block], near + block_rise)
         ceiling = (min(base, around) if airborne else base) + headroom
-        below = top
-        if top - bottom > band or floor > bottom or top > ceiling:
-            if top > ceiling:
-                standing, _ = _two_highest(zs, earlier, found.last, floor, ceiling)
-                if standing > ceiling - f32(2 * _CLIMB_STEP) and not airborne:
-                    ceiling = _climb(zs, earlier, found.last, standing)
+        below = found.second
+        if top > ceiling or floor > bottom:
             top, below = _two_highest(zs, earlier, found.last, floor, ceiling)
-        elif found.count == 1:
-            below = f32(-np.inf)
+            if found.highest > ceiling and top > ceiling - f32(2 * _CLIMB_STEP) and not airborne:
+                ceiling = _climb(zs, earlier, found.last, top)
+                if found.highest <= ceiling:
+                    top, below = found.highest, found.second
+                else:
+                    top, below = _two_highest(zs, earlier, found.last, floor, ceiling)
         in_the_air = below > -np.inf or top > ray + tolerance
         if top - below > tolerance and in_the_air and not _has_company(bins, lookup, seen, top, tolerance):
             top = below
@@ -136,6 +136,8 @@ def find_tops(
         bottom = max(bottom, floor)
         if found.highest - found.lowest <= band:
             mean = found.total / f32(found.count)
+        elif top - below > band:
+            mean = top
         else:
             mean = _mean_between(zs, earlier, found.last, top - band, top)
         seen.top, seen.bottom = altitude + mean, altitude + min(bottom, mean)
@@ -144,7 +146,7 @@ def find_tops(
         seen.flags = (RAISED if raised or aloft else 0) | (ALOFT if aloft else 0)
 
 
-@kernel
+@lean_kernel
 def color_tops(
     bins: Records, cells: Records, zs: Floats, earlier: Links, colors: NDArray[np.uint8], altitude: float
 ) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.messages import Picture
 from terrain_recon.terrain.observations import Observations, Records, Window, color_range_of, from_sensor
 
@@ -71,7 +71,7 @@ def _nearest(value: Any) -> Any:
     return np.int32(value + f32(1.5)) - np.int32(1)  # the shift makes truncation round down at the image's edge
 
 
-@kernel
+@lean_kernel
 def _sample_cells(
     heights: NDArray[np.float32],
     colors: NDArray[np.uint8],

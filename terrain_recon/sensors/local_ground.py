@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
+from terrain_recon.jit import inlined, kernel
 from terrain_recon.terrain.observations import Records, Window
 
 _BLOCK = 0.8  # m
@@ -41,6 +41,18 @@ def _spread_lowest(source: NDArray[np.float32], radius: int, into: NDArray[np.fl
                 inner[column] = min(inner[column], shifted[column])
 
 
+@inlined
+def _third_lowest(lowest: NDArray[np.float32], row: int, column: int) -> np.float32:
+    first = second = third = np.float32(np.inf)
+    for other_row in range(row - 2, row + 3):
+        for other_column in range(column - 2, column + 3):
+            value = lowest[np.uint32(other_row), np.uint32(other_column)]
+            third = min(third, max(second, value))
+            second = min(second, max(first, value))
+            first = min(first, value)
+    return third
+
+
 @kernel
 def find_local_ground(bins: Records, cells: Records, side: int, shift: int) -> NDArray[np.float32]:
     size = (side >> shift) + 2 * PAD
@@ -51,19 +63,18 @@ def find_local_ground(bins: Records, cells: Records, side: int, shift: int) -> N
         lowest[block] = min(lowest[block], bins[index].lowest)
     for row in range(PAD, size - PAD):
         for column in range(PAD, size - PAD):
-            if lowest[row, column] == np.inf:
+            own = ground[HERE, row, column] = lowest[row, column]
+            if own == np.inf:
                 continue
-            # The third lowest block around: a ditch fills that many, and a reflection does not.
-            first = second = third = np.float32(np.inf)
-            for other_row in range(row - 2, row + 3):
-                for other_column in range(column - 2, column + 3):
-                    value = lowest[np.uint32(other_row), np.uint32(other_column)]
-                    third = min(third, max(second, value))
-                    second = min(second, max(first, value))
-                    first = min(first, value)
-            floor = third - np.float32(_PIT_DEPTH) if third < np.inf else np.float32(-np.inf)
-            ground[FLOOR, row, column] = floor
-            ground[HERE, row, column] = lowest[row, column] if lowest[row, column] >= floor else third
+            ground[FLOOR, row, column] = -np.inf
+            level = own + np.float32(_PIT_DEPTH)
+            across = (lowest[row, column - 1] < level) + (lowest[row, column + 1] < level)
+            if across + (lowest[row - 1, column] < level) + (lowest[row + 1, column] < level) >= 2:
+                continue
+            # A ditch fills three blocks, and a reflection does not.
+            third = _third_lowest(lowest, row, column)
+            if level < third < np.inf:
+                ground[FLOOR, row, column], ground[HERE, row, column] = third - np.float32(_PIT_DEPTH), third
     _spread_lowest(ground[HERE], 1, ground[NEAR])
     _spread_lowest(ground[HERE], PAD, ground[AROUND])
     return ground

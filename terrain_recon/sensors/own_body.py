@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.jit import kernel
+from terrain_recon.jit import lean_kernel
 from terrain_recon.terrain.observations import Plane, Records, Window, from_sensor, plane_at
 
 _STEP = 0.2  # m, of the grid around the sensor, which is aligned with the vehicle
@@ -17,7 +17,7 @@ _RIDING = 0.6  # share of that distance in which a step held something
 _ABOVE_GROUND = 0.3  # m; lower things are never taken for the body
 
 
-@kernel
+@lean_kernel
 def _mask_body(
     cells: Records,
     lookup: NDArray[np.int32],

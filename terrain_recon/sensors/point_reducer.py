@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.sensors.binning import BIN, bin_points, note_rays, place_points
+from terrain_recon.sensors.binning import BIN, bin_points, note_rays, place_points, split_axes
 from terrain_recon.sensors.cell_tops import color_tops, find_tops
 from terrain_recon.sensors.frames import PointFrame
 from terrain_recon.sensors.local_ground import block_shift, find_local_ground, ground_below_sensor
@@ -57,7 +57,7 @@ class PointReducer:
 
         xs, ys, zs = (axis[:count] for axis in self._axes)
         places, bins = self._places[:count], self._bins
-        xs[:], ys[:], zs[:] = cloud.points.T
+        split_axes(*_as_words(cloud.points), xs, ys, zs)
         timed = sweep is not None and cloud.times is not None
         times = np.require(cloud.times, np.float32, "CAW") if timed else self._no_times[:count]
         pose, motion = _pose_and_motion(sensor, sweep, viewpoint)
@@ -109,6 +109,15 @@ class PointReducer:
         self._no_times = np.zeros(points, np.float32)
         self._places, self._earlier = np.zeros(points, np.int32), np.zeros(points, np.int32)
         self._bins = np.zeros(points, BIN)
+
+
+def _as_words(points: NDArray[np.float32]) -> tuple[NDArray[np.float32], int]:
+    """The points as one flat array and their stride in it, so that one compiled kernel serves every layout."""
+    if points.strides[1] != 4 or points.strides[0] < 12 or not points.flags.aligned:
+        points = np.array(points, order="C")
+    stride = points.strides[0] // 4
+    length = max((len(points) - 1) * stride + 3, 0) if len(points) else 0
+    return np.lib.stride_tricks.as_strided(points, (length,), (4,), writeable=False), stride
 
 
 def _pose_and_motion(

@@ -6,10 +6,10 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
+from terrain_recon.jit import lean_kernel
 from terrain_recon.terrain.cells import HAS_RIVAL, RAISED, RIVAL, SURFACE, TILE_SIZE
-from terrain_recon.terrain.fusion import SEEN_THROUGH, weaken_rival, weaken_surface
-from terrain_recon.terrain.observations import Plane, Records, Window, from_sensor, plane_at
+from terrain_recon.terrain.fusion import ESTABLISHED, SEEN_THROUGH, has_shifted, weaken_rival, weaken_surface
+from terrain_recon.terrain.observations import NearbyTops, Plane, Records, Window, from_sensor, plane_at
 from terrain_recon.terrain.rays import Table, polar_bin, rings_per_metre
 
 f32 = np.float32
@@ -17,10 +17,12 @@ f32 = np.float32
 # A ray must pass this far below a top, to allow for noise and for errors of attitude.
 _MARGIN = 0.08  # m
 _MARGIN_PER_METRE = 0.006
+_EVERY_SCAN_WITHIN = 12.0  # m
+_LONGEST_PERIOD = 3  # scans
 _HIGHEST_SCREEN = 0.5  # m; something nearer that reaches this far above the ray may hide the cell
 
 
-@kernel
+@lean_kernel
 def clear_tile(
     tile: Records,
     clearable: NDArray[np.uint64],
@@ -31,6 +33,7 @@ def clear_tile(
     lowest: Table,
     highest: Table,
     level: bool,
+    nearby: NearbyTops,
 ) -> tuple[int, int]:
     """Returns how many cells lost support, and how many of those now look different."""
     per_metre = rings_per_metre(window)
@@ -57,18 +60,28 @@ def clear_tile(
             if level:
                 ray -= margin + f32(0.05)  # a level scanner's rays pass through its old hits, never below them
             # A top is seen through if the ray is below it, and nothing nearer reaches half way up to it.
-            gone_above = max(ray + margin, 2 * screen - ray) + f32(window.z) + plane_at(correction, x, y)
+            shift = plane_at(correction, x, y)
+            gone_above = max(ray + margin, 2 * screen - ray) + f32(window.z) + shift
             if surface.flags & HAS_RIVAL and rival.flags & RAISED and rival.height > gone_above:
                 weaken_rival(surface, rival, SEEN_THROUGH)
                 weakened += 1
             if surface.flags & RAISED and surface.height > gone_above:
+                if surface.support >= ESTABLISHED and has_shifted(
+                    surface,
+                    nearby,
+                    first_column + np.int64(column),
+                    first_row + row,
+                    ray + f32(window.z) + shift,
+                    shift,
+                ):
+                    continue
                 changed += surface.support <= SEEN_THROUGH
                 weaken_surface(surface, rival, SEEN_THROUGH)
                 weakened += 1
     return weakened, changed
 
 
-@kernel
+@lean_kernel
 def clear_window(
     window: Window,
     correction: Plane,
@@ -80,14 +93,28 @@ def clear_window(
     level: bool,
     touched: NDArray[np.bool_],
     changes: NDArray[np.int32],
+    nearby: NearbyTops,
+    scan: int,
 ) -> None:
+    """Far tiles take turns, by the number of the `scan`: they hold most of the cells, and matter least."""
     for row in range(slots.shape[0]):
         for column in range(slots.shape[1]):
             slot = slots[row, column]
-            if slot >= 0:
-                first_column, first_row = column * TILE_SIZE, row * TILE_SIZE
+            first_column, first_row = column * TILE_SIZE, row * TILE_SIZE
+            x, y = from_sensor(window, first_column + TILE_SIZE // 2, first_row + TILE_SIZE // 2)
+            period = 1 + int(np.sqrt(x * x + y * y) / _EVERY_SCAN_WITHIN)
+            if slot >= 0 and (scan + row + column) % min(period, _LONGEST_PERIOD) == 0:
                 weakened, changed = clear_tile(
-                    pool[slot], clearable[slot], first_column, first_row, window, correction, lowest, highest, level
+                    pool[slot],
+                    clearable[slot],
+                    first_column,
+                    first_row,
+                    window,
+                    correction,
+                    lowest,
+                    highest,
+                    level,
+                    nearby,
                 )
                 touched[row, column] |= weakened > 0
                 changes[row, column] += changed

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.terrain.cells import (
     ALOFT,
     HAS_RIVAL,
@@ -21,16 +21,21 @@ from terrain_recon.terrain.cells import (
     SURFACE,
     TILE_MASK,
     TILE_SHIFT,
+    TILE_SIZE,
 )
-from terrain_recon.terrain.observations import Plane, Records, Window, from_sensor, plane_at
+from terrain_recon.terrain.observations import NearbyTops, Plane, Records, Window, from_sensor, plane_at, top_nearby
+from terrain_recon.terrain.prefetch import AHEAD, prefetch
 
 f32 = np.float32
 
 GATE_SIGMAS = 2.5
-MAX_SUPPORT = 12
+MAX_SUPPORT = 40
+ESTABLISHED = 10  # scans; a thing with this much support has stood still
 SEEN_THROUGH = 3  # the support that a thing loses in a scan which shows that it is gone
 VISIBLE_CHANGE = 0.01  # m
 _MOST_AVERAGED = 64  # measurements; the variance stops falling there, so a cell can still follow slow change
+_SCANS_TO_JOIN = 3
+_LEAST_THING = 0.25  # m; kerbs are lower, and must stay sharp
 _SMALL_RISE = 0.5  # m; a known thing may grow by this much at once, as higher beams reach it
 
 
@@ -92,7 +97,7 @@ def _refine(belief: Any, seen: Any, height: Any) -> None:
     blend_color(belief, seen)
 
 
-@kernel
+@lean_kernel
 def _swap(a: Any, b: Any) -> None:
     a.height, b.height = b.height, a.height
     a.variance, b.variance = b.variance, a.variance
@@ -103,7 +108,7 @@ def _swap(a: Any, b: Any) -> None:
     a.flags, b.flags = b.flags | HAS_RIVAL, a.flags & ~HAS_RIVAL
 
 
-@kernel
+@lean_kernel
 def weaken_rival(surface: Any, rival: Any, amount: int) -> None:
     if rival.support > amount:
         rival.support -= amount
@@ -115,17 +120,17 @@ def weaken_rival(surface: Any, rival: Any, amount: int) -> None:
     surface.flags &= ~HAS_RIVAL
 
 
-@kernel
+@lean_kernel
 def weaken_surface(surface: Any, rival: Any, amount: int) -> None:
     """When its support runs out, the rival takes its place, or the cell is unknown again."""
     if surface.support > amount:
-        surface.support -= amount
+        surface.support -= amount + (surface.support - amount) // 4 * (amount > 1)
     else:
         _swap(surface, rival)
         weaken_rival(surface, rival, 255)
 
 
-@kernel
+@lean_kernel
 def _contest_from_above(surface: Any, rival: Any, seen: Any, height: Any, slack: Any, confirm: int) -> None:
     if rival.support and rival.height > surface.height:
         if _fits(rival, height, seen.sigma, slack):
@@ -147,7 +152,7 @@ def _contest_from_above(surface: Any, rival: Any, seen: Any, height: Any, slack:
         _swap(surface, rival)
 
 
-@kernel
+@lean_kernel
 def _contest_from_below(surface: Any, rival: Any, seen: Any, height: Any, slack: Any, against: int) -> None:
     if not rival.support:
         _restart(rival, seen, height, 1)
@@ -180,10 +185,35 @@ def _evidence_against(cells: Records, lookup: NDArray[np.int32], seen: Any, rise
     return against
 
 
-@kernel
+@lean_kernel
+def _join_neighbor(surfaces: Records, row: int, column: int, rival: Any) -> None:
+    """Show a rival early if it touches an established thing.
+
+    Drifting navigation moves a post from cell to cell faster than any one cell could confirm it.
+    """
+    surface = surfaces[row, column]
+    level = (surface.height + rival.height) / 2
+    for other_row in range(max(row - 1, 0), min(row + 2, TILE_SIZE)):
+        for other_column in range(max(column - 1, 0), min(column + 2, TILE_SIZE)):
+            other = surfaces[other_row, other_column]
+            if other.support >= ESTABLISHED and other.height > level:
+                rival.support = ESTABLISHED
+                _swap(surface, rival)
+                return
+
+
+@inlined
+def has_shifted(surface: Any, nearby: NearbyTops, column: int, row: int, seen_at: Any, shift: Any) -> bool:
+    """Whether a thing that is missing from its cell still stands close by, as when the navigation drifts."""
+    rise = surface.height - seen_at
+    return rise > _LEAST_THING and top_nearby(nearby, column, row) + shift > seen_at + min(rise / 2, _SMALL_RISE)
+
+
+@lean_kernel
 def fuse_observations(
     cells: Records,
     lookup: NDArray[np.int32],
+    nearby: NearbyTops,
     window: Window,
     correction: Plane,
     slots: NDArray[np.int32],
@@ -196,6 +226,11 @@ def fuse_observations(
     """`changes` counts, for each tile of the window, the updates that would show."""
     slack = gate_slack(window.resolution)
     for index in range(len(cells)):
+        coming = cells[min(index + AHEAD, len(cells) - 1)]
+        its_slot = slots[np.uint32(coming.row >> TILE_SHIFT), np.uint32(coming.column >> TILE_SHIFT)]
+        prefetch(
+            pool, ((2 * its_slot << TILE_SHIFT | coming.row & TILE_MASK) << TILE_SHIFT) + (coming.column & TILE_MASK)
+        )
         seen = cells[index]
         if np.isnan(seen.top):
             continue
@@ -220,11 +255,16 @@ def fuse_observations(
             overhead = seen.flags & ALOFT and seen.bottom + shift > before + clearance
             if not overhead:
                 _contest_from_above(surface, rival, seen, height, slack, confirm)
+                if rival.support == _SCANS_TO_JOIN and rival.height - surface.height > _LEAST_THING:
+                    _join_neighbor(pool[slot, SURFACE], np.int64(row), np.int64(column), rival)
         elif surface.flags & ALOFT and before - height > clearance and not seen.flags & RAISED:
             _restart(surface, seen, height, 1)
             weaken_rival(surface, rival, 255)
         elif seen.top - seen.bottom > 2 * slack and surface.flags & RAISED and surface.support > 1:
             pass  # the side of a thing whose top this scan did not reach
+        elif surface.support >= ESTABLISHED and has_shifted(surface, nearby, seen.column, seen.row, height, shift):
+            if not rival.support:
+                _contest_from_below(surface, rival, seen, height, slack, 0)
         else:
             against = _evidence_against(cells, lookup, seen, before - height)
             _contest_from_below(surface, rival, seen, height, slack, against)

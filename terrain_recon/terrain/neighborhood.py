@@ -35,15 +35,15 @@ class Neighborhood:
             self._acquire(self.touched | (self.slots >= 0))
         seen, graph = self.observations, self.graph
         fuse_observations(
-            seen.cells, seen.lookup, self.window, correction, self.slots, graph.pool, graph.clearable, self.changes,
+            seen.cells, seen.lookup, seen.nearby, self.window, correction, self.slots, graph.pool, graph.clearable, self.changes,
             confirm, clearance,
         )  # fmt: skip
 
-    def clear(self, correction: Plane, lowest: Table, highest: Table, level: bool) -> None:
+    def clear(self, correction: Plane, lowest: Table, highest: Table, level: bool, scan: int) -> None:
         graph = self.graph
         clear_window(
             self.window, correction, self.slots, graph.pool, graph.clearable, lowest, highest, level, self.touched,
-            self.changes,
+            self.changes, self.observations.nearby, scan,
         )  # fmt: skip
 
     def publish(self) -> None:

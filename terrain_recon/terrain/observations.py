@@ -11,6 +11,7 @@ from terrain_recon.terrain.cells import COLOR_RANGE_STEP, TILE_MASK, TILE_SHIFT,
 
 MAX_REACH_CELLS = 1500  # the tiles within this many cells of a sensor take about 250 MB
 _BORDER = 2  # cells; lets kernels look at neighbours with no bounds check
+_NEARBY_BLOCK, _NEARBY_BLOCKS = 0.8, 1  # m, and how many each way
 
 OBSERVATION = np.dtype(
     [
@@ -51,6 +52,13 @@ class Plane(NamedTuple):
     slope_y: float = 0.0
 
 
+class NearbyTops(NamedTuple):
+    """The frame's highest top in each block of 2**shift cells a side."""
+
+    tops: NDArray[np.float32]
+    shift: int
+
+
 class Observations:
     """Buffers that are reused from frame to frame: allocating them costs more than filling them."""
 
@@ -61,6 +69,7 @@ class Observations:
         self.count = 0
         self.lookup = np.zeros((0, 0), np.int32)  # [row, column]: the observation's index, or -1
         self.touched = np.zeros((0, 0), np.bool_)  # [row, column] of tiles
+        self.nearby = NearbyTops(np.zeros((0, 0), np.float32), 0)
 
     @property
     def cells(self) -> Records:
@@ -88,16 +97,33 @@ class Observations:
             self.buffer = np.zeros(cells + cells // 4, OBSERVATION)
 
     def end(self) -> None:
-        """Note the tiles where data landed."""
-        _mark_tiles(self.cells, self.touched)
+        """Note the tiles where data landed, and how high things stand around each place."""
+        shift = min(max(round(math.log2(_NEARBY_BLOCK / self.resolution)), 0), TILE_SHIFT)
+        self.nearby = NearbyTops(_survey(self.cells, self.touched, shift), shift)
 
 
 @kernel
-def _mark_tiles(cells: Records, touched: NDArray[np.bool_]) -> None:
+def _survey(cells: Records, touched: NDArray[np.bool_], shift: int) -> NDArray[np.float32]:
+    size = (len(touched) << TILE_SHIFT >> shift) + 2 * _NEARBY_BLOCKS
+    tops = np.full((size, size), -np.inf, np.float32)
     for index in range(len(cells)):
         seen = cells[index]
         if not np.isnan(seen.top):
             touched[np.uint16(seen.row >> TILE_SHIFT), np.uint16(seen.column >> TILE_SHIFT)] = True
+            block = np.uint16((seen.row >> shift) + _NEARBY_BLOCKS), np.uint16((seen.column >> shift) + _NEARBY_BLOCKS)
+            tops[block] = max(tops[block], seen.top)
+    return tops
+
+
+@inlined
+def top_nearby(nearby: NearbyTops, column: int, row: int) -> Any:
+    """The highest top within about a metre."""
+    top = np.float32(-np.inf)
+    for down in range(2 * _NEARBY_BLOCKS + 1):
+        for across in range(2 * _NEARBY_BLOCKS + 1):
+            block = np.uint32((row >> nearby.shift) + down), np.uint32((column >> nearby.shift) + across)
+            top = max(top, nearby.tops[block])
+    return top
 
 
 @kernel

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.terrain.cells import (
     HYPOTHESIS,
     RIVAL,
     SURFACE,
+    TILE_MASK,
     TILE_SHIFT,
     TILE_SIZE,
     Bounds,
@@ -91,6 +92,26 @@ def read_surface(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) ->
                 (into_y, from_y), (into_x, from_x) = _overlap(ty, iy, rows), _overlap(tx, ix, columns)
                 words[into_y, into_x] = tile.view(np.uint64).reshape(TILE_SIZE, TILE_SIZE, 2)[from_y, from_x]
     return words.view(HYPOTHESIS)[..., 0]
+
+
+def heights_at(graph: TileGraph, points: ArrayLike) -> NDArray[np.float32]:
+    """The measured height under each (x, y) in an array of shape (..., 2); NaN where there is none."""
+    xy = np.asarray(points, float)
+    if xy.ndim == 0 or xy.shape[-1] not in (2, 3):
+        raise ValueError(f"points must have the shape (..., 2), not {xy.shape}")
+    cells = np.floor(xy[..., :2].reshape(-1, 2) / graph.resolution + 1e-6)
+    heights = np.full(len(cells), np.nan, np.float32)
+    usable = np.flatnonzero((np.abs(cells) < 2.0**52).all(axis=1))
+    ix, iy = cells[usable].astype(np.int64).T
+    tx, ty = ix >> TILE_SHIFT, iy >> TILE_SHIFT
+    order = np.lexsort((tx, ty))
+    starts = np.flatnonzero(np.diff(tx[order]) | np.diff(ty[order])) + 1
+    for group in np.split(order, starts) if len(order) else ():
+        tile = graph.read((int(tx[group[0]]), int(ty[group[0]])))
+        if tile is not None:
+            found = tile[SURFACE, iy[group] & TILE_MASK, ix[group] & TILE_MASK]
+            heights[usable[group]] = np.where(found["support"] > 0, found["height"], np.nan)
+    return heights.reshape(xy.shape[:-1])
 
 
 def occupied_blocks(graph: TileGraph, tiles_a_side: int = 8) -> Iterator[tuple[int, int, int, int]]:

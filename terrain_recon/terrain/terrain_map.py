@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.errors import MapError
-from terrain_recon.terrain.cells import SURFACE, TILE_MASK, TILE_SHIFT, Bounds, cell_span, tile_bounds
+from terrain_recon.terrain.cells import Bounds, cell_span, tile_bounds
 from terrain_recon.terrain.graph import TileGraph, TileNode
-from terrain_recon.terrain.region import Region, read_region
+from terrain_recon.terrain.region import Region, heights_at, read_region
 from terrain_recon.terrain.store import MapReader
 
 MAX_REGION_CELLS = 100_000_000
@@ -45,22 +45,7 @@ class TerrainMap:
 
     def heights_at(self, points: ArrayLike) -> NDArray[np.float32]:
         """The measured height under each (x, y) in an array of shape (..., 2); NaN where there is none."""
-        xy = np.asarray(points, float)
-        if xy.ndim == 0 or xy.shape[-1] not in (2, 3):
-            raise ValueError(f"points must have the shape (..., 2), not {xy.shape}")
-        cells = np.floor(xy[..., :2].reshape(-1, 2) / self.resolution + 1e-6)
-        heights = np.full(len(cells), np.nan, np.float32)
-        usable = np.flatnonzero((np.abs(cells) < 2.0**52).all(axis=1))
-        ix, iy = cells[usable].astype(np.int64).T
-        tx, ty = ix >> TILE_SHIFT, iy >> TILE_SHIFT
-        order = np.lexsort((tx, ty))
-        starts = np.flatnonzero(np.diff(tx[order]) | np.diff(ty[order])) + 1
-        for group in np.split(order, starts) if len(order) else ():
-            tile = self.graph.read((int(tx[group[0]]), int(ty[group[0]])))
-            if tile is not None:
-                found = tile[SURFACE, iy[group] & TILE_MASK, ix[group] & TILE_MASK]
-                heights[usable[group]] = np.where(found["support"] > 0, found["height"], np.nan)
-        return heights.reshape(xy.shape[:-1])
+        return heights_at(self.graph, points)
 
     def region(self, bounds: Bounds | None = None, fill: bool = False) -> Region:
         """The cells within west, south, east and north, or the whole map, as arrays."""
