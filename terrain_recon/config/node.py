@@ -3,16 +3,12 @@
 from dataclasses import dataclass
 
 from terrain_recon.config.schema import setting
+from terrain_recon.config.vehicle import DRIVING_LAYERS
 
 
 @dataclass(frozen=True)
 class MeshSettings:
-    color: str = setting(
-        "camera",
-        "What colours the mesh",
-        choices=("camera", "height", "slope", "step", "roughness", "traversability"),
-        live=True,
-    )
+    color: str = setting("camera", "What colours the mesh", choices=("camera", "height", *DRIVING_LAYERS), live=True)
     tolerance: float = setting(0.03, "Largest height error near the vehicle", "m", (0.001, 10), live=True)
     color_tolerance: float = setting(24.0, "Largest colour error near the vehicle", "of 255", (1, 255), live=True)
     max_triangles: int = setting(500_000, "Triangles on screen", "", (40_000, 20_000_000), live=True)
@@ -24,13 +20,15 @@ class MeshSettings:
 
 @dataclass(frozen=True)
 class NodeSettings:
-    output: str = setting("", "The map file that the mapper writes; with none, the map is held in memory")
+    output: str = setting("", "The map file that the mapper writes; with none, only the save service keeps the map")
     overwrite: bool = setting(False, "Replace map files that exist")
     resume: bool = setting(False, "Add to the output if it exists")
     folder: str = setting("", "The only folder that the save and load services use; by default the output's")
     file: str = setting("", "The map in that folder that the next save or load uses", live=True)
-    inbox_mb: float = setting(64.0, "Memory for sensor messages that wait to be fused", "MB", (1, 16384))
-    max_delay: float = setting(1.0, "A frame that waits longer gives way to newer ones", "s", (0.01, 3600))
+    inbox_mb: float = setting(128.0, "Memory for sensor messages that wait to be fused", "MB", (1, 16384))
+    max_delay: float = setting(
+        0.5, "Under lasting overload, a frame that waits longer gives way to newer ones", "s", (0.01, 3600)
+    )
     display_frame: str = setting("terrain", "A frame near the terrain, published for RViz to use as its fixed frame")
     window: float = setting(
         40.0, "Side of the costmap, points and grid map around the vehicle", "m", (1, 1000), live=True

@@ -90,7 +90,7 @@ def refine(
     flat_surface, flat_truth, rgb = surface.ravel(), truth.ravel(), colors.ravel()
     used[ROOT // 2 :: ROOT, ROOT // 2 :: ROOT] = True
     used[::ROOT, ::ROOT] = False
-    queue = np.empty((used.size, 2), np.int32)
+    queue = np.empty((used.size, 2), np.int64)
     count = 0
     for y in range(rows):
         for x in range(columns):
@@ -100,7 +100,7 @@ def refine(
     used[::ROOT, ::ROOT] = True
     done = 0
     while done < count:
-        x, y = np.int64(queue[done, 0]), np.int64(queue[done, 1])
+        x, y = queue[done, 0], queue[done, 1]
         done += 1
         size, is_center = _scale(x, y)
         if is_center:

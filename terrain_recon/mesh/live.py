@@ -5,9 +5,10 @@ import time
 from dataclasses import dataclass
 
 from terrain_recon.config.node import MeshSettings
+from terrain_recon.config.settings import Settings
 from terrain_recon.mesh.layout import MAX_THRIFT, Point, choose_squares, distance, neighbor_steps
 from terrain_recon.mesh.patches import Steps, mesh_patch
-from terrain_recon.mesh.pyramid import OutOfTimeError, Paint, Pyramid, Square, ancestry
+from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square, ancestry
 from terrain_recon.mesh.scene import Scene, Update
 from terrain_recon.mesh.triangulation import Mesh
 from terrain_recon.terrain.cells import TILE_SIZE, TileKey
@@ -33,11 +34,11 @@ class _Change:
 class LiveMesh:
     """Call `step` often, from one thread. It only reads the graph, and meshes nothing between calls."""
 
-    def __init__(self, graph: TileGraph, settings: MeshSettings, paint: Paint) -> None:
+    def __init__(self, graph: TileGraph, settings: Settings) -> None:
         self.scene = Scene()
-        self._graph, self._settings = graph, settings
+        self._graph, self._settings = graph, settings.mesh
         self._changes = graph.watch()
-        self._pyramid = Pyramid(graph, paint)
+        self._pyramid = Pyramid(graph, settings.mesh.color, settings.vehicle)
         for key in graph.keys():  # noqa: SIM118
             self._pyramid.add(key)
         self._center: Point = (math.inf, math.inf)
@@ -54,9 +55,10 @@ class LiveMesh:
         """Whether the viewer had been sent everything at the last step."""
         return not (self._pending or self.scene.owes)
 
-    def configure(self, settings: MeshSettings, paint: Paint | None = None) -> None:
-        if paint:
-            self._pyramid.repaint(paint)
+    def configure(self, settings: MeshSettings) -> None:
+        if settings == self._settings:
+            return
+        self._pyramid.recolor(settings.color)
         self._settings = settings
         self._center = (math.inf, math.inf)
         for square in self._layout:

@@ -5,6 +5,7 @@ that meet there. Both neighbours work out the same line, and every vertex on the
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from terrain_recon.terrain.cells import TILE_SIZE
 
 MAX_LEVEL_STEP = 2  # between neighbours
 SIDES = ((-1, 0), (1, 0), (0, -1), (0, 1))
-_SIDE_INDEX = (np.s_[:, 0], np.s_[:, -1], np.s_[0, :], np.s_[-1, :])
+_SIDE_INDEX: tuple[Any, ...] = (np.s_[:, 0], np.s_[:, -1], np.s_[0, :], np.s_[-1, :])
 _SPAN = TILE_SIZE >> MAX_LEVEL_STEP  # a line has a vertex this often, so at each corner of a finer neighbour
 _POINTS = TILE_SIZE + 1
 

@@ -7,17 +7,19 @@ the finer sample at its own position, so meshes of two levels agree wherever bot
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
 from terrain_recon.jit import kernel
-from terrain_recon.mesh.shading import shade
+from terrain_recon.mesh.shading import base_colors, shade
 from terrain_recon.terrain.cells import TILE_SHIFT, TILE_SIZE, TileKey
 from terrain_recon.terrain.graph import TileGraph
-from terrain_recon.terrain.region import Region, read_region
+from terrain_recon.terrain.region import read_region
+from terrain_recon.terrain.traversability import read_layers
 
 TOP_LEVEL = 26  # one square then spans any drive on Earth
 _BLOCKS_A_LEVEL = 400
@@ -29,14 +31,6 @@ Samples = tuple[NDArray[np.float32], NDArray[np.uint8]]  # heights and shaded co
 
 class OutOfTimeError(Exception):
     """The deadline passed. What was done so far is kept, so asking again goes on from there."""
-
-
-@dataclass(frozen=True)
-class Paint:
-    """Colours for a region's cells, which are right inside a margin of cells."""
-
-    colors: Callable[[Region], NDArray[np.uint8]]
-    margin: int = 0
 
 
 def children(square: Square) -> list[Square]:
@@ -61,9 +55,8 @@ class _Block:
 
 
 class Pyramid:
-    def __init__(self, graph: TileGraph, paint: Paint) -> None:
-        self._graph = graph
-        self._paint = paint
+    def __init__(self, graph: TileGraph, color_mode: str, vehicle: VehicleSettings) -> None:
+        self._graph, self._color_mode, self._vehicle = graph, color_mode, vehicle
         self._occupied: set[Square] = set()  # above level 0, for which the graph answers
         self._blocks: list[OrderedDict[Square, _Block]] = [OrderedDict() for _ in range(TOP_LEVEL + 1)]
         self.roots: set[Square] = set()
@@ -91,10 +84,11 @@ class Pyramid:
                     block.stale.add(square)
             squares = parents
 
-    def repaint(self, paint: Paint) -> None:
-        self._paint = paint
-        for blocks in self._blocks:
-            blocks.clear()
+    def recolor(self, color_mode: str) -> None:
+        if color_mode != self._color_mode:
+            self._color_mode = color_mode
+            for blocks in self._blocks:
+                blocks.clear()
 
     def samples(self, level: int, ix: int, iy: int, columns: int, rows: int) -> Samples:
         """A rectangle of one level, whose sample (ix, iy) lies at cell (ix << level, iy << level)."""
@@ -112,10 +106,14 @@ class Pyramid:
         return heights, colors
 
     def _cells(self, ix: int, iy: int, columns: int, rows: int) -> Samples:
-        margin = max(self._paint.margin, 1)
-        region = read_region(self._graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, fill=True)
-        inner = np.s_[margin:-margin, margin:-margin]
-        return region.height[inner].copy(), shade(region, self._paint.colors(region))[inner].copy()
+        with_margin = (ix - 1, iy - 1, columns + 2, rows + 2)
+        if self._color_mode in DRIVING_LAYERS:
+            layers = read_layers(self._graph, *with_margin, self._vehicle)
+            region, colors = layers.region, layers.colors(self._color_mode)
+        else:
+            region = read_region(self._graph, *with_margin, fill=True)
+            colors = base_colors(region, self._color_mode)
+        return region.height[1:-1, 1:-1].copy(), shade(region, colors)[1:-1, 1:-1].copy()
 
     def _block(self, square: Square) -> Samples:
         level, x, y = square

@@ -6,9 +6,9 @@ from made_maps import make_graph, make_map
 from mesh_checks import sample_meshes
 
 from terrain_recon.config.node import MeshSettings
+from terrain_recon.config.settings import Settings
 from terrain_recon.mesh.live import LiveMesh
-from terrain_recon.mesh.pyramid import Paint
-from terrain_recon.mesh.shading import base_colors, shaded_colors
+from terrain_recon.mesh.shading import shaded_colors
 from terrain_recon.terrain.cells import SURFACE, empty_tile
 from terrain_recon.terrain.region import read_region
 from terrain_recon.terrain.terrain_map import open_map
@@ -30,7 +30,7 @@ class Viewer:
 
     def __init__(self, graph, **settings):
         self.settings = dataclasses.replace(MeshSettings(), **settings)
-        self.live = LiveMesh(graph, self.settings, Paint(base_colors))
+        self.live = LiveMesh(graph, Settings(mesh=self.settings))
         self.meshes, self.now, self.bytes = {}, 0.0, 0
 
     def step(self, position=(0, 0), **options):

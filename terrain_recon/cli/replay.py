@@ -1,0 +1,66 @@
+"""`terrain-recon replay`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from terrain_recon.cli.build import _write_report as write_report
+from terrain_recon.cli.console import progress, warn
+from terrain_recon.cli.options import (
+    Assignments,
+    Config,
+    End,
+    Overwrite,
+    Report,
+    Resume,
+    Start,
+    Trajectory,
+    resolve_settings,
+)
+from terrain_recon.config.player import PlayerSettings, player_settings
+from terrain_recon.errors import TerrainError
+
+
+def replay(
+    recording: Annotated[Path, typer.Argument(metavar="INPUT", help="A bag or a KITTI drive.")],
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="MAP", help="The .terrain file to write.")
+    ] = None,
+    rate: Annotated[
+        float, typer.Option(min=0, help="Times real time; 0 is as fast as the mapper goes.")
+    ] = PlayerSettings().rate,
+    report: Report = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    start: Start = 0.0,
+    end: End = None,
+    trajectory: Trajectory = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+) -> None:
+    """Map a recording through the ROS 2 nodes, for RViz to watch."""
+    from terrain_recon.pipeline.report import summarize
+    from terrain_recon.ros.replay import replay_recording
+    from terrain_recon.terrain.store import check_writable
+
+    settings = resolve_settings(config, assignments, trajectory)
+    given = {"node.output": str(output or ""), "node.overwrite": overwrite, "node.resume": resume}
+    settings = settings.updated({key: value for key, value in given.items() if value})
+    node = settings.node
+    if node.overwrite and node.resume:
+        raise TerrainError("--overwrite replaces a map and --resume adds to it; pass only one.")
+    if end is not None and end <= start:
+        raise TerrainError(f"--end {end:g} must be later than --start {start:g}.")
+    if node.output:
+        path = Path(node.output).expanduser()
+        if path.exists() and recording.exists() and path.samefile(recording):
+            raise TerrainError(f"{path} is also the input; choose another name for the map.")
+        check_writable(path, node.overwrite or node.resume)
+    player = player_settings({"bag": str(recording), "rate": rate, "start": start, "end": end or 0})
+    with progress("Replaying") as show:
+        result = replay_recording(settings, player, warn, show)
+    if result is None:
+        raise TerrainError("Stopped before the end" + ("; what was mapped is saved." if node.output else "."))
+    print(summarize(result) + (f"\nMap: {node.output}" if node.output else ""))
+    write_report(report, result)

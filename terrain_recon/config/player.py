@@ -1,0 +1,33 @@
+"""The parameters of bag_player."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from terrain_recon.config.schema import convert, entries, setting
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import SettingsError
+
+
+@dataclass(frozen=True)
+class PlayerSettings:
+    bag: str = setting("", "The recording to play")
+    rate: float = setting(1.0, "Speed, as a multiple of real time; 0 is as fast as the listeners go", "", (0, 1e6))
+    loop: bool = setting(False, "Start again at the end")
+    start: float = setting(0.0, "Where to begin", "s", (0, 1e9))
+    end: float = setting(0.0, "Where to stop; 0 is the recording's end", "s", (0, 1e9))
+    listeners: int = setting(1, "Nodes to wait for, and to keep pace with; 0 just plays", "", (0, 16))
+
+
+def player_settings(values: Mapping[str, Any]) -> PlayerSettings:
+    """Checks every value. The mapper's settings are let pass, as one parameter file may serve both."""
+    known = {entry.key: entry for entry in entries(PlayerSettings())}
+    try:
+        Settings().updated({key: value for key, value in values.items() if key not in known})
+    except SettingsError as error:
+        raise SettingsError(f"{error} bag_player itself takes {', '.join(known)}.") from error
+    checked = {key: convert(key, entry.type, entry.spec, values[key]) for key, entry in known.items() if key in values}
+    if not checked.get("bag"):
+        raise SettingsError("Name the recording to play, as in `--ros-args -p bag:=drive.mcap`.")
+    return dataclasses.replace(PlayerSettings(), **checked)

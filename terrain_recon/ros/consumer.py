@@ -1,0 +1,224 @@
+"""A node that finds its inputs, queues them, and works them off on a thread of its own."""
+
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from diagnostic_msgs.msg import DiagnosticArray
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import TerrainError
+from terrain_recon.formats import ros_types
+from terrain_recon.inputs import Inputs
+from terrain_recon.messages import RawMessage
+from terrain_recon.ros.diagnostics import Health
+from terrain_recon.ros.discovery import Discovery
+from terrain_recon.ros.handshake import Reply
+from terrain_recon.ros.inbox import Inbox
+from terrain_recon.ros.listener import Listener
+from terrain_recon.ros.node import BaseNode
+from terrain_recon.ros.parameters import declare_settings
+from terrain_recon.ros.wire import BULKY_TYPES
+
+_POLL_PERIOD = 0.025  # s
+_ENDED_AFTER = 3.0  # s without any message, after which frames no longer wait for more poses
+_PATIENCE = 5.0  # s of nothing being used before the log says why
+_MOST_STATIC_MESSAGES = 256
+
+T = TypeVar("T")
+
+
+class ConsumerNode(BaseNode):
+    """Subclasses fill in the methods down to `close`, which are all called on the working thread."""
+
+    need_sensor = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.settings = declare_settings(self, self.reconfigure)
+        self.inputs: Inputs | None = None  # as the working thread has them
+        self._chosen: Inputs | None = None
+        self._inbox = Inbox(self.settings.node.inbox_mb, self.settings.node.max_delay)
+        self._static: dict[Any, RawMessage] = {}  # what is sent once and holds for ever
+        self._health = Health()
+        self._finishing: Reply | None = None
+        self._unfinished = False
+        self._stopping = False
+
+    def use_inputs(self, inputs: Inputs) -> None:
+        raise NotImplementedError
+
+    def feed(self, raw: RawMessage) -> None:
+        raise NotImplementedError
+
+    def skip(self, topic: str, reason: str, count: int) -> None:
+        """Messages were lost to overload."""
+
+    def finish(self) -> None:
+        """The input has ended, at least for now."""
+
+    def conclude(self) -> None:
+        """A player has ended, and waits for this to return."""
+        self.finish()
+
+    def status(self) -> tuple[int, dict[str, Any], str]:
+        """How many frames or poses were used, the report, and why any were not."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        self.finish()
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def wants_camera(self) -> bool:
+        return False
+
+    def show_camera(self, raw: RawMessage) -> None:
+        """Takes the front camera's images as they arrive."""
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Run `function` on the working thread, between two messages."""
+        outcome: Future[T] = Future()
+
+        def job() -> None:
+            try:
+                outcome.set_result(function())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        self._inbox.submit(job)
+        return outcome.result()
+
+    def start_over(self, inputs: Inputs | None) -> None:
+        """Hand `inputs` on, with the static transforms and calibrations that came earlier."""
+        self.inputs = inputs
+        if inputs:
+            self.use_inputs(inputs)
+            for raw in list(self._static.values()):
+                if raw.topic in inputs.topics:
+                    self.feed(raw)
+
+    def run(self, stop: threading.Event) -> None:
+        self._discovery = Discovery(self, self.settings, self.need_sensor, self._receive_live)
+        self._listener = Listener(self, self.settings, self.need_sensor, self._receive_played)
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self.every(_POLL_PERIOD, self._poll)
+        self.every(0.2, self._listener.poll)
+        self.every(1.0, self._diagnose)
+        worker = threading.Thread(target=self._work, name="fusion")
+        worker.start()
+        self.info("Ready.")
+        try:
+            while not stop.is_set():
+                self.spin_once()
+        finally:
+            self._stopping = True
+            self._inbox.submit(lambda: None)
+            worker.join()
+            try:
+                self.close()
+            finally:
+                self.destroy_node()
+
+    def _poll(self) -> None:
+        listener = self._listener
+        if listener.inputs:
+            self._discovery.pause()
+        else:
+            self._discovery.poll(keep_pose=self._health.used > 0, show_camera=self.wants_camera())
+        self._adopt(listener.inputs or self._discovery.inputs)
+        if listener.ended and (reply := listener.reply) is not self._finishing and reply:
+            self._finishing = reply
+            self._inbox.submit(lambda: self._conclude(reply))
+
+    def _adopt(self, inputs: Inputs | None) -> None:
+        if inputs and inputs != self._chosen:
+            self._chosen = inputs
+            self.info(f"Using {', '.join(inputs.topics)}.")
+            self._inbox.submit(lambda: self.start_over(inputs))
+            self._inbox.open(inputs.topics)
+
+    def _receive_live(self, raw: RawMessage) -> None:
+        if raw.topic == self._discovery.camera:
+            self.show_camera(raw)
+        if raw.type == ros_types.CAMERA_INFO:
+            self._static[raw.topic] = raw
+        elif ros_types.is_static_tf(raw.topic):
+            key = (raw.topic, bytes(raw.data))
+            self._static.pop(key, None)
+            self._static[key] = raw
+            if len(self._static) > _MOST_STATIC_MESSAGES:
+                del self._static[next(iter(self._static))]
+        if self._chosen is None or raw.topic in self._chosen.topics:
+            self._inbox.put(raw, expendable=raw.type in BULKY_TYPES)
+
+    def _receive_played(self, raw: RawMessage) -> None:
+        self._adopt(self._listener.inputs)
+        if raw.topic == self._listener.camera:
+            self.show_camera(raw)
+        reply = self._listener.reply
+        self._inbox.submit(lambda: self._feed_played(raw, reply))
+
+    def _feed_played(self, raw: RawMessage, reply: Reply | None) -> None:
+        if ros_types.is_static_tf(raw.topic) or raw.type == ros_types.CAMERA_INFO:
+            self._static[raw.topic if raw.type == ros_types.CAMERA_INFO else (raw.topic, bytes(raw.data))] = raw
+        if self.inputs and raw.topic in self.inputs.topics:
+            self.feed(raw)
+        if reply:
+            reply.handled += 1
+            if raw.type in BULKY_TYPES or reply.handled % 16 == 0 or not self._inbox.has_jobs:
+                self._listener.send_reply()
+
+    def _conclude(self, reply: Reply) -> None:
+        self.conclude()
+        used, report, explanation = self.status()
+        reply.problem, reply.report = "" if used else f"Nothing could be used. {explanation}", report
+        self._listener.send_reply()
+
+    def _work(self) -> None:
+        fed = assessed = time.monotonic()
+        deadline = None
+        while deadline is None or (len(self._inbox) and time.monotonic() < deadline):
+            item = self._inbox.take(timeout=0.25)
+            now = time.monotonic()
+            try:
+                for topic, count in self._inbox.take_shed().items():
+                    self.skip(topic, "overload", count)
+                if isinstance(item, RawMessage):
+                    fed, self._unfinished = now, True
+                    self.feed(item)
+                elif item:
+                    item()
+                elif self._unfinished and now - fed > _ENDED_AFTER:
+                    self._unfinished = False
+                    self.finish()
+                if now - assessed > 0.5:
+                    assessed = now
+                    self._health.update(*self.status())
+            except TerrainError as error:
+                self._fail(str(error))
+            except Exception:  # a fault of ours must not cost the map
+                self._fail(f"An unexpected error; please report it.\n{traceback.format_exc()}")
+            if self._stopping and deadline is None:
+                deadline = now + (2.0 if self.inputs else 0.0)
+
+    def _fail(self, problem: str) -> None:
+        self._health.fail(problem)
+        if self._listener.inputs and (reply := self._listener.reply):
+            reply.problem = problem
+        else:
+            self.warn_rarely(problem)
+
+    def _diagnose(self) -> None:
+        health = self._health
+        silence = "" if self._listener.inputs else self._discovery.explanation(health.used > 0)
+        status = health.status(self.get_fully_qualified_name(), silence, self._chosen, self._inbox.delay)
+        message = DiagnosticArray(status=[status])
+        message.header.stamp = self.get_clock().now().to_msg()
+        self._diagnostics.publish(message)
+        if health.idle_time > _PATIENCE and not self._listener.inputs and health.is_news(status.message):
+            self.warn(status.message)

@@ -1,0 +1,1 @@
+"""What terrain_mapper publishes: one file for each thing shown."""

@@ -1,0 +1,112 @@
+"""Large messages assembled as bytes. Making a Python object of each point would take a hundred times as long."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.messages import SECOND
+
+LINE_LIST, SPHERE_LIST, TEXT, TRIANGLE_LIST = 5, 7, 9, 11
+ADD, DELETE, DELETE_ALL = 0, 2, 3
+_LITTLE_ENDIAN_CDR = b"\0\1\0\0"
+_UNUSED_ID = -1
+
+Color = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Its stamp is zero, which tells RViz to use the latest transform."""
+
+    namespace: str
+    id: int
+    type: int = TRIANGLE_LIST
+    action: int = ADD
+    position: Sequence[float] = (0.0, 0.0, 0.0)
+    orientation: Sequence[float] = (0.0, 0.0, 0.0, 1.0)
+    scale: float = 1.0
+    color: Color = (1.0, 1.0, 1.0, 1.0)
+    points: NDArray[Any] | None = None  # (n, 3)
+    colors: NDArray[np.float32] | None = None  # (n, 4)
+    text: str = ""
+
+
+CLEAR = Marker("", _UNUSED_ID, action=DELETE_ALL)
+
+
+def rgba(colors: NDArray[np.uint8]) -> NDArray[np.float32]:
+    opaque = np.ones((len(colors), 4), np.float32)
+    opaque[:, :3] = colors / np.float32(255)
+    return opaque
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._parts: list[Any] = [_LITTLE_ENDIAN_CDR]
+        self._size = 0
+
+    def numbers(self, code: str, *values: float) -> None:
+        self.block(struct.pack(f"<{len(values)}{code}", *values), struct.calcsize(code))
+
+    def block(self, data: bytes | memoryview, alignment: int) -> None:
+        padding = -self._size % alignment
+        self._parts += (bytes(padding), data)
+        self._size += padding + len(data)
+
+    def text(self, text: str) -> None:
+        encoded = text.encode() + b"\0"
+        self.block(struct.pack("<I", len(encoded)) + encoded, 4)
+
+    def header(self, stamp: int, frame: str) -> None:
+        self.numbers("i", *divmod(stamp, SECOND))
+        self.text(frame)
+
+    def rows(self, rows: NDArray[Any] | None, dtype: str) -> None:
+        self.numbers("I", 0 if rows is None else len(rows))
+        if rows is not None and len(rows):
+            self.block(np.ascontiguousarray(rows, dtype).data.cast("B"), np.dtype(dtype).itemsize)
+
+    def finish(self) -> bytes:
+        return b"".join(self._parts)
+
+
+def marker_array(frame: str, markers: Sequence[Marker]) -> bytes:
+    """A visualization_msgs/MarkerArray, in the layout that Humble, Jazzy and Kilted share."""
+    out = _Writer()
+    out.numbers("I", len(markers))
+    for marker in markers:
+        out.header(0, frame)
+        out.text(marker.namespace)
+        out.numbers("i", marker.id, marker.type, marker.action)
+        width = 0.0 if marker.type == LINE_LIST else marker.scale
+        out.numbers("d", *marker.position, *marker.orientation, marker.scale, width, width)
+        out.numbers("f", *marker.color)
+        out.numbers("i", 0, 0)  # lifetime
+        out.numbers("B", 0)  # frame_locked
+        out.rows(marker.points, "<f8")
+        out.rows(marker.colors, "<f4")
+        out.text("")  # texture_resource
+        out.header(0, "")  # texture: header, format, data
+        out.text("")
+        out.numbers("I", 0, 0)  # and uv_coordinates
+        out.text(marker.text)
+        out.text("")  # mesh_resource
+        out.text("")  # mesh_file: name, data
+        out.numbers("I", 0)
+        out.numbers("B", 0)  # mesh_use_embedded_materials
+    return out.finish()
+
+
+def path(stamp: int, frame: str, stamps: Sequence[int], poses: NDArray[np.float64]) -> bytes:
+    """A nav_msgs/Path, from rows of x, y, z, qx, qy, qz, qw."""
+    out = _Writer()
+    out.header(stamp, frame)
+    out.numbers("I", len(poses))
+    for pose_stamp, pose in zip(stamps, poses.astype("<f8"), strict=True):
+        out.header(pose_stamp, frame)
+        out.block(pose.tobytes(), 8)
+    return out.finish()

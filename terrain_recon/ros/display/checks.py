@@ -1,0 +1,130 @@
+"""/terrain/checks: whether the vehicle's footprint, and a Path sent to /terrain/check_path, are free."""
+
+from pathlib import Path as FilePath
+
+import numpy as np
+import shapely
+from nav_msgs.msg import Path
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+from visualization_msgs.msg import MarkerArray
+
+from terrain_recon.errors import InputError
+from terrain_recon.formats.geojson import read_zones
+from terrain_recon.geometry.polygon import footprint_polygon, placed, swept_area
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, TEXT, Marker, marker_array
+from terrain_recon.ros.display.stage import Layer, Outlet, Stage
+from terrain_recon.ros.node import BaseNode
+from terrain_recon.terrain.collision import Zone, check_area
+
+_COLORS = {"free": (0.2, 0.9, 0.3, 1.0), "blocked": (1.0, 0.15, 0.1, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
+_LIFT = 0.15  # m above the ground
+_MOST_OUTLINE_POINTS = 1500
+_PARTS = 3  # markers of one check: its outline, its verdict in words, and its obstacles
+
+
+class KeepOut:
+    """The zones of `vehicle.keep_out`, read again for each new coordinate system."""
+
+    def __init__(self, node: BaseNode) -> None:
+        self._node = node
+        self._read: dict[str | None, list[Zone]] = {}
+
+    def zones(self, stage: Stage) -> list[Zone]:
+        file, crs = stage.settings.vehicle.keep_out, stage.pipeline.crs
+        if file and crs not in self._read:
+            self._read[crs] = read_zones(FilePath(file).expanduser(), crs)
+        return self._read.get(crs, [])
+
+
+class ChecksLayer(Layer):
+    """The last path is checked again as the map grows, until an empty one is sent."""
+
+    def __init__(self, node: BaseNode, keep_out: KeepOut) -> None:
+        self._keep_out = keep_out
+        self._outlet = Outlet(node, MarkerArray, "terrain/checks")
+        self._path: Path | None = None
+        self._checked: Path | None = None
+        self._path_markers: list[Marker] = []
+        self._path_area: BaseGeometry | None = None
+        self._path_due = 0.0
+        node.create_subscription(Path, "terrain/check_path", self._take_path, 1)
+
+    def clear(self, frame: str) -> None:
+        self._outlet.publish(marker_array(frame, [CLEAR]))
+        self._checked = None
+
+    def update(self, stage: Stage) -> None:
+        path = self._path
+        if not self._outlet.is_due(stage.now, (stage.vehicle.stamp, id(path)), period=0.25, repeat=2.0):
+            return
+        footprint = footprint_polygon(stage.settings.vehicle.footprint)
+        if path is not self._checked or stage.now >= self._path_due:
+            self._check_path(stage, path, footprint)
+        area = placed(footprint, *stage.position, stage.vehicle.pose.yaw)
+        markers = self._check("footprint", stage, area) + self._path_markers
+        self._outlet.publish(marker_array(stage.frame, markers))
+
+    def _take_path(self, path: Path) -> None:
+        self._path = path
+
+    def _check_path(self, stage: Stage, path: Path | None, footprint: BaseGeometry) -> None:
+        if path is not self._checked:
+            self._checked, self._path_area = path, None
+            self._path_markers = [Marker("path", part, action=DELETE) for part in range(_PARTS)]
+            try:
+                self._path_area = _swept(stage, path, footprint) if path and path.poses else None
+            except InputError as error:
+                spot = stage.vehicle.pose.translation - stage.offset + (0, 0, 2)
+                self._path_markers[1] = _label("path", spot, f"unknown: {error}", "unknown")
+        if self._path_area:
+            self._path_markers = self._check("path", stage, self._path_area)
+            self._path_due = stage.now + 1 + self._path_area.length / 200  # a long one is costly
+
+    def _check(self, name: str, stage: Stage, area: BaseGeometry) -> list[Marker]:
+        verdict = check_area(stage.graph, area, stage.settings.vehicle, self._keep_out.zones(stage))
+        spacing = max(0.5, area.length / _MOST_OUTLINE_POINTS)
+        outline = shapely.segmentize(area.simplify(spacing / 25).boundary, spacing)
+        rings = [_draped(stage, shapely.get_coordinates(ring)) for ring in shapely.get_parts(outline)]
+        lines = np.concatenate([np.repeat(ring, 2, axis=0)[1:-1] for ring in rings])
+        spots = _draped(stage, np.array([(obstacle.x, obstacle.y) for obstacle in verdict.obstacles]).reshape(-1, 2))
+        anchor = spots[0] if len(spots) else lines.mean(axis=0) if name == "footprint" else lines[0]
+        options = {"position": anchor.tolist(), "color": _COLORS[verdict.verdict]}
+        words = verdict.describe() if name == "path" or verdict.obstacles else verdict.verdict
+        return [
+            Marker(name, 0, LINE_LIST, scale=0.06, points=lines - anchor, **options),
+            _label(name, anchor + np.array([0, 0, 1.5]), words, verdict.verdict),
+            Marker(name, 2, SPHERE_LIST, scale=0.3, points=spots - anchor, **options)
+            if len(spots)
+            else Marker(name, 2, action=DELETE),
+        ]
+
+
+def _label(name: str, position: NDArray[np.float64], words: str, verdict: str) -> Marker:
+    return Marker(name, 1, TEXT, position=position.tolist(), scale=0.4, color=_COLORS[verdict], text=words)
+
+
+def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:
+    frame = (path.header.frame_id or path.poses[0].header.frame_id or stage.map_frame).lstrip("/")
+    known = {
+        stage.settings.node.display_frame: Transform(np.eye(3), stage.offset),
+        stage.pipeline.navigator.body_frame: stage.vehicle.pose,
+        stage.map_frame: Transform.identity(),
+    }
+    if frame not in known:
+        raise InputError(f"The path is in the frame {frame}; send it in {' or '.join(known)}.")
+    poses = [stamped.pose for stamped in path.poses]
+    positions = known[frame].apply([(pose.position.x, pose.position.y, 0.0) for pose in poses])[:, :2]
+    x, y, z, w = np.array([(q.x, q.y, q.z, q.w) for q in (pose.orientation for pose in poses)]).T
+    headings = np.arctan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z)
+    # Many planners leave the orientations unset, but for the goal's.
+    is_oriented = len(poses) == 1 or headings[:-1].any()
+    return swept_area(footprint, positions, headings + known[frame].yaw if is_oriented else None)
+
+
+def _draped(stage: Stage, points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(x, y) in the map as points just over the ground, in the frame that is shown."""
+    heights = stage.heights_at(points)
+    fallback = stage.vehicle.pose.translation[2] if np.isnan(heights).all() else np.nanmedian(heights)
+    return np.column_stack([points, np.nan_to_num(heights, nan=float(fallback)) + _LIFT]) - stage.offset

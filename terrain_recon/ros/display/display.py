@@ -1,0 +1,161 @@
+"""Publishes the map on threads of its own, which only read it, so that fusion never waits for a viewer."""
+
+import math
+import threading
+import time
+import traceback
+from collections.abc import Sequence
+
+import numpy as np
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import TerrainError
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.mesh.live import LiveMesh
+from terrain_recon.messages import StampedPose
+from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.ros.display.camera import CameraLayer
+from terrain_recon.ros.display.checks import ChecksLayer, KeepOut
+from terrain_recon.ros.display.graph import GraphLayer
+from terrain_recon.ros.display.models import ModelsLayer
+from terrain_recon.ros.display.stage import Layer, Stage
+from terrain_recon.ros.display.terrain import TerrainLayer
+from terrain_recon.ros.display.track import PathLayer, PoseLayer
+from terrain_recon.ros.display.window import WindowLayer
+from terrain_recon.ros.node import BaseNode
+from terrain_recon.terrain.cells import SURFACE, empty_tile
+from terrain_recon.terrain.graph import TileGraph
+from terrain_recon.terrain.traversability import read_layers
+
+_TICK = 0.05  # s
+_FAR = 10_000.0  # m from the map's origin, where float32 steps by a millimetre
+_LOST = 100_000.0  # m from the display frame's origin, where that is moved
+_FLUSH_TIME = 15.0  # s
+
+
+class _Crew:
+    """A thread that updates some layers at every tick."""
+
+    def __init__(self, name: str, display: "Display", layers: Sequence[Layer]) -> None:
+        self.layers = layers
+        self.lock = threading.Lock()
+        self.ticks = 0
+        self._display = display
+        self._place: tuple[str, list[float]] | None = None
+        self.thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    def clear(self) -> None:
+        if self._place:
+            for layer in self.layers:
+                layer.clear(self._place[0])
+        self._place = None
+
+    def _run(self) -> None:
+        display, began = self._display, 0.0
+        while not display.closing.wait(max(began + _TICK - time.monotonic(), _TICK / 10)):
+            began = time.monotonic()
+            with self.lock:
+                try:
+                    self._tick(display.stage())
+                except Exception:  # showing the map must never end the mapping
+                    display.node.warn_rarely(f"Publishing failed; please report it.\n{traceback.format_exc()}", "show")
+                self.ticks += 1
+
+    def _tick(self, stage: Stage | None) -> None:
+        if stage is None:
+            return
+        if (place := (stage.map_frame, stage.offset.tolist())) != self._place:
+            self.clear()
+            self._place = place
+        for layer in self.layers:
+            try:
+                layer.update(stage)
+            except TerrainError as error:
+                self._display.node.warn_rarely(str(error))
+
+
+class Display:
+    def __init__(self, node: BaseNode, settings: Settings) -> None:
+        self.node = node
+        self.closing = threading.Event()
+        self.terrain, self.camera = TerrainLayer(node), CameraLayer(node)
+        self._path, self._models, keep_out = PathLayer(node), ModelsLayer(node), KeepOut(node)
+        others = (self._path, GraphLayer(node), self.camera, WindowLayer(node, keep_out), ChecksLayer(node, keep_out))
+        self._crews = (
+            _Crew("mesh", self, (PoseLayer(node), self.terrain, self._models)),
+            _Crew("display", self, others),
+        )
+        self._pipeline: Pipeline | None = None
+        self._parked: StampedPose | None = None
+        self._offset: np.ndarray | None = None
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self._models.configure(settings.mesh)
+        self._settings = settings
+
+    def start(self) -> None:
+        """Compiles the kernels first: the compiler holds the GIL, and would stall fusion."""
+        graph, tile = TileGraph(1.0, memory_mb=1), empty_tile()
+        tile[SURFACE]["support"] = 1
+        for key in ((0, 0), (9, 0)):
+            graph.write(key, tile)
+        LiveMesh(graph, self._settings).step((0.0, 0.0), 0.0)
+        read_layers(graph, 0, 0, 8, 8, self._settings.vehicle)
+        for crew in self._crews:
+            crew.thread.start()
+
+    def show(self, pipeline: Pipeline | None, earlier: Sequence[StampedPose] = ()) -> None:
+        """Turn to another map, whose file already holds the `earlier` drive. The last one is no longer read."""
+        with self._crews[0].lock, self._crews[1].lock:
+            for crew in self._crews:
+                crew.clear()
+            self._pipeline, self._offset = pipeline, None
+            self._parked = earlier[-1] if earlier else _somewhere_on(pipeline.graph) if pipeline else None
+            self._path.begin_with(list(earlier))
+
+    def stage(self) -> Stage | None:
+        pipeline, settings = self._pipeline, self._settings
+        if pipeline is None or (vehicle := _vehicle(pipeline) or self._parked) is None:
+            return None
+        x, y, _ = vehicle.pose.translation.tolist()
+        offset = self._offset
+        if offset is None or math.dist((x, y), offset[:2]) > _LOST:
+            offset = self._offset = np.array([round(x, -2), round(y, -2), 0.0]) * (math.hypot(x, y) > _FAR)
+        map_frame = pipeline.frame_id
+        frame = settings.node.display_frame if offset.any() else map_frame
+        return Stage(pipeline, settings, map_frame, frame, offset, vehicle, time.monotonic())
+
+    def flush(self) -> None:
+        """Wait, within reason, until subscribers have the whole mesh."""
+        crew, deadline = self._crews[0], time.monotonic() + _FLUSH_TIME
+        fresh = crew.ticks + 2
+        while self.stage() and (crew.ticks < fresh or not self.terrain.idle) and time.monotonic() < deadline:
+            time.sleep(_TICK)
+        self.terrain.wait_for_delivery()
+
+    def close(self) -> None:
+        self.closing.set()
+        for crew in self._crews:
+            if crew.thread.is_alive():
+                crew.thread.join()
+
+
+def _vehicle(pipeline: Pipeline) -> StampedPose | None:
+    """The newest pose, unless poses come from a file, whose newest is its last."""
+    try:  # the fusing thread may be changing these
+        latest = None if pipeline.settings.pose.trajectory else pipeline.navigator.latest
+        return latest or pipeline.trajectory[-1]
+    except IndexError:
+        return None
+
+
+def _somewhere_on(graph: TileGraph) -> StampedPose | None:
+    """A place to look from, for a stored map that holds no drive."""
+    node = graph.last_updated or graph.first
+    if node is None or (tile := graph.read(node.key)) is None:
+        return None
+    west, south, east, north = node.bounds
+    heights = tile[SURFACE]["height"][tile[SURFACE]["support"] > 0]
+    center = ((west + east) / 2, (south + north) / 2, np.median(heights) if len(heights) else 0.0)
+    return StampedPose(0, Transform.from_euler(center))

@@ -1,0 +1,79 @@
+"""/terrain/graph: the allocated squares, their links, and the first and last-updated tile."""
+
+import numpy as np
+from visualization_msgs.msg import MarkerArray
+
+from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, Marker, marker_array
+from terrain_recon.ros.display.stage import Layer, Outlet, Stage
+from terrain_recon.ros.node import BaseNode
+from terrain_recon.terrain.cells import SURFACE, TILE_SIZE, TileKey, tile_at
+
+_REACH = 32  # tiles shown to each side of the vehicle, once the map has more than such a square holds
+_READS_A_TICK = 24
+_LIFT = 0.03  # of a tile's side, above its ground
+_OUTLINE = np.array([(0, 0), (1, 0), (1, 0), (1, 1), (1, 1), (0, 1), (0, 1), (0, 0)]) - 0.5
+
+
+class GraphLayer(Layer):
+    def __init__(self, node: BaseNode) -> None:
+        self._outlet = Outlet(node, MarkerArray, "terrain/graph")
+        self._heights: dict[TileKey, float] = {}
+        self._unread: list[TileKey] = []
+
+    def clear(self, frame: str) -> None:
+        self._heights, self._unread = {}, []
+        self._outlet.publish(marker_array(frame, [CLEAR]))
+        self._outlet.forget()
+
+    def update(self, stage: Stage) -> None:
+        graph = stage.graph
+        here = tile_at(*stage.position, graph.resolution)
+        if not self._unread:
+            if not len(graph) or not self._outlet.is_due(stage.now, (len(graph), here), period=1.0):
+                return
+            keys = self._keys_near(stage, here)
+            self._heights = {key: self._heights[key] for key in keys if key in self._heights}
+            # A tile's first cells may be a wall's, so the ones around the vehicle are read again.
+            near = {(here[0] + dx, here[1] + dy) for dx in range(-2, 3) for dy in range(-2, 3)}
+            self._unread = [key for key in keys if key not in self._heights or key in near]
+        for key in self._unread[-_READS_A_TICK:]:
+            self._heights[key] = _ground_height(stage, key)
+        del self._unread[-_READS_A_TICK:]
+        if not self._unread and self._heights:
+            self._outlet.publish(marker_array(stage.frame, self._markers(stage, here)))
+
+    def _keys_near(self, stage: Stage, here: TileKey) -> list[TileKey]:
+        if len(stage.graph) <= (2 * _REACH) ** 2:
+            return stage.graph.keys()
+        span = range(-_REACH, _REACH)
+        return [key for dx in span for dy in span if (key := (here[0] + dx, here[1] + dy)) in stage.graph]
+
+    def _markers(self, stage: Stage, here: TileKey) -> list[Marker]:
+        graph, side = stage.graph, TILE_SIZE * stage.graph.resolution
+        keys = np.array(list(self._heights))
+        centers = np.column_stack([(keys - here + 0.5) * side, np.array(list(self._heights.values())) + _LIFT * side])
+        outlines = (centers[:, None] + np.pad(_OUTLINE * side, ((0, 0), (0, 1)))).reshape(-1, 3)
+        index = {key: number for number, key in enumerate(self._heights)}
+        pairs = [(index[x, y], index[to]) for x, y in index for to in ((x + 1, y), (x, y + 1)) if to in index]
+        first, last = ([index[n.key]] if n and n.key in index else [] for n in (graph.first, graph.last_updated))
+        parts = (
+            ("tiles", LINE_LIST, outlines, 0.008, (1.0, 1.0, 1.0, 0.45)),
+            ("links", LINE_LIST, centers[np.array(pairs, int).ravel()], 0.008, (0.3, 0.75, 1.0, 0.7)),
+            ("first", SPHERE_LIST, centers[first], 0.1, (0.2, 0.9, 0.3, 1.0)),
+            ("last_updated", SPHERE_LIST, centers[last], 0.1, (1.0, 0.5, 0.1, 1.0)),
+        )
+        position = (np.array([*here, 0]) * side - stage.offset).tolist()
+        return [
+            Marker(name, 0, type, position=position, scale=width * side, color=color, points=points)
+            if len(points)
+            else Marker(name, 0, type, DELETE)
+            for name, type, points, width, color in parts
+        ]
+
+
+def _ground_height(stage: Stage, key: TileKey) -> float:
+    tile = stage.graph.read(key, np.s_[SURFACE : SURFACE + 1])
+    heights = np.empty(0) if tile is None else tile["height"][tile["support"] > 0]
+    if not len(heights):
+        return float(stage.vehicle.pose.translation[2])
+    return float(np.partition(heights, len(heights) // 3)[len(heights) // 3])

@@ -1,0 +1,96 @@
+"""The map as it is shown at one moment, and the base of each thing that is shown."""
+
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.messages import StampedPose
+from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.ros.node import BaseNode
+from terrain_recon.terrain.graph import TileGraph
+from terrain_recon.terrain.terrain_map import TerrainMap
+
+_IDENTITY_PERIOD = 1.0  # s
+
+
+@dataclass(frozen=True)
+class Stage:
+    """RViz holds positions as float32, so what it draws is given in `frame`, whose origin is `offset` in the map."""
+
+    pipeline: Pipeline
+    settings: Settings
+    map_frame: str
+    frame: str  # the map's own, unless that has its origin far away
+    offset: NDArray[np.float64]
+    vehicle: StampedPose  # in the map frame
+    now: float  # on time.monotonic
+
+    @property
+    def graph(self) -> TileGraph:
+        return self.pipeline.graph
+
+    @property
+    def position(self) -> tuple[float, float]:
+        x, y, _ = self.vehicle.pose.translation.tolist()
+        return x, y
+
+    def heights_at(self, points: NDArray[np.float64]) -> NDArray[np.float32]:
+        """Of the ground at each (x, y) in the map frame; NaN where it is unknown."""
+        return TerrainMap.heights_at(SimpleNamespace(graph=self.graph, resolution=self.graph.resolution), points)  # type: ignore[arg-type]
+
+
+class Outlet:
+    """A publisher that knows when it gains a subscriber, and paces itself."""
+
+    def __init__(self, node: BaseNode, message_class: Any, topic: str, qos: Any = 10) -> None:
+        self.publisher = node.create_publisher(message_class, topic, qos)
+        self._node = node
+        self._count = 0
+        self._known: set[bytes] = set()
+        self._identified = self._published = -math.inf
+        self._version: object = None
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.publisher.get_subscription_count())
+
+    def has_newcomer(self, now: float) -> bool:
+        count, before = self.publisher.get_subscription_count(), self._count
+        self._count = count
+        if count == before and (not count or now - self._identified < _IDENTITY_PERIOD):
+            return False
+        # One subscriber may have taken another's place, which the count does not show.
+        subscribers = self._node.get_subscriptions_info_by_topic(self.publisher.topic_name)
+        known, self._known = self._known, {bytes(subscriber.endpoint_gid) for subscriber in subscribers}
+        self._identified = now
+        return count > before or (count == before and not self._known <= known)
+
+    def is_due(self, now: float, version: object, period: float, repeat: float = 5.0) -> bool:
+        """For a new subscriber, for a new `version` at most every `period` seconds, and else every `repeat`."""
+        waited = now - self._published
+        is_due = self.has_newcomer(now) or waited >= (period if version != self._version else max(period, repeat))
+        if is_due and self._count:
+            self._published, self._version = now, version
+        return bool(is_due and self._count)
+
+    def forget(self) -> None:
+        """Be due at once."""
+        self._published = -math.inf
+
+    def publish(self, message: Any) -> None:
+        self.publisher.publish(message)
+
+
+class Layer:
+    """One thing that is shown. It does no work while nothing subscribes."""
+
+    def update(self, stage: Stage) -> None:
+        raise NotImplementedError
+
+    def clear(self, frame: str) -> None:
+        """The map was replaced, or is now shown in another frame."""

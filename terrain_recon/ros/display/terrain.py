@@ -1,0 +1,69 @@
+"""/terrain/mesh"""
+
+import numpy as np
+from rclpy.duration import Duration
+from visualization_msgs.msg import MarkerArray
+
+from terrain_recon.mesh.live import LiveMesh
+from terrain_recon.mesh.scene import Update
+from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, rgba
+from terrain_recon.ros.display.stage import Layer, Outlet, Stage
+from terrain_recon.ros.node import BaseNode
+
+_WORK_WHILE_MAPPING, _WORK_AT_REST = 0.010, 0.040  # s of each tick
+_REST_AFTER = 0.5  # s
+
+
+class TerrainLayer(Layer):
+    def __init__(self, node: BaseNode) -> None:
+        self._outlet = Outlet(node, MarkerArray, "terrain/mesh", 20)
+        self._mesh: LiveMesh | None = None
+        self._resend = False
+        self._stamp, self._stamp_since = 0, 0.0
+
+    @property
+    def idle(self) -> bool:
+        """Whether any subscriber has been sent the whole map."""
+        return not self._outlet.is_watched or bool(self._mesh and self._mesh.idle)
+
+    def resend(self) -> None:
+        self._resend = True
+
+    def wait_for_delivery(self) -> None:
+        self._outlet.publisher.wait_for_all_acked(Duration(seconds=3))
+
+    def clear(self, frame: str) -> None:
+        self._mesh = None
+        self._outlet.publish(marker_array(frame, [CLEAR]))
+
+    def update(self, stage: Stage) -> None:
+        self._resend |= self._outlet.has_newcomer(stage.now)
+        if not self._outlet.is_watched or not len(stage.graph):
+            return
+        markers = []
+        if self._mesh is None:
+            self._mesh = LiveMesh(stage.graph, stage.settings)
+            markers.append(CLEAR)  # of what an earlier mapper left
+        if self._resend:
+            self._resend = False
+            self._mesh.resend(stage.now)
+        if stage.vehicle.stamp != self._stamp:
+            self._stamp, self._stamp_since = stage.vehicle.stamp, stage.now
+        work_time = _WORK_AT_REST if stage.now - self._stamp_since > _REST_AFTER else _WORK_WHILE_MAPPING
+        self._mesh.configure(stage.settings.mesh)
+        markers += (_marker(update, stage) for update in self._mesh.step(stage.position, stage.now, work_time))
+        if markers:
+            self._outlet.publish(marker_array(stage.frame, markers))
+
+
+def _marker(update: Update, stage: Stage) -> Marker:
+    if (mesh := update.mesh) is None:
+        return Marker("terrain", update.number, action=DELETE)
+    corners = mesh.triangles.ravel()
+    return Marker(
+        "terrain",
+        update.number,
+        position=(np.array([*mesh.origin, 0.0]) - stage.offset).tolist(),
+        points=mesh.vertices.astype(float).take(corners, axis=0),
+        colors=rgba(mesh.colors).take(corners, axis=0),
+    )

@@ -1,0 +1,68 @@
+"""What a process sets up before it starts ROS. This module loads without ROS."""
+
+import atexit
+import importlib.util
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import TerrainError
+
+_PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+
+
+def config_file(name: str) -> Path:
+    """A file of config/, in a checkout or wherever the package is installed."""
+    parents = Path(__file__).parents
+    for folder in (parents[2] / "config", *(parent / "share/terrain_recon/config" for parent in parents)):
+        if (folder / name).is_file():
+            return folder / name
+    raise TerrainError(f"The package's config/{name} is missing; install terrain_recon again.")
+
+
+def changed_settings(settings: Settings) -> dict[str, Any]:
+    defaults = Settings().flat()
+    return {key: value for key, value in settings.flat().items() if value != defaults.get(key)}
+
+
+def parameter_file(values: Mapping[str, Any]) -> Path:
+    """A file that lasts as long as this process. It holds text, which the nodes parse more leniently than ROS."""
+    texts = {key: [*map(str, value)] or "" if isinstance(value, list) else str(value) for key, value in values.items()}
+    document = {"/**": {"ros__parameters": {"node.file": ""} | texts}}  # ROS refuses an empty file
+    with tempfile.NamedTemporaryFile(
+        "w", encoding="utf-8", prefix="terrain_recon-", suffix=".yaml", delete=False
+    ) as file:
+        yaml.safe_dump(document, file, default_style='"', allow_unicode=True)
+    path = Path(file.name)
+    atexit.register(path.unlink, missing_ok=True)
+    return path
+
+
+def prepare_for_ros() -> None:
+    if importlib.util.find_spec("rclpy") is None:
+        raise TerrainError(
+            "This needs ROS 2: source its setup.bash, or install terrain_recon with its `ros` extra. "
+            "`terrain-recon build` maps a recording without ROS."
+        )
+    if not any(os.environ.get(variable) for variable in _PROFILE_VARIABLES):
+        os.environ[_PROFILE_VARIABLES[0]] = str(config_file("fastdds.xml"))
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Fusion lets go of the GIL in every kernel, and would wait 5 ms for it each time the mesher has it.
+    sys.setswitchinterval(0.0005)
+
+
+def stop_on_signals() -> threading.Event:
+    """Set by SIGINT, SIGTERM or SIGHUP. Repeats change nothing, so that the map is always saved."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
+            signal.signal(number, lambda *_: stop.set())
+    return stop

@@ -1,0 +1,100 @@
+"""What the launch files share."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ament_index_python.packages import get_packages_with_prefixes
+from launch.actions import DeclareLaunchArgument, LogInfo, Shutdown
+from launch.launch_context import LaunchContext
+from launch_ros.actions import Node
+
+from terrain_recon.config.parameter_file import load_settings
+from terrain_recon.config.player import player_settings
+from terrain_recon.errors import TerrainError
+from terrain_recon.ros.environment import changed_settings, config_file, parameter_file
+
+_SAVE_TIME = "60"  # s that the mapper gets to save before launch kills it
+
+
+def declare(**arguments: tuple[str | None, str]) -> list[DeclareLaunchArgument]:
+    """The arguments of every launch file, after the given ones: each a default and a description."""
+    arguments |= {
+        "overwrite": ("false", "Replace the map if it exists"),
+        "resume": ("false", "Add to the map if it exists"),
+        "config": ("", "A parameter file; see config/terrain_mapper.yaml"),
+        "rviz": ("true", "Show the map in RViz"),
+        "namespace": ("", "Of the nodes and their topics"),
+    }
+    return [
+        DeclareLaunchArgument(name, default_value=default, description=description)
+        for name, (default, description) in arguments.items()
+    ]
+
+
+def is_true(context: LaunchContext, name: str) -> bool:
+    word = context.launch_configurations.get(name, "false").lower()
+    if word not in ("true", "false", "1", "0"):
+        raise TerrainError(f"{name}:= takes true or false, not {word!r}.")
+    return word in ("true", "1")
+
+
+def mapper(context: LaunchContext, default_output: str = "") -> Node:
+    """The parameter file is read here, by the same lenient reader as on the command line."""
+    given = context.launch_configurations
+    settings = load_settings(Path(given["config"]).expanduser() if given["config"] else None)
+    values: dict[str, Any] = {f"node.{name}": True for name in ("overwrite", "resume") if is_true(context, name)}
+    values["node.output"] = given["output"] or settings.node.output or default_output
+    options = {"sigterm_timeout": _SAVE_TIME, "sigkill_timeout": _SAVE_TIME, "on_exit": _end_launch}
+    return _node(context, "terrain_mapper", changed_settings(settings.updated(values)), **options)
+
+
+def player(context: LaunchContext, bag: str, ends_launch: bool) -> Node:
+    given = context.launch_configurations
+    values = {"bag": bag} | {name: given[name] for name in ("rate", "loop", "start", "end") if name in given}
+    player_settings(values)
+
+    def on_exit(event: Any, context: LaunchContext) -> list[Any]:
+        if ends_launch or event.returncode:
+            return _end_launch(event, context)
+        return [LogInfo(msg="The recording has ended; close RViz or press Ctrl-C to stop.")]
+
+    return _node(context, "bag_player", values, on_exit=on_exit)
+
+
+def viewer(context: LaunchContext, ends_launch: bool) -> tuple[bool, list[Any]]:
+    """Whether RViz is started, and the actions that start it or say why not."""
+    if not is_true(context, "rviz"):
+        return False, []
+    if "rviz2" not in get_packages_with_prefixes():
+        return False, [LogInfo(msg="rviz2 is not installed, so the map is not shown.")]
+    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        return False, [LogInfo(msg="There is no display, so RViz is not started.")]
+    rviz = Node(
+        package="rviz2",
+        executable="rviz2",
+        namespace=context.launch_configurations["namespace"],
+        arguments=["-d", str(config_file("terrain.rviz"))],
+        parameters=[{"use_sim_time": is_true(context, "use_sim_time")}],
+        on_exit=[Shutdown()] if ends_launch else None,
+    )
+    return True, [rviz]
+
+
+def _node(context: LaunchContext, name: str, values: Mapping[str, Any], **options: Any) -> Node:
+    return Node(
+        package="terrain_recon",
+        executable=name,
+        namespace=context.launch_configurations["namespace"],
+        parameters=[str(parameter_file(values)), {"use_sim_time": is_true(context, "use_sim_time")}],
+        output="screen",
+        **options,
+    )
+
+
+def _end_launch(event: Any, context: LaunchContext) -> list[Any]:
+    """Raising is the one way to make `ros2 launch` itself exit with a failure."""
+    if event.returncode > 0 or (event.returncode and not context.is_shutdown):
+        raise TerrainError(f"{event.process_name} failed, for the reason above.")
+    return [] if context.is_shutdown else [Shutdown()]
