@@ -19,8 +19,11 @@ from terrain_recon.text import read_text
 
 _WGS84 = "OGC:CRS84"
 _SIMPLE = ("point", "linestring", "polygon")
-# A string, which is kept; or a comment, a trailing comma or a record separator, which hand-edited files have.
-_LOOSE = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|#[^\n]*|/\*.*?\*/|,(?=\s*[\]}])|\x1e', re.DOTALL)
+# Files edited by hand have comments and trailing commas. Each pattern matches strings first, to keep them.
+_STRING = r'("(?:[^"\\\n]|\\.)*")'
+_LOOSE = [
+    re.compile(f"{_STRING}|{loose}", re.DOTALL) for loose in (r"//[^\n]*|#[^\n]*|/\*.*?\*/|\x1e", r",(?=\s*[\]}])")
+]
 
 
 def read_zones(path: Path, crs: str | None) -> list[Zone]:
@@ -53,7 +56,9 @@ def read_area(path: Path, crs: str | None) -> BaseGeometry:
 
 def _documents(path: Path) -> Iterator[Any]:
     """One, or one a line in newline-delimited GeoJSON."""
-    text = _LOOSE.sub(lambda match: match[1] or "\n" * match[0].count("\n"), read_text(path))
+    text = read_text(path)
+    for pattern in _LOOSE:
+        text = pattern.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
     if not text.strip():
         raise InputError(f"{path} is empty; save the zones as GeoJSON.")
     position, decoder, spaces = 0, json.JSONDecoder(strict=False), re.compile(r"\s*")

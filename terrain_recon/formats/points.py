@@ -1,9 +1,11 @@
 """Points as people type them, and paths from CSV, TUM and GeoJSON files."""
 
 import csv
+import itertools
 import math
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +42,8 @@ class Route:
 
 def parse_points(text: str) -> NDArray[np.float64]:
     """Words of x,y as (n, 2), or with a third value each as (n, 3). Brackets and semicolons may separate too."""
+    if re.fullmatch(r"([^\s,]+,[^\s,]+,\s+)+[^\s,]+,[^\s,]+", text.strip()):  # x,y, x,y
+        text = re.sub(r",\s", " ", text)
     words = re.sub(r"(?<=[\d.])\s*,\s*", ",", re.sub(r"[\])]\s*,?|[\[(;]", " ", text)).split()
     points = [[_number(value) for value in word.strip(",").split(",")] for word in words]
     for word, point in zip(words, points, strict=True):
@@ -122,36 +126,45 @@ def _header(cells: list[str]) -> dict[str, int] | None:
     return columns if {"longitude", "latitude"} <= columns.keys() else None
 
 
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and cells, without blank rows and comments. A header may be written as a comment."""
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        content, _, comment = line.strip(" ").partition("#")
+        cells = _cells(content or comment.strip())
+        if any(cells) and (content or _header(cells)):
+            yield number, cells
+
+
+def _is_title(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return filled[0][0].isalpha() and sum(_number(cell) is not None for cell in filled) < 2
+
+
 def _read_table(path: Path, crs: str | None) -> Route:
     """Columns are x, y and perhaps z, unless a header names them."""
-    columns: dict[str, int] | None = None
-    rows: list[list[float | None]] = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        cells = _cells(line.strip(" ").lstrip("# ") if not rows and line.startswith("#") else line.partition("#")[0])
-        if not rows and (header := _header(cells)):
-            if "qw" in header:
-                return _read_tum(path)
-            columns = header
-            continue
-        values = [_number(cell) for cell in cells]
-        if line.lstrip().startswith("#") or not any(cells) or (not rows and values.count(None) == len(values)):
-            continue  # a comment, a blank row or a title
-        if columns is None:
-            filled = [index for index, cell in enumerate(cells) if cell]
-            if len(filled) == _TUM_COLUMNS:
-                return _read_tum(path)
-            if len(filled) not in (2, 3):
-                raise InputError(f"Line {number} of {path} has {len(filled)} values; name the columns in a row x,y.")
-            columns = dict(zip("xyz", filled, strict=False))
-        row = [values[index] if index < len(values) else None for index in columns.values()]
-        if None in row:
-            raise InputError(
-                f"Line {number} of {path} lacks a number for {list(columns)[row.index(None)]}: {line[:60]!r}."
-            )
-        rows.append(row)
-    if columns is None or not rows:
+    lines = list(itertools.dropwhile(lambda row: _is_title(row[1]) and not _header(row[1]), _rows(path)))
+    header = _header(lines[0][1]) if lines else None
+    rows = [(number, cells) for number, cells in lines if not _header(cells)]
+    if not rows:
         raise InputError(f"{path} holds no points; write one x,y on each line.")
-    return _route(dict(zip(columns, np.array(rows, float).T, strict=True)), path, crs)
+    filled = [index for index, cell in enumerate(rows[0][1]) if cell]
+    if "qw" in header if header else len(filled) == _TUM_COLUMNS:
+        return _read_tum(path)
+    columns = header or dict(zip("xyz", filled, strict=False))
+    width = len(lines[0][1]) if header else max(columns.values()) + 1
+    table: dict[str, list[float]] = {name: [] for name in columns}
+    for number, cells in rows:
+        if any(cells[width:]) or len(columns) < 2:
+            raise InputError(
+                f"Line {number} of {path} has {sum(map(bool, cells))} values; "
+                "write x,y with a point for decimals, or name the columns in a first row."
+            )
+        for name, index in columns.items():
+            cell = cells[index] if index < len(cells) else ""
+            if (value := _number(cell)) is None:
+                raise InputError(f"Line {number} of {path} gives {cell[:40]!r} for {name}; write a plain number.")
+            table[name].append(value)
+    return _route({name: np.array(values) for name, values in table.items()}, path, crs)
 
 
 def _route(table: dict[str, NDArray[np.float64]], path: Path, crs: str | None) -> Route:

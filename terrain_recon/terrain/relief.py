@@ -11,7 +11,8 @@ Grid = NDArray[np.float32]
 
 _RAYS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1))
 _FEWEST_SAMPLES = 3
-_FEWEST_EDGES = 3
+# Enough directions that one runs along any raised track that is wide enough to drive on.
+_SINES, _COSINES = (wave(np.radians(np.arange(0, 360, 15))) for wave in (np.sin, np.cos))
 
 
 @kernel
@@ -70,16 +71,18 @@ def step_heights(height: Grid, rise_x: Grid, rise_y: Grid, reach: int, gap: int,
                         continue
                     if math.isnan(first_drop):
                         first_drop = drop
+                    # The slope may add to a drop, but never make one up.
+                    slope_part = trend * distance
                     if distance > near:
-                        drop -= (distance - near) * stride * steepest
-                    drop = min(drop, here - height[y, x] + trend * distance)
+                        slope_part = min(slope_part, (near - distance) * stride * steepest)
+                    drop = min(2 * drop, drop + slope_part)
                     if first_drop >= 0.3 * drop / near:
                         steps[row, column] = max(steps[row, column], drop)
     return steps
 
 
 @kernel
-def raise_tops(height: Grid, steps: Grid, blocking: float, reach: int) -> Grid:
+def raise_tops(height: Grid, rise_x: Grid, rise_y: Grid, steps: Grid, blocking: float, reach: int) -> Grid:
     """Give the top of a rock or a car the step of its edges, though it is level itself.
 
     A top is ground from which no straight way of `reach` cells leads off but over such an edge.
@@ -90,23 +93,25 @@ def raise_tops(height: Grid, steps: Grid, blocking: float, reach: int) -> Grid:
             here = height[row, column]
             if math.isnan(here) or steps[row, column] >= blocking:
                 continue
-            edges, lowest = 0, np.inf
-            for dy, dx in _RAYS:
+            edges, total = 0, 0.0
+            for angle in range(len(_SINES)):
+                dy, dx = _SINES[angle], _COSINES[angle]
                 way_off = True
                 for distance in range(1, reach + 1):
-                    y, x = row + distance * dy, column + distance * dx
+                    y, x = row + round(distance * dy), column + round(distance * dx)
                     if not _inside(height, y, x) or math.isnan(height[y, x]):
                         way_off = False
                         break
                     if steps[y, x] >= blocking:
-                        above_its_foot = here - (height[y, x] - steps[y, x])
-                        if above_its_foot >= blocking:
+                        level = here + rise_x[row, column] * (x - column) + rise_y[row, column] * (y - row)
+                        above_its_foot = level - (height[y, x] - steps[y, x])
+                        if above_its_foot >= 0.75 * blocking:
                             way_off = False
-                            edges, lowest = edges + 1, min(lowest, above_its_foot)
+                            edges, total = edges + 1, total + above_its_foot
                         break
                 if way_off:
                     edges = 0
                     break
-            if edges >= _FEWEST_EDGES:
-                raised[row, column] = lowest
+            if 3 * edges >= len(_SINES):
+                raised[row, column] = max(total / edges, blocking * 1.001)
     return raised

@@ -11,8 +11,6 @@ from terrain_recon.terrain.graph import TileGraph
 from terrain_recon.terrain.region import Region, read_region
 from terrain_recon.terrain.relief import Grid, median_along_rows, raise_tops, step_heights
 
-LAYER_NAMES = DRIVING_LAYERS
-
 # All in metres. A rise that is over within about _TREND_REACH is a step, and a longer one a slope.
 _SAMPLE_SPACING = 0.1
 _TREND_REACH = 0.5
@@ -40,7 +38,7 @@ class Layers:
     def share_of_limit(self, name: str) -> Grid:
         """How near a layer comes to the vehicle's limit, from 0 to 1. For traversability, the worst of the three."""
         if name == "traversability":
-            return np.maximum.reduce([self.share_of_limit(layer) for layer in LAYER_NAMES[:3]])
+            return np.maximum.reduce([self.share_of_limit(layer) for layer in DRIVING_LAYERS[:3]])
         limit = getattr(self.vehicle, f"max_{name}") * (_SLACK if name == "step" else 1)
         return np.minimum(getattr(self, name) / np.float32(limit), np.float32(1))
 
@@ -80,7 +78,7 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     slope = np.degrees(np.arctan(np.hypot(rise_x, rise_y) / np.float32(size)))
     steepest = math.tan(math.radians(vehicle.max_slope)) * size
     step = step_heights(measured, rise_x, rise_y, _cells(_STEP_REACH, size), gap, steepest)
-    step = raise_tops(height, step, vehicle.max_step * _SLACK, top)
+    step = raise_tops(height, rise_x, rise_y, step, vehicle.max_step * _SLACK, top)
     roughness = _median(_scatter(measured, stride), half, stride)
 
     region = region.trimmed(margin)

@@ -34,7 +34,13 @@ class Bag:
         self._parts = [_Part(file, scratch, warn, len(files) == 1) for file in files]
         self._starts: list[int] | None = None
         described = _read_metadata(path, files, warn) if path.is_dir() else None
-        self._contents = described or self._survey()
+        # Metadata only spares unpacking every file. Old releases wrote the last file's times as the whole bag's.
+        if described and len(files) > 2 and all(file.suffix.startswith(".zst") for file in files):
+            self._contents = described
+            for ends in (self._parts[-1].contents(), self._parts[0].contents()):
+                described.cover(ends.start, ends.end)
+        else:
+            self._contents = self._survey()
 
     def contents(self) -> Contents:
         return self._contents
@@ -121,7 +127,7 @@ def _unpack_file(path: Path, target: Path) -> None:
 
 
 def _read_metadata(folder: Path, files: list[Path], warn: Warn) -> Contents | None:
-    """What metadata.yaml says, where that spares reading or unpacking the files; None if it cannot be trusted."""
+    """The topics that metadata.yaml lists; None if it does not describe the files that are there."""
     path = folder / "metadata.yaml"
     if not path.is_file():
         if not all(".bag" in file.suffixes for file in files):
@@ -132,8 +138,6 @@ def _read_metadata(folder: Path, files: list[Path], warn: Warn) -> Contents | No
         metadata = yaml.load(read_text(path), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         metadata = metadata["rosbag2_bagfile_information"]
         listed = {Path(name).name for name in metadata["relative_file_paths"]}
-        start = int(metadata["starting_time"]["nanoseconds_since_epoch"])
-        contents.cover(start, start + int(metadata["duration"]["nanoseconds"]))
         for entry in metadata["topics_with_message_count"]:
             topic = entry["topic_metadata"]
             contents.add(topic_name(topic["name"]), str(topic["type"]), int(entry["message_count"]))
@@ -143,5 +147,4 @@ def _read_metadata(folder: Path, files: list[Path], warn: Warn) -> Contents | No
     present = {file.name for file in files}
     if missing := sorted(listed - present):
         warn(f"{path} lists {', '.join(missing)}, which the folder lacks; using the files that are there.")
-    indexed = all(file.suffix == ".mcap" for file in files)
-    return contents if listed == present and any(contents.counts.values()) and not indexed else None
+    return contents if listed == present and any(contents.counts.values()) else None

@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from terrain_recon.errors import InputError
@@ -12,6 +12,7 @@ from terrain_recon.formats.source import Contents, Warn, topic_name
 from terrain_recon.messages import RawMessage
 
 MAGIC = b"SQLite format 3\0"
+_TIMED = "typeof(timestamp) = 'integer'"
 
 Row = tuple[int, int, int]  # record time, id, topic id
 
@@ -32,9 +33,9 @@ class SqliteFile:
         contents = Contents()
         counts: Counter[int] = Counter()
         with self._connect() as database:
-            for received, _, key in self._readable_rows(database):
-                counts[key] += 1
-                contents.cover(received, received)
+            for key, count, first, last in self._tallies(database):
+                counts[key] += count
+                contents.cover(first, last)
         for key, (topic, type) in self._topics.items():
             contents.add(topic, type, counts[key])
         return contents
@@ -51,6 +52,15 @@ class SqliteFile:
                     self._report_damage()
                     continue
                 yield RawMessage(*self._topics[key], unpack_message(data) if isinstance(data, bytes) else b"", received)
+
+    def _tallies(self, database: sqlite3.Connection) -> Iterable[tuple[int, int, int, int]]:
+        """Topic id, count, and first and last record time."""
+        try:
+            return database.execute(
+                f"SELECT topic_id, count(*), min(timestamp), max(timestamp) FROM messages WHERE {_TIMED} GROUP BY 1"
+            ).fetchall()
+        except sqlite3.Error:
+            return ((key, 1, received, received) for received, _, key in self._readable_rows(database))
 
     def _ordered_rows(self, database: sqlite3.Connection, wanted: set[int], start: int, end: int) -> Iterator[Row]:
         last = (start, -1, -1)
@@ -69,9 +79,7 @@ class SqliteFile:
     def _readable_rows(self, database: sqlite3.Connection) -> Iterator[Row]:
         """In the order of writing, which needs no index."""
         try:
-            yield from database.execute(
-                "SELECT timestamp, id, topic_id FROM messages NOT INDEXED WHERE typeof(timestamp) = 'integer'"
-            )
+            yield from database.execute(f"SELECT timestamp, id, topic_id FROM messages NOT INDEXED WHERE {_TIMED}")
         except sqlite3.Error:
             self._report_damage()
 

@@ -62,7 +62,7 @@ class Cutout:
     @property
     def bounds(self) -> Bounds:
         west, south, east, north = (
-            round(index * self.terrain.resolution, 9)
+            round(index * self.terrain.resolution, 7)
             for index in (self.ix, self.iy, self.ix + self.columns, self.iy + self.rows)
         )
         return west, south, east, north
