@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from terrain_recon.cli.build import _write_report as write_report
 from terrain_recon.cli.console import progress, warn
 from terrain_recon.cli.options import (
     Assignments,
@@ -17,6 +16,7 @@ from terrain_recon.cli.options import (
     Start,
     Trajectory,
     resolve_settings,
+    write_report,
 )
 from terrain_recon.config.player import PlayerSettings, player_settings
 from terrain_recon.errors import TerrainError

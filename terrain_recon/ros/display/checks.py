@@ -17,6 +17,7 @@ from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST,
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.terrain.collision import Zone, check_area
+from terrain_recon.terrain.region import heights_at
 
 _COLORS = {"free": (0.2, 0.9, 0.3, 1.0), "blocked": (1.0, 0.15, 0.1, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
 _LIFT = 0.15  # m above the ground
@@ -125,6 +126,6 @@ def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:
 
 def _draped(stage: Stage, points: NDArray[np.float64]) -> NDArray[np.float64]:
     """(x, y) in the map as points just over the ground, in the frame that is shown."""
-    heights = stage.heights_at(points)
+    heights = heights_at(stage.graph, points)
     fallback = stage.vehicle.pose.translation[2] if np.isnan(heights).all() else np.nanmedian(heights)
     return np.column_stack([points, np.nan_to_num(heights, nan=float(fallback)) + _LIFT]) - stage.offset

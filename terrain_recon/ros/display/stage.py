@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from terrain_recon.messages import StampedPose
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.terrain.graph import TileGraph
-from terrain_recon.terrain.terrain_map import TerrainMap
 
 _IDENTITY_PERIOD = 1.0  # s
 
@@ -38,10 +36,6 @@ class Stage:
     def position(self) -> tuple[float, float]:
         x, y, _ = self.vehicle.pose.translation.tolist()
         return x, y
-
-    def heights_at(self, points: NDArray[np.float64]) -> NDArray[np.float32]:
-        """Of the ground at each (x, y) in the map frame; NaN where it is unknown."""
-        return TerrainMap.heights_at(SimpleNamespace(graph=self.graph, resolution=self.graph.resolution), points)  # type: ignore[arg-type]
 
 
 class Outlet:
