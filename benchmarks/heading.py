@@ -6,8 +6,6 @@ python benchmarks/heading.py [--data ../shared/data] [--seeds 10] [--pictures FO
 import argparse
 import dataclasses
 import math
-import subprocess
-import sys
 import tarfile
 import tempfile
 from collections.abc import Iterable
@@ -40,7 +38,7 @@ DRIVES = {
     "antenna 1.5 m ahead": dataclasses.replace(COMPASS, antenna=(1.5, 0)),
     "no bias": dataclasses.replace(COMPASS, bias=0),
 }
-ADDED_BIASES = (5, -10, 15, 25)
+ADDED_BIASES = (5, -15, 25)
 GNSS = PoseInput("gnss", "/fix", "/imu")
 
 
@@ -55,11 +53,14 @@ class Run(NamedTuple):
 def run(stream: Stream, source: PoseInput, **settings: object) -> Run:
     warnings: list[str] = []
     navigator = Navigator(Settings().updated(settings), source, warnings.append)
-    batches = [batch for topic, message in stream if (batch := navigator.add(topic, message))] + [navigator.finish()]
-    poses = [stamped.pose for batch in batches for stamped in batch]
+    final, unsettled = [], 0
+    for topic, message in stream:
+        final += navigator.add(topic, message)
+        unsettled += topic == source.topic and not navigator.settled
+    poses = [stamped.pose for stamped in final + navigator.finish()]
     places = np.array([pose.translation[:2] for pose in poses])
     driven = np.r_[0, np.cumsum(np.linalg.norm(np.diff(places, axis=0), axis=1))]
-    return Run(np.array([pose.yaw for pose in poses]), driven, driven[len(batches[0]) - 1], navigator, warnings)
+    return Run(np.array([pose.yaw for pose in poses]), driven, driven[: unsettled + 1][-1], navigator, warnings)
 
 
 def degrees_apart(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -97,7 +98,7 @@ def kitti_stream(folder: Path, bias: float = 0.0, every: int = 1) -> Stream:
 
 def kitti(data: Path) -> None:
     print(f"\nKITTI: median / p95 in degrees from the INS; the worst of {ADDED_BIASES} added, after the first 50 m\n")
-    print("| Log | Length, m | Nothing added | Bias added | With 1 Hz fixes | Bias known after, m | Positions alone | Warns |")
+    print("| Log | m | Nothing added | Bias added | With 1 Hz fixes | Known after, m | Positions alone | Warns |")
     print("|---|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(data / "nav" / "kitti_oxts.tar.xz") as archive:
         archive.extractall(scratch, filter="data")
@@ -131,9 +132,16 @@ def husky(data: Path) -> None:
         topics = [topic.name for topic in recording.topics]
         stream = [(raw.topic, decode(raw)) for raw in recording.messages(topics)]
     mount = {"mounts.imu_link": (0, 0, 0, math.pi / 2, 0, math.pi)}
-    wheels, gnss = PoseInput("pose", "/husky_velocity_controller/odom", "/imu/data"), PoseInput("gnss", "/fix", "/imu/data")
+    wheels, gnss = (
+        PoseInput("pose", "/husky_velocity_controller/odom", "/imu/data"),
+        PoseInput("gnss", "/fix", "/imu/data"),
+    )
     print("\nHusky\n\n| Poses | Change, median / p95, degrees | Warnings |\n|---|---|---|")
-    for name, source, settings in (("Wheel odometry", wheels, {}), ("GNSS and IMU", gnss, {}), ("with the IMU's mount", gnss, mount)):
+    for name, source, settings in (
+        ("Wheel odometry", wheels, {}),
+        ("GNSS and IMU", gnss, {}),
+        ("with the IMU's mount", gnss, mount),
+    ):
         sensed = run(stream, source, **settings | {"heading.correction": "never"})
         result = run(stream, source, **settings)
         warnings = "; ".join(" ".join(text.split()[:9]) for text in result.warnings)

@@ -13,8 +13,8 @@ _CHORD_PER_NOISE = 30.0
 _MAX_CURVATURE = 0.15  # 1/m
 _MEMORY = 160.0  # m
 # Shorter windows in m, and by how much each may differ from a longer one before the bias counts as changed.
-_WINDOWS = ((20.0, math.radians(2.0)), (40.0, math.radians(0.9)), (80.0, math.radians(0.45)))
-_REFIT = 4.0  # m
+_WINDOWS = ((20.0, math.radians(2.0)), (40.0, math.radians(0.9)), (80.0, math.radians(0.35)))
+_REFIT = 5.0  # m between fits, and twice that while nothing is corrected
 
 _HEALTHY = math.radians(2.5)  # mounting and tyre slip reach 1.7 degrees
 _GONE = math.radians(0.75)
@@ -22,11 +22,13 @@ _MAX_BIAS = math.radians(28)  # more is a robot that moves sideways, or a frame 
 _WILD = math.radians(35)
 _WANDER = 0.2  # m that good positions stray across the path, which no scatter shows
 _PRECISE = math.radians(0.2)
-_ENOUGH, _UNDECIDED, _LATE = 24.0, 80.0, 40.0  # m of evidence: to engage, to give up, to overturn "healthy"
+_PLAIN = math.radians(7)  # drifting positions cannot fake this much for long
+# Metres of evidence: for a precise fit, for any fit, for one that a lever arm may sway, and to stop waiting.
+_LEAST, _ENOUGH, _AMPLE, _UNDECIDED = 16.0, 24.0, 60.0, 80.0
 _MAX_WILD = 8.0  # m
 _DISTRUST = 300.0  # m
 _SLIP = math.radians(2)
-_MAX_CLIMB_ERROR = math.radians(25)
+_RISE_MEMORY, _MAX_RISE_ERROR = 15.0, 7.0  # m; together a steady 25 degrees
 
 
 @dataclass
@@ -55,6 +57,7 @@ class BiasLearner:
     unfitted: float = 0.0  # m since the last fit
     support: float = 0.0  # m for which the bias has held
     wild: float = 0.0  # m of chords that fit no bias, lately
+    rise_error: float = 0.0  # lately
     distrust: float = 0.0  # m until the course is believed again
 
     def drive(
@@ -83,6 +86,7 @@ class BiasLearner:
         length, angle = abs(path), -cmath.phase(path)
         turn = heading - stretch.start_heading
         self.distrust = max(self.distrust - length, 0.0)
+        self.rise_error = (self.rise_error + stretch.rise_error) * math.exp(-length / _RISE_MEMORY)
         if abs(turn) > min(_MAX_CURVATURE * length, 1.0):
             return
         if self.centre is None:
@@ -95,7 +99,7 @@ class BiasLearner:
             self._doubt(length, "sideways")
         elif abs(folded - self.centre) > _WILD + abs(chord.curvature):
             self._doubt(length, "heading")
-        elif not self.forced and abs(stretch.rise_error) > length * math.tan(_MAX_CLIMB_ERROR):
+        elif not self.forced and abs(self.rise_error) > _MAX_RISE_ERROR:
             self._doubt(length, "altitude")
         else:
             self.wild = max(self.wild - length / 2, 0.0)
@@ -126,7 +130,7 @@ class BiasLearner:
     def _learn(self, length: float) -> None:
         self.unfitted += length
         self.support = self.support + length if self.engaged else 0.0
-        if not self.chords or (self.decided and self.unfitted < _REFIT):
+        if not self.chords or (self.decided and self.unfitted < _REFIT * (1 if self.engaged else 2)):
             return
         self.unfitted = 0.0
         whole = fit_bias(self.chords)
@@ -134,17 +138,19 @@ class BiasLearner:
         fits = [fit_bias(window, whole.lever) if len(window) < len(self.chords) else whole for window in windows]
         best = _longest_consistent([*fits, whole])
         self.measured = best.bias
+        if best is fits[-1]:
+            self.chords = windows[-1]  # the older ones are of another bias
         if self.forced:
             self._follow_always(best)
-        elif self.engaged and (not self.distrust or whole.distance >= _LATE):
+        elif self.engaged and (not self.distrust or whole.distance >= _AMPLE):
             self._follow(best, whole)
         elif not self.decided:
             self._decide(whole)
-        elif not self.distrust and fits[1].distance >= _LATE and _shows_bias(fits[1]) and _shows_bias(fits[0]):
+        elif not self.distrust and _overturns(fits):
             self.bias, self.engaged = fits[1].bias, True
 
     def _follow_always(self, fit: Fit) -> None:
-        if self.decided or fit.distance >= _ENOUGH or (fit.distance >= 8 and _is_precise(fit)):
+        if self.decided or _suffices(fit):
             self.bias = self.centre = fit.bias
             self.engaged = self.decided = True
 
@@ -155,7 +161,7 @@ class BiasLearner:
             self.bias = best.bias
 
     def _decide(self, fit: Fit) -> None:
-        if _shows_bias(fit) and (fit.distance >= _ENOUGH or _is_precise(fit)):
+        if _shows_bias(fit) and _suffices(fit):
             self.bias, self.engaged, self.decided = fit.bias, True, True
         elif (len(self.chords) >= 3 and abs(fit.bias) + _margin(fit) < _HEALTHY) or fit.distance >= _UNDECIDED:
             self.bias, self.decided = 0.0, True
@@ -165,7 +171,7 @@ def _longest_consistent(fits: list[Fit]) -> Fit:
     """The longest window that no shorter one contradicts: precise while the bias holds, quick when it changes."""
     for index, fit in enumerate(fits[1:], 1):
         for shorter, (_, allowed) in zip(fits[:index], _WINDOWS, strict=False):
-            if abs(shorter.bias - fit.bias) > max(allowed, 3 * shorter.error):
+            if abs(shorter.bias - fit.bias) > max(allowed, 2 * shorter.error):
                 return fits[index - 1]
     return fits[-1]
 
@@ -178,8 +184,15 @@ def _shows_bias(fit: Fit) -> bool:
     return fit.steady and max(_HEALTHY + _margin(fit), 2 * fit.lever_error) < abs(fit.bias) < _MAX_BIAS
 
 
-def _is_precise(fit: Fit) -> bool:
-    return fit.distance >= 8 and math.hypot(fit.error, fit.lever_error) < _PRECISE
+def _suffices(fit: Fit) -> bool:
+    needed = _AMPLE if fit.lever_error > _PRECISE else _ENOUGH if fit.error > _PRECISE else _LEAST
+    return fit.distance >= needed
+
+
+def _overturns(fits: list[Fit]) -> bool:
+    """Whether a heading that was found healthy has a bias after all, by the fits to each of the windows."""
+    count = 2 if abs(fits[1].bias) > _PLAIN else 3
+    return fits[count - 1].distance >= _WINDOWS[count - 1][0] and all(map(_shows_bias, fits[:count]))
 
 
 def _fold(angle: float) -> float:

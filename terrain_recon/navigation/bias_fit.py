@@ -8,6 +8,7 @@ from typing import NamedTuple
 LEVER_PRIOR = (0.0, 1.0)  # m: how far the measured point may lie ahead of the axle, as mean and deviation
 _GENTLE_CURVE = 0.05  # 1/m; tyres slip in tighter ones, so they count for less
 _MIN_SCATTER = math.radians(0.15)
+_SIGNIFICANT = 2.0  # standard deviations
 _MAD_TO_SIGMA = 1.4826
 
 
@@ -42,7 +43,10 @@ def fit_bias(chords: list[Chord], lever_prior: tuple[float, float] = LEVER_PRIOR
         spread = sum((chord.curvature - curvature) ** 2 for chord in kept) / scatter**2
         slope = sum((chord.curvature - curvature) * (angle - chord.angle) for chord in kept) / scatter**2
         precision = spread + lever_prior[1] ** -2
-        lever = (slope + lever_prior[0] * lever_prior[1] ** -2) / precision
+        # Most poses are the axle's, so a lever arm that noise could explain is mostly left out.
+        surprise = slope - lever_prior[0] * spread
+        significance = (surprise**2 / max(spread, 1e-12)) ** 2
+        lever = lever_prior[0] + surprise / precision * significance / (significance + _SIGNIFICANT**4)
     return Fit(
         bias=angle + lever * curvature,
         error=scatter / math.sqrt(max(len(kept) - 1, 0.5)),

@@ -14,6 +14,7 @@ _LOOK_AHEAD = 6 * SECOND // 10
 _MIN_ARM = 0.75  # m on either side of a fix
 _ARM_PER_NOISE = 25.0
 _MAX_ARM = 6.0
+_DRIFT_SPEED, _DRIFT_SHARE = 0.7, 0.15  # slower than both (m/s; of its top speed), the fixes drift and it stands
 _MAX_CLIMB = math.radians(35)
 _MIN_REVERSE, _MAX_REVERSE = 30.0, 100.0  # m of reversing, after which it was forward after all
 
@@ -22,12 +23,12 @@ class CourseAttitude:
     """Points each fix along the chord that is centred on it. The heading is held at rest and kept in reverse."""
 
     def __init__(self) -> None:
-        self.first: tuple[float, float] | None = None  # the first heading and climb that could be told
         self._attitude: tuple[float, float] | None = None
         self._trail: deque[Vector] = deque(maxlen=64)
         self._waiting: deque[Sample] = deque()
         self._recent: deque[Vector] = deque(maxlen=4)
         self._noise = Jitter()
+        self._speed = self._top_speed = 0.0
         self._forward = self._backward = 0.0  # m driven in all, and m of the present reversal
 
     def add(self, sample: Sample) -> list[Sample]:
@@ -41,11 +42,11 @@ class CourseAttitude:
             sample.stamp - self._waiting[0].stamp >= _LOOK_AHEAD
             or _level_distance(sample.position, self._waiting[0].position) >= self._arm
         ):
-            done.append(self._point(self._waiting.popleft(), sample.position))
+            done.append(self._point(self._waiting.popleft(), sample))
         return done
 
     def flush(self) -> list[Sample]:
-        done = [self._point(sample, self._waiting[-1].position) for sample in self._waiting]
+        done = [self._point(sample, self._waiting[-1]) for sample in self._waiting]
         self._waiting.clear()
         return done
 
@@ -53,7 +54,7 @@ class CourseAttitude:
         return {"attitude": self._attitude, "forward": self._forward, "backward": self._backward}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.first = self._attitude = state["attitude"] and tuple(state["attitude"])
+        self._attitude = state["attitude"] and tuple(state["attitude"])
         self._forward, self._backward = state["forward"], state["backward"]
 
     @property
@@ -67,15 +68,19 @@ class CourseAttitude:
             a, b, c, d = self._recent
             self._noise.add(math.hypot(*(d[i] - 3 * c[i] + 3 * b[i] - a[i] for i in (0, 1))) / 1.75)
 
-    def _point(self, sample: Sample, ahead: Vector) -> Sample:
-        arm, here = self._arm, sample.position
+    def _point(self, sample: Sample, later: Sample) -> Sample:
+        arm, here, ahead = self._arm, sample.position, later.position
+        if later is not sample:
+            self._speed = _level_distance(ahead, here) / (later.seconds - sample.seconds)
+            self._top_speed = max(self._top_speed, self._speed)
         older = (point for point in reversed(self._trail) if _level_distance(point, here) >= arm)
         behind = next(older, self._trail[0] if self._trail else here)
         step = _level_distance(here, self._trail[-1]) if self._trail else 0.0
         if not self._trail or step >= arm / 4:
             self._trail.append(here)
             x, y, z = minus(ahead, behind)
-            if math.hypot(x, y) >= (1.0 if self._attitude else 1.5) * arm:
+            drifts = self._speed < min(_DRIFT_SHARE * self._top_speed, _DRIFT_SPEED)
+            if not drifts and math.hypot(x, y) >= (1.0 if self._attitude else 1.5) * arm:
                 self._steer(math.atan2(y, x), math.atan2(z, math.hypot(x, y)), step)
         sample.quaternion = facing(*(self._attitude or (0.0, 0.0)))
         sample.guessed = self._attitude is None
@@ -90,7 +95,6 @@ class CourseAttitude:
         else:
             self._attitude = (course, climb)
             self._forward, self._backward = self._forward + step, 0.0
-        self.first = self.first or self._attitude
 
 
 def _level_distance(a: Vector, b: Vector) -> float:

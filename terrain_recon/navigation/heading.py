@@ -3,21 +3,22 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from statistics import fmean, median
 from typing import Any
 
 from terrain_recon.config.navigation import HeadingSettings
 from terrain_recon.geometry.transform import wrap_angle
 from terrain_recon.navigation.bias import BiasLearner, Stretch
 from terrain_recon.navigation.bias_fit import Chord
+from terrain_recon.navigation.hindsight import anchor_first_stop
 from terrain_recon.navigation.motion import TICK, Motion, Tick
 from terrain_recon.navigation.noise import Jitter
 from terrain_recon.navigation.sample import FAST, STILL, Sample
-from terrain_recon.navigation.standstill import FADE_DISTANCE, FADE_TIME, Mark, Standstill
+from terrain_recon.navigation.standstill import Mark, Standstill
 
 _MAX_GAP = 2.5  # s between poses that are still one movement
 _MAX_CLIMB = math.radians(60)  # a nose this steep has no heading to speak of
 _EASING_TIME, _EASING_RATE = 0.5, math.radians(2.5)  # s, and the most a second
+_COARSE = 0.08  # m of position noise
 _SLOW_LIMIT = 100.0  # m after which a vehicle that never drives fast stops waiting for a bias
 _TROUBLES = {
     "heading": "Heading and course over ground differ by more than 35 degrees: the navigation has failed, the robot "
@@ -62,11 +63,14 @@ class HeadingCorrector:
             self._tick(sample, heading, climb)
         sample.regime = motion.regime
         if self.active:
-            stop = motion.stop_heading if motion.regime == STILL else None
+            # Coarse positions hide the first metre of a departure, which only a proven bad compass is worth.
+            trusted = self.learner.engaged or sample.velocity or motion.noise < _COARSE
+            stop = motion.stop_heading if motion.regime == STILL and trusted else None
             self._standstill.update(time, dt, heading, turn, sample.yaw_rate, stop, motion.speed)
             if stop is None and settled:
                 self._ease(dt)
             sample.correction = self._applied + self._standstill.offset
+            sample.held_since = motion.stop_time if self._standstill.holds_arrival_heading else None
 
     def revise(self, samples: list[Sample]) -> None:
         """Apply what is known by now to all the samples so far."""
@@ -74,7 +78,7 @@ class HeadingCorrector:
             return
         self.learner.conclude()
         change, self._applied = self.learner.bias - self._applied, self.learner.bias
-        _anchor_first_stop(samples)
+        anchor_first_stop(samples)
         for sample in samples if change else ():
             sample.correction += change
 
@@ -130,28 +134,3 @@ def _plain(part: Any) -> dict[str, Any]:
         name: _plain(value) if dataclasses.is_dataclass(value) else value[:] if isinstance(value, list) else value
         for name, value in vars(part).items()
     }
-
-
-def _anchor_first_stop(samples: list[Sample]) -> None:
-    """A drive that begins parked may begin in mid-wander, so the heading that was held is only one guess.
-
-    The others are the mean over the stop and the heading just after it. The middle one of the three is taken.
-    """
-    first = next((index for index, sample in enumerate(samples) if sample.regime == STILL), None)
-    if first is None or math.dist(samples[0].position, samples[first].position) > 0.15:
-        return
-    end = next((index for index in range(first, len(samples)) if samples[index].regime != STILL), len(samples))
-    stop, base = samples[:end], samples[0].correction
-    held = stop[-1].attitude[0] - (stop[-1].correction - base)
-    wander = [wrap_angle(sample.attitude[0] - held) for sample in stop]
-    unheld = [abs(angle - (sample.correction - base)) for angle, sample in zip(wander, stop, strict=True)]
-    if all(sample.correction == base for sample in stop) or max(unheld) > math.radians(2):
-        return  # a steady compass, or a turn on the spot
-    away = (sample for sample in samples[end:] if math.dist(sample.position, stop[-1].position) > 0.4)
-    leaving = next(away, None)
-    shift = median((0.0, fmean(wander), wrap_angle(leaving.attitude[0] - held))) if leaving else fmean(wander)
-    for angle, sample in zip(wander, stop, strict=True):
-        sample.correction = base + angle - shift
-    for sample in samples[end:]:
-        distance, time = math.dist(sample.position, stop[-1].position), sample.seconds - stop[-1].seconds
-        sample.correction -= shift * math.exp(-2 * distance / FADE_DISTANCE - abs(time) / FADE_TIME)

@@ -11,6 +11,7 @@ from terrain_recon.errors import MapError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages import SECOND, StampedPose
 from terrain_recon.navigation.heading import HeadingCorrector
+from terrain_recon.navigation.hindsight import Arrivals
 from terrain_recon.navigation.sample import Sample
 from terrain_recon.navigation.timeline import MAX_LENGTH
 from terrain_recon.navigation.track import Track
@@ -39,6 +40,7 @@ class History:
         self._start: tuple[float, ...] | None = None  # x, y, z and heading of the origin, once it is final
         self._held: list[Sample] = []
         self._final: list[Sample] = []
+        self._arrivals = Arrivals()
         self._kept_until = 0  # the held samples stay in the track until their frames have been located again
         self._resumed = False  # and no new sample has come since
 
@@ -104,9 +106,13 @@ class History:
             self._start = self._place_origin(held[0].pose, held[0].attitude[0] - held[0].correction)
         self._final += held
 
-    def take_final(self) -> list[Sample]:
+    def take_final(self, ended: bool) -> list[Sample]:
         final, self._final = self._final, []
-        return final
+        if not self._retroactive:
+            return final
+        return [done for sample in final for done in self._arrivals.add(sample)] + (
+            self._arrivals.flush() if ended else []
+        )
 
     def state(self) -> dict[str, Any]:
         stamps = self.track.stamps

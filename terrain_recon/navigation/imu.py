@@ -34,6 +34,8 @@ class Imu:
     def mean_rate(self, start: int, end: int) -> Vector | None:
         """The angular velocity over (start, end], or at `end` where no reading lies within."""
         first, last = (bisect.bisect_right(self._rates.stamps, stamp) for stamp in (start, end))
+        if last == 0:
+            return None
         if last <= first:
             return lerp(*found) if (found := _neighbours(self._rates, end)) else None
         x, y, z = (sum(axis) / (last - first) for axis in zip(*self._rates.values[first:last], strict=True))

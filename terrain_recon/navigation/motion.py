@@ -3,19 +3,22 @@
 import cmath
 import math
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import NamedTuple
 
 from terrain_recon.navigation.noise import Jitter
 from terrain_recon.navigation.sample import FAST, SLOW, STILL
 
 TICK = 0.045  # s; faster poses are thinned to this
-_MIN_WINDOW, _MAX_WINDOW = 0.5, 5.0  # s over which speed is measured
-_WINDOW_PER_NOISE = 40.0  # s/m
+_MIN_WINDOW, _MAX_WINDOW = 0.4, 5.0  # s over which speed is measured
+# Seconds of window for each metre of noise: short to notice a stop quickly, long to tell creeping from standing.
+_BRISK_WINDOW, _CREEPING_WINDOW = 25.0, 60.0
+_BRISK_SPEED, _BRISK_TIME = 0.35, 1.0  # m/s, and s for which it counts
 _STILL_SPEED = 0.05  # m/s
 _MAX_SPEED_NOISE = 0.1  # m/s; with more, slow driving would pass for standing
 _STILL_RADIUS = 0.06  # m
 _TWIST_STOPS, _TWIST_STARTS = 0.02, 0.05  # m/s
+COMPASS_TURN = math.radians(2.5)  # a second; wander reaches 2
+_HEADING_NOISE = math.radians(0.5)
 _FAST_HYSTERESIS = 0.75
 # The median size of a second difference of white noise, in standard deviations.
 SECOND_DIFFERENCE = 0.6745 * math.sqrt(6)
@@ -36,7 +39,10 @@ class Motion:
     jitter: Jitter = field(default_factory=Jitter)
     stride: tuple[float, float] | None = None  # the last velocity, in the frame of the sensed heading
     stop: tuple[float, float] = (0.0, 0.0)  # where it stands
-    stop_heading: float = 0.0  # as sensed when it came to rest, which is before that could be told
+    # When it came to rest, which is before that could be told, and the sensed heading then.
+    stop_time: float = 0.0
+    stop_heading: float = 0.0
+    brisk_until: float = 0.0
 
     @property
     def noise(self) -> float:
@@ -46,7 +52,9 @@ class Motion:
     def add(self, tick: Tick, twist_speed: float | None, fast_speed: float) -> complex:
         """Returns the step since the last tick, in the frame of the sensed heading."""
         step = self._step(tick) if self.ticks else 0j
-        window = min(max(_WINDOW_PER_NOISE * self.noise, _MIN_WINDOW), _MAX_WINDOW)
+        self.brisk_until = tick.time + _BRISK_TIME if self.speed > _BRISK_SPEED else self.brisk_until
+        brisk = tick.time < self.brisk_until and _BRISK_WINDOW * self.noise < _BRISK_TIME
+        window = min(max((_BRISK_WINDOW if brisk else _CREEPING_WINDOW) * self.noise, _MIN_WINDOW), _MAX_WINDOW)
         self.ticks.append(tick)
         while len(self.ticks) > 2 and tick.time - self.ticks[1].time >= window - TICK / 2:
             del self.ticks[0]
@@ -77,9 +85,9 @@ class Motion:
             if (twist_speed or 0.0) > _TWIST_STARTS or (away and (twist_speed is None or self.speed > 2 * fast_speed)):
                 self.regime = SLOW
         elif twist_speed is not None and twist_speed < _TWIST_STOPS and self.speed < 2 * fast_speed + 3 * speed_noise:
-            self._halt(now, now.heading)
+            self._halt(now, now)
         elif twist_speed is None and self._looks_still(speed_noise):
-            self._halt(late, early.heading)
+            self._halt(late, self._arrival())
         else:
             threshold = fast_speed * (_FAST_HYSTERESIS if self.regime == FAST else 1.0)
             self.regime = FAST if self.speed > threshold else SLOW
@@ -92,9 +100,21 @@ class Motion:
         reach = max(math.hypot(tick.x - now.x, tick.y - now.y) for tick in self.ticks)
         return self.speed < _STILL_SPEED + 1.5 * speed_noise and reach < _STILL_RADIUS + 6 * self.noise
 
-    def _halt(self, place: Tick, heading: float) -> None:
-        self.regime, self.stop, self.stop_heading = STILL, (place.x, place.y), heading
+    def _arrival(self) -> Tick:
+        """The start of the window, unless the vehicle was still turning then."""
+        now, ticks = self.ticks[-1], self.ticks
+        for index, tick in enumerate(self.ticks):
+            if abs(now.heading - tick.heading) > COMPASS_TURN * (now.time - tick.time) + _HEADING_NOISE:
+                ticks = self.ticks[index + 1 :]
+        half = max(len(ticks) // 2, 1)
+        early, late = _mean(ticks[:half]), _mean(ticks[-half:])
+        since = max(abs(tick.heading - late.heading) for tick in ticks[-max(half, 2) :])
+        return late if 5 * since < abs(late.heading - early.heading) and len(ticks) > 2 else early
+
+    def _halt(self, place: Tick, arrival: Tick) -> None:
+        self.regime, self.stop = STILL, (place.x, place.y)
+        self.stop_time, self.stop_heading = arrival.time, arrival.heading
 
 
 def _mean(ticks: list[Tick]) -> Tick:
-    return Tick(*map(fmean, zip(*ticks, strict=True)))
+    return Tick(*[sum(column) / len(ticks) for column in zip(*ticks, strict=True)])

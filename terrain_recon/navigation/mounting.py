@@ -22,8 +22,8 @@ class Mounting:
         tree = self._tree
         if route := tree.route(body, frame):
             return self.follow(route, frame, stamp, force)
-        root = tree.ancestry(frame)[-1]
-        assumable = not frame or not tree.has_tf or (nameless and body not in tree.frames and root != frame)
+        root = [frame, *(above for above in tree.ancestry(frame) if not is_named(above, WORLD_FRAMES))][-1]
+        assumable = not frame or not tree.has_tf or (nameless and body not in tree.frames and frame in tree.frames)
         if nameless and not tree.has_tf and is_named(root, VEHICLE_FRAMES):
             self._assumed.add(root)
         if assumable and (force or root in self._assumed) and (route := tree.route(root, frame)):
@@ -35,7 +35,7 @@ class Mounting:
         listed = ", ".join(known[:_LISTED_FRAMES]) + (", ..." if len(known) > _LISTED_FRAMES else "")
         hint = (
             f"No transform links {frame!r} to the pose's frame {body!r} (known frames: {listed or 'none'}); publish "
-            f"one on /tf_static, or set mounts.{frame if is_named(root, WORLD_FRAMES) else root} to "
+            f"one on /tf_static, or set mounts.{root} to "
             "[x, y, z, roll, pitch, yaw]."
         )
         return Unplaced("no_transform", hint, may_wait=not force)

@@ -26,8 +26,9 @@ _MAX_WARNINGS = 200
 class Navigator:
     """Checks, corrects and keeps the vehicle's poses.
 
-    Poses are held back until the heading bias is known, and then corrected with hindsight. Without `retroactive`
-    each is given at once and the bias eases in. `watch` sees each sample as it becomes final.
+    Poses are held back until the heading bias is known, and for a few seconds after that, to correct them with
+    hindsight. Without `retroactive` each is given at once and the bias eases in.
+    `watch` sees each sample as it becomes final.
     """
 
     def __init__(
@@ -122,7 +123,7 @@ class Navigator:
         """The input has ended."""
         self._flush()
         self.settle()
-        return self._final_poses()
+        return self._final_poses(ended=True)
 
     def align(self, frame: str, stamp: int, received: int) -> int | Unplaced:
         """The stamp to locate a frame by: mended if its driver gave none, refused if it is on another clock."""
@@ -201,8 +202,8 @@ class Navigator:
         for sample in samples:
             self._history.add(sample, from_course=isinstance(source, GnssSource) and source.uses_course)
 
-    def _final_poses(self) -> list[StampedPose]:
-        samples = self._history.take_final()
+    def _final_poses(self, ended: bool = False) -> list[StampedPose]:
+        samples = self._history.take_final(ended)
         if self._watch:
             for sample in samples:
                 self._watch(sample)

@@ -38,6 +38,7 @@ class Sample:
     guessed: bool = False  # its attitude stands in for one that only later positions will tell
     correction: float = 0.0  # subtracted from the sensed heading
     regime: str = SLOW
+    held_since: float | None = None  # while the heading with which it came to rest is held, the time of that
 
     @property
     def seconds(self) -> float:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
-from terrain_recon.navigation.motion import SECOND_DIFFERENCE, TICK
+from terrain_recon.navigation.motion import COMPASS_TURN, SECOND_DIFFERENCE, TICK
 from terrain_recon.navigation.noise import Jitter
 
-_COMPASS_TURN = math.radians(2.5)  # a second; wander reaches 2
 _GYRO_TURN = math.radians(0.5)  # a second; above a gyro's own offset
 _MIN_TURN = math.radians(0.1)
 _MAX_WANDER = math.radians(10)  # more is a slow turn
@@ -36,11 +35,17 @@ class Standstill:
     held: float | None = None  # the sensed heading less its wander, while standing and not turning
     turning: bool = False
     given_up: bool = False  # on this stop
+    undisturbed: bool = False  # by any turn, on this stop
     peak: float = 0.0  # the largest wander of this stop
     lag: float = 0.0  # the part of a step in `wander` that is yet to be eased in
     witness: float = 0.0
     marks: list[Mark] = field(default_factory=list)
     jitter: Jitter = field(default_factory=Jitter)
+
+    @property
+    def holds_arrival_heading(self) -> bool:
+        holding = self.held is not None and self.undisturbed and not self.given_up
+        return holding and not self.lag and self.peak > 2 * _STEADY
 
     def update(
         self, time: float, dt: float, heading: float, turn: float, rate: float | None, stop: float | None, speed: float
@@ -60,22 +65,27 @@ class Standstill:
 
     def _drive(self, turn: float, dt: float, speed: float) -> None:
         self.held, self.turning, self.given_up = None, False, False
-        # A compass that swings back as the vehicle moves off takes its own wander out.
-        if turn * self.wander < 0:
-            self.wander = math.copysign(max(abs(self.wander) - abs(turn), 0.0), self.wander)
+        self._swing_back(turn)
         fade = self.wander * -math.expm1(-dt * (speed / FADE_DISTANCE + 1 / FADE_TIME))
         self.wander -= min(max(fade, -_EASING * dt), _EASING * dt)
         if abs(self.wander) < 1e-5 and not self.lag:
             self.wander = self.peak = 0.0
 
+    def _swing_back(self, turn: float) -> None:
+        """A compass that swings back as the vehicle moves off takes its own wander out."""
+        if turn * self.wander < 0:
+            self.wander = math.copysign(max(abs(self.wander) - abs(turn), 0.0), self.wander)
+
     def _stand(self, now: Mark, stop: float, has_gyro: bool) -> None:
         if self.held is None:
-            self.held = stop - self.wander
+            self.held, self.undisturbed = stop - self.wander, True
             self.lag += now.heading - stop
             # The turn that brought it here is not a turn on the spot.
             self.marks = [mark for mark in self.marks[-3:] if now.time - mark.time < _TURN_END]
         if (start := self._turn_start(now, has_gyro)) is not None:
             self.turning, self.wander, self.lag = True, start.wander, 0.0
+            self.undisturbed = False
+            self._swing_back(0.0 if has_gyro else now.heading - start.heading)
         elif abs(now.heading - self.held) > _MAX_WANDER:
             self.given_up, self.wander, self.lag = True, 0.0, self.lag - self.wander
         else:
@@ -83,6 +93,7 @@ class Standstill:
             self.peak = max(self.peak, abs(self.wander))
 
     def _turn(self, now: Mark, turn: float, has_gyro: bool) -> None:
+        self._swing_back(0.0 if has_gyro else turn)
         self.wander *= math.exp(-abs(turn) / _FADE_ANGLE)
         recent = [mark for mark in self.marks if now.time - mark.time <= _TURN_END + TICK] or self.marks[-1:]
         if self.given_up or abs(now.witness - recent[0].witness) > _turn_rate(has_gyro) * (now.time - recent[0].time):
@@ -112,4 +123,4 @@ class Standstill:
 
 
 def _turn_rate(has_gyro: bool) -> float:
-    return _GYRO_TURN if has_gyro else _COMPASS_TURN
+    return _GYRO_TURN if has_gyro else COMPASS_TURN

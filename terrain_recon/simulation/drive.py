@@ -33,6 +33,7 @@ class Drive:
         self.world = world = make_world(scenario.terrain, scenario.seed, scenario.traffic)
         winding = min(scenario.winding, world.max_winding)
         self.route = Route(scenario.legs, winding, scenario.seed, world.start, world.heading, world.radius)
+        world.wear_track(self.route.x, self.route.y)
         self.frame_times = np.arange(round(scenario.duration * scenario.rate)) / scenario.rate
         self._pose_times = odometry.pose_times(scenario.duration, scenario.errors)
         self._stance = self._rows(self._pose_times)[:, 2:5]

@@ -15,12 +15,14 @@ from terrain_recon.simulation.world import Box, World
 _SIZE, _CELL = 1024, 0.5  # the hills repeat after 512 m
 _MAX_RASTER = 2048  # pixels a side; of a larger model the middle is used
 _MIN_RASTER = 20.0  # m
+_TRACK = (190, 160, 122)
 _MEADOW, _HAY, _EARTH, _ROCK, _SHRUB = (86, 132, 58), (168, 164, 92), (146, 112, 78), (150, 146, 140), (44, 88, 46)
 
 
 def make_world(terrain: str | Path, seed: int, traffic: bool = True) -> World:
     if terrain == "hills":
-        return World(_hills(seed))
+        ground, bare = _hills(seed)
+        return World(ground, bare=bare)
     return _street(seed, traffic) if terrain == "street" else _elevation_model(Path(terrain), seed)
 
 
@@ -75,15 +77,18 @@ def _ground(
 
 
 @functools.lru_cache(maxsize=2)
-def _hills(seed: int) -> Ground:
+def _hills(seed: int) -> tuple[Ground, Ground]:
+    """With and without their rocks and shrubs."""
     random = np.random.default_rng([seed, 3])
     heights = _pattern(random, _SIZE, (260, 2.2), (90, 0.75), (28, 0.1), (9, 0.012))
     colors = _cover(random, heights, _CELL)
+    bare_heights, bare_colors = heights.copy(), (colors + np.array(_TRACK, np.float32)) / 2
     lumps = _pattern(random, _SIZE, (11, 0.9), (60, 0.45))
     heights += 0.3 * _ramp(lumps, 1.9, 3.2) + 0.22 * _ramp(-lumps, 1.6, 2.8)
     _tint(colors, _ROCK, _ramp(lumps, 1.9, 2.4))
     _tint(colors, _SHRUB, _ramp(-lumps, 1.5, 2.2))
-    return _ground(random, heights, colors, (1 / _CELL, 0, 0, 0, 1 / _CELL, 0), repeats=True)
+    ground = _ground(random, heights, colors, (1 / _CELL, 0, 0, 0, 1 / _CELL, 0), repeats=True)
+    return ground, ground._replace(heights=bare_heights, colors=bare_colors)
 
 
 def _street(seed: int, traffic: bool) -> World:

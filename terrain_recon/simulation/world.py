@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from terrain_recon.simulation.surface import SPEED, X0, X1, Ground, survey
 
 _HALF_WHEELBASE, _HALF_TRACK = 0.9, 0.6  # m
+_CLEARED, _WORN = (1.4, 2.6), (1.0, 2.0)  # m from a route, between which rocks and grass come back
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Box:
 class World:
     ground: Ground
     boxes: tuple[Box, ...] = ()
+    bare: Ground | None = None  # the same ground where a track is worn into it
     # Where a route starts, which way it faces if that matters, and the circle that keeps it on the raster.
     start: tuple[float, float] = (0.0, 0.0)
     heading: float | None = None
@@ -46,6 +48,25 @@ class World:
     def __post_init__(self) -> None:
         rows = [(*box.x, *box.y, *box.z, *box.color, box.speed, box.hangs) for box in self.boxes]
         self._table = np.array(rows, float).reshape(-1, 11)
+
+    def wear_track(self, x: NDArray[np.float64], y: NDArray[np.float64]) -> None:
+        """Clear a way along a route, given as closely spaced points."""
+        if self.bare is None:
+            return
+        per_metre, size = self.ground.to_grid[0], len(self.ground.heights)
+        spots = np.unique(np.round((x + 1j * y) * per_metre * 3)) / 3
+        distance = np.full((size, size), np.inf, np.float32)
+        reach = math.ceil(_CLEARED[1] * per_metre)
+        for offset in (complex(i, j) for i in range(-reach, reach + 1) for j in range(-reach, reach + 1)):
+            nodes = np.round(spots) + offset
+            index = nodes.imag.astype(int) % size, nodes.real.astype(int) % size
+            np.minimum.at(distance, index, (np.abs(nodes - spots) / per_metre).astype(np.float32))
+        near = np.isfinite(distance)
+        cleared, worn = (np.interp(distance[near], span, (1, 0)) for span in (_CLEARED, _WORN))
+        heights, colors = self.ground.heights.copy(), self.ground.colors.copy()
+        heights[near] += (self.bare.heights[near] - heights[near]) * cleared
+        colors[near] += (self.bare.colors[near] - colors[near]) * worn[:, None]
+        self.ground = self.ground._replace(heights=heights, colors=colors)
 
     def height(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
         """The top of the ground and of what stands still on it; NaN off the raster."""
