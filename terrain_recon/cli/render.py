@@ -25,6 +25,7 @@ Color = Annotated[Coloring, typer.Option(help="What colours the ground.")]
 
 _SIZES = "{}x{}; for a GIF, {}x{}".format(*RenderOptions.size, *RenderOptions.GIF_SIZE)
 _RATES = f"{RenderOptions.fps:g}; for a GIF, {RenderOptions.GIF_FPS:g}"
+_FOGS = f"{RenderOptions.FOG:g}, or {RenderOptions.FOG_PER_HEIGHT:g} times the height"
 _DURATIONS = "at {:g} m/s, within {:g} to {:g} s".format(RenderOptions.SPEED, *RenderOptions.DURATIONS)
 
 
@@ -47,7 +48,7 @@ def render(
     duration: Annotated[float | None, typer.Option(help=f"In seconds.  [default: {_DURATIONS}]")] = None,
     fps: Annotated[float | None, typer.Option(help=f"Frames a second.  [default: {_RATES}]")] = None,
     height: Annotated[float, typer.Option(help="Of the camera above the ground, m.")] = RenderOptions.height,
-    fog: Annotated[float, typer.Option(help="How far a flight's camera sees, m.")] = RenderOptions.fog,
+    fog: Annotated[float | None, typer.Option(help=f"How far a flight sees, m.  [default: {_FOGS}]")] = None,
     color: Color = Coloring.CAMERA,
 ) -> None:
     """Make a picture or a fly-through of a map, with no display or GPU."""
@@ -87,9 +88,10 @@ def render(
 
 
 def painter(color: Coloring) -> "Paint":
+    from terrain_recon.mesh.export_pieces import camera_colors
     from terrain_recon.mesh.shading import base_colors
 
-    return functools.partial(base_colors, mode=color.value)
+    return camera_colors if color is Coloring.CAMERA else functools.partial(base_colors, mode=color.value)
 
 
 def _parse_size(text: str) -> tuple[int, int]:

@@ -34,13 +34,19 @@ class RenderOptions:
     fps: float = 25.0
     duration: float | None = None  # s; None flies at SPEED, within DURATIONS
     at: float | None = None  # for a still: the share of the path flown; None shows the whole map
-    height: float = 5.0  # m, of the camera above the ground
-    fog: float = 70.0  # m, where it hides everything
+    height: float = 4.0  # m, of the camera above the ground
+    fog: float | None = None  # m, where it hides everything; None chooses by the height
 
     SPEED: ClassVar = 8.0  # m/s
     DURATIONS: ClassVar = (3.0, 30.0)  # s
     GIF_SIZE: ClassVar = (640, 360)
     GIF_FPS: ClassVar = 12.5
+    FOG: ClassVar = 70.0  # m, at the least
+    FOG_PER_HEIGHT: ClassVar = 15.0
+
+    def fog_from(self, height: float) -> float:
+        """How far a camera sees from that far above the ground."""
+        return self.fog or max(self.FOG, self.FOG_PER_HEIGHT * height)
 
     def __post_init__(self) -> None:
         for side in self.size:

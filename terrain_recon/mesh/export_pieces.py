@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,6 +23,7 @@ from terrain_recon.terrain.region import Region, read_region
 PIECE_SIDE = 2048  # cells
 _MARGIN = 16  # cells read around a piece, and the most by which filled gaps reach out of a tile
 _BLEED = 2  # texels
+_SPECK_SQUARE = 7  # cells
 
 Paint = Callable[[Region], NDArray[np.uint8]]
 
@@ -51,6 +53,19 @@ class Piece:
     def uv(self) -> Floats:
         west, south, east, north = self.region.bounds
         return (self.vertices[:, :2] - (west, south)) / (east - west, north - south)
+
+
+def camera_colors(region: Region) -> NDArray[np.uint8]:
+    """`base_colors`, but a cell that no camera saw, amid cells that one did, takes their colour and makes no speck."""
+    colors = base_colors(region)
+    seen = region.has_color.astype(np.uint8)
+    square = (_SPECK_SQUARE, _SPECK_SQUARE)
+    counts = cv2.boxFilter(seen, -1, square, normalize=False)
+    specks = ~region.has_color & (counts > _SPECK_SQUARE**2 / 4)
+    for channel in range(3):
+        sums = cv2.boxFilter(colors[..., channel] * seen, cv2.CV_16U, square, normalize=False)
+        colors[specks, channel] = sums[specks] // counts[specks]
+    return colors
 
 
 def tile_windows(graph: TileGraph) -> list[Window]:
@@ -92,7 +107,7 @@ class Mesher:
     graph: TileGraph
     options: MeshOptions
     crop: Any = None  # a shapely shape; cells whose centre is outside it are left out
-    paint: Paint = base_colors
+    paint: Paint = camera_colors
     color_tolerance: float = math.inf  # of 255, for meshes that are coloured at their vertices
 
     def piece(self, window: Window) -> Piece | None:
@@ -143,7 +158,9 @@ def cell_normals(region: Region, row: NDArray[np.intp], column: NDArray[np.intp]
 
 def bled(texels: NDArray[np.uint8], known: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """Unknown texels take a known neighbour's value, or else the mean, so that filtering leaves no dark fringe."""
-    texels = np.where(known[..., None], texels, texels[known].mean(axis=0).astype(np.uint8))
+    mask = known.astype(np.uint8)
+    background = np.full(texels.shape, cv2.mean(texels, mask)[:3], np.uint8)
+    texels = np.asarray(cv2.copyTo(texels, mask, background), np.uint8)
     known = known.copy()
     north, south, east, west = np.s_[1:, :], np.s_[:-1, :], np.s_[:, 1:], np.s_[:, :-1]
     for _ in range(_BLEED):

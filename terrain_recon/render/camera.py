@@ -15,23 +15,17 @@ _FLIGHT_VIEW = math.radians(70)  # across the picture's longer side
 _OVERVIEW_VIEW = math.radians(42)
 _OVERVIEW_ELEVATION = math.radians(36)
 _FRAME_FILLED = 0.94
-_FOG_START = 0.4  # of the distance at which it hides everything
 
 
 @dataclass(frozen=True)
 class Camera:
     pose: Transform  # map_from_camera: x is ahead, y left and z up
-    fog_end: float  # m
-    floor: float  # the height at which unknown ground is drawn
+    fog_end: float  # m, where fog hides everything
     view: float = _FLIGHT_VIEW
 
     def directions(self, size: tuple[int, int]) -> NDArray[np.float32]:
         """A unit vector through each pixel, row by row, in the map frame."""
         return _pixel_directions(size, self.view) @ self.pose.rotation.T.astype(np.float32)
-
-    def fog(self, distances: NDArray[np.float32]) -> NDArray[np.float32]:
-        """The share of fog in what is seen at each distance, rising in a straight line."""
-        return np.clip((distances / self.fog_end - _FOG_START) / (1 - _FOG_START), 0, 1)
 
 
 def overview(points: Floats, size: tuple[int, int], turn: float = 0.0) -> Camera:
@@ -50,8 +44,8 @@ def overview(points: Floats, size: tuple[int, int], turn: float = 0.0) -> Camera
         depths.append((low - high) / (2 * slope))
         centers.append((low + high) / 2)
     depth = min(depths)
-    fog_end = 2.0 * (ahead.max() - depth)
-    return Camera(Transform(axes, axes @ (depth, *centers)), fog_end, float(points[:, 2].min()), _OVERVIEW_VIEW)
+    fog_end = 2.5 * (ahead.max() - depth)
+    return Camera(Transform(axes, axes @ (depth, *centers)), fog_end, _OVERVIEW_VIEW)
 
 
 def broadside(points: Floats) -> float:

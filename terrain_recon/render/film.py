@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.film import STILL_SUFFIXES, RenderOptions
 from terrain_recon.errors import InputError, MapError
-from terrain_recon.formats.meshes.files import drafted
+from terrain_recon.formats.files import drafted
 from terrain_recon.formats.meshes.models import Prop
-from terrain_recon.formats.meshes.scene import Surface
+from terrain_recon.formats.meshes.scene import Surface, matrix_of
 from terrain_recon.formats.points import Route
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.mesh.export_pieces import Paint, Piece
-from terrain_recon.mesh.shading import base_colors
+from terrain_recon.mesh.export_pieces import Paint, Piece, camera_colors
 from terrain_recon.render.camera import Camera, overview
 from terrain_recon.render.coarse import piece_within
 from terrain_recon.render.flight import Chase, Flight, drive_route, heights_around, waypoint_route
@@ -46,7 +45,7 @@ def render_map(
     options: RenderOptions,
     cast: Cast,
     *,
-    colors: Paint = base_colors,
+    colors: Paint = camera_colors,
     warn: Callable[[str], None] = lambda _: None,
     progress: Callable[[float], None] = lambda _: None,
 ) -> str:
@@ -156,6 +155,4 @@ class _Film:
 
 
 def _posed(model: Prop, seconds: float, pose: Transform) -> list[Surface]:
-    matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = pose.rotation, pose.translation
-    return [surface.transformed(matrix) for surface in model.surfaces_at(seconds)]
+    return [surface.transformed(matrix_of(pose)) for surface in model.surfaces_at(seconds)]

@@ -22,8 +22,9 @@ _SHORTEST_DRIVE = 2.0  # m
 _FARTHEST_WAYPOINT = 2000.0  # m outside the map
 _HIGHEST = 9000.0  # m
 _CAMERA_EASING, _VEHICLE_EASING = 6.0, 1.0  # m
-_CAMERA_CLIMB = 0.3  # rise over run, on the way up to an obstacle
-_LOOK_AHEAD = 16.0  # m; the camera tilts down to the ground this far off, or further from high up
+_CLIMB = 1.8  # m gained within one easing, on the way up to an obstacle
+_LOOK_AHEAD = 16.0  # m; the camera tilts down to the ground this far off
+_MOST_TILT = math.radians(17)  # keeps the horizon in the picture
 
 
 def drive_route(terrain: TerrainMap, warn: Callable[[str], None]) -> BezierPath | None:
@@ -62,19 +63,18 @@ class Flight:
     """The camera flies the route, `rise` metres above it, at an even speed."""
 
     def __init__(self, terrain: TerrainMap, route: BezierPath, rise: float, options: RenderOptions) -> None:
-        self._options = options
         points = _samples(route) + np.array([0, 0, rise])
-        lift = _lift(terrain, points, min(CLEARANCE, options.height), _CAMERA_EASING, _CAMERA_CLIMB)
+        lift = _lift(terrain, points, CLEARANCE, min(CLEARANCE, options.height), _CAMERA_EASING)
         self.path = _refitted(points, lift) if lift.any() else BezierPath(route.curves + np.array([0, 0, rise]))
-        self._terrain = terrain
-        above = points[:, 2] + lift - _ground(terrain, points)
-        self._above = float(np.median(above[np.isfinite(above)])) if np.isfinite(above).any() else options.height
-        tilt = min(math.atan2(self._above, _LOOK_AHEAD), math.radians(35))
+        heights = points[:, 2] + lift - _ground(terrain, points)
+        above = float(np.nanmedian(heights)) if np.isfinite(heights).any() else options.height
+        self._fog = options.fog_from(above)
+        tilt = min(math.atan2(above, _LOOK_AHEAD), _MOST_TILT)
         self._tilt = Transform.from_euler((0, 0, 0), pitch=tilt)
 
     def camera(self, share: float) -> Camera:
         pose = _pose(self.path, share)
-        return Camera(pose @ self._tilt, self._options.fog + self._above, pose.translation[2] - self._above)
+        return Camera(pose @ self._tilt, self._fog)
 
     def vehicle(self, share: float) -> Transform | None:
         return None
@@ -85,7 +85,7 @@ class Chase:
 
     def __init__(self, terrain: TerrainMap, route: BezierPath, size: float, options: RenderOptions) -> None:
         points = _samples(route)
-        self.path = _refitted(points, _lift(terrain, points, 0.0, _VEHICLE_EASING, 1.0))
+        self.path = _refitted(points, _lift(terrain, points, size / 8, 0.0, _VEHICLE_EASING))
         distances = _distances(self.path)
         self._shares = distances / self.path.length
         forward = self.path.frames(distances)[..., 0]
@@ -94,18 +94,18 @@ class Chase:
         center = self.path.positions(distances)
         center[:, 2] = _smoothed(center[:, 2], _CAMERA_EASING)
         height = max(options.height, size / 2)
-        behind = 1.2 * height + 1.5 * size
+        behind = 1.8 * height + 1.5 * size
         self._eyes = center - behind * ahead + (0, 0, height)
-        self._eyes[:, 2] += _lift(terrain, self._eyes, CLEARANCE, _CAMERA_EASING, _CAMERA_CLIMB)
-        self._targets = center + behind / 2 * ahead
-        self._fog = options.fog + behind
+        self._eyes[:, 2] += _lift(terrain, self._eyes, CLEARANCE, CLEARANCE, _CAMERA_EASING)
+        self._targets = center + 0.4 * behind * ahead
+        self._fog = options.fog_from(height)
 
     def camera(self, share: float) -> Camera:
         eye, target = (
             np.array([np.interp(share, self._shares, axis) for axis in points.T])
             for points in (self._eyes, self._targets)
         )
-        return Camera(Transform(frames_facing(target - eye), eye), self._fog, target[2])
+        return Camera(Transform(frames_facing(target - eye), eye), self._fog)
 
     def vehicle(self, share: float) -> Transform | None:
         return _pose(self.path, share)
@@ -148,13 +148,13 @@ def _on_ground(terrain: TerrainMap, path: BezierPath) -> BezierPath:
     return _refitted(points, _smoothed(np.interp(np.arange(len(gap)), known, gap[known]), _DRIVE_SPACING))
 
 
-def _lift(terrain: TerrainMap, points: Floats, clearance: float, easing: float, climb: float) -> Floats:
-    """How far to raise each point to clear the terrain, begun early and ended late so that the path stays smooth."""
+def _lift(terrain: TerrainMap, points: Floats, reach: float, clearance: float, easing: float) -> Floats:
+    """How far to raise each point to clear all within `reach`, begun early and ended late to keep the path smooth."""
     strides = np.linalg.norm(np.diff(points[:, :2], axis=0), axis=1)
-    reaches = clearance + np.maximum(np.r_[strides, 0], np.r_[0, strides]) / 2 + terrain.resolution
+    reaches = reach + np.maximum(np.r_[strides, 0], np.r_[0, strides]) / 2 + terrain.resolution
     tops = [heights_around(terrain, x, y, r).max(initial=-np.inf) for (x, y, _), r in zip(points, reaches, strict=True)]
     needed = np.maximum(np.array(tops) + clearance - points[:, 2], 0)
-    ramp = climb * _STEP * np.arange(len(points))
+    ramp = _CLIMB / easing * _STEP * np.arange(len(points))
     ramped = np.maximum(
         np.maximum.accumulate(needed + ramp) - ramp, np.maximum.accumulate((needed - ramp)[::-1])[::-1] + ramp
     )

@@ -1,31 +1,47 @@
-"""The sun and the sky, and their light on a piece of terrain."""
+"""The sun, the sky and the fog, and the light on a piece of terrain."""
 
+import math
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.formats.meshes.scene import Floats
+from terrain_recon.formats.meshes.scene import Floats, unit_vectors
+from terrain_recon.jit import kernel
 from terrain_recon.mesh.export_pieces import Piece, bled, cell_normals
 from terrain_recon.render.rays import Target
 
-SUN = np.array([-0.55, -0.45, 0.70]) / np.linalg.norm([-0.55, -0.45, 0.70])  # towards it
-HORIZON = np.array([214, 224, 232], np.float32)  # and the fog
-UNKNOWN_GROUND = np.array([112, 120, 128], np.float32)
+SUN = unit_vectors(np.array([-0.45, -0.72, 0.52]))  # towards it: low, which brings out the relief
+_HORIZON = np.array([214, 224, 232], np.float32)  # and the fog
+UNKNOWN_GROUND = np.array([138, 150, 160], np.float32)
 _ZENITH = np.array([96, 146, 208], np.float32)
-_SKY_LIGHT = np.array([0.56, 0.59, 0.66], np.float32)
-_SUN_LIGHT = np.array([0.76, 0.71, 0.60], np.float32)
+_SKY_LIGHT = np.array([0.47, 0.50, 0.57], np.float32)
+_SUN_LIGHT = np.array([1.08, 1.00, 0.82], np.float32)
+_FOG_START = 0.4  # of the distance at which it hides everything; in between it rises in a straight line
+_PLAIN_DEPTH = 0.2  # of that distance
 _HOLLOW_REACH = 0.6  # m
 
 
-def sky(rise: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The colour in directions whose upward parts are `rise`."""
-    return HORIZON + (1 - np.exp(-3.5 * np.maximum(rise, 0)))[:, None] * (_ZENITH - HORIZON)
+@kernel
+def add_air(directions: Floats, distances: Floats, colors: Floats, fog_end: float, picture: NDArray[np.uint8]) -> None:
+    """Fog each ray's colour into `picture`. A ray that hit nothing ends on a plain far below, or in the sky."""
+    for ray in range(len(distances)):
+        rise, hit = directions[ray, 2], distances[ray] < math.inf
+        if hit:
+            fog = (distances[ray] / fog_end - _FOG_START) / (1 - _FOG_START)
+        else:
+            fog = _PLAIN_DEPTH / max(-rise, _PLAIN_DEPTH)
+        fog = min(max(fog, 0.0), 1.0)
+        blue = 1 - math.exp(-3.5 * rise) if rise > 0 else 0.0
+        for channel in range(3):
+            air = _HORIZON[channel] + blue * (_ZENITH[channel] - _HORIZON[channel])
+            color = min(colors[ray, channel], 255.0) if hit else UNKNOWN_GROUND[channel]
+            picture[ray, channel] = int(color + fog * (air - color) + 0.5)
 
 
 def light(normals: Floats, sunlit: Any = 1.0, open_sky: Any = 1.0) -> NDArray[np.float32]:
-    """What to multiply each colour by. Level ground in the sun comes out a little over 1."""
+    """What to multiply each colour by. Level ground in the sun comes out near 1."""
     facing = np.maximum(normals @ SUN.astype(np.float32), 0) * sunlit
     return ((0.8 + 0.2 * normals[:, 2]) * open_sky)[:, None] * _SKY_LIGHT + facing[:, None] * _SUN_LIGHT
 

@@ -31,11 +31,16 @@ def write_frames(path: Path, frames: Frames, size: tuple[int, int], fps: float) 
     if suffix == ".mp4":
         _write_mp4(path, frames, size, fps)
     elif suffix == ".gif":
-        # Without dithering, flat ground stays flat, which halves the file.
-        images = (Image.fromarray(frame).quantize(_GIF_COLORS, Image.Quantize.MAXCOVERAGE, 1) for frame in frames)
+        images = map(_with_palette, frames)
         next(images).save(path, save_all=True, append_images=images, duration=round(100 / fps) * 10, loop=0)
     else:
         Image.fromarray(next(frames)).save(path, quality=92)
+
+
+def _with_palette(frame: NDArray[np.uint8]) -> Image.Image:
+    """A sample of the pixels chooses the colours, which is much quicker. Dithering would double the file."""
+    palette = Image.fromarray(frame[::4, ::4]).quantize(_GIF_COLORS, Image.Quantize.MAXCOVERAGE, kmeans=1)
+    return Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
 
 
 def _write_mp4(path: Path, frames: Frames, size: tuple[int, int], fps: float) -> None:

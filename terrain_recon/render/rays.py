@@ -48,11 +48,11 @@ class Target:
         rays = self._rays(origins, direction)
         return self._scene.test_occlusions(self._tensor(rays)).numpy()
 
-    def is_near(self, origins: Floats, directions: Floats) -> NDArray[np.bool_]:
-        """Whether each line passes through the ball around the meshes: a cheap way to spare most rays."""
-        offsets = (self.middle - origins).astype(np.float32)
-        along = directions @ offsets if offsets.ndim == 1 else offsets @ directions.astype(np.float32)
-        return np.einsum("...k,...k", offsets, offsets) - along**2 <= 1.01 * self.radius**2
+    def is_near(self, origin: Floats, directions: Floats, reach: float) -> NDArray[np.bool_]:
+        """Whether each ray passes within about `reach` of the middle: a cheap way to spare most rays."""
+        offset = (self.middle - origin).astype(np.float32)
+        beyond = float(offset @ offset) - 1.1 * reach**2
+        return directions @ offset >= (beyond**0.5 if beyond > 0 else -np.inf)
 
     def _rays(self, origins: Floats, directions: Floats) -> NDArray[np.float32]:
         rays = np.empty((max(origins.size, directions.size) // 3, 6), np.float32)

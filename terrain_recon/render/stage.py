@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from terrain_recon.formats.meshes.scene import Surface, decode_png, sample_texture, unit_vectors
 from terrain_recon.mesh.export_pieces import Piece
 from terrain_recon.render.camera import Camera
-from terrain_recon.render.lighting import HORIZON, SUN, UNKNOWN_GROUND, light, lit_colors, sky
+from terrain_recon.render.lighting import SUN, add_air, light, lit_colors
 from terrain_recon.render.rays import Target
 
 Pixels = NDArray[np.float32]  # a row a ray
@@ -36,16 +36,14 @@ class Ground:
         reach = np.where(np.isfinite(hits.distance), hits.distance, 0) / np.float32(self._region.resolution)
         start = ((eye[:2] - self._region.bounds[:2]) / self._region.resolution - 0.5).astype(np.float32)
         column, row = ((start[axis] + reach * directions[:, axis]).reshape(-1, width) for axis in (0, 1))
-        lit, plain = (
-            cv2.remap(texels, column, row, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE).reshape(-1, 3)
-            for texels in (self._lit, self._plain)
-        )
-        colors = lit.astype(np.float32)
+        lit = cv2.remap(self._lit, column, row, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        colors = lit.reshape(-1, 3).astype(np.float32)
         # A wall is one cell wide, so the baked light of its top and its foot would streak down it.
         walls = np.flatnonzero((hits.normal[:, 2] < _WALL[1]) & (reach > 0))
         normals = hits.normal[walls]
         share = 0.7 * np.clip((_WALL[1] - normals[:, 2:]) / (_WALL[1] - _WALL[0]), 0, 1)
-        colors[walls] += share * (plain[walls] * light(normals) - colors[walls])
+        plain = self._plain[np.rint(row.ravel()[walls]).astype(int), np.rint(column.ravel()[walls]).astype(int)]
+        colors[walls] += share * (plain * light(normals) - colors[walls])
         return hits.distance, colors
 
 
@@ -68,23 +66,22 @@ def paint(
             _cast_shadow(target, eye, directions, distance, colors)
         for target, model in zip(targets, models, strict=True):
             _draw_model(target, model, eye, directions, distance, colors)
-        picture[band] = np.clip(_with_air(camera, directions, distance, colors) + 0.5, 0, 255)
+        add_air(directions, distance, colors, camera.fog_end, picture[band])
     return picture.reshape(height, width, 3)
 
 
 def _cast_shadow(target: Target, eye: np.ndarray, directions: Pixels, distance: Pixels, colors: Pixels) -> None:
-    # A shadow is looked for within three times the model's size of it.
-    apart = np.float32(np.linalg.norm(target.middle - eye))
-    rays = np.flatnonzero(np.abs(distance - apart) < 3 * target.radius)
+    around = 3 * target.radius  # as far as its shadow is looked for
+    apart = float(np.linalg.norm(target.middle - eye))
+    rays = np.flatnonzero(target.is_near(eye, directions, around) & (np.abs(distance - apart) < around))
     points = eye + directions[rays] * distance[rays, None]
-    near = target.is_near(points, SUN)
-    colors[rays[near][target.blocks(points[near], SUN)]] *= _SHADE
+    colors[rays[target.blocks(points, SUN)]] *= _SHADE
 
 
 def _draw_model(
     target: Target, surfaces: Sequence[Surface], eye: np.ndarray, directions: Pixels, distance: Pixels, colors: Pixels
 ) -> None:
-    rays = np.flatnonzero(target.is_near(eye, directions))
+    rays = np.flatnonzero(target.is_near(eye, directions, target.radius))
     if not len(rays):
         return
     hits = target.cast(eye, directions[rays])
@@ -101,14 +98,3 @@ def _draw_model(
         from_behind = np.einsum("nd,nd->n", hits.normal[chosen], directions[rays[chosen]]) > 0
         normals = unit_vectors(blend(surface.normals[corners])) * np.where(from_behind, -1, 1)[:, None]
         distance[rays[chosen]], colors[rays[chosen]] = hits.distance[chosen], own * light(normals)
-
-
-def _with_air(camera: Camera, directions: Pixels, distance: Pixels, colors: Pixels) -> Pixels:
-    """Rays that hit nothing end on a level plain, the colour of unknown ground, or in the sky."""
-    rise = directions[:, 2]
-    missed = np.isinf(distance)
-    drop = np.float32(max(camera.pose.translation[2] - camera.floor, 1.0))
-    distance = np.where(missed, drop / np.maximum(-rise, np.float32(1e-9)), distance)
-    colors[missed] = UNKNOWN_GROUND
-    air = sky(rise) if rise.max() > 0 else HORIZON
-    return colors + camera.fog(distance)[:, None] * (air - colors)

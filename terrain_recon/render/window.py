@@ -1,5 +1,7 @@
 """Shows a map in an Open3D window."""
 
+import ctypes
+import math
 import os
 import sys
 from typing import Any
@@ -7,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from terrain_recon.errors import TerrainError
+from terrain_recon.formats.meshes.scene import matrix_of
 from terrain_recon.geometry.bezier import Floats
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.mesh.export_pieces import Paint, Piece
 from terrain_recon.render.camera import Camera, overview
 from terrain_recon.render.engine import load_open3d
 from terrain_recon.render.film import whole_map
-from terrain_recon.render.lighting import HORIZON, lit_colors
+from terrain_recon.render.lighting import UNKNOWN_GROUND, lit_colors
 from terrain_recon.render.rays import Target
 from terrain_recon.terrain.terrain_map import TerrainMap
 
 _SIZE = (1280, 720)
+_OPTICAL_FROM_CAMERA = Transform(np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]), np.zeros(3))
 _DRIVE_COLOR = (1.0, 0.25, 0.05)
 _DRIVE_RISE = 0.3  # m, so that a drive at ground level shows
 
@@ -24,25 +29,36 @@ _DRIVE_RISE = 0.3  # m, so that a drive at ground level shows
 def show_map(terrain: TerrainMap, colors: Paint) -> None:
     """Returns when the window is closed."""
     open3d = load_open3d()
-    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        raise _no_window(terrain, "there is no display")
+    # With no display Open3D does not fail, but draws off screen for ever.
+    if sys.platform == "linux" and not _display_answers():
+        display = os.environ.get("DISPLAY")
+        raise _no_window(terrain, f"the display {display} does not answer" if display else "there is no display")
+    os.environ["XDG_SESSION_TYPE"] = "x11"  # under Wayland, Open3D's window works only through XWayland
     piece = whole_map(terrain, colors)
     middle = piece.vertices.mean(axis=0)  # OpenGL works in 32 bits
     mesh = _textured_mesh(open3d, piece, middle)
     window = open3d.visualization.Visualizer()
     if not window.create_window(f"{terrain.path.name} - terrain_recon", *_SIZE):
-        raise _no_window(terrain, "the display cannot be reached or offers no OpenGL (libgl1-mesa-dri provides it)")
+        raise _no_window(terrain, "the display offers no OpenGL (libgl1-mesa-dri provides it)")
     try:
         window.add_geometry(mesh)
         if len(track := terrain.trajectory()[:, 1:4]) > 1:
             window.add_geometry(_line(open3d, track - middle + (0, 0, _DRIVE_RISE)), reset_bounding_box=False)
         look = window.get_render_option()
-        look.background_color, look.light_on, look.mesh_show_back_face = HORIZON / 255, False, True
-        _aim(window.get_view_control(), overview(piece.vertices - middle, _SIZE), piece.vertices - middle)
+        look.background_color, look.light_on, look.mesh_show_back_face = UNKNOWN_GROUND / 255, False, True
+        _aim(window.get_view_control(), overview(piece.vertices - middle, _SIZE))
         window.register_animation_callback(lambda _: False)  # returning to Python lets Ctrl-C through
         window.run()
     finally:
         window.destroy_window()
+
+
+def _display_answers() -> bool:
+    x11 = ctypes.CDLL("libX11.so.6")
+    x11.XOpenDisplay.restype = ctypes.c_void_p
+    if display := x11.XOpenDisplay(None):
+        x11.XCloseDisplay(ctypes.c_void_p(display))
+    return bool(display)
 
 
 def _no_window(terrain: TerrainMap, cause: str) -> TerrainError:
@@ -66,8 +82,10 @@ def _line(open3d: Any, points: Floats) -> Any:
     return line.paint_uniform_color(_DRIVE_COLOR)
 
 
-def _aim(control: Any, camera: Camera, points: Floats) -> None:
-    control.set_lookat((points.min(axis=0) + points.max(axis=0)) / 2)
-    control.set_front(-camera.pose.rotation[:, 0])
-    control.set_up((0, 0, 1))
-    control.set_zoom(0.42)
+def _aim(control: Any, camera: Camera) -> None:
+    parameters = control.convert_to_pinhole_camera_parameters()
+    width, height = parameters.intrinsic.width, parameters.intrinsic.height
+    focus = max(width, height) / 2 / math.tan(camera.view / 2)
+    parameters.intrinsic.set_intrinsics(width, height, focus, focus, width / 2 - 0.5, height / 2 - 0.5)
+    parameters.extrinsic = matrix_of(_OPTICAL_FROM_CAMERA @ camera.pose.inverse())
+    control.convert_from_pinhole_camera_parameters(parameters)

@@ -12,16 +12,25 @@ from PIL import Image
 from terrain_recon.config.film import MESH_SUFFIXES, MeshOptions
 from terrain_recon.errors import InputError
 from terrain_recon.formats.ase.writer import write_ase
-from terrain_recon.formats.meshes.files import Offset, drafted, offset_note
+from terrain_recon.formats.files import drafted
+from terrain_recon.formats.meshes.files import Offset, offset_note
 from terrain_recon.formats.meshes.gazebo import check_model_folder, write_gazebo
 from terrain_recon.formats.meshes.glb import write_glb
 from terrain_recon.formats.meshes.models import read_model
 from terrain_recon.formats.meshes.obj import write_obj
 from terrain_recon.formats.meshes.ply import write_ply
 from terrain_recon.formats.meshes.scene import WHITE, Floats, Material, Node, Surface, Track, compose, encode_png
-from terrain_recon.mesh.export_pieces import Mesher, Paint, Piece, Window, by_square, piece_windows, tile_windows
+from terrain_recon.mesh.export_pieces import (
+    Mesher,
+    Paint,
+    Piece,
+    Window,
+    by_square,
+    camera_colors,
+    piece_windows,
+    tile_windows,
+)
 from terrain_recon.mesh.export_smooth import PATCH
-from terrain_recon.mesh.shading import base_colors
 from terrain_recon.terrain.cells import Bounds, cell_span
 from terrain_recon.terrain.terrain_map import TerrainMap
 
@@ -47,7 +56,7 @@ def export_mesh(
     shift = np.array(offset or (0.0, 0.0, 0.0))
     # PLY has no texture, so its vertices must follow the colours as well as the heights.
     color_tolerance = _VERTEX_COLOR_TOLERANCE if suffix == ".ply" else math.inf
-    mesher = Mesher(terrain.graph, options, crop, paint or base_colors, color_tolerance)
+    mesher = Mesher(terrain.graph, options, crop, paint or camera_colors, color_tolerance)
     plan = _plan(terrain, path, options, crop)
     count, done, triangles = sum(map(len, plan.values())), 0, 0
 

@@ -77,17 +77,3 @@ def spool(beside: Path) -> Iterator[IO[bytes]]:
 def append_spool(file: IO[bytes], part: IO[bytes]) -> None:
     part.seek(0)
     shutil.copyfileobj(part, file)
-
-
-@contextlib.contextmanager
-def drafted(path: Path) -> Iterator[Path]:
-    """A path of the same name in a scratch folder of the same name, whose files move over once all are complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
-        folder = Path(scratch) / path.resolve().parent.name
-        folder.mkdir(exist_ok=True)
-        yield folder / path.name
-        for file in [file for file in folder.rglob("*") if file.is_file()]:
-            target = path.parent / file.relative_to(folder)
-            target.parent.mkdir(exist_ok=True)
-            file.replace(target)

@@ -10,7 +10,7 @@ import numpy as np
 
 from terrain_recon.errors import InputError
 from terrain_recon.formats.ase.reader import is_ase_file, read_ase
-from terrain_recon.formats.meshes.scene import Floats, Node, Surface, duration_of
+from terrain_recon.formats.meshes.scene import Floats, Node, Surface, duration_of, matrix_of
 from terrain_recon.geometry.transform import Transform
 
 _PLACEMENT = {"x": 0.0, "y": 0.0, "z": 0.0, "yaw": 0.0, "scale": 1.0}
@@ -25,9 +25,7 @@ class Prop:
         self.duration = duration  # s; 0 for a still model
         self.has_height = "z" in placement  # a render stands a model without one on the ground
         x, y, z, yaw, scale = (_PLACEMENT | placement).values()
-        self._placement = np.eye(4)
-        self._placement[:3, :3] = Transform.from_euler((0, 0, 0), yaw=math.radians(yaw)).rotation * scale
-        self._placement[:3, 3] = x, y, z
+        self._placement = matrix_of(Transform.from_euler((x, y, z), yaw=math.radians(yaw))) * (scale, scale, scale, 1)
         self.colors = np.concatenate([surface.vertex_colors()[surface.faces] for surface in self.surfaces_at(0)])
 
     def surfaces_at(self, seconds: float) -> list[Surface]:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from transforms3d import quaternions
 
+from terrain_recon.geometry.transform import Transform
+
 Floats = NDArray[np.floating[Any]]
 Color = tuple[float, float, float]  # sRGB, 0 to 1
 
@@ -134,6 +136,10 @@ def compose(position: Floats, quaternion: Floats, stretch: Floats) -> Floats:
     matrix = np.eye(4)
     matrix[:3, :3], matrix[:3, 3] = quaternions.quat2mat(quaternion) @ stretch, position
     return matrix
+
+
+def matrix_of(transform: Transform) -> Floats:
+    return np.block([[transform.rotation, transform.translation[:, None]], [np.zeros(3), np.ones(1)]])
 
 
 def unit_vectors(vectors: Floats) -> Floats:
