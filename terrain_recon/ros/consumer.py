@@ -45,7 +45,6 @@ class ConsumerNode(BaseNode):
         self._static: dict[Any, RawMessage] = {}  # what is sent once and holds for ever
         self._health = Health()
         self._finishing: Reply | None = None
-        self._unfinished = False
         self._stopping = False
 
     def use_inputs(self, inputs: Inputs) -> None:
@@ -93,18 +92,22 @@ class ConsumerNode(BaseNode):
         self._inbox.submit(job)
         return outcome.result()
 
-    def start_over(self, inputs: Inputs | None) -> None:
+    def static_messages(self) -> list[RawMessage]:
+        return list(self._static.values())
+
+    def start_over(self, inputs: Inputs | None, static: list[RawMessage]) -> None:
         """Hand `inputs` on, with the static transforms and calibrations that came earlier."""
         self.inputs = inputs
         if inputs:
             self.use_inputs(inputs)
-            for raw in list(self._static.values()):
+            for raw in static:
                 if raw.topic in inputs.topics:
                     self.feed(raw)
 
     def run(self, stop: threading.Event) -> None:
         self._discovery = Discovery(self, self.settings, self.need_sensor, self._receive_live)
         self._listener = Listener(self, self.settings, self.need_sensor, self._receive_played)
+        self._health.begin()
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self.every(_POLL_PERIOD, self._poll)
         self.every(0.2, self._listener.poll)
@@ -138,21 +141,16 @@ class ConsumerNode(BaseNode):
     def _adopt(self, inputs: Inputs | None) -> None:
         if inputs and inputs != self._chosen:
             self._chosen = inputs
+            self._health.begin()
             self.info(f"Using {', '.join(inputs.topics)}.")
-            self._inbox.submit(lambda: self.start_over(inputs))
+            static = self.static_messages()
+            self._inbox.submit(lambda: self.start_over(inputs, static))
             self._inbox.open(inputs.topics)
 
     def _receive_live(self, raw: RawMessage) -> None:
         if raw.topic == self._discovery.camera:
             self.show_camera(raw)
-        if raw.type == ros_types.CAMERA_INFO:
-            self._static[raw.topic] = raw
-        elif ros_types.is_static_tf(raw.topic):
-            key = (raw.topic, bytes(raw.data))
-            self._static.pop(key, None)
-            self._static[key] = raw
-            if len(self._static) > _MOST_STATIC_MESSAGES:
-                del self._static[next(iter(self._static))]
+        self._remember(raw)
         if self._chosen is None or raw.topic in self._chosen.topics:
             self._inbox.put(raw, expendable=raw.type in BULKY_TYPES)
 
@@ -160,12 +158,20 @@ class ConsumerNode(BaseNode):
         self._adopt(self._listener.inputs)
         if raw.topic == self._listener.camera:
             self.show_camera(raw)
+        self._remember(raw)
         reply = self._listener.reply
         self._inbox.submit(lambda: self._feed_played(raw, reply))
 
+    def _remember(self, raw: RawMessage) -> None:
+        is_calibration = raw.type == ros_types.CAMERA_INFO
+        if is_calibration or ros_types.is_static_tf(raw.topic):
+            key = (raw.topic, b"" if is_calibration else bytes(raw.data))
+            self._static.pop(key, None)
+            self._static[key] = raw
+            if len(self._static) > _MOST_STATIC_MESSAGES:
+                del self._static[next(iter(self._static))]
+
     def _feed_played(self, raw: RawMessage, reply: Reply | None) -> None:
-        if ros_types.is_static_tf(raw.topic) or raw.type == ros_types.CAMERA_INFO:
-            self._static[raw.topic if raw.type == ros_types.CAMERA_INFO else (raw.topic, bytes(raw.data))] = raw
         if self.inputs and raw.topic in self.inputs.topics:
             self.feed(raw)
         if reply:
@@ -181,20 +187,20 @@ class ConsumerNode(BaseNode):
 
     def _work(self) -> None:
         fed = assessed = time.monotonic()
-        deadline = None
+        deadline, unfinished = None, False
         while deadline is None or (len(self._inbox) and time.monotonic() < deadline):
             item = self._inbox.take(timeout=0.25)
             now = time.monotonic()
             try:
-                for topic, count in self._inbox.take_shed().items():
-                    self.skip(topic, "overload", count)
                 if isinstance(item, RawMessage):
-                    fed, self._unfinished = now, True
+                    for topic, count in self._inbox.take_shed().items():
+                        self.skip(topic, "overload", count)
+                    fed, unfinished = now, True
                     self.feed(item)
                 elif item:
                     item()
-                elif self._unfinished and now - fed > _ENDED_AFTER:
-                    self._unfinished = False
+                elif unfinished and now - fed > _ENDED_AFTER:
+                    unfinished = False
                     self.finish()
                 if now - assessed > 0.5:
                     assessed = now

@@ -26,6 +26,10 @@ class Health:
     def idle_time(self) -> float:
         return time.monotonic() - self._used_at
 
+    def begin(self) -> None:
+        """What was wrong before these inputs no longer counts."""
+        self._used_at, self._explanation = time.monotonic(), ""
+
     def update(self, used: int, report: dict[str, Any], explanation: str) -> None:
         now = time.monotonic()
         self._used_at = now if used != self.used else self._used_at

@@ -13,7 +13,7 @@ from terrain_recon.formats.selection import select_inputs
 from terrain_recon.inputs import Inputs
 from terrain_recon.messages import RawMessage
 from terrain_recon.ros import handshake
-from terrain_recon.ros.discovery import front_camera
+from terrain_recon.ros.discovery import as_for_a_node, front_camera
 from terrain_recon.ros.handshake import Announcement, Reply, Ticket
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.wire import BULKY_TYPES, Carrier, latched
@@ -68,7 +68,7 @@ class Listener:
         try:
             inputs = select_inputs(topics, self._settings, self._need_sensor)
         except InputError as error:
-            self.reply = Reply(announcement.run, self._name, problem=str(error))
+            self.reply = Reply(announcement.run, self._name, problem=as_for_a_node(error))
             return
         self.inputs, self.camera = inputs, front_camera(topics, inputs) if self._need_sensor else None
         wanted = list(dict.fromkeys([*inputs.topics, *filter(None, [self.camera])]))

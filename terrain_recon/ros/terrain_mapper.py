@@ -167,4 +167,4 @@ class TerrainMapper(ConsumerNode):
         old, self._pipeline, self._output = self._pipeline, pipeline, path
         old.close()
         self._show()
-        self.start_over(self.inputs)
+        self.start_over(self.inputs, self.static_messages())

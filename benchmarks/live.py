@@ -1,0 +1,174 @@
+"""The live mapper with its mesh subscribed: processor share, delay from a change to the subscriber, and overload."""
+
+import dataclasses
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from benchmarks.ros_rig import Process, Rig, Screen, Shown, wait_for
+from terrain_recon.config.settings import Settings
+from terrain_recon.formats.decode import decode
+from terrain_recon.formats.encode import encode
+from terrain_recon.formats.playback import play
+from terrain_recon.formats.recording import open_recording
+from terrain_recon.formats.selection import select_inputs
+from terrain_recon.inputs import Inputs
+from terrain_recon.messages import SECOND, Cloud, RawMessage
+from terrain_recon.navigation.navigator import Placement
+from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.simulation.drive import Drive
+from terrain_recon.simulation.scenario import Leg, Scenario
+from terrain_recon.terrain.region import heights_at
+
+_CRATE_HALF, _CRATE_HEIGHT = 0.3, 1.0  # m
+_CRATE_SCANS = 12
+_CRATE_BEHIND = 3.0  # m, at least, on ground that the vehicle has driven over
+
+
+@dataclasses.dataclass
+class Crate:
+    """Put into the scans to make a change whose arrival can be timed."""
+
+    top: NDArray[np.float64]
+    first_seen: int  # each the index of a message
+    mapped: int | None = None  # the newest scan when the map first held it
+    shown_at: float | None = None
+
+
+def load_drive(kitti: Path | None) -> tuple[str, list[RawMessage], Inputs]:
+    if kitti is None:
+        drive = Drive(Scenario("street", "lidar", (Leg(10, 5),), points=165_000, camera=True, traffic=False))
+        return "simulated scans", list(drive), drive.inputs
+    with open_recording(kitti, print) as recording:
+        inputs = select_inputs(recording.topics, Settings())
+        return "KITTI", list(play(recording, inputs, end_s=10.3)), inputs
+
+
+def with_crate(cloud: Cloud, top: NDArray[np.float64], placement: Placement) -> Cloud:
+    """The scan with the crate's top added, and without what lies behind it."""
+    offsets = np.mgrid[-1:1:16j, -1:1:16j, 0:0:1j].reshape(3, -1).T * _CRATE_HALF
+    added = placement.sensor.inverse().apply(top + offsets).astype(np.float32)
+    center, flat = added[:, :2].mean(axis=0) @ (1, 1j), cloud.points[:, :2] @ (1, 1j)
+    hidden = (np.abs(np.angle(flat / center)) < 2 * _CRATE_HALF / abs(center)) & (np.abs(flat) > abs(center) - 0.6)
+    times = None if cloud.times is None else np.concatenate([cloud.times[~hidden], np.zeros(len(added), np.float32)])
+    return Cloud(cloud.stamp, cloud.frame, np.concatenate([cloud.points[~hidden], added]), times)
+
+
+def plant_crates(messages: list[RawMessage], inputs: Inputs) -> list[Crate]:
+    """Changes `messages`. Two offline runs find the ground for each crate, and the scan that puts it on the map."""
+    scans = [index for index, raw in enumerate(messages) if raw.topic in inputs.clouds]
+    plain = Pipeline(Settings(), inputs)
+    for raw in messages:
+        plain.feed(raw)
+    plain.finish()
+    track = np.array([at.pose.translation for at in plain.trajectory])
+    crates = []
+    for first in range(25, len(track) - _CRATE_SCANS - 2, _CRATE_SCANS):
+        behind = track[:first][np.linalg.norm(track[:first] - track[first], axis=1) > _CRATE_BEHIND][-1]
+        crate = Crate(np.array([*behind[:2], heights_at(plain.graph, behind) + _CRATE_HEIGHT]), scans[first])
+        for index in scans[first : first + _CRATE_SCANS]:
+            raw, cloud = messages[index], decode(messages[index])
+            changed = with_crate(cloud, crate.top, plain.navigator.locate(cloud.frame, cloud.stamp, force=True))
+            messages[index] = dataclasses.replace(encode(raw.topic, changed), received=raw.received)
+        crates.append(crate)
+    plain.close()
+    changed, fused = Pipeline(Settings(), inputs), 0
+    for raw in messages:
+        changed.feed(raw)
+        fused = len(changed.trajectory)
+        for crate in crates:
+            if crate.mapped is None and fused and scans[fused - 1] >= crate.first_seen:
+                is_there = abs(heights_at(changed.graph, crate.top) - crate.top[2]) < 0.25
+                crate.mapped = scans[fused - 1] if is_there else None
+    changed.close()
+    return [crate for crate in crates if crate.mapped is not None]
+
+
+def cpu_seconds(process: Process) -> float:
+    return sum(psutil.Process(process.popen.pid).cpu_times()[:2])
+
+
+def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None:
+    crates = plant_crates(messages, inputs)
+    first_stamp = messages[0].received
+    began = np.inf
+
+    def note_crates(shown: Shown) -> None:
+        now = time.monotonic()
+        for crate in crates:
+            if crate.shown_at is None and now - began > (messages[crate.first_seen].received - first_stamp) / SECOND:
+                # Far maps are shown relative to a multiple of 100 m.
+                away = (crate.top - shown.position + (40, 40, 0)) % (100, 100, np.inf) - (40, 40, 0)
+                if (away[:2] > -0.5).all() and (away[:2] < 7).all():
+                    if (np.abs(shown.points - (*away[:2], crate.top[2])) < 0.25).all(axis=1).any():
+                        crate.shown_at = now
+
+    with tempfile.TemporaryDirectory() as scratch, Rig() as rig:
+        mapper = rig.start("terrain_mapper", {"node.output": Path(scratch) / "live.terrain"}).wait_for_log("Ready")
+        screen = rig.watch(screen=Screen(note_crates))
+        rig.advertise(messages)
+        rig.wait_for_subscribers()
+        cpu, began = cpu_seconds(mapper), time.monotonic()
+        sent = rig.play(messages)
+        last_scan = max(at for at, raw in zip(sent, messages, strict=True) if raw.topic in inputs.clouds)
+        share, megabytes = (cpu_seconds(mapper) - cpu) / (last_scan - began), screen.bytes / 1e6
+        time.sleep(5)
+        fused, received = rig.figure("frames.fused"), rig.figure("frames.received")
+        mapper.stop()
+    delays = [crate.shown_at - sent[crate.mapped] for crate in crates if crate.shown_at and crate.mapped]
+    print(f"Live, {name} at 10 Hz with the camera, saving, and the mesh subscribed:")
+    print(f"  fused {fused:.0f} of {received:.0f} frames on {share:.0%} of a core")
+    print(f"  mesh: {megabytes / (last_scan - began):.1f} MB/s, at most {screen.most_triangles} triangles")
+    if delays:
+        print(
+            f"  from publishing the scan that changes the map to the marker: median {statistics.median(delays):.2f} s, "
+            f"worst {max(delays):.2f} s ({len(delays)} of {len(crates)} changes seen)"
+        )
+
+
+def measure_overload(rate: float, seconds: float = 8.0) -> None:
+    drive = Drive(Scenario("street", "lidar", (Leg(seconds, 0),), points=410_000, traffic=False))
+    cloud = drive.cloud(0)
+    poses = [encode("/odom", reading) for reading in drive.readings()]
+    static, scan = next(iter(drive)), encode("/points", cloud)
+    with Rig() as rig:
+        mapper = rig.start("terrain_mapper").wait_for_log("Ready")
+        rig.watch()
+        rig.advertise([static, scan, poses[0]], qos=10)
+        rig.wait_for_subscribers()
+        rig.play([static])
+        delay = memory = 0.0
+        began, count = time.monotonic(), round(seconds * rate)
+        for index in range(count):
+            time.sleep(max(began + index / rate - time.monotonic(), 0))
+            stamp = cloud.stamp + round(index / rate * SECOND)
+            data = scan.data[:4] + np.array(divmod(stamp, SECOND), "<u4").tobytes() + memoryview(scan.data)[12:]
+            while poses and poses[0].received <= stamp:
+                rig.play([poses.pop(0)])
+            rig.play([dataclasses.replace(scan, data=data)])
+            delay = max(delay, rig.figure("delay_s"))
+            memory = max(memory, psutil.Process(mapper.popen.pid).memory_info().rss / 1e6)
+        reached = count / (time.monotonic() - began)
+        time.sleep(5)
+        wait_for(lambda: rig.figure("frames.received"))
+        fused, shed, missed = (rig.figure(f"frames.{key}") for key in ("fused", "dropped.overload", "missed"))
+    print(
+        f"Overload, {len(cloud.points)} points at {reached:.0f} Hz: of {count} sent, {fused:.0f} fused, {shed:.0f} gave "
+        f"way, {missed:.0f} lost in DDS; delay at most {delay:.2f} s, memory at most {memory:.0f} MB"
+    )
+
+
+def main(kitti: Path | None = None) -> None:
+    measure_drive(*load_drive(kitti))
+    for rate in (30, 120):
+        measure_overload(rate)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else None)
