@@ -1,5 +1,6 @@
 """GeoJSON as QGIS and people save it, in the map's coordinates."""
 
+import contextlib
 import functools
 import json
 import re
@@ -115,12 +116,15 @@ class _Reader:
                 yield make_polygon(outline, holes, what)
 
     def _points(self, positions: list[Any], what: str) -> NDArray[np.float64]:
-        if not all(isinstance(position, list) for position in positions):
-            raise TypeError
-        points = np.array([(float(x), float(y)) for x, y, *_ in positions])
-        if not (np.abs(points) < MAX_COORDINATE).all():
-            raise InputError(f"{what} has a coordinate that is not a usable number.")
+        points = np.array([_position(position, what) for position in positions])
         return to_map_coordinates(points, self._map_crs, self._file_crs, what)
+
+
+def _position(position: Any, what: str) -> tuple[float, float]:
+    with contextlib.suppress(TypeError, ValueError, IndexError):
+        if isinstance(position, list) and all(abs(float(value)) < MAX_COORDINATE for value in position[:2]):
+            return float(position[0]), float(position[1])
+    raise InputError(f"{what} has the position {json.dumps(position)[:60]}; write two plain numbers, as [x, y].")
 
 
 def to_map_coordinates(

@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,7 @@ _COLUMNS = {
     "qw": ("qw",),
 }
 _TUM_COLUMNS = 8
+_TITLE_ROWS = 10  # at most, above a header
 _UNICODE_MINUS = "\N{MINUS SIGN}"
 
 
@@ -94,21 +96,12 @@ def _read_tum(path: Path) -> Route:
 
 
 def _number(text: str) -> float | None:
+    """A comma that is still within a value, once the values are parted, is a decimal mark."""
     try:
-        value = float(text.replace(_UNICODE_MINUS, "-"))
+        value = float(unicodedata.normalize("NFKC", text).replace(_UNICODE_MINUS, "-").replace(",", "."))
     except ValueError:
         return None
     return value if math.isfinite(value) else None
-
-
-def _cells(line: str) -> list[str]:
-    """Where a semicolon or a tab separates, a comma is a decimal mark, as it is within quotes."""
-    separator = next((mark for mark in ";\t|," if mark in line), None)
-    try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator else line.split()
-    except csv.Error:
-        return [line]
-    return [cell.strip(" '\"").replace(",", ".") for cell in cells]
 
 
 def _header(cells: list[str]) -> dict[str, int] | None:
@@ -127,36 +120,55 @@ def _header(cells: list[str]) -> dict[str, int] | None:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each line's number and cells, without blank rows and comments. A header may be written as a comment."""
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        content, _, comment = line.strip(" ").partition("#")
-        cells = _cells(content or comment.strip())
-        if any(cells) and (content or _header(cells)):
-            yield number, cells
+    """Each row's line number and cells, without blank rows and comments. A header may be written as a comment."""
+    lines = [_without_comment(line.strip(" ")) for line in read_text(path).split("\n")]
+    filled = [line for line in lines if line]
+    separator = next((mark for mark in ";\t|," if 2 * sum(mark in line for line in filled) > len(filled)), " ")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip().strip("'") for cell in row]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(
+            f"Line {reader.line_num} of {path} is not a row of a table; write one x,y on each line."
+        ) from error
+
+
+def _without_comment(line: str) -> str:
+    if line.startswith("#"):
+        return line.lstrip("# ") if _header(re.split(r"[\s;|,]+", line.lstrip("# "))) else ""
+    return re.sub(r"\s+#\s[^\"]*$", "", line)
 
 
 def _is_title(cells: list[str]) -> bool:
+    """A row of points with one bad value is none."""
     filled = [cell for cell in cells if cell]
-    return filled[0][0].isalpha() and sum(_number(cell) is not None for cell in filled) < 2
+    return all(_number(cell) is None for cell in filled) and not filled[0][0].isdigit()
 
 
 def _read_table(path: Path, crs: str | None) -> Route:
     """Columns are x, y and perhaps z, unless a header names them."""
-    lines = list(itertools.dropwhile(lambda row: _is_title(row[1]) and not _header(row[1]), _rows(path)))
-    header = _header(lines[0][1]) if lines else None
+    lines = list(_rows(path))
+    start = next((index for index, (_, cells) in enumerate(lines[:_TITLE_ROWS]) if _header(cells)), None)
+    header = None if start is None else _header(lines[start][1])
+    lines = lines[start:] if header else list(itertools.dropwhile(lambda row: _is_title(row[1]), lines))
     rows = [(number, cells) for number, cells in lines if not _header(cells)]
     if not rows:
         raise InputError(f"{path} holds no points; write one x,y on each line.")
     filled = [index for index, cell in enumerate(rows[0][1]) if cell]
-    if "qw" in header if header else len(filled) == _TUM_COLUMNS:
+    is_tum = "qw" in header if header else len(filled) == _TUM_COLUMNS
+    if is_tum:
         return _read_tum(path)
     columns = header or dict(zip("xyz", filled, strict=False))
     width = len(lines[0][1]) if header else max(columns.values()) + 1
     table: dict[str, list[float]] = {name: [] for name in columns}
     for number, cells in rows:
+        if any(cell.lower().rstrip(":") in ("total", "sum") for cell in cells):
+            raise InputError(f"Line {number} of {path} is a row of totals, not a point; remove it.")
         if any(cells[width:]) or len(columns) < 2:
             raise InputError(
-                f"Line {number} of {path} has {sum(map(bool, cells))} values; "
+                f"Line {number} of {path} has too {'few' if len(columns) < 2 else 'many'} values; "
                 "write x,y with a point for decimals, or name the columns in a first row."
             )
         for name, index in columns.items():

@@ -1,4 +1,7 @@
-"""Kernels that measure the ground's shape. Medians keep an obstacle from spreading onto the ground beside it."""
+"""Kernels that measure the ground's shape. Medians keep an obstacle from spreading onto the ground beside it.
+
+They work on whole rows, which the compiler vectorises, and leave a border as wide as their reach undone.
+"""
 
 import math
 
@@ -11,37 +14,44 @@ Grid = NDArray[np.float32]
 
 _RAYS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1))
 _FEWEST_SAMPLES = 3
+_EDGE_SHARE = 0.3  # of a step's mean fall a cell, which must begin at a cell for it to be on the edge
+_TOP_SHARE = 0.75  # of a blocking step, by which a top stands above the foot of its edge
 # Enough directions that one runs along any raised track that is wide enough to drive on.
 _SINES, _COSINES = (wave(np.radians(np.arange(0, 360, 15))) for wave in (np.sin, np.cos))
 
 
 @kernel
-def median_along_rows(values: Grid, half: int, stride: int) -> Grid:
-    """The median of the known values among 2 * half + 1, `stride` columns apart."""
-    rows, columns = values.shape
-    medians = np.full((rows, columns), np.nan, np.float32)
-    window = np.empty(2 * half + 1, np.float32)
-    for row in range(rows):
-        for column in range(half * stride, columns - half * stride):
-            count = 0
-            for offset in range(-half, half + 1):
-                window[count] = value = values[row, column + offset * stride]
-                count += not math.isnan(value)
-            if count < min(_FEWEST_SAMPLES, half + 1):
-                continue
-            # Sorting without branches is several times faster on noise.
-            for end in range(1, count):
-                value = window[end]
-                for index in range(end):
-                    window[index], value = min(window[index], value), max(window[index], value)
-                window[end] = value
-            medians[row, column] = 0.5 * (window[(count - 1) // 2] + window[count // 2])
+def median_along(values: Grid, dy: int, dx: int, half: int) -> Grid:
+    """The median of the known values among the 2 * half + 1 that lie dy rows and dx columns apart."""
+    rows, width = values.shape[0], values.shape[1] - 2 * half * dx
+    medians = np.full(values.shape, np.nan, np.float32)
+    window = np.empty((2 * half + 1, width), np.float32)
+    unknown = np.empty(width, np.int32)
+    most_unknown = 2 * half + 1 - min(_FEWEST_SAMPLES, half + 1)
+    for row in range(half * dy, rows - half * dy):
+        unknown[:] = 0
+        for index in range(len(window)):
+            source, target = values[row + (index - half) * dy, index * dx :], window[index]
+            for column in range(width):
+                # Unknown values go to either end in turn, which leaves the middle where it is.
+                is_unknown = math.isnan(source[column])
+                filler = np.float32(np.inf) if unknown[column] & 1 else np.float32(-np.inf)
+                target[column] = filler if is_unknown else source[column]
+                unknown[column] += is_unknown
+        for place in range(half + 1):
+            for index in range(place + 1, len(window)):
+                _order(window[place], window[index])
+        middle, target = window[half], medians[row, half * dx :]
+        for column in range(width):
+            target[column] = middle[column] if unknown[column] <= most_unknown else np.float32(np.nan)
     return medians
 
 
 @inlined
-def _inside(grid: Grid, row: int, column: int) -> bool:
-    return 0 <= row < grid.shape[0] and 0 <= column < grid.shape[1]
+def _order(low: Grid, high: Grid) -> None:
+    for column in range(len(low)):
+        a, b = low[column], high[column]
+        low[column], high[column] = (a if a < b else b), (b if a < b else a)
 
 
 @kernel
@@ -52,33 +62,40 @@ def step_heights(height: Grid, rise_x: Grid, rise_y: Grid, reach: int, gap: int,
     drivable slope could make counts. A step belongs to the cells at its upper edge.
     """
     steps = np.zeros(height.shape, np.float32)
-    for row in range(height.shape[0]):
-        for column in range(height.shape[1]):
-            here = height[row, column]
-            if math.isnan(here):
-                continue
-            for dy, dx in _RAYS:
-                stride = 1.414 if dy and dx else 1.0
-                trend = rise_x[row, column] * dx + rise_y[row, column] * dy
-                near = max(int(reach / stride), 1)
-                first_drop = np.nan
-                for distance in range(1, gap + 1):
-                    y, x = row + distance * dy, column + distance * dx
-                    if not _inside(height, y, x) or (distance > near and not math.isnan(first_drop)):
-                        break
-                    drop = here - height[y, x]
-                    if math.isnan(drop):
-                        continue
-                    if math.isnan(first_drop):
-                        first_drop = drop
-                    # The slope may add to a drop, but never make one up.
-                    slope_part = trend * distance
-                    if distance > near:
-                        slope_part = min(slope_part, (near - distance) * stride * steepest)
-                    drop = min(2 * drop, drop + slope_part)
-                    if first_drop >= 0.3 * drop / near:
-                        steps[row, column] = max(steps[row, column], drop)
+    width = height.shape[1] - 2 * gap
+    first_drops = np.empty(width, np.float32)  # to the nearest known cell on the ray
+    for row in range(gap, height.shape[0] - gap):
+        here, best, east, north = height[row, gap:], steps[row, gap:], rise_x[row, gap:], rise_y[row, gap:]
+        for dy, dx in _RAYS:
+            stride = 1.414 if dy and dx else 1.0
+            near = max(int(reach / stride), 1)
+            edge_share = np.float32(_EDGE_SHARE / near)
+            first_drops[:] = np.nan
+            for distance in range(1, near + 1):
+                there = height[row + distance * dy, gap + distance * dx :]
+                run_x, run_y = np.float32(distance * dx), np.float32(distance * dy)
+                for column in range(width):
+                    drop, first = here[column] - there[column], first_drops[column]
+                    first_drops[column] = first = drop if math.isnan(first) else first
+                    step = _with_trend(drop, east[column] * run_x + north[column] * run_y)
+                    step = step if first >= edge_share * step else np.float32(0)
+                    best[column] = step if step > best[column] else best[column]
+            for column in range(width):
+                if math.isnan(first_drops[column]) and not math.isnan(here[column]):
+                    for distance in range(near + 1, gap + 1):
+                        drop = here[column] - height[row + distance * dy, gap + column + distance * dx]
+                        if not math.isnan(drop):
+                            trend = (east[column] * dx + north[column] * dy) * distance
+                            step = _with_trend(drop, min(trend, (near - distance) * stride * steepest))
+                            best[column] = max(best[column], step)
+                            break
     return steps
+
+
+@inlined
+def _with_trend(drop: float, trend: float) -> float:
+    """The slope may add to a drop, but never make one up."""
+    return drop + (trend if trend < drop else drop)
 
 
 @kernel
@@ -88,30 +105,37 @@ def raise_tops(height: Grid, rise_x: Grid, rise_y: Grid, steps: Grid, blocking: 
     A top is ground from which no straight way of `reach` cells leads off but over such an edge.
     """
     raised = steps.copy()
-    for row in range(height.shape[0]):
-        for column in range(height.shape[1]):
-            here = height[row, column]
-            if math.isnan(here) or steps[row, column] >= blocking:
-                continue
-            edges, total = 0, 0.0
-            for angle in range(len(_SINES)):
-                dy, dx = _SINES[angle], _COSINES[angle]
-                way_off = True
-                for distance in range(1, reach + 1):
-                    y, x = row + round(distance * dy), column + round(distance * dx)
-                    if not _inside(height, y, x) or math.isnan(height[y, x]):
-                        way_off = False
-                        break
-                    if steps[y, x] >= blocking:
-                        level = here + rise_x[row, column] * (x - column) + rise_y[row, column] * (y - row)
-                        above_its_foot = level - (height[y, x] - steps[y, x])
-                        if above_its_foot >= 0.75 * blocking:
-                            way_off = False
-                            edges, total = edges + 1, total + above_its_foot
-                        break
-                if way_off:
-                    edges = 0
-                    break
-            if 3 * edges >= len(_SINES):
-                raised[row, column] = max(total / edges, blocking * 1.001)
+    for row in range(reach, height.shape[0] - reach):
+        open_eastward = 0  # which settles most cells at once
+        for column in range(height.shape[1] - 1, reach - 1, -1):
+            is_open = not math.isnan(height[row, column]) and steps[row, column] < blocking
+            open_eastward = open_eastward + 1 if is_open else 0
+            if 0 < open_eastward <= reach and column < height.shape[1] - reach:
+                top = _height_of_top(height, rise_x, rise_y, steps, blocking, reach, row, column)
+                raised[row, column] = max(top, steps[row, column])
     return raised
+
+
+@inlined
+def _height_of_top(
+    height: Grid, rise_x: Grid, rise_y: Grid, steps: Grid, blocking: float, reach: int, row: int, column: int
+) -> float:
+    """Zero for a cell that is on no top."""
+    edges, total = 0, 0.0
+    for angle in range(len(_SINES)):
+        way_off = True
+        for distance in range(1, reach + 1):
+            dy, dx = round(distance * _SINES[angle]), round(distance * _COSINES[angle])
+            there, step = height[row + dy, column + dx], steps[row + dy, column + dx]
+            if math.isnan(there):
+                way_off = False
+                break
+            if step >= blocking:
+                level = height[row, column] + rise_x[row, column] * dx + rise_y[row, column] * dy
+                if level - (there - step) >= _TOP_SHARE * blocking:
+                    way_off = False
+                    edges, total = edges + 1, total + level - (there - step)
+                break
+        if way_off:
+            return 0.0
+    return max(total / edges, blocking * 1.001) if 3 * edges >= len(_SINES) else 0.0

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
 from terrain_recon.terrain.graph import TileGraph
 from terrain_recon.terrain.region import Region, read_region
-from terrain_recon.terrain.relief import Grid, median_along_rows, raise_tops, step_heights
+from terrain_recon.terrain.relief import Grid, median_along, raise_tops, step_heights
 
 # All in metres. A rise that is over within about _TREND_REACH is a step, and a longer one a slope.
 _SAMPLE_SPACING = 0.1
@@ -73,13 +73,13 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     height = np.ascontiguousarray(region.height)
     measured = np.where(region.measured, height, np.float32(np.nan))
 
-    rise_x = _median(_rise_along_rows(height, stride), half, stride)
-    rise_y = np.ascontiguousarray(_median(_rise_along_rows(height.T, stride), half, stride).T)
+    rise_x = _median(_rise_along_rows(height, stride), (0, stride), half)
+    rise_y = _median(_rise_along_rows(height.T, stride).T, (stride, 0), half)
     slope = np.degrees(np.arctan(np.hypot(rise_x, rise_y) / np.float32(size)))
     steepest = math.tan(math.radians(vehicle.max_slope)) * size
     step = step_heights(measured, rise_x, rise_y, _cells(_STEP_REACH, size), gap, steepest)
     step = raise_tops(height, rise_x, rise_y, step, vehicle.max_step * _SLACK, top)
-    roughness = _median(_scatter(measured, stride), half, stride)
+    roughness = _median(_scatter(measured, stride), (0, stride), half)
 
     region = region.trimmed(margin)
     inner, unknown = np.s_[margin:-margin, margin:-margin], np.isnan(region.height)
@@ -91,15 +91,16 @@ def _cells(length: float, size: float) -> int:
     return min(max(round(length / size), 1), _MOST_CELLS)
 
 
-def _median(values: Grid, half: int, stride: int) -> Grid:
-    """Along rows, then along columns. Zero where too little is known."""
-    across = median_along_rows(np.ascontiguousarray(values), half, stride)
-    return np.ascontiguousarray(np.nan_to_num(median_along_rows(np.ascontiguousarray(across.T), half, stride)).T)
+def _median(values: Grid, spacing: tuple[int, int], half: int) -> Grid:
+    """Along one axis, then the other. Zero where too little is known."""
+    dy, dx = spacing
+    medians = median_along(median_along(np.ascontiguousarray(values), dy, dx, half), dx, dy, half)
+    return np.where(np.isnan(medians), np.float32(0), medians)
 
 
 def _rise_along_rows(height: Grid, stride: int) -> Grid:
     """In metres a cell."""
-    rise = np.full(height.shape, np.nan, np.float32)
+    rise = np.full_like(height, np.nan)
     rise[:, stride:-stride] = (height[:, 2 * stride :] - height[:, : -2 * stride]) / (2 * stride)
     return rise
 

@@ -24,7 +24,8 @@ def stamps(offset):
 TEXTS = {
     "calib_imu_to_velo.txt": "calib_time: 25-May-2012 16:47:16\nR: 1 0 0 0 1 0 0 0 1\nT: -0.8 0.3 -0.9\n",
     "calib_velo_to_cam.txt": "R: 0 -1 0 0 0 -1 1 0 0\nT: 0 -0.1 -0.3\n",
-    "calib_cam_to_cam.txt": f"R_rect_00: 1 0 0 0 1 0 0 0 1\nS_rect_02: 8 6\nP_rect_02: {P2}\nS_rect_03: 8 6\nP_rect_03: {P3}\n",
+    "calib_cam_to_cam.txt": f"R_rect_00: 1 0 0 0 1 0 0 0 1\nS_rect_02: 8 6\nP_rect_02: {P2}\n"
+    f"S_rect_03: 8 6\nP_rect_03: {P3}\n",
     **{
         f"drive_sync/{sensor}/timestamps.txt": stamps(0)
         for sensor in ("oxts", "velodyne_points", "image_02", "image_03")

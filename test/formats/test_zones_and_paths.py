@@ -141,7 +141,14 @@ def test_named_columns_give_headings_and_geographic_positions(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("x,y\n1,2\n3,oops\n", "Line 3"), ("1,2\n3,5,4,5\n", "Line 2"), ("x,y\n", "no points")]
+    ("text", "words"),
+    [
+        ("x,y\n1,2\n3,oops\n", "Line 3"),
+        ("1,2\n3,5,4,5\n", "Line 2"),
+        ("n/a,2\n3,4\n", "Line 1"),
+        ("name,x,y\na,1,2\nTotal,1,2\n", "totals"),
+        ("x,y\n", "no points"),
+    ],
 )
 def test_a_bad_row_of_a_path_is_named(tmp_path, text, words):
     with pytest.raises(InputError, match=words):

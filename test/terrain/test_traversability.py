@@ -133,10 +133,8 @@ def test_more_than_a_tenth_unseen_is_unknown_unless_something_blocks():
 def test_a_concave_area_around_a_rock_is_free_in_utm_too():
     east, north = 500_000, 5_500_000
     graph = make_graph(lambda x, y: ROCKS["box"](x - east, y - north), np.add(GROUND, [east, north] * 2))
-    corners = np.array([(-2, -2), (2, -2), (2, 2), (0.5, 2), (0.5, -0.5), (-0.5, -0.5), (-0.5, 2), (-2, 2)]) + (
-        east,
-        north,
-    )
+    corners = np.array([(-2, -2), (2, -2), (2, 2), (0.5, 2), (0.5, -0.5), (-0.5, -0.5), (-0.5, 2), (-2, 2)])
+    corners += (east, north)
     assert check_area(graph, make_polygon(corners), VEHICLE).verdict == "free"
     assert check_area(graph, make_polygon(corners).buffer(0.01), VEHICLE).verdict == "blocked"
 
