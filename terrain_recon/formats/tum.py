@@ -13,6 +13,7 @@ from terrain_recon.text import read_text
 _COLUMNS = ("stamp", "x", "y", "z", "qx", "qy", "qz", "qw")
 _LAYOUT = " ".join(_COLUMNS)
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?|nan|inf|infinity)", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's #REF!
 _ALIASES = {"stamp": "(time|timestamp|stamp|t|ts|sec|secs|seconds)"} | {
     **{axis: f"(t|p|pos|position)?{axis}" for axis in "xyz"},
     **{f"q{axis}": f"(q|quat|quaternion|orientation){axis}" for axis in "xyzw"},
@@ -48,7 +49,7 @@ def read_tum(path: Path) -> list[StampedPose]:
         if not rows and (header := _header(line)):
             order, width = header
             continue
-        cells = _cells(line.partition("#")[0])
+        cells = _cells(_COMMENT.sub("", line))
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
         if not cells or line.lstrip().startswith(("%", "//")) or _header(line) or (not rows and numbers < 4):
             continue
@@ -96,7 +97,9 @@ def _pose(cells: list[str], order: list[int], width: int, where: str) -> Stamped
         if not _NUMBER.fullmatch(text):
             raise InputError(f"{where}: {name} is {text[:40]!r}, which is no plain number; write it like 12.5.")
     seconds, *values = map(float, texts)
-    if not abs(seconds) < _MAX_SECONDS:
+    if not math.isfinite(seconds):
+        raise InputError(f"{where}: the stamp is {texts[0][:40]}; give the time in seconds, or remove the line.")
+    if abs(seconds) >= _MAX_SECONDS:
         raise InputError(f"{where}: the stamp {texts[0][:40]} is not in seconds; divide milli- or nanoseconds first.")
     norm = math.hypot(*values[3:])
     if not all(abs(value) < _MAX_COORDINATE for value in values) or norm == 0:

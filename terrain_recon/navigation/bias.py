@@ -10,7 +10,7 @@ from terrain_recon.navigation.bias_fit import Chord, Fit, fit_bias, newest
 
 _MIN_CHORD, _MAX_CHORD = 2.0, 15.0  # m
 _CHORD_PER_NOISE = 30.0
-_MAX_CURVATURE = 0.15  # 1/m
+_WIDE_TURN, _MAX_CURVATURE = 0.06, 0.15  # 1/m
 _MEMORY = 160.0  # m
 # Shorter windows in m, and by how much each may differ from a longer one before the bias counts as changed.
 _WINDOWS = ((20.0, math.radians(2.0)), (40.0, math.radians(0.9)), (80.0, math.radians(0.35)))
@@ -46,6 +46,7 @@ class Stretch:
 @dataclass
 class BiasLearner:
     forced: bool  # correct whatever is measured
+    at_vehicle: bool = True  # the positions are those of the vehicle's own frame
     bias: float = 0.0  # to be taken out
     measured: float | None = None
     engaged: bool = False
@@ -56,6 +57,7 @@ class BiasLearner:
     centre: float | None = None  # angles are folded about this, which makes reversing look like driving forward
     unfitted: float = 0.0  # m since the last fit
     support: float = 0.0  # m for which the bias has held
+    changing: float = 0.0  # m for which the oldest chords may still be of another bias
     wild: float = 0.0  # m of chords that fit no bias, lately
     rise_error: float = 0.0  # lately
     distrust: float = 0.0  # m until the course is believed again
@@ -78,7 +80,7 @@ class BiasLearner:
         """Nothing can wait any longer: go by the evidence so far, if it is clear."""
         if not self.decided and not self.distrust and self.chords:
             fit = fit_bias(self.chords)
-            if self.forced or _shows_bias(fit):
+            if self.forced or self._shows_bias(fit):
                 self.bias, self.engaged, self.decided = fit.bias, True, True
 
     def _close(self, stretch: Stretch, heading: float, noise: float) -> None:
@@ -129,6 +131,7 @@ class BiasLearner:
 
     def _learn(self, length: float) -> None:
         self.unfitted += length
+        self.changing = max(self.changing - length, 0.0)
         self.support = self.support + length if self.engaged else 0.0
         if not self.chords or (self.decided and self.unfitted < _REFIT * (1 if self.engaged else 2)):
             return
@@ -137,16 +140,18 @@ class BiasLearner:
         windows = [newest(self.chords, distance) for distance, _ in _WINDOWS]
         fits = [fit_bias(window, whole.lever) if len(window) < len(self.chords) else whole for window in windows]
         best = _longest_consistent([*fits, whole])
+        if best is not whole:
+            self.changing = _MEMORY
+        elif self.changing:
+            best = fits[-1]
         self.measured = best.bias
-        if best is fits[-1]:
-            self.chords = windows[-1]  # the older ones are of another bias
         if self.forced:
             self._follow_always(best)
         elif self.engaged and (not self.distrust or whole.distance >= _AMPLE):
             self._follow(best, whole)
         elif not self.decided:
             self._decide(whole)
-        elif not self.distrust and _overturns(fits):
+        elif not self.distrust and self._overturns(fits):
             self.bias, self.engaged = fits[1].bias, True
 
     def _follow_always(self, fit: Fit) -> None:
@@ -161,10 +166,20 @@ class BiasLearner:
             self.bias = best.bias
 
     def _decide(self, fit: Fit) -> None:
-        if _shows_bias(fit) and _suffices(fit):
+        if self._shows_bias(fit) and _suffices(fit):
             self.bias, self.engaged, self.decided = fit.bias, True, True
         elif (len(self.chords) >= 3 and abs(fit.bias) + _margin(fit) < _HEALTHY) or fit.distance >= _UNDECIDED:
             self.bias, self.decided = 0.0, True
+
+    def _shows_bias(self, fit: Fit) -> bool:
+        # In a steady turn a bias and a lever arm look alike. The vehicle's own frame gets the benefit of the doubt.
+        doubt = fit.lever_error * (0.9 if self.at_vehicle and abs(fit.curvature) < _WIDE_TURN else 2.0)
+        return fit.steady and max(_HEALTHY + _margin(fit), doubt) < abs(fit.bias) < _MAX_BIAS
+
+    def _overturns(self, fits: list[Fit]) -> bool:
+        """Whether a heading that was found healthy has a bias after all, by the fits to each of the windows."""
+        count = 2 if abs(fits[1].bias) > _PLAIN else 3
+        return fits[count - 1].distance >= _WINDOWS[count - 1][0] and all(map(self._shows_bias, fits[:count]))
 
 
 def _longest_consistent(fits: list[Fit]) -> Fit:
@@ -180,19 +195,9 @@ def _margin(fit: Fit) -> float:
     return max(2 * fit.error, _WANDER / fit.distance)
 
 
-def _shows_bias(fit: Fit) -> bool:
-    return fit.steady and max(_HEALTHY + _margin(fit), 2 * fit.lever_error) < abs(fit.bias) < _MAX_BIAS
-
-
 def _suffices(fit: Fit) -> bool:
     needed = _AMPLE if fit.lever_error > _PRECISE else _ENOUGH if fit.error > _PRECISE else _LEAST
     return fit.distance >= needed
-
-
-def _overturns(fits: list[Fit]) -> bool:
-    """Whether a heading that was found healthy has a bias after all, by the fits to each of the windows."""
-    count = 2 if abs(fits[1].bias) > _PLAIN else 3
-    return fits[count - 1].distance >= _WINDOWS[count - 1][0] and all(map(_shows_bias, fits[:count]))
 
 
 def _fold(angle: float) -> float:

@@ -24,6 +24,7 @@ class Fit(NamedTuple):
     error: float  # its standard deviation, from the scatter
     lever_error: float  # and from a lever arm that these chords cannot tell from a bias
     lever: tuple[float, float]  # mean and deviation
+    curvature: float  # the mean
     distance: float
     steady: bool  # both halves tell the same
 
@@ -52,6 +53,7 @@ def fit_bias(chords: list[Chord], lever_prior: tuple[float, float] = LEVER_PRIOR
         error=scatter / math.sqrt(max(len(kept) - 1, 0.5)),
         lever_error=abs(curvature) / math.sqrt(precision),
         lever=(lever, 1 / math.sqrt(precision)),
+        curvature=curvature,
         distance=sum(chord.length for chord in chords),
         steady=_is_steady(angles),
     )

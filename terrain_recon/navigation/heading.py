@@ -99,7 +99,7 @@ class HeadingCorrector:
 
     def start_afresh(self) -> None:
         """Another recording begins, whose compass may have another bias. The old one stands until that is known."""
-        self.learner = BiasLearner(self.learner.forced, self.learner.bias)
+        self.learner = BiasLearner(self.learner.forced, bias=self.learner.bias)
         self._travelled, self._last = 0.0, None
 
     def _tick(self, sample: Sample, heading: float, climb: float) -> None:
@@ -118,6 +118,7 @@ class HeadingCorrector:
             self.learner.stretch = None
             return
         rise_error = rise - math.copysign(abs(step), step.real) * math.tan(climb)
+        self.learner.at_vehicle = sample.at_vehicle
         self.learner.drive(step, twist * dt, rise_error, (last.heading, heading), motion.noise)
         if self.learner.trouble in _TROUBLES:
             self._warn(_TROUBLES[self.learner.trouble])

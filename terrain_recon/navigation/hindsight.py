@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from collections import deque
-from statistics import fmean, median
+from statistics import fmean, linear_regression, median
 
 from terrain_recon.geometry.transform import wrap_angle
 from terrain_recon.navigation.sample import STILL, Sample
 from terrain_recon.navigation.standstill import FADE_DISTANCE, FADE_TIME
 
 _DELAY = 5.0  # s
+_RECOVERED = 2.0  # m after a stop
 
 
 class Arrivals:
@@ -58,14 +59,23 @@ def anchor_first_stop(samples: list[Sample]) -> None:
     unheld = [abs(angle - (sample.correction - base)) for angle, sample in zip(wander, stop, strict=True)]
     if all(sample.correction == base for sample in stop) or max(unheld) > math.radians(4):
         return  # a steady compass, or a turn on the spot
-    away = (sample for sample in samples[end:] if math.dist(sample.position, stop[-1].position) > 0.4)
-    leaving = next(away, None)
-    at_first = fmean(
-        angle for angle, sample in zip(wander, stop, strict=True) if sample.seconds < stop[0].seconds + 0.15
-    )
-    shift = median((at_first, fmean(wander), wrap_angle(leaving.attitude[0] - held) if leaving else at_first))
+    leaving = _departure(samples[end:], stop[-1], held)
+    shift = median((wander[0], fmean(wander), wander[0] if leaving is None else leaving))
     for angle, sample in zip(wander, stop, strict=True):
         sample.correction = base + angle - shift
     for sample in samples[end:]:
         distance, time = math.dist(sample.position, stop[-1].position), sample.seconds - stop[-1].seconds
         sample.correction -= shift * math.exp(-2 * distance / FADE_DISTANCE - abs(time) / FADE_TIME)
+
+
+def _departure(samples: list[Sample], stop: Sample, held: float) -> float | None:
+    """The heading at the stop, less `held`, traced back from where the compass had recovered."""
+    distances, angles = [], []
+    for sample in samples:
+        distance = math.dist(sample.position, stop.position)
+        if distance >= _RECOVERED:
+            distances.append(distance)
+            angles.append(wrap_angle(sample.attitude[0] - held))
+            if distance > distances[0] + _RECOVERED:
+                return linear_regression(distances, angles).intercept
+    return None

@@ -125,9 +125,9 @@ class Navigator:
         self.settle()
         return self._final_poses(ended=True)
 
-    def align(self, frame: str, stamp: int, received: int) -> int | Unplaced:
+    def align(self, topic: str, stamp: int, received: int) -> int | Unplaced:
         """The stamp to locate a frame by: mended if its driver gave none, refused if it is on another clock."""
-        return stamp if self._fixed else self._clocks.align(frame, stamp, received)
+        return stamp if self._fixed else self._clocks.align(topic, stamp, received)
 
     def locate(self, frame: str, stamp: int, force: bool = False) -> Placement | Unplaced:
         """Where `frame` and the body were at `stamp`. With `force`, nothing more is waited for."""
@@ -214,15 +214,15 @@ class Navigator:
         if (fixed := self._fixed or (self._static_pose(frame) if force else None)) is not None:
             return self._history.origin @ fixed, lambda: fixed
         track = self._history.track
-        if not self._history.keeps_all and (len(track) < 2 or stamp > track.stamps[-1]):
-            if not force:
+        moment = track.at(stamp) if len(track) > 1 and stamp <= track.stamps[-1] else None
+        # Long before all the poses, it may be the first frame of a recording that is played again.
+        if moment is None and not (len(track) > 1 and track.stamps[0] < stamp < track.stamps[-1]):
+            if not force and not self._history.keeps_all:
                 return Unplaced("no_pose", self.why_no_pose(stamp), may_wait=True)
             self._flush(stamp)
-        moment = track.at(stamp)
+            moment = track.at(stamp)
         if moment is None:
-            # Far behind the poses, it may be the first frame of a recording that is played again.
-            may_wait = not force and not self._history.keeps_all and stamp < track.stamps[0]
-            return Unplaced("no_pose", self.why_no_pose(stamp), may_wait)
+            return Unplaced("no_pose", self.why_no_pose(stamp))
         position, quaternion, lever, correction, sparse = moment
         attitude = (self._source.attitude(stamp) if sparse else None) or quaternion
         body = self._history.origin @ corrected_pose(position, attitude, lever, correction)

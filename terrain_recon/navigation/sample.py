@@ -34,6 +34,7 @@ class Sample:
     forward: Vector = FORWARD  # the vehicle's direction of travel in the body frame
     yaw_rate: float | None = None  # from a gyro
     velocity: tuple[float, float] | None = None  # forward and leftward, where a twist is filled in
+    at_vehicle: bool = True  # less its lever, the position is the vehicle's own and not some antenna's
     jumped: bool = False  # its position does not follow from the one before
     guessed: bool = False  # its attitude stands in for one that only later positions will tell
     correction: float = 0.0  # subtracted from the sensed heading

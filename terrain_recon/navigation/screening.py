@@ -61,11 +61,18 @@ class Screen:
         held = self._held
         if not held or (until is not None and min(candidate.stamp for candidate in held) > until + _LONG_GAP):
             return []
-        if len(held) > 1 or not self._passed or held[0].stamp >= self._passed[-1].stamp + _LONG_GAP:
+        if len(held) > 1 or not self._passed or self._is_vouched_for(held[0], until):
             return self._believe(self._run or held)
         if until is None:
             self._drop_held([])
         return []
+
+    def _is_vouched_for(self, lone: Candidate, frame_stamp: int | None) -> bool:
+        """A leap in time is believed when a frame made the same one, or when it is forward and the input has ended."""
+        leap = lone.stamp - self._passed[-1].stamp
+        if frame_stamp is None:
+            return leap >= _LONG_GAP
+        return abs(leap) >= _LONG_GAP and abs(lone.stamp - frame_stamp) < _LONG_GAP
 
     def _agreeing_run(self) -> list[Candidate] | None:
         """The held poses that form one track with the newest."""

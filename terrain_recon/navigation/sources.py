@@ -144,6 +144,7 @@ class PoseSource(Source):
         # The pose may be that of a sensor which does not face forward.
         vehicle = None if is_named(self.body, VEHICLE_FRAMES) else self._mount(VEHICLE_FRAMES[0])
         axes = vehicle[0] if vehicle else NO_ROTATION
+        sample.at_vehicle = is_named(self.body, VEHICLE_FRAMES)
         sample.forward = rotate(axes, FORWARD)
         if (velocity := finite(reading.linear_velocity)) and (any(velocity) or self._has_velocity):
             self._has_velocity = True
@@ -227,7 +228,7 @@ class GnssSource(Source):
             return None
         self._check_mounts(attitude)
         antenna = self._mount(fix.frame)
-        return Sample(fix.stamp, position, attitude, antenna[1] if antenna else ZERO)
+        return Sample(fix.stamp, position, attitude, antenna[1] if antenna else ZERO, at_vehicle=bool(antenna))
 
     def _check_mounts(self, attitude: Quaternion) -> None:
         if self._has_imu and self.uses_course:

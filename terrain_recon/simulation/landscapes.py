@@ -82,7 +82,8 @@ def _hills(seed: int) -> tuple[Ground, Ground]:
     random = np.random.default_rng([seed, 3])
     heights = _pattern(random, _SIZE, (260, 2.2), (90, 0.75), (28, 0.1), (9, 0.012))
     colors = _cover(random, heights, _CELL)
-    bare_heights, bare_colors = heights.copy(), (colors + np.array(_TRACK, np.float32)) / 2
+    bare_heights, bare_colors = heights.copy(), colors.copy()
+    _tint(bare_colors, _TRACK, np.full_like(heights, 0.5))
     lumps = _pattern(random, _SIZE, (11, 0.9), (60, 0.45))
     heights += 0.3 * _ramp(lumps, 1.9, 3.2) + 0.22 * _ramp(-lumps, 1.6, 2.8)
     _tint(colors, _ROCK, _ramp(lumps, 1.9, 2.4))

@@ -79,6 +79,7 @@ def test_utf16_gives_the_same_poses(read):
         ("1700000000123456789 0 0 0 0 0 0 1\n", "not in seconds"),
         ("1 0 0 0 1 5 6 7\n", "quaternion has length"),
         ("1.7E+09 0 0 0 0 0 0 1\n1.7E+09 1 0 0 0 0 0 1\n", "all their digits"),
+        ("#REF!,0,0,0,0,0,0,1\n", "stamp is '#REF!'"),
         ("1,,0,0,0,0,0,1\n", "x is ''"),
     ],
 )

@@ -154,6 +154,21 @@ def test_an_antenna_ahead_of_the_axle_fakes_no_bias_on_a_circle(radius):
     assert is_untouched(FlatDrive([Leg(60, 2)], winding=0, radius=radius, antenna=(1.5, 0), twist=False))
 
 
+def test_on_a_wide_circle_the_vehicles_frame_shows_a_bias_and_an_unmounted_antenna_does_not():
+    circle = {"legs": [Leg(40, 4)], "winding": 0, "radius": 20, "twist": False}
+    biased, ahead = FlatDrive(**circle, bias=4), FlatDrive(**circle, antenna=(1.5, 0))
+    assert biased.errors(corrected(biased)).max() < 0.1
+    assert ahead.errors(feed(as_gnss(ahead.readings), GNSS).finish()).max() < 0.01
+
+
+def test_an_antennas_mount_is_kept_apart_from_the_bias():
+    drive = FlatDrive([Leg(30, 3)], winding=2, antenna=(1.5, 0.5), bias=9)
+    fed = feed([mount("gps", (1.5, 0.5, 0)), mount("imu"), *as_gnss(drive.readings)], GNSS).finish()
+    assert drive.errors(fed).max() < 0.3
+    x, y, _ = fed.poses[200].pose.translation - fed.poses[0].pose.translation
+    assert (x, y) == pytest.approx([drive.route.sample(axis, 20) for axis in (drive.route.x, drive.route.y)], abs=0.04)
+
+
 def test_small_noisy_logs_are_left_alone():
     for seed in range(40):
         assert is_untouched(FlatDrive([Leg(2 + seed % 8, 1.5)], seed, position_noise=0.05, twist=False)), seed

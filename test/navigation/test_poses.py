@@ -205,6 +205,19 @@ def test_a_frame_that_is_only_delayed_keeps_its_stamp():
     assert fed.navigator.align("/points", stamp_of(2.1), stamp_of(12 + 777)) == stamp_of(2.1)
 
 
+def test_a_backlog_of_frames_is_mapped_with_a_warning():
+    fed = feed()
+    for pose in straight(10):
+        fed.navigator.add("/odom", pose, received=0)
+    assert fed.navigator.align("/points", stamp_of(0.1), 0) == stamp_of(0.1)
+    assert "come late" in fed.warnings[0]
+
+
+def test_a_frame_of_the_next_lap_vouches_for_its_first_pose():
+    lap = straight(60)
+    assert place(feed([*lap, lap[0]]).at(0)) == [0, 0, 0]
+
+
 def test_a_trajectory_replaces_the_poses_and_is_kept_whole():
     poses = [StampedPose(stamp_of(step), Transform.from_euler((3 * step, 0, 0), yaw=0.1)) for step in range(200)]
     fed = feed([mount("lidar", (0, 0, 2))], PoseInput("trajectory"), trajectory=poses)
