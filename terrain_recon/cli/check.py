@@ -60,7 +60,7 @@ def check(
         else:
             raise InputError('Say what to check: --polygon "x,y x,y x,y", or --path "x,y x,y".')
         zones = []
-        for file in keep_out or ([Path(vehicle.keep_out)] if vehicle.keep_out else []):
+        for file in keep_out or ([Path(vehicle.keep_out).expanduser()] if vehicle.keep_out else []):
             zones += (found := read_zones(file, terrain.crs))
             if not any(zone.shape.intersects(extent) for zone in found):
                 warn(f"No zone of {file} lies on the map; check its CRS, and that x or longitude comes first.")

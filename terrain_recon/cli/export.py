@@ -159,6 +159,7 @@ def _raster_writer(
         note += f"; height = {scale.offset:.6f} + value * {scale.scale:.6g} m, and 0 is no data"
         side = height_png.PIECE_SIDE if whole.columns * whole.rows > height_png.MAX_CELLS else None
         return lambda part, path, show: height_png.write_height_png(part, scale, path, show), note, side
-    from terrain_recon.render.shaded import write_shaded_png
+    from terrain_recon.render.shaded import LONGEST_SIDE, write_shaded_png
 
+    note += f", scaled down to at most {LONGEST_SIDE} pixels" if max(whole.columns, whole.rows) > LONGEST_SIDE else ""
     return lambda part, path, show: write_shaded_png(part, layer, path, show), note, None

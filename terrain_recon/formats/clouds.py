@@ -1,6 +1,7 @@
 """PointCloud2 and LaserScan messages as points, without a copy where the layout allows."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,19 +11,34 @@ from terrain_recon.messages import SECOND, Cloud
 
 MAX_POINTS = 10_000_000
 
-_DATATYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), start=1))
+_DATATYPES = {
+    (order, code): np.dtype(order + kind)
+    for order in "<>"
+    for code, kind in enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), start=1)
+}
 _TIME_FIELDS = ("time", "t", "timestamp", "offset_time", "time_stamp", "time_offset", "timestamps", "stamp", "stamps")
 _NANOSECOND_FIELDS = ("t", "offset_time", "time_stamp")  # when they are integers: Ouster, Livox, Autoware
 _LONGEST_SWEEP = 1.1  # s
-_TIME_SAMPLES = 251
+_TIME_SAMPLES = 61
+
+
+class _Field(NamedTuple):
+    dtype: np.dtype[Any]
+    offset: int
 
 
 class _Table:
-    """Views of a cloud's fields, each of shape (height, width)."""
+    """Views of a cloud's fields."""
 
     def __init__(self, message: Any) -> None:
-        self.fields = {field.name.strip("\0 ").lower(): field for field in message.fields}
         self.order = ">" if message.is_bigendian else "<"
+        # Fields of unknown types, or that lie outside the point, are left out.
+        self.fields: dict[str, _Field] = {
+            field.name.strip("\0 ").lower(): _Field(dtype, field.offset)
+            for field in message.fields
+            if (dtype := _DATATYPES.get((self.order, field.datatype))) is not None
+            and field.offset + dtype.itemsize <= message.point_step
+        }
         self.shape = (message.height, message.width)
         self._data, self._point_step = message.data, message.point_step
         count, row = message.height * message.width, message.width * message.point_step
@@ -35,17 +51,9 @@ class _Table:
         padded = message.row_step > row and (message.height - 1) * message.row_step + row <= len(self._data)
         self._row_step = message.row_step if padded else row
 
-    def dtype(self, name: str) -> np.dtype[Any] | None:
-        """None for a field that is absent or lies outside the point."""
-        field = self.fields.get(name)
-        if field is None or field.datatype not in _DATATYPES:
-            return None
-        dtype = np.dtype(self.order + _DATATYPES[field.datatype])
-        return dtype if field.offset + dtype.itemsize <= self._point_step else None
-
     def column(self, name: str) -> NDArray[Any]:
-        strides = (self._row_step, self._point_step)
-        return np.ndarray(self.shape, self.dtype(name), self._data, self.fields[name].offset, strides).reshape(-1)
+        dtype, offset = self.fields[name]
+        return np.ndarray(self.shape, dtype, self._data, offset, (self._row_step, self._point_step)).reshape(-1)
 
     def block(self, offset: int, dtype: np.dtype[Any], width: int) -> NDArray[Any]:
         """`width` adjacent values of each point."""
@@ -84,13 +92,12 @@ def _check_count(count: int) -> None:
 
 
 def _points(table: _Table) -> NDArray[np.float32]:
-    dtypes = [table.dtype(axis) for axis in "xyz"]
-    if any(dtype is None for dtype in dtypes):
+    if not table.fields.keys() >= {"x", "y", "z"}:
         names = ", ".join(list(table.fields)[:12]) or "none"
         raise BadMessageError("bad_encoding", f"the cloud has no usable x, y and z fields (its fields: {names})")
-    x, y, z = (table.fields[axis].offset for axis in "xyz")
-    if all(dtype == np.float32 for dtype in dtypes) and (y, z) == (x + 4, x + 8):
-        points = table.block(x, np.dtype(np.float32), 3)
+    x, y, z = (table.fields[axis] for axis in "xyz")
+    if x.dtype == y.dtype == z.dtype == np.float32 and (y.offset, z.offset) == (x.offset + 4, x.offset + 8):
+        points = table.block(x.offset, x.dtype, 3)
         if points.flags.aligned:
             return points
     points = np.empty((table.shape[0] * table.shape[1], 3), np.float32)
@@ -102,11 +109,11 @@ def _points(table: _Table) -> NDArray[np.float32]:
 def _colors(table: _Table) -> NDArray[np.uint8] | None:
     for name in ("rgb", "rgba"):
         # Read as bytes: as a float, an opaque colour can be a NaN.
-        if (dtype := table.dtype(name)) is not None and dtype.itemsize == 4:
+        if name in table.fields and table.fields[name].dtype.itemsize == 4:
             packed = table.block(table.fields[name].offset, np.dtype(np.uint8), 4)
             return packed[:, 1:] if table.order == ">" else packed[:, 2::-1]
     for names in (("r", "g", "b"), ("red", "green", "blue")):
-        if all(table.dtype(name) is not None for name in names):
+        if all(name in table.fields for name in names):
             colors = np.nan_to_num(np.stack([table.column(name) for name in names], axis=1))
             brightest = colors.max()
             scale = 255 if colors.dtype.kind == "f" and brightest <= 1 else 1 / 257 if brightest > 255 else 1
@@ -116,17 +123,15 @@ def _colors(table: _Table) -> NDArray[np.uint8] | None:
 
 def _times(table: _Table, stamp: int) -> NDArray[np.float32] | None:
     """Each point's time after the stamp. Drivers differ in name, unit and origin; a sample tells which."""
-    name = next((name for name in _TIME_FIELDS if table.dtype(name) is not None), None)
+    name = next((name for name in _TIME_FIELDS if name in table.fields), None)
     if name is None:
         return None
     values = table.column(name)
-    sample = values[:: (len(values) // _TIME_SAMPLES) | 1].astype(float)
-    sample = sample[np.isfinite(sample)]
-    if not sample.any():
+    sample = [value for value in values[:: (len(values) // _TIME_SAMPLES) | 1].tolist() if math.isfinite(value)]
+    timed = [value for value in sample if value]  # points with no return may carry a zero among absolute times
+    if not timed:
         return None
-    # Points with no return may carry a zero among absolute times.
-    timed = sample[sample != 0]
-    first, last = float(timed.min()), float(timed.max())
+    first, last = min(timed), max(timed)
     if first == last and len(timed) == len(sample):
         return None
     in_nanoseconds = name in _NANOSECOND_FIELDS and values.dtype.kind != "f"

@@ -9,7 +9,19 @@ from terrain_recon.inputs import TopicInfo
 
 _MEASURING = ("16SC1", "mono16", "16UC1", "32FC1")
 # A lidar driver's panoramas, and other images that hold no heights, depths or colours.
-_UNUSABLE = ("range", "signal", "reflec", "nearir", "intensity", "noise", "ambient", "disparity", "confidence", "therm")
+_UNUSABLE = (
+    "range",
+    "signal",
+    "reflec*",
+    "nearir",
+    "intensity",
+    "noise",
+    "ambient",
+    "disparity",
+    "confidence",
+    "therm*",
+)
+_COLOR_WORDS = ("colo*", "rgb*", "texture*")
 _PAIRS = (("left", "right"), ("Left", "Right"), ("infra1", "infra2"), ("cam0", "cam1"))
 
 
@@ -49,10 +61,10 @@ class ImageRoles:
                 return False
             if image.size and height_map.size:
                 return image.size == height_map.size
-            return mentions(image, "colo", "rgb", "texture") and not mentions(image, "cam")
+            return mentions(image, *_COLOR_WORDS) and not mentions(image, "cam*")
 
         def merit(image: TopicInfo) -> tuple[int, bool, bool, bool]:
-            named = _is_named_color_map(image), mentions(image, "colo", "rgb", "texture")
+            named = _is_named_color_map(image), mentions(image, *_COLOR_WORDS)
             return shared_depth(image, height_map), *named, image.frame == height_map.frame
 
         return best([image for image in self._pictures if fits(image)], merit)
@@ -60,7 +72,7 @@ class ImageRoles:
     def stereo_pairs(self) -> dict[TopicInfo, TopicInfo]:
         """The right image of each of the likeliest left ones."""
         pairs = {left: right for left in self._calibrated if (right := self.partner(left))}
-        lefts = best(list(pairs), lambda left: (mentions(left, "rect"), left.encoding == "rgb8"))
+        lefts = best(list(pairs), lambda left: (mentions(left, "rect*"), left.encoding == "rgb8"))
         return {left: pairs[left] for left in lefts}
 
     def partner(self, image: TopicInfo, of_right: bool = False) -> TopicInfo | None:
@@ -80,23 +92,23 @@ class ImageRoles:
         def merit(image: TopicInfo) -> tuple[bool, int, bool, bool, bool]:
             nearness = shared_depth(image, depth) if depth else 0
             aside = mentions(image, "right", "rear", "back")
-            return image.encoding != "mono8", nearness, mentions(image, "front"), not aside, mentions(image, "rect")
+            return image.encoding != "mono8", nearness, mentions(image, "front*"), not aside, mentions(image, "rect*")
 
-        visible = [image for image in self._calibrated if not mentions(image, "infra", "ir")]
+        visible = [image for image in self._calibrated if not mentions(image, "infra*", "ir")]
         return max(visible, key=merit, default=None)
 
     def _is_height_map(self, image: TopicInfo) -> bool:
         if image.encoding is not None and image.encoding not in _MEASURING:
             return False
         if is_named_height_map(image):
-            return image.encoding is not None or not mentions(image, "colo", "rgb", "texture")
+            return image.encoding is not None or not mentions(image, *_COLOR_WORDS)
         if mentions(image, "depth", *_UNUSABLE):
             return False
         return image.encoding == "16SC1" or (image.encoding in ("mono16", "32FC1") and not self.info(image))
 
 
 def is_named_height_map(image: TopicInfo) -> bool:
-    return mentions(image, "height", "elevation")
+    return mentions(image, "height*", "elevation*")
 
 
 def _is_named_color_map(image: TopicInfo) -> bool:
@@ -107,7 +119,7 @@ def _is_depth(image: TopicInfo) -> bool:
     if image.encoding is None:
         return mentions(image, "depth")
     # mono16 is also what an infrared camera sends.
-    return image.encoding in _MEASURING and (mentions(image, "depth") or not mentions(image, "ir", "infra", "mono"))
+    return image.encoding in _MEASURING and (mentions(image, "depth") or not mentions(image, "ir", "infra*", "mono"))
 
 
 def _twin_merit(image: TopicInfo) -> tuple[bool, int, bool, bool]:

@@ -32,6 +32,7 @@ _COLUMNS = {
 }
 _TUM_COLUMNS = 8
 _TITLE_ROWS = 10  # at most, above a header
+_SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A)")
 _UNICODE_MINUS = "\N{MINUS SIGN}"
 
 
@@ -136,7 +137,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 
 def _without_comment(line: str) -> str:
-    if line.startswith("#"):
+    if line.startswith("#") and not _SPREADSHEET_ERROR.match(line):
         return line.lstrip("# ") if _header(re.split(r"[\s;|,]+", line.lstrip("# "))) else ""
     return re.sub(r"\s+#\s[^\"]*$", "", line)
 
@@ -154,6 +155,7 @@ def _read_table(path: Path, crs: str | None) -> Route:
     header = None if start is None else _header(lines[start][1])
     lines = lines[start:] if header else list(itertools.dropwhile(lambda row: _is_title(row[1]), lines))
     rows = [(number, cells) for number, cells in lines if not _header(cells)]
+    rows = rows[1:] if header and rows and _is_title(rows[0][1]) else rows  # a row of units
     if not rows:
         raise InputError(f"{path} holds no points; write one x,y on each line.")
     filled = [index for index, cell in enumerate(rows[0][1]) if cell]

@@ -13,8 +13,8 @@ from terrain_recon.formats.topic_names import best, mentions, named, only, share
 from terrain_recon.inputs import CameraTopics, Inputs, PoseInput, TopicInfo
 
 _OUR_OUTPUT = re.compile(r".*/terrain/(pose|points|image|camera)")
-_NOT_THE_VEHICLE = ("goal", "initial", "target", "setpoint", "clicked", "waypoint", "dock")
-_FUSED = ("filtered", "fused", "global", "slam", "ekf", "corrected")
+_NOT_THE_VEHICLE = ("goal*", "initial*", "target", "setpoint*", "clicked", "waypoint*", "dock")
+_FUSED = ("filtered", "fused", "global", "*slam", "ekf", "corrected")
 _UNDECODED = ("VelodyneScan", "CustomMsg", "PacketMsg", "PandarScan", "PointCloud")
 _LISTED_TOPICS = 12
 _NONE = "none"
@@ -182,7 +182,7 @@ class _Chooser:
             return self._named(self._asked.imu, "imu", ros_types.IMU).name
 
         def merit(imu: TopicInfo) -> tuple[bool, int, bool]:
-            in_a_sensor = mentions(imu, "cam", "lidar", "ouster", "os1", "livox", "zed")
+            in_a_sensor = mentions(imu, "cam*", "lidar", "ouster", "os", "livox", "zed")
             return not in_a_sensor, shared_depth(imu, source), not mentions(imu, "raw")
 
         imus = best(self.of(ros_types.IMU), merit)
@@ -194,11 +194,11 @@ class _Chooser:
 
 def _cloud_merit(cloud: TopicInfo) -> tuple[bool, bool]:
     """A sensor's cloud before another mapper's, and a laser's before a camera's."""
-    return not mentions(cloud, "map", "costmap", "octomap"), not mentions(cloud, "depth", "stereo", "camera", "zed")
+    return not mentions(cloud, "*map"), not mentions(cloud, "depth", "stereo", "camera", "zed")
 
 
 def _pose_merit(pose: TopicInfo) -> tuple[bool, bool, bool]:
-    return mentions(pose, *_FUSED), not mentions(pose, "wheel", "amcl"), pose.type == ros_types.ODOMETRY
+    return mentions(pose, *_FUSED), not mentions(pose, "wheel*", "amcl"), pose.type == ros_types.ODOMETRY
 
 
 def _no_info(image: TopicInfo, is_depth: bool) -> InputError:

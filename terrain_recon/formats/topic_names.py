@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Collection, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from terrain_recon.errors import InputError
@@ -12,9 +13,10 @@ from terrain_recon.inputs import TopicInfo
 _TRANSPORT = re.compile(r"/(compressed|compressedDepth)$")
 
 
-def mentions(topic: TopicInfo, *beginnings: str) -> bool:
-    """Whether a word of the name starts with any of these."""
-    return any(word.startswith(beginnings) for word in re.split(r"[^a-z0-9]+", topic.name.lower()))
+def mentions(topic: TopicInfo, *patterns: str) -> bool:
+    """Whether a word of the name is one of these, in which * stands for any letters."""
+    words = re.findall(r"[a-z]+", topic.name.lower())
+    return any(fnmatchcase(word, pattern) for word in words for pattern in patterns)
 
 
 def base_name(topic: TopicInfo) -> str:

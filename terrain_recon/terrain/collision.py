@@ -88,6 +88,14 @@ def centers_within(region: Region, area: BaseGeometry) -> NDArray[np.bool_]:
     return shapely.intersects_xy(area, x[None, :], y[:, None])
 
 
+def zone_cells(region: Region, zones: Sequence[Zone]) -> NDArray[np.bool_]:
+    """The cells that zones occupy in a costmap. A fence or a post takes an unbroken run of them too."""
+    cells = np.zeros(region.height.shape, bool)
+    for zone in zones:
+        cells |= centers_within(region, zone.shape.buffer(region.resolution * math.sqrt(0.5)))
+    return cells
+
+
 def _parts(graph: TileGraph, area: BaseGeometry) -> Iterator[BaseGeometry]:
     """The area in pieces of bounded size. Of a large one, only those over tiles."""
     size, side = graph.resolution, _BLOCK_TILES * TILE_SIZE

@@ -78,8 +78,8 @@ def step_heights(height: Grid, rise_x: Grid, rise_y: Grid, reach: int, gap: int,
                     drop, first = here[column] - there[column], first_drops[column]
                     first_drops[column] = first = drop if math.isnan(first) else first
                     step = _with_trend(drop, east[column] * run_x + north[column] * run_y)
-                    step = step if first >= edge_share * step else np.float32(0)
-                    best[column] = step if step > best[column] else best[column]
+                    own = step if first >= edge_share * step else np.float32(0)
+                    best[column] = own if own > best[column] else best[column]
             for column in range(width):
                 if math.isnan(first_drops[column]) and not math.isnan(here[column]):
                     for distance in range(near + 1, gap + 1):

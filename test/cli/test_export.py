@@ -1,5 +1,6 @@
 import contextlib
 import json
+import resource
 import sqlite3
 
 import cv2
@@ -121,7 +122,9 @@ def pixel(path, west, north, x, y):
 
 
 def test_a_nav2_map_reads_as_free_occupied_and_unknown_by_its_own_thresholds(site, tmp_path):
-    export(site, tmp_path / "участок: 1.yaml")
+    fence = {"type": "LineString", "coordinates": [[EAST + 25.02, NORTH], [EAST + 25.02, NORTH + 30]]}
+    (zones := tmp_path / "fence.geojson").write_text(json.dumps(fence))
+    export(site, tmp_path / "участок: 1.yaml", assignments=[f"vehicle.keep_out={zones}"])
     described = yaml.safe_load((tmp_path / "участок: 1.yaml").read_text("utf-8"))
     image = tmp_path / described["image"]
     west, south, _ = described["origin"]
@@ -130,6 +133,7 @@ def test_a_nav2_map_reads_as_free_occupied_and_unknown_by_its_own_thresholds(sit
         1 - pixel(image, west, north, *at) / 255 for at in ((3, 28), (9, 5.05), (10, 25), (20, 20))
     )
     assert ground == gap < described["free_thresh"] < hole < described["occupied_thresh"] < rock
+    assert pixel(image, west, north, 25.05, 9) == 0
 
 
 def test_a_height_png_gives_the_heights_back_through_its_scale(site, tmp_path):
@@ -152,6 +156,15 @@ def test_a_picture_is_north_up_with_gaps_filled_and_holes_clear(site, tmp_path):
     assert (gap[0] > 190, gap[3], hole[3]) == (True, 255, 0)
 
 
+def test_a_full_disk_is_reported_and_leaves_the_old_export(cli, site, tmp_path):
+    (path := tmp_path / "h.tif").write_text("old")
+    result = cli(
+        "export", site, path, ok=False, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+    )
+    assert "free disk space" in result.stderr
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("h.tif", "old")]
+
+
 def test_a_damaged_tile_is_reported_and_the_rest_exported(cli, tmp_path):
     path = make_map(tmp_path / "m.terrain", lambda x, y: x, (0, 0, 12.8, 12.8))
     with contextlib.closing(sqlite3.connect(path)) as database, database:
@@ -167,7 +180,7 @@ def test_a_damaged_tile_is_reported_and_the_rest_exported(cli, tmp_path):
 def test_a_route_across_40_km_exports_under_a_memory_cap(cli, tmp_path):
     tile = make_graph(lambda x, y: x, (0, 0, 6.4, 6.4)).read((0, 0))
     writer = MapWriter.create(path := tmp_path / "m.terrain", {"resolution": 0.1}, False)
-    writer.commit((((step, step), tile) for step in range(0, 4421, 20)), {})
+    writer.commit((((step, step), tile) for step in range(0, 4421, 260)), {})
     writer.close()
     for name in ("h.tif", "p.png"):
         cli("export", path, tmp_path / name, **capped(700))

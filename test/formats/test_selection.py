@@ -53,6 +53,11 @@ def test_an_image_with_camera_info_is_depth_and_takes_the_colour_beside_it(encod
     assert (inputs.height_map, inputs.camera.image) == (None, "/d435/color/image_rect")
 
 
+def test_a_robots_name_is_not_taken_for_a_kind_of_image():
+    inputs = select(*camera("/ranger/depth", encoding="16UC1"), *camera("/iris/color"))
+    assert (inputs.frame_topics, inputs.camera.image) == (("/ranger/depth/image_rect",), "/iris/color/image_rect")
+
+
 def test_twins_and_aligned_copies_of_a_depth_image_count_once():
     twins = [
         image(f"/cam/aligned_depth/image_rect/{transport}", "16UC1") for transport in ("compressed", "compressedDepth")

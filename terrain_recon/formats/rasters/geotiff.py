@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
+from numpy.typing import NDArray
 from rasterio.transform import Affine
 from rasterio.windows import Window
 
@@ -27,11 +28,14 @@ def write_geotiff(cutout: Cutout, layer: LayerReader, path: Path, fill: bool, pr
             with rasterio.open(draft, "w", **_profile(cutout, layer.is_picture, side)) as raster:
                 if not layer.is_picture:
                     raster.descriptions, raster.units = (layer.name,), (_UNITS.get(layer.name, ""),)
+                written = []
                 for block in cutout.blocks(side, progress):
                     region, values = layer.values(block.cells, fill)
-                    _write_block(raster, Window.from_slices(*block.window), values, cutout.shown(region, fill))
-            rasterio.open(draft).close()  # GDAL only logs a disk that fills up as the file is closed
-    except rasterio.errors.RasterioError as error:
+                    if (shown := cutout.shown(region, fill)).any():
+                        written.append(Window.from_slices(*block.window))
+                        _write_block(raster, written[-1], values, shown)
+            _verify(draft, written, side)
+    except (rasterio.errors.RasterioError, rasterio.errors.RasterioIOError) as error:
         raise TerrainError(f"Cannot write {path} ({error.__cause__ or error}); check the free disk space.") from error
     # Statistics and overviews that a GIS kept of the file's last contents.
     for suffix in (".aux.xml", ".ovr"):
@@ -62,9 +66,22 @@ def _profile(cutout: Cutout, is_picture: bool, side: int) -> dict[str, Any]:
     }
 
 
-def _write_block(raster: Any, window: Window, values: np.ndarray, shown: np.ndarray) -> None:
-    if not shown.any():
-        return
+def _verify(path: Path, written: list[Window], side: int) -> None:
+    """GDAL only prints a line when the disk fills up, and goes on."""
+    size = path.stat().st_size
+    with rasterio.open(path) as raster:
+        for window in written:
+            name = f"{window.col_off // side}_{window.row_off // side}"
+            start, length = (
+                int(raster.get_tag_item(f"BLOCK_{item}_{name}", "TIFF", 1) or 0) for item in ("OFFSET", "SIZE")
+            )
+            if not 0 < start < start + length <= size:
+                raise rasterio.errors.RasterioIOError("the file was cut short")
+        if written and not raster.read(window=written[-1], masked=True).count():
+            raise rasterio.errors.RasterioIOError("the file was cut short")
+
+
+def _write_block(raster: Any, window: Window, values: NDArray[Any], shown: NDArray[np.bool_]) -> None:
     if values.ndim == 2:
         raster.write(np.where(shown, values, np.float32(np.nan))[::-1], 1, window=window)
     else:

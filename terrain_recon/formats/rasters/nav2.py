@@ -8,7 +8,9 @@ import yaml
 
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.formats.files import drafted
+from terrain_recon.formats.geojson import read_zones
 from terrain_recon.formats.rasters.cutout import Cutout, Progress
+from terrain_recon.terrain.collision import zone_cells
 from terrain_recon.terrain.traversability import read_layers
 
 MAX_CELLS = 400_000_000  # the format is dense, and Nav2 holds it in memory several times
@@ -24,6 +26,7 @@ def write_nav2_map(cutout: Cutout, vehicle: VehicleSettings, path: Path, progres
     image, description = (path, path.with_suffix(".yaml"))
     if path.suffix.lower() != ".pgm":
         image, description = path.with_suffix(".pgm"), path
+    zones = read_zones(Path(vehicle.keep_out).expanduser(), cutout.terrain.crs) if vehicle.keep_out else []
     strips = itertools.groupby(cutout.blocks(_BLOCK, progress), key=lambda block: block.top)
     next_top, blocks = next(strips)
     with drafted(image) as draft, draft.open("wb") as file:
@@ -33,8 +36,10 @@ def write_nav2_map(cutout: Cutout, vehicle: VehicleSettings, path: Path, progres
             if top == next_top:
                 for block in blocks:
                     layers = read_layers(cutout.terrain.graph, *block.cells, vehicle)
-                    known = np.where(layers.blocked, _OCCUPIED, _FREE)
-                    strip[::-1, block.window[1]] = np.where(cutout.shown(layers.region, fill=True), known, _UNKNOWN)
+                    values = np.where(layers.blocked, _OCCUPIED, _FREE)
+                    values[~cutout.shown(layers.region, fill=True)] = _UNKNOWN
+                    values[zone_cells(layers.region, zones)] = _OCCUPIED
+                    strip[::-1, block.window[1]] = values
                 next_top, blocks = next(strips, (-1, blocks))
             file.write(strip.data)
     west, south, _, _ = cutout.bounds
