@@ -23,6 +23,7 @@ _FARTHEST_WAYPOINT = 2000.0  # m outside the map
 _HIGHEST = 9000.0  # m
 _CAMERA_EASING, _VEHICLE_EASING = 6.0, 1.0  # m
 _CLIMB = 1.8  # m gained within one easing, on the way up to an obstacle
+_MOST_REACH = 3.0  # m searched for obstacles, however large a model is
 _LOOK_AHEAD = 16.0  # m; the camera tilts down to the ground this far off
 _MOST_TILT = math.radians(17)  # keeps the horizon in the picture
 
@@ -151,7 +152,7 @@ def _on_ground(terrain: TerrainMap, path: BezierPath) -> BezierPath:
 def _lift(terrain: TerrainMap, points: Floats, reach: float, clearance: float, easing: float) -> Floats:
     """How far to raise each point to clear all within `reach`, begun early and ended late to keep the path smooth."""
     strides = np.linalg.norm(np.diff(points[:, :2], axis=0), axis=1)
-    reaches = reach + np.maximum(np.r_[strides, 0], np.r_[0, strides]) / 2 + terrain.resolution
+    reaches = np.minimum(reach + np.maximum(np.r_[strides, 0], np.r_[0, strides]) / 2, _MOST_REACH) + terrain.resolution
     tops = [heights_around(terrain, x, y, r).max(initial=-np.inf) for (x, y, _), r in zip(points, reaches, strict=True)]
     needed = np.maximum(np.array(tops) + clearance - points[:, 2], 0)
     ramp = _CLIMB / easing * _STEP * np.arange(len(points))

@@ -153,6 +153,6 @@ def _y_up(position: Floats, rotation: Floats, scale: Floats) -> dict[str, Floats
     """With axes (x, z, -y), and the quaternion's w last."""
     return {
         "translation": position[..., [0, 2, 1]] * (1, 1, -1),
-        "rotation": rotation[..., [1, 3, 2, 0]] * (1, 1, -1, 1),
+        "rotation": np.clip(rotation[..., [1, 3, 2, 0]] * (1, 1, -1, 1), -1, 1),
         "scale": scale[..., [0, 2, 1]],
     }
