@@ -105,9 +105,9 @@ def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None
             if crate.shown_at is None and now - began > (messages[crate.first_seen].received - first_stamp) / SECOND:
                 # Far maps are shown relative to a multiple of 100 m.
                 away = (crate.top - shown.position + (40, 40, 0)) % (100, 100, np.inf) - (40, 40, 0)
-                if (away[:2] > -0.5).all() and (away[:2] < 7).all():
-                    if (np.abs(shown.points - (*away[:2], crate.top[2])) < 0.25).all(axis=1).any():
-                        crate.shown_at = now
+                is_over = (away[:2] > -0.5).all() and (away[:2] < 7).all()
+                if is_over and (np.abs(shown.points - (*away[:2], crate.top[2])) < (0.4, 0.4, 0.25)).all(axis=1).any():
+                    crate.shown_at = now
 
     with tempfile.TemporaryDirectory() as scratch, Rig() as rig:
         mapper = rig.start("terrain_mapper", {"node.output": Path(scratch) / "live.terrain"}).wait_for_log("Ready")
@@ -133,7 +133,7 @@ def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None
 
 
 def measure_overload(rate: float, seconds: float = 8.0) -> None:
-    drive = Drive(Scenario("street", "lidar", (Leg(seconds, 0),), points=410_000, traffic=False))
+    drive = Drive(Scenario("street", "lidar", (Leg(seconds, 0),), points=463_000, traffic=False))
     cloud = drive.cloud(0)
     poses = [encode("/odom", reading) for reading in drive.readings()]
     static, scan = next(iter(drive)), encode("/points", cloud)
@@ -159,8 +159,8 @@ def measure_overload(rate: float, seconds: float = 8.0) -> None:
         wait_for(lambda: rig.figure("frames.received"))
         fused, shed, missed = (rig.figure(f"frames.{key}") for key in ("fused", "dropped.overload", "missed"))
     print(
-        f"Overload, {len(cloud.points)} points at {reached:.0f} Hz: of {count} sent, {fused:.0f} fused, {shed:.0f} gave "
-        f"way, {missed:.0f} lost in DDS; delay at most {delay:.2f} s, memory at most {memory:.0f} MB"
+        f"Overload, {len(cloud.points)} points at {reached:.0f} Hz: of {count} sent, {fused:.0f} fused, "
+        f"{shed:.0f} gave way, {missed:.0f} lost in DDS; delay at most {delay:.2f} s, memory at most {memory:.0f} MB"
     )
 
 

@@ -1,6 +1,7 @@
 """/terrain/graph: the allocated squares, their links, and the first and last-updated tile."""
 
 import numpy as np
+from numpy.typing import NDArray
 from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, Marker, marker_array
@@ -10,8 +11,8 @@ from terrain_recon.terrain.cells import SURFACE, TILE_SIZE, TileKey, tile_at
 
 _REACH = 32  # tiles shown to each side of the vehicle, once the map has more than such a square holds
 _READS_A_TICK = 24
-_LIFT = 0.03  # of a tile's side, above its ground
-_OUTLINE = np.array([(0, 0), (1, 0), (1, 0), (1, 1), (1, 1), (0, 1), (0, 1), (0, 0)]) - 0.5
+_LIFT = 0.06  # of a tile's side, above its ground
+_OUTLINE = np.array([(0, 0), (1, 0), (1, 0), (1, 1), (1, 1), (0, 1), (0, 1), (0, 0)])
 
 
 class GraphLayer(Layer):
@@ -52,7 +53,7 @@ class GraphLayer(Layer):
         graph, side = stage.graph, TILE_SIZE * stage.graph.resolution
         keys = np.array(list(self._heights))
         centers = np.column_stack([(keys - here + 0.5) * side, np.array(list(self._heights.values())) + _LIFT * side])
-        outlines = (centers[:, None] + np.pad(_OUTLINE * side, ((0, 0), (0, 1)))).reshape(-1, 3)
+        outlines = _outlines(keys - here, centers[:, 2]) * (side, side, 1)
         index = {key: number for number, key in enumerate(self._heights)}
         pairs = [(index[x, y], index[to]) for x, y in index for to in ((x + 1, y), (x, y + 1)) if to in index]
         first, last = ([index[n.key]] if n and n.key in index else [] for n in (graph.first, graph.last_updated))
@@ -69,6 +70,14 @@ class GraphLayer(Layer):
             else Marker(name, 0, type, DELETE)
             for name, type, points, width, color in parts
         ]
+
+
+def _outlines(keys: NDArray[np.int64], heights: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The ends of each tile's four sides. A corner has the mean height of the tiles that meet there."""
+    ends = (keys[:, None] + _OUTLINE).reshape(-1, 2)
+    corner = np.unique(ends @ (1, 1j), return_inverse=True)[1]
+    means = np.bincount(corner, np.repeat(heights, len(_OUTLINE))) / np.bincount(corner)
+    return np.column_stack([ends, means[corner]])
 
 
 def _ground_height(stage: Stage, key: TileKey) -> float:

@@ -21,7 +21,7 @@ from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.wire import latched, message_class
 from terrain_recon.terrain.cells import cell_index
-from terrain_recon.terrain.collision import centers_within
+from terrain_recon.terrain.collision import zone_cells
 from terrain_recon.terrain.traversability import Layers, read_layers
 
 _MOST_CELLS = 2000  # a side
@@ -53,8 +53,7 @@ class WindowLayer(Layer):
 
     def _costmap(self, stage: Stage, layers: Layers) -> OccupancyGrid:
         costs = layers.costs()
-        for zone in self._keep_out.zones(stage):
-            costs[centers_within(layers.region, zone.shape)] = _LETHAL
+        costs[zone_cells(layers.region, self._keep_out.zones(stage))] = _LETHAL
         grid = OccupancyGrid(header=_header(stage, stage.map_frame))
         grid.info.map_load_time, grid.info.resolution = grid.header.stamp, layers.region.resolution
         grid.info.height, grid.info.width = costs.shape

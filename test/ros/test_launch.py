@@ -1,0 +1,78 @@
+"""The launch files, where `ros2 launch` and a built workspace are at hand."""
+
+import importlib.util
+import shutil
+import sys
+
+import pytest
+import yaml
+from map_checks import assert_same_map
+
+from benchmarks.ros_rig import wait_for
+from terrain_recon.config.parameter_file import load_settings
+from terrain_recon.config.settings import Settings
+from terrain_recon.ros.environment import config_file
+from terrain_recon.terrain.terrain_map import open_map
+
+needs_launch = pytest.mark.skipif(
+    not (shutil.which("ros2") and shutil.which("terrain_mapper") and importlib.util.find_spec("launch_ros")),
+    reason="it needs `ros2 launch` and a sourced workspace",
+)
+
+
+def launch(rig, name, **arguments):
+    words = (f"{key}:={value}" for key, value in {"rviz": "false", **arguments}.items())
+    return rig.run("ros2", "launch", "terrain_recon", f"{name}.launch.py", *words)
+
+
+@needs_launch
+def test_replay_gives_the_built_map_and_exits(cli, rig, tmp_path, write_bag, height_drive):
+    bag, config = write_bag(height_drive), tmp_path / "settings.yaml"
+    config.write_text("\ufeff/**:\r\n  ros__parameters:\r\n    resolution: 0.2\r\n    height_map.center: [0, 0.0]\r\n")
+    arguments = {"bag": bag, "output": tmp_path / "launched.terrain", "config": config, "rate": 0, "namespace": "a"}
+    run = launch(rig, "replay", **arguments)
+    assert run.popen.wait(300) == 0, run.log
+    cli("build", bag, "-o", tmp_path / "built.terrain", "--config", config)
+    assert_same_map(tmp_path / "built.terrain", tmp_path / "launched.terrain")
+    again = launch(rig, "replay", **arguments)
+    assert again.popen.wait(120) == 1
+    assert "already exists" in again.log
+
+
+@needs_launch
+def test_live_saves_when_it_is_stopped(rig, tmp_path, lidar_drive):
+    run = launch(rig, "live", output=tmp_path / "live.terrain").wait_for_log("Ready")
+    messages = [raw for raw in lidar_drive if raw.topic != "/tf_static"]
+    rig.advertise(messages)
+    rig.wait_for_subscribers()
+    rig.play(messages)
+    wait_for(lambda: rig.figure("frames.fused"))
+    assert run.stop() == 0, run.log
+    with open_map(tmp_path / "live.terrain") as terrain:
+        assert len(terrain.graph)
+
+
+@needs_launch
+def test_the_demo_maps_its_drive(rig, tmp_path):
+    run = launch(rig, "demo", output=tmp_path / "demo.terrain", rate=0)
+    assert run.popen.wait(600) == 0, run.log
+    with open_map(tmp_path / "demo.terrain") as terrain:
+        assert terrain.reader.meta["report"]["frames"]["fused"] > 300
+
+
+def test_the_sample_parameter_file_holds_the_defaults():
+    assert load_settings(config_file("terrain_mapper.yaml")) == Settings()
+
+
+def test_ros_reads_the_shipped_files_and_the_layout_shows_topics_that_exist(rig):
+    files = [
+        word for name in ("terrain_mapper", "two_machines") for word in ("--params-file", config_file(f"{name}.yaml"))
+    ]
+    rig.run(sys.executable, "-m", "terrain_recon.ros.main", "terrain_mapper", "--ros-args", *files).wait_for_log(
+        "Ready"
+    )
+    assert "height_map/compressed" in wait_for(lambda: rig.statuses.get("/terrain_mapper")).message
+    layout = yaml.safe_load(config_file("terrain.rviz").read_text())["Visualization Manager"]
+    assert layout["Global Options"]["Fixed Frame"] == Settings().node.display_frame
+    for display in layout["Displays"]:
+        wait_for(lambda display=display: rig.node.count_publishers(f"/{display['Topic']['Value']}"))
