@@ -135,7 +135,7 @@ def _export_raster(
         show(done / len(pieces))
         write(piece, output.with_stem(f"{output.stem}_{row}_{column}"), lambda _: None)
     pattern = output.with_stem(f"{output.stem}_ROW_COLUMN")
-    return f"Wrote {len(pieces)} pieces of up to {side} by {side} cells as {pattern}{note}"
+    return f"Wrote {len(pieces)} pieces as {pattern}: each up to {side} by {side} cells{note}"
 
 
 def _raster_writer(

@@ -11,9 +11,10 @@ from terrain_recon.terrain.graph import TileGraph
 from terrain_recon.terrain.region import Region, read_region
 from terrain_recon.terrain.relief import Grid, median_along, raise_tops, step_heights
 
-# All in metres. A rise that is over within about _TREND_REACH is a step, and a longer one a slope.
+_SLOPE_SAMPLES = 2  # on each side: the fewest of which a step is a minority, so a rise is either a step or a slope
+# In metres.
 _SAMPLE_SPACING = 0.1
-_TREND_REACH = 0.5
+_TREND_REACH = 0.5  # of the ground that a step stands on
 _STEP_REACH = 0.3
 _STEP_GAP = 1.2
 _TOP_REACH = 2.5
@@ -66,16 +67,19 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     """The layers of the given cells, the same whatever rectangle is read."""
     size = graph.resolution
     stride = min(_cells(_SAMPLE_SPACING, size), _MOST_CELLS // 8)
-    half = max(_cells(_TREND_REACH, max(size, _SAMPLE_SPACING)), 2)
+    half = max(_cells(_TREND_REACH, max(size, _SAMPLE_SPACING)), _SLOPE_SAMPLES)
     gap, top = _cells(_STEP_GAP, size), _cells(_TOP_REACH, size)
     margin = top + max(gap, (half + 1) * stride)
     region = read_region(graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, fill=True)
     height = np.ascontiguousarray(region.height)
     measured = np.where(region.measured, height, np.float32(np.nan))
 
-    rise_x = _median(_rise_along_rows(height, stride), (0, stride), half)
-    rise_y = _median(_rise_along_rows(height.T, stride).T, (stride, 0), half)
-    slope = np.degrees(np.arctan(np.hypot(rise_x, rise_y) / np.float32(size)))
+    differences = ((_rise_along_rows(height, stride), (0, stride)), (_rise_along_rows(height.T, stride).T, (stride, 0)))
+    rise_x, rise_y = (_median(values, spacing, half) for values, spacing in differences)
+    local_rise = np.hypot(*(_median(values, spacing, _SLOPE_SAMPLES) for values, spacing in differences))
+    # The shadow behind a rock is filled as a ramp, which is not there.
+    local_rise = np.where(region.measured, local_rise, np.minimum(local_rise, np.hypot(rise_x, rise_y)))
+    slope = np.degrees(np.arctan(local_rise / np.float32(size)))
     steepest = math.tan(math.radians(vehicle.max_slope)) * size
     step = step_heights(measured, rise_x, rise_y, _cells(_STEP_REACH, size), gap, steepest)
     step = raise_tops(height, rise_x, rise_y, step, vehicle.max_step * _SLACK, top)

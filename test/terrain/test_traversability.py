@@ -55,6 +55,14 @@ def test_a_kerb_is_a_step_of_its_own_height_on_any_ground(bearing, kerb, hill, b
     assert not layers.blocked[(distance < 0) | (distance > 0.35)].any()
 
 
+@pytest.mark.parametrize("bearing", [0, 0.6])
+@pytest.mark.parametrize("degrees", [36, 40, 50, 70])
+def test_a_bank_that_is_too_steep_blocks_unless_it_is_lower_than_a_step(degrees, bearing):
+    for height in (0.15, 0.25, 0.3, 0.4, 0.6):
+        bank = layers_of(lambda x, y, top=height: np.clip(incline(degrees, bearing)(x, y), 0, top))
+        assert bank.blocked.any() == (height > 0.2), height
+
+
 def test_the_vehicles_limits_decide():
     kerb = make_graph(lambda x, y: 100.3 + 0.2 * (x > 0), GROUND)
     assert verdict(kerb, -1, -1, 1, 1) == "blocked"
@@ -92,6 +100,7 @@ ROCKS = {  # each reaches 0.5 m from the origin
     "low box": lambda x, y: 0.25 * (np.maximum(abs(x), abs(y)) < 0.5),
     "dome": lambda x, y: 0.4 * np.sqrt(np.maximum(1 - (x * x + y * y) / 0.25, 0)),
     "cone": lambda x, y: np.maximum(0.45 - 0.9 * np.hypot(x, y), 0),
+    "mound": lambda x, y: 0.4 * np.cos(np.pi * np.minimum(np.hypot(x, y), 0.5)) ** 2,
     "pillar": lambda x, y: 2.0 * (np.hypot(x, y) < 0.5),
 }
 
@@ -116,6 +125,11 @@ def test_a_pit_blocks_at_its_rim_and_a_raised_track_stays_free():
         check_area(track, swept_area(footprint_polygon(VEHICLE.footprint), [(-2, -0.8), (2, 0.8)]), VEHICLE).verdict
         == "free"
     )
+
+
+def test_the_filled_shadow_of_a_rock_is_no_slope():
+    graph = make_graph(lambda x, y: np.where((x > 0.5) & (x < 1) & (abs(y) < 0.9), np.nan, ROCKS["box"](x, y)), GROUND)
+    assert verdict(graph, 0.6, -0.3, 3, 0.3) == "free"
 
 
 def test_a_wall_whose_foot_was_not_seen_still_blocks():

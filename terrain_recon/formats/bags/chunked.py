@@ -82,7 +82,8 @@ class ChunkedFile(ABC):
         return contents
 
     def read(self, topics: Collection[str], start: int, end: int) -> Iterator[RawMessage]:
-        wanted = {key for key, channel in self._channels.items() if channel.topic in topics}
+        readable = {key: channel for key, channel in self._channels.items() if channel.type in ros_types.READABLE_TYPES}
+        wanted = {key for key, channel in readable.items() if channel.topic in topics}
         spans = (span for span in self._spans if span.channels & wanted and span.start < end and span.end >= start)
         with self.path.open("rb") as file:
             yield from in_record_order((span.start, self._read_span(file, span, wanted, start, end)) for span in spans)
