@@ -84,8 +84,9 @@ def _correct(
             except BadMessageError as error:
                 unreadable[error.reason] += 1
                 continue
-            for pose in navigator.add(raw.topic, message) if isinstance(message, NavigationMessage) else ():
-                write(pose)
+            if isinstance(message, NavigationMessage):
+                for pose in navigator.add(raw.topic, message, raw.received):
+                    write(pose)
             show(max(raw.received - first, 0) / (last - first))
         for pose in navigator.finish():
             write(pose)

@@ -41,6 +41,7 @@ def simulate(
     points: Annotated[int, typer.Option(min=100, max=2_000_000, help="Rays in a lidar sweep.")] = DEMO.points,
     dust: Annotated[float, typer.Option(min=0, max=1, help="Share of lidar rays that give a false return.")] = 0.0,
     own_body: Annotated[bool, typer.Option("--own-body", help="Let the lidar see the vehicle's bonnet.")] = False,
+    traffic: Annotated[bool, typer.Option("--traffic/--no-traffic", help="Cars on the street.")] = True,
     camera: Annotated[bool, typer.Option("--camera/--no-camera", help="Record a front camera.")] = True,
     truth: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write the true poses, heights and faults here.")
@@ -79,6 +80,7 @@ def simulate(
         points=points,
         dust=dust,
         own_body=own_body,
+        traffic=traffic,
     )
     with BagWriter(output, overwrite) as bag, progress("Simulating") as show:
         drive = Drive(scenario)

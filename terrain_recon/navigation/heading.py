@@ -64,7 +64,8 @@ class HeadingCorrector:
         sample.regime = motion.regime
         if self.active:
             # Coarse positions hide the first metre of a departure, which only a proven bad compass is worth.
-            trusted = self.learner.engaged or sample.velocity or motion.noise < _COARSE
+            holding = self._standstill.held is not None
+            trusted = holding or self.learner.engaged or sample.velocity or motion.noise < _COARSE
             stop = motion.stop_heading if motion.regime == STILL and trusted else None
             self._standstill.update(time, dt, heading, turn, sample.yaw_rate, stop, motion.speed)
             if stop is None and settled:
@@ -93,7 +94,9 @@ class HeadingCorrector:
         chords = [Chord(*row) for row in learner["chords"]]
         self.learner = BiasLearner(**learner | {"forced": self.learner.forced, "chords": chords, "stretch": stretch})
         ticks, marks = [Tick(*row) for row in motion["ticks"]], [Mark(*row) for row in standstill["marks"]]
-        self._motion = Motion(**motion | {"ticks": ticks, "jitter": Jitter(**motion["jitter"])})
+        self._motion = Motion(
+            **motion | {"ticks": ticks} | {name: Jitter(**motion[name]) for name in ("jitter", "heading_jitter")}
+        )
         self._standstill = Standstill(**standstill | {"marks": marks, "jitter": Jitter(**standstill["jitter"])})
         self._applied, self._last, self._altitude = state["applied"], state["last"], state["altitude"]
 

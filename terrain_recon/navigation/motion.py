@@ -12,7 +12,7 @@ TICK = 0.045  # s; faster poses are thinned to this
 _MIN_WINDOW, _MAX_WINDOW = 0.4, 5.0  # s over which speed is measured
 # Seconds of window for each metre of noise: short to notice a stop quickly, long to tell creeping from standing.
 _BRISK_WINDOW, _CREEPING_WINDOW = 25.0, 60.0
-_BRISK_SPEED, _BRISK_TIME = 0.35, 1.0  # m/s, and s for which it counts
+_BRISK_SPEED, _BRISK_TIME = 0.35, 1.6  # m/s, and s for which it counts
 _STILL_SPEED = 0.05  # m/s
 _MAX_SPEED_NOISE = 0.1  # m/s; with more, slow driving would pass for standing
 _STILL_RADIUS = 0.06  # m
@@ -37,6 +37,7 @@ class Motion:
     speed: float = 0.0
     ticks: list[Tick] = field(default_factory=list)  # the window
     jitter: Jitter = field(default_factory=Jitter)
+    heading_jitter: Jitter = field(default_factory=Jitter)
     stride: tuple[float, float] | None = None  # the last velocity, in the frame of the sensed heading
     stop: tuple[float, float] = (0.0, 0.0)  # where it stands
     # When it came to rest, which is before that could be told, and the sensed heading then.
@@ -71,6 +72,8 @@ class Motion:
             before = complex(*self.stride)
             across = ((velocity - before) * cmath.rect(1, -cmath.phase(velocity + before))).imag
             self.jitter.add(across * (tick.time - last.time))
+        if len(self.ticks) > 1 and self.regime != STILL:
+            self.heading_jitter.add(tick.heading - 2 * last.heading + self.ticks[-2].heading)
         self.stride = (velocity.real, velocity.imag)
         return step
 
@@ -103,11 +106,12 @@ class Motion:
     def _arrival(self) -> Tick:
         """The start of the window, unless the vehicle was still turning then."""
         now, ticks = self.ticks[-1], self.ticks
+        noise = min(self.heading_jitter.median / SECOND_DIFFERENCE, _HEADING_NOISE)
         for index, tick in enumerate(self.ticks):
-            if abs(now.heading - tick.heading) > COMPASS_TURN * (now.time - tick.time) + _HEADING_NOISE:
+            if abs(now.heading - tick.heading) > COMPASS_TURN * (now.time - tick.time) + _HEADING_NOISE + 4 * noise:
                 ticks = self.ticks[index + 1 :]
         half = max(len(ticks) // 2, 1)
-        early, late = _mean(ticks[:half]), _mean(ticks[-half:])
+        early, late = _mean(ticks[: (half + 1) // 2]), _mean(ticks[-half:])
         since = max(abs(tick.heading - late.heading) for tick in ticks[-max(half, 2) :])
         return late if 5 * since < abs(late.heading - early.heading) and len(ticks) > 2 else early
 

@@ -42,6 +42,7 @@ class Navigator:
     ) -> None:
         self._settings, self._input, self._tell, self._watch = settings, pose, warn, watch
         self._warned: set[str] = set()
+        self._had_zero_stamp = False
         self._tree = FrameTree(settings.mounts)
         self._mounting = Mounting(self._tree, self._warn)
         self._clocks = Clocks(settings.pose.time_offset, self._warn)
@@ -105,6 +106,10 @@ class Navigator:
                 self._source.imu.add(message)
                 self._source.imu.attitudes.keep(self._history.span)
         elif topic == self._input.topic:
+            unstamped, self._had_zero_stamp = self._had_zero_stamp and not message.stamp, not message.stamp
+            if unstamped and received:
+                self._warn(f"The stamps of {topic} are zero, so the time of arrival stands in for them.")
+                message = dataclasses.replace(message, stamp=received)
             stamp = message.stamp
             if isinstance(message, PoseReading):
                 self._add_poses([message])

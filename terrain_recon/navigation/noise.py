@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-_LENGTH = 25
+_LENGTH = 81
 
 
 @dataclass

@@ -12,6 +12,7 @@ _GYRO_TURN = math.radians(0.5)  # a second; above a gyro's own offset
 _MIN_TURN = math.radians(0.1)
 _MAX_WANDER = math.radians(10)  # more is a slow turn
 _STEADY = math.radians(0.3)  # a heading that stays within this is left exactly as it is
+_PROVEN = math.radians(1.5)  # a compass that wanders this far is worse than a gyro in a turn
 _MEMORY = 4.0  # s within which a turn must show
 _TURN_END = 0.4  # s
 _EASING = math.radians(2.5)  # a second
@@ -38,7 +39,9 @@ class Standstill:
     undisturbed: bool = False  # by any turn, on this stop
     peak: float = 0.0  # the largest wander of this stop
     lag: float = 0.0  # the part of a step in `wander` that is yet to be eased in
+    wanders: bool = False  # this compass has been seen to
     witness: float = 0.0
+    rate: float = 0.0  # the gyro's last
     marks: list[Mark] = field(default_factory=list)
     jitter: Jitter = field(default_factory=Jitter)
 
@@ -57,9 +60,10 @@ class Standstill:
         if stop is None:
             self._drive(turn, dt, speed)
         elif self.turning or self.given_up:
-            self._turn(now, turn, rate is not None)
+            self._turn(now, turn, None if rate is None else (self.rate * dt, rate * dt))
         else:
             self._stand(now, stop, rate is not None)
+        self.rate = rate or 0.0
         self._mark(now._replace(wander=self.wander))
         self.offset = (self.wander - self.lag) * min(max(self.peak / _STEADY - 1, 0.0), 1.0)
 
@@ -91,15 +95,23 @@ class Standstill:
         else:
             self.wander = now.heading - self.held
             self.peak = max(self.peak, abs(self.wander))
+            self.wanders = self.wanders or self.peak > _PROVEN
 
-    def _turn(self, now: Mark, turn: float, has_gyro: bool) -> None:
-        self._swing_back(0.0 if has_gyro else turn)
-        self.wander *= math.exp(-abs(turn) / _FADE_ANGLE)
+    def _turn(self, now: Mark, turn: float, by_gyro: tuple[float, float] | None) -> None:
+        """`by_gyro` is the turn at the gyro's last rate and at its present one; the truth lies between."""
+        has_gyro, tracked = by_gyro is not None, False
+        if by_gyro and self.wanders and not self.given_up:
+            wander = self.wander + turn - min(max(turn, min(by_gyro)), max(by_gyro))
+            self.wander, tracked = min(max(wander, -_MAX_WANDER / 2), _MAX_WANDER / 2), True
+        else:
+            self._swing_back(0.0 if has_gyro else turn)
+            self.wander *= math.exp(-abs(turn) / _FADE_ANGLE)
         recent = [mark for mark in self.marks if now.time - mark.time <= _TURN_END + TICK] or self.marks[-1:]
         if self.given_up or abs(now.witness - recent[0].witness) > _turn_rate(has_gyro) * (now.time - recent[0].time):
             return
         self.marks = recent[len(recent) // 2 :]
-        self.turning, self.held = False, fmean(mark.heading for mark in (*self.marks, now)) - self.wander
+        heading = now.heading if tracked else fmean(mark.heading for mark in (*self.marks, now))
+        self.turning, self.held = False, heading - self.wander
 
     def _turn_start(self, now: Mark, has_gyro: bool) -> Mark | None:
         """The latest mark since which it has turned faster than wander, or a gyro's offset, could."""

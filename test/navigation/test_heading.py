@@ -101,10 +101,28 @@ def test_a_turn_on_the_spot_is_kept_and_teaches_no_bias(gyro, spin):
         assert fed.navigator.report()["heading_bias_deg"] == 0
 
 
+def test_a_gyro_carries_a_turn_on_the_spot_past_a_wandering_compass():
+    drive = FlatDrive([Leg(8, 4), Leg(8, 0), Leg(4, 0, 30), Leg(8, 0)], wander=3)
+    assert drive.errors(corrected(drive)).max() < 1
+
+
 def test_a_gyro_shows_a_turn_as_slow_as_wander():
     drive = FlatDrive([Leg(3, 0), Leg(8, 0, 1), Leg(3, 0)])
     messages = [dataclasses.replace(m, frame="base_link") for m in as_gnss(drive.readings)]
     assert drive.errors(feed(messages, GNSS).finish()).max() < 0.3
+
+
+@pytest.mark.parametrize("every", [5, 50])
+def test_a_noisy_gyro_and_rare_fixes_still_hold_the_heading(every):
+    random = np.random.default_rng(0)
+    legs = [Leg(12, 5), Leg(15, 0), Leg(6, 0.5), Leg(8, 4), Leg(10, 0)]
+    drive = FlatDrive(legs, rate=50, bias=9, wander=3, heading_noise=0.2, position_noise=0.02)
+    noisy = [
+        dataclasses.replace(pose, angular_velocity=pose.angular_velocity + random.normal(0.003, 0.01, 3))
+        for pose in drive.readings
+    ]
+    errors = apart(feed(as_gnss(noisy, every=every), GNSS).finish().headings, drive.headings[::every])
+    assert np.percentile(errors, 95) < 1
 
 
 def test_a_slow_turn_with_no_gyro_is_not_held_for_ever():

@@ -205,6 +205,14 @@ def test_a_frame_that_is_only_delayed_keeps_its_stamp():
     assert fed.navigator.align("/points", stamp_of(2.1), stamp_of(12 + 777)) == stamp_of(2.1)
 
 
+def test_poses_that_were_never_stamped_go_by_their_arrival():
+    fed = feed()
+    for pose in straight(2):
+        fed.navigator.add("/odom", dataclasses.replace(pose, stamp=0), received=pose.stamp)
+    assert place(fed.at(1.05)) == [2.1, 0, 0]
+    assert len(fed.warnings) == 1
+
+
 def test_a_backlog_of_frames_is_mapped_with_a_warning():
     fed = feed()
     for pose in straight(10):
