@@ -207,7 +207,7 @@ class Rig:
     def __exit__(self, *_: object) -> None:
         for process in self._processes:
             try:
-                process.stop(signal.SIGTERM)
+                process.stop()
             except subprocess.TimeoutExpired:
                 process.popen.kill()
         self._closing = True

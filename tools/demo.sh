@@ -13,7 +13,6 @@ if [ -n "$DISPLAY$WAYLAND_DISPLAY" ] && command -v rviz2 >/dev/null; then
     trap "kill $! 2>/dev/null || true" EXIT
     rate=1
 fi
-echo "Starting the nodes. The first run compiles their kernels, which takes about a minute."
 $run replay $out/drive -o $out/demo.terrain --overwrite --rate $rate
 $run export $out/demo.terrain $out/demo.png
 echo "The map is $PWD/$out/demo.terrain, and its picture is $PWD/$out/demo.png"

@@ -109,11 +109,12 @@ class BagPlayer(BaseNode):
         return announcement
 
     def _wait_for_listeners(self) -> list[str]:
-        wanted, began = self._settings.listeners, time.monotonic()
+        wanted = self._settings.listeners
         if not wanted:
             self._pause(_JOIN_TIME)
             return []
         refused_at = None
+        self.info("Waiting for a mapper; set listeners:=0 to play without one.")
         while len(ready := [name for name, reply in self._replies.items() if not reply.problem]) < wanted:
             self._spin(0.1)
             now = time.monotonic()
@@ -121,8 +122,6 @@ class BagPlayer(BaseNode):
                 refused_at = refused_at or now
                 if now - refused_at > _REFUSAL_TIME and len(self._replies) >= self._mappers_present():
                     raise InputError(refusal)
-            if now - began > _LOST_AFTER:
-                self.warn_rarely("No mapper has answered yet; start one, or set listeners:=0 to play without.")
         return ready
 
     def _mappers_present(self) -> int:

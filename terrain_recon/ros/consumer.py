@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from diagnostic_msgs.msg import DiagnosticArray
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.errors import TerrainError
+from terrain_recon.errors import InputError, SettingsError, TerrainError
 from terrain_recon.formats import ros_types
 from terrain_recon.inputs import Inputs
 from terrain_recon.messages import RawMessage
@@ -23,7 +23,7 @@ from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.parameters import declare_settings
 from terrain_recon.ros.wire import BULKY_TYPES
 
-_POLL_PERIOD = 0.025  # s
+_SEEKING_PERIOD, _STEADY_PERIOD = 25_000_000, 200_000_000  # ns between looks at the network
 _ENDED_AFTER = 3.0  # s without any message, after which frames no longer wait for more poses
 _PATIENCE = 5.0  # s of nothing being used before the log says why
 _MOST_STATIC_MESSAGES = 256
@@ -45,6 +45,7 @@ class ConsumerNode(BaseNode):
         self._static: dict[Any, RawMessage] = {}  # what is sent once and holds for ever
         self._health = Health()
         self._finishing: Reply | None = None
+        self._refusal: TerrainError | None = None
         self._stopping = False
 
     def use_inputs(self, inputs: Inputs) -> None:
@@ -109,7 +110,7 @@ class ConsumerNode(BaseNode):
         self._listener = Listener(self, self.settings, self.need_sensor, self._receive_played)
         self._health.begin()
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self.every(_POLL_PERIOD, self._poll)
+        self._poller = self.every(_SEEKING_PERIOD / 1e9, self._poll)
         self.every(0.2, self._listener.poll)
         self.every(1.0, self._diagnose)
         worker = threading.Thread(target=self._work, name="fusion")
@@ -118,6 +119,8 @@ class ConsumerNode(BaseNode):
         try:
             while not stop.is_set():
                 self.spin_once()
+                if self._refusal:
+                    raise self._refusal
         finally:
             self._stopping = True
             self._inbox.submit(lambda: None)
@@ -134,6 +137,8 @@ class ConsumerNode(BaseNode):
         else:
             self._discovery.poll(keep_pose=self._health.used > 0, show_camera=self.wants_camera())
         self._adopt(listener.inputs or self._discovery.inputs)
+        is_steady = listener.inputs or self._discovery.is_flowing()
+        self._poller.timer_period_ns = _STEADY_PERIOD if is_steady else _SEEKING_PERIOD
         if listener.ended and (reply := listener.reply) is not self._finishing and reply:
             self._finishing = reply
             self._inbox.submit(lambda: self._conclude(reply))
@@ -144,8 +149,16 @@ class ConsumerNode(BaseNode):
             self._health.begin()
             self.info(f"Using {', '.join(inputs.topics)}.")
             static = self.static_messages()
-            self._inbox.submit(lambda: self.start_over(inputs, static))
+            self._inbox.submit(lambda: self._begin(inputs, static))
             self._inbox.open(inputs.topics)
+
+    def _begin(self, inputs: Inputs, static: list[RawMessage]) -> None:
+        try:
+            self.start_over(inputs, static)
+        except (SettingsError, InputError) as error:
+            if self._listener.inputs:
+                raise  # the player says it
+            self._refusal = error  # only a restart with other settings can cure it
 
     def _receive_live(self, raw: RawMessage) -> None:
         if raw.topic == self._discovery.camera:

@@ -26,6 +26,7 @@ _SAMPLING_TIME = 1.0  # s that an image topic gets to show what it holds
 _SILENT_TIME = 3.0  # s after which a topic with no message counts as empty
 _THOROUGH_PERIOD = 0.5  # s
 _SAMPLED_TYPES = (*ros_types.IMAGE_TYPES, ros_types.CAMERA_INFO)
+_VOTES = 3
 _WALL_TIME = 60 * SECOND  # a stamp this near to its arrival was taken from the computer's clock
 
 
@@ -59,6 +60,7 @@ class Discovery:
         self._settings = _with_remapped_topics(node, settings)
         self._subscriptions = Subscriptions(node, self._receive)
         self._samples: dict[str, TopicInfo] = {}
+        self._votes: dict[str, list[TopicInfo]] = {}
         self._on_wall_time: dict[str, bool] = {}
         self._candidate: Inputs | None = None
         self._problem = ""
@@ -70,11 +72,16 @@ class Discovery:
         """Call it often. With `keep_pose`, frames have been used, so the poses must stay in their frame."""
         now = time.monotonic()
         thoroughly = now - self._looked > _THOROUGH_PERIOD
-        if thoroughly or not self._is_flowing(now):
+        if thoroughly or not self.is_flowing():
             self._looked = now if thoroughly else self._looked
             self._subscriptions.look(thoroughly)
             self._choose(now, keep_pose)
             self._subscriptions.keep(self._wanted(show_camera))
+
+    def is_flowing(self) -> bool:
+        offers, now = self._subscriptions.offers, time.monotonic()
+        essential = self._essential(self.inputs) if self.inputs else []
+        return bool(essential) and all(t in offers and now - (offers[t].heard or 0) < 1 for t in essential)
 
     def pause(self) -> None:
         """Let go of every topic, until the next `poll`."""
@@ -110,12 +117,22 @@ class Discovery:
         if self._first_frame < 0 and raw.type in BULKY_TYPES:
             self._first_frame = now
         self._on_wall_time[raw.topic] = abs((peek_stamp(raw) or 0) - raw.received) < _WALL_TIME
-        if raw.type in _SAMPLED_TYPES and raw.topic not in self._samples:
-            try:
-                self._samples[raw.topic] = as_seen(TopicInfo(raw.topic, raw.type), decode(raw))
-            except BadMessageError as error:
-                self._node.warn_rarely(f"{raw.topic}: {error}", raw.topic)
+        if self._needs_sample(raw.topic, raw.type):
+            self._sample(raw)
         self._deliver(raw)
+
+    def _needs_sample(self, topic: str, type: str) -> bool:
+        return type in _SAMPLED_TYPES and len(self._votes.get(topic, ())) < _VOTES
+
+    def _sample(self, raw: RawMessage) -> None:
+        """A topic is what most of its first messages show, as the very first may be faulty."""
+        votes = self._votes.setdefault(raw.topic, [])
+        try:
+            votes.append(as_seen(TopicInfo(raw.topic, raw.type), decode(raw)))
+        except BadMessageError as error:
+            self._node.warn_rarely(f"{raw.topic}: {error}", raw.topic)
+            return
+        self._samples[raw.topic] = max(reversed(votes), key=votes.count)
 
     def _is_for_display(self, raw: RawMessage) -> bool:
         """Whether it holds only the frames that a mapper publishes for RViz."""
@@ -127,11 +144,6 @@ class Discovery:
             return False
         frame = self._settings.node.display_frame
         return all(link.child_frame in (frame, f"{frame}_vehicle") for link in links.links)
-
-    def _is_flowing(self, now: float) -> bool:
-        offers = self._subscriptions.offers
-        essential = self._essential(self.inputs) if self.inputs else []
-        return bool(essential) and all(t in offers and now - (offers[t].heard or 0) < 1 for t in essential)
 
     def _essential(self, inputs: Inputs) -> list[str]:
         moving = [topic for topic in inputs.transforms if not ros_types.is_static_tf(topic)]
@@ -234,9 +246,9 @@ class Discovery:
         offers = self._subscriptions.offers
         if self.inputs is None:
             return set(self._of_interest())
-        unheard = {name for name in self._of_interest() if offers[name].heard is None}
+        unknown = {t for t in self._of_interest() if not offers[t].heard or self._needs_sample(t, offers[t].type)}
         upcoming = self._candidate.topics if self._candidate and self._is_deserted() else ()
-        return {*self.inputs.topics, *upcoming, *unheard, *([self.camera] if show_camera and self.camera else [])}
+        return {*self.inputs.topics, *upcoming, *unknown, *([self.camera] if show_camera and self.camera else [])}
 
 
 def _with_remapped_topics(node: BaseNode, settings: Settings) -> Settings:

@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +59,20 @@ def prepare_for_ros() -> None:
     sys.setswitchinterval(0.0005)
 
 
-def stop_on_signals() -> threading.Event:
-    """Set by SIGINT, SIGTERM or SIGHUP. Repeats change nothing, so that the map is always saved."""
+def stop_on_signals(is_starting: Callable[[], bool] = lambda: False) -> threading.Event:
+    """Set by SIGINT, SIGTERM or SIGHUP. Repeats change nothing, so that the map is always saved.
+
+    While `is_starting`, there is nothing to save and compiling may take long, so the process exits at once.
+    """
     stop = threading.Event()
+
+    def handle(*_: object) -> None:
+        is_first = not stop.is_set()
+        stop.set()
+        if is_first and is_starting():
+            sys.exit(0)
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
-            signal.signal(number, lambda *_: stop.set())
+            signal.signal(number, handle)
     return stop

@@ -41,9 +41,9 @@ class BaseNode(Node):
         self._spinner.add_node(self)
         self._warned: dict[str, float] = {}
 
-    def every(self, period: float, callback: Callable[[], None]) -> None:
+    def every(self, period: float, callback: Callable[[], None]) -> Any:
         """A timer that also runs while simulated time stands still."""
-        self.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        return self.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def spin_once(self, timeout: float | None = None) -> None:
         self._spinner.spin_once(timeout)

@@ -33,9 +33,13 @@ class TerrainMapper(ConsumerNode):
         self._saved: set[Path] = set()
         self._display = Display(self, self.settings)
         self._pipeline = self._open(self._output, node.overwrite, node.resume)
-        self._show()
-        self._pipeline.warm_up()
-        self._display.start()
+        try:
+            self._show()
+            self._pipeline.warm_up()
+            self._display.start()
+        except BaseException:
+            self._pipeline.close()
+            raise
         services = {"save": self._save, "load": self._load, "reset": self._reset, "republish": self._republish}
         for name, action in services.items():
             self.create_service(Trigger, f"~/{name}", self._service(action))

@@ -135,6 +135,16 @@ def test_height_mapper_feeds_terrain_mapper_over_compressed_images(cli, rig, tmp
     assert np.nanmedian(np.abs(difference)) < 0.02
 
 
+def test_settings_that_do_not_suit_the_inputs_end_the_node_with_the_reason(rig):
+    mapper = rig.start("terrain_mapper", {"pose.trajectory": "absent.tum"}).wait_for_log("Ready")
+    rig.advertise([flat_ground(0)])
+    rig.wait_for_subscribers()
+    rig.play([flat_ground(0)])
+    assert mapper.popen.wait(60) == 1
+    assert "absent.tum" in mapper.log
+    assert "Traceback" not in mapper.log
+
+
 def test_a_wrong_parameter_is_refused_with_the_nearest_name(rig):
     mapper = rig.start("terrain_mapper", {"resolutoin": 0.2})
     assert mapper.popen.wait(120) == 1

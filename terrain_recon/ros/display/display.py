@@ -33,6 +33,16 @@ _LOST = 100_000.0  # m from the display frame's origin, where that is moved
 _FLUSH_TIME = 15.0  # s
 
 
+def warm_up_display() -> None:
+    """Compile the kernels now: the compiler holds the GIL, and would stall fusion later."""
+    graph, tile, settings = TileGraph(1.0, memory_mb=1), empty_tile(), Settings()
+    tile[SURFACE]["support"] = 1
+    for key in ((0, 0), (9, 0)):
+        graph.write(key, tile)
+    LiveMesh(graph, settings).step((0.0, 0.0), 0.0)
+    read_layers(graph, 0, 0, 8, 8, settings.vehicle)
+
+
 class _Crew:
     """A thread that updates some layers at every tick."""
 
@@ -95,13 +105,7 @@ class Display:
         self._settings = settings
 
     def start(self) -> None:
-        """Compiles the kernels first: the compiler holds the GIL, and would stall fusion."""
-        graph, tile = TileGraph(1.0, memory_mb=1), empty_tile()
-        tile[SURFACE]["support"] = 1
-        for key in ((0, 0), (9, 0)):
-            graph.write(key, tile)
-        LiveMesh(graph, self._settings).step((0.0, 0.0), 0.0)
-        read_layers(graph, 0, 0, 8, 8, self._settings.vehicle)
+        warm_up_display()
         for crew in self._crews:
             crew.thread.start()
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from rclpy.node import PublisherEventCallbacks
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.messages import StampedPose
@@ -42,10 +43,11 @@ class Outlet:
     """A publisher that knows when it gains a subscriber, and paces itself."""
 
     def __init__(self, node: BaseNode, message_class: Any, topic: str, qos: Any = 10) -> None:
-        self.publisher = node.create_publisher(message_class, topic, qos)
+        no_events = PublisherEventCallbacks(use_default_callbacks=False)  # each slows the receipt of every message
+        self.publisher = node.create_publisher(message_class, topic, qos, event_callbacks=no_events)
         self._node = node
         self._count = 0
-        self._known: set[bytes] = set()
+        self._known: set[tuple[int, ...]] = set()
         self._identified = self._published = -math.inf
         self._version: object = None
 
@@ -60,7 +62,7 @@ class Outlet:
             return False
         # One subscriber may have taken another's place, which the count does not show.
         subscribers = self._node.get_subscriptions_info_by_topic(self.publisher.topic_name)
-        known, self._known = self._known, {bytes(subscriber.endpoint_gid) for subscriber in subscribers}
+        known, self._known = self._known, {tuple(subscriber.endpoint_gid) for subscriber in subscribers}
         self._identified = now
         return count > before or (count == before and not self._known <= known)
 
