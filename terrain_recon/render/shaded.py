@@ -8,19 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.formats.files import drafted
 from terrain_recon.formats.rasters.cutout import Cutout, Progress
 from terrain_recon.formats.rasters.layers import LayerReader
-from terrain_recon.terrain.terrain_map import TerrainMap
 
 LONGEST_SIDE = 4096  # pixels
 _BLOCK = 256
-
-
-def write_picture(terrain: TerrainMap, path: Path) -> None:
-    """The whole map in its own colours."""
-    write_shaded_png(Cutout.of(terrain), LayerReader(terrain.graph, "color", VehicleSettings()), path, lambda _: None)
 
 
 def write_shaded_png(cutout: Cutout, layer: LayerReader, path: Path, progress: Progress) -> list[Path]:

@@ -1,7 +1,9 @@
 import contextlib
 import shutil
 import sqlite3
+import struct
 
+import mcap.reader
 import mcap.writer
 import numpy as np
 import pytest
@@ -85,6 +87,15 @@ def test_zeros_where_a_power_loss_left_the_file_unwritten_end_it(tmp_path):
     messages, warnings = read_all(file)
     assert messages[:50] == DRIVE[:50]
     assert len(warnings) == 1
+
+
+def test_an_index_that_points_outside_the_file_is_passed_over(tmp_path):
+    file = write_mcap(tmp_path / "bag.mcap", DRIVE)
+    with file.open("rb") as stream:
+        chunk = mcap.reader.make_reader(stream).get_summary().chunk_indexes[1]
+    place = struct.pack("<QQ", chunk.chunk_start_offset, chunk.chunk_length)
+    file.write_bytes(file.read_bytes().replace(place, b"\xff" * 16))
+    assert read_all(file) == (DRIVE, [])
 
 
 def test_a_damaged_chunk_costs_only_its_own_messages(tmp_path):

@@ -147,6 +147,7 @@ def test_named_columns_give_headings_and_geographic_positions(tmp_path):
         ("1,2\n3,5,4,5\n", "Line 2"),
         ("n/a,2\n3,4\n", "Line 1"),
         ("name,x,y\na,1,2\nTotal,1,2\n", "totals"),
+        ("#DIV/0!,2\n3,4\n", "Line 1"),
         ("x,y\n", "no points"),
     ],
 )

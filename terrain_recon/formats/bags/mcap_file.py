@@ -47,11 +47,13 @@ class McapFile(ChunkedFile):
         self._counts = Counter(summary.statistics.channel_message_counts)
         if not self._counts:
             raise DamageError
+        if any(chunk.chunk_start_offset + chunk.chunk_length > size for chunk in summary.chunk_indexes):
+            raise DamageError
         for chunk in summary.chunk_indexes:
             if chunk.message_index_offsets or chunk.message_end_time:
                 times = chunk.message_start_time, chunk.message_end_time
                 channels = set(chunk.message_index_offsets or summary.channels)
-                self._spans.append(Span(chunk.chunk_start_offset, min(chunk.chunk_length, size), *times, channels))
+                self._spans.append(Span(chunk.chunk_start_offset, chunk.chunk_length, *times, channels))
 
     def _record_length(self, file: BinaryIO) -> int | None:
         opcode, length = _RECORD.unpack(file.read(_RECORD.size))

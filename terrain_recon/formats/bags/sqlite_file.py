@@ -67,7 +67,7 @@ class SqliteFile:
         try:
             for last in database.execute(
                 "SELECT timestamp, id, topic_id FROM messages WHERE timestamp >= ? AND timestamp < ? "
-                f"AND topic_id IN ({', '.join(map(str, wanted))}) ORDER BY timestamp, id",
+                f"AND {_TIMED} AND topic_id IN ({', '.join(map(str, wanted))}) ORDER BY timestamp, id",
                 (start, end),
             ):
                 yield last
