@@ -12,6 +12,7 @@ _SAMPLES_PER_CURVE = 64
 _STEEPEST = math.radians(80)
 _FASTEST_TURN = math.radians(30)  # per metre
 _SAME_PLACE = 1e-6  # m
+_LONGEST_SHUNT = 25.0  # m, back and forth together
 
 
 class BezierPath:
@@ -20,8 +21,7 @@ class BezierPath:
     def __init__(self, curves: Floats) -> None:
         self.curves = curves
         self._parameters = np.linspace(0, len(curves), len(curves) * _SAMPLES_PER_CURVE + 1)
-        steps = np.diff(self._evaluate(self._parameters), axis=0)
-        self._distances = np.r_[0, np.cumsum(np.linalg.norm(steps, axis=1))]
+        self._distances = _along(self._evaluate(self._parameters))
         self.length = float(self._distances[-1])
         tangents = self._evaluate(self._parameters, slope=True)
         level = np.hypot(tangents[:, 0], tangents[:, 1])
@@ -35,9 +35,9 @@ class BezierPath:
 
     @staticmethod
     def fitted(track: ArrayLike, spacing: float) -> "BezierPath":
-        """Follows (n, 3) positions from first to last, without their stops or wobbles shorter than `spacing`."""
-        points = _thinned(track, spacing / 4)
-        along = np.r_[0, np.cumsum(np.linalg.norm(np.diff(points, axis=0), axis=1))]
+        """Follows (n, 3) positions from first to last, without stops, shunting or wobbles under `spacing`."""
+        points = _without_shunting(_thinned(track, spacing / 4), spacing / 2)
+        along = _along(points)
         even = np.linspace(0, along[-1], math.ceil(along[-1] / spacing) + 1)
         controls = np.column_stack([np.interp(even, along, axis) for axis in points.T])
         return BezierPath(curves_along(np.pad(controls, ((1, 1), (0, 0)), "reflect", reflect_type="odd")))
@@ -88,6 +88,22 @@ def frames_facing(directions: Floats) -> Floats:
     left = np.cross(_UP, forward)
     left /= np.linalg.norm(left, axis=-1, keepdims=True)
     return np.stack([forward, left, np.cross(forward, left)], axis=-1)
+
+
+def _along(points: Floats) -> Floats:
+    return np.r_[0, np.cumsum(np.linalg.norm(np.diff(points, axis=0), axis=1))]
+
+
+def _without_shunting(points: Floats, near: float) -> Floats:
+    """Where the track backs up and soon passes the same place in the same direction, it skips to there."""
+    along, steps = _along(points), np.diff(points, axis=0)
+    kept = [0]
+    while (here := kept[-1]) < len(steps):
+        later = np.arange(here + 1, min(int(np.searchsorted(along, along[here] + _LONGEST_SHUNT)), len(steps)))
+        apart = np.linalg.norm(points[later] - points[here], axis=1)
+        again = (apart < near) & (along[later] - along[here] > apart + near) & (steps[later] @ steps[here] > 0)
+        kept.append(int(later[again][-1]) + 1 if again.any() else here + 1)
+    return points[kept]
 
 
 def _thinned(points: ArrayLike, least: float) -> Floats:

@@ -160,7 +160,11 @@ def test_view_shows_the_map_until_interrupted_and_fails_once_the_display_is_gone
     command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", "1400x800x24"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         environment = os.environ | {"DISPLAY": f":{server.stdout.readline().strip()}"}
-        viewer = subprocess.Popen([sys.executable, "-m", "terrain_recon", "view", map_file], env=environment)
+        viewer = subprocess.Popen(
+            [sys.executable, "-m", "terrain_recon", "view", map_file],
+            env=environment,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+        )
         try:
             red = green = ()
             deadline = time.monotonic() + 120
