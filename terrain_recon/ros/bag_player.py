@@ -1,6 +1,7 @@
 """Plays a recording with /clock, no faster than the nodes that listen to it can follow."""
 
 import dataclasses
+import math
 import threading
 import time
 import uuid
@@ -19,7 +20,6 @@ from terrain_recon.formats import ros_types
 from terrain_recon.formats.playback import play_topics, time_span
 from terrain_recon.formats.recording import Recording, open_recording
 from terrain_recon.messages import SECOND, RawMessage
-from terrain_recon.pipeline.report import summarize
 from terrain_recon.ros import handshake
 from terrain_recon.ros.handshake import Announcement, Reply, Ticket
 from terrain_recon.ros.node import BaseNode
@@ -27,6 +27,7 @@ from terrain_recon.ros.parameters import given_parameters
 from terrain_recon.ros.wire import BULKY_TYPES, Carrier, latched, message_class
 
 _LOST_AFTER = 60.0  # s without a word from a listener
+_SLOW_START = 15.0  # s
 _REFUSAL_TIME = 3.0  # s that a listener's refusal leaves for others to accept
 _JOIN_TIME = 2.0  # s for other subscribers to find the topics, where there is no listener to wait for
 _CLOCK_PERIOD = SECOND // 100
@@ -66,10 +67,7 @@ class BagPlayer(BaseNode):
     def run(self, stop: threading.Event) -> None:
         try:
             with open_recording(Path(self._settings.bag).expanduser(), self.warn) as recording:
-                reports = self.play(recording, stop)
-            for report in reports or ():
-                if "tiles" in report:
-                    self.info(summarize(report))
+                self.play(recording, stop)
         finally:
             self.destroy_node()
 
@@ -113,7 +111,7 @@ class BagPlayer(BaseNode):
         if not wanted:
             self._pause(_JOIN_TIME)
             return []
-        refused_at = None
+        refused_at, hint_at = None, time.monotonic() + _SLOW_START
         self.info("Waiting for a mapper; set listeners:=0 to play without one.")
         while len(ready := [name for name, reply in self._replies.items() if not reply.problem]) < wanted:
             self._spin(0.1)
@@ -122,6 +120,9 @@ class BagPlayer(BaseNode):
                 refused_at = refused_at or now
                 if now - refused_at > _REFUSAL_TIME and len(self._replies) >= self._mappers_present():
                     raise InputError(refusal)
+            if now > hint_at:
+                hint_at = math.inf
+                self.warn("No mapper has answered yet; its first start compiles kernels, for about a minute.")
         return ready
 
     def _mappers_present(self) -> int:

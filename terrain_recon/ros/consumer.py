@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from diagnostic_msgs.msg import DiagnosticArray
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError, SettingsError, TerrainError
@@ -239,5 +239,6 @@ class ConsumerNode(BaseNode):
         message = DiagnosticArray(status=[status])
         message.header.stamp = self.get_clock().now().to_msg()
         self._diagnostics.publish(message)
-        if health.idle_time > _PATIENCE and not self._listener.inputs and health.is_news(status.message):
+        is_stuck = health.idle_time > _PATIENCE and status.level == DiagnosticStatus.WARN
+        if is_stuck and not self._listener.inputs and health.is_news(status.message):
             self.warn(status.message)
