@@ -113,4 +113,4 @@ def _thinned(points: ArrayLike, least: float) -> Floats:
             kept.append(point)
     if len(kept) < 2:
         raise ValueError("a path needs two different points")
-    return np.array(kept)
+    return np.array([*kept[:-1], np.asarray(points, float)[-1]])
