@@ -39,8 +39,9 @@ def world_scans(drive: Path) -> list[tuple[Array, Array]]:
         for placed in placed_frames():
             cloud, sweep = placed.frame.content.cloud, placed.sweep
             near = np.hypot(cloud.points[:, 0], cloud.points[:, 1]) < 30
-            share = ((cloud.times[near] - sweep.start) / (sweep.end - sweep.start))[:, None]
-            start, end = sweep.start_pose.apply(cloud.points[near]), sweep.end_pose.apply(cloud.points[near])
+            first, last = min(sweep), max(sweep)
+            share = ((cloud.times[near] - first) / (last - first))[:, None]
+            start, end = sweep[first].apply(cloud.points[near]), sweep[last].apply(cloud.points[near])
             scans.append((start + share * (end - start), placed.body.translation))
     return scans
 

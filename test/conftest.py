@@ -44,3 +44,19 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture
+def rig():
+    """Makes `scenes.Rig`s, and closes them afterwards."""
+    from scenes import Rig
+
+    made = []
+
+    def make(*arguments, **options):
+        made.append(Rig(*arguments, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.pipeline.close()

@@ -15,6 +15,18 @@ _PARAMETERS = "ros__parameters"
 _OF_ROS_ITSELF = ("use_sim_time", "start_type_description_service", "qos_overrides")
 
 
+class _StrictLoader(yaml.SafeLoader):
+    """YAML would silently let a repeated key, or a repeated group of them, replace the first."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        names: set[str] = set()
+        for key, _ in node.value:
+            if str(key.value) in names:
+                raise SettingsError(f"{key.value} is given twice, again on line {key.start_mark.line + 1}; keep one.")
+            names.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
 def load_settings(file: Path | None = None, assignments: Iterable[str] = (), node: str = "terrain_mapper") -> Settings:
     """The defaults, then what `file` gives to `node`, then each KEY=VALUE."""
     settings = Settings()
@@ -39,7 +51,7 @@ def is_ros_parameter(key: str) -> bool:
 def read_parameters(file: Path, node: str) -> dict[str, Any]:
     """The dotted keys that a parameter file, or a plain YAML mapping, gives to `node`."""
     try:
-        document = yaml.safe_load(read_text(file))
+        document = yaml.load(read_text(file), _StrictLoader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"Line {mark.line + 1}" if mark else "This"

@@ -87,7 +87,7 @@ def _connect(cluster: Cluster, jobs: int, warn: Warn) -> Iterator[Any]:
             )
         )
         try:
-            client = stack.enter_context(Client(address, timeout=_CONNECT_TIMEOUT, set_as_default=False))
+            client = stack.enter_context(Client(address, timeout=_CONNECT_TIMEOUT))
         except (OSError, ValueError) as error:
             raise TerrainError(
                 f"No Dask scheduler answers at {address}; start one with `dask scheduler`, or leave out --scheduler."

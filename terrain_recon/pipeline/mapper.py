@@ -12,13 +12,14 @@ from terrain_recon.pipeline.placing import Placed
 from terrain_recon.sensors.camera import Painter, View
 from terrain_recon.sensors.frame_checks import ContentCheck
 from terrain_recon.sensors.frames import Drop, HeightFrame, PointFrame
-from terrain_recon.sensors.height_map import layout_of, reach_of, reduce_height_map, to_metres, to_rgb
+from terrain_recon.sensors.height_map import layout_of, reach_of, to_metres, to_rgb
+from terrain_recon.sensors.height_sampling import reduce_height_map
 from terrain_recon.sensors.point_reducer import PointReducer
 from terrain_recon.terrain.comparison import Samples
 from terrain_recon.terrain.drift import Drift
 from terrain_recon.terrain.fusion import ESTABLISHED
 from terrain_recon.terrain.graph import TileGraph
-from terrain_recon.terrain.neighborhood import Neighborhood
+from terrain_recon.terrain.neighborhood import NO_SKYLINE, Neighborhood
 from terrain_recon.terrain.observations import MAX_REACH_CELLS, Observations, Plane
 
 _USUAL_PERIOD = SECOND // 10
@@ -68,7 +69,8 @@ class Mapper:
             # A single line of points overlaps the map too little to measure anything.
             measured = None if frame.planar else self._measure(around.overlap(), placed)
             correction = self._drift.correct(measured, placed.body.translation)
-            around.fuse(correction, self._scans_to_confirm(placed), fusion.clearance)
+            skyline = points.highest if points.has_rays else NO_SKYLINE
+            around.fuse(correction, self._scans_to_confirm(placed), fusion.clearance, skyline)
             if fusion.clearing and points.has_rays:
                 around.clear(correction, points.lowest, points.highest, points.level, self._scans[placed.frame.topic])
             self._scans[placed.frame.topic] += 1

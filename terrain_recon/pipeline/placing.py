@@ -55,17 +55,17 @@ def place(frame: Frame, navigator: Navigator, force: bool) -> Placed | Unplaced:
     found = navigator.locate(frame.frame_id, frame.stamp, force)
     if isinstance(found, Unplaced):
         return found
-    sweep = None
+    sweep: Sweep = {}
     if frame.span:
-        start, end = (navigator.locate(frame.frame_id, frame.stamp + round(t * SECOND), force) for t in frame.span)
-        if isinstance(end, Unplaced) and end.may_wait:
-            return end
-        # At the first and last poses, the motion of the part that is known stands for the whole sweep.
-        t0, first = (frame.span[0], start) if isinstance(start, Placement) else (0.0, found)
-        t1, last = (frame.span[1], end) if isinstance(end, Placement) else (0.0, found)
-        sweep = Sweep(t0, t1, first.sensor, last.sensor) if t1 > t0 else None
+        first, last = frame.span
+        for moment in (last, (first + last) / 2, first):
+            then = navigator.locate(frame.frame_id, frame.stamp + round(moment * SECOND), force)
+            if isinstance(then, Placement):
+                sweep[moment] = then.sensor
+            elif then.may_wait and moment == last:
+                return then
     frame.seconds += time.perf_counter() - began
-    return Placed(frame, found.sensor, found.body, sweep)
+    return Placed(frame, found.sensor, found.body, sweep if len(sweep) > 1 else None)
 
 
 def camera_view(frame: Frame, navigator: Navigator) -> View | Drop | None:

@@ -3,13 +3,15 @@
 Placing is kept apart from sorting because only the first can be vectorised.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel, lean_kernel
+from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.terrain.observations import Records, Window, from_sensor
 from terrain_recon.terrain.prefetch import AHEAD, prefetch
-from terrain_recon.terrain.rays import RINGS, Table, polar_bin, rings_per_metre
+from terrain_recon.terrain.rays import Table, polar_bin, rings_per_metre
 
 f32 = np.float32
 Floats = NDArray[np.float32]
@@ -30,6 +32,7 @@ BIN = np.dtype(
     align=True,
 )
 LONGEST_SWEEP = 1.0  # s from the stamp; a point's time beyond that is not what it seems
+_EXACT_RAYS = 4000
 _NO_RETURN, _BEYOND_REACH = -1, -2
 _FARTHEST_RETURN = 2000.0  # m; no sensor sees farther, so such a point is not even a ray
 
@@ -41,6 +44,23 @@ def split_axes(words: Floats, stride: int, xs: Floats, ys: Floats, zs: Floats) -
         xs[index], ys[index], zs[index] = words[first], words[first + np.uint64(1)], words[first + np.uint64(2)]
 
 
+@inlined
+def _terms(pose: Floats, motion: Floats, bend: Floats, row: int) -> Any:
+    """One row of each matrix as plain numbers, which the compiler can keep out of the loop."""
+    return (
+        (pose[row, 0], pose[row, 1], pose[row, 2], pose[row, 3]),
+        (motion[row, 0], motion[row, 1], motion[row, 2], motion[row, 3]),
+        (bend[row, 0], bend[row, 1], bend[row, 2], bend[row, 3]),
+    )
+
+
+@inlined
+def _coordinate(terms: Any, a: Any, b: Any, c: Any, t: Any) -> Any:
+    p, m, q = terms
+    moving = m[0] * a + m[1] * b + m[2] * c + m[3] + t * (q[0] * a + q[1] * b + q[2] * c + q[3])
+    return p[0] * a + p[1] * b + p[2] * c + p[3] + t * moving
+
+
 @kernel
 def place_points(
     xs: Floats,
@@ -49,24 +69,22 @@ def place_points(
     times: Floats,
     pose: Floats,
     motion: Floats,
+    bend: Floats,
     window: Window,
     min_range: float,
     places: NDArray[np.int32],
 ) -> None:
     """Turn the points, in place, to the map's axes about the sensor, and note each one's row and column.
 
-    At time t the sensor's (3, 4) pose is `pose + t * motion`.
+    At time t the sensor's (3, 4) pose is `pose + t * motion + t * t * bend`.
     """
-    (xx, xy, xz, x0), (yx, yy, yz, y0), (zx, zy, zz, z0) = pose[0], pose[1], pose[2]
-    (dxx, dxy, dxz, dx0), (dyx, dyy, dyz, dy0), (dzx, dzy, dzz, dz0) = motion[0], motion[1], motion[2]
+    to_x, to_y, to_z = _terms(pose, motion, bend, 0), _terms(pose, motion, bend, 1), _terms(pose, motion, bend, 2)
     per_metre, sensor_x, sensor_y = f32(1 / window.resolution), f32(window.x), f32(window.y)
     nearest, reach, farthest = f32(max(min_range, 1e-3) ** 2), f32(window.reach**2), f32(_FARTHEST_RETURN**2)
     for index in range(len(xs)):
         a, b, c, t = xs[index], ys[index], zs[index], times[index]
         t = t if abs(t) < f32(LONGEST_SWEEP) else f32(0)
-        x = xx * a + xy * b + xz * c + x0 + t * (dxx * a + dxy * b + dxz * c + dx0)
-        y = yx * a + yy * b + yz * c + y0 + t * (dyx * a + dyy * b + dyz * c + dy0)
-        z = zx * a + zy * b + zz * c + z0 + t * (dzx * a + dzy * b + dzz * c + dz0)
+        x, y, z = _coordinate(to_x, a, b, c, t), _coordinate(to_y, a, b, c, t), _coordinate(to_z, a, b, c, t)
         xs[index], ys[index], zs[index] = x, y, z
         squared = x * x + y * y + z * z
         returned = (a * a + b * b + c * c > nearest) & (squared < farthest)  # false for NaN
@@ -115,7 +133,13 @@ def bin_points(
     return count
 
 
-@kernel
+@inlined
+def _note_ray(x: Any, y: Any, z: Any, per_metre: Any, lowest: Table) -> None:
+    distance, ring, sector = polar_bin(x, y, per_metre)
+    lowest[ring, sector] = min(lowest[ring, sector], z / distance)
+
+
+@lean_kernel
 def note_rays(
     bins: Records,
     cells: Records,
@@ -127,7 +151,6 @@ def note_rays(
     lowest: Table,
 ) -> None:
     """Give each bin its polar place, and put each polar bin's lowest return in `lowest`."""
-    lowest[:] = np.inf
     per_metre = rings_per_metre(window)
     for index in range(len(cells)):
         x, y = from_sensor(window, cells[index].column, cells[index].row)
@@ -137,6 +160,8 @@ def note_rays(
         lowest[ring, sector] = min(lowest[ring, sector], found.lowest / distance)
     for point in range(len(places)):
         if places[point] == _BEYOND_REACH:
-            distance, ring, sector = polar_bin(xs[point], ys[point], per_metre)
-            ring = min(ring, np.uint32(RINGS - 1))
-            lowest[ring, sector] = min(lowest[ring, sector], zs[point] / distance)
+            _note_ray(xs[point], ys[point], zs[point], per_metre, lowest)
+    # Near the sensor a cell is wider than a sector, so cell centres alone would leave sectors empty.
+    for point in range(0, len(places), len(places) // _EXACT_RAYS | 1):
+        if places[point] >= 0:
+            _note_ray(xs[point], ys[point], zs[point], per_metre, lowest)

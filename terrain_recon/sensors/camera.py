@@ -29,7 +29,7 @@ from terrain_recon.terrain.rays import Table, fill_highest, new_table, polar_bin
 
 f32 = np.float32
 
-_HIDDEN_BY = 0.08  # m; something nearer must rise this far above the line of sight to hide a cell
+_HIDDEN_BY = 0.03  # m; something nearer must rise this far above the line of sight to hide a cell
 _COVERED_BY = 0.2  # m; something that is not in the map stands on the cell
 _FISHEYE_MODELS = ("equidistant", "fisheye", "kannala brandt4", "kannala_brandt4")
 
@@ -107,7 +107,9 @@ def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transf
         return lens
     # The right camera of a pair shares the left one's frame, and states its offset in P.
     offset = -calibration.projection[0, 3] / calibration.projection[0, 0]
-    return View(to_rgb(picture), lens, pose @ Transform(np.eye(3), np.array([offset, 0.0, 0.0])))
+    return View(
+        np.require(to_rgb(picture), np.uint8, "CAW"), lens, pose @ Transform(np.eye(3), np.array([offset, 0.0, 0.0]))
+    )
 
 
 @inlined

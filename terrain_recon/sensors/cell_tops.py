@@ -126,7 +126,7 @@ def find_tops(
                     top, below = found.highest, found.second
                 else:
                     top, below = _two_highest(zs, earlier, found.last, floor, ceiling)
-        in_the_air = below > -np.inf or top > ray + tolerance
+        in_the_air = below > -np.inf or top > ray + tolerance / 2
         if top - below > tolerance and in_the_air and not _has_company(bins, lookup, seen, top, tolerance):
             top = below
         if top == -np.inf:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import kernel, lean_kernel
 from terrain_recon.terrain.observations import Records, Window
 
 _BLOCK = 0.8  # m
@@ -41,16 +41,16 @@ def _spread_lowest(source: NDArray[np.float32], radius: int, into: NDArray[np.fl
                 inner[column] = min(inner[column], shifted[column])
 
 
-@inlined
-def _third_lowest(lowest: NDArray[np.float32], row: int, column: int) -> np.float32:
-    first = second = third = np.float32(np.inf)
+@lean_kernel
+def _rim_of_pit(lowest: NDArray[np.float32], row: int, column: int, level: np.float32) -> np.float32:
+    """The lowest block around that is above `level`, if few are below it. A ditch fills more than reflections do."""
+    rim, below, above = np.float32(np.inf), 0, 0
     for other_row in range(row - 2, row + 3):
         for other_column in range(column - 2, column + 3):
             value = lowest[np.uint32(other_row), np.uint32(other_column)]
-            third = min(third, max(second, value))
-            second = min(second, max(first, value))
-            first = min(first, value)
-    return third
+            below, above = below + (value < level), above + ((value >= level) & (value < np.inf))
+            rim = value if (value >= level) & (value < rim) else rim
+    return rim if below <= 4 and above >= 3 * below else np.float32(np.inf)
 
 
 @kernel
@@ -71,10 +71,9 @@ def find_local_ground(bins: Records, cells: Records, side: int, shift: int) -> N
             across = (lowest[row, column - 1] < level) + (lowest[row, column + 1] < level)
             if across + (lowest[row - 1, column] < level) + (lowest[row + 1, column] < level) >= 2:
                 continue
-            # A ditch fills three blocks, and a reflection does not.
-            third = _third_lowest(lowest, row, column)
-            if level < third < np.inf:
-                ground[FLOOR, row, column], ground[HERE, row, column] = third - np.float32(_PIT_DEPTH), third
+            rim = _rim_of_pit(lowest, row, column, level)
+            if rim < np.inf:
+                ground[FLOOR, row, column], ground[HERE, row, column] = rim - np.float32(_PIT_DEPTH), rim
     _spread_lowest(ground[HERE], 1, ground[NEAR])
     _spread_lowest(ground[HERE], PAD, ground[AROUND])
     return ground

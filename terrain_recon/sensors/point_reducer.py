@@ -1,6 +1,5 @@
 """Reduces a cloud of points to one observation a cell."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,14 +20,8 @@ _LEVEL = 0.9986  # cosine of 3 degrees
 _LOWEST_VIEWPOINT = 0.15  # m; a cloud whose origin is lower was moved to base_link, and its rays are not real
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """Where the sensor was at two times of a scan, in seconds after its stamp."""
-
-    start: float
-    end: float
-    start_pose: Transform
-    end_pose: Transform
+# Where the sensor was at two or three times of a scan, in seconds after its stamp.
+Sweep = dict[float, Transform]
 
 
 class PointReducer:
@@ -60,11 +53,12 @@ class PointReducer:
         split_axes(*_as_words(cloud.points), xs, ys, zs)
         timed = sweep is not None and cloud.times is not None
         times = np.require(cloud.times, np.float32, "CAW") if timed else self._no_times[:count]
-        pose, motion = _pose_and_motion(sensor, sweep, viewpoint)
-        place_points(xs, ys, zs, times, pose, motion, window, frame.model.min_range, places)
+        pose, motion, bend = _motion_through(sweep or {0.0: sensor}, viewpoint)
+        place_points(xs, ys, zs, times, pose, motion, bend, window, frame.model.min_range, places)
         seen.count = bin_points(places, zs, seen.lookup, bins, seen.buffer, self._earlier)
         cells = seen.cells
 
+        self.lowest.fill(np.inf)
         note_rays(bins, cells, places, xs, ys, zs, window, self.lowest)
         close_lowest(self.lowest)
         ground = find_local_ground(bins, cells, window.side, self._shift)
@@ -120,16 +114,12 @@ def _as_words(points: NDArray[np.float32]) -> tuple[NDArray[np.float32], int]:
     return np.lib.stride_tricks.as_strided(points, (length,), (4,), writeable=False), stride
 
 
-def _pose_and_motion(
-    sensor: Transform, sweep: Sweep | None, viewpoint: NDArray[np.float64]
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """The sensor's pose about the viewpoint at the stamp, and its change a second."""
-
-    def matrix(pose: Transform) -> NDArray[np.float64]:
-        return np.column_stack([pose.rotation, pose.translation - viewpoint])
-
-    if sweep is None:
-        return matrix(sensor).astype(np.float32), np.zeros((3, 4), np.float32)
-    start = matrix(sweep.start_pose)
-    motion = (matrix(sweep.end_pose) - start) / (sweep.end - sweep.start)
-    return (start - sweep.start * motion).astype(np.float32), motion.astype(np.float32)
+def _motion_through(sweep: Sweep, viewpoint: NDArray[np.float64]) -> NDArray[np.float32]:
+    """The (3, 4) terms of the parabola in time through the sensor's poses, about the viewpoint."""
+    poses = np.empty((len(sweep), 3, 4))
+    for matrix, pose in zip(poses, sweep.values(), strict=True):
+        matrix[:, :3], matrix[:, 3] = pose.rotation, pose.translation - viewpoint
+    terms = np.zeros((3, 3, 4), np.float32)
+    powers = [[time**power for power in range(len(sweep))] for time in sweep]
+    terms[: len(sweep)] = np.linalg.solve(powers, poses.reshape(-1, 12)).reshape(-1, 3, 4)
+    return terms

@@ -19,7 +19,8 @@ _MAX_TILT = 0.035  # rad
 _STANDING = 0.02  # m a frame
 _FOLLOW_DISTANCE = 40.0  # m driven, over which a small offset is handed to the map
 _FIRM_OFFSET = 0.15  # m; a larger one is handed over ever faster
-_MOST_LEFT_IN = 0.03  # m; well inside fusion's gate, so it never splits a surface in two
+_LEAST_LEFT_IN = 0.01  # m a metre; keeps the noise of the measurement from wandering off with good poses
+_MOST_LEFT_IN = 0.04  # m; well inside fusion's gate, so it never splits a surface in two
 _TILT_LEFT_IN = 0.25  # share, a metre driven
 _MOST_TILT_LEFT_IN = 0.001  # rad
 
@@ -50,7 +51,8 @@ class Drift:
         offset, slope_x, slope_y = measured or Plane(self.offset)
         driven = min(self._travelled(position), _FOLLOW_DISTANCE)
         share = min(1.0, driven / _FOLLOW_DISTANCE * (1 + (offset / _FIRM_OFFSET) ** 2))
-        left_in = share * abs(offset) if measured is None else min(share * abs(offset), _MOST_LEFT_IN)
+        left_in = min(share * abs(offset) + _LEAST_LEFT_IN * min(driven, 1.0), abs(offset))
+        left_in = left_in if measured is None else min(left_in, _MOST_LEFT_IN)
         self.offset = offset - math.copysign(left_in, offset)
         self._position = position.tolist()
         kept = 1 - min(1.0, driven * _TILT_LEFT_IN, _MOST_TILT_LEFT_IN / (math.hypot(slope_x, slope_y) + 1e-9))

@@ -25,6 +25,7 @@ from terrain_recon.terrain.cells import (
 )
 from terrain_recon.terrain.observations import NearbyTops, Plane, Records, Window, from_sensor, plane_at, top_nearby
 from terrain_recon.terrain.prefetch import AHEAD, prefetch
+from terrain_recon.terrain.rays import Table, polar_bin, rings_per_metre
 
 f32 = np.float32
 
@@ -34,6 +35,7 @@ ESTABLISHED = 10  # scans; a thing with this much support has stood still
 SEEN_THROUGH = 3  # the support that a thing loses in a scan which shows that it is gone
 VISIBLE_CHANGE = 0.01  # m
 _MOST_AVERAGED = 64  # measurements; the variance stops falling there, so a cell can still follow slow change
+_NEGLIGIBLE = 4  # times the best sigma; such a measurement would move the height by next to nothing
 _SCANS_TO_JOIN = 3
 _LEAST_THING = 0.25  # m; kerbs are lower, and must stay sharp
 _SMALL_RISE = 0.5  # m; a known thing may grow by this much at once, as higher beams reach it
@@ -83,15 +85,16 @@ def _restart(belief: Any, seen: Any, height: Any, support: int) -> None:
 
 @inlined
 def _refine(belief: Any, seen: Any, height: Any) -> None:
-    """A Kalman update in which the nearer measurement is trusted more than its variance alone says."""
+    """A Kalman update that weighs by the cube of sigma, not its square: far views share their errors."""
     steps = _sigma_steps(seen.sigma)
     best = np.int32(belief.best_sigma)
-    variance = belief.variance * f32(max(best, steps)) / f32(steps)
-    noise = seen.sigma * seen.sigma
-    gain = variance / (variance + noise)
-    belief.height += gain * (height - belief.height)
-    belief.variance = max(gain * noise, min(variance, noise * f32(1 / _MOST_AVERAGED)))
-    belief.best_sigma = min(best, steps)
+    if steps < _NEGLIGIBLE * best:
+        weight, noise = belief.variance * f32(best), seen.sigma * seen.sigma
+        gain = weight / (weight + noise * f32(steps))
+        belief.height += gain * (height - belief.height)
+        fused = max(gain * noise, (f32(1) - gain) * belief.variance)
+        belief.variance = max(fused, min(belief.variance, noise * f32(1 / _MOST_AVERAGED)))
+        belief.best_sigma = min(best, steps)
     belief.support = min(belief.support + 1, MAX_SUPPORT)
     belief.flags = (belief.flags & ~ALOFT) | (belief.flags & seen.flags & ALOFT) | (seen.flags & RAISED)
     blend_color(belief, seen)
@@ -185,6 +188,15 @@ def _evidence_against(cells: Records, lookup: NDArray[np.int32], seen: Any, rise
     return against
 
 
+@inlined
+def _is_under(skyline: Table, window: Window, x: Any, y: Any, seen: Any, rise: Any) -> bool:
+    """Whether `seen` was glimpsed beneath something, such as a parked car, that hides the space above it."""
+    if not len(skyline) or rise < _SMALL_RISE:
+        return False
+    distance, ring, sector = polar_bin(x, y, rings_per_metre(window))
+    return ring > 1 and skyline[ring - 2, sector] * distance + f32(window.z) > seen.top + rise * f32(0.6)
+
+
 @lean_kernel
 def _join_neighbor(surfaces: Records, row: int, column: int, rival: Any) -> None:
     """Show a rival early if it touches an established thing.
@@ -214,6 +226,7 @@ def fuse_observations(
     cells: Records,
     lookup: NDArray[np.int32],
     nearby: NearbyTops,
+    skyline: Table,
     window: Window,
     correction: Plane,
     slots: NDArray[np.int32],
@@ -248,7 +261,8 @@ def fuse_observations(
             _refine(surface, seen, height)
             if surface.flags & HAS_RIVAL:
                 if rival.height > height:
-                    weaken_rival(surface, rival, _evidence_against(cells, lookup, seen, rival.height - height))
+                    if not _is_under(skyline, window, x, y, seen, rival.height - height):
+                        weaken_rival(surface, rival, _evidence_against(cells, lookup, seen, rival.height - height))
                 elif rival.support == 1:
                     weaken_rival(surface, rival, 1)
         elif height > before:
@@ -266,7 +280,8 @@ def fuse_observations(
             if not rival.support:
                 _contest_from_below(surface, rival, seen, height, slack, 0)
         else:
-            against = _evidence_against(cells, lookup, seen, before - height)
+            hidden = _is_under(skyline, window, x, y, seen, before - height)
+            against = 0 if hidden else _evidence_against(cells, lookup, seen, before - height)
             _contest_from_below(surface, rival, seen, height, slack, against)
         clearable[slot, row] |= np.uint64((surface.flags & (RAISED | HAS_RIVAL)) != 0) << np.uint64(column)
         changes[tile] += abs(surface.height - before) > f32(VISIBLE_CHANGE)

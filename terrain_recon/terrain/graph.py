@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -148,15 +149,15 @@ class TileGraph:
                 seen.update(neighbor.key for neighbor in fresh)
                 queue.extend(fresh)
 
-    def read(self, key: TileKey, layers: slice = slice(None)) -> Tile | None:
-        """A copy of the tile, wherever it is. Reading never pages anything in or out."""
+    def read(self, key: TileKey, part: Any = ...) -> Tile | None:
+        """A copy of the tile or of `tile[part]`, wherever it is. Reading never pages anything in or out."""
         with self.lock:
             if key in self._slots:
-                return copy_cells(self.pool[self._slots[key], layers])
+                return copy_cells(self.pool[self._slots[key]][part])
             if key not in self._revisions or self._load is None:
                 return None
         tile = self._load(key)
-        return None if tile is None else tile[layers]
+        return None if tile is None else tile[part]
 
     def watch(self) -> Changes:
         """Follow changes from now on."""

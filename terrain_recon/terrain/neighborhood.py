@@ -11,6 +11,8 @@ from terrain_recon.terrain.graph import TileGraph
 from terrain_recon.terrain.observations import Observations, Plane
 from terrain_recon.terrain.rays import Table
 
+NO_SKYLINE = np.zeros((0, 0), np.float32)
+
 
 class Neighborhood:
     """Use it while holding the graph's lock, and end with `publish`."""
@@ -29,21 +31,21 @@ class Neighborhood:
     def overlap(self) -> Samples:
         return sample_overlap(self.observations.cells, self.window, self.slots, self.graph.pool)
 
-    def fuse(self, correction: Plane, confirm: int, clearance: float) -> None:
+    def fuse(self, correction: Plane, confirm: int, clearance: float, skyline: Table = NO_SKYLINE) -> None:
         """Creates the tiles where data lands for the first time."""
         if (self.touched & (self.slots < 0)).any():
             self._acquire(self.touched | (self.slots >= 0))
         seen, graph = self.observations, self.graph
         fuse_observations(
-            seen.cells, seen.lookup, seen.nearby, self.window, correction, self.slots, graph.pool, graph.clearable, self.changes,
-            confirm, clearance,
+            seen.cells, seen.lookup, seen.nearby, skyline, self.window, correction,
+            self.slots, graph.pool, graph.clearable, self.changes, confirm, clearance,
         )  # fmt: skip
 
     def clear(self, correction: Plane, lowest: Table, highest: Table, level: bool, scan: int) -> None:
         graph = self.graph
         clear_window(
-            self.window, correction, self.slots, graph.pool, graph.clearable, lowest, highest, level, self.touched,
-            self.changes, self.observations.nearby, scan,
+            self.window, correction, self.slots, graph.pool, graph.clearable, lowest, highest, level,
+            self.touched, self.changes, self.observations.nearby, scan,
         )  # fmt: skip
 
     def publish(self) -> None:

@@ -77,7 +77,10 @@ class Observations:
 
     def begin(self, sensor: NDArray[np.float64], reach: float) -> Window:
         """Forget the last frame, and lay the window around the sensor."""
-        _forget(self.cells, self.lookup)
+        if self.count * 16 > self.lookup.size:
+            self.lookup.fill(-1)
+        else:
+            _forget(self.cells, self.lookup)
         self.count = 0
         x, y, z = sensor.tolist()
         radius = math.ceil(reach / self.resolution) + _BORDER
@@ -96,18 +99,21 @@ class Observations:
         if len(self.buffer) < cells:
             self.buffer = np.zeros(cells + cells // 4, OBSERVATION)
 
-    def end(self) -> None:
-        """Note the tiles where data landed, and how high things stand around each place."""
+    def end(self, every: int = 1) -> None:
+        """Note the tiles where data landed, and how high things stand around each place.
+
+        A dense frame that has marked its own tiles need only have `every` so many cells looked at.
+        """
         shift = min(max(round(math.log2(_NEARBY_BLOCK / self.resolution)), 0), TILE_SHIFT)
-        self.nearby = NearbyTops(_survey(self.cells, self.touched, shift), shift)
+        self.nearby = NearbyTops(_survey(self.cells, self.touched, shift, every), shift)
 
 
 @kernel
-def _survey(cells: Records, touched: NDArray[np.bool_], shift: int) -> NDArray[np.float32]:
+def _survey(cells: Records, touched: NDArray[np.bool_], shift: int, every: int) -> NDArray[np.float32]:
     size = (len(touched) << TILE_SHIFT >> shift) + 2 * _NEARBY_BLOCKS
     tops = np.full((size, size), -np.inf, np.float32)
-    for index in range(len(cells)):
-        seen = cells[index]
+    for index in range(0, len(cells), every):
+        seen = cells[np.uint32(index)]
         if not np.isnan(seen.top):
             touched[np.uint16(seen.row >> TILE_SHIFT), np.uint16(seen.column >> TILE_SHIFT)] = True
             block = np.uint16((seen.row >> shift) + _NEARBY_BLOCKS), np.uint16((seen.column >> shift) + _NEARBY_BLOCKS)

@@ -49,7 +49,7 @@ def close_lowest(table: Table) -> None:
         for sector in range(SECTORS):
             floor[sector + 1] = min(floor[sector + 1], table[ring, sector])
     floor[0], floor[-1] = floor[-2], floor[1]
-    # A sector with no return at all has no say over its neighbours.
+    # A sector with no return at all has no say, and takes the word of its neighbours.
     ceiling = np.where(floor < np.inf, np.float32(np.inf), np.float32(-np.inf))
     delayed = np.full((2, SECTORS), np.inf, np.float32)
     for ring in range(RINGS - 1, -1, -1):
@@ -60,7 +60,8 @@ def close_lowest(table: Table) -> None:
         past[0], past[-1] = past[-2], past[1]
         for sector in range(SECTORS):
             left, right = min(past[sector], ceiling[sector]), min(past[sector + 2], ceiling[sector + 2])
-            line[sector] = max(past[sector + 1], max(left, right))
+            slope = max(min(past[sector + 1], ceiling[sector + 1]), max(left, right))
+            line[sector] = slope if slope > -np.inf else np.float32(np.inf)
 
 
 @kernel

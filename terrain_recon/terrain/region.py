@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.terrain.cells import (
     HYPOTHESIS,
-    RIVAL,
     SURFACE,
     TILE_MASK,
     TILE_SHIFT,
@@ -84,14 +83,14 @@ def read_region(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, fil
 
 def read_surface(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> Tile:
     """The hypotheses that the map shows in the given cells."""
-    words = np.zeros((rows, columns, 2), np.uint64)
+    words = np.zeros((rows, 2 * columns), np.uint64)
     for ty in range(iy >> TILE_SHIFT, ((iy + rows - 1) >> TILE_SHIFT) + 1):
         for tx in range(ix >> TILE_SHIFT, ((ix + columns - 1) >> TILE_SHIFT) + 1):
-            tile = graph.read((tx, ty), np.s_[SURFACE:RIVAL])
-            if tile is not None:
-                (into_y, from_y), (into_x, from_x) = _overlap(ty, iy, rows), _overlap(tx, ix, columns)
-                words[into_y, into_x] = tile.view(np.uint64).reshape(TILE_SIZE, TILE_SIZE, 2)[from_y, from_x]
-    return words.view(HYPOTHESIS)[..., 0]
+            (into_y, from_y), (into_x, from_x) = _overlap(ty, iy, rows), _overlap(tx, ix, columns)
+            part = graph.read((tx, ty), (SURFACE, from_y, from_x))
+            if part is not None:
+                words[into_y, 2 * into_x.start : 2 * into_x.stop] = part.view(np.uint64)
+    return words.view(HYPOTHESIS)
 
 
 def heights_at(graph: TileGraph, points: ArrayLike) -> NDArray[np.float32]:

@@ -1,0 +1,148 @@
+"""Height and colour maps: where they land, how they pair, and which are refused."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from scenes import HEIGHT_MAPS, patchy, rolling
+
+from benchmarks.simulated_accuracy import hills_with_faults
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages import SECOND, Picture
+
+replace = dataclasses.replace
+
+
+@pytest.mark.parametrize("encoding", ["16SC1", "mono16", "32FC1"])
+def test_a_pixel_lands_where_the_interface_says(rig, encoding):
+    vehicle = rig(replace(HEIGHT_MAPS, color_map=None), {"height_map.center": [2, -1]})
+    units = np.full((20, 40), -0x8000, np.int16)
+    units[0, 0], units[19, 30] = -150, 25
+    metres = np.where(units > -999, units / 100, np.nan).astype(np.float32)
+    pixels = {"16SC1": units, "mono16": units.view(np.uint16), "32FC1": metres}
+    vehicle.move(10, 20, np.pi / 2)
+    vehicle.show(Picture(vehicle.stamp, "base_link", pixels[encoding], encoding), None)
+    vehicle.finish()
+    assert vehicle.heights((10 - 0.95, 20 + 2.95), (10 + 2.05, 20 + 1.05)) == pytest.approx([-1.5, 0.25])
+    assert vehicle.region(0, 10, 20, 30).measured.sum() == 2
+
+
+def test_a_turned_and_tilted_frame_leaves_no_holes(rig):
+    vehicle = rig(HEIGHT_MAPS)
+    tilt = Transform.from_euler((0, 0, 0), 0.2, -0.15, 0.8)
+    steps = (39.5 - np.arange(80)) * 0.1
+    local = np.stack([*np.meshgrid(steps, steps, indexing="ij"), np.zeros((80, 80))], axis=-1)
+    for _ in range(30):
+        world = tilt.apply(local)
+        local[..., 2] += rolling(world[..., 0], world[..., 1]) + 1 - world[..., 2]
+    vehicle.move(error=tilt)
+    height = Picture(vehicle.stamp, "base_link", local[..., 2].astype(np.float32), "32FC1")
+    vehicle.show(height, replace(height, pixels=patchy(world[..., 0], world[..., 1]), encoding="rgb8"))
+    vehicle.finish()
+    region = vehicle.region(-2, -2, 2, 2)
+    x, y = np.meshgrid(*region.centers())
+    assert np.abs(region.height - rolling(x, y) - 1).max() < 0.005
+    assert np.abs(region.color.astype(int) - patchy(x, y)).mean() < 4
+
+
+def noise_like(picture):
+    return replace(picture, pixels=np.random.default_rng(1).normal(0, 20, picture.pixels.shape).astype(np.int16))
+
+
+FAULTS = {
+    "late colour": ("stamp_mismatch", lambda h, c, old: (h, replace(c, stamp=c.stamp + SECOND // 30))),
+    "early height": ("stamp_mismatch", lambda h, c, old: (replace(h, stamp=h.stamp - SECOND // 25), c)),
+    "very late colour": ("stamp_mismatch", lambda h, c, old: (h, replace(c, stamp=c.stamp + SECOND // 4))),
+    "no colour": ("missing_color", lambda h, c, old: (h, None)),
+    "no height": ("missing_height", lambda h, c, old: (None, c)),
+    "small colour": ("bad_size", lambda h, c, old: (h, replace(c, pixels=c.pixels[:40]))),
+    "both small": ("bad_size", lambda h, c, old: (replace(h, pixels=h.pixels[:40]), replace(c, pixels=c.pixels[:40]))),
+    "colour for height": ("bad_encoding", lambda h, c, old: (c, c)),
+    "height for colour": ("bad_encoding", lambda h, c, old: (h, h)),
+    "noise": ("noise", lambda h, c, old: (noise_like(h), c)),
+    "last frame again": ("repeated", lambda h, c, old: [replace(p, stamp=h.stamp) for p in old[-1]]),
+    "old frame again": ("repeated", lambda h, c, old: [replace(p, stamp=h.stamp) for p in old[0]]),
+    "last colour again": ("color_mismatch", lambda h, c, old: (h, replace(old[-1][1], stamp=h.stamp))),
+    "colour from elsewhere": ("color_mismatch", lambda h, c, old: (h, replace(c, pixels=np.roll(c.pixels, 9, 0)))),
+    "heights from elsewhere": ("height_mismatch", lambda h, c, old: (replace(h, pixels=h.pixels[::-1]), c)),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_frame_is_dropped_alone_and_explained(rig, fault):
+    reason, spoil = FAULTS[fault]
+    vehicle, old = rig(HEIGHT_MAPS), []
+    for step in range(20):
+        pair = vehicle.height_pair(0.3 * step)
+        sent = spoil(*pair, old) if step == 10 else pair
+        if step % 2:  # the two come in either order
+            vehicle.show(None, sent[1])
+            vehicle.show(sent[0], None)
+        else:
+            vehicle.show(*sent)
+        old.append(pair)
+    frames = vehicle.finish()
+    assert (frames["received"], frames["fused"], frames["dropped"]) == (20, 19, {reason: 1})
+    assert any(text.startswith(reason) for text in vehicle.warnings)
+    region = vehicle.region(0, -3, 6, 3)
+    assert np.abs(region.height - rolling(*np.meshgrid(*region.centers()))).max() < 0.02
+
+
+def test_neighbouring_frames_that_each_lack_a_half_count_as_two(rig):
+    vehicle = rig(HEIGHT_MAPS)
+    for step in range(10):
+        height, color = vehicle.height_pair(0.3 * step)
+        vehicle.show(None if step == 5 else height, None if step == 6 else color)
+    assert vehicle.finish()["dropped"] == {"missing_height": 1, "missing_color": 1}
+
+
+@pytest.mark.parametrize("keep, fused", [(False, 5), (True, 100)])
+def test_heights_are_kept_on_request_when_the_colour_stream_dies(rig, keep, fused):
+    vehicle = rig(HEIGHT_MAPS, {"height_map.keep_unpaired": keep})
+    for step in range(100):
+        height, color = vehicle.height_pair(0.3 * step)
+        vehicle.show(height, color if step < 5 else None)
+    assert vehicle.pipeline.report()["frames"]["received"] > 85, "unpaired frames must not pile up"
+    assert vehicle.finish()["fused"] == fused
+
+
+def test_featureless_ground_may_repeat(rig):
+    vehicle = rig(HEIGHT_MAPS)
+    for step in range(20):
+        flat = {"ground": lambda x, y: 0 * x, "paint": lambda x, y: np.full((*x.shape, 3), 90, np.uint8), "noise": 0}
+        vehicle.show(*vehicle.height_pair(0.3 * step, **flat))
+    assert vehicle.finish()["fused"] == 20
+
+
+def test_a_change_in_the_light_costs_no_frame(rig):
+    vehicle = rig(HEIGHT_MAPS)
+    for step in range(40):
+        vehicle.show(
+            *vehicle.height_pair(min(step, 10) * 0.3, paint=lambda x, y, s=step: patchy(x, y) // (1 + (s > 15)))
+        )
+    assert vehicle.finish()["fused"] == 40
+    region = vehicle.region(3, -2, 6, 2)
+    assert np.abs(region.color.astype(int) - patchy(*np.meshgrid(*region.centers())) // 2).mean() < 3
+
+
+def test_a_wholly_changed_world_gets_in(rig):
+    vehicle = rig(HEIGHT_MAPS)
+    for _ in range(20):
+        vehicle.show(*vehicle.height_pair())
+    for _ in range(25):
+        vehicle.show(*vehicle.height_pair(ground=lambda x, y: rolling(y, x) + 0.6, paint=lambda x, y: patchy(y, x)))
+    assert vehicle.finish()["fused"] >= 37
+    region = vehicle.region(-3, -3, 3, 3)
+    x, y = np.meshgrid(*region.centers())
+    assert np.mean(np.abs(region.height - rolling(y, x) - 0.6) < 0.08) > 0.97
+
+
+def test_a_simulated_drive_with_bias_and_faults_meets_its_targets():
+    figures = hills_with_faults(seed=3, seconds=30)
+    assert figures["faulty frames dropped, %"] == 100
+    assert figures["good frames fused, %"] >= 99
+    assert figures["frames miscounted"] == 0
+    assert figures["covered, %"] >= 95
+    assert figures["RMS, cm"] <= 2
+    assert figures["p99.9, cm"] <= 15
+    assert figures["colour error, of 255"] <= 3
