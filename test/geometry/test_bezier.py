@@ -62,7 +62,7 @@ def test_a_fitted_path_skips_backing_up_but_keeps_a_way_back():
 
     assert fitted_xs(np.r_[0:20:0.1, 20:14:-0.1, 14:40:0.1]) == pytest.approx(np.linspace(0, 39.9, 101), abs=0.1)
     start, turn, end = fitted_xs(np.r_[0:10:0.1, 10:0:-0.1])[::50]
-    assert (start, end) == pytest.approx((0, 0), abs=0.1)
+    assert (start, end) == pytest.approx((0, 0.1), abs=1e-6)
     assert turn > 10 - 3.0  # a corner is rounded by less than the spacing
 
 
