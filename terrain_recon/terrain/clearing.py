@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from terrain_recon.jit import lean_kernel
 from terrain_recon.terrain.cells import HAS_RIVAL, RAISED, RIVAL, SURFACE, TILE_SIZE
 from terrain_recon.terrain.fusion import ESTABLISHED, SEEN_THROUGH, has_shifted, weaken_rival, weaken_surface
+from terrain_recon.terrain.intrinsics import lowest_bit
 from terrain_recon.terrain.observations import NearbyTops, Plane, Records, Window, from_sensor, plane_at
 from terrain_recon.terrain.rays import Table, polar_bin, rings_per_metre
 
@@ -41,7 +41,7 @@ def clear_tile(
     for row in range(TILE_SIZE):
         waiting = clearable[row]
         while waiting:
-            column = trailing_zeros(waiting)
+            column = lowest_bit(waiting)
             bit = np.uint64(1) << column
             waiting ^= bit
             x, y = from_sensor(window, first_column + np.int64(column), first_row + row)

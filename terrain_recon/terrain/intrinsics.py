@@ -1,4 +1,4 @@
-"""Lets a kernel ask for memory before it needs it. Scattering points is bound by waiting for the cache."""
+"""Processor instructions for kernels. Scattering points is bound by the wait for memory, which prefetching hides."""
 
 from typing import Any
 
@@ -9,8 +9,7 @@ from numba.extending import intrinsic
 AHEAD = 16  # items; far enough for the memory to arrive, near enough to still be there
 
 
-@intrinsic
-def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
     """Fetch item `index` of a contiguous array, counted flat. Any index is safe: nothing is read."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -24,3 +23,12 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index), generate
+
+
+def _lowest_bit(_typing: Any, word: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return word(word), lambda context, builder, signature, arguments: builder.cttz(arguments[0], cgutils.false_bit)
+
+
+prefetch: Any = intrinsic(_prefetch)
+lowest_bit: Any = intrinsic(_lowest_bit)
