@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,14 +36,20 @@ def inlined(function: Function) -> Function:
     return _compile(function, inline="always")
 
 
+def plain(array: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
+    """Contiguous, aligned and writable, copied if need be: numba compiles anew for each other layout."""
+    return np.require(array, kind, ("C", "A", "W"))
+
+
 def _compile(function: Function, **options: Any) -> Function:
-    shared = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_cache_root() / _fingerprint(Path(function.__code__.co_filename)))
+    config: Any = numba.config
+    shared = config.CACHE_DIR
+    config.CACHE_DIR = str(_cache_root() / _fingerprint(Path(function.__code__.co_filename)))
     try:
         options |= {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
         return cast(Function, numba.njit(cache=True, **options)(function))
     finally:
-        numba.config.CACHE_DIR = shared
+        config.CACHE_DIR = shared
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 
@@ -26,7 +26,7 @@ class Spec:
 def setting(default: T, meaning: str, unit: str = "", limits: tuple[float, float] | None = None, **more: Any) -> T:
     """Declare a field of a settings dataclass. `more` holds the other fields of `Spec`."""
     metadata = {"spec": Spec(meaning, unit, limits, **more)}
-    return cast(T, dataclasses.field(default_factory=lambda: default, metadata=metadata))
+    return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
 
 @dataclass(frozen=True)

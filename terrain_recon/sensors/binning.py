@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel, lean_kernel
-from terrain_recon.terrain.observations import Records, Window, from_sensor
 from terrain_recon.terrain.intrinsics import AHEAD, prefetch
+from terrain_recon.terrain.observations import Records, Window, from_sensor
 from terrain_recon.terrain.rays import Table, polar_bin, rings_per_metre
 
 f32 = np.float32

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import inlined, kernel, lean_kernel, plain
 from terrain_recon.messages import Calibration, Picture
 from terrain_recon.sensors.depth import pinhole_of
 from terrain_recon.sensors.frames import Drop
@@ -107,9 +107,7 @@ def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transf
         return lens
     # The right camera of a pair shares the left one's frame, and states its offset in P.
     offset = -calibration.projection[0, 3] / calibration.projection[0, 0]
-    return View(
-        np.require(to_rgb(picture), np.uint8, "CAW"), lens, pose @ Transform(np.eye(3), np.array([offset, 0.0, 0.0]))
-    )
+    return View(plain(to_rgb(picture), np.uint8), lens, pose @ Transform(np.eye(3), np.array([offset, 0.0, 0.0])))
 
 
 @inlined
@@ -155,7 +153,7 @@ def _color_observations(
             _look(x, y, seen.top - f32(camera.z), axes, lens, pixels, skyline, per_metre, seen)
 
 
-@kernel
+@lean_kernel
 def _color_tile(
     surfaces: Records,
     first_column: int,
@@ -168,9 +166,10 @@ def _color_tile(
     lens: Lens,
     pixels: NDArray[np.uint8],
     skyline: Table,
+    scratch: Records,
 ) -> int:
     per_metre = rings_per_metre(camera)
-    color = np.zeros(1, OBSERVATION)[0]
+    color = scratch[0]
     painted = 0
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
@@ -194,6 +193,7 @@ class Painter:
 
     def __init__(self) -> None:
         self._skyline = new_table()
+        self._color = np.zeros(1, OBSERVATION)
 
     def paint_observations(self, view: View, seen: Observations) -> None:
         camera, axes = self._aim(view, seen)
@@ -206,7 +206,7 @@ class Painter:
         for row, column in np.argwhere((around.slots >= 0) & _may_be_in_view(view, camera)).tolist():
             painted = _color_tile(
                 around.graph.pool[around.slots[row, column], SURFACE], column * TILE_SIZE, row * TILE_SIZE,
-                seen.cells, seen.lookup, camera, correction, axes, view.lens, view.pixels, self._skyline,
+                seen.cells, seen.lookup, camera, correction, axes, view.lens, view.pixels, self._skyline, self._color,
             )  # fmt: skip
             around.touched[row, column] |= painted > 0
             around.changes[row, column] += painted // 16  # a colour matters less than a height

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import HeightMapSettings
-from terrain_recon.jit import kernel
+from terrain_recon.jit import kernel, plain
 from terrain_recon.messages import Picture
 
 f32 = np.float32
@@ -52,7 +52,7 @@ def to_metres(picture: Picture, scale: float) -> NDArray[np.float32]:
     if picture.encoding == "32FC1":
         return np.where(np.abs(picture.pixels) < _TALLEST, picture.pixels, f32(np.nan))
     metres = np.empty(picture.pixels.shape, np.float32)
-    _scale_heights(np.require(picture.pixels.view(np.int16), requirements="CAW").ravel(), scale, metres.ravel())
+    _scale_heights(plain(picture.pixels.view(np.int16), np.int16).ravel(), scale, metres.ravel())
     return metres
 
 

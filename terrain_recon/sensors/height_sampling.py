@@ -196,7 +196,7 @@ def reduce_height_map(
             [layout.left + _PAD * pixel, 0, -pixel, 0],
             [0, 0, 0, 1],
         ]
-        to_map = pose.rotation @ in_frame
+        to_map = pose.rotation @ np.array(in_frame)
         to_map[:, 0] += pose.translation - (center[0], center[1], 0)
         to_image = np.linalg.inv([[1, 0, 0, 0], to_map[0], to_map[1], [0, 0, 0, 1]])
         edge = _PAD - 0.5

@@ -50,7 +50,7 @@ class Pairer:
         if partner is None or abs(partner.stamp - half.stamp) > min(self._tolerance, self._period() // 4):
             own.append(half)
             return self._expire(stream)
-        earlier = [[], []]
+        earlier: list[list[Half]] = [[], []]
         earlier[stream] = [own.popleft() for _ in range(len(own))]
         while (other := others.popleft()) is not partner:
             earlier[1 - stream].append(other)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.jit import plain
 from terrain_recon.sensors.binning import BIN, bin_points, note_rays, place_points, split_axes
 from terrain_recon.sensors.cell_tops import color_tops, find_tops
 from terrain_recon.sensors.frames import PointFrame
@@ -51,8 +52,7 @@ class PointReducer:
         xs, ys, zs = (axis[:count] for axis in self._axes)
         places, bins = self._places[:count], self._bins
         split_axes(*_as_words(cloud.points), xs, ys, zs)
-        timed = sweep is not None and cloud.times is not None
-        times = np.require(cloud.times, np.float32, "CAW") if timed else self._no_times[:count]
+        times = plain(cloud.times, np.float32) if sweep and cloud.times is not None else self._no_times[:count]
         pose, motion, bend = _motion_through(sweep or {0.0: sensor}, viewpoint)
         place_points(xs, ys, zs, times, pose, motion, bend, window, frame.model.min_range, places)
         seen.count = bin_points(places, zs, seen.lookup, bins, seen.buffer, self._earlier)
@@ -79,7 +79,7 @@ class PointReducer:
             underfoot = Plane(window.z + below, *map(float, slopes))
             self._body_seen_from(cloud.frame).mask(cells, seen.lookup, window, underfoot, sensor, body)
         if cloud.colors is not None:
-            color_tops(bins, cells, zs, self._earlier, np.require(cloud.colors, np.uint8, "CAW"), window.z)
+            color_tops(bins, cells, zs, self._earlier, plain(cloud.colors, np.uint8), window.z)
         fill_highest(self.highest, cells, window)
         seen.end()
 

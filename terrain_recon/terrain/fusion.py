@@ -23,8 +23,8 @@ from terrain_recon.terrain.cells import (
     TILE_SHIFT,
     TILE_SIZE,
 )
-from terrain_recon.terrain.observations import NearbyTops, Plane, Records, Window, from_sensor, plane_at, top_nearby
 from terrain_recon.terrain.intrinsics import AHEAD, prefetch
+from terrain_recon.terrain.observations import NearbyTops, Plane, Records, Window, from_sensor, plane_at, top_nearby
 from terrain_recon.terrain.rays import Table, polar_bin, rings_per_metre
 
 f32 = np.float32

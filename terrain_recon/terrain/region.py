@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -53,7 +54,9 @@ class Region:
         """Without `margin` cells on each side."""
         rows, columns = self.height.shape
         inner = np.s_[margin : rows - margin, margin : columns - margin]
-        arrays = {name: value[inner] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: value[inner] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         return dataclasses.replace(self, ix=self.ix + margin, iy=self.iy + margin, **arrays)
 
 

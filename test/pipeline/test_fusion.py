@@ -30,7 +30,7 @@ def test_the_nearer_measurement_is_trusted_more(rig):
     for x, height in [(-15.0, 0.08), (-2.0, 0.0), (-15.0, 0.08)]:
         for _ in range(12):  # long enough for the change of place not to be taken for a bad pose
             vehicle.move(x)
-        vehicle.feed("/points", Cloud(vehicle.stamp, "lidar", (patch + (-x, 0, height - MAST)).astype("f4")))
+        vehicle.feed("/points", Cloud(vehicle.stamp, "lidar", np.add(patch, (-x, 0, height - MAST)).astype("f4")))
     assert vehicle.finish()["fused"] == 3
     assert 0 < vehicle.heights((0, 0))[0] < 0.025
 
@@ -175,7 +175,7 @@ def test_no_precision_is_lost_far_from_the_origin(rig):
     near, far = rig(), rig()
     east, north = 500_000.0, 5_500_000.0
     near.look(boxes=[ROCK], times=2)
-    far.look(east, north, boxes=[ROCK + (east, north, 0)], times=2)
+    far.look(east, north, boxes=[np.add(ROCK, (east, north, 0))], times=2)
     there = far.region(east - 8, north - 8, east + 8, north + 8).height
     assert np.mean(~np.isclose(there, near.region(-8, -8, 8, 8).height, atol=1e-3, equal_nan=True)) < 0.002
 

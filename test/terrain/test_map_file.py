@@ -61,8 +61,8 @@ def test_the_map_opens_after_every_kill_and_goes_on(tmp_path):
                 time.sleep(0.01)
             time.sleep(dice.uniform(0, 0.5))
             mapper.kill()
-        assert (now := assert_whole(path)) >= tiles
-        tiles = now
+        before, tiles = tiles, assert_whole(path)
+        assert tiles >= before
     assert tiles > 10
 
 
