@@ -64,7 +64,7 @@ def measure(terrain: TerrainMap, scans: list[tuple[Array, Array]]) -> dict[str, 
     return {
         "lane mapped, %": 100 * np.isfinite(over_ins).mean(),
         "lane over 0.25 m, %": 100 * np.mean(over_ins - road[metre] > 0.25),
-        "standing things kept, %": 100 * np.mean(standing_things(terrain, scans, tree)[1]),
+        **standing_things(terrain, scans, tree),
         "road residual, cm": 100 * np.median([road_residual(terrain, *scan, line, tree) for scan in scans]),
         "road from the INS's altitude, m": np.abs(road).max(),
     }
@@ -78,8 +78,11 @@ def road_residual(terrain: TerrainMap, points: Array, position: Array, line: Arr
     return float(np.nanmedian(np.abs(gaps - np.nanmedian(gaps))))
 
 
-def standing_things(terrain: TerrainMap, scans: list[tuple[Array, Array]], tree: cKDTree) -> tuple[Array, NDArray]:
-    """Squares beside the lane with points 0.5 to 1.8 m above the ground in 15 scans, and whether the map has each."""
+def standing_things(terrain: TerrainMap, scans: list[tuple[Array, Array]], tree: cKDTree) -> dict[str, float]:
+    """Of the squares beside the lane with points 0.5 to 1.8 m above the ground in 15 scans, the share in the map.
+
+    That takes in slow walkers, and every place that a post seems to pass through as the INS slides.
+    """
     region = terrain.region()
     corner, factor = np.array(region.bounds[:2]), round(THING_CELL / terrain.resolution)
     shape = (region.height.shape[0] // factor, region.height.shape[1] // factor)
@@ -100,6 +103,9 @@ def standing_things(terrain: TerrainMap, scans: list[tuple[Array, Array]], tree:
     centers = corner + (np.column_stack([columns, rows]) + 0.5) * THING_CELL
     aside, _ = tree.query(centers)
     tops = np.nan_to_num(region.height, nan=-np.inf).reshape(shape[0], factor, shape[1], factor).max(axis=(1, 3))
-    kept = (tops - ground_sum / np.maximum(seen, 1))[rows, columns] > 0.3
     beside = (aside > BESIDE[0]) & (aside < BESIDE[1])
-    return centers[beside], kept[beside]
+    ground = ground_sum / np.maximum(seen, 1)
+    return {
+        f"standing things kept, {where}, %": 100 * np.mean((heights - ground)[rows, columns][beside] > 0.3)
+        for where, heights in (("in that square", tops), ("in it or the next", ndimage.maximum_filter(tops, 3)))
+    }

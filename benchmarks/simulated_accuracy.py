@@ -93,8 +93,8 @@ def street(points: int = 64_000, speed: float = 5.0, settings: Mapping[str, Any]
     }
 
 
-def elevation_model(path: Path, sensor: str, seconds: float = 30.0) -> dict[str, float]:
-    drive = Drive(Scenario(path, sensor, (Leg(seconds, 6.0),), points=64_000))
+def elevation_model(path: Path, sensor: str, seconds: float = 60.0) -> dict[str, float]:
+    drive = Drive(Scenario(path, sensor, (Leg(seconds, 8.0),), rate=5.0))
     _, region = map_messages(drive, drive.inputs)
     x, y, error = errors_of(region, drive)
     known = np.isfinite(error)

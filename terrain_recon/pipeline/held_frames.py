@@ -23,7 +23,8 @@ class Held:
 class HeldFrames:
     """Bounded in bytes. A long wait in one place gives up its surplus frames rather than fill the queue."""
 
-    def __init__(self, memory_mb: float, mapper_state: dict[str, Any], trajectory_length: int) -> None:
+    def __init__(self, memory_mb: float, mapper_state: dict[str, Any], trajectory_length: int, least: int) -> None:
+        self.least = least  # frames that the trial needs, bias or no bias
         self.mapper_state, self.trajectory_length = mapper_state, trajectory_length  # as they were before
         self.frames: list[Held] = []
         self.surplus = 0  # fused frames that were let go

@@ -11,7 +11,7 @@ from terrain_recon.inputs import Inputs
 from terrain_recon.messages import Calibration, Cloud, Picture, RawMessage
 from terrain_recon.pipeline.report import Tally
 from terrain_recon.sensors.depth import depth_frame
-from terrain_recon.sensors.frame_checks import FormCheck
+from terrain_recon.sensors.frame_checks import form_fault
 from terrain_recon.sensors.frames import Drop, HeightFrame, PointFrame, RangeModel
 from terrain_recon.sensors.pairing import Half, Pairer, Pairing
 from terrain_recon.sensors.stereo import stereo_frame
@@ -39,7 +39,6 @@ class Intake:
         self._settings, self._tally = settings, tally
         self._height_pairs = Pairer(settings.height_map.pair_tolerance)
         self._stereo_pairs = Pairer(_STEREO_TOLERANCE)
-        self._forms = FormCheck()
         self._counted_already = 0  # frames whose first image was skipped, and whose second may still come
 
     def add(self, raw: RawMessage, inputs: Inputs) -> list[Arrival]:
@@ -116,7 +115,7 @@ class Intake:
         if isinstance(colors, Drop):
             return self._dropped(colors)
         frame = HeightFrame(height.content, colors)
-        if fault := self._forms.fault(frame):
+        if fault := form_fault(frame):
             return self._dropped(fault)
         size = frame.height.pixels.nbytes + (colors.pixels.nbytes if colors else 0)
         seconds = height.seconds + (color.seconds if color else 0.0)

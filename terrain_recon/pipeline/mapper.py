@@ -45,6 +45,11 @@ class Mapper:
             return self._fuse_heights(content, placed)
         return self._fuse_points(content, placed, view)
 
+    def lacks_witnesses(self, placed: Placed) -> bool:
+        """Whether this frame would be checked, had any come before it."""
+        is_checked = isinstance(placed.frame.content, HeightFrame) and self._settings.height_map.checks
+        return is_checked and not self._checks.has_history
+
     def state(self) -> dict[str, Any]:
         """All that the next frame's result depends on, beside the tiles."""
         stamps = {topic: list(stamps) for topic, stamps in self._stamps.items()}
@@ -87,6 +92,8 @@ class Mapper:
         if reach_of(shape, settings) / self._graph.resolution > MAX_REACH_CELLS:
             size = f"A {shape[1]}x{shape[0]} height map of {settings.resolution:g} m pixels"
             return Drop("too_large", f"{size} covers too many cells; check height_map.resolution, or raise resolution.")
+        if settings.checks and (fault := self._checks.habit_fault(frame)):
+            return fault
         heights = to_metres(frame.height, settings.scale)
         colors = to_rgb(frame.color) if frame.color else None
         if settings.checks and (fault := self._checks.noise_fault(heights, layout_of(shape, settings))):

@@ -12,6 +12,7 @@ from terrain_recon.errors import MapError
 from terrain_recon.inputs import Inputs
 from terrain_recon.messages import RawMessage, StampedPose
 from terrain_recon.navigation.navigator import Navigator
+from terrain_recon.pipeline.first_frames import WITNESSES, faults_among_first
 from terrain_recon.pipeline.front_end import FrontEnd
 from terrain_recon.pipeline.held_frames import Held, HeldFrames, is_near
 from terrain_recon.pipeline.limits import check_ranges
@@ -85,6 +86,7 @@ class Pipeline:
         """The input has ended: use or drop every frame that still waits."""
         with self._saver.mapping():
             self._map(self._front.finish())
+            self._end_trial()
 
     def save(self, path: Path | None = None, overwrite: bool = False) -> Path:
         """Bring the map file up to date, or write a copy to `path`."""
@@ -132,17 +134,21 @@ class Pipeline:
         return self._trajectory.recent
 
     def _map(self, ready: Iterable[Placed]) -> None:
-        """While the heading bias is unknown, frames are fused on trial: terrain shows, and can be undone."""
+        """The first frames are fused on trial: terrain shows at once, and can be undone when more is known."""
         for placed in ready:
             self._check_frame_of_stored_map()
-            self._end_trial_if_settled()
-            if not self.navigator.settled and self._held is None:
-                self._held = HeldFrames(self.settings.heading.queue_mb, self._mapper.state(), len(self._trajectory))
+            self._end_trial_if_due()
+            wants_witnesses = self._mapper.lacks_witnesses(placed)
+            if self._held is None and (wants_witnesses or not self.navigator.settled):
+                least = WITNESSES if wants_witnesses else 0
+                state, rows = self._mapper.state(), len(self._trajectory)
+                self._held = HeldFrames(self.settings.heading.queue_mb, state, rows, least)
                 self.graph.begin_trial()
             outcome = self._fuse(placed)
             if self._held and not self._held.add(Held(placed, outcome)):
                 self.navigator.settle()
-        self._end_trial_if_settled()
+                self._end_trial()
+        self._end_trial_if_due()
 
     def _fuse(self, placed: Placed) -> Drop | None:
         tally = self._front.tally
@@ -159,14 +165,20 @@ class Pipeline:
             self._trajectory.append(StampedPose(placed.frame.stamp, placed.body))
         return outcome
 
-    def _end_trial_if_settled(self) -> None:
-        if self._held is None or not self.navigator.settled:
+    def _end_trial_if_due(self) -> None:
+        if self._held and self.navigator.settled and len(self._held.frames) >= self._held.least:
+            self._end_trial()
+
+    def _end_trial(self) -> None:
+        if self._held is None:
             return
         held, self._held = self._held, None
         before = [frame.placed for frame in held.frames]
         found = (place(placed.frame, self.navigator, force=True) for placed in before)
         after = [new if isinstance(new, Placed) else old for old, new in zip(before, found, strict=True)]
-        keep = all(is_near(old.sensor, new.sensor, 1e-3, 1e-4) for old, new in zip(before, after, strict=True))
+        fused = {index: after[index] for index, frame in enumerate(held.frames) if frame.outcome is None}
+        faults = faults_among_first(fused, self.settings) if held.least else {}
+        keep = not faults and all(is_near(a.sensor, b.sensor, 1e-3, 1e-4) for a, b in zip(before, after, strict=True))
         self.graph.end_trial(keep)
         if keep:
             return
@@ -175,9 +187,12 @@ class Pipeline:
         tally = self._front.tally
         tally.count(None, -held.surplus)
         tally.count(_PARKED, held.surplus)
-        for frame, placed in zip(held.frames, after, strict=True):
+        for index, frame in enumerate(held.frames):
             tally.count(frame.outcome, -1)
-            self._fuse(placed)
+            if index in faults:
+                tally.count(faults[index])
+            else:
+                self._fuse(after[index])
 
     def _snapshot(self) -> Snapshot:
         last = self.graph.last_updated

@@ -5,12 +5,12 @@ Whatever is judged against the past gives way once it lasts, so a real change al
 
 import math
 import zlib
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.messages import Picture
 from terrain_recon.sensors.frames import Drop, HeightFrame
 from terrain_recon.sensors.height_map import ENCODINGS, Layout
 from terrain_recon.terrain.comparison import GAP, Samples, color_misfit, height_misfit, middle
@@ -49,53 +49,56 @@ class UsualForm:
     """A stream's size or encoding. Another is believed when it lasts, or when this one never did."""
 
     def __init__(self) -> None:
-        self.form: Hashable = None
-        self._seen = self._refused = 0
+        self.form = ""
+        self.seen = self.refused = 0
 
-    def accepts(self, form: Hashable) -> bool:
+    def accepts(self, form: str) -> bool:
         if form != self.form:
-            self._refused += 1
-            if self._seen > 1 and self._refused <= _PATIENCE:
+            self.refused += 1
+            if self.seen > 1 and self.refused <= _PATIENCE:
                 return False
-            self.form, self._seen = form, 0
-        self._seen += 1
-        self._refused = 0
+            self.form, self.seen = form, 0
+        self.seen += 1
+        self.refused = 0
         return True
 
 
-class FormCheck:
-    """Judges a frame by its sizes and encodings, before any pose is needed."""
-
-    def __init__(self) -> None:
-        self._size, self._height_encoding, self._color_encoding = UsualForm(), UsualForm(), UsualForm()
-
-    def fault(self, frame: HeightFrame) -> Drop | None:
-        height, color = frame.height, frame.color
-        if height.encoding not in ENCODINGS:
-            return Drop("bad_encoding", f"A height map is {height.encoding}; it must be 16SC1, mono16 or 32FC1.")
-        if color and color.encoding not in ("rgb8", "mono8"):
-            return Drop("bad_encoding", f"A colour map is {color.encoding}; it must have 8 bits a channel.")
-        size = height.pixels.shape
-        if color and color.pixels.shape[:2] != size:
-            sizes = f"A height map is {_size(size)} and its colour map {_size(color.pixels.shape)}"
-            return Drop("bad_size", f"{sizes}; check that both topics come from one source.")
-        if not self._size.accepts(size):
-            return Drop("bad_size", f"A height map is {_size(size)}, unlike those before it; check its publisher.")
-        for picture, usual in ((height, self._height_encoding), (color, self._color_encoding)):
-            if picture and not usual.accepts(picture.encoding):
-                return Drop("bad_encoding", f"An image is {picture.encoding} in a stream of {usual.form}.")
-        return None
+def form_fault(frame: HeightFrame) -> Drop | None:
+    """What makes a pair unusable in any stream."""
+    height, color = frame.height, frame.color
+    if height.encoding not in ENCODINGS:
+        return Drop("bad_encoding", f"A height map is {height.encoding}; it must be 16SC1, mono16 or 32FC1.")
+    if color and color.encoding not in ("rgb8", "mono8"):
+        return Drop("bad_encoding", f"A colour map is {color.encoding}; it must have 8 bits a channel.")
+    if color and color.pixels.shape[:2] != height.pixels.shape:
+        sizes = f"A height map is {_size(height)} and its colour map {_size(color)}"
+        return Drop("bad_size", f"{sizes}; check that both topics come from one source.")
+    return None
 
 
 class ContentCheck:
     """Judges a frame against itself, the frames before it and the map."""
 
     def __init__(self) -> None:
+        self._size, self._height_encoding, self._color_encoding = UsualForm(), UsualForm(), UsualForm()
         self._roughness = Usual(factor=3.0, allowance=1.0)  # in sigmas
         self._height_misfit = Usual(factor=3.0, allowance=1.5)  # in sigmas
         self._color_misfit = Usual(factor=3.0, allowance=0.04)
         self._places: dict[int, list[float]] = {}  # where each recent image was taken, by its checksum
         self._last_place: list[float] | None = None
+
+    @property
+    def has_history(self) -> bool:
+        return self._last_place is not None
+
+    def habit_fault(self, frame: HeightFrame) -> Drop | None:
+        """A size or an encoding that would do, but is not this stream's."""
+        if not self._size.accepts(size := _size(frame.height)):
+            return Drop("bad_size", f"A height map is {size} in a stream of {self._size.form}; check its publisher.")
+        for picture, usual in ((frame.height, self._height_encoding), (frame.color, self._color_encoding)):
+            if picture and not usual.accepts(picture.encoding):
+                return Drop("bad_encoding", f"An image is {picture.encoding} in a stream of {usual.form}.")
+        return None
 
     def noise_fault(self, heights: NDArray[np.float32], layout: Layout) -> Drop | None:
         """Terrain bends little from pixel to pixel, however steep it is."""
@@ -129,7 +132,7 @@ class ContentCheck:
         checksums = [_checksum(heights)] + ([] if colors is None else [_checksum(colors)])
         moved = [_moved(self._places.get(checksum), place) for checksum in checksums]
         # Ground with no features and no noise rightly gives the same image again.
-        if moved[0] and (_spread(samples[:, GAP]) > 0.004 if enough else _has_relief(heights)):
+        if moved[0] and (np.std(samples[:, GAP]) > 0.004 if enough else _has_relief(heights)):
             return Drop("repeated", "An old height map came again under a new stamp; check that its source is live.")
         if enough and not self._height_misfit.accepts(height_misfit(samples, alignment)):
             return Drop("height_mismatch", "A height map does not fit the map; check its stamps and the poses.")
@@ -148,21 +151,22 @@ class ContentCheck:
         return None
 
     def state(self) -> dict[str, Any]:
-        scores = [[usual.level, usual.refused] for usual in self._scores]
-        return {"scores": scores, "places": list(self._places.items()), "last_place": self._last_place}
+        habits = [{name: value for name, value in vars(habit).items() if name[0] != "_"} for habit in self._habits]
+        return {"habits": habits, "places": list(self._places.items()), "last_place": self._last_place}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for usual, (level, refused) in zip(self._scores, state["scores"], strict=True):
-            usual.level, usual.refused = level, refused
+        for habit, values in zip(self._habits, state["habits"], strict=True):
+            vars(habit).update(values)
         self._places, self._last_place = dict(state["places"]), state["last_place"]
 
     @property
-    def _scores(self) -> tuple[Usual, ...]:
-        return self._roughness, self._height_misfit, self._color_misfit
+    def _habits(self) -> tuple[Usual | UsualForm, ...]:
+        forms = self._size, self._height_encoding, self._color_encoding
+        return *forms, self._roughness, self._height_misfit, self._color_misfit
 
 
-def _size(shape: tuple[int, ...]) -> str:
-    return f"{shape[1]}x{shape[0]}"
+def _size(picture: Picture) -> str:
+    return f"{picture.pixels.shape[1]}x{picture.pixels.shape[0]}"
 
 
 def _checksum(image: NDArray[Any]) -> int:
@@ -174,10 +178,6 @@ def _moved(before: list[float] | None, now: list[float]) -> bool:
     if before is None:
         return False
     return math.dist(before[:2], now[:2]) + 10 * abs(math.remainder(before[2] - now[2], math.tau)) > _MOVED
-
-
-def _spread(values: NDArray[np.float32]) -> float:
-    return float(np.std(values))
 
 
 def _has_relief(heights: NDArray[np.float32]) -> bool:

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.terrain.cells import (
     HYPOTHESIS,
+    SURFACE,
     TILE_BYTES,
     TILE_SHAPE,
     Bounds,
@@ -69,6 +71,7 @@ class TileGraph:
         self.resolution = resolution
         self.lock = threading.RLock()
         self.pool = np.zeros((0, *TILE_SHAPE), HYPOTHESIS)
+        self._words = _as_words(self.pool)
         # One bit a cell: it may hold something that rays can clear.
         self.clearable = np.zeros((0, TILE_SHAPE[1]), np.uint64)
         self._budget = max(1, int(memory_mb * 2**20) // TILE_BYTES)
@@ -159,6 +162,15 @@ class TileGraph:
         tile = self._load(key)
         return None if tile is None else tile[part]
 
+    def copy_surface(self, key: TileKey, rows: slice, columns: slice, into: NDArray[np.uint64]) -> None:
+        """Part of a tile's surface, as two words a cell. Meshing does little else, so it makes no other copy."""
+        with self.lock:
+            if (slot := self._slots.get(key)) is not None:
+                into[...] = self._words[slot, SURFACE, rows, columns]
+                return
+        if (tile := self.read(key)) is not None:
+            into[...] = _as_words(tile)[SURFACE, rows, columns]
+
     def watch(self) -> Changes:
         """Follow changes from now on."""
         with self.lock:
@@ -225,7 +237,7 @@ class TileGraph:
             size = max(min(self._budget, 8192), len(self._slots) + needed, old + old // 2)
             pool, clearable = np.zeros((size, *TILE_SHAPE), HYPOTHESIS), np.zeros((size, TILE_SHAPE[1]), np.uint64)
             pool.view(np.uint64)[:old], clearable[:old] = self.pool.view(np.uint64), self.clearable
-            self.pool, self.clearable = pool, clearable
+            self.pool, self._words, self.clearable = pool, _as_words(pool), clearable
             self._free[:0] = range(size - 1, old - 1, -1)
 
     def _place(self, key: TileKey, tile: Tile | None) -> None:
@@ -236,3 +248,7 @@ class TileGraph:
         self.pool[slot].view(np.uint64)[:] = 0 if tile is None else tile.view(np.uint64)
         # Marking too much is harmless: clearing unmarks what it finds to be plain ground.
         self.clearable[slot] = 0 if tile is None else np.iinfo(np.uint64).max
+
+
+def _as_words(cells: Tile) -> NDArray[np.uint64]:
+    return cells.view(np.uint64).reshape(*cells.shape, 2)

@@ -62,38 +62,34 @@ class Region:
 
 def read_region(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, fill: bool = False) -> Region:
     """The given cells. With `fill`, small gaps are filled, the same way whatever rectangle is read."""
-    if fill:
+    reach = min(max(cell_index(MAX_GAP, graph.resolution), 1), _MAX_GAP_CELLS) if fill else 0
+    cells = read_surface(graph, ix - reach, iy - reach, columns + 2 * reach, rows + 2 * reach)
+    measured = cells["support"] > 0
+    inner = np.s_[reach : reach + rows, reach : reach + columns]
+    unknown = np.float32(np.nan)
+    height = np.where(measured, cells["height"], unknown)
+    color = np.empty((*cells.shape, 3), np.uint8)
+    color[..., 0], color[..., 1], color[..., 2] = cells["red"], cells["green"], cells["blue"]
+    has_color = measured & (cells["color_range"] > 0)
+    if fill and not measured[inner].all():
         from terrain_recon.terrain.gaps import fill_gaps  # numba is slow to import
 
-        reach = min(max(cell_index(MAX_GAP, graph.resolution), 1), _MAX_GAP_CELLS)
-        region = read_region(graph, ix - reach, iy - reach, columns + 2 * reach, rows + 2 * reach)
-        fill_gaps(region.height, region.color, region.has_color, region.measured, reach, graph.resolution)
-        return region.trimmed(reach)
-    cells = read_surface(graph, ix, iy, columns, rows)
-    measured = cells["support"] > 0
-    unknown = np.float32(np.nan)
-    return Region(
-        ix,
-        iy,
-        graph.resolution,
-        height=np.where(measured, cells["height"], unknown),
-        variance=np.where(measured, cells["variance"], unknown),
-        color=np.stack([cells["red"], cells["green"], cells["blue"]], axis=-1),
-        has_color=measured & (cells["color_range"] > 0),
-        measured=measured,
-    )
+        fill_gaps(height, color, has_color, measured, reach, graph.resolution)
+    variance = np.where(measured[inner], cells["variance"][inner], unknown)
+    return Region(ix, iy, graph.resolution, height[inner], variance, color[inner], has_color[inner], measured[inner])
 
 
 def read_surface(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> Tile:
     """The hypotheses that the map shows in the given cells."""
-    words = np.zeros((rows, 2 * columns), np.uint64)
+    words = np.zeros((rows, columns, 2), np.uint64)
+    across = [
+        (tx, *_overlap(tx, ix, columns)) for tx in range(ix >> TILE_SHIFT, ((ix + columns - 1) >> TILE_SHIFT) + 1)
+    ]
     for ty in range(iy >> TILE_SHIFT, ((iy + rows - 1) >> TILE_SHIFT) + 1):
-        for tx in range(ix >> TILE_SHIFT, ((ix + columns - 1) >> TILE_SHIFT) + 1):
-            (into_y, from_y), (into_x, from_x) = _overlap(ty, iy, rows), _overlap(tx, ix, columns)
-            part = graph.read((tx, ty), (SURFACE, from_y, from_x))
-            if part is not None:
-                words[into_y, 2 * into_x.start : 2 * into_x.stop] = part.view(np.uint64)
-    return words.view(HYPOTHESIS)
+        into_y, from_y = _overlap(ty, iy, rows)
+        for tx, into_x, from_x in across:
+            graph.copy_surface((tx, ty), from_y, from_x, words[into_y, into_x])
+    return words.view(HYPOTHESIS)[..., 0]
 
 
 def heights_at(graph: TileGraph, points: ArrayLike) -> NDArray[np.float32]:

@@ -88,6 +88,18 @@ def test_a_faulty_frame_is_dropped_alone_and_explained(rig, fault):
     assert np.abs(region.height - rolling(*np.meshgrid(*region.centers()))).max() < 0.02
 
 
+@pytest.mark.parametrize("index", [0, 1])
+@pytest.mark.parametrize("fault", ["both small", "noise", "colour from elsewhere", "heights from elsewhere"])
+def test_a_fault_in_the_first_frames_does_not_set_the_standard(rig, fault, index):
+    vehicle = rig(HEIGHT_MAPS)
+    for step in range(20):
+        pair = vehicle.height_pair(0.3 * step)
+        vehicle.show(*(FAULTS[fault][1](*pair, None) if step == index else pair))
+    assert vehicle.finish()["dropped"] == {FAULTS[fault][0]: 1}
+    region = vehicle.region(-3, -3, 6, 3)
+    assert np.abs(region.height - rolling(*np.meshgrid(*region.centers()))).max() < 0.02
+
+
 def test_neighbouring_frames_that_each_lack_a_half_count_as_two(rig):
     vehicle = rig(HEIGHT_MAPS)
     for step in range(10):

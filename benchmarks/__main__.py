@@ -1,0 +1,18 @@
+"""Runs the benchmarks of speed, scale and accuracy, in about half an hour."""
+
+import importlib.util
+
+from benchmarks import accuracy, paper, scale, speed
+from benchmarks.common import data_option, kitti_drive
+
+if __name__ == "__main__":
+    data = data_option(__doc__)
+    scale.main()  # first, as a child's peak memory starts from its parent's
+    with kitti_drive(data) as drive:
+        speed.main(drive)
+        if importlib.util.find_spec("rclpy"):
+            from benchmarks import live
+
+            live.main(drive)
+    paper.main()
+    accuracy.main(data)

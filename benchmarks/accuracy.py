@@ -1,0 +1,111 @@
+"""Every accuracy figure of the docs: simulated drives against their truth, and real data where it is at hand."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import cKDTree
+
+from benchmarks import kitti_accuracy
+from benchmarks.common import data_option, kitti_drive, show
+from benchmarks.simulated_accuracy import elevation_model, hills_with_faults, map_messages, street
+from terrain_recon import MapBuilder, TerrainMap, open_map
+from terrain_recon.config.settings import Settings
+from terrain_recon.formats.encode import encode
+from terrain_recon.formats.playback import play
+from terrain_recon.formats.recording import open_recording
+from terrain_recon.formats.selection import select_inputs
+from terrain_recon.inputs import Inputs
+from terrain_recon.pipeline.height_mapper import HeightMapper
+from terrain_recon.pipeline.offline import Job, build_map
+from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.terrain.region import Region
+
+RANGES = (5, 10, 15, 20)  # m
+RELLIS_GROUND = (1, 3, 10, 23, 31, 33)  # the data set's dirt, grass, asphalt, concrete, puddle and mud
+
+
+def through_height_maps(drive: Path, topics: dict[str, str]) -> tuple[Pipeline, Region]:
+    settings = Settings().updated(topics)
+    with open_recording(drive, print) as recording:
+        inputs = select_inputs(recording.topics, settings)
+        robot, link = HeightMapper(settings, inputs, lambda text: None), []
+        for raw in play(recording, inputs):
+            link += [raw] if raw.topic in inputs.navigation_topics else []
+            link += [encode(*half) for pair in robot.feed(raw) for half in zip(("/h", "/c"), pair, strict=True)]
+        link += [encode(*half) for pair in robot.finish() for half in zip(("/h", "/c"), pair, strict=True)]
+    return map_messages(link, Inputs(inputs.pose, inputs.transforms, height_map="/h", color_map="/c"))
+
+
+def against_laser(pipeline: Pipeline, region: Region, laser: TerrainMap) -> dict[str, float]:
+    """By each cell's distance from the nearest place where a frame was taken."""
+    xy = np.stack([axis[region.measured] for axis in np.meshgrid(*region.centers())], axis=-1)
+    gaps = region.height[region.measured] - laser.heights_at(xy)
+    distance, _ = cKDTree([at.pose.translation[:2] for at in pipeline.trajectory]).query(xy)
+    frames, offset = pipeline.report()["frames"], np.nanmedian(gaps)
+    figures = {
+        "frames fused": frames["fused"],
+        "frames received": frames["received"],
+        "common offset, cm": 100 * offset,
+    }
+    for near, far in zip((0, *RANGES), RANGES, strict=False):
+        band = np.abs(gaps[(distance >= near) & (distance < far)] - offset)
+        figures[f"{near} to {far} m: median, cm"] = 100 * np.nanmedian(band)
+        figures[f"{near} to {far} m: p90, cm"] = 100 * np.nanpercentile(band, 90)
+    return figures
+
+
+def kitti(drive: Path, folder: Path) -> None:
+    build_map(Job(drive, Settings()), folder / "kitti.terrain", print)
+    with open_recording(drive, print) as recording:
+        left, right = sorted(topic.name for topic in recording.topics if topic.encoding)
+        stereo = {"topics.left": left, "topics.right": right}
+        inputs = select_inputs(recording.topics, Settings().updated(stereo))
+        stereo_map = map_messages(play(recording, inputs), inputs, stereo)
+    with open_map(folder / "kitti.terrain") as laser:
+        show("KITTI, laser", kitti_accuracy.measure(laser, kitti_accuracy.world_scans(drive)))
+        show("KITTI, stereo against the laser's map", against_laser(*stereo_map, laser))
+        show("KITTI, stereo through height maps", against_laser(*through_height_maps(drive, stereo), laser))
+        show("KITTI, laser through height maps", against_laser(*through_height_maps(drive, {}), laser))
+
+
+def rellis(scan: Path, folder: Path) -> dict[str, float]:
+    """One scan against the data set's own labels."""
+    points = np.fromfile(scan, np.float32).reshape(-1, 4)[:, :3]
+    labels = np.fromfile(scan.with_suffix(".label"), np.uint32) & 0xFFFF
+    with MapBuilder(folder / "rellis.terrain") as builder:
+        builder.add_pose(1.0, (0, 0, 0))
+        builder.add_points(1.0, points)
+    with open_map(folder / "rellis.terrain") as terrain:
+        near = np.isin(labels, RELLIS_GROUND) & (np.linalg.norm(points, axis=1) > 1)
+        ground = points[near & (np.linalg.norm(points, axis=1) < 40)]
+        gaps = np.abs(terrain.heights_at(ground) - ground[:, 2])
+        heights = terrain.region().height
+    lows = -ndimage.maximum_filter(np.nan_to_num(-heights, nan=-np.inf), footprint=np.arange(25).reshape(5, 5) != 12)
+    return {
+        "ground points with a cell, %": 100 * np.isfinite(gaps).mean(),
+        "their distance from it: median, cm": 100 * np.nanmedian(gaps),
+        "their distance from it: p95, cm": 100 * np.nanpercentile(gaps, 95),
+        "pits deeper than 0.5 m, % of cells": 100
+        * np.sum(np.isfinite(lows) & (heights < lows - 0.5))
+        / np.isfinite(heights).sum(),
+    }
+
+
+def main(data: Path | None = None) -> None:
+    show("Hills: height maps with a bias and faults", hills_with_faults())
+    show("The same with data in the images' corners too", hills_with_faults(sight=99))
+    show("Street: lidar", street())
+    for model in sorted(data.glob("dem/*/*.tif")) if data else ():
+        for sensor in ("lidar", "height_map"):
+            show(f"{model.parent.name}: {sensor}", elevation_model(model, sensor))
+    with tempfile.TemporaryDirectory() as folder, kitti_drive(data) as drive:
+        if drive:
+            kitti(drive, Path(folder))
+        for scan in data.glob("scans/rellis3d/*.bin") if data else ():
+            show("RELLIS-3D", rellis(scan, Path(folder)))
+
+
+if __name__ == "__main__":
+    main(data_option(__doc__))
