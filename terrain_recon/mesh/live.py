@@ -1,12 +1,17 @@
 """Keeps a viewer's mesh up to date with a growing map, within budgets of triangles, markers and bytes."""
 
+import itertools
 import math
 import time
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
 from terrain_recon.mesh.layout import MAX_THRIFT, Point, choose_squares, distance, neighbor_steps
+from terrain_recon.mesh.novelty import measured_heights, novel_cells
 from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square, ancestry
 from terrain_recon.mesh.scene import Scene, Update
@@ -20,7 +25,12 @@ _LONGEST_WAIT = 2.0  # s that a change may wait for others to join it
 _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MANY_CELLS = 400
 _NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading reach into the next tile
-_BURST = 0.15  # s of bandwidth that may go in one message
+_NEAR = 1.6  # tiles from the vehicle within which a striking change goes ahead of all others
+_STRIKING_RISE = 4  # tolerances
+_STRIKING_CELLS = 4
+_STRIKING_TIME = 3  # times the usual time for work
+_BURST = 0.2  # s of bandwidth that may go in one message
+_RESERVE = 0.7  # of a burst, kept for striking changes; a viewer that has just joined may take half of it
 _REPEAT_AFTER = 10.0  # s; viewers drop markers without saying so
 _REPEAT_SHARE = 0.1  # of the bandwidth
 
@@ -29,6 +39,7 @@ _REPEAT_SHARE = 0.1  # of the bandwidth
 class _Change:
     since: float
     cells: float = 0.0
+    striking_cells: int = 0  # near the vehicle, and moved by more than noise
 
 
 class LiveMesh:
@@ -41,12 +52,15 @@ class LiveMesh:
         self._pyramid = Pyramid(graph, settings.mesh.color, settings.vehicle)
         for key in graph.keys():  # noqa: SIM118
             self._pyramid.add(key)
-        self._center: Point = (math.inf, math.inf)
+        self._position: Point = (0.0, 0.0)
+        self._center: Point = (math.inf, math.inf)  # of the layout
         self._thrift = 0
         self._reviewed = False  # whether thrift was judged again, with the true cost of each square known
         self._layout: dict[Square, Steps] = {}
+        self._levels: list[int] = []  # those in the layout
         self._pending: dict[Square, _Change] = {}
         self._replaced: dict[Square, set[Square]] = {}  # shown until these, which take its place, all are
+        self._meshed: dict[Square, NDArray[np.float32]] = {}  # the heights behind each mesh of one tile
         self._now = -math.inf
         self._credit = self._repeat_credit = 0.0  # bytes
 
@@ -69,14 +83,13 @@ class LiveMesh:
         self.scene.owe(sorted(self.scene.meshes, key=lambda square: distance(square, self._center)), now)
 
     def step(self, position: tuple[float, float], now: float, work_time: float = math.inf) -> list[Update]:
-        """What to send at time `now`, after about `work_time` seconds of meshing at most."""
-        self._pyramid.deadline = time.monotonic() + work_time
+        """What to send at time `now`, after about `work_time` seconds of meshing, or more for striking changes."""
         self._earn(now)
         self._follow(position)
-        self._mesh_changes()
-        while self.scene.owes and self.scene.outbox_size < self._credit:
+        self._mesh_changes(work_time)
+        while self.scene.owes and self._can_send(_RESERVE / 2):
             self.scene.repay(now)
-        while self._repeat_credit > 0 and self.scene.outbox_size < self._credit:
+        while self._repeat_credit > 0 and self._can_send(_RESERVE):
             if not (size := self.scene.repeat_oldest(now - _REPEAT_AFTER, now)):
                 break
             self._repeat_credit -= size
@@ -88,10 +101,13 @@ class LiveMesh:
         self._credit = min(self._credit + rate * elapsed, rate * _BURST)
         self._repeat_credit = min(self._repeat_credit + rate * _REPEAT_SHARE * elapsed, rate * _REPEAT_SHARE * _BURST)
 
+    def _can_send(self, reserve: float) -> bool:
+        return self._credit - self.scene.outbox_size > reserve * _BURST * self._settings.max_bandwidth * 1e6
+
     def _follow(self, position: tuple[float, float]) -> None:
         """Take in the vehicle's move and the map's changes."""
         side = TILE_SIZE * self._graph.resolution
-        center = (position[0] / side, position[1] / side)
+        center = self._position = (position[0] / side, position[1] / side)
         changed = self._changes.take()
         for key in changed:
             self._pyramid.add(key)
@@ -102,15 +118,28 @@ class LiveMesh:
             self._lay_out()
         touched: dict[TileKey, float] = dict(changed)
         for (x, y), cells in changed.items():
-            for key in ((x + dx, y + dy) for dy in (-1, 0, 1) for dx in (-1, 0, 1)):
-                touched[key] = max(touched.get(key, 0), _NEIGHBOR_SHARE * min(cells, _MANY_CELLS))
+            share = _NEIGHBOR_SHARE * min(cells, _MANY_CELLS)
+            for key in itertools.product((x - 1, x, x + 1), (y - 1, y, y + 1)):
+                if touched.get(key, -1) < share:
+                    touched[key] = share
         self._pyramid.invalidate(set(touched))
         for key, weight in touched.items():
             if square := self._square_of(key):
                 self._touch(square, weight / 4 ** square[0])
+                if changed.get(key) and square in self._meshed and distance(square, center) < _NEAR:
+                    self._pending[square].striking_cells = self._striking_cells(square)
+
+    def _striking_cells(self, square: Square) -> int:
+        """Every scan touches every tile nearby, far more than can be sent, so the count of updates does not tell."""
+        heights = measured_heights(self._graph, square[1:])
+        count = novel_cells(self._meshed[square], heights, _STRIKING_RISE * self._settings.tolerance)
+        return count if count >= _STRIKING_CELLS else 0
 
     def _square_of(self, key: TileKey) -> Square | None:
-        return next((square for square in ancestry((0, *key)) if square in self._layout), None)
+        for level in self._levels:
+            if (square := (level, key[0] >> level, key[1] >> level)) in self._layout:
+                return square
+        return None
 
     def _touch(self, square: Square, cells: float) -> None:
         self._pending.setdefault(square, _Change(self._now)).cells += cells
@@ -132,34 +161,44 @@ class LiveMesh:
             self._thrift += 1
             squares = choose_squares(self._pyramid, self._center, self._thrift)
         old, self._layout = self._layout, {square: neighbor_steps(square, squares) for square in squares}
+        self._levels = sorted({square[0] for square in squares})
         self._pending = {square: change for square, change in self._pending.items() if square in squares}
+        self._meshed = {square: heights for square, heights in self._meshed.items() if square in squares}
         self._replaced = {square: set() for square in self.scene.meshes if square not in squares}
+        highest = max((square[0] for square in (*squares, *self._replaced)), default=0)
         for square, steps in self._layout.items():
             if old.get(square) != steps:
                 self._touch(square, _MANY_CELLS)
             if square not in self.scene.meshes:
-                for larger in self._replaced.keys() & ancestry(square):
+                for larger in self._replaced.keys() & ancestry(square, highest):
                     self._replaced[larger].add(square)
         for square, heirs in self._replaced.items():
-            heirs.update(larger for larger in ancestry(square) if larger in squares and larger not in self.scene.meshes)
+            heirs.update(
+                larger for larger in ancestry(square, highest) if larger in squares and larger not in self.scene.meshes
+            )
 
-    def _mesh_changes(self) -> None:
-        for square in self._due():
-            # Half of the bandwidth stays free for a viewer that has just joined.
-            if self.scene.outbox_size >= self._credit * (0.5 if self.scene.owes else 1):
-                break
+    def _mesh_changes(self, work_time: float) -> None:
+        began = time.monotonic()
+        for count, square in enumerate(self._due()):
+            is_striking = self._pending[square].striking_cells > 0
+            is_late = count and time.monotonic() - began > work_time * (_STRIKING_TIME if is_striking else 1)
+            # One square that has waited long passes too, so that striking changes cannot starve the rest.
+            is_overdue = not count and self._now - self._pending[square].since >= _LONGEST_WAIT and not self.scene.owes
+            if is_late or not self._can_send(0 if is_striking or is_overdue else _RESERVE):
+                continue
+            if square[0] == 0:
+                self._meshed[square] = measured_heights(self._graph, square[1:])
+            self._pyramid.deadline = math.inf if is_striking else began + work_time
             try:
                 mesh = mesh_patch(self._pyramid, square, self._layout[square], self._settings, self._graph.resolution)
             except OutOfTimeError:
-                break
+                continue
             if not self._make_room(square, mesh):
                 self._thrift = min(self._thrift + 1, MAX_THRIFT)
                 self._lay_out()
                 break
             self.scene.show(square, mesh, self._now)
             del self._pending[square]
-            if time.monotonic() > self._pyramid.deadline:
-                break
         for square, heirs in list(self._replaced.items()):
             if heirs <= self.scene.meshes.keys():
                 self._retire(square)
@@ -171,13 +210,16 @@ class LiveMesh:
 
     def _due(self) -> list[Square]:
         """The changes to mesh now: the nearest and the most changed first, and none for ever last."""
-        ranks = {}
+        ranks, striking = {}, {}
         for square, change in self._pending.items():
-            urgency = math.sqrt(min(change.cells, _MANY_CELLS) + 0.01) / (1 + distance(square, self._center)) ** 2
+            urgency = math.sqrt(min(change.cells, _MANY_CELLS) + 0.01) / (1 + distance(square, self._position)) ** 2
             waited = self._now - change.since
-            if urgency * (waited + 0.05) >= _DUE or waited >= _LONGEST_WAIT or square not in self.scene.meshes:
+            if change.striking_cells:
+                striking[square] = change.striking_cells / (1 + distance(square, self._position))
+            elif urgency * (waited + 0.05) >= _DUE or waited >= _LONGEST_WAIT or square not in self.scene.meshes:
                 ranks[square] = urgency * (0.5 + waited) ** 2
-        return sorted(ranks, key=ranks.__getitem__, reverse=True)
+        others = sorted(ranks, key=ranks.__getitem__, reverse=True)
+        return others[:1] + sorted(striking, key=striking.__getitem__, reverse=True) + others[1:]
 
     def _make_room(self, square: Square, mesh: Mesh) -> bool:
         """Remove squares that are on their way out, farthest first, until `mesh` fits the budgets."""

@@ -38,10 +38,10 @@ def children(square: Square) -> list[Square]:
     return [(level - 1, 2 * x + dx, 2 * y + dy) for dy in (0, 1) for dx in (0, 1)]
 
 
-def ancestry(square: Square) -> Iterator[Square]:
+def ancestry(square: Square, highest: int = TOP_LEVEL) -> Iterator[Square]:
     """The square itself, then each larger one that holds it."""
     level, x, y = square
-    return ((level + up, x >> up, y >> up) for up in range(TOP_LEVEL + 1 - level))
+    return ((level + up, x >> up, y >> up) for up in range(highest + 1 - level))
 
 
 def _unknown(rows: int, columns: int) -> Samples:

@@ -22,6 +22,7 @@ _RAMP_STOPS = (
 )
 _RAMP_STEPS = 512
 _LIGHT = (-0.5, 0.5, math.sqrt(0.5))  # from the north-west, 45 degrees up
+_SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
 _AMBIENT = 0.42
 
 
@@ -35,14 +36,17 @@ _RAMP = _blend((*_RAMP_STOPS, _RAMP_STOPS[0]), _RAMP_STEPS)
 
 
 def base_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
-    """RGB for each cell: the camera's colour, or a height ramp in mode `height` and where no camera saw."""
+    """RGB for each cell: the camera's colour, or a height ramp in mode `height` and where no camera saw.
+
+    Cells inside a margin of one look the same in any rectangle.
+    """
     colors = np.zeros((*region.height.shape, 3), np.uint8)
     _paint(region.height, region.color, region.has_color, mode == "camera", _RAMP, colors)
     return colors
 
 
 def shaded_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
-    """`base_colors` with hill shading. Cells inside a margin of one look the same in any rectangle."""
+    """`base_colors` with hill shading."""
     return shade(region, base_colors(region, mode))
 
 
@@ -70,6 +74,12 @@ def _paint(
                 step = math.floor(height[row, column] * (_RAMP_STEPS / _RAMP_PERIOD)) & (_RAMP_STEPS - 1)
                 for channel in range(3):
                     colors[row, column, channel] = ramp[step, channel]
+                # A cell that the camera just missed takes a neighbour's colour, or it would show as a speck.
+                for dy, dx in _SIDES:
+                    y, x = row + dy, column + dx
+                    if use_camera and 0 <= y < height.shape[0] and 0 <= x < height.shape[1] and has_camera[y, x]:
+                        for channel in range(3):
+                            colors[row, column, channel] = camera[y, x, channel]
 
 
 @inlined

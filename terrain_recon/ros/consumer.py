@@ -1,5 +1,6 @@
 """A node that finds its inputs, queues them, and works them off on a thread of its own."""
 
+import importlib
 import threading
 import time
 import traceback
@@ -7,13 +8,16 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError, SettingsError, TerrainError
 from terrain_recon.formats import ros_types
+from terrain_recon.formats.decode import decode
+from terrain_recon.formats.encode import encode
 from terrain_recon.inputs import Inputs
-from terrain_recon.messages import RawMessage
+from terrain_recon.messages import Picture, RawMessage
 from terrain_recon.ros.diagnostics import Health
 from terrain_recon.ros.discovery import Discovery
 from terrain_recon.ros.handshake import Reply
@@ -29,6 +33,12 @@ _PATIENCE = 5.0  # s of nothing being used before the log says why
 _MOST_STATIC_MESSAGES = 256
 
 T = TypeVar("T")
+
+
+def _load_libraries() -> None:
+    """Those that load at first use, which would hold up the first frames."""
+    decode(encode("", Picture(0, "", np.zeros((2, 2, 3), np.uint8), "rgb8"), ros_types.COMPRESSED_IMAGE))
+    importlib.import_module("pyproj")
 
 
 class ConsumerNode(BaseNode):
@@ -106,6 +116,7 @@ class ConsumerNode(BaseNode):
                     self.feed(raw)
 
     def run(self, stop: threading.Event) -> None:
+        _load_libraries()
         self._discovery = Discovery(self, self.settings, self.need_sensor, self._receive_live)
         self._listener = Listener(self, self.settings, self.need_sensor, self._receive_played)
         self._health.begin()

@@ -142,6 +142,21 @@ def test_a_change_nearby_goes_at_once_and_an_emptied_tile_is_removed():
         assert len(viewer.settle().meshes) == 1
 
 
+def test_a_new_obstacle_nearby_goes_ahead_of_a_backlog_of_noise():
+    graph = make_graph(hills, (-20, -20, 20, 20))
+    viewer = Viewer(graph, max_bandwidth=1.5).settle()
+    for step in range(20):
+        for key in graph.keys():  # noqa: SIM118
+            tile = graph.read(key)
+            tile[SURFACE]["height"] += 0.001
+            if key == (1, 0) and step == 19:
+                tile[SURFACE]["height"][10:13, 10:13] = 9
+            graph.write(key, tile)
+        updates = viewer.step()
+    assert len(updates) < 10
+    assert max(update.mesh.vertices[:, 2].max() for update in updates) == 9
+
+
 def test_a_viewer_that_lost_its_markers_gets_them_again_on_request_or_in_time(field):
     viewer = Viewer(field[0]).settle()
     complete = viewer.triangles

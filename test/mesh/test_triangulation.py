@@ -82,3 +82,11 @@ def test_level_ground_keeps_its_colour_and_slopes_are_lit_from_the_north_west():
     assert np.array_equal(shaded_colors(level), level.color)
     assert shaded_colors(facing).mean() > level.color.mean() > shaded_colors(away).mean()
     assert len(np.unique(base_colors(facing, "height").reshape(-1, 3), axis=0)) > 50
+
+
+def test_ground_that_no_camera_saw_takes_the_ramp_but_a_lone_cell_does_not():
+    region = region_of(lambda x, y: 0.0)
+    region.has_color[10, 100] = region.has_color[50:, :20] = False
+    colors = base_colors(region)
+    assert np.array_equal(colors[10, 100], region.color[10, 101])
+    assert np.array_equal(colors[52:, :18], base_colors(region, "height")[52:, :18])

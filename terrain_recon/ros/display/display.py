@@ -39,7 +39,10 @@ def warm_up_display() -> None:
     tile[SURFACE]["support"] = 1
     for key in ((0, 0), (9, 0)):
         graph.write(key, tile)
-    LiveMesh(graph, settings).step((0.0, 0.0), 0.0)
+    mesh = LiveMesh(graph, settings)
+    for now in (0.0, 1.0):
+        graph.write((0, 0), tile)
+        mesh.step((0.0, 0.0), now)
     read_layers(graph, 0, 0, 8, 8, settings.vehicle)
 
 

@@ -10,7 +10,7 @@ from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, r
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 
-_WORK_WHILE_MAPPING, _WORK_AT_REST = 0.010, 0.040  # s of each tick
+_WORK_WHILE_MAPPING, _WORK_AT_REST = 0.005, 0.040  # s of each tick
 _REST_AFTER = 0.5  # s
 
 
