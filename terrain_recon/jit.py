@@ -1,16 +1,18 @@
 """Compiles numba kernels that release the GIL and are cached outside the install."""
 
+import contextlib
 import functools
 import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numpy.typing import DTypeLike, NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -34,6 +36,25 @@ def lean_kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A small helper of kernels. Inlining spares the reference counting of its array arguments."""
     return _compile(function, inline="always")
+
+
+@contextlib.contextmanager
+def announcing(say: Callable[[str], None]) -> Iterator[None]:
+    """Explain the pause, once, if a kernel has to be compiled within this block."""
+
+    class Listener(event.Listener):
+        said = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.said:
+                self.said = True
+                say("Compiling the kernels, which takes up to a minute. Later runs start at once.")
+
+        def on_end(self, _: Any) -> None:
+            """Nothing more to say."""
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
 
 
 def plain(array: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:

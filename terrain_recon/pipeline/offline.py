@@ -1,5 +1,6 @@
 """Maps one recording, as fast as the machine goes."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +8,9 @@ from typing import Any
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
-from terrain_recon.formats.playback import play
+from terrain_recon.formats.playback import play, time_span
 from terrain_recon.formats.recording import open_recording
 from terrain_recon.formats.selection import select_inputs
-from terrain_recon.messages import SECOND
 from terrain_recon.pipeline.report import Warn
 
 
@@ -39,17 +39,16 @@ def build_map(
     """Returns the report. `progress` is called between messages, and may raise to stop with the map saved."""
     with open_recording(job.recording, warn) as recording:
         inputs = select_inputs(recording.topics, job.settings)
-        from terrain_recon.pipeline.pipeline import Pipeline  # a useless recording is refused without numba's delay
+        # Imported late, so that a useless recording is refused without numba's delay.
+        from terrain_recon.jit import announcing
+        from terrain_recon.pipeline.pipeline import Pipeline
 
+        first, last = time_span(recording, job.start, job.end)
         pipeline = Pipeline(job.settings, inputs, output, overwrite=overwrite, resume=resume, warn=warn)
-        first = recording.start + job.start * SECOND
-        last = recording.end if job.end is None else min(recording.end, recording.start + job.end * SECOND)
-        try:
+        with announcing(warn), contextlib.closing(pipeline):
             for raw in play(recording, inputs, job.start, job.end):
                 pipeline.feed(raw)
-                progress(min(max((raw.received - first) / max(last - first, 1), 0.0), 1.0))
-        finally:
-            pipeline.close()
+                progress(min(max((raw.received - first) / (last - first), 0.0), 1.0))
     report = pipeline.report()
     if not report["frames"]["fused"]:
         raise NothingFusedError(f"No frame of {job.recording} could be used. {pipeline.explanation()}", report)

@@ -13,7 +13,7 @@ from terrain_recon.sensors.depth import pinhole_of
 from terrain_recon.sensors.frames import Drop
 from terrain_recon.sensors.height_map import to_rgb
 from terrain_recon.terrain.cells import SURFACE, TILE_SIZE
-from terrain_recon.terrain.fusion import blend_color
+from terrain_recon.terrain.hypotheses import blend_color
 from terrain_recon.terrain.neighborhood import Neighborhood
 from terrain_recon.terrain.observations import (
     OBSERVATION,

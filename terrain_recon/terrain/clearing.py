@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from terrain_recon.jit import lean_kernel
 from terrain_recon.terrain.cells import HAS_RIVAL, RAISED, RIVAL, SURFACE, TILE_SIZE
-from terrain_recon.terrain.fusion import ESTABLISHED, SEEN_THROUGH, has_shifted, weaken_rival, weaken_surface
+from terrain_recon.terrain.fusion import ESTABLISHED, SEEN_THROUGH, has_shifted
+from terrain_recon.terrain.hypotheses import weaken_rival, weaken_surface
 from terrain_recon.terrain.intrinsics import lowest_bit
 from terrain_recon.terrain.observations import NearbyTops, Plane, Records, Window, from_sensor, plane_at
 from terrain_recon.terrain.rays import Table, polar_bin, rings_per_metre

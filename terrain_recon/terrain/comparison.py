@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.jit import kernel
 from terrain_recon.terrain.cells import HAS_RIVAL, SIGMA_STEP, SURFACE, TILE_MASK, TILE_SHIFT
-from terrain_recon.terrain.fusion import gate_slack
+from terrain_recon.terrain.hypotheses import gate_slack
 from terrain_recon.terrain.observations import Plane, Records, Window, from_sensor
 
 _MOST_SAMPLES = 1500

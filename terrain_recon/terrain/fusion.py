@@ -11,17 +11,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel, lean_kernel
+from terrain_recon.jit import inlined, lean_kernel
 from terrain_recon.terrain.cells import (
     ALOFT,
     HAS_RIVAL,
     RAISED,
     RIVAL,
-    SIGMA_STEP,
     SURFACE,
     TILE_MASK,
     TILE_SHIFT,
     TILE_SIZE,
+)
+from terrain_recon.terrain.hypotheses import (
+    MAX_SUPPORT,
+    fits,
+    gate_slack,
+    refine,
+    restart,
+    swap,
+    weaken_rival,
+    weaken_surface,
 )
 from terrain_recon.terrain.intrinsics import AHEAD, prefetch
 from terrain_recon.terrain.observations import NearbyTops, Plane, Records, Window, from_sensor, plane_at, top_nearby
@@ -29,146 +38,51 @@ from terrain_recon.terrain.rays import Table, polar_bin, rings_per_metre
 
 f32 = np.float32
 
-GATE_SIGMAS = 2.5
-MAX_SUPPORT = 40
+
 ESTABLISHED = 10  # scans; a thing with this much support has stood still
 SEEN_THROUGH = 3  # the support that a thing loses in a scan which shows that it is gone
 VISIBLE_CHANGE = 0.01  # m
-_MOST_AVERAGED = 64  # measurements; the variance stops falling there, so a cell can still follow slow change
-_NEGLIGIBLE = 4  # times the best sigma; such a measurement would move the height by next to nothing
 _SCANS_TO_JOIN = 3
 _LEAST_THING = 0.25  # m; kerbs are lower, and must stay sharp
 _SMALL_RISE = 0.5  # m; a known thing may grow by this much at once, as higher beams reach it
 
 
-@inlined
-def gate_slack(resolution: float) -> Any:
-    """The part of the gate that allows for where in a sloping cell the points fell."""
-    return f32(0.03 + 0.3 * resolution)
-
-
-@inlined
-def _fits(belief: Any, height: Any, sigma: Any, slack: Any) -> bool:
-    # The best single sigma, not the fused one: errors of repeated far views do not average out.
-    best = f32(belief.best_sigma) * f32(SIGMA_STEP)
-    gap = height - belief.height
-    return gap * gap <= f32(GATE_SIGMAS**2) * (sigma * sigma + best * best) + slack * slack
-
-
-@inlined
-def _sigma_steps(sigma: Any) -> Any:
-    return np.int32(min(sigma * f32(1 / SIGMA_STEP) + f32(1), f32(65535)))
-
-
-@inlined
-def blend_color(belief: Any, seen: Any) -> None:
-    """Nearer views take over; views about as near are averaged in, so changed light gets in too."""
-    distance, best = np.int32(seen.color_range), np.int32(belief.color_range)
-    if distance == 0 or (best != 0 and 4 * distance > 5 * best + 4):
-        return
-    share = 8 if best == 0 or 2 * distance < best else 4 if distance < best else 2  # eighths
-    belief.red = (belief.red * (8 - share) + seen.red * share + 4) >> 3
-    belief.green = (belief.green * (8 - share) + seen.green * share + 4) >> 3
-    belief.blue = (belief.blue * (8 - share) + seen.blue * share + 4) >> 3
-    belief.color_range = distance if best == 0 else min(distance, best)
-
-
-@inlined
-def _restart(belief: Any, seen: Any, height: Any, support: int) -> None:
-    belief.height = height
-    belief.variance = seen.sigma * seen.sigma
-    belief.red, belief.green, belief.blue, belief.color_range = seen.red, seen.green, seen.blue, seen.color_range
-    belief.best_sigma = _sigma_steps(seen.sigma)
-    belief.support = support
-    belief.flags = (belief.flags & HAS_RIVAL) | seen.flags
-
-
-@inlined
-def _refine(belief: Any, seen: Any, height: Any) -> None:
-    """A Kalman update that weighs by the cube of sigma, not its square: far views share their errors."""
-    steps = _sigma_steps(seen.sigma)
-    best = np.int32(belief.best_sigma)
-    if steps < _NEGLIGIBLE * best:
-        weight, noise = belief.variance * f32(best), seen.sigma * seen.sigma
-        gain = weight / (weight + noise * f32(steps))
-        belief.height += gain * (height - belief.height)
-        fused = max(gain * noise, (f32(1) - gain) * belief.variance)
-        belief.variance = max(fused, min(belief.variance, noise * f32(1 / _MOST_AVERAGED)))
-        belief.best_sigma = min(best, steps)
-    belief.support = min(belief.support + 1, MAX_SUPPORT)
-    belief.flags = (belief.flags & ~ALOFT) | (belief.flags & seen.flags & ALOFT) | (seen.flags & RAISED)
-    blend_color(belief, seen)
-
-
-@lean_kernel
-def _swap(a: Any, b: Any) -> None:
-    a.height, b.height = b.height, a.height
-    a.variance, b.variance = b.variance, a.variance
-    a.red, a.green, a.blue, b.red, b.green, b.blue = b.red, b.green, b.blue, a.red, a.green, a.blue
-    a.color_range, b.color_range = b.color_range, a.color_range
-    a.best_sigma, b.best_sigma = b.best_sigma, a.best_sigma
-    a.support, b.support = b.support, a.support
-    a.flags, b.flags = b.flags | HAS_RIVAL, a.flags & ~HAS_RIVAL
-
-
-@lean_kernel
-def weaken_rival(surface: Any, rival: Any, amount: int) -> None:
-    if rival.support > amount:
-        rival.support -= amount
-        return
-    # Zeros throughout, which cost nothing in the file.
-    rival.height = rival.variance = 0
-    rival.red = rival.green = rival.blue = rival.color_range = 0
-    rival.best_sigma = rival.support = rival.flags = 0
-    surface.flags &= ~HAS_RIVAL
-
-
-@lean_kernel
-def weaken_surface(surface: Any, rival: Any, amount: int) -> None:
-    """When its support runs out, the rival takes its place, or the cell is unknown again."""
-    if surface.support > amount:
-        surface.support -= amount + (surface.support - amount) // 4 * (amount > 1)
-    else:
-        _swap(surface, rival)
-        weaken_rival(surface, rival, 255)
-
-
 @lean_kernel
 def _contest_from_above(surface: Any, rival: Any, seen: Any, height: Any, slack: Any, confirm: int) -> None:
     if rival.support and rival.height > surface.height:
-        if _fits(rival, height, seen.sigma, slack):
-            _refine(rival, seen, height)
+        if fits(rival, height, seen.sigma, slack):
+            refine(rival, seen, height)
         elif height > rival.height or rival.support == 1:
-            _restart(rival, seen, height, min(rival.support + 1, MAX_SUPPORT))
+            restart(rival, seen, height, min(rival.support + 1, MAX_SUPPORT))
         else:
             rival.support = min(rival.support + 1, MAX_SUPPORT)  # a lower part of the same thing
     elif rival.support and (height - surface.height < _SMALL_RISE or surface.support < confirm):
-        _restart(surface, seen, height, min(surface.support + 1, MAX_SUPPORT))
+        restart(surface, seen, height, min(surface.support + 1, MAX_SUPPORT))
         return
     else:
-        _restart(rival, seen, height, 1)
+        restart(rival, seen, height, 1)
     rival.flags |= RAISED
     surface.flags |= HAS_RIVAL
     # A mere glimpse of the side of a thing is no reason to doubt the rest of it.
     doubt = surface.support if surface.flags & RAISED else 2 * surface.support
     if rival.support >= min(doubt + 1, confirm):
-        _swap(surface, rival)
+        swap(surface, rival)
 
 
 @lean_kernel
 def _contest_from_below(surface: Any, rival: Any, seen: Any, height: Any, slack: Any, against: int) -> None:
     if not rival.support:
-        _restart(rival, seen, height, 1)
+        restart(rival, seen, height, 1)
         surface.flags |= HAS_RIVAL
-    elif _fits(rival, height, seen.sigma, slack):
-        _refine(rival, seen, height)
+    elif fits(rival, height, seen.sigma, slack):
+        refine(rival, seen, height)
     elif rival.height < height:
         # Part way up a known thing: its side, unless nothing around is as high any more.
         if against == SEEN_THROUGH and surface.support <= against:
-            _restart(surface, seen, height, 2)
+            restart(surface, seen, height, 2)
             return
     elif rival.support <= SEEN_THROUGH:
-        _restart(rival, seen, height, 1)
+        restart(rival, seen, height, 1)
     else:
         rival.support -= SEEN_THROUGH
         return
@@ -210,8 +124,24 @@ def _join_neighbor(surfaces: Records, row: int, column: int, rival: Any) -> None
             other = surfaces[other_row, other_column]
             if other.support >= ESTABLISHED and other.height > level:
                 rival.support = ESTABLISHED
-                _swap(surface, rival)
+                swap(surface, rival)
                 return
+
+
+@lean_kernel
+def _hangs_over_ground(surfaces: Records, row: int, column: int, bottom: Any) -> bool:
+    """Whether known ground lies all around an unknown cell, well below `bottom`.
+
+    A car's roof or a branch would show at once in such a gap between scan lines.
+    """
+    ground = 0
+    for other_row in range(max(row - 1, 0), min(row + 2, TILE_SIZE)):
+        for other_column in range(max(column - 1, 0), min(column + 2, TILE_SIZE)):
+            other = surfaces[other_row, other_column]
+            if other.support and other.height > bottom - _SMALL_RISE:
+                return False
+            ground += other.support > 0
+    return ground >= 2
 
 
 @inlined
@@ -255,10 +185,14 @@ def fuse_observations(
         height = seen.top + shift
         before = surface.height
         if not surface.support:
+            if seen.flags & RAISED and _hangs_over_ground(
+                pool[slot, SURFACE], np.int64(row), np.int64(column), seen.bottom + shift
+            ):
+                continue
             before = f32(np.inf)
-            _restart(surface, seen, height, 1)
-        elif _fits(surface, height, seen.sigma, slack):
-            _refine(surface, seen, height)
+            restart(surface, seen, height, 1)
+        elif fits(surface, height, seen.sigma, slack):
+            refine(surface, seen, height)
             if surface.flags & HAS_RIVAL:
                 if rival.height > height:
                     if not _is_under(skyline, window, x, y, seen, rival.height - height):
@@ -272,7 +206,7 @@ def fuse_observations(
                 if rival.support == _SCANS_TO_JOIN and rival.height - surface.height > _LEAST_THING:
                     _join_neighbor(pool[slot, SURFACE], np.int64(row), np.int64(column), rival)
         elif surface.flags & ALOFT and before - height > clearance and not seen.flags & RAISED:
-            _restart(surface, seen, height, 1)
+            restart(surface, seen, height, 1)
             weaken_rival(surface, rival, 255)
         elif seen.top - seen.bottom > 2 * slack and surface.flags & RAISED and surface.support > 1:
             pass  # the side of a thing whose top this scan did not reach
@@ -285,28 +219,3 @@ def fuse_observations(
             _contest_from_below(surface, rival, seen, height, slack, against)
         clearable[slot, row] |= np.uint64((surface.flags & (RAISED | HAS_RIVAL)) != 0) << np.uint64(column)
         changes[tile] += abs(surface.height - before) > f32(VISIBLE_CHANGE)
-
-
-@kernel
-def merge_cells(surfaces: Records, rivals: Records, others: Records, resolution: float) -> None:
-    """Add another map's surface. Where the two disagree the surer one shows, and the other is its rival."""
-    slack = gate_slack(resolution)
-    for index in range(len(others)):
-        surface, other = surfaces[index], others[index]
-        if not other.support:
-            continue
-        other.flags &= ~HAS_RIVAL
-        if not surface.support:
-            surfaces[index] = other
-        elif _fits(surface, other.height, f32(other.best_sigma * SIGMA_STEP), slack):
-            gain = surface.variance / (surface.variance + other.variance)
-            surface.height += gain * (other.height - surface.height)
-            surface.variance = gain * other.variance
-            surface.best_sigma = min(surface.best_sigma, other.best_sigma)
-            surface.support = min(surface.support + other.support, MAX_SUPPORT)
-            blend_color(surface, other)
-        else:
-            rivals[index] = other
-            surface.flags |= HAS_RIVAL
-            if other.variance < surface.variance:
-                _swap(surface, rivals[index])

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from terrain_recon.errors import MapError
 from terrain_recon.terrain.cells import RIVAL, SURFACE, TILE_SIZE, Tile, TileKey, copy_cells
-from terrain_recon.terrain.fusion import merge_cells
 from terrain_recon.terrain.graph import TileGraph
+from terrain_recon.terrain.hypotheses import merge_cells
 from terrain_recon.terrain.regridding import Regridded
 from terrain_recon.terrain.saver import Saver, Snapshot
 from terrain_recon.terrain.store import drafting
