@@ -1,5 +1,6 @@
 """Pairs two image streams by stamp: heights with colours, or left with right."""
 
+import math
 import statistics
 from collections import deque
 from dataclasses import dataclass
@@ -40,27 +41,49 @@ class Pairer:
         self._tolerance = int(tolerance * SECOND)
         self._waiting: tuple[deque[Half], deque[Half]] = (deque(), deque())
         self._stamps: deque[int] = deque(maxlen=16)  # of the first stream
+        self._settled: int | None = None  # the last pair's stamp
+        self._doubtful: tuple[int, Half, Half] | None = None  # a stream, its image, and the partner in doubt
 
     def add(self, stream: int, half: Half) -> list[Pairing]:
         """The frames that this image settles, oldest first."""
         if stream == 0:
             self._stamps.append(half.stamp)
+        tolerance = min(self._tolerance, self._period() // 4)
+        if self._doubtful and self._doubtful[0] != stream and abs(self._doubtful[1].stamp - half.stamp) <= tolerance:
+            self._waiting[1 - stream].append(self._doubtful[1])  # the true partner has come
+            self._doubtful = None
+        frames = self._end_doubt()
         own, others = self._waiting[stream], self._waiting[1 - stream]
-        partner = min(others, key=lambda other: abs(other.stamp - half.stamp), default=None)
-        if partner is None or abs(partner.stamp - half.stamp) > min(self._tolerance, self._period() // 4):
+        fitting = [index for index, other in enumerate(others) if abs(other.stamp - half.stamp) <= tolerance]
+        if not fitting:
             own.append(half)
-            return self._expire(stream)
+            return frames + self._expire(stream)
+        index = min(fitting, key=lambda index: (abs(others[index].stamp - half.stamp), abs(index - len(own))))
+        # The partner may be an orphan's, stamped one frame late; the next image tells.
+        if len(own) >= len(others) == index + 1:
+            self._doubtful = (stream, half, others[index])
+            return frames
+        return frames + self._settle(stream, half, others[index])
+
+    def flush(self) -> list[Pairing]:
+        frames = self._end_doubt()
+        firsts, seconds = (list(queue) for queue in self._waiting)
+        self._waiting = (deque(), deque())
+        return frames + self._match_orphans(firsts, seconds, math.inf)
+
+    def _end_doubt(self) -> list[Pairing]:
+        doubtful, self._doubtful = self._doubtful, None
+        return self._settle(*doubtful) if doubtful else []
+
+    def _settle(self, stream: int, half: Half, partner: Half) -> list[Pairing]:
+        own, others = self._waiting[stream], self._waiting[1 - stream]
         earlier: list[list[Half]] = [[], []]
         earlier[stream] = [own.popleft() for _ in range(len(own))]
         while (other := others.popleft()) is not partner:
             earlier[1 - stream].append(other)
-        pair = Pairing(half, partner) if stream == 0 else Pairing(partner, half)
-        return [*self._match_orphans(*earlier), pair]
-
-    def flush(self) -> list[Pairing]:
-        firsts, seconds = (list(queue) for queue in self._waiting)
-        self._waiting = (deque(), deque())
-        return self._match_orphans(firsts, seconds)
+        orphans = self._match_orphans(earlier[0], earlier[1], half.stamp)
+        self._settled = half.stamp
+        return [*orphans, Pairing(half, partner) if stream == 0 else Pairing(partner, half)]
 
     def _period(self) -> int:
         gaps = [b - a for a, b in pairwise(self._stamps) if b > a]
@@ -77,10 +100,17 @@ class Pairer:
         first, second = (half, partner) if stream == 0 else (partner, half)
         return [Pairing(first, second, mistimed=partner is not None)]
 
-    def _match_orphans(self, firsts: list[Half], seconds: list[Half]) -> list[Pairing]:
+    def _match_orphans(self, firsts: list[Half], seconds: list[Half], until: float) -> list[Pairing]:
+        """They came after the last pair and before one stamped `until`, so a stamp outside that span is wrong."""
+        since = -math.inf if self._settled is None else self._settled
+
+        def belong_together(a: Half, b: Half) -> bool:
+            in_turn = all(since + self._tolerance < half.stamp < until - self._tolerance for half in (a, b))
+            return not in_turn or self._is_mistimed_pair(a, b)
+
         frames = []
         for first in firsts:
-            fitting = [index for index, second in enumerate(seconds) if self._is_mistimed_pair(first, second)]
+            fitting = [index for index, second in enumerate(seconds) if belong_together(first, second)]
             nearest = min(fitting, key=lambda index: abs(seconds[index].stamp - first.stamp), default=None)
             frames.append(Pairing(first, None) if nearest is None else Pairing(first, seconds.pop(nearest), True))
         return frames + [Pairing(None, second) for second in seconds]

@@ -75,8 +75,7 @@ class TileGraph:
         # One bit a cell: it may hold something that rays can clear.
         self.clearable = np.zeros((0, TILE_SHAPE[1]), np.uint64)
         self._budget = max(1, int(memory_mb * 2**20) // TILE_BYTES)
-        self._revisions: dict[TileKey, int] = {}  # in order of creation
-        self._revision = 0
+        self._keys: dict[TileKey, None] = {}  # a set, in order of creation
         self._last: TileKey | None = None
         self._slots: OrderedDict[TileKey, int] = OrderedDict()  # least recently used first
         self._free: list[int] = []
@@ -93,21 +92,21 @@ class TileGraph:
         last_updated: TileKey | None = None,
     ) -> None:
         """Stand on a store that holds `keys`. Without `page_out`, memory is not bounded."""
-        self._revisions = dict.fromkeys(keys, 0)
+        self._keys = dict.fromkeys(keys)
         self._load, self._page_out, self._last = load, page_out, last_updated
 
     # Reading
 
     def __len__(self) -> int:
-        return len(self._revisions)
+        return len(self._keys)
 
     def __contains__(self, key: TileKey) -> bool:
-        return key in self._revisions
+        return key in self._keys
 
     def keys(self) -> list[TileKey]:
         """Every tile, in order of creation."""
         with self.lock:
-            return list(self._revisions)
+            return list(self._keys)
 
     def node(self, key: TileKey | None) -> TileNode | None:
         return TileNode(key, self) if key is not None and key in self else None
@@ -115,7 +114,7 @@ class TileGraph:
     @property
     def first(self) -> TileNode | None:
         with self.lock:
-            return self.node(next(iter(self._revisions), None))
+            return self.node(next(iter(self._keys), None))
 
     @property
     def last_updated(self) -> TileNode | None:
@@ -125,10 +124,6 @@ class TileGraph:
     def resident(self) -> int:
         """How many tiles are in memory."""
         return len(self._slots)
-
-    def revision(self, key: TileKey) -> int:
-        """A number that grows whenever the tile changes; -1 for a tile that does not exist."""
-        return self._revisions.get(key, -1)
 
     def bounds(self) -> Bounds | None:
         """The box around all tiles. It visits each, so it is not for use per frame."""
@@ -157,7 +152,7 @@ class TileGraph:
         with self.lock:
             if key in self._slots:
                 return copy_cells(self.pool[self._slots[key]][part])
-            if key not in self._revisions or self._load is None:
+            if key not in self._keys or self._load is None:
                 return None
         tile = self._load(key)
         return None if tile is None else tile[part]
@@ -195,13 +190,10 @@ class TileGraph:
             for key in keys:
                 if key not in self._undo:
                     self._undo[key] = self.read(key) if key in self else None
-        for key in missing:
-            self._revisions.setdefault(key, 0)
+        self._keys.update(dict.fromkeys(missing))
         return [self._slots[key] for key in keys]
 
     def mark_changed(self, changed: Mapping[TileKey, int], last: TileKey | None = None) -> None:
-        self._revision += 1
-        self._revisions.update((key, self._revision) for key in changed if key in self._revisions)
         self._last = last or self._last
         for watcher in self._watchers:
             watcher.add(changed)
@@ -211,8 +203,10 @@ class TileGraph:
         with self.lock:
             if tile is not None:
                 self._fill(self.acquire([key])[0], tile)
-            elif self._revisions.pop(key, None) is not None and key in self._slots:
-                self._free.append(self._slots.pop(key))
+            else:
+                self._keys.pop(key, None)
+                if key in self._slots:
+                    self._free.append(self._slots.pop(key))
             self.mark_changed({key: TILE_SHAPE[1] * TILE_SHAPE[2]}, key if tile is not None else None)
 
     def begin_trial(self) -> None:
