@@ -16,7 +16,7 @@ from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square, ancestry
 from terrain_recon.mesh.scene import Scene, Update
 from terrain_recon.mesh.triangulation import Mesh
-from terrain_recon.terrain.cells import TILE_SIZE, TileKey
+from terrain_recon.terrain.cells import SURFACE, TILE_SIZE, TileKey, empty_tile
 from terrain_recon.terrain.graph import TileGraph
 
 _MOVE = 0.4  # tiles that the vehicle goes before the squares are chosen anew
@@ -236,3 +236,14 @@ class LiveMesh:
     def _retire(self, square: Square) -> None:
         del self._replaced[square]
         self.scene.remove(square, self._now)
+
+
+def warm_up_mesh() -> None:
+    """Compile the kernels, or load them from the cache."""
+    graph, tile = TileGraph(1.0, memory_mb=1), empty_tile()
+    tile[SURFACE]["support"] = 1
+    graph.write((9, 0), tile)
+    mesh = LiveMesh(graph, Settings())
+    for now in (0.0, 1.0):
+        graph.write((0, 0), tile)
+        mesh.step((0.0, 0.0), now)

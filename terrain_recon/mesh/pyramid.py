@@ -57,26 +57,29 @@ class _Block:
 class Pyramid:
     def __init__(self, graph: TileGraph, color_mode: str, vehicle: VehicleSettings) -> None:
         self._graph, self._color_mode, self._vehicle = graph, color_mode, vehicle
-        self._occupied: set[Square] = set()  # above level 0, for which the graph answers
+        self._occupied: list[set[Square]] = [set() for _ in range(TOP_LEVEL + 1)]  # the graph answers for level 0
         self._blocks: list[OrderedDict[Square, _Block]] = [OrderedDict() for _ in range(TOP_LEVEL + 1)]
-        self.roots: set[Square] = set()
         self.deadline = math.inf  # on time.monotonic
 
     def __contains__(self, square: Square) -> bool:
-        return square in self._occupied if square[0] else square[1:] in self._graph
+        return square in self._occupied[square[0]] if square[0] else square[1:] in self._graph
+
+    @property
+    def roots(self) -> set[Square]:
+        """A few squares of one level that hold every tile."""
+        return next((squares for squares in self._occupied[1:] if len(squares) <= 4), self._occupied[-1])
 
     def add(self, key: TileKey) -> None:
         """Note that a tile exists."""
         for square in ancestry((1, key[0] >> 1, key[1] >> 1)):
-            if square in self._occupied:
+            if square in self._occupied[square[0]]:
                 return
-            self._occupied.add(square)
-        self.roots.add(square)
+            self._occupied[square[0]].add(square)
 
     def invalidate(self, keys: set[TileKey]) -> None:
         """Note that the samples of these tiles may have changed."""
         squares = {(0, x, y) for x, y in keys}
-        for level in range(1, TOP_LEVEL + 1):
+        for level in range(1, max((level for level, blocks in enumerate(self._blocks) if blocks), default=0) + 1):
             parents = set()
             for square in squares:
                 parents.add(parent := (level, square[1] >> 1, square[2] >> 1))

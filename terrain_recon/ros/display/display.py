@@ -11,7 +11,7 @@ import numpy as np
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import TerrainError
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.mesh.live import LiveMesh
+from terrain_recon.mesh.live import warm_up_mesh
 from terrain_recon.messages import StampedPose
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.ros.display.camera import CameraLayer
@@ -23,7 +23,7 @@ from terrain_recon.ros.display.terrain import TerrainLayer
 from terrain_recon.ros.display.track import PathLayer, PoseLayer
 from terrain_recon.ros.display.window import WindowLayer
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.terrain.cells import SURFACE, empty_tile
+from terrain_recon.terrain.cells import SURFACE
 from terrain_recon.terrain.graph import TileGraph
 from terrain_recon.terrain.traversability import read_layers
 
@@ -35,15 +35,8 @@ _FLUSH_TIME = 15.0  # s
 
 def warm_up_display() -> None:
     """Compile the kernels now: the compiler holds the GIL, and would stall fusion later."""
-    graph, tile, settings = TileGraph(1.0, memory_mb=1), empty_tile(), Settings()
-    tile[SURFACE]["support"] = 1
-    for key in ((0, 0), (9, 0)):
-        graph.write(key, tile)
-    mesh = LiveMesh(graph, settings)
-    for now in (0.0, 1.0):
-        graph.write((0, 0), tile)
-        mesh.step((0.0, 0.0), now)
-    read_layers(graph, 0, 0, 8, 8, settings.vehicle)
+    warm_up_mesh()
+    read_layers(TileGraph(1.0, memory_mb=1), 0, 0, 8, 8, Settings().vehicle)
 
 
 class _Crew:
