@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel, lean_kernel
-from terrain_recon.terrain.intrinsics import AHEAD, prefetch
+from terrain_recon.terrain.intrinsics import AHEAD, larger, prefetch, smaller
 from terrain_recon.terrain.observations import Records, Window, from_sensor
 from terrain_recon.terrain.rays import Table, polar_bin, rings_per_metre
 
@@ -96,6 +96,14 @@ def place_points(
 
 
 @lean_kernel
+def empty_bins(bins: Records) -> None:
+    for index in range(len(bins)):
+        found = bins[index]
+        found.lowest, found.highest, found.second = np.inf, -np.inf, -np.inf
+        found.total, found.count, found.last = 0, 0, -1
+
+
+@lean_kernel
 def bin_points(
     places: NDArray[np.int32],
     zs: Floats,
@@ -113,30 +121,26 @@ def bin_points(
         if place < 0:
             continue
         row, column, z = np.uint32(place >> 16), np.uint32(place & 0xFFFF), zs[point]
-        index = lookup[row, column]
-        if index < 0:
-            lookup[row, column] = count
-            cells[count].row, cells[count].column = row, column
-            new = bins[count]
-            new.lowest = new.highest = new.total = z
-            new.second, new.count, new.last = -np.inf, 1, point
-            earlier[point] = -1
-            count += 1
-        else:
-            old = bins[np.uint32(index)]
-            old.second = max(old.second, min(old.highest, z))
-            old.lowest, old.highest = min(old.lowest, z), max(old.highest, z)
-            old.total += z
-            old.count += 1
-            earlier[point] = old.last
-            old.last = point
+        # No branch on whether the cell is new, as that cannot be predicted: bins begin empty.
+        known = lookup[row, column]
+        index = np.uint32(count if known < 0 else known)
+        lookup[row, column] = index
+        cells[index].row, cells[index].column = row, column
+        count += known < 0
+        found = bins[index]
+        found.second = larger(found.second, smaller(found.highest, z))
+        found.lowest, found.highest = smaller(found.lowest, z), larger(found.highest, z)
+        found.total += z
+        found.count += 1
+        earlier[point] = found.last
+        found.last = point
     return count
 
 
 @inlined
 def _note_ray(x: Any, y: Any, z: Any, per_metre: Any, lowest: Table) -> None:
     distance, ring, sector = polar_bin(x, y, per_metre)
-    lowest[ring, sector] = min(lowest[ring, sector], z / distance)
+    lowest[ring, sector] = smaller(lowest[ring, sector], z / distance)
 
 
 @lean_kernel
@@ -157,7 +161,7 @@ def note_rays(
         distance, ring, sector = polar_bin(x, y, per_metre)
         found = bins[index]
         found.distance, found.ring, found.sector = distance, ring, sector
-        lowest[ring, sector] = min(lowest[ring, sector], found.lowest / distance)
+        lowest[ring, sector] = smaller(lowest[ring, sector], found.lowest / distance)
     for point in range(len(places)):
         if places[point] == _BEYOND_REACH:
             _note_ray(xs[point], ys[point], zs[point], per_metre, lowest)
@@ -165,3 +169,12 @@ def note_rays(
     for point in range(0, len(places), len(places) // _EXACT_RAYS | 1):
         if places[point] >= 0:
             _note_ray(xs[point], ys[point], zs[point], per_metre, lowest)
+
+
+@lean_kernel
+def note_tops(bins: Records, cells: Records, altitude: float, highest: Table) -> None:
+    """Put each polar bin's highest top in `highest`."""
+    for index in range(len(cells)):
+        found = bins[index]
+        slope = (cells[index].top - f32(altitude)) / found.distance
+        highest[found.ring, found.sector] = larger(slope, highest[found.ring, found.sector])

@@ -10,6 +10,7 @@ from terrain_recon.sensors.binning import Floats
 from terrain_recon.sensors.frames import RangeModel
 from terrain_recon.sensors.local_ground import AROUND, FLOOR, HERE, NEAR, PAD
 from terrain_recon.terrain.cells import ALOFT, RAISED
+from terrain_recon.terrain.intrinsics import larger, smaller
 from terrain_recon.terrain.observations import Records, Window, color_range_of
 from terrain_recon.terrain.rays import Table
 
@@ -41,8 +42,8 @@ def _two_highest(zs: Floats, earlier: Links, point: int, floor: Any, ceiling: An
     while point >= 0:
         z = zs[np.uint32(point)]
         z = z if (z >= floor) & (z <= ceiling) else f32(-np.inf)
-        second = max(second, min(first, z))
-        first = max(first, z)
+        second = larger(second, smaller(first, z))
+        first = larger(first, z)
         point = earlier[np.uint32(point)]
     return first, second
 

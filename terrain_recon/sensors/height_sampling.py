@@ -15,6 +15,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.height_map import layout_of, reach_of
 from terrain_recon.terrain.cells import TILE_SHIFT
+from terrain_recon.terrain.intrinsics import larger, smaller
 from terrain_recon.terrain.observations import Observations, Records, Window, color_range_of, from_sensor
 
 f32 = np.float32
@@ -51,8 +52,8 @@ def _linear(terms: Any, a: Any, b: Any, c: Any) -> Any:
 
 @inlined
 def _pixel_at(image: _Image, east: Any, north: Any, height: Any) -> tuple[Any, Any]:
-    down = min(max(_linear(image.down, east, north, height), f32(0)), f32(image.rows - 1.75))
-    across = min(max(_linear(image.across, east, north, height), f32(0)), f32(image.columns - 1.75))
+    down = smaller(larger(_linear(image.down, east, north, height), f32(0)), f32(image.rows - 1.75))
+    across = smaller(larger(_linear(image.across, east, north, height), f32(0)), f32(image.columns - 1.75))
     return down, across
 
 
@@ -102,12 +103,27 @@ def _blend(
 
 @inlined
 def _mean_around(heights: Floats, center: Any, columns: int, height: Any, within: Any) -> Any:
-    total, count = height, f32(1)
+    total = f32(0)
     for offset in (-columns - 1, -columns, -columns + 1, -1, 1, columns - 1, columns, columns + 1):
         other = heights[np.uint32(np.int64(center) + offset)]
-        alike = abs(other - height) < within
-        total, count = total + (other if alike else f32(0)), count + f32(alike)
-    return total / count
+        gap = other - height
+        total += gap if abs(gap) < within else f32(0)
+    return height + total * f32(1 / 8)
+
+
+@lean_kernel
+def _look_again(image: _Image, heights: Floats, east: Any, north: Any, height: Any) -> tuple[Any, Any, Any]:
+    """The guess was far off, so take the height that it found as the next one."""
+    lean = abs(image.down[3]) + abs(image.across[3])
+    for _ in range(_RETRIES):
+        if np.isnan(height):
+            break
+        used = height
+        down, across = _pixel_at(image, east, north, used)
+        height = heights[_nearest(image, down, across)]
+        if abs(height - used) * lean <= f32(0.5):
+            return height, down, across
+    return f32(np.nan), f32(0), f32(0)
 
 
 @kernel
@@ -136,17 +152,14 @@ def _sample_cells(
         _aim(image, east, north, step, guess, downs, acrosses)
         _gather(image, heights, downs, acrosses, corners)
         _blend(image, downs, acrosses, corners, found, sigmas, distances)
+        lookup_row, touched_row = lookup[row], touched[row >> TILE_SHIFT]
         for cell in range(length):
             height, down, across, used = found[cell], downs[cell], acrosses[cell], guess[cell]
-            for _ in range(_RETRIES):
-                if not abs(height - used) * lean > f32(0.5):
-                    break
-                used = height
-                down, across = _pixel_at(image, east + f32(cell) * step, north, used)
-                height = heights[_nearest(image, down, across)]
-            if not abs(height - used) * lean <= f32(0.5):  # no data, or a cliff's face
-                guess[cell] = guess[max(cell - 1, 0)]
-                continue
+            if not abs(height - used) * lean <= f32(0.5):
+                height, down, across = _look_again(image, heights, east + f32(cell) * step, north, height)
+                if np.isnan(height):  # no data, or a cliff's face
+                    guess[cell] = guess[max(cell - 1, 0)]
+                    continue
             guess[cell] = height
             pixel, sigma = _nearest(image, down, across), sigmas[cell]
             if sigma > f32(_NOISY):
@@ -159,8 +172,8 @@ def _sample_cells(
                 red, green, blue = colors[at], colors[at + np.uint32(1)], colors[at + np.uint32(2)]
                 seen.red, seen.green, seen.blue = red, green, blue
                 seen.color_range = color_range_of(distances[cell]) if red | green | blue else 0
-            lookup[np.uint32(row), column] = count
-            touched[np.uint32(row >> TILE_SHIFT), column >> np.uint32(TILE_SHIFT)] = True
+            lookup_row[column] = count
+            touched_row[column >> np.uint32(TILE_SHIFT)] = True
             count += 1
     return count
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import kernel, lean_kernel
+from terrain_recon.terrain.intrinsics import smaller
 from terrain_recon.terrain.observations import Records, Window
 
 _BLOCK = 0.8  # m
@@ -33,12 +34,12 @@ def _spread_lowest(source: NDArray[np.float32], radius: int, into: NDArray[np.fl
         line[:] = np.inf
         for other in range(row - radius, row + radius + 1):
             for column in range(size):
-                line[column] = min(line[column], source[other, column])
+                line[column] = smaller(line[column], source[other, column])
         inner = into[row, PAD : size - PAD]
         for step in range(-radius, radius + 1):
             shifted = line[PAD + step : size - PAD + step]
             for column in range(len(inner)):
-                inner[column] = min(inner[column], shifted[column])
+                inner[column] = smaller(inner[column], shifted[column])
 
 
 @lean_kernel
@@ -60,7 +61,7 @@ def find_local_ground(bins: Records, cells: Records, side: int, shift: int) -> N
     lowest = np.full((size, size), np.inf, np.float32)
     for index in range(len(cells)):
         block = np.uint32((cells[index].row >> shift) + PAD), np.uint32((cells[index].column >> shift) + PAD)
-        lowest[block] = min(lowest[block], bins[index].lowest)
+        lowest[block] = smaller(lowest[block], bins[index].lowest)
     for row in range(PAD, size - PAD):
         for column in range(PAD, size - PAD):
             own = ground[HERE, row, column] = lowest[row, column]

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import plain
-from terrain_recon.sensors.binning import BIN, bin_points, note_rays, place_points, split_axes
+from terrain_recon.sensors.binning import BIN, bin_points, empty_bins, note_rays, note_tops, place_points, split_axes
 from terrain_recon.sensors.cell_tops import color_tops, find_tops
 from terrain_recon.sensors.frames import PointFrame
 from terrain_recon.sensors.local_ground import block_shift, find_local_ground, ground_below_sensor
 from terrain_recon.sensors.own_body import OwnBody
 from terrain_recon.terrain.cells import RAISED
 from terrain_recon.terrain.observations import Observations, Plane
-from terrain_recon.terrain.rays import close_lowest, fill_highest, new_table
+from terrain_recon.terrain.rays import close_highest, close_lowest, new_table
 
 _LEVEL = 0.9986  # cosine of 3 degrees
 _LOWEST_VIEWPOINT = 0.15  # m; a cloud whose origin is lower was moved to base_link, and its rays are not real
@@ -55,7 +55,8 @@ class PointReducer:
         times = plain(cloud.times, np.float32) if sweep and cloud.times is not None else self._no_times[:count]
         pose, motion, bend = _motion_through(sweep or {0.0: sensor}, viewpoint)
         place_points(xs, ys, zs, times, pose, motion, bend, window, frame.model.min_range, places)
-        seen.count = bin_points(places, zs, seen.lookup, bins, seen.buffer, self._earlier)
+        empty_bins(bins[: self._used_bins])
+        seen.count = self._used_bins = bin_points(places, zs, seen.lookup, bins, seen.buffer, self._earlier)
         cells = seen.cells
 
         self.lowest.fill(np.inf)
@@ -80,7 +81,9 @@ class PointReducer:
             self._body_seen_from(cloud.frame).mask(cells, seen.lookup, window, underfoot, sensor, body)
         if cloud.colors is not None:
             color_tops(bins, cells, zs, self._earlier, plain(cloud.colors, np.uint8), window.z)
-        fill_highest(self.highest, cells, window)
+        self.highest.fill(-np.inf)
+        note_tops(bins, cells, window.z, self.highest)
+        close_highest(self.highest)
         seen.end()
 
     def state(self) -> dict[str, Any]:
@@ -103,6 +106,7 @@ class PointReducer:
         self._no_times = np.zeros(points, np.float32)
         self._places, self._earlier = np.zeros(points, np.int32), np.zeros(points, np.int32)
         self._bins = np.zeros(points, BIN)
+        self._used_bins = points
 
 
 def _as_words(points: NDArray[np.float32]) -> tuple[NDArray[np.float32], int]:

@@ -24,6 +24,7 @@ from terrain_recon.terrain.cells import (
 )
 from terrain_recon.terrain.hypotheses import (
     MAX_SUPPORT,
+    average,
     fits,
     gate_slack,
     refine,
@@ -151,8 +152,55 @@ def has_shifted(surface: Any, nearby: NearbyTops, column: int, row: int, seen_at
     return rise > _LEAST_THING and top_nearby(nearby, column, row) + shift > seen_at + min(rise / 2, _SMALL_RISE)
 
 
+@inlined
+def _address(slots: NDArray[np.int32], seen: Any) -> Any:
+    """Where the cell's surface lies in the flattened pool."""
+    slot = np.int64(slots[np.uint32(seen.row >> TILE_SHIFT), np.uint32(seen.column >> TILE_SHIFT)])
+    return (2 * slot << 2 * TILE_SHIFT) + ((seen.row & TILE_MASK) << TILE_SHIFT) + (seen.column & TILE_MASK)
+
+
 @lean_kernel
-def fuse_observations(
+def refine_undisputed(
+    cells: Records,
+    window: Window,
+    correction: Plane,
+    slots: NDArray[np.int32],
+    flat_pool: Records,
+    changes: NDArray[np.int32],
+    others: NDArray[np.int32],
+) -> int:
+    """Fuse what plainly fits its cell, which most does, in a loop small enough to stay in registers.
+
+    The rest are listed in `others`, and their number is returned.
+    """
+    slack, last = gate_slack(window.resolution), len(cells) - 1
+    count = 0
+    for index in range(len(cells)):
+        prefetch(flat_pool, _address(slots, cells[np.uint32(min(index + AHEAD, last))]))
+        seen = cells[index]
+        if np.isnan(seen.top):
+            continue
+        surface = flat_pool[np.uint64(_address(slots, seen))]
+        x, y = from_sensor(window, seen.column, seen.row)
+        height, before = seen.top + plane_at(correction, x, y), surface.height
+        plain = (
+            (surface.support > 0)
+            & (surface.flags & (HAS_RIVAL | ALOFT) == 0)
+            & (seen.flags & ~surface.flags & RAISED == 0)
+        )
+        if plain & fits(surface, height, seen.sigma, slack):
+            average(surface, seen, height)
+            tile = np.uint32(seen.row >> TILE_SHIFT), np.uint32(seen.column >> TILE_SHIFT)
+            changes[tile] += abs(surface.height - before) > f32(VISIBLE_CHANGE)
+        else:
+            others[np.uint32(count)] = index
+            count += 1
+    return count
+
+
+@lean_kernel
+def fuse_others(
+    others: NDArray[np.int32],
     cells: Records,
     lookup: NDArray[np.int32],
     nearby: NearbyTops,
@@ -168,15 +216,11 @@ def fuse_observations(
 ) -> None:
     """`changes` counts, for each tile of the window, the updates that would show."""
     slack = gate_slack(window.resolution)
-    for index in range(len(cells)):
-        coming = cells[min(index + AHEAD, len(cells) - 1)]
-        its_slot = slots[np.uint32(coming.row >> TILE_SHIFT), np.uint32(coming.column >> TILE_SHIFT)]
-        prefetch(
-            pool, ((2 * its_slot << TILE_SHIFT | coming.row & TILE_MASK) << TILE_SHIFT) + (coming.column & TILE_MASK)
-        )
-        seen = cells[index]
-        if np.isnan(seen.top):
-            continue
+    for turn in range(len(others)):
+        coming = _address(slots, cells[np.uint32(others[min(turn + AHEAD, len(others) - 1)])])
+        prefetch(pool, coming)
+        prefetch(pool, coming + TILE_SIZE * TILE_SIZE)
+        seen = cells[np.uint32(others[turn])]
         tile = np.uint32(seen.row >> TILE_SHIFT), np.uint32(seen.column >> TILE_SHIFT)
         slot, row, column = np.uint32(slots[tile]), np.uint32(seen.row & TILE_MASK), np.uint32(seen.column & TILE_MASK)
         surface, rival = pool[slot, SURFACE, row, column], pool[slot, RIVAL, row, column]

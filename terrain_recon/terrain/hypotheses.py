@@ -6,6 +6,7 @@ import numpy as np
 
 from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.terrain.cells import ALOFT, HAS_RIVAL, RAISED, SIGMA_STEP
+from terrain_recon.terrain.intrinsics import larger, smaller
 from terrain_recon.terrain.observations import Records
 
 f32 = np.float32
@@ -32,7 +33,7 @@ def fits(belief: Any, height: Any, sigma: Any, slack: Any) -> bool:
 
 @inlined
 def _sigma_steps(sigma: Any) -> Any:
-    return np.int32(min(sigma * f32(1 / SIGMA_STEP) + f32(1), f32(65535)))
+    return np.int32(smaller(sigma * f32(1 / SIGMA_STEP) + f32(1), f32(65535)))
 
 
 @inlined
@@ -59,7 +60,7 @@ def restart(belief: Any, seen: Any, height: Any, support: int) -> None:
 
 
 @inlined
-def refine(belief: Any, seen: Any, height: Any) -> None:
+def average(belief: Any, seen: Any, height: Any) -> None:
     """A Kalman update that weighs by the cube of sigma, not its square: far views share their errors."""
     steps = _sigma_steps(seen.sigma)
     best = np.int32(belief.best_sigma)
@@ -67,12 +68,17 @@ def refine(belief: Any, seen: Any, height: Any) -> None:
         weight, noise = belief.variance * f32(best), seen.sigma * seen.sigma
         gain = weight / (weight + noise * f32(steps))
         belief.height += gain * (height - belief.height)
-        fused = max(gain * noise, (f32(1) - gain) * belief.variance)
-        belief.variance = max(fused, min(belief.variance, noise * f32(1 / _MOST_AVERAGED)))
+        fused = larger(gain * noise, (f32(1) - gain) * belief.variance)
+        belief.variance = larger(fused, smaller(belief.variance, noise * f32(1 / _MOST_AVERAGED)))
         belief.best_sigma = min(best, steps)
     belief.support = min(belief.support + 1, MAX_SUPPORT)
-    belief.flags = (belief.flags & ~ALOFT) | (belief.flags & seen.flags & ALOFT) | (seen.flags & RAISED)
     blend_color(belief, seen)
+
+
+@inlined
+def refine(belief: Any, seen: Any, height: Any) -> None:
+    average(belief, seen, height)
+    belief.flags = (belief.flags & ~ALOFT) | (belief.flags & seen.flags & ALOFT) | (seen.flags & RAISED)
 
 
 @lean_kernel

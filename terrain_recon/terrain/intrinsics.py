@@ -30,5 +30,18 @@ def _lowest_bit(_typing: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, arguments: builder.cttz(arguments[0], cgutils.false_bit)
 
 
+def _chooser(comparison: str) -> Any:
+    """`max` or `min` of two floats in one instruction. Where either is NaN it gives the second."""
+
+    def choose(_typing: Any, a: Any, b: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, *arguments), *arguments)
+
+        return types.float32(types.float32, types.float32), generate
+
+    return intrinsic(choose)
+
+
+larger, smaller = _chooser(">"), _chooser("<")
 prefetch: Any = intrinsic(_prefetch)
 lowest_bit: Any = intrinsic(_lowest_bit)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from terrain_recon.terrain.cells import TILE_SHIFT, TILE_SIZE, TileKey
 from terrain_recon.terrain.clearing import clear_window
 from terrain_recon.terrain.comparison import Samples, sample_overlap
-from terrain_recon.terrain.fusion import fuse_observations
+from terrain_recon.terrain.fusion import fuse_others, refine_undisputed
 from terrain_recon.terrain.graph import TileGraph
 from terrain_recon.terrain.observations import Observations, Plane
 from terrain_recon.terrain.rays import Table
@@ -36,8 +36,12 @@ class Neighborhood:
         if (self.touched & (self.slots < 0)).any():
             self._acquire(self.touched | (self.slots >= 0))
         seen, graph = self.observations, self.graph
-        fuse_observations(
-            seen.cells, seen.lookup, seen.nearby, skyline, self.window, correction,
+        others = np.empty(seen.count, np.int32)
+        count = refine_undisputed(
+            seen.cells, self.window, correction, self.slots, graph.pool.ravel(), self.changes, others
+        )
+        fuse_others(
+            others[:count], seen.cells, seen.lookup, seen.nearby, skyline, self.window, correction,
             self.slots, graph.pool, graph.clearable, self.changes, confirm, clearance,
         )  # fmt: skip
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
 from terrain_recon.terrain.cells import COLOR_RANGE_STEP, TILE_MASK, TILE_SHIFT, TILE_SIZE, cell_index
+from terrain_recon.terrain.intrinsics import larger, smaller
 
 MAX_REACH_CELLS = 1500  # the tiles within this many cells of a sensor take about 250 MB
 _BORDER = 2  # cells; lets kernels look at neighbours with no bounds check
@@ -117,7 +118,7 @@ def _survey(cells: Records, touched: NDArray[np.bool_], shift: int, every: int) 
         if not np.isnan(seen.top):
             touched[np.uint16(seen.row >> TILE_SHIFT), np.uint16(seen.column >> TILE_SHIFT)] = True
             block = np.uint16((seen.row >> shift) + _NEARBY_BLOCKS), np.uint16((seen.column >> shift) + _NEARBY_BLOCKS)
-            tops[block] = max(tops[block], seen.top)
+            tops[block] = larger(tops[block], seen.top)
     return tops
 
 
@@ -128,7 +129,7 @@ def top_nearby(nearby: NearbyTops, column: int, row: int) -> Any:
     for down in range(2 * _NEARBY_BLOCKS + 1):
         for across in range(2 * _NEARBY_BLOCKS + 1):
             block = np.uint32((row >> nearby.shift) + down), np.uint32((column >> nearby.shift) + across)
-            top = max(top, nearby.tops[block])
+            top = larger(top, nearby.tops[block])
     return top
 
 
@@ -153,4 +154,4 @@ def plane_at(plane: Plane, x: Any, y: Any) -> Any:
 
 @inlined
 def color_range_of(distance: Any) -> Any:
-    return np.uint8(min(distance * np.float32(1 / COLOR_RANGE_STEP) + np.float32(1), np.float32(255)))
+    return np.uint8(smaller(distance * np.float32(1 / COLOR_RANGE_STEP) + np.float32(1), np.float32(255)))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
+from terrain_recon.terrain.intrinsics import larger, smaller
 from terrain_recon.terrain.observations import Records, Window, from_sensor
 
 RINGS = 128
@@ -33,7 +34,7 @@ def polar_bin(x: Any, y: Any, per_metre: Any) -> tuple[Any, Any, Any]:
     turn = y / (abs(x) + abs(y) + np.float32(1e-6))
     turn = turn + np.float32(1) if x >= 0 else np.float32(3) - turn
     sector = np.uint32(np.int32(turn * np.float32(SECTORS / 4)) & (SECTORS - 1))
-    return distance, np.uint32(np.int32(min(distance * per_metre, np.float32(RINGS - 1)))), sector
+    return distance, np.uint32(np.int32(smaller(distance * per_metre, np.float32(RINGS - 1)))), sector
 
 
 @kernel
@@ -47,7 +48,7 @@ def close_lowest(table: Table) -> None:
     floor = np.full(SECTORS + 2, np.inf, np.float32)
     for ring in range(RINGS):
         for sector in range(SECTORS):
-            floor[sector + 1] = min(floor[sector + 1], table[ring, sector])
+            floor[sector + 1] = smaller(floor[sector + 1], table[ring, sector])
     floor[0], floor[-1] = floor[-2], floor[1]
     # A sector with no return at all has no say, and takes the word of its neighbours.
     ceiling = np.where(floor < np.inf, np.float32(np.inf), np.float32(-np.inf))
@@ -55,12 +56,12 @@ def close_lowest(table: Table) -> None:
     for ring in range(RINGS - 1, -1, -1):
         line, waiting = table[ring], delayed[ring & 1]
         for sector in range(SECTORS):
-            past[sector + 1] = min(past[sector + 1], waiting[sector])
+            past[sector + 1] = smaller(past[sector + 1], waiting[sector])
             waiting[sector] = line[sector]
         past[0], past[-1] = past[-2], past[1]
         for sector in range(SECTORS):
-            left, right = min(past[sector], ceiling[sector]), min(past[sector + 2], ceiling[sector + 2])
-            slope = max(min(past[sector + 1], ceiling[sector + 1]), max(left, right))
+            left, right = smaller(past[sector], ceiling[sector]), smaller(past[sector + 2], ceiling[sector + 2])
+            slope = larger(smaller(past[sector + 1], ceiling[sector + 1]), larger(left, right))
             line[sector] = slope if slope > -np.inf else np.float32(np.inf)
 
 
@@ -71,10 +72,10 @@ def close_highest(table: Table) -> None:
     for ring in range(RINGS):
         line = table[ring]
         for sector in range(SECTORS):
-            before[sector + 1] = max(before[sector + 1], line[sector])
+            before[sector + 1] = larger(before[sector + 1], line[sector])
         before[0], before[-1] = before[-2], before[1]
         for sector in range(SECTORS):
-            line[sector] = max(before[sector + 1], max(before[sector], before[sector + 2]))
+            line[sector] = larger(before[sector + 1], larger(before[sector], before[sector + 2]))
 
 
 @kernel
