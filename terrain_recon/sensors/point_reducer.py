@@ -106,7 +106,7 @@ class PointReducer:
         self._no_times = np.zeros(points, np.float32)
         self._places, self._earlier = np.zeros(points, np.int32), np.zeros(points, np.int32)
         self._bins = np.zeros(points, BIN)
-        self._used_bins = points
+        self._used_bins: int = points
 
 
 def _as_words(points: NDArray[np.float32]) -> tuple[NDArray[np.float32], int]:

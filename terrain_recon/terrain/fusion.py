@@ -113,7 +113,7 @@ def _is_under(skyline: Table, window: Window, x: Any, y: Any, seen: Any, rise: A
 
 
 @lean_kernel
-def _join_neighbor(surfaces: Records, row: int, column: int, rival: Any) -> None:
+def _join_neighbor(surfaces: Records, row: Any, column: Any, rival: Any) -> None:
     """Show a rival early if it touches an established thing.
 
     Drifting navigation moves a post from cell to cell faster than any one cell could confirm it.
@@ -130,7 +130,7 @@ def _join_neighbor(surfaces: Records, row: int, column: int, rival: Any) -> None
 
 
 @lean_kernel
-def _hangs_over_ground(surfaces: Records, row: int, column: int, bottom: Any) -> bool:
+def _hangs_over_ground(surfaces: Records, row: Any, column: Any, bottom: Any) -> bool:
     """Whether known ground lies all around an unknown cell, well below `bottom`.
 
     A car's roof or a branch would show at once in such a gap between scan lines.
@@ -146,7 +146,7 @@ def _hangs_over_ground(surfaces: Records, row: int, column: int, bottom: Any) ->
 
 
 @inlined
-def has_shifted(surface: Any, nearby: NearbyTops, column: int, row: int, seen_at: Any, shift: Any) -> bool:
+def has_shifted(surface: Any, nearby: NearbyTops, column: Any, row: Any, seen_at: Any, shift: Any) -> bool:
     """Whether a thing that is missing from its cell still stands close by, as when the navigation drifts."""
     rise = surface.height - seen_at
     return rise > _LEAST_THING and top_nearby(nearby, column, row) + shift > seen_at + min(rise / 2, _SMALL_RISE)

@@ -140,7 +140,7 @@ def _forget(cells: Records, lookup: NDArray[np.int32]) -> None:
 
 
 @inlined
-def from_sensor(window: Window, column: int, row: int) -> tuple[Any, Any]:
+def from_sensor(window: Window, column: Any, row: Any) -> tuple[Any, Any]:
     """A cell's centre, in metres from the sensor."""
     size = np.float32(window.resolution)
     first_x, first_y = np.float32(window.resolution / 2 - window.x), np.float32(window.resolution / 2 - window.y)
