@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 from terrain_recon.messages import Picture
 from terrain_recon.sensors.frames import Drop, HeightFrame
 from terrain_recon.sensors.height_map import ENCODINGS, Layout
-from terrain_recon.terrain.comparison import GAP, Samples, color_misfit, height_misfit, middle
+from terrain_recon.terrain.comparison import GAP, SIGMA, Samples, color_misfit, height_misfits, hue_gap, middle
 from terrain_recon.terrain.observations import Plane
 
 _PATIENCE = 4  # frames in a row that are refused before the change is believed
 _LEAST_SAMPLES = 100
 _WILDEST_GROUND = 0.25  # m; the median bend between three pixels in a row, beyond the sensor's noise
+_SAME_SURFACE = 5.0  # sigmas
+_SAME_HEIGHT = 0.002  # m; the median gap to the map of an image with no noise
+_SAME_COLOR = 2.0  # of 255
 _MOVED = 0.05  # m, or rad times 10 m
 _REMEMBERED = 600  # frames
 
@@ -26,8 +29,8 @@ _REMEMBERED = 600  # frames
 class Usual:
     """What a score normally is, and whether one is far above that."""
 
-    def __init__(self, factor: float, allowance: float) -> None:
-        self._factor, self._allowance = factor, allowance
+    def __init__(self, factor: float, allowance: float, patience: int = _PATIENCE) -> None:
+        self._factor, self._allowance, self._patience = factor, allowance, patience
         self.level: float | None = None
         self.refused = 0
 
@@ -36,7 +39,7 @@ class Usual:
             return True
         if self.level is not None and score > self._factor * self.level + self._allowance:
             self.refused += 1
-            if self.refused <= _PATIENCE:
+            if self.refused <= self._patience:
                 return False
             self.level = score
         level = score if self.level is None else self.level
@@ -84,7 +87,11 @@ class ContentCheck:
         self._roughness = Usual(factor=3.0, allowance=1.0)  # in sigmas
         self._height_misfit = Usual(factor=3.0, allowance=1.5)  # in sigmas
         self._color_misfit = Usual(factor=3.0, allowance=0.04)
+        # A slight misfit is believed at its second showing, so a false alarm costs one frame.
+        self._slight_height_misfit = Usual(factor=2.0, allowance=0.4, patience=1)  # in sigmas
+        self._hue_gap = Usual(factor=1.5, allowance=1.0, patience=1)  # of 255
         self._places: dict[int, list[float]] = {}  # where each recent image was taken, by its checksum
+        self._repeats = [_PATIENCE, _PATIENCE]  # of heights and colours; no new image has come yet either
         self._last_place: list[float] | None = None
 
     @property
@@ -130,18 +137,17 @@ class ContentCheck:
         """`place` is x, y and heading. A frame that passes is remembered."""
         enough = len(samples) >= _LEAST_SAMPLES
         checksums = [_checksum(heights)] + ([] if colors is None else [_checksum(colors)])
-        moved = [_moved(self._places.get(checksum), place) for checksum in checksums]
-        # Ground with no features and no noise rightly gives the same image again.
-        if moved[0] and (np.std(samples[:, GAP]) > 0.004 if enough else _has_relief(heights)):
+        repeats = [self._count_repeats(image, checksum, place) for image, checksum in enumerate(checksums)]
+        misfits = height_misfits(samples, alignment)
+        if repeats[0] and (_is_stale(samples, misfits, repeats[0]) if enough else _has_relief(heights)):
             return Drop("repeated", "An old height map came again under a new stamp; check that its source is live.")
-        if enough and not self._height_misfit.accepts(height_misfit(samples, alignment)):
+        # Scores are lowest while standing, which must not become the standard for driving.
+        fading = 0.1 if _moved(self._last_place, place) else 0.0
+        if enough and not self._heights_fit(middle(misfits), fading):
             return Drop("height_mismatch", "A height map does not fit the map; check its stamps and the poses.")
-        if colors is not None:
-            misfit = color_misfit(samples, _LEAST_SAMPLES)
-            # Colours fit a map best while standing, which must not become the standard for driving.
-            fading = 0.1 if _moved(self._last_place, place) else 0.0
-            if (moved[1] and misfit > 1e-3) or not self._color_misfit.accepts(misfit, fading):
-                return Drop("color_mismatch", "A colour map belongs to another frame; check how its source stamps it.")
+        # What has come or gone, such as a passing car, rightly has another colour.
+        if colors is not None and not self._colors_fit(samples[misfits < _SAME_SURFACE], repeats[1], fading):
+            return Drop("color_mismatch", "A colour map belongs to another frame; check how its source stamps it.")
         for checksum in checksums:
             self._places.pop(checksum, None)
             self._places[checksum] = place
@@ -150,19 +156,45 @@ class ContentCheck:
         self._last_place = place
         return None
 
+    def _count_repeats(self, image: int, checksum: int, place: list[float]) -> int:
+        """How many images in a row were seen before at another place; 0 if this one was not."""
+        if _moved(self._places.get(checksum), place):
+            self._repeats[image] += 1
+            return self._repeats[image]
+        if self.has_history and checksum not in self._places:
+            self._repeats[image] = 0
+        return 0
+
+    def _heights_fit(self, misfit: float, fading: float) -> bool:
+        return self._height_misfit.accepts(misfit) & self._slight_height_misfit.accepts(misfit, fading)
+
+    def _colors_fit(self, samples: Samples, repeats: int, fading: float) -> bool:
+        misfit, gap = color_misfit(samples, _LEAST_SAMPLES), hue_gap(samples, _LEAST_SAMPLES)
+        # A repeat that fits as well as ever comes from a standing vehicle whose pose has slipped.
+        if (
+            repeats
+            and misfit > max(1e-3, self._color_misfit.level or 0)
+            and (repeats <= _PATIENCE or gap > _SAME_COLOR)
+        ):
+            return False
+        return self._color_misfit.accepts(misfit, fading) & self._hue_gap.accepts(gap, fading)
+
     def state(self) -> dict[str, Any]:
         habits = [{name: value for name, value in vars(habit).items() if name[0] != "_"} for habit in self._habits]
-        return {"habits": habits, "places": list(self._places.items()), "last_place": self._last_place}
+        places = {"places": list(self._places.items()), "last_place": self._last_place}
+        return {"habits": habits, "repeats": list(self._repeats)} | places
 
     def restore(self, state: dict[str, Any]) -> None:
-        for habit, values in zip(self._habits, state["habits"], strict=True):
+        for habit, values in zip(self._habits, state["habits"], strict=False):  # an older map has fewer
             vars(habit).update(values)
         self._places, self._last_place = dict(state["places"]), state["last_place"]
+        self._repeats = list(state.get("repeats", (0, 0)))
 
     @property
     def _habits(self) -> tuple[Usual | UsualForm, ...]:
         forms = self._size, self._height_encoding, self._color_encoding
-        return *forms, self._roughness, self._height_misfit, self._color_misfit
+        slight = self._slight_height_misfit, self._hue_gap
+        return *forms, self._roughness, self._height_misfit, self._color_misfit, *slight
 
 
 def _size(picture: Picture) -> str:
@@ -178,6 +210,13 @@ def _moved(before: list[float] | None, now: list[float]) -> bool:
     if before is None:
         return False
     return math.dist(before[:2], now[:2]) + 10 * abs(math.remainder(before[2] - now[2], math.tau)) > _MOVED
+
+
+def _is_stale(samples: Samples, misfits: NDArray[np.float32], repeats: int) -> bool:
+    """Ground that is the same all along, seen with no noise, rightly gives the same image again and again."""
+    if np.std(samples[:, GAP]) <= 2 * _SAME_HEIGHT:
+        return False
+    return repeats <= _PATIENCE or middle(misfits * samples[:, SIGMA]) > _SAME_HEIGHT
 
 
 def _has_relief(heights: NDArray[np.float32]) -> bool:

@@ -73,10 +73,10 @@ def fit_plane(samples: Samples, offset: float) -> tuple[float, float, float, flo
     return offset, slope_x, slope_y, share
 
 
-def height_misfit(samples: Samples, plane: Plane) -> float:
-    """The median gap that `plane` leaves, in sigmas."""
+def height_misfits(samples: Samples, plane: Plane) -> NDArray[np.float32]:
+    """The gaps that `plane` leaves, in sigmas."""
     left = samples[:, GAP] - (plane.offset + plane.slope_x * samples[:, X] + plane.slope_y * samples[:, Y])
-    return middle(np.abs(left) / samples[:, SIGMA])
+    return np.abs(left) / samples[:, SIGMA]
 
 
 def middle(values: NDArray[Any]) -> float:
@@ -108,3 +108,23 @@ def color_misfit(samples: Samples, least: int) -> float:
     if map_spread < 3 * 2.0**2:
         return np.nan
     return 1 - shared / np.sqrt(max(frame_spread, 1.0) * map_spread)
+
+
+@kernel
+def hue_gap(samples: Samples, least: int) -> float:
+    """The mean colour difference at equal brightness, so light and shade do not count.
+
+    Where colour changes slowly over the ground, a misplaced image still correlates with the map, but its hue is off.
+    NaN where fewer than `least` samples have colour.
+    """
+    count, total = 0, 0.0
+    for index in range(len(samples)):
+        if not np.isnan(samples[index, COLOR]):
+            count += 1
+            seen = known = 1.0
+            for channel in range(3):
+                seen, known = seen + samples[index, COLOR + channel], known + samples[index, MAP_COLOR + channel]
+            for channel in range(3):
+                a, b = samples[index, COLOR + channel], samples[index, MAP_COLOR + channel]
+                total += abs(a * known - b * seen) / max(seen, known)  # at the darker one's brightness
+    return total / (3 * count) if count >= least else np.nan

@@ -126,6 +126,62 @@ def test_featureless_ground_may_repeat(rig):
     assert vehicle.finish()["fused"] == 20
 
 
+@pytest.mark.parametrize("novel_frames, most_dropped", [(0, 0), (5, 4)])
+def test_an_even_road_may_repeat_under_jittering_poses(rig, novel_frames, most_dropped):
+    vehicle, random = rig(HEIGHT_MAPS), np.random.default_rng(2)
+    kerb = {"ground": lambda x, y: 0.15 * (y > 2), "paint": lambda x, y: patchy(0 * x, y), "noise": 0}
+    road = vehicle.height_pair(**kerb)
+    for step in range(1, 30):
+        jitter = Transform.from_euler(random.normal(0, 0.01, 3), *random.normal(0, 0.001, 3))
+        vehicle.move(0.3 * step, error=jitter)
+        height, color = (replace(picture, stamp=vehicle.stamp, pixels=picture.pixels.copy()) for picture in road)
+        height.pixels[0, 0] += max(novel_frames - step, 0)
+        vehicle.show(height, color)
+    assert vehicle.finish()["fused"] >= 29 - most_dropped
+
+
+@pytest.mark.parametrize("ground", [rolling, lambda x, y: 0 * x])
+def test_a_frozen_source_stays_out(rig, ground):
+    vehicle = rig(HEIGHT_MAPS)
+    pairs = []
+    for step in range(22):
+        pairs.append(vehicle.height_pair(0.3 * step, ground=ground, noise=0.01))
+        vehicle.show(*(replace(picture, stamp=vehicle.stamp) for picture in pairs[min(step, 9)]))
+    assert vehicle.finish()["dropped"] == {"repeated": 12}
+
+
+def gently_tinted(x, y):
+    return (128 + 80 * np.stack([np.sin(x / 6), np.cos(y / 5), np.sin((x + y) / 9)], axis=-1)).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    "reason, misplaced",
+    [
+        ("color_mismatch", {"paint": lambda x, y: gently_tinted(x + 0.6, y)}),
+        ("height_mismatch", {"ground": lambda x, y: rolling(x + 0.3, y)}),
+    ],
+)
+def test_an_image_from_close_by_is_dropped(rig, reason, misplaced):
+    vehicle = rig(HEIGHT_MAPS)
+    for step in range(20):
+        vehicle.show(*vehicle.height_pair(0.3 * step, **{"paint": gently_tinted} | (misplaced if step == 12 else {})))
+    assert vehicle.finish()["dropped"] == {reason: 1}
+
+
+def test_a_bright_car_that_passes_costs_no_frame(rig):
+    vehicle = rig(HEIGHT_MAPS)
+    for step in range(30):
+
+        def on_car(x, y, front=step - 16):
+            return (abs(x - front) < 2) & (abs(y - 2) < 0.9)
+
+        def paint(x, y):
+            return np.where(on_car(x, y)[..., None], np.uint8([250, 0, 0]), gently_tinted(x, y))
+
+        vehicle.show(*vehicle.height_pair(0.2 * step, ground=lambda x, y: 1.5 * on_car(x, y), paint=paint))
+    assert vehicle.finish()["fused"] == 30
+
+
 def test_a_change_in_the_light_costs_no_frame(rig):
     vehicle = rig(HEIGHT_MAPS)
     for step in range(40):
