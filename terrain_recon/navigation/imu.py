@@ -7,7 +7,7 @@ from terrain_recon.navigation.rotations import Quaternion, Vector, finite, lerp,
 from terrain_recon.navigation.timeline import Timeline
 
 _REACH = SECOND // 4  # how far one reading stands for its surroundings
-_MAX_GAP = 3 * SECOND // 2
+MAX_GAP = 3 * SECOND // 2  # between readings that are blended
 _MAX_RATE = 100.0  # rad/s
 
 
@@ -47,7 +47,7 @@ def _neighbours(timeline: Timeline, stamp: int) -> tuple | None:
     if not timeline:
         return None
     before, after, fraction = timeline.around(stamp)
-    if before == after or timeline.stamps[after] - timeline.stamps[before] > _MAX_GAP:
+    if before == after or timeline.stamps[after] - timeline.stamps[before] > MAX_GAP:
         before = after = after if fraction > 0.5 else before
         if abs(timeline.stamps[before] - stamp) > _REACH:
             return None

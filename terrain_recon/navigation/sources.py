@@ -10,7 +10,7 @@ from terrain_recon.messages import SECOND, Fix, PoseReading
 from terrain_recon.navigation.course import CourseAttitude
 from terrain_recon.navigation.frames import VEHICLE_FRAMES, FrameTree, is_named
 from terrain_recon.navigation.geodesy import UtmZone, on_sphere
-from terrain_recon.navigation.imu import Imu
+from terrain_recon.navigation.imu import MAX_GAP, Imu
 from terrain_recon.navigation.rotations import (
     FORWARD,
     NO_ROTATION,
@@ -81,7 +81,7 @@ class Source:
             return False
         if 0 <= now - self._first_stamp < PATIENCE and not self._has_mounts():
             return True
-        return self.imu.newest is not None and 0 < stamp - self.imu.newest < 2 * PATIENCE
+        return self.imu.newest is not None and 0 < stamp - self.imu.newest <= MAX_GAP
 
     def _has_mounts(self) -> bool:
         return self.imu.newest is not None and self._mount(self.imu.frame) is not None

@@ -103,6 +103,13 @@ def test_between_fixes_a_second_apart_the_path_bends_and_the_imu_gives_the_attit
         assert apart(math.degrees(body.yaw), heading) < 0.01
 
 
+@pytest.mark.parametrize("fix_first", [False, True])
+def test_an_imu_as_slow_as_the_fixes_is_waited_for(fix_first):
+    messages = sorted(as_gnss(straight(10, rate=1)), key=lambda m: (m.stamp, isinstance(m, Fix) != fix_first))
+    fed = feed(messages, GNSS).finish()
+    assert (len(fed.poses), fed.counts["skipped"]) == (11, {})
+
+
 def test_a_looping_recording_keeps_its_fixes():
     lap = list(as_gnss(straight(40)))
     fed = feed(lap + lap, GNSS).finish()
