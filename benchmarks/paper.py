@@ -14,7 +14,7 @@ from benchmarks.quadtree import Quadtree
 from terrain_recon.config.settings import Settings
 from terrain_recon.formats.decode import decode
 from terrain_recon.formats.encode import encode
-from terrain_recon.mesh.live import LiveMesh
+from terrain_recon.mesh.live import LiveMesh, warm_up_mesh
 from terrain_recon.messages import SECOND
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.simulation.drive import Drive
@@ -32,6 +32,7 @@ def run(frames: int) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
     pipeline, tree = Pipeline(Settings(), drive.inputs), Quadtree()
     mesh = LiveMesh(pipeline.graph, pipeline.settings)
     pipeline.warm_up()
+    warm_up_mesh()
     poses = iter(drive.readings())
     rates, memory = {name: [] for name in (GRAPH, WHOLE, LEAVES)}, {GRAPH: [], "quadtree": []}
     spent, pose_stamp = Counter(), 0

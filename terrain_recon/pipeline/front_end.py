@@ -22,7 +22,7 @@ from terrain_recon.sensors.camera import View
 from terrain_recon.sensors.frames import Drop, PointFrame
 
 _POSE_WAIT = 5 * SECOND // 2  # lets GNSS at 1 Hz miss a fix
-_SENSOR_WAIT = SECOND // 4  # for the camera, and for other sensors' earlier frames
+_SENSOR_WAIT = 3 * SECOND // 20  # for the camera, and for other sensors' earlier frames
 _SILENT = SECOND  # a stream this far behind is not waited for
 _MOST_WAITING_BYTES = 256 * 2**20
 _MOST_WAITING_FRAMES = 512

@@ -217,10 +217,15 @@ class Pipeline:
             )
         self._trajectory.continue_after(reader.trajectory_length())
         state = meta.get("state", {})
-        if "navigation" in state:
-            self._front.restore(state["navigation"])
-        if "mapper" in state:
-            self._mapper.restore(state["mapper"])
+        try:
+            if "navigation" in state:
+                self._front.restore(state["navigation"])
+            if "mapper" in state:
+                self._mapper.restore(state["mapper"])
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise MapError(
+                f"The state that {reader.path} needs for resuming is damaged; build a new map and merge the two."
+            ) from error
 
     def _check_frame_of_stored_map(self) -> None:
         stored, navigator = self._stored, self.navigator

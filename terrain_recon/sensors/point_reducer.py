@@ -36,6 +36,7 @@ class PointReducer:
         self._settings = settings
         self._shift = block_shift(observations.resolution)
         self._bodies: dict[str, OwnBody] = {}
+        self._used_bins = 0
         self._reserve(0)
 
     def reduce(self, frame: PointFrame, sensor: Transform, body: Transform, sweep: Sweep | None = None) -> None:
@@ -106,7 +107,7 @@ class PointReducer:
         self._no_times = np.zeros(points, np.float32)
         self._places, self._earlier = np.zeros(points, np.int32), np.zeros(points, np.int32)
         self._bins = np.zeros(points, BIN)
-        self._used_bins: int = points
+        self._used_bins = points
 
 
 def _as_words(points: NDArray[np.float32]) -> tuple[NDArray[np.float32], int]:

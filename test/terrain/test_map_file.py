@@ -136,6 +136,13 @@ def test_most_of_a_file_with_damaged_pages_is_read(stored, harm):
         assert "damaged" in terrain.damage_warning()
 
 
+def test_damaged_state_is_named_on_resuming(rig, stored):
+    with sqlite3.connect(stored) as database:
+        database.execute("""INSERT INTO meta VALUES ('state', '{"mapper": {}}')""")
+    with pytest.raises(TerrainError, match="resuming is damaged"):
+        rig(output=stored, resume=True)
+
+
 def test_a_map_of_format_1_opens_whole_and_resumes(rig, tmp_path):
     path = Path(shutil.copy(TESTS / "fixtures" / "format-1.terrain", tmp_path))
     assert assert_whole(path) == 4
