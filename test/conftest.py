@@ -1,5 +1,6 @@
 """Fixtures for all tests. Tests on real data skip where ../shared/data is absent."""
 
+import re
 import subprocess
 import sys
 import tarfile
@@ -39,6 +40,7 @@ def cli():
     def run(*words, ok=True, **options):
         command = [sys.executable, "-m", "terrain_recon", *map(str, words)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False, **options)
+        result.stderr = re.sub(r"(?m)^[A-Z][\w ]*: \d+%\n", "", result.stderr)  # progress depends on the machine's load
         assert "Traceback" not in result.stderr, result.stderr
         assert (result.returncode == 0) == ok, result.stderr
         return result
