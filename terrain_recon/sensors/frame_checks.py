@@ -185,10 +185,10 @@ class ContentCheck:
         return {"habits": habits, "repeats": list(self._repeats)} | places
 
     def restore(self, state: dict[str, Any]) -> None:
-        for habit, values in zip(self._habits, state["habits"], strict=False):  # an older map has fewer
+        for habit, values in zip(self._habits, state["habits"], strict=True):
             vars(habit).update(values)
         self._places, self._last_place = dict(state["places"]), state["last_place"]
-        self._repeats = list(state.get("repeats", (0, 0)))
+        self._repeats = list(state["repeats"])
 
     @property
     def _habits(self) -> tuple[Usual | UsualForm, ...]:
