@@ -1,6 +1,6 @@
 """How well the heading is corrected, on simulated drives and on real navigation logs.
 
-python -m benchmarks.heading [--data ../shared/data] [--seeds 10]
+python -m benchmarks.heading [--data DATA] [--seeds 10]
 """
 
 import argparse

@@ -3,11 +3,11 @@
 import multiprocessing
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.common import show
@@ -20,45 +20,36 @@ from terrain_recon.simulation.scenario import Leg, Scenario
 
 SPEED = 20.0  # m/s, so 2 m a frame
 SHORT, LONG = 2000, 20_000  # frames
-STRETCH = 100  # frames
 
 
-def stretches(frames: int, path: Path) -> Iterator[float]:
-    """Maps a drive, pausing after each stretch with its processor time: the saver's too, the simulator's not."""
+def map_drive(frames: int, path: Path) -> tuple[float, float]:
+    """Processor milliseconds a frame, the saver's too but not the simulator's, and peak megabytes."""
     drive = Drive(Scenario(legs=(Leg(frames / 10, SPEED),), winding=0.2))
     pipeline = Pipeline(Settings(), drive.inputs, path, overwrite=True)
     pipeline.warm_up()
-    batch, count = [], 0
-    for raw in drive:
-        batch.append(raw)
-        count += raw.topic == drive.inputs.height_map
-        if count == STRETCH:
-            began = time.process_time()
-            for message in batch:
-                pipeline.feed(message)
-            pipeline.save()
-            yield time.process_time() - began
-            batch, count = [], 0
+    began, simulating, messages = time.process_time(), 0.0, iter(drive)
+    while True:
+        before = time.thread_time()
+        raw = next(messages, None)
+        simulating += time.thread_time() - before
+        if raw is None:
+            break
+        pipeline.feed(raw)
     pipeline.close()
+    spent = time.process_time() - began - simulating
+    return 1e3 * spent / frames, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def long_and_short(folder: Path) -> dict[str, float]:
-    """The short drive is made again and again between the long one's stretches, so both meet the same machine."""
-    long = short = 0.0
-    short_drive: Iterator[float] = iter(())
-    for index, seconds in enumerate(stretches(LONG, folder / "long.terrain")):
-        long += seconds
-        if index % 5 == 0:
-            if (spent := next(short_drive, None)) is None:
-                spent = next(short_drive := stretches(SHORT, folder / "short.terrain"))
-            short += 5 * spent
-    list(short_drive)
-    return {
-        "4 km: ms a frame": 1e3 * short / LONG,
-        "40 km: ms a frame": 1e3 * long / LONG,
-        "ratio": long / short,
-        "peak memory of both together, MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-    }
+    """Short drives run beside the long one, in fresh processes, so that both meet the same machine."""
+    with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
+        running, shorts = pool.apply_async(map_drive, (LONG, folder / "long.terrain")), []
+        while not running.ready():
+            shorts.append(pool.apply(map_drive, (SHORT, folder / "short.terrain")))
+        long, peak = running.get()
+    short = statistics.mean(milliseconds for milliseconds, _ in shorts)
+    costs = {"4 km: ms a frame": short, "40 km: ms a frame": long, "ratio": long / short}
+    return costs | {"4 km: peak MB": shorts[0][1], "40 km: peak MB": peak}
 
 
 def command(*words: object) -> tuple[float, float]:
@@ -89,8 +80,7 @@ def second_worker(folder: Path) -> dict[str, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with multiprocessing.get_context("spawn").Pool(1) as pool:  # a fresh process has its own peak memory
-            figures = pool.apply(long_and_short, (folder,))
+        figures = long_and_short(folder)
         seconds, peak = command("export", folder / "long.terrain", folder / "long.tif")
         figures |= {"40 km to GeoTIFF: s": seconds, "40 km to GeoTIFF: peak MB": peak}
         figures["map file, MB a hectare"] = bytes_a_hectare(folder / "short.terrain") / 1e6

@@ -16,21 +16,16 @@ ENVIRONMENT = {
 }
 REACH, CELLS_A_METRE = 50, 10
 SIDE = 2 * (REACH + 5) * CELLS_A_METRE
-TURN = np.array([[0.8, 0.6, 0.0], [-0.6, 0.8, 0.0], [0.0, 0.0, 1.0]])
-
-
-def sums_and_counts(scan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    near = scan[scan[:, 0] ** 2 + scan[:, 1] ** 2 < REACH**2]
-    placed = near.astype(np.float64) @ TURN + (REACH + 5)
-    cells = (placed[:, 0] * CELLS_A_METRE).astype(np.int64) * SIDE + (placed[:, 1] * CELLS_A_METRE).astype(np.int64)
-    return np.bincount(cells, placed[:, 2], SIDE * SIDE), np.bincount(cells, minlength=SIDE * SIDE)
-
+TURN = np.array([[0.8, -0.6, 0.0], [0.6, 0.8, 0.0], [0.0, 0.0, 1.0]])
 
 if __name__ == "__main__":
     seconds = []
     for path in sys.argv[1:]:
-        points = np.fromfile(path, np.float32).reshape(-1, 4)[:, :3]
+        scan = np.fromfile(path, np.float32).reshape(-1, 4)[:, :3]
         began = time.perf_counter()
-        sums_and_counts(points)
+        placed = scan[scan[:, 0] ** 2 + scan[:, 1] ** 2 < REACH**2].astype(np.float64) @ TURN.T + (REACH + 5)
+        cells = (placed[:, 0] * CELLS_A_METRE).astype(np.int64) * SIDE + (placed[:, 1] * CELLS_A_METRE).astype(np.int64)
+        for weights in (placed[:, 2], None):  # sums, then counts
+            np.bincount(cells, weights, SIDE * SIDE)
         seconds.append(time.perf_counter() - began)
     print(statistics.median(seconds) * 1e3)

@@ -1,9 +1,8 @@
 """Gives a frame its poses: at its stamp, over its sweep, and for the camera that colours it."""
 
+import math
 import time
 from dataclasses import dataclass
-
-import numpy as np
 
 from terrain_recon.errors import BadMessageError
 from terrain_recon.formats.decode import decode
@@ -45,8 +44,8 @@ def span_of(content: PointFrame | HeightFrame) -> tuple[float, float] | None:
     if times is None or not len(times):
         return None
     # A sample will do, as the motion is extended to all points, and it shrugs off a few wild times.
-    sample = np.sort(np.nan_to_num(times[:: len(times) // 200 | 1]))
-    first, last = float(sample[len(sample) // 100]), float(sample[-1 - len(sample) // 100])
+    sample = sorted(filter(math.isfinite, times[:: len(times) // 100 | 1].tolist())) or [0.0]
+    first, last = sample[len(sample) // 50], sample[-1 - len(sample) // 50]
     return (first, last) if -LONGEST_SWEEP < first < last - 1e-4 and last < LONGEST_SWEEP else None
 
 

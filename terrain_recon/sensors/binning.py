@@ -44,6 +44,22 @@ def split_axes(words: Floats, stride: int, xs: Floats, ys: Floats, zs: Floats) -
         xs[index], ys[index], zs[index] = words[first], words[first + np.uint64(1)], words[first + np.uint64(2)]
 
 
+@lean_kernel
+def fit_parabola(times: NDArray[np.float64], poses: NDArray[np.float64], terms: Floats) -> None:
+    """The terms in 1, t and t * t through one, two or three poses."""
+    for row in range(3):
+        for column in range(4):
+            values = poses[:, row, column]
+            slope = bend = 0.0
+            if len(times) > 1:
+                slope = (values[1] - values[0]) / (times[1] - times[0])
+            if len(times) > 2:
+                bend = ((values[2] - values[1]) / (times[2] - times[1]) - slope) / (times[2] - times[0])
+                slope -= bend * (times[0] + times[1])
+            terms[0, row, column] = values[0] - (slope + bend * times[0]) * times[0]
+            terms[1, row, column], terms[2, row, column] = slope, bend
+
+
 @inlined
 def _terms(pose: Floats, motion: Floats, bend: Floats, row: int) -> Any:
     """One row of each matrix as plain numbers, which the compiler can keep out of the loop."""

@@ -8,7 +8,16 @@ from numpy.typing import NDArray
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import plain
-from terrain_recon.sensors.binning import BIN, bin_points, empty_bins, note_rays, note_tops, place_points, split_axes
+from terrain_recon.sensors.binning import (
+    BIN,
+    bin_points,
+    empty_bins,
+    fit_parabola,
+    note_rays,
+    note_tops,
+    place_points,
+    split_axes,
+)
 from terrain_recon.sensors.cell_tops import color_tops, find_tops
 from terrain_recon.sensors.frames import PointFrame
 from terrain_recon.sensors.local_ground import block_shift, find_local_ground, ground_below_sensor
@@ -121,10 +130,8 @@ def _as_words(points: NDArray[np.float32]) -> tuple[NDArray[np.float32], int]:
 
 def _motion_through(sweep: Sweep, viewpoint: NDArray[np.float64]) -> NDArray[np.float32]:
     """The (3, 4) terms of the parabola in time through the sensor's poses, about the viewpoint."""
-    poses = np.empty((len(sweep), 3, 4))
+    poses, terms = np.empty((len(sweep), 3, 4)), np.zeros((3, 3, 4), np.float32)
     for matrix, pose in zip(poses, sweep.values(), strict=True):
         matrix[:, :3], matrix[:, 3] = pose.rotation, pose.translation - viewpoint
-    terms = np.zeros((3, 3, 4), np.float32)
-    powers = [[time**power for power in range(len(sweep))] for time in sweep]
-    terms[: len(sweep)] = np.linalg.solve(powers, poses.reshape(-1, 12)).reshape(-1, 3, 4)
+    fit_parabola(np.array(list(sweep)), poses, terms)
     return terms

@@ -18,8 +18,8 @@ f32 = np.float32
 # A ray must pass this far below a top, to allow for noise and for errors of attitude.
 _MARGIN = 0.08  # m
 _MARGIN_PER_METRE = 0.006
-_EVERY_SCAN_WITHIN = 12.0  # m
-_LONGEST_PERIOD = 3  # scans
+_EVERY_SCAN_WITHIN = 10.0  # m
+_LONGEST_PERIOD = 4  # scans
 _HIGHEST_SCREEN = 0.5  # m; something nearer that reaches this far above the ray may hide the cell
 
 

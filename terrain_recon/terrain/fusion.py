@@ -168,6 +168,7 @@ def refine_undisputed(
     flat_pool: Records,
     changes: NDArray[np.int32],
     others: NDArray[np.int32],
+    in_rows: bool,
 ) -> int:
     """Fuse what plainly fits its cell, which most does, in a loop small enough to stay in registers.
 
@@ -176,7 +177,8 @@ def refine_undisputed(
     slack, last = gate_slack(window.resolution), len(cells) - 1
     count = 0
     for index in range(len(cells)):
-        prefetch(flat_pool, _address(slots, cells[np.uint32(min(index + AHEAD, last))]))
+        if not (in_rows and index & 3):  # four cells of a row share a cache line
+            prefetch(flat_pool, _address(slots, cells[np.uint32(min(index + AHEAD, last))]))
         seen = cells[index]
         if np.isnan(seen.top):
             continue
@@ -190,8 +192,9 @@ def refine_undisputed(
         )
         if plain & fits(surface, height, seen.sigma, slack):
             average(surface, seen, height)
-            tile = np.uint32(seen.row >> TILE_SHIFT), np.uint32(seen.column >> TILE_SHIFT)
-            changes[tile] += abs(surface.height - before) > f32(VISIBLE_CHANGE)
+            if not index & 3:  # the count only ranks tiles for display, so a sample will do
+                tile = np.uint32(seen.row >> TILE_SHIFT), np.uint32(seen.column >> TILE_SHIFT)
+                changes[tile] += 4 * (abs(surface.height - before) > f32(VISIBLE_CHANGE))
         else:
             others[np.uint32(count)] = index
             count += 1

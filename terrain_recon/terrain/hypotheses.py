@@ -6,7 +6,7 @@ import numpy as np
 
 from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.terrain.cells import ALOFT, HAS_RIVAL, RAISED, SIGMA_STEP
-from terrain_recon.terrain.intrinsics import larger, smaller
+from terrain_recon.terrain.intrinsics import larger, mix_color, smaller
 from terrain_recon.terrain.observations import Records
 
 f32 = np.float32
@@ -43,9 +43,7 @@ def blend_color(belief: Any, seen: Any) -> None:
     if distance == 0 or (best != 0 and 4 * distance > 5 * best + 4):
         return
     share = 8 if best == 0 or 2 * distance < best else 4 if distance < best else 2  # eighths
-    belief.red = (belief.red * (8 - share) + seen.red * share + 4) >> 3
-    belief.green = (belief.green * (8 - share) + seen.green * share + 4) >> 3
-    belief.blue = (belief.blue * (8 - share) + seen.blue * share + 4) >> 3
+    mix_color(belief, seen, share)
     belief.color_range = distance if best == 0 else min(distance, best)
 
 

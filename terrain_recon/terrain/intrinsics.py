@@ -42,6 +42,26 @@ def _chooser(comparison: str) -> Any:
     return intrinsic(choose)
 
 
+def _mix_color(_typing: Any, into: Any, other: Any, eighths: Any) -> Any:
+    """Move the four bytes from `red` on, in one record, that many eighths toward those of another."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        narrow, wide = (ir.VectorType(ir.IntType(bits), 4) for bits in (8, 16))
+        ours, theirs = (
+            cgutils.get_record_member(builder, record, kind.offset("red"), narrow)
+            for record, kind in zip(arguments[:2], signature.args[:2], strict=True)
+        )
+        old, new = (builder.zext(builder.load(pointer, align=1), wide) for pointer in (ours, theirs))
+        share = builder.insert_element(wide(None), builder.trunc(arguments[2], wide.element), ir.IntType(32)(0))
+        share = builder.shuffle_vector(share, share, ir.VectorType(ir.IntType(32), 4)([0] * 4))
+        step = builder.ashr(builder.add(builder.mul(builder.sub(new, old), share), wide([4] * 4)), wide([3] * 4))
+        builder.store(builder.trunc(builder.add(old, step), narrow), ours, align=1)
+        return context.get_dummy_value()
+
+    return types.void(into, other, types.int64), generate
+
+
+mix_color: Any = intrinsic(_mix_color)
 larger, smaller = _chooser(">"), _chooser("<")
 prefetch: Any = intrinsic(_prefetch)
 lowest_bit: Any = intrinsic(_lowest_bit)

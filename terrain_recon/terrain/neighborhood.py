@@ -38,7 +38,7 @@ class Neighborhood:
         seen, graph = self.observations, self.graph
         others = np.empty(seen.count, np.int32)
         count = refine_undisputed(
-            seen.cells, self.window, correction, self.slots, graph.pool.ravel(), self.changes, others
+            seen.cells, self.window, correction, self.slots, graph.pool.ravel(), self.changes, others, seen.is_dense
         )
         fuse_others(
             others[:count], seen.cells, seen.lookup, seen.nearby, skyline, self.window, correction,

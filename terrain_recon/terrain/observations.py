@@ -76,9 +76,14 @@ class Observations:
     def cells(self) -> Records:
         return self.buffer[: self.count]
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether most cells in view are observed, as by a height map."""
+        return self.count * 8 > self.window.side**2
+
     def begin(self, sensor: NDArray[np.float64], reach: float) -> Window:
         """Forget the last frame, and lay the window around the sensor."""
-        if self.count * 16 > self.lookup.size:
+        if self.is_dense:
             self.lookup.fill(-1)
         else:
             _forget(self.cells, self.lookup)
