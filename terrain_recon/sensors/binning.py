@@ -1,9 +1,10 @@
 """Places a cloud's points in the map and sorts them into cells.
 
-Placing is kept apart from sorting because only the first can be vectorised.
+Placing is kept apart from sorting because only the first can be vectorised. Both take the cloud in
+batches that stay in the nearest cache.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,15 +34,34 @@ BIN = np.dtype(
 )
 LONGEST_SWEEP = 1.0  # s from the stamp; a point's time beyond that is not what it seems
 _EXACT_RAYS = 4000
+_BATCH = 1024  # points
 _NO_RETURN, _BEYOND_REACH = -1, -2
 _FARTHEST_RETURN = 2000.0  # m; no sensor sees farther, so such a point is not even a ray
 
 
+class Strided(NamedTuple):
+    """Every `stride`-th word begins a point's values. One compiled kernel then serves every layout."""
+
+    words: Floats
+    stride: int
+
+
+def strided(values: Floats) -> Strided:
+    """From an (n, k) array, copied only if its rows are not whole, adjacent words."""
+    rows, width = values.shape
+    if (width > 1 and values.strides[1] != 4) or values.strides[0] < 0 or not values.flags.aligned:
+        values = np.array(values, order="C")
+    stride = values.strides[0] // 4
+    length = (rows - 1) * stride + width if rows else 0
+    return Strided(np.lib.stride_tricks.as_strided(values, (length,), (4,), writeable=False), stride)
+
+
 @lean_kernel
-def split_axes(words: Floats, stride: int, xs: Floats, ys: Floats, zs: Floats) -> None:
+def _split_axes(points: Strided, times: Strided, first: int, xs: Floats, ys: Floats, zs: Floats, ts: Floats) -> None:
     for index in range(len(xs)):
-        first = np.uint64(index * stride)
-        xs[index], ys[index], zs[index] = words[first], words[first + np.uint64(1)], words[first + np.uint64(2)]
+        at = np.uint64((first + index) * points.stride)
+        xs[index], ys[index] = points.words[at], points.words[at + np.uint64(1)]
+        zs[index], ts[index] = points.words[at + np.uint64(2)], times.words[np.uint64((first + index) * times.stride)]
 
 
 @lean_kernel
@@ -77,8 +97,8 @@ def _coordinate(terms: Any, a: Any, b: Any, c: Any, t: Any) -> Any:
     return p[0] * a + p[1] * b + p[2] * c + p[3] + t * moving
 
 
-@kernel
-def place_points(
+@lean_kernel
+def _place_points(
     xs: Floats,
     ys: Floats,
     zs: Floats,
@@ -120,16 +140,17 @@ def empty_bins(bins: Records) -> None:
 
 
 @lean_kernel
-def bin_points(
+def _bin_points(
     places: NDArray[np.int32],
     zs: Floats,
+    earlier: NDArray[np.int32],
+    first: int,
     lookup: NDArray[np.int32],
     bins: Records,
     cells: Records,
-    earlier: NDArray[np.int32],
+    count: int,
 ) -> int:
-    """Returns how many cells have points."""
-    count = 0
+    """Adds the batch that begins at point `first`, and returns the new `count` of cells."""
     for point in range(len(places)):
         coming = places[min(point + 2 * AHEAD, len(places) - 1)]
         prefetch(lookup, (coming >> 16) * lookup.shape[1] + (coming & 0xFFFF))
@@ -149,7 +170,7 @@ def bin_points(
         found.total += z
         found.count += 1
         earlier[point] = found.last
-        found.last = point
+        found.last = first + point
     return count
 
 
@@ -160,16 +181,48 @@ def _note_ray(x: Any, y: Any, z: Any, per_metre: Any, lowest: Table) -> None:
 
 
 @lean_kernel
-def note_rays(
+def _note_exact_rays(
+    places: NDArray[np.int32], xs: Floats, ys: Floats, zs: Floats, every: int, per_metre: Any, lowest: Table
+) -> None:
+    for point in range(len(places)):
+        if places[point] == _BEYOND_REACH:
+            _note_ray(xs[point], ys[point], zs[point], per_metre, lowest)
+    # Near the sensor a cell is wider than a sector, so cell centres alone would leave sectors empty.
+    for point in range(0, len(places), every):
+        if places[point] >= 0:
+            _note_ray(xs[point], ys[point], zs[point], per_metre, lowest)
+
+
+@kernel
+def sort_points(
+    points: Strided,
+    times: Strided,
+    terms: Floats,
+    window: Window,
+    min_range: float,
+    zs: Floats,
+    earlier: NDArray[np.int32],
+    lookup: NDArray[np.int32],
     bins: Records,
     cells: Records,
-    places: NDArray[np.int32],
-    xs: Floats,
-    ys: Floats,
-    zs: Floats,
-    window: Window,
     lowest: Table,
-) -> None:
+) -> int:
+    """Fill `zs`, `earlier` and the bins, note the rays that the cells will not, and count the cells."""
+    xs, ys, ts, places = np.empty(_BATCH, f32), np.empty(_BATCH, f32), np.empty(_BATCH, f32), np.empty(_BATCH, np.int32)
+    per_metre, every = rings_per_metre(window), len(zs) // _EXACT_RAYS | 1
+    count = 0
+    for first in range(0, len(zs), _BATCH):
+        heights = zs[first : first + _BATCH]
+        size = len(heights)
+        _split_axes(points, times, first, xs[:size], ys, heights, ts)
+        _place_points(xs[:size], ys, heights, ts, terms[0], terms[1], terms[2], window, min_range, places)
+        count = _bin_points(places[:size], heights, earlier[first:], first, lookup, bins, cells, count)
+        _note_exact_rays(places[:size], xs, ys, heights, every, per_metre, lowest)
+    return count
+
+
+@lean_kernel
+def note_rays(bins: Records, cells: Records, window: Window, lowest: Table) -> None:
     """Give each bin its polar place, and put each polar bin's lowest return in `lowest`."""
     per_metre = rings_per_metre(window)
     for index in range(len(cells)):
@@ -178,13 +231,6 @@ def note_rays(
         found = bins[index]
         found.distance, found.ring, found.sector = distance, ring, sector
         lowest[ring, sector] = smaller(lowest[ring, sector], found.lowest / distance)
-    for point in range(len(places)):
-        if places[point] == _BEYOND_REACH:
-            _note_ray(xs[point], ys[point], zs[point], per_metre, lowest)
-    # Near the sensor a cell is wider than a sector, so cell centres alone would leave sectors empty.
-    for point in range(0, len(places), len(places) // _EXACT_RAYS | 1):
-        if places[point] >= 0:
-            _note_ray(xs[point], ys[point], zs[point], per_metre, lowest)
 
 
 @lean_kernel

@@ -8,16 +8,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import plain
-from terrain_recon.sensors.binning import (
-    BIN,
-    bin_points,
-    empty_bins,
-    fit_parabola,
-    note_rays,
-    note_tops,
-    place_points,
-    split_axes,
-)
+from terrain_recon.sensors.binning import BIN, empty_bins, fit_parabola, note_rays, note_tops, sort_points, strided
 from terrain_recon.sensors.cell_tops import color_tops, find_tops
 from terrain_recon.sensors.frames import PointFrame
 from terrain_recon.sensors.local_ground import block_shift, find_local_ground, ground_below_sensor
@@ -26,6 +17,7 @@ from terrain_recon.terrain.cells import RAISED
 from terrain_recon.terrain.observations import Observations, Plane
 from terrain_recon.terrain.rays import close_highest, close_lowest, new_table
 
+_NO_TIMES = strided(np.zeros((1, 1), np.float32))._replace(stride=0)
 _LEVEL = 0.9986  # cosine of 3 degrees
 _LOWEST_VIEWPOINT = 0.15  # m; a cloud whose origin is lower was moved to base_link, and its rays are not real
 
@@ -51,7 +43,7 @@ class PointReducer:
     def reduce(self, frame: PointFrame, sensor: Transform, body: Transform, sweep: Sweep | None = None) -> None:
         cloud, seen = frame.cloud, self.observations
         count = len(cloud.points)
-        if count > len(self._places):
+        if count > len(self._bins):
             self._reserve(count + count // 4)
         # A cloud that is already in the map frame was seen from the vehicle, not from the frame's origin.
         far_origin = np.linalg.norm(sensor.translation - body.translation) > 10
@@ -59,18 +51,18 @@ class PointReducer:
         window = seen.begin(viewpoint, frame.model.max_range)
         seen.reserve(count)
 
-        xs, ys, zs = (axis[:count] for axis in self._axes)
-        places, bins = self._places[:count], self._bins
-        split_axes(*_as_words(cloud.points), xs, ys, zs)
-        times = plain(cloud.times, np.float32) if sweep and cloud.times is not None else self._no_times[:count]
-        pose, motion, bend = _motion_through(sweep or {0.0: sensor}, viewpoint)
-        place_points(xs, ys, zs, times, pose, motion, bend, window, frame.model.min_range, places)
+        zs, bins = self._heights[:count], self._bins
+        times = strided(cloud.times[:, None]) if sweep and cloud.times is not None else _NO_TIMES
+        terms = _motion_through(sweep or {0.0: sensor}, viewpoint)
         empty_bins(bins[: self._used_bins])
-        seen.count = self._used_bins = bin_points(places, zs, seen.lookup, bins, seen.buffer, self._earlier)
+        self.lowest.fill(np.inf)
+        seen.count = self._used_bins = sort_points(
+            strided(cloud.points), times, terms, window, frame.model.min_range,
+            zs, self._earlier, seen.lookup, bins, seen.buffer, self.lowest,
+        )  # fmt: skip
         cells = seen.cells
 
-        self.lowest.fill(np.inf)
-        note_rays(bins, cells, places, xs, ys, zs, window, self.lowest)
+        note_rays(bins, cells, window, self.lowest)
         close_lowest(self.lowest)
         ground = find_local_ground(bins, cells, window.side, self._shift)
         clearance = self._settings.fusion.clearance
@@ -112,20 +104,9 @@ class PointReducer:
         return self._bodies[frame]
 
     def _reserve(self, points: int) -> None:
-        self._axes = [np.zeros(points, np.float32) for _ in range(3)]
-        self._no_times = np.zeros(points, np.float32)
-        self._places, self._earlier = np.zeros(points, np.int32), np.zeros(points, np.int32)
+        self._heights, self._earlier = np.zeros(points, np.float32), np.zeros(points, np.int32)
         self._bins = np.zeros(points, BIN)
         self._used_bins = points
-
-
-def _as_words(points: NDArray[np.float32]) -> tuple[NDArray[np.float32], int]:
-    """The points as one flat array and their stride in it, so that one compiled kernel serves every layout."""
-    if points.strides[1] != 4 or points.strides[0] < 12 or not points.flags.aligned:
-        points = np.array(points, order="C")
-    stride = points.strides[0] // 4
-    length = max((len(points) - 1) * stride + 3, 0) if len(points) else 0
-    return np.lib.stride_tricks.as_strided(points, (length,), (4,), writeable=False), stride
 
 
 def _motion_through(sweep: Sweep, viewpoint: NDArray[np.float64]) -> NDArray[np.float32]:
