@@ -114,7 +114,7 @@ class _Film:
         self._stands = [self._stand(prop, warn) for prop in cast.props]
         if cast.vehicle:
             lowest = 0.0 if cast.vehicle.has_height else cast.vehicle.triangles_at(0)[..., 2].min()
-            self._vehicle_stand = Transform.from_euler((0, 0, -lowest))
+            self._vehicle_stand = Transform.from_euler((0.0, 0.0, float(-lowest)))
         for model in filter(None, (cast.vehicle, *cast.props)):
             if _size(model) > _LARGEST_LIKELY_MODEL:
                 warn(f"A model is {_size(model):.0f} m across; if its unit is the centimetre, add @scale=0.01.")
