@@ -13,7 +13,17 @@ from numpy.typing import NDArray
 from terrain_recon.messages import Picture
 from terrain_recon.sensors.frames import Drop, HeightFrame
 from terrain_recon.sensors.height_map import ENCODINGS, Layout
-from terrain_recon.terrain.comparison import GAP, SIGMA, Samples, color_misfit, height_misfits, hue_gap, middle
+from terrain_recon.terrain.comparison import (
+    COLOR,
+    GAP,
+    MAP_COLOR,
+    SIGMA,
+    Samples,
+    color_misfit,
+    height_misfits,
+    hue_gap,
+    middle,
+)
 from terrain_recon.terrain.observations import Plane
 
 _PATIENCE = 4  # frames in a row that are refused before the change is believed
@@ -169,7 +179,7 @@ class ContentCheck:
         return self._height_misfit.accepts(misfit) & self._slight_height_misfit.accepts(misfit, fading)
 
     def _colors_fit(self, samples: Samples, repeats: int, fading: float) -> bool:
-        misfit, gap = color_misfit(samples, _LEAST_SAMPLES), hue_gap(samples, _LEAST_SAMPLES)
+        misfit, gap = color_misfit(_without_worst_colors(samples), _LEAST_SAMPLES), hue_gap(samples, _LEAST_SAMPLES)
         # A repeat that fits as well as ever comes from a standing vehicle whose pose has slipped.
         if (
             repeats
@@ -195,6 +205,13 @@ class ContentCheck:
         forms = self._size, self._height_encoding, self._color_encoding
         slight = self._slight_height_misfit, self._hue_gap
         return *forms, self._roughness, self._height_misfit, self._color_misfit, *slight
+
+
+def _without_worst_colors(samples: Samples) -> Samples:
+    """A few cells at the edge of a bright thing would swing a correlation; a wrong image is wrong all over."""
+    gaps = np.abs(samples[:, COLOR : COLOR + 3] - samples[:, MAP_COLOR : MAP_COLOR + 3]) @ np.ones(3, np.float32)
+    known = np.sort(gaps[gaps >= 0])
+    return samples[gaps <= known[len(known) * 19 // 20]] if len(known) else samples
 
 
 def _size(picture: Picture) -> str:

@@ -45,13 +45,17 @@ def close_lowest(table: Table) -> None:
     beside a thing does not seem to pass through it.
     """
     past = np.full(SECTORS + 2, np.inf, np.float32)
-    floor = np.full(SECTORS + 2, np.inf, np.float32)
+    returns = np.zeros(SECTORS + 2, np.int32)
     for ring in range(RINGS):
         for sector in range(SECTORS):
-            floor[sector + 1] = smaller(floor[sector + 1], table[ring, sector])
-    floor[0], floor[-1] = floor[-2], floor[1]
-    # A sector with no return at all has no say, and takes the word of its neighbours.
-    ceiling = np.where(floor < np.inf, np.float32(np.inf), np.float32(-np.inf))
+            returns[sector + 1] += table[ring, sector] < np.inf
+    returns[0], returns[-1] = returns[-2], returns[1]
+    # A sector between two beams holds nothing, or a speck of dust. It takes the word of its neighbours.
+    ceiling = np.empty(SECTORS + 2, np.float32)
+    for sector in range(1, SECTORS + 1):
+        has_beam = 4 * returns[sector] > min(returns[sector - 1], returns[sector + 1])
+        ceiling[sector] = np.inf if has_beam else -np.inf
+    ceiling[0], ceiling[-1] = ceiling[-2], ceiling[1]
     delayed = np.full((2, SECTORS), np.inf, np.float32)
     for ring in range(RINGS - 1, -1, -1):
         line, waiting = table[ring], delayed[ring & 1]
