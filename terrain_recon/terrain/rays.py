@@ -13,7 +13,7 @@ from terrain_recon.terrain.intrinsics import larger, smaller
 from terrain_recon.terrain.observations import Records, Window, from_sensor
 
 RINGS = 128
-SECTORS = 512
+SECTORS = 256  # 0.9 to 1.8 degrees wide, so that a sparse lidar still has a beam in each
 Table = NDArray[np.float32]
 
 
