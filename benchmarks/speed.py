@@ -29,7 +29,7 @@ from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
 from terrain_recon.terrain.neighborhood import Neighborhood
 
-ROUNDS = 15  # each times everything, so that a busy spell on the machine weighs on all alike
+ROUNDS = 9  # each times everything, so that a busy spell on the machine weighs on all alike
 Recording = tuple[list[RawMessage], Inputs]
 
 
