@@ -12,15 +12,15 @@ from benchmarks.common import data_option, kitti_drive, show
 from benchmarks.simulated_accuracy import elevation_model, hills_with_faults, map_messages, street
 from terrain_recon import MapBuilder, TerrainMap, open_map
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.encode import encode
-from terrain_recon.formats.playback import play
-from terrain_recon.formats.recording import open_recording
-from terrain_recon.formats.selection import select_inputs
-from terrain_recon.inputs import Inputs
+from terrain_recon.map.region import Region
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.inputs import Inputs
 from terrain_recon.pipeline.height_mapper import HeightMapper
 from terrain_recon.pipeline.offline import Job, build_map
 from terrain_recon.pipeline.pipeline import Pipeline
-from terrain_recon.terrain.region import Region
+from terrain_recon.recordings.playback import play
+from terrain_recon.recordings.recording import open_recording
+from terrain_recon.recordings.topics.selection import select_inputs
 
 RANGES = (5, 10, 15, 20)  # m
 RELLIS_GROUND = (1, 3, 10, 23, 31, 33)  # the data set's dirt, grass, asphalt, concrete, puddle and mud

@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.recording import open_recording
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.inputs import PoseInput
-from terrain_recon.messages import Fix, ImuReading, NavigationMessage
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.inputs import PoseInput
+from terrain_recon.messages.types import Fix, ImuReading, NavigationMessage
 from terrain_recon.navigation.navigator import Navigator
+from terrain_recon.recordings.recording import open_recording
 from terrain_recon.simulation import odometry
 from terrain_recon.simulation.route import Route
 from terrain_recon.simulation.scenario import Leg, NavigationErrors

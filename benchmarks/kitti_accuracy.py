@@ -10,11 +10,11 @@ from scipy.spatial import cKDTree
 
 from terrain_recon import TerrainMap
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.playback import play
-from terrain_recon.formats.recording import open_recording
-from terrain_recon.formats.selection import select_inputs
-from terrain_recon.pipeline.front_end import FrontEnd
-from terrain_recon.pipeline.placing import Placed
+from terrain_recon.pipeline.synchronizer import Synchronizer
+from terrain_recon.recordings.playback import play
+from terrain_recon.recordings.recording import open_recording
+from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.sensors.frames import Placed
 
 INS_HEIGHT = 0.93  # m above the road
 LANE = 0.7  # m each side
@@ -27,7 +27,7 @@ def world_scans(drive: Path) -> list[tuple[Array, Array]]:
     """Each scan's points within 30 m, deskewed and placed by the INS alone, with the INS's position."""
     settings = Settings().updated({"topics.points": "/velodyne_points"})
     with open_recording(drive, print) as recording:
-        front = FrontEnd(settings, print)
+        front = Synchronizer(settings, print)
         front.use_inputs(inputs := select_inputs(recording.topics, settings))
 
         def placed_frames() -> Iterator[Placed]:

@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 
 from benchmarks.ros_rig import Process, Rig, Screen, Shown, wait_for
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.encode import encode
-from terrain_recon.formats.playback import play
-from terrain_recon.formats.recording import open_recording
-from terrain_recon.formats.selection import select_inputs
-from terrain_recon.inputs import Inputs
-from terrain_recon.messages import SECOND, Cloud, RawMessage
+from terrain_recon.map.region import heights_at
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.inputs import Inputs
+from terrain_recon.messages.types import SECOND, Cloud, RawMessage
 from terrain_recon.navigation.navigator import Placement
 from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.recordings.playback import play
+from terrain_recon.recordings.recording import open_recording
+from terrain_recon.recordings.topics.selection import select_inputs
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
-from terrain_recon.terrain.region import heights_at
 
 _CRATE_HALF, _CRATE_HEIGHT = 0.3, 1.0  # m
 _CRATE_SCANS = 12

@@ -12,14 +12,14 @@ import numpy as np
 
 from benchmarks.quadtree import Quadtree
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.encode import encode
+from terrain_recon.map.cells import TILE_BYTES
 from terrain_recon.mesh.live import LiveMesh, warm_up_mesh
-from terrain_recon.messages import SECOND
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import SECOND
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
-from terrain_recon.terrain.cells import TILE_BYTES
 
 GRAPH, WHOLE, LEAVES = "tile graph", "quadtree, meshed whole", "quadtree, changed leaves only"
 CHECKPOINTS = 10

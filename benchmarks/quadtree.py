@@ -12,9 +12,9 @@ import numpy as np
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.region import Region
 from terrain_recon.mesh.shading import shaded_colors
 from terrain_recon.mesh.triangulation import Mesh, triangulate
-from terrain_recon.terrain.region import Region
 
 SIDE, LEAF, RESOLUTION = 1024, 64, 0.1
 

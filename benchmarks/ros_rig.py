@@ -22,8 +22,8 @@ from rclpy.parameter import Parameter
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import MarkerArray
 
-from terrain_recon.formats.ros_types import is_static_tf
-from terrain_recon.messages import SECOND, RawMessage
+from terrain_recon.messages.ros_types import is_static_tf
+from terrain_recon.messages.types import SECOND, RawMessage
 from terrain_recon.ros.environment import parameter_file, prepare_for_ros
 from terrain_recon.ros.wire import latched, message_class
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks.common import show
 from terrain_recon import open_map
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.bag_writer import BagWriter
 from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.recordings.bag_writer import BagWriter
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
 

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.inputs import Inputs
-from terrain_recon.messages import RawMessage
+from terrain_recon.map.cells import cell_span
+from terrain_recon.map.region import Region, heights_at, read_region
+from terrain_recon.messages.inputs import Inputs
+from terrain_recon.messages.types import RawMessage
 from terrain_recon.pipeline.pipeline import Pipeline
-from terrain_recon.sensors.height_map import NO_DATA
+from terrain_recon.sensors.height_maps.layout import NO_DATA
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, NavigationErrors, Scenario, manoeuvres
-from terrain_recon.terrain.cells import cell_span
-from terrain_recon.terrain.region import Region, heights_at, read_region
 
 
 def map_messages(

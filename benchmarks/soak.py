@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.ros_rig import Rig
-from terrain_recon.formats.bag_writer import BagWriter
+from terrain_recon.recordings.bag_writer import BagWriter
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
 

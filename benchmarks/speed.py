@@ -17,17 +17,17 @@ from scipy.stats import binned_statistic_2d
 from benchmarks import yardstick
 from benchmarks.common import data_option, kitti_drive
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.bag_writer import BagWriter
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.playback import play
-from terrain_recon.formats.recording import open_recording
-from terrain_recon.formats.selection import select_inputs
-from terrain_recon.inputs import Inputs
-from terrain_recon.messages import RawMessage
+from terrain_recon.fusion.neighborhood import Neighborhood
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.inputs import Inputs
+from terrain_recon.messages.types import RawMessage
 from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.recordings.bag_writer import BagWriter
+from terrain_recon.recordings.playback import play
+from terrain_recon.recordings.recording import open_recording
+from terrain_recon.recordings.topics.selection import select_inputs
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
-from terrain_recon.terrain.neighborhood import Neighborhood
 
 ROUNDS = 9  # each times everything, so that a busy spell on the machine weighs on all alike
 Recording = tuple[list[RawMessage], Inputs]

@@ -16,12 +16,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.ros_rig import Process
-from terrain_recon.formats.bag_writer import BagWriter
+from terrain_recon.map.terrain_map import open_map
 from terrain_recon.pipeline.report import summarize
+from terrain_recon.recordings.bag_writer import BagWriter
 from terrain_recon.ros.environment import config_file
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
-from terrain_recon.terrain.terrain_map import open_map
 
 _DURATION, _OUTAGE_START, _OUTAGE = 40, 12, 10  # s
 

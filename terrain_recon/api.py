@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
-from terrain_recon.formats.encode import encode
-from terrain_recon.inputs import Inputs, PoseInput
-from terrain_recon.messages import SECOND, Cloud, Picture, PoseReading
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.inputs import Inputs, PoseInput
+from terrain_recon.messages.types import SECOND, Cloud, Picture, PoseReading
 from terrain_recon.pipeline.pipeline import Pipeline
 
 _FRAME, _VEHICLE = "map", "base_link"

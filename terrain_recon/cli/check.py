@@ -38,11 +38,11 @@ def check(
     """Say whether an area, or a footprint swept along a path, is free, blocked or unknown."""
     import shapely
 
-    from terrain_recon.formats.geojson import read_zones
-    from terrain_recon.formats.points import read_polygon, read_route
+    from terrain_recon.driving.collision import check_area
+    from terrain_recon.driving.geojson import read_zones
+    from terrain_recon.driving.routes import read_polygon, read_route
     from terrain_recon.geometry.polygon import footprint_polygon, swept_area
-    from terrain_recon.terrain.collision import check_area
-    from terrain_recon.terrain.terrain_map import open_map
+    from terrain_recon.map.terrain_map import open_map
 
     if not 0 <= margin <= 1000:
         raise InputError(f"--margin must lie between 0 and 1000 m, not {margin:g}.")

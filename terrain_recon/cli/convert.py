@@ -18,10 +18,10 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a recording's sensor and navigation topics as a standard ROS 2 bag."""
-    from terrain_recon.formats.bag_writer import BagWriter
-    from terrain_recon.formats.playback import time_span
-    from terrain_recon.formats.recording import open_recording
-    from terrain_recon.formats.ros_types import READABLE_TYPES
+    from terrain_recon.messages.ros_types import READABLE_TYPES
+    from terrain_recon.recordings.bag_writer import BagWriter
+    from terrain_recon.recordings.playback import time_span
+    from terrain_recon.recordings.recording import open_recording
 
     if output.resolve() in (source.resolve(), *source.resolve().parents):
         raise InputError(f"Writing {output} would replace the input; choose another name.")

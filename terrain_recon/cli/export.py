@@ -14,8 +14,8 @@ from terrain_recon.config.film import MESH_SUFFIXES, MeshOptions
 from terrain_recon.errors import InputError
 
 if TYPE_CHECKING:
-    from terrain_recon.formats.rasters.cutout import Cutout, Progress
-    from terrain_recon.formats.rasters.layers import LayerReader
+    from terrain_recon.export.rasters.cutout import Cutout, Progress
+    from terrain_recon.export.rasters.layers import LayerReader
 
 _GEOTIFF_SUFFIXES = (".tif", ".tiff")
 _NAV2_SUFFIXES = (".pgm", ".yaml", ".yml")
@@ -61,9 +61,9 @@ def export(
     assignments: Assignments = None,
 ) -> None:
     """Write a map as a GeoTIFF, a picture, a height map, a Nav2 map or a mesh."""
-    from terrain_recon.formats.rasters.layers import LayerReader
-    from terrain_recon.terrain.store import is_map_file
-    from terrain_recon.terrain.terrain_map import open_map
+    from terrain_recon.export.rasters.layers import LayerReader
+    from terrain_recon.map.store import is_map_file
+    from terrain_recon.map.terrain_map import open_map
 
     suffix = output.suffix.lower()
     options = MeshOptions(tolerance, smooth, level, split)
@@ -79,16 +79,16 @@ def export(
         reader = LayerReader(terrain.graph, name, vehicle_for(terrain.settings, config, assignments))
         area = None
         if crop is not None:
-            from terrain_recon.formats.points import read_polygon
+            from terrain_recon.driving.routes import read_polygon
 
             area = read_polygon(crop, terrain.crs)
         if suffix in MESH_SUFFIXES:
-            from terrain_recon.formats.meshes.export import export_mesh
+            from terrain_recon.export.meshes.export import export_mesh
 
             paint = None if name == "color" else reader.paint
             result = export_mesh(terrain, output, options, crop=area, paint=paint, progress=show)
         else:
-            from terrain_recon.formats.rasters.cutout import Cutout
+            from terrain_recon.export.rasters.cutout import Cutout
 
             result = _export_raster(Cutout.of(terrain, area), reader, output, fill, split, show)
         if damage := terrain.damage_warning():
@@ -110,8 +110,8 @@ def _layer_name(layer: Layer | None, output: Path) -> str:
 
 
 def _convert_model(source: Path, output: Path) -> str | None:
-    from terrain_recon.formats.ase.reader import is_ase_file
-    from terrain_recon.formats.meshes.export import convert_model
+    from terrain_recon.export.ase.reader import is_ase_file
+    from terrain_recon.export.meshes.export import convert_model
 
     if not is_ase_file(source):
         return None
@@ -144,16 +144,16 @@ def _raster_writer(
     """What writes a cutout, a note on the result, and the side of the pieces that the format needs, if any."""
     note = f" of {whole.terrain.resolution:g} m"
     if suffix in _GEOTIFF_SUFFIXES:
-        from terrain_recon.formats.rasters.geotiff import write_geotiff
+        from terrain_recon.export.rasters.geotiff import write_geotiff
 
         note += f", in {whole.terrain.crs or f'the frame {whole.terrain.frame_id}'}"
         return lambda part, path, show: write_geotiff(part, layer, path, fill, show), note, None
     if suffix in _NAV2_SUFFIXES:
-        from terrain_recon.formats.rasters.nav2 import write_nav2_map
+        from terrain_recon.export.rasters.nav2 import write_nav2_map
 
         return lambda part, path, show: write_nav2_map(part, layer.vehicle, path, show), note, None
     if layer.name == "height":
-        from terrain_recon.formats.rasters import height_png
+        from terrain_recon.export.rasters import height_png
 
         scale = height_png.HeightScale.spanning(whole)
         note += f"; height = {scale.offset:.6f} + value * {scale.scale:.6g} m, and 0 is no data"

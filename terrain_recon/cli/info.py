@@ -48,20 +48,20 @@ def info(
 
 def _describe_file(path: Path) -> dict[str, Any] | None:
     """None for what can only be a recording."""
-    from terrain_recon.terrain.store import is_map_file
+    from terrain_recon.map.store import is_map_file
 
     if path.suffix == ".terrain" or is_map_file(path):
         return _describe_map(path)
     if not path.is_file() or path.suffix in (".mcap", ".db3", ".bag"):
         return None
-    from terrain_recon.formats.ase.reader import describe_ase, is_ase_file
+    from terrain_recon.export.ase.reader import describe_ase, is_ase_file
 
     return describe_ase(path, warn) if is_ase_file(path) else None
 
 
 def _describe_map(path: Path) -> dict[str, Any]:
-    from terrain_recon.terrain.summary import summarize_map
-    from terrain_recon.terrain.terrain_map import open_map
+    from terrain_recon.map.summary import summarize_map
+    from terrain_recon.map.terrain_map import open_map
 
     with open_map(path) as terrain, progress("Reading") as show:
         facts = summarize_map(terrain, show)
@@ -71,9 +71,9 @@ def _describe_map(path: Path) -> dict[str, Any]:
 
 
 def _check_recording(path: Path, settings: Settings, parameter_file: Path | None) -> dict[str, Any]:
-    from terrain_recon.formats.checkup.examine import examine
-    from terrain_recon.formats.checkup.starter_file import starter_file
-    from terrain_recon.formats.recording import open_recording
+    from terrain_recon.checkup.examine import examine
+    from terrain_recon.checkup.starter_file import starter_file
+    from terrain_recon.recordings.recording import open_recording
 
     with open_recording(path, warn) as recording, progress("Checking") as show:
         checkup = examine(recording, settings, show)

@@ -15,7 +15,7 @@ def merge(
     overwrite: Overwrite = False,
 ) -> None:
     """Combine maps by their variances."""
-    from terrain_recon.terrain.merge import merge_maps
+    from terrain_recon.fusion.merge import merge_maps
 
     with progress("Merging") as show:
         result = merge_maps(maps, output, warn, show, overwrite)

@@ -15,7 +15,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError, InputError
 
 if TYPE_CHECKING:
-    from terrain_recon.messages import StampedPose
+    from terrain_recon.messages.types import StampedPose
     from terrain_recon.navigation.sample import Sample
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -34,7 +34,7 @@ def poses(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a recording's poses, checked and with their heading corrected, as a TUM trajectory."""
-    from terrain_recon.formats.tum import is_tum_file, tum_line
+    from terrain_recon.recordings.tum import is_tum_file, tum_line
 
     settings = resolve_settings(config, assignments)
     if output.is_dir() or output.resolve() == source.resolve():
@@ -62,13 +62,13 @@ def _correct(
     write: Callable[["StampedPose"], object],
     watch: Callable[["Sample"], None] | None,
 ) -> dict[str, Any]:
-    from terrain_recon.formats.decode import decode
-    from terrain_recon.formats.playback import time_span
-    from terrain_recon.formats.recording import open_recording
-    from terrain_recon.formats.selection import select_inputs
-    from terrain_recon.formats.tum import read_tum
-    from terrain_recon.messages import NavigationMessage
+    from terrain_recon.messages.decode import decode
+    from terrain_recon.messages.types import NavigationMessage
     from terrain_recon.navigation.navigator import Navigator
+    from terrain_recon.recordings.playback import time_span
+    from terrain_recon.recordings.recording import open_recording
+    from terrain_recon.recordings.topics.selection import select_inputs
+    from terrain_recon.recordings.tum import read_tum
 
     unreadable: Counter[str] = Counter()
     with open_recording(source, warn) as recording, progress("Correcting") as show:

@@ -67,12 +67,12 @@ def render(
         fog,
     )
 
-    from terrain_recon.formats.meshes.models import load_prop
-    from terrain_recon.formats.points import read_route
+    from terrain_recon.driving.routes import read_route
+    from terrain_recon.export.meshes.models import load_prop
+    from terrain_recon.map.terrain_map import open_map
     from terrain_recon.render.engine import load_open3d
     from terrain_recon.render.film import Cast, render_map
     from terrain_recon.render.rover import rover
-    from terrain_recon.terrain.terrain_map import open_map
 
     with open_map(map_file) as terrain, progress("Rendering") as advance:
         cast = Cast(

@@ -40,9 +40,9 @@ def replay(
     resume: Resume = False,
 ) -> None:
     """Map a recording through the ROS 2 nodes, for RViz to watch."""
+    from terrain_recon.map.store import check_writable
     from terrain_recon.pipeline.report import summarize
-    from terrain_recon.ros.replay import replay_recording
-    from terrain_recon.terrain.store import check_writable
+    from terrain_recon.ros.playback.replay import replay_recording
 
     settings = resolve_settings(config, assignments, trajectory)
     given = {"node.output": str(output or ""), "node.overwrite": overwrite, "node.resume": resume}

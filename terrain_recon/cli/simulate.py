@@ -49,8 +49,8 @@ def simulate(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a bag of a simulated drive. With no options it is the demo: a biased compass, stops, reversing, faults."""
-    from terrain_recon.formats.bag_writer import BagWriter
-    from terrain_recon.messages import SECOND
+    from terrain_recon.messages.types import SECOND
+    from terrain_recon.recordings.bag_writer import BagWriter
     from terrain_recon.simulation.drive import Drive
     from terrain_recon.simulation.odometry import START
     from terrain_recon.simulation.truth import write_truth

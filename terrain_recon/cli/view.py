@@ -13,8 +13,8 @@ def view(
     map_file: Annotated[Path, typer.Argument(metavar="MAP", help="The map to show.")], color: Color = Coloring.CAMERA
 ) -> None:
     """Open a map in a window: drag to turn, Ctrl-drag to move, scroll to zoom, Q to close."""
+    from terrain_recon.map.terrain_map import open_map
     from terrain_recon.render.window import show_map
-    from terrain_recon.terrain.terrain_map import open_map
 
     with open_map(map_file) as terrain:
         show_map(terrain, painter(color))

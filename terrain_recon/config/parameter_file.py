@@ -9,7 +9,7 @@ import yaml
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import SettingsError
-from terrain_recon.text import read_text
+from terrain_recon.files.text import read_text
 
 _PARAMETERS = "ros__parameters"
 _OF_ROS_ITSELF = ("use_sim_time", "start_type_description_service", "qos_overrides")

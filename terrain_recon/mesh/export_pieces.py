@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.film import MeshOptions
 from terrain_recon.geometry.bezier import Floats
+from terrain_recon.map.cells import TILE_SIZE
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.region import Region, read_region
 from terrain_recon.mesh import export_smooth
 from terrain_recon.mesh.shading import base_colors
 from terrain_recon.mesh.triangulation import triangulate
-from terrain_recon.terrain.cells import TILE_SIZE
-from terrain_recon.terrain.graph import TileGraph
-from terrain_recon.terrain.region import Region, read_region
 
 PIECE_SIDE = 2048  # cells
 _MARGIN = 16  # cells read around a piece, and the most by which filled gaps reach out of a tile

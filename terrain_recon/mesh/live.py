@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
+from terrain_recon.map.cells import SURFACE, TILE_SIZE, TileKey, empty_tile
+from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.layout import MAX_THRIFT, Point, choose_squares, distance, neighbor_steps
 from terrain_recon.mesh.novelty import measured_heights, novel_cells
 from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square, ancestry
 from terrain_recon.mesh.scene import Scene, Update
 from terrain_recon.mesh.triangulation import Mesh
-from terrain_recon.terrain.cells import SURFACE, TILE_SIZE, TileKey, empty_tile
-from terrain_recon.terrain.graph import TileGraph
 
 _MOVE = 0.4  # tiles that the vehicle goes before the squares are chosen anew
 _FULL, _ROOMY = 0.9, 0.7  # shares of a budget above which detail is given up, and below which it is taken back

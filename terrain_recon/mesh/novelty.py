@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
-from terrain_recon.terrain.cells import SURFACE, TILE_SIZE, TileKey
-from terrain_recon.terrain.graph import TileGraph
+from terrain_recon.map.cells import SURFACE, TILE_SIZE, TileKey
+from terrain_recon.map.graph import TileGraph
 
 _REACH = 2  # cells
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
-from terrain_recon.terrain.region import Region
+from terrain_recon.map.region import Region
 
 # The ramp repeats, so that a cell's colour never depends on how much of the map is known.
 _RAMP_PERIOD = 16.0  # m

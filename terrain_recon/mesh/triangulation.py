@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.map.region import Region
 from terrain_recon.mesh.bisection import ROOT, connect, gather, refine
 from terrain_recon.mesh.shading import base_colors
-from terrain_recon.terrain.region import Region
 
 
 @dataclass(frozen=True)

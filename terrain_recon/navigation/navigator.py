@@ -7,16 +7,24 @@ from typing import Any
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform, wrap_angle
-from terrain_recon.inputs import PoseInput
-from terrain_recon.messages import SECOND, Fix, FrameLinks, ImuReading, NavigationMessage, PoseReading, StampedPose
-from terrain_recon.navigation.clocks import Clocks, offset_hint
-from terrain_recon.navigation.frames import WORLD_FRAMES, FrameTree, is_named
-from terrain_recon.navigation.geodesy import UtmZone
-from terrain_recon.navigation.history import History
-from terrain_recon.navigation.mounting import Mounting
+from terrain_recon.messages.inputs import PoseInput
+from terrain_recon.messages.types import (
+    SECOND,
+    Fix,
+    FrameLinks,
+    ImuReading,
+    NavigationMessage,
+    PoseReading,
+    StampedPose,
+)
+from terrain_recon.navigation.poses.clocks import Clocks, offset_hint
+from terrain_recon.navigation.poses.geodesy import UtmZone
+from terrain_recon.navigation.poses.history import History
+from terrain_recon.navigation.poses.sources import GnssSource, PoseSource, Source
 from terrain_recon.navigation.sample import Placement, Sample, Unplaced, corrected_pose
-from terrain_recon.navigation.sources import GnssSource, PoseSource, Source
-from terrain_recon.navigation.tf_poses import TfPoses
+from terrain_recon.navigation.tf.mounting import Mounting
+from terrain_recon.navigation.tf.poses import TfPoses
+from terrain_recon.navigation.tf.tree import WORLD_FRAMES, FrameTree, is_named
 
 __all__ = ["Navigator", "Placement", "Unplaced"]
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.messages import SECOND
+from terrain_recon.messages.types import SECOND
 from terrain_recon.navigation.rotations import FORWARD, ZERO, Quaternion, Vector, minus, rotate, turned
 
 STILL, SLOW, FAST = "stationary", "low speed", "high speed"

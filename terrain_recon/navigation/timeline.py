@@ -3,7 +3,7 @@
 import bisect
 from typing import Generic, TypeVar
 
-from terrain_recon.messages import SECOND
+from terrain_recon.messages.types import SECOND
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from terrain_recon.errors import MapError, TerrainError
+from terrain_recon.map.store import check_writable
 from terrain_recon.pipeline.offline import Job, NothingFusedError, build_map
 from terrain_recon.pipeline.report import Warn
-from terrain_recon.terrain.store import check_writable
 
 _CONNECT_TIMEOUT = 10.0  # s
 _POLL = 0.5  # s
@@ -52,7 +52,7 @@ def build_many(
         good = [part for part, result in zip(parts, results, strict=True) if result.report]
         if not good:
             raise NothingFusedError(f"None of the {len(jobs)} recordings could be mapped. {results[0].error}")
-        from terrain_recon.terrain.merge import merge_maps, refusal_to_merge
+        from terrain_recon.fusion.merge import merge_maps, refusal_to_merge
 
         sources = [output] if resume and output.exists() else []
         for job, part, result in zip(jobs, parts, results, strict=True):

@@ -1,10 +1,9 @@
 """Judges the first height maps of a run, which had no map and no habit to be judged against."""
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.pipeline.mapper import Mapper
-from terrain_recon.pipeline.placing import Placed
-from terrain_recon.sensors.frames import Drop, HeightFrame
-from terrain_recon.terrain.graph import TileGraph
+from terrain_recon.fusion.mapper import Mapper
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.sensors.frames import Drop, HeightFrame, Placed
 
 WITNESSES = 8  # frames that it takes, the judged ones included
 _JUDGED = 2

@@ -5,18 +5,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.inputs import Inputs
-from terrain_recon.messages import SECOND, Picture, RawMessage
-from terrain_recon.pipeline.front_end import FrontEnd
+from terrain_recon.fusion.painter import Painter
+from terrain_recon.map.observations import Observations
+from terrain_recon.messages.inputs import Inputs
+from terrain_recon.messages.types import SECOND, Picture, RawMessage
 from terrain_recon.pipeline.limits import check_ranges
-from terrain_recon.pipeline.placing import Placed
 from terrain_recon.pipeline.report import Warn, log_warning
+from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
-from terrain_recon.sensors.camera import Painter
-from terrain_recon.sensors.frames import Drop, PointFrame
-from terrain_recon.sensors.height_canvas import HeightCanvas
-from terrain_recon.sensors.point_reducer import PointReducer
-from terrain_recon.terrain.observations import Observations
+from terrain_recon.sensors.frames import Drop, Placed, PointFrame
+from terrain_recon.sensors.height_maps.canvas import HeightCanvas
+from terrain_recon.sensors.points.point_reducer import PointReducer
 
 MapPair = tuple[Picture, Picture]
 
@@ -28,7 +27,7 @@ class HeightMapper:
 
     def __init__(self, settings: Settings, inputs: Inputs | None = None, warn: Warn = log_warning) -> None:
         self._settings = settings.updated({"resolution": max(settings.height_map.resolution, 0.005)})
-        self._front = FrontEnd(settings, warn)
+        self._front = Synchronizer(settings, warn)
         self._observations = Observations(self._settings.resolution)
         self._points = PointReducer(settings, self._observations)
         self._painter = Painter()

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.pipeline.placing import Placed
-from terrain_recon.sensors.frames import Drop
+from terrain_recon.sensors.frames import Drop, Placed
 
 _SAME_PLACE = 0.1  # m
 _SAME_TURN = 0.1  # rad; a compass at rest wanders less

@@ -2,8 +2,8 @@
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import SettingsError
-from terrain_recon.inputs import Inputs
-from terrain_recon.terrain.observations import MAX_REACH_CELLS
+from terrain_recon.map.observations import MAX_REACH_CELLS
+from terrain_recon.messages.inputs import Inputs
 
 
 def check_ranges(settings: Settings, inputs: Inputs) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
-from terrain_recon.formats.playback import play, time_span
-from terrain_recon.formats.recording import open_recording
-from terrain_recon.formats.selection import select_inputs
 from terrain_recon.pipeline.report import Warn
+from terrain_recon.recordings.playback import play, time_span
+from terrain_recon.recordings.recording import open_recording
+from terrain_recon.recordings.topics.selection import select_inputs
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,22 @@ from typing import Any
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
-from terrain_recon.inputs import Inputs
-from terrain_recon.messages import RawMessage, StampedPose
+from terrain_recon.fusion.mapper import Mapper
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.saver import Saver, Snapshot
+from terrain_recon.map.store import MapReader
+from terrain_recon.messages.inputs import Inputs
+from terrain_recon.messages.types import RawMessage, StampedPose
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.pipeline.first_frames import WITNESSES, faults_among_first
-from terrain_recon.pipeline.front_end import FrontEnd
 from terrain_recon.pipeline.held_frames import Held, HeldFrames, is_near
 from terrain_recon.pipeline.limits import check_ranges
-from terrain_recon.pipeline.mapper import Mapper
-from terrain_recon.pipeline.placing import Placed, place
+from terrain_recon.pipeline.placing import place
 from terrain_recon.pipeline.report import Warn, log_warning
+from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.trajectory import Trajectory
 from terrain_recon.pipeline.warm_up import warm_up_kernels
-from terrain_recon.sensors.frames import Drop
-from terrain_recon.terrain.graph import TileGraph
-from terrain_recon.terrain.saver import Saver, Snapshot
-from terrain_recon.terrain.store import MapReader
+from terrain_recon.sensors.frames import Drop, Placed
 from terrain_recon.version import __version__
 
 _PARKED = Drop(
@@ -49,7 +49,7 @@ class Pipeline:
     ) -> None:
         self.settings = settings
         self.graph = TileGraph(settings.resolution, settings.store.memory_mb)
-        self._front = FrontEnd(settings, warn)
+        self._front = Synchronizer(settings, warn)
         self._mapper = Mapper(settings, self.graph)
         self._trajectory = Trajectory()
         self._held: HeldFrames | None = None

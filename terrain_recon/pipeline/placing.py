@@ -2,41 +2,14 @@
 
 import math
 import time
-from dataclasses import dataclass
 
 from terrain_recon.errors import BadMessageError
-from terrain_recon.formats.decode import decode
-from terrain_recon.geometry.transform import Transform
-from terrain_recon.messages import SECOND, Calibration, Picture
+from terrain_recon.fusion.painter import View, view_of
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.types import SECOND, Picture
 from terrain_recon.navigation.navigator import Navigator, Placement, Unplaced
-from terrain_recon.pipeline.camera_roll import Shot
-from terrain_recon.sensors.binning import LONGEST_SWEEP
-from terrain_recon.sensors.camera import View, view_of
-from terrain_recon.sensors.frames import Drop, HeightFrame, PointFrame
-from terrain_recon.sensors.point_reducer import Sweep
-
-
-@dataclass
-class Frame:
-    """A frame that is ready to be placed, again if the heading bias turns out to matter."""
-
-    topic: str
-    stamp: int  # on the poses' clock
-    frame_id: str
-    content: PointFrame | HeightFrame
-    size: int
-    seconds: float
-    span: tuple[float, float] | None = None  # of its points' times
-    shot: Shot | None = None
-    calibration: Calibration | None = None  # of the shot's camera
-
-
-@dataclass(frozen=True)
-class Placed:
-    frame: Frame
-    sensor: Transform
-    body: Transform
-    sweep: Sweep | None
+from terrain_recon.sensors.frames import Drop, Frame, HeightFrame, Placed, PointFrame, Sweep
+from terrain_recon.sensors.points.binning import LONGEST_SWEEP
 
 
 def span_of(content: PointFrame | HeightFrame) -> tuple[float, float] | None:

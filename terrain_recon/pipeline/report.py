@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.messages import SECOND
+from terrain_recon.messages.types import SECOND
 from terrain_recon.sensors.frames import Drop
 
 Warn = Callable[[str], None]

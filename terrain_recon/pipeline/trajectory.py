@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from terrain_recon.messages import StampedPose
-from terrain_recon.terrain.store import TrajectoryRow
+from terrain_recon.map.store import TrajectoryRow
+from terrain_recon.messages.types import StampedPose
 
 _RECENT = 20_000
 

@@ -3,17 +3,16 @@
 import numpy as np
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.encode import encode
+from terrain_recon.fusion.mapper import Mapper
+from terrain_recon.fusion.painter import Painter, View, view_of
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.messages import Calibration, Cloud, Picture
-from terrain_recon.pipeline.mapper import Mapper
-from terrain_recon.pipeline.placing import Frame, Placed
-from terrain_recon.sensors.camera import Painter, View, view_of
-from terrain_recon.sensors.depth import depth_frame
-from terrain_recon.sensors.frames import HeightFrame, PointFrame, RangeModel
-from terrain_recon.terrain.graph import TileGraph
-from terrain_recon.terrain.observations import Observations
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.observations import Observations
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import Calibration, Cloud, Picture
+from terrain_recon.sensors.cameras.depth import depth_frame
+from terrain_recon.sensors.frames import Frame, HeightFrame, Placed, PointFrame, RangeModel
 
 
 def warm_up_kernels() -> None:

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from terrain_recon.config.film import MeshOptions
-from terrain_recon.mesh.export_pieces import Mesher, Paint, Piece, Window
-from terrain_recon.terrain.cells import (
+from terrain_recon.map.cells import (
     SURFACE,
     TILE_MASK,
     TILE_SHIFT,
@@ -17,7 +16,8 @@ from terrain_recon.terrain.cells import (
     empty_tile,
     tile_bounds,
 )
-from terrain_recon.terrain.graph import TileGraph
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.mesh.export_pieces import Mesher, Paint, Piece, Window
 
 _MOST_CELLS_A_SIDE = 3072
 _TOLERANCE = 0.3  # of a cell's width

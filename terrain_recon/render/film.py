@@ -10,19 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.film import STILL_SUFFIXES, RenderOptions
+from terrain_recon.driving.routes import Route
 from terrain_recon.errors import InputError, MapError
-from terrain_recon.formats.files import drafted
-from terrain_recon.formats.meshes.models import Prop
-from terrain_recon.formats.meshes.scene import Surface, matrix_of
-from terrain_recon.formats.points import Route
+from terrain_recon.export.meshes.models import Prop
+from terrain_recon.export.meshes.scene import Surface, matrix_of
+from terrain_recon.files.writing import drafted
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.terrain_map import TerrainMap
 from terrain_recon.mesh.export_pieces import Paint, Piece, camera_colors
 from terrain_recon.render.camera import Camera, overview
 from terrain_recon.render.coarse import piece_within
 from terrain_recon.render.flight import Chase, Flight, drive_route, heights_around, waypoint_route
 from terrain_recon.render.movie import check_gif_size, write_frames
 from terrain_recon.render.stage import Ground, paint
-from terrain_recon.terrain.terrain_map import TerrainMap
 
 _ORBIT_SECONDS = 8.0
 _OUTLINE_POINTS = 20_000

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from terrain_recon.config.film import RenderOptions
+from terrain_recon.driving.routes import Route
 from terrain_recon.errors import InputError
-from terrain_recon.formats.points import Route
 from terrain_recon.geometry.bezier import Floats
 from terrain_recon.geometry.bezier_path import BezierPath, frames_facing
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.terrain_map import TerrainMap
 from terrain_recon.render.camera import Camera
-from terrain_recon.terrain.terrain_map import TerrainMap
 
 CLEARANCE = 1.0  # m that the camera keeps above anything within that distance, unless it was asked to fly lower
 _STEP = 0.5  # m between looks at the ground

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.formats.meshes.scene import Floats, unit_vectors
+from terrain_recon.export.meshes.scene import Floats, unit_vectors
 from terrain_recon.jit import kernel
 from terrain_recon.mesh.export_pieces import Piece, bled, cell_normals
 from terrain_recon.render.rays import Target

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.formats.meshes.scene import Floats
+from terrain_recon.export.meshes.scene import Floats
 from terrain_recon.render.engine import load_open3d
 
 

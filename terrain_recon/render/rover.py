@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from terrain_recon.formats.meshes.models import Prop
-from terrain_recon.formats.meshes.scene import Color, Floats, Material, Node, Surface, unit_vectors
+from terrain_recon.export.meshes.models import Prop
+from terrain_recon.export.meshes.scene import Color, Floats, Material, Node, Surface, unit_vectors
 
 _PAINT: Color = (0.95, 0.55, 0.10)
 _DARK: Color = (0.13, 0.14, 0.16)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from terrain_recon.formats.files import drafted
-from terrain_recon.formats.rasters.cutout import Cutout, Progress
-from terrain_recon.formats.rasters.layers import LayerReader
+from terrain_recon.export.rasters.cutout import Cutout, Progress
+from terrain_recon.export.rasters.layers import LayerReader
+from terrain_recon.files.writing import drafted
 
 LONGEST_SIDE = 4096  # pixels
 _BLOCK = 256

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.formats.meshes.scene import Surface, decode_png, sample_texture, unit_vectors
+from terrain_recon.export.meshes.scene import Surface, decode_png, sample_texture, unit_vectors
 from terrain_recon.mesh.export_pieces import Piece
 from terrain_recon.render.camera import Camera
 from terrain_recon.render.lighting import SUN, add_air, light, lit_colors

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from terrain_recon.errors import TerrainError
-from terrain_recon.formats.meshes.scene import matrix_of
+from terrain_recon.export.meshes.scene import matrix_of
 from terrain_recon.geometry.bezier import Floats
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.terrain_map import TerrainMap
 from terrain_recon.mesh.export_pieces import Paint, Piece
 from terrain_recon.render.camera import Camera, overview
 from terrain_recon.render.engine import load_open3d
 from terrain_recon.render.film import whole_map
 from terrain_recon.render.lighting import UNKNOWN_GROUND, lit_colors
 from terrain_recon.render.rays import Target
-from terrain_recon.terrain.terrain_map import TerrainMap
 
 _SIZE = (1280, 720)
 _OPTICAL_FROM_CAMERA = Transform(np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]), np.zeros(3))

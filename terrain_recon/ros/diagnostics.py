@@ -7,7 +7,7 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 
-from terrain_recon.inputs import Inputs
+from terrain_recon.messages.inputs import Inputs
 
 _RECENT = 5.0  # s for which a drop or an error colours the status
 

@@ -33,7 +33,7 @@ def _run(module: str, node_class: str) -> None:
         from terrain_recon.ros.node import ros_context
 
         with ros_context(sys.argv):
-            node = getattr(importlib.import_module(f"terrain_recon.ros.{module}"), node_class)()
+            node = getattr(importlib.import_module(f"terrain_recon.ros.nodes.{module}"), node_class)()
             node.run(stop)
     except TerrainError as error:
         sys.exit(f"error: {error}")

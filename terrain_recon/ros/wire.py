@@ -8,7 +8,7 @@ from typing import Any
 
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
-from terrain_recon.formats import ros_types
+from terrain_recon.messages import ros_types
 
 BULKY_TYPES = (ros_types.POINT_CLOUD, ros_types.LASER_SCAN, *ros_types.IMAGE_TYPES)
 _CRATE = "std_msgs/msg/UInt8MultiArray"

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from terrain_recon.messages import Cloud, Picture
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages.types import Calibration, Cloud, Picture, RawMessage
 
 ANGLE_SIGMA = 0.002  # rad; a beam's direction, the error of the vehicle's attitude included
 
@@ -35,3 +36,38 @@ class PointFrame:
 class HeightFrame:
     height: Picture
     color: Picture | None
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A colour camera's image. It is decoded only if a scan picks it."""
+
+    stamp: int
+    raw: RawMessage
+
+
+@dataclass
+class Frame:
+    """A frame that is ready to be placed, again if the heading bias turns out to matter."""
+
+    topic: str
+    stamp: int  # on the poses' clock
+    frame_id: str
+    content: PointFrame | HeightFrame
+    size: int  # bytes that it holds on to
+    seconds: float  # spent on it so far
+    span: tuple[float, float] | None = None  # of its points' times
+    shot: Shot | None = None
+    calibration: Calibration | None = None  # of the shot's camera
+
+
+# Where the sensor was at two or three times of a scan, in seconds after its stamp.
+Sweep = dict[float, Transform]
+
+
+@dataclass(frozen=True)
+class Placed:
+    frame: Frame
+    sensor: Transform
+    body: Transform
+    sweep: Sweep | None

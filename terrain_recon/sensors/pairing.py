@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 from itertools import pairwise
 
-from terrain_recon.messages import SECOND, Picture
+from terrain_recon.messages.types import SECOND, Picture
 from terrain_recon.sensors.frames import Drop
 
 _MOST_WAITING = 32  # images of each stream

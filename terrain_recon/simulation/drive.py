@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.errors import InputError
-from terrain_recon.formats.encode import encode
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.inputs import CameraTopics, Inputs, PoseInput
-from terrain_recon.messages import SECOND, Cloud, FrameLinks, Picture, PoseReading, RawMessage, StampedPose
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.inputs import CameraTopics, Inputs, PoseInput
+from terrain_recon.messages.types import SECOND, Cloud, FrameLinks, Picture, PoseReading, RawMessage, StampedPose
 from terrain_recon.simulation import instruments, odometry
 from terrain_recon.simulation.faults import COLOR_TOPIC, HEIGHT_TOPIC, frame_messages, plan_faults
 from terrain_recon.simulation.instruments import CAMERA_FRAME, LIDAR_FRAME, SWEEP

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.formats import ros_types
-from terrain_recon.formats.encode import encode, make_header
-from terrain_recon.messages import SECOND, Picture, RawMessage
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.encode import encode, make_header
+from terrain_recon.messages.types import SECOND, Picture, RawMessage
 from terrain_recon.simulation.instruments import NO_DATA
 from terrain_recon.simulation.scenario import Scenario
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.messages import Calibration
+from terrain_recon.messages.types import Calibration
 from terrain_recon.simulation.scenario import Scenario
 from terrain_recon.simulation.surface import NOTHING, Ground, cast, look_down, paint
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.messages import SECOND, PoseReading
+from terrain_recon.messages.types import SECOND, PoseReading
 from terrain_recon.navigation.rotations import facing, multiply
 from terrain_recon.simulation.route import Route
 from terrain_recon.simulation.scenario import NavigationErrors

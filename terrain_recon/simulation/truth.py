@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from terrain_recon.formats.tum import tum_line
-from terrain_recon.messages import SECOND
+from terrain_recon.messages.types import SECOND
+from terrain_recon.recordings.tum import tum_line
 from terrain_recon.simulation.drive import Drive
 
 _CELL = 0.1  # m, or a multiple of it where the raster would grow too large

@@ -10,10 +10,10 @@ from made_messages import START, UNTURNED, cloud_message, compressed_message, sh
 from memory_cap import capped
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.encode import encode
-from terrain_recon.messages import PoseReading
+from terrain_recon.map.terrain_map import open_map
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import PoseReading
 from terrain_recon.pipeline.offline import Job, build_map
-from terrain_recon.terrain.terrain_map import open_map
 
 AREA = (-5, -5, 8, 5)
 

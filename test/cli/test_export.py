@@ -13,8 +13,8 @@ from memory_cap import capped
 
 from terrain_recon.cli.export import Layer, export
 from terrain_recon.errors import InputError
-from terrain_recon.terrain.store import MapWriter
-from terrain_recon.terrain.terrain_map import open_map
+from terrain_recon.map.store import MapWriter
+from terrain_recon.map.terrain_map import open_map
 
 EAST, NORTH = 499_990, 5_499_990
 

@@ -9,8 +9,8 @@ from made_messages import START, ground_points, short_drive, write_ros2
 from terrain_recon.cli.info import info
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.errors import InputError, MapError
-from terrain_recon.formats.encode import encode
-from terrain_recon.messages import SECOND, Cloud
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import SECOND, Cloud
 
 
 @pytest.fixture

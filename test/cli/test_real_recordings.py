@@ -6,13 +6,13 @@ from scipy import ndimage
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.vehicle import VehicleSettings
+from terrain_recon.driving.collision import centers_within, check_area
+from terrain_recon.driving.traversability import read_layers
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.polygon import footprint_polygon, swept_area
+from terrain_recon.map.cells import cell_span
+from terrain_recon.map.terrain_map import open_map
 from terrain_recon.pipeline.offline import Job, build_map
-from terrain_recon.terrain.cells import cell_span
-from terrain_recon.terrain.collision import centers_within, check_area
-from terrain_recon.terrain.terrain_map import open_map
-from terrain_recon.terrain.traversability import read_layers
 
 NO_SENSOR, NO_POSES, NO_INFO = "no sensor topic", "no poses", "no CameraInfo"
 LEVEL = {"pose.fixed": [0, 0, 0, 0, 0, 0]}

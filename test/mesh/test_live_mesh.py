@@ -7,11 +7,11 @@ from mesh_checks import sample_meshes
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
+from terrain_recon.map.cells import SURFACE, empty_tile
+from terrain_recon.map.region import read_region
+from terrain_recon.map.terrain_map import open_map
 from terrain_recon.mesh.live import LiveMesh
 from terrain_recon.mesh.shading import shaded_colors
-from terrain_recon.terrain.cells import SURFACE, empty_tile
-from terrain_recon.terrain.region import read_region
-from terrain_recon.terrain.terrain_map import open_map
 
 TICK = 0.05
 

@@ -5,9 +5,9 @@ import pytest
 from made_maps import make_graph
 from mesh_checks import sample_meshes
 
+from terrain_recon.map.region import read_region
 from terrain_recon.mesh.shading import base_colors, shaded_colors
 from terrain_recon.mesh.triangulation import triangulate
-from terrain_recon.terrain.region import read_region
 
 
 def rough(x, y):

@@ -3,8 +3,8 @@
 import pytest
 from made_poses import feed, mount, reading, straight
 
-from terrain_recon.inputs import PoseInput
-from terrain_recon.messages import FrameLinks
+from terrain_recon.messages.inputs import PoseInput
+from terrain_recon.messages.types import FrameLinks
 
 
 def place(found):

@@ -8,7 +8,7 @@ import pyproj
 import pytest
 from made_poses import FIXES, GNSS, FlatDrive, apart, as_gnss, feed, mount, reading, straight
 
-from terrain_recon.messages import Fix
+from terrain_recon.messages.types import Fix
 from terrain_recon.simulation.scenario import Leg
 
 

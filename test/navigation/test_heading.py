@@ -11,7 +11,7 @@ from made_poses import GNSS, ODOMETRY, FlatDrive, apart, as_gnss, feed, mount, r
 
 from terrain_recon.errors import MapError
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.messages import Fix, ImuReading
+from terrain_recon.messages.types import Fix, ImuReading
 from terrain_recon.simulation.odometry import stamp_of
 from terrain_recon.simulation.scenario import Leg
 

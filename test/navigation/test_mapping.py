@@ -5,10 +5,10 @@ import dataclasses
 import pytest
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.encode import encode
-from terrain_recon.inputs import PoseInput
-from terrain_recon.messages import SECOND, FrameLinks
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.inputs import PoseInput
+from terrain_recon.messages.types import SECOND, FrameLinks
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.simulation.drive import POINTS_TOPIC, POSE_TOPIC, Drive
 from terrain_recon.simulation.scenario import Leg, Scenario

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from made_poses import TF, apart, feed, mount, reading, straight
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.inputs import PoseInput
-from terrain_recon.messages import SECOND, FrameLinks, PoseReading, StampedPose
+from terrain_recon.messages.inputs import PoseInput
+from terrain_recon.messages.types import SECOND, FrameLinks, PoseReading, StampedPose
 from terrain_recon.navigation.navigator import Placement
 from terrain_recon.simulation.odometry import stamp_of
 

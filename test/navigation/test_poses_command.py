@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from made_poses import apart
 
-from terrain_recon.formats.bag_writer import BagWriter
-from terrain_recon.formats.encode import encode
-from terrain_recon.formats.tum import read_tum
+from terrain_recon.messages.encode import encode
+from terrain_recon.recordings.bag_writer import BagWriter
+from terrain_recon.recordings.tum import read_tum
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import NavigationErrors, Scenario, manoeuvres
 

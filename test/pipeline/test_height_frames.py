@@ -8,7 +8,7 @@ from scenes import HEIGHT_MAPS, patchy, rolling
 
 from benchmarks.simulated_accuracy import hills_with_faults
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.messages import SECOND, Picture
+from terrain_recon.messages.types import SECOND, Picture
 
 replace = dataclasses.replace
 

@@ -16,9 +16,9 @@ from scenes import HEIGHT_MAPS, rolling
 from benchmarks.simulated_accuracy import errors_of, map_messages
 from terrain_recon import MapBuilder, TerrainError, open_map
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.bag_writer import BagWriter
 from terrain_recon.pipeline.offline import Job, build_map
 from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.recordings.bag_writer import BagWriter
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, NavigationErrors, Scenario
 

@@ -3,10 +3,10 @@ import pytest
 from made_maps import make_map
 
 from terrain_recon.config.film import RenderOptions
+from terrain_recon.driving.routes import Route
 from terrain_recon.errors import InputError
-from terrain_recon.formats.points import Route
+from terrain_recon.map.terrain_map import open_map
 from terrain_recon.render.flight import Chase, Flight, drive_route, waypoint_route
-from terrain_recon.terrain.terrain_map import open_map
 
 SHARES = np.linspace(0, 1, 400)
 

@@ -12,14 +12,14 @@ from made_models import CRANE
 from PIL import Image, ImageGrab, ImageSequence
 
 from terrain_recon.config.film import RenderOptions
+from terrain_recon.driving.routes import Route
 from terrain_recon.errors import TerrainError
-from terrain_recon.formats.meshes.models import load_prop
-from terrain_recon.formats.points import Route
+from terrain_recon.export.meshes.models import load_prop
+from terrain_recon.map.terrain_map import open_map
 from terrain_recon.mesh.export_pieces import camera_colors
 from terrain_recon.render import coarse
 from terrain_recon.render.engine import load_open3d
 from terrain_recon.render.film import Cast, render_map
-from terrain_recon.terrain.terrain_map import open_map
 
 try:
     load_open3d()

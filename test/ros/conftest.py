@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from terrain_recon.formats.bag_writer import BagWriter
+from terrain_recon.recordings.bag_writer import BagWriter
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, NavigationErrors, Scenario
 

@@ -1,8 +1,8 @@
 import struct
 
-from terrain_recon.formats.ros_types import IMAGE
-from terrain_recon.messages import RawMessage
-from terrain_recon.ros.inbox import Inbox
+from terrain_recon.messages.ros_types import IMAGE
+from terrain_recon.messages.types import RawMessage
+from terrain_recon.ros.inputs.inbox import Inbox
 
 
 class Clock:

@@ -11,8 +11,8 @@ from map_checks import assert_same_map
 from benchmarks.ros_rig import wait_for
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.settings import Settings
+from terrain_recon.map.terrain_map import open_map
 from terrain_recon.ros.environment import config_file
-from terrain_recon.terrain.terrain_map import open_map
 
 needs_launch = pytest.mark.skipif(
     not (shutil.which("ros2") and shutil.which("terrain_mapper") and importlib.util.find_spec("launch_ros")),

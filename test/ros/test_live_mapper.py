@@ -11,11 +11,11 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import Image
 
 from benchmarks.ros_rig import wait_for
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.encode import encode
-from terrain_recon.messages import SECOND, Cloud, PoseReading
+from terrain_recon.map.terrain_map import open_map
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import SECOND, Cloud, PoseReading
 from terrain_recon.ros.wire import message_class
-from terrain_recon.terrain.terrain_map import open_map
 
 PATIENT = {"node.max_delay": 600}  # a busy test machine is no overload
 needs_tf = pytest.mark.skipif(not message_class("tf2_msgs/msg/TFMessage"), reason="tf2_msgs was not generated")

@@ -10,9 +10,9 @@ from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
 
 from benchmarks.ros_rig import wait_for
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.encode import encode
-from terrain_recon.terrain.terrain_map import open_map
+from terrain_recon.map.terrain_map import open_map
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import encode
 
 
 def build_and_replay(cli, rig, folder, bag, *options):

@@ -13,11 +13,11 @@ from sensor_msgs.msg import PointCloud2
 from visualization_msgs.msg import Marker, MarkerArray
 
 from benchmarks.ros_rig import Rig, wait_for
-from terrain_recon.formats.decode import decode
-from terrain_recon.messages import RawMessage
+from terrain_recon.map.terrain_map import open_map
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.types import RawMessage
 from terrain_recon.ros.display import cdr
 from terrain_recon.ros.wire import latched, message_class
-from terrain_recon.terrain.terrain_map import open_map
 
 EAST, NORTH = 500_000.0, 5_500_000.0
 ROCK = (EAST + 12.25, NORTH + 2.25)

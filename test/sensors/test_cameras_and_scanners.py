@@ -8,14 +8,14 @@ import pytest
 from scenes import LIDAR, MAST, beams, box, ranges, scan
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.formats.encode import encode
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.inputs import CameraTopics, Inputs
-from terrain_recon.messages import Calibration, Cloud, Picture
-from terrain_recon.pipeline.front_end import FrontEnd
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.inputs import CameraTopics, Inputs
+from terrain_recon.messages.types import Calibration, Cloud, Picture
 from terrain_recon.pipeline.height_mapper import HeightMapper
+from terrain_recon.pipeline.synchronizer import Synchronizer
+from terrain_recon.sensors.cameras.stereo import stereo_frame
 from terrain_recon.sensors.frames import Drop
-from terrain_recon.sensors.stereo import stereo_frame
 
 WIDTH, HEIGHT, FOCAL = 320, 200, 200.0
 K = np.array([[FOCAL, 0, WIDTH / 2], [0, FOCAL, HEIGHT / 2], [0, 0, 1]])
@@ -179,7 +179,7 @@ def test_the_route_through_height_maps_gives_the_same_terrain(rig):
 
 
 def test_an_unused_front_end_says_what_it_waits_for():
-    front = FrontEnd(Settings(), print)
+    front = Synchronizer(Settings(), print)
     assert front.explanation() == "No sensor topic has been found."
     front.use_inputs(LIDAR)
     assert front.explanation() == "No frame has come on /points."

@@ -2,7 +2,7 @@
 
 import pytest
 
-from terrain_recon.messages import SECOND
+from terrain_recon.messages.types import SECOND
 from terrain_recon.sensors.frames import Drop
 from terrain_recon.sensors.pairing import Half, Pairer
 

@@ -10,11 +10,11 @@ import rasterio
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError, InputError
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.recording import open_recording
-from terrain_recon.formats.selection import select_inputs
-from terrain_recon.formats.tum import read_tum
-from terrain_recon.messages import SECOND
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.types import SECOND
+from terrain_recon.recordings.recording import open_recording
+from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.recordings.tum import read_tum
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.instruments import CAMERA_MOUNT, LIDAR_MOUNT, NO_DATA
 from terrain_recon.simulation.scenario import FAULT_KINDS, Leg, NavigationErrors, Scenario

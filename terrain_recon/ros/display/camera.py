@@ -7,9 +7,9 @@ import numpy as np
 from sensor_msgs.msg import Image
 
 from terrain_recon.errors import BadMessageError
-from terrain_recon.formats.decode import decode
-from terrain_recon.formats.encode import encode
-from terrain_recon.messages import Picture, RawMessage
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import Picture, RawMessage
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.messages import SECOND
+from terrain_recon.messages.types import SECOND
 
 LINE_LIST, SPHERE_LIST, TEXT, TRIANGLE_LIST = 5, 7, 9, 11
 ADD, DELETE, DELETE_ALL = 0, 2, 3

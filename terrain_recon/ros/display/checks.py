@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 from visualization_msgs.msg import MarkerArray
 
+from terrain_recon.driving.collision import Zone, check_area
+from terrain_recon.driving.geojson import read_zones
 from terrain_recon.errors import InputError
-from terrain_recon.formats.geojson import read_zones
 from terrain_recon.geometry.polygon import footprint_polygon, placed, swept_area
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.region import heights_at
 from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, TEXT, Marker, marker_array
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.terrain.collision import Zone, check_area
-from terrain_recon.terrain.region import heights_at
 
 _COLORS = {"free": (0.2, 0.9, 0.3, 1.0), "blocked": (1.0, 0.15, 0.1, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
 _LIFT = 0.15  # m above the ground

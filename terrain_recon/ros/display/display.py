@@ -9,10 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from terrain_recon.config.settings import Settings
+from terrain_recon.driving.traversability import read_layers
 from terrain_recon.errors import TerrainError
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.cells import SURFACE
+from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.live import warm_up_mesh
-from terrain_recon.messages import StampedPose
+from terrain_recon.messages.types import StampedPose
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.ros.display.camera import CameraLayer
 from terrain_recon.ros.display.checks import ChecksLayer, KeepOut
@@ -23,9 +26,6 @@ from terrain_recon.ros.display.terrain import TerrainLayer
 from terrain_recon.ros.display.track import PathLayer, PoseLayer
 from terrain_recon.ros.display.window import WindowLayer
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.terrain.cells import SURFACE
-from terrain_recon.terrain.graph import TileGraph
-from terrain_recon.terrain.traversability import read_layers
 
 _TICK = 0.05  # s
 _FAR = 10_000.0  # m from the map's origin, where float32 steps by a millimetre
@@ -39,7 +39,7 @@ def warm_up_display() -> None:
     read_layers(TileGraph(1.0, memory_mb=1), 0, 0, 8, 8, Settings().vehicle)
 
 
-class _Crew:
+class _Worker:
     """A thread that updates some layers at every tick."""
 
     def __init__(self, name: str, display: "Display", layers: Sequence[Layer]) -> None:
@@ -87,9 +87,9 @@ class Display:
         self.terrain, self.camera = TerrainLayer(node), CameraLayer(node)
         self._path, self._models, keep_out = PathLayer(node), ModelsLayer(node), KeepOut(node)
         others = (self._path, GraphLayer(node), self.camera, WindowLayer(node, keep_out), ChecksLayer(node, keep_out))
-        self._crews = (
-            _Crew("mesh", self, (PoseLayer(node), self.terrain, self._models)),
-            _Crew("display", self, others),
+        self._workers = (
+            _Worker("mesh", self, (PoseLayer(node), self.terrain, self._models)),
+            _Worker("display", self, others),
         )
         self._pipeline: Pipeline | None = None
         self._parked: StampedPose | None = None
@@ -102,14 +102,14 @@ class Display:
 
     def start(self) -> None:
         warm_up_display()
-        for crew in self._crews:
-            crew.thread.start()
+        for worker in self._workers:
+            worker.thread.start()
 
     def show(self, pipeline: Pipeline | None, earlier: Sequence[StampedPose] = ()) -> None:
         """Turn to another map, whose file already holds the `earlier` drive. The last one is no longer read."""
-        with self._crews[0].lock, self._crews[1].lock:
-            for crew in self._crews:
-                crew.clear()
+        with self._workers[0].lock, self._workers[1].lock:
+            for worker in self._workers:
+                worker.clear()
             self._pipeline, self._offset = pipeline, None
             self._parked = earlier[-1] if earlier else _somewhere_on(pipeline.graph) if pipeline else None
             self._path.begin_with(list(earlier))
@@ -128,17 +128,17 @@ class Display:
 
     def flush(self) -> None:
         """Wait, within reason, until subscribers have the whole mesh."""
-        crew, deadline = self._crews[0], time.monotonic() + _FLUSH_TIME
-        fresh = crew.ticks + 2
-        while self.stage() and (crew.ticks < fresh or not self.terrain.idle) and time.monotonic() < deadline:
+        worker, deadline = self._workers[0], time.monotonic() + _FLUSH_TIME
+        fresh = worker.ticks + 2
+        while self.stage() and (worker.ticks < fresh or not self.terrain.idle) and time.monotonic() < deadline:
             time.sleep(_TICK)
         self.terrain.wait_for_delivery()
 
     def close(self) -> None:
         self.closing.set()
-        for crew in self._crews:
-            if crew.thread.is_alive():
-                crew.thread.join()
+        for worker in self._workers:
+            if worker.thread.is_alive():
+                worker.thread.join()
 
 
 def _vehicle(pipeline: Pipeline) -> StampedPose | None:

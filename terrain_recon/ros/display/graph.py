@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from visualization_msgs.msg import MarkerArray
 
+from terrain_recon.map.cells import SURFACE, TILE_SIZE, TileKey, tile_at
 from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, Marker, marker_array
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.terrain.cells import SURFACE, TILE_SIZE, TileKey, tile_at
 
 _REACH = 32  # tiles shown to each side of the vehicle, once the map has more than such a square holds
 _READS_A_TICK = 24

@@ -7,13 +7,13 @@ import numpy as np
 from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.config.node import MeshSettings
+from terrain_recon.map.region import heights_at
 from terrain_recon.ros.display.cdr import CLEAR, Marker, marker_array, rgba
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.terrain.region import heights_at
 
 if TYPE_CHECKING:
-    from terrain_recon.formats.meshes.models import Prop
+    from terrain_recon.export.meshes.models import Prop
 
 _BANDWIDTH_SHARE = 0.5  # of the mesh's, which sets how often a large model can move
 _SHORTEST_PERIOD = 0.09  # s
@@ -35,7 +35,7 @@ class ModelsLayer(Layer):
         """Raises InputError for a model that cannot be read."""
         names = (settings.vehicle, *settings.props)
         if names != self._names:
-            from terrain_recon.formats.meshes.models import load_prop  # a robot that shows none never loads it
+            from terrain_recon.export.meshes.models import load_prop  # a robot that shows none never loads it
 
             self._models = [
                 ("props" if number else "vehicle", number, load_prop(name, self._node.warn))

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from rclpy.node import PublisherEventCallbacks
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.messages import StampedPose
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.messages.types import StampedPose
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.terrain.graph import TileGraph
 
 _IDENTITY_PERIOD = 1.0  # s
 

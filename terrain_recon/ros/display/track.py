@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from nav_msgs.msg import Odometry, Path
 
-from terrain_recon.formats import ros_types
-from terrain_recon.formats.encode import encode
-from terrain_recon.messages import FrameLinks, PoseReading, StampedPose
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import FrameLinks, PoseReading, StampedPose
 from terrain_recon.ros.display import cdr
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode

@@ -13,16 +13,16 @@ from sensor_msgs.msg import PointCloud2, PointField
 from std_msgs.msg import Float32MultiArray, Header, MultiArrayDimension
 
 from terrain_recon.config.vehicle import DRIVING_LAYERS
-from terrain_recon.formats.encode import encode
+from terrain_recon.driving.collision import zone_cells
+from terrain_recon.driving.traversability import Layers, read_layers
+from terrain_recon.map.cells import cell_index
 from terrain_recon.mesh.shading import base_colors
-from terrain_recon.messages import SECOND, Cloud
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import SECOND, Cloud
 from terrain_recon.ros.display.checks import KeepOut
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.wire import latched, message_class
-from terrain_recon.terrain.cells import cell_index
-from terrain_recon.terrain.collision import zone_cells
-from terrain_recon.terrain.traversability import Layers, read_layers
 
 _MOST_CELLS = 2000  # a side
 _GRID_MAP = "grid_map_msgs/msg/GridMap"

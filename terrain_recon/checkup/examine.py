@@ -1,0 +1,150 @@
+"""Examines a recording, and says what stands between it and a map."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from terrain_recon.checkup.rehearsal import Rehearsal
+from terrain_recon.checkup.survey import Survey
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import InputError
+from terrain_recon.messages.inputs import Inputs, TopicInfo
+from terrain_recon.messages.types import SECOND
+from terrain_recon.recordings.recording import Recording
+from terrain_recon.recordings.topics.selection import select_inputs
+
+OTHER_CLOCK = 1.0  # s between a sensor's stamps and the poses'; latency alone makes less
+
+
+@dataclass(frozen=True)
+class Checkup:
+    recording: Recording
+    survey: Survey
+    inputs: Inputs | None  # None where nothing could be chosen
+    placed: dict[str, int]  # frames that have a pose and a mount, by topic
+    offsets: dict[str, float]  # each sensor's stamps less the poses' at the same moment, s
+    problems: list[str]
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return _roles(self.inputs) if self.inputs else {}
+
+    def as_dict(self) -> dict[str, Any]:
+        links = sorted(self.survey.links.items())
+        return {
+            "kind": "recording",
+            "start": self.recording.start / SECOND,
+            "duration_s": round((self.recording.end - self.recording.start) / SECOND, 3),
+            "topics": [self._describe(topic) for topic in self.recording.topics],
+            "frame_tree": [{"parent": parent, "child": child, "static": static} for child, (parent, static) in links],
+            "pose_source": self.inputs.pose.kind if self.inputs else None,
+            "placed_frames": self.placed,
+            "stamp_offsets_s": self.offsets,
+            "problems": self.problems,
+        }
+
+    def _describe(self, topic: TopicInfo) -> dict[str, Any]:
+        row = {"name": topic.name, "type": topic.type, "count": topic.count, "role": self.roles.get(topic.name)}
+        if (seen := self.survey.topics.get(topic.name)) is None:
+            return row
+        return row | {"count": len(seen.received), "frame": seen.frame, "content": seen.content, **seen.timing()}
+
+
+def examine(recording: Recording, settings: Settings, progress: Callable[[float], None]) -> Checkup:
+    problems: list[str] = []
+    inputs = _choose(recording, settings, problems)
+    survey = Survey()
+    rehearsal = Rehearsal(settings, inputs, problems.append) if inputs else None
+    for raw in recording.messages([topic.name for topic in recording.topics if topic.count]):
+        message = survey.add(raw)
+        if rehearsal:
+            seen = survey.topics[raw.topic]
+            rehearsal.add(raw, message, seen.frame, seen.stamps[-1])
+        progress((raw.received - recording.start) / max(recording.end - recording.start, 1))
+    if not (inputs and rehearsal):
+        return Checkup(recording, survey, None, {}, {}, problems)
+    rehearsal.finish()
+    offsets = _compare_clocks(survey, inputs, settings.pose.time_offset, problems)
+    problems += _navigation_problems(rehearsal)
+    problems += _topic_problems(survey, inputs)
+    placed = {topic: rehearsal.placed[topic] for topic in inputs.frame_topics}
+    return Checkup(recording, survey, inputs, placed, offsets, problems)
+
+
+def _choose(recording: Recording, settings: Settings, problems: list[str]) -> Inputs | None:
+    """All the inputs; or else the navigation alone, so that it is still checked."""
+    try:
+        return select_inputs(recording.topics, settings)
+    except InputError as error:
+        problems.append(str(error))
+    with contextlib.suppress(InputError):
+        return select_inputs(recording.topics, settings, need_sensor=False)
+    return None
+
+
+def _roles(inputs: Inputs) -> dict[str, str]:
+    stereo = zip(inputs.stereo or (), ("stereo left", "stereo right"), strict=False)
+    roles: dict[str | None, str] = {
+        **dict.fromkeys(inputs.transforms, "transforms"),
+        **dict.fromkeys(inputs.calibration_topics, "calibration"),
+        **dict.fromkeys(inputs.clouds, "points"),
+        **dict.fromkeys(inputs.scans, "scan"),
+        **{depth.image: "depth" for depth in inputs.depths},
+        **{camera.image: role for camera, role in stereo},
+        inputs.camera.image if inputs.camera else None: "colour",
+        inputs.height_map: "height map",
+        inputs.color_map: "colour map",
+        inputs.pose.topic: "position" if inputs.pose.kind == "gnss" else "pose",
+        inputs.pose.imu: "attitude" if inputs.pose.kind == "gnss" else "gyro",
+    }
+    return {topic: role for topic, role in roles.items() if topic}
+
+
+def _compare_clocks(survey: Survey, inputs: Inputs, time_offset: float, problems: list[str]) -> dict[str, float]:
+    """Messages recorded at the same moment should carry about the same stamp."""
+    sources = inputs.transforms if inputs.pose.kind == "tf" else (inputs.pose.topic,)
+    candidates = (seen for name, seen in survey.topics.items() if name in sources and seen.has_stamps)
+    if (poses := max(candidates, key=lambda seen: len(seen.stamps), default=None)) is None:
+        return {}
+    offsets = {}
+    for name in sorted(set(inputs.topics) - {*inputs.navigation_topics, *inputs.calibration_topics}):
+        if (seen := survey.topics.get(name)) is None or not seen.has_stamps:
+            continue
+        if max(seen.received[0] - poses.received[-1], poses.received[0] - seen.received[-1]) > OTHER_CLOCK * SECOND:
+            problems.append(
+                f"{name} and the poses were never recorded at the same time; set topics.pose or pose.fixed."
+            )
+            continue
+        offsets[name] = offset = round(poses.lag - seen.lag, 3) + 0.0
+        if name in inputs.frame_topics and abs(offset + time_offset) > OTHER_CLOCK:
+            problems.append(
+                f"The stamps of {name} are {offset:+.3f} s off the poses'; "
+                f"unless it is really that late, set pose.time_offset={-offset:.3f}."
+            )
+    return offsets
+
+
+def _navigation_problems(rehearsal: Rehearsal) -> Iterator[str]:
+    for topic, count in rehearsal.unplaced.items():
+        total = count + rehearsal.placed[topic]
+        yield f"{count} of {total} frames of {topic} cannot be placed. {rehearsal.hints[topic]}"
+    if skipped := rehearsal.navigator.report()["poses"]["skipped"]:
+        yield f"Bad poses would be skipped: {', '.join(f'{count} {reason}' for reason, count in skipped.items())}."
+
+
+def _topic_problems(survey: Survey, inputs: Inputs) -> Iterator[str]:
+    for name in inputs.topics:
+        if (seen := survey.topics.get(name)) is None:
+            yield f"{name} has no readable messages."
+            continue
+        if seen.fault:
+            yield f"{name} has messages that cannot be used: {seen.fault}."
+        if name in inputs.transforms or name in inputs.calibration_topics:
+            continue
+        if not seen.has_stamps:
+            yield f"{name} has stamps of zero; have its driver fill in header.stamp."
+        if seen.steps_back:
+            yield f"The stamps of {name} go back {seen.steps_back} times, as in a recording of a loop."
+        if (timing := seen.timing()).get("longest_gap_s", 0) > 1:
+            yield f"{name} falls silent for up to {timing['longest_gap_s']:.1f} s; check its driver and the recorder."

@@ -1,0 +1,89 @@
+"""What one pass over a recording shows: each topic's timing, and the frame tree."""
+
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from terrain_recon.errors import BadMessageError
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.decode import decode, peek_stamp
+from terrain_recon.messages.types import SECOND, Cloud, FrameLinks, Message, Picture, PoseReading, RawMessage
+
+_GAP_PERIODS = 2.5  # a longer wait between messages is a gap
+_SHORTEST_GAP = 0.1  # s; a fast topic arrives in bursts
+_BULKY_TYPES = (ros_types.POINT_CLOUD, ros_types.LASER_SCAN, *ros_types.IMAGE_TYPES)
+_BULKY_SAMPLING = 50  # after the first good one, one in so many is decoded
+
+
+@dataclass
+class TopicSurvey:
+    received: "array[int]" = field(default_factory=lambda: array("q"))
+    stamps: "array[int]" = field(default_factory=lambda: array("q"))
+    frame: str | None = None
+    child_frame: str = ""
+    content: str = ""
+    fault: str | None = None  # why a message could not be decoded
+
+    @property
+    def lag(self) -> float:
+        """How long after its stamp a message is usually recorded, in seconds."""
+        return float(np.median(np.array(self.received, float) - np.array(self.stamps, float))) / SECOND
+
+    @property
+    def has_stamps(self) -> bool:
+        return any(self.stamps)
+
+    @property
+    def steps_back(self) -> int:
+        return int((np.diff(self.stamps) < -SECOND).sum())
+
+    def timing(self) -> dict[str, Any]:
+        waits = np.diff(self.received) / SECOND
+        if not waits.any():
+            return {}
+        # Messages that were recorded in bursts would make the median wait near zero.
+        period = max(float(np.median(waits)), float(np.mean(np.sort(waits)[: len(waits) * 9 // 10 + 1])), 1e-9)
+        gaps = waits[waits > max(_GAP_PERIODS * period, _SHORTEST_GAP)]
+        return {
+            "rate_hz": round(1 / period, 2),
+            "gaps": len(gaps),
+            "longest_gap_s": round(float(gaps.max(initial=0)), 3),
+        }
+
+
+class Survey:
+    def __init__(self) -> None:
+        self.topics: defaultdict[str, TopicSurvey] = defaultdict(TopicSurvey)
+        self.links: dict[str, tuple[str, bool]] = {}  # each child frame's parent, and whether the link is static
+
+    def add(self, raw: RawMessage) -> Message | None:
+        """Returns the message if it was decoded, as all but bulky ones are."""
+        topic = self.topics[raw.topic]
+        is_sampled = raw.type not in _BULKY_TYPES or topic.frame is None or len(topic.received) % _BULKY_SAMPLING == 0
+        topic.received.append(raw.received)
+        topic.stamps.append(peek_stamp(raw) or 0)
+        if not is_sampled:
+            return None
+        try:
+            message = decode(raw)
+        except BadMessageError as error:
+            topic.fault = topic.fault or str(error)
+            return None
+        if isinstance(message, FrameLinks):
+            self.links.update((link.child_frame, (link.frame, message.static)) for link in message.links)
+        elif topic.frame is None:
+            topic.frame, topic.content = message.frame, _content(message)
+            topic.child_frame = message.child_frame if isinstance(message, PoseReading) else ""
+        return message
+
+
+def _content(message: Message) -> str:
+    if isinstance(message, Picture):
+        return f"{message.pixels.shape[1]}x{message.pixels.shape[0]} {message.encoding}"
+    if isinstance(message, Cloud):
+        extras = ["timed"] * (message.times is not None) + ["coloured"] * (message.colors is not None)
+        return ", ".join([f"{len(message.points)} points", *extras])
+    return ""

@@ -1,0 +1,1 @@
+"""What the terrain means for a vehicle."""

@@ -1,0 +1,142 @@
+"""Whether an area is free to drive on: against the terrain, and against keep-out zones."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from terrain_recon.config.vehicle import VehicleSettings
+from terrain_recon.driving.traversability import Layers, read_layers
+from terrain_recon.geometry.polygon import contact
+from terrain_recon.map.cells import TILE_SIZE, cell_span
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.region import Region, occupied_blocks
+
+MOST_UNSEEN = 0.1
+_BLOCK_TILES = 4
+_LISTED_OBSTACLES = 100
+_GRAZE = 1e-4  # of a cell's area; less is rounding at a shared edge
+
+
+@dataclass(frozen=True)
+class Zone:
+    name: str
+    shape: BaseGeometry
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A patch of blocked cells, given by its highest one; or a point of contact with a zone."""
+
+    x: float
+    y: float
+    z: float | None
+    cause: str  # "step", "slope", "roughness" or "keep_out"
+    detail: str
+    cells: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: Literal["free", "blocked", "unknown"]
+    unseen: float  # share of the area
+    obstacles: list[Obstacle]  # zones, then the largest patches
+
+    def describe(self) -> str:
+        if not self.obstacles:
+            return f"{self.verdict}: nothing in the way, and {self.unseen:.0%} of the area is unseen"
+        first, others = self.obstacles[0], len(self.obstacles) - 1
+        more = f", and at {others} more place{'s' * (others > 1)}" if others else ""
+        return f"blocked: {first.detail} at {first.x:.2f},{first.y:.2f}{more}"
+
+    def as_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def check_area(graph: TileGraph, area: BaseGeometry, vehicle: VehicleSettings, zones: Sequence[Zone] = ()) -> Verdict:
+    """Blocked if any part is; else unknown if more than a tenth is unseen; else free. No margin is added."""
+    obstacles = []
+    for zone in zones:
+        if point := contact(area, zone.shape):
+            obstacles.append(Obstacle(*point, None, "keep_out", f"keep-out zone {zone.name}", 0))
+    seen = 0.0
+    patches: list[Obstacle] = []
+    for part in _parts(graph, area):
+        layers = read_layers(graph, *cell_span(part.bounds, graph.resolution), vehicle)
+        cover = _known_cover(layers.region, part)
+        seen += float(cover.sum()) * graph.resolution**2
+        patches += _patches(layers, layers.blocked & (cover > min(_GRAZE, cover.max() / 2)))
+    obstacles += sorted(patches, key=lambda patch: -patch.cells)[:_LISTED_OBSTACLES]
+    unseen = round(max(1 - seen / area.area, 0.0), 4)
+    return Verdict("blocked" if obstacles else "unknown" if unseen > MOST_UNSEEN else "free", unseen, obstacles)
+
+
+def centers_within(region: Region, area: BaseGeometry) -> NDArray[np.bool_]:
+    """Which cells have their centre in `area`."""
+    x, y = region.centers()
+    shapely.prepare(area)
+    box = shapely.box(*region.bounds)
+    if area.contains(box) or not area.intersects(box):
+        return np.full(region.height.shape, area.intersects(box))
+    return shapely.intersects_xy(area, x[None, :], y[:, None])
+
+
+def zone_cells(region: Region, zones: Sequence[Zone]) -> NDArray[np.bool_]:
+    """The cells that zones occupy in a costmap. A fence or a post takes an unbroken run of them too."""
+    cells = np.zeros(region.height.shape, bool)
+    for zone in zones:
+        cells |= centers_within(region, zone.shape.buffer(region.resolution * math.sqrt(0.5)))
+    return cells
+
+
+def _parts(graph: TileGraph, area: BaseGeometry) -> Iterator[BaseGeometry]:
+    """The area in pieces of bounded size. Of a large one, only those over tiles."""
+    size, side = graph.resolution, _BLOCK_TILES * TILE_SIZE
+    if max(cell_span(area.bounds, size)[2:]) <= 2 * side:
+        yield area
+        return
+    shapely.prepare(area)
+    for ix, iy, columns, rows in occupied_blocks(graph, _BLOCK_TILES):
+        block = shapely.box(ix * size, iy * size, (ix + columns) * size, (iy + rows) * size)
+        if area.intersects(block) and (part := area.intersection(block)).area > 0:
+            yield part
+
+
+def _known_cover(region: Region, area: BaseGeometry) -> NDArray[np.float64]:
+    """The share of each known cell that lies in `area`."""
+    size = region.resolution
+    reach = size * math.sqrt(0.5) * 1.05
+    known = ~np.isnan(region.height)
+    whole = known & centers_within(region, area.buffer(-reach))
+    cover = whole.astype(float)
+    rows, columns = np.nonzero(known & ~whole & centers_within(region, area.buffer(reach)))
+    west, south = (region.ix + columns) * size, (region.iy + rows) * size
+    cells = shapely.box(west, south, west + size, south + size)
+    cover[rows, columns] = shapely.area(shapely.intersection(cells, area)) / size**2
+    return cover
+
+
+def _patches(layers: Layers, blocked: NDArray[np.bool_]) -> Iterator[Obstacle]:
+    if not blocked.any():
+        return
+    labels = cv2.connectedComponents(blocked.astype(np.uint8))[1][blocked]
+    rows, columns = np.nonzero(blocked)
+    heights = layers.region.height[blocked]
+    order = np.lexsort((-heights, labels))
+    _, firsts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    x, y = layers.region.centers()
+    shares = {cause: layers.share_of_limit(cause) for cause in ("step", "slope", "roughness")}
+    for highest, count in zip(order[firsts], counts, strict=True):
+        cell = rows[highest], columns[highest]
+        cause = next(cause for cause, share in shares.items() if share[cell] >= 1)
+        value = getattr(layers, cause)[cell]
+        detail = f"a slope of {value:.0f} degrees" if cause == "slope" else f"a {cause} of {value:.2f} m"
+        east, north, up = np.round([x[cell[1]], y[cell[0]], heights[highest]], 3).tolist()
+        yield Obstacle(east, north, up, cause, detail, int(count))

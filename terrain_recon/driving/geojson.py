@@ -1,0 +1,157 @@
+"""GeoJSON as QGIS and people save it, in the map's coordinates."""
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from terrain_recon.driving.collision import Zone
+from terrain_recon.errors import InputError
+from terrain_recon.files.text import read_text
+from terrain_recon.geometry.polygon import MAX_COORDINATE, make_polygon
+
+_WGS84 = "OGC:CRS84"
+_SIMPLE = ("point", "linestring", "polygon")
+# Files edited by hand have comments and trailing commas. Each pattern matches strings first, to keep them.
+_STRING = r'("(?:[^"\\\n]|\\.)*")'
+_LOOSE = [
+    re.compile(f"{_STRING}|{loose}", re.DOTALL) for loose in (r"//[^\n]*|#[^\n]*|/\*.*?\*/|\x1e", r",(?=\s*[\]}])")
+]
+
+
+def read_zones(path: Path, crs: str | None) -> list[Zone]:
+    """Every polygon, line and point in the file. `crs` is the map's.
+
+    On a georeferenced map, coordinates are in the CRS that the file names; if it names none, they are
+    longitude and latitude where they can be, and the map's own otherwise. On other maps they are the map's own.
+    """
+    zones: list[Zone] = []
+    try:
+        for document in _documents(path):
+            reader = _Reader(crs, _named_crs(document))
+            for number, (name, geometry) in enumerate(_features(document), start=len(zones) + 1):
+                label = repr(name) if name else str(number)
+                zones += (Zone(label, shape) for shape in reader.shapes(geometry, f"Feature {label} of {path}"))
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not GeoJSON: it takes features or geometries, each with a type and [x, y] coordinates."
+        ) from error
+    return zones
+
+
+def read_area(path: Path, crs: str | None) -> BaseGeometry:
+    """All the file's polygons as one shape."""
+    polygons = [zone.shape for zone in read_zones(path, crs) if zone.shape.area > 0]
+    if not polygons:
+        raise InputError(f"{path} holds no polygon; draw one and save it as GeoJSON.")
+    return shapely.union_all(polygons)
+
+
+def _documents(path: Path) -> Iterator[Any]:
+    """One, or one a line in newline-delimited GeoJSON."""
+    text = read_text(path)
+    for pattern in _LOOSE:
+        text = pattern.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+    if not text.strip():
+        raise InputError(f"{path} is empty; save the zones as GeoJSON.")
+    position, decoder, spaces = 0, json.JSONDecoder(strict=False), re.compile(r"\s*")
+    while (gap := spaces.match(text, position)) and gap.end() < len(text):
+        try:
+            document, position = decoder.raw_decode(text, gap.end())
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"Line {error.lineno} of {path} is not valid JSON ({error.msg}); save it as GeoJSON."
+            ) from None
+        yield document
+
+
+def _named_crs(document: Any) -> str | None:
+    crs = document.get("crs") if isinstance(document, dict) else None
+    if not isinstance(crs, dict):
+        return crs and str(crs)
+    properties = crs["properties"]
+    return str(properties.get("name") or f"EPSG:{properties['code']}")
+
+
+def _features(node: Any, name: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each geometry, with the name of its feature."""
+    if isinstance(node, list):
+        for item in node:
+            yield from _features(item, name)
+    elif "features" in node or "geometries" in node:
+        yield from _features(node.get("features", node.get("geometries")), name)
+    elif "geometry" in node:
+        properties = {key.lower(): value for key, value in (node.get("properties") or {}).items()}
+        if node["geometry"] is not None:  # QGIS saves a feature that was never drawn so
+            yield from _features(node["geometry"], str(properties.get("name") or ""))
+    else:
+        yield name, node
+
+
+class _Reader:
+    def __init__(self, map_crs: str | None, file_crs: str | None) -> None:
+        self._map_crs, self._file_crs = map_crs, file_crs
+
+    def shapes(self, geometry: dict[str, Any], what: str) -> Iterator[BaseGeometry]:
+        kind, coordinates = geometry["type"].strip().lower(), geometry["coordinates"]
+        if kind.removeprefix("multi") not in _SIMPLE:
+            raise InputError(f"{what} is a {geometry['type']}; only polygons, lines and points are read.")
+        for part in filter(None, coordinates if kind.startswith("multi") else [coordinates]):
+            if kind.endswith("point"):
+                yield shapely.Point(self._points([part], what)[0])
+            elif kind.endswith("linestring"):
+                points = self._points(part, what)
+                yield shapely.LineString(points) if np.ptp(points, axis=0).any() else shapely.Point(points[0])
+            else:
+                rings = part if isinstance(part[0][0], list) else [part]  # people leave out a level of brackets
+                outline, *holes = (self._points(ring, what) for ring in rings)
+                yield make_polygon(outline, holes, what)
+
+    def _points(self, positions: list[Any], what: str) -> NDArray[np.float64]:
+        points = np.array([_position(position, what) for position in positions])
+        return to_map_coordinates(points, self._map_crs, self._file_crs, what)
+
+
+def _position(position: Any, what: str) -> tuple[float, float]:
+    with contextlib.suppress(TypeError, ValueError, IndexError):
+        if isinstance(position, list) and all(abs(float(value)) < MAX_COORDINATE for value in position[:2]):
+            return float(position[0]), float(position[1])
+    raise InputError(f"{what} has the position {json.dumps(position)[:60]}; write two plain numbers, as [x, y].")
+
+
+def to_map_coordinates(
+    points: NDArray[np.float64], map_crs: str | None, given_crs: str | None, what: str
+) -> NDArray[np.float64]:
+    """`points` are x, y or longitude, latitude."""
+    if map_crs is None:
+        return points
+    import pyproj
+
+    in_degrees = bool((np.abs(points) <= (180, 90)).all())
+    try:
+        source = pyproj.CRS(given_crs or _WGS84)
+    except pyproj.exceptions.CRSError:
+        raise InputError(f"{what} is in the unknown CRS {given_crs!r}; save it in EPSG:4326 or {map_crs}.") from None
+    if source.is_geographic and not in_degrees:
+        if np.abs(points).max() < 1000:
+            raise InputError(f"{what} has a latitude past 90 degrees; write longitude first, then latitude.")
+        return points
+    projected = np.column_stack(_transformer(source, map_crs).transform(*points.T))
+    if not (np.abs(projected) < MAX_COORDINATE).all():
+        raise InputError(f"{what} lies too far from the map to be put in {map_crs}; write longitude first.")
+    return projected
+
+
+@functools.cache
+def _transformer(source: Any, target: str) -> Any:
+    import pyproj
+
+    return pyproj.Transformer.from_crs(source, target, always_xy=True)

@@ -1,0 +1,120 @@
+"""Slope, step height and roughness, and what they mean for a vehicle."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
+from terrain_recon.driving.relief import Grid, median_along, raise_tops, step_heights
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.region import Region, read_region
+
+_SLOPE_SAMPLES = 2  # on each side: the fewest of which a step is a minority, so a rise is either a step or a slope
+# In metres.
+_SAMPLE_SPACING = 0.1
+_TREND_REACH = 0.5  # of the ground that a step stands on
+_STEP_REACH = 0.3
+_STEP_GAP = 1.2
+_TOP_REACH = 2.5
+_MOST_CELLS = 64  # of any reach, which bounds the work on very fine maps
+_SLACK = 0.98  # a step of exactly the limit blocks, though rounding may shave it
+
+_SIGMA_PER_MEDIAN = 1.15  # of white noise, for the measure in `_scatter`
+_SHARES = (0.0, 0.5, 0.99, 1.0)
+_RAMP = np.array([(70, 160, 90), (235, 220, 90), (240, 140, 50), (200, 30, 45)])
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Each is NaN where `region`, whose small gaps are filled, has no height."""
+
+    region: Region
+    vehicle: VehicleSettings
+    slope: Grid  # degrees
+    step: Grid  # m
+    roughness: Grid  # m
+
+    def share_of_limit(self, name: str) -> Grid:
+        """How near a layer comes to the vehicle's limit, from 0 to 1. For traversability, the worst of the three."""
+        if name == "traversability":
+            return np.maximum.reduce([self.share_of_limit(layer) for layer in DRIVING_LAYERS[:3]])
+        limit = getattr(self.vehicle, f"max_{name}") * (_SLACK if name == "step" else 1)
+        return np.minimum(getattr(self, name) / np.float32(limit), np.float32(1))
+
+    @property
+    def traversability(self) -> Grid:
+        """1 on smooth level ground, falling to 0 where the vehicle is blocked."""
+        return np.float32(1) - self.share_of_limit("traversability")
+
+    @property
+    def blocked(self) -> NDArray[np.bool_]:
+        return self.share_of_limit("traversability") >= 1
+
+    def costs(self) -> NDArray[np.int8]:
+        """As in an OccupancyGrid: -1 unknown, 0 to 99 passable, 100 blocked."""
+        share = self.share_of_limit("traversability")
+        return np.where(np.isnan(share), -1, np.where(share >= 1, 100, share * 99)).astype(np.int8)
+
+    def colors(self, name: str) -> NDArray[np.uint8]:
+        """Green through yellow to orange as the limit nears, and red where it is reached."""
+        share = np.nan_to_num(self.share_of_limit(name))
+        return np.stack([np.interp(share, _SHARES, channel) for channel in _RAMP.T], axis=-1).astype(np.uint8)
+
+
+def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, vehicle: VehicleSettings) -> Layers:
+    """The layers of the given cells, the same whatever rectangle is read."""
+    size = graph.resolution
+    stride = min(_cells(_SAMPLE_SPACING, size), _MOST_CELLS // 8)
+    half = max(_cells(_TREND_REACH, max(size, _SAMPLE_SPACING)), _SLOPE_SAMPLES)
+    gap, top = _cells(_STEP_GAP, size), _cells(_TOP_REACH, size)
+    margin = top + max(gap, (half + 1) * stride)
+    region = read_region(graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, fill=True)
+    height = np.ascontiguousarray(region.height)
+    measured = np.where(region.measured, height, np.float32(np.nan))
+
+    differences = ((_rise_along_rows(height, stride), (0, stride)), (_rise_along_rows(height.T, stride).T, (stride, 0)))
+    rise_x, rise_y = (_median(values, spacing, half) for values, spacing in differences)
+    local_rise = np.hypot(*(_median(values, spacing, _SLOPE_SAMPLES) for values, spacing in differences))
+    # The shadow behind a rock is filled as a ramp, which is not there.
+    local_rise = np.where(region.measured, local_rise, np.minimum(local_rise, np.hypot(rise_x, rise_y)))
+    slope = np.degrees(np.arctan(local_rise / np.float32(size)))
+    steepest = math.tan(math.radians(vehicle.max_slope)) * size
+    step = step_heights(measured, rise_x, rise_y, _cells(_STEP_REACH, size), gap, steepest)
+    step = raise_tops(height, rise_x, rise_y, step, vehicle.max_step * _SLACK, top)
+    roughness = _median(_scatter(measured, stride), (0, stride), half)
+
+    region = region.trimmed(margin)
+    inner, unknown = np.s_[margin:-margin, margin:-margin], np.isnan(region.height)
+    layers = (np.where(unknown, np.float32(np.nan), layer[inner]) for layer in (slope, step, roughness))
+    return Layers(region, vehicle, *layers)
+
+
+def _cells(length: float, size: float) -> int:
+    return min(max(round(length / size), 1), _MOST_CELLS)
+
+
+def _median(values: Grid, spacing: tuple[int, int], half: int) -> Grid:
+    """Along one axis, then the other. Zero where too little is known."""
+    dy, dx = spacing
+    medians = median_along(median_along(np.ascontiguousarray(values), dy, dx, half), dx, dy, half)
+    return np.where(np.isnan(medians), np.float32(0), medians)
+
+
+def _rise_along_rows(height: Grid, stride: int) -> Grid:
+    """In metres a cell."""
+    rise = np.full_like(height, np.nan)
+    rise[:, stride:-stride] = (height[:, 2 * stride :] - height[:, : -2 * stride]) / (2 * stride)
+    return rise
+
+
+def _scatter(height: Grid, stride: int) -> Grid:
+    """How far each cell is off the line through its neighbours, scaled so that its median is the noise's sigma."""
+    before, middle, after = np.s_[: -2 * stride], np.s_[stride:-stride], np.s_[2 * stride :]
+    centre = height[middle, middle]
+    along_x = np.abs(centre - (height[middle, before] + height[middle, after]) / 2)
+    along_y = np.abs(centre - (height[before, middle] + height[after, middle]) / 2)
+    scatter = np.full(height.shape, np.nan, np.float32)
+    scatter[middle, middle] = np.where(np.isnan(along_x + along_y), np.fmax(along_x, along_y), (along_x + along_y) / 2)
+    return scatter * np.float32(_SIGMA_PER_MEDIAN)

@@ -1,0 +1,1 @@
+"""A stored map as rasters and meshes."""

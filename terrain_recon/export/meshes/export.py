@@ -1,0 +1,158 @@
+"""Exports a map, or converts a model, to the mesh format that a file's suffix names."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from terrain_recon.config.film import MESH_SUFFIXES, MeshOptions
+from terrain_recon.errors import InputError
+from terrain_recon.export.ase.writer import write_ase
+from terrain_recon.export.meshes.files import Offset, offset_note
+from terrain_recon.export.meshes.gazebo import check_model_folder, write_gazebo
+from terrain_recon.export.meshes.glb import write_glb
+from terrain_recon.export.meshes.models import read_model
+from terrain_recon.export.meshes.obj import write_obj
+from terrain_recon.export.meshes.ply import write_ply
+from terrain_recon.export.meshes.scene import WHITE, Floats, Material, Node, Surface, Track, compose, encode_png
+from terrain_recon.files.writing import drafted
+from terrain_recon.map.cells import Bounds, cell_span
+from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.mesh.export_pieces import (
+    Mesher,
+    Paint,
+    Piece,
+    Window,
+    by_square,
+    camera_colors,
+    piece_windows,
+    tile_windows,
+)
+from terrain_recon.mesh.export_smooth import PATCH
+
+_WRITERS = {".ply": write_ply, ".obj": write_obj, ".glb": write_glb, ".ase": write_ase, ".sdf": write_gazebo}
+_FAR_FROM_ORIGIN = 10_000.0  # m
+_OFFSET_STEP = 100.0  # m
+_VERTEX_COLOR_TOLERANCE = 24.0  # of 255
+_LONGEST_PAUSE = 10.0  # s; a longer gap in the drive, as between two recordings, is cut to this
+
+
+def export_mesh(
+    terrain: TerrainMap,
+    path: Path,
+    options: MeshOptions,
+    *,
+    crop: Any = None,
+    paint: Paint | None = None,
+    progress: Callable[[float], None] = lambda _: None,
+) -> str:
+    """Write the map, or its part within the shapely shape `crop`, and say what was written."""
+    suffix = _checked_suffix(path)
+    offset = origin_offset(terrain.bounds)
+    shift = np.array(offset or (0.0, 0.0, 0.0))
+    # PLY has no texture, so its vertices must follow the colours as well as the heights.
+    color_tolerance = _VERTEX_COLOR_TOLERANCE if suffix == ".ply" else math.inf
+    mesher = Mesher(terrain.graph, options, crop, paint or camera_colors, color_tolerance)
+    plan = _plan(terrain, path, options, crop)
+    count, done, triangles = sum(map(len, plan.values())), 0, 0
+
+    def ground(windows: list[Window]) -> Iterator[Node]:
+        nonlocal done, triangles
+        for window in windows:
+            if piece := mesher.piece(window):
+                triangles += len(piece.faces)
+                yield _piece_node(piece, "terrain" if count == 1 else f"terrain_{done}", shift)
+            progress((done := done + 1) / count)
+
+    written: list[Path] = []
+    for target, windows in plan.items():
+        nodes = ground(windows)
+        if first := next(nodes, None):
+            drive = _drive_nodes(terrain.trajectory(), shift) if not written else []
+            _write(target, itertools.chain([first], nodes, drive), offset)
+            written.append(target)
+    if not written:
+        where = "holds too little ground for a triangle" if crop is None else "has no ground within the polygon"
+        raise InputError(f"{terrain.path} {where}; `terrain-recon info` shows where the map lies.")
+    files = f"{len(written)} files, {written[0]} to {written[-1]}" if len(written) > 1 else str(written[0])
+    note = f"\nCoordinates are relative to the {offset_note(offset)} (x, y, z in the map frame)." if offset else ""
+    return f"Wrote {files}: {triangles:,} triangles.{note}"
+
+
+def convert_model(source: Path, path: Path, warn: Callable[[str], None]) -> str:
+    """Write a model file in another format, in its own units, and say what was written."""
+    _checked_suffix(path)
+    if path.exists() and path.samefile(source):
+        raise InputError(f"{path} is the input itself; name another file.")
+    nodes, _ = read_model(source, warn)
+    _write(path, nodes, None)
+    return f"Wrote {path}: {sum(len(surface.faces) for node in nodes for surface in node.surfaces):,} triangles."
+
+
+def origin_offset(bounds: Bounds) -> Offset:
+    """A round point amid a map that lies too far from its frame's origin for 32-bit coordinates."""
+    west, south, east, north = bounds
+    if math.hypot(max(west, -east, 0), max(south, -north, 0)) <= _FAR_FROM_ORIGIN:
+        return None
+    x, y = (round((low + high) / 2 / _OFFSET_STEP) * _OFFSET_STEP for low, high in ((west, east), (south, north)))
+    return x, y, 0.0
+
+
+def _checked_suffix(path: Path) -> str:
+    suffix = path.suffix.lower()
+    if suffix not in _WRITERS:
+        raise InputError(f"Cannot write a mesh as {path.name}; end the name in one of {', '.join(MESH_SUFFIXES)}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file.")
+    return suffix
+
+
+def _plan(terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any) -> dict[Path, list[Window]]:
+    """The windows of each file's pieces."""
+    windows = tile_windows(terrain.graph)
+    if crop is not None:
+        ix, iy, columns, rows = cell_span(crop.bounds, terrain.resolution)
+        box = Window(*(cell // PATCH * PATCH for cell in (ix, iy, ix + columns + PATCH, iy + rows + PATCH)))
+        windows = [part for window in windows if (part := window.within(box))]
+    if options.split is None:
+        return {path: piece_windows(windows, options)} if windows else {}
+    side = max(round(options.split / terrain.resolution / PATCH), 1) * PATCH
+    squares = by_square(windows, side).items()
+    return {_square_path(path, f"_{x}_{y}"): piece_windows(parts, options) for (x, y), parts in squares}
+
+
+def _square_path(path: Path, label: str) -> Path:
+    if path.suffix.lower() == ".sdf":  # each Gazebo model needs a folder
+        name = path.absolute().parent.name if path.stem == "model" else path.stem
+        return path.parent / f"{name}{label}" / "model.sdf"
+    return path.with_stem(path.stem + label)
+
+
+def _piece_node(piece: Piece, name: str, shift: Floats) -> Node:
+    material = Material(name, WHITE, encode_png(Image.fromarray(piece.colors[::-1])))
+    return Node(name, (Surface(piece.vertices - shift, piece.faces, piece.normals, material, piece.uv),))
+
+
+def _drive_nodes(trajectory: Floats, shift: Floats) -> list[Node]:
+    """An empty node that moves as the vehicle did, for a camera or a model to be linked to."""
+    trajectory = trajectory[np.isfinite(trajectory).all(axis=1)]
+    if len(trajectory) < 2:
+        return []
+    steps = np.diff(trajectory[:, 0])
+    times = np.r_[0, np.cumsum(np.where((steps < 0) | (steps > _LONGEST_PAUSE), _LONGEST_PAUSE, steps))]
+    times, kept = np.unique(times, return_index=True)
+    positions, rotations = trajectory[kept, 1:4] - shift, np.roll(trajectory[kept, 4:], 1, axis=1)
+    rest = compose(positions[0], rotations[0], np.eye(3))
+    return [Node("drive", rest=rest, position=Track(times, positions), rotation=Track(times, rotations))]
+
+
+def _write(path: Path, nodes: Iterable[Node], offset: Offset) -> None:
+    suffix = path.suffix.lower()
+    if suffix == ".sdf":
+        check_model_folder(path)
+    with drafted(path) as draft:
+        _WRITERS[suffix](draft, nodes, offset)

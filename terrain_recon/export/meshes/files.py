@@ -1,0 +1,79 @@
+"""What the mesh writers share. They stream, a node at a time, where libraries hold a whole scene in memory."""
+
+import contextlib
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.export.meshes.scene import Material
+
+Offset = tuple[float, float, float] | None  # add it to the file's coordinates to get the map's, Z up
+
+_ROWS_AT_ONCE = 20_000
+
+
+class MaterialNumbers:
+    """Numbers materials as they first appear, without keeping their textures in memory."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._numbers: weakref.WeakKeyDictionary[Material, int] = weakref.WeakKeyDictionary()
+
+    def add(self, material: Material) -> bool:
+        """Whether it is new."""
+        if is_new := material not in self._numbers:
+            self._numbers[material] = self.count
+            self.count += 1
+        return is_new
+
+    def __getitem__(self, material: Material) -> int:
+        return self._numbers[material]
+
+
+def offset_note(offset: tuple[float, float, float]) -> str:
+    return "offset {:.3f} {:.3f} {:.3f}".format(*offset)
+
+
+def plain_name(name: str) -> str:
+    """A name that needs no quoting in any format."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name) or "unnamed"
+
+
+def write_rows(file: IO[bytes], template: str, *columns: NDArray[Any]) -> None:
+    """Fill in a %-template once for each row of the columns, side by side."""
+    for first in range(0, len(columns[0]), _ROWS_AT_ONCE):
+        rows = np.column_stack([column[first : first + _ROWS_AT_ONCE] for column in columns])
+        file.write((template * len(rows) % tuple(rows.ravel().tolist())).encode())
+
+
+def save_texture(material: Material, mesh_path: Path, number: int) -> str | None:
+    """Write the material's texture beside the mesh, and give its name."""
+    if material.texture is None:
+        return None
+    name = f"{companion_stem(mesh_path)}_texture{number}.png"
+    mesh_path.with_name(name).write_bytes(material.texture)
+    return name
+
+
+def companion_stem(mesh_path: Path) -> str:
+    """Begins the names of a mesh's other files. It holds the suffix, so that a.obj and a.ase share none."""
+    return re.sub(r"[^\w-]", "_", mesh_path.name)
+
+
+@contextlib.contextmanager
+def spool(beside: Path) -> Iterator[IO[bytes]]:
+    """A scratch file for a part that must follow a header. /tmp will not do: it may be memory."""
+    with tempfile.TemporaryFile(dir=beside.parent) as file:
+        yield file
+
+
+def append_spool(file: IO[bytes], part: IO[bytes]) -> None:
+    part.seek(0)
+    shutil.copyfileobj(part, file)

@@ -1,0 +1,117 @@
+"""The part of a map that an export covers, read block by block so that a long route is never one array."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from terrain_recon.driving.collision import centers_within
+from terrain_recon.errors import InputError
+from terrain_recon.map.cells import TILE_SIZE, Bounds, cell_span
+from terrain_recon.map.region import Region
+from terrain_recon.map.terrain_map import TerrainMap
+
+MAX_SIDE = 2**21  # cells in one file: 210 km at 0.1 m
+
+Progress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Cells of the map, and their place in an image whose row 0 is the northern one."""
+
+    cells: tuple[int, int, int, int]  # ix, iy, columns, rows
+    top: int
+    left: int
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.cells[3]), slice(self.left, self.left + self.cells[2])
+
+
+@dataclass(frozen=True)
+class Cutout:
+    terrain: TerrainMap
+    crop: BaseGeometry | None
+    tiles: NDArray[np.int64]  # (n, 2) keys
+    ix: int
+    iy: int
+    columns: int
+    rows: int
+
+    @staticmethod
+    def of(terrain: TerrainMap, crop: BaseGeometry | None = None) -> "Cutout":
+        """The whole map, or the cells whose centres lie in `crop`."""
+        bounds, tiles = terrain.bounds, np.array(terrain.graph.keys())
+        if crop is not None:
+            side = TILE_SIZE * terrain.resolution
+            shapely.prepare(crop)
+            tiles = tiles[shapely.intersects(crop, shapely.box(*(tiles * side).T, *((tiles + 1) * side).T))]
+            common = crop.intersection(shapely.box(*bounds))
+            if not len(tiles) or common.area == 0:
+                raise InputError(
+                    "The crop polygon holds no terrain; the map spans {:.1f},{:.1f} to {:.1f},{:.1f}.".format(*bounds)
+                )
+            bounds = common.bounds
+        return Cutout(terrain, crop, tiles, *cell_span(bounds, terrain.resolution))
+
+    @property
+    def bounds(self) -> Bounds:
+        west, south, east, north = (
+            round(index * self.terrain.resolution, 7)
+            for index in (self.ix, self.iy, self.ix + self.columns, self.iy + self.rows)
+        )
+        return west, south, east, north
+
+    def check_size(self, most_cells: float = np.inf) -> None:
+        if max(self.columns, self.rows) > MAX_SIDE or self.columns * self.rows > most_cells:
+            raise InputError(
+                f"{self.columns} by {self.rows} cells are too many for one file of this kind; "
+                "export a part with --crop, or pieces with --split 200."
+            )
+
+    def blocks(self, side: int, progress: Progress = lambda _: None) -> Iterator[Block]:
+        """The squares that hold terrain, in reading order from the north-west corner."""
+        squares = sorted(self._squares(side))
+        for done, (row, column) in enumerate(squares):
+            progress(done / len(squares))
+            yield self._block(row, column, side)
+
+    def pieces(self, side: int) -> dict[tuple[int, int], "Cutout"]:
+        """The squares that hold terrain, by row and column from the north-west, each a cutout of its own."""
+        pieces = {}
+        for square, tiles in sorted(self._squares(side).items()):
+            ix, iy, columns, rows = self._block(*square, side).cells
+            pieces[square] = dataclasses.replace(
+                self, tiles=self.tiles[tiles], ix=ix, iy=iy, columns=columns, rows=rows
+            )
+        return pieces
+
+    def shown(self, region: Region, fill: bool) -> NDArray[np.bool_]:
+        """The cells of `region` that belong in the export."""
+        known = ~np.isnan(region.height) if fill else region.measured
+        return known if self.crop is None else known & centers_within(region, self.crop)
+
+    def _block(self, row: int, column: int, side: int) -> Block:
+        top, left = row * side, column * side
+        columns, rows = min(side, self.columns - left), min(side, self.rows - top)
+        return Block((self.ix + left, self.iy + self.rows - top - rows, columns, rows), top, left)
+
+    def _squares(self, side: int) -> dict[tuple[int, int], list[int]]:
+        """Which of `tiles` reach into each square."""
+        squares: dict[tuple[int, int], list[int]] = {}
+        for index, (tx, ty) in enumerate(self.tiles.tolist()):
+            for row in _reached(self.iy + self.rows - (ty + 1) * TILE_SIZE, self.rows, side):
+                for column in _reached(tx * TILE_SIZE - self.ix, self.columns, side):
+                    squares.setdefault((row, column), []).append(index)
+        return squares
+
+
+def _reached(start: int, length: int, side: int) -> range:
+    """Along one axis of `length` cells, the squares that a tile beginning at `start` reaches."""
+    first, last = max(start, 0), min(start + TILE_SIZE, length) - 1
+    return range(first // side, last // side + 1) if first <= last else range(0)

@@ -1,1 +1,0 @@
-"""Recordings and messages in; rasters and meshes out."""

@@ -1,0 +1,1 @@
+"""Where the vehicle really was: each frame's pose, refined."""

@@ -1,0 +1,1 @@
+"""Cells, the graph of tiles, and the map file."""

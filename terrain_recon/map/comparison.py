@@ -1,0 +1,130 @@
+"""Compares a frame with the map: the plane between them, and how much that leaves unexplained."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.jit import kernel
+from terrain_recon.map.cells import HAS_RIVAL, SIGMA_STEP, SURFACE, TILE_MASK, TILE_SHIFT
+from terrain_recon.map.hypotheses import gate_slack
+from terrain_recon.map.observations import Plane, Records, Window, from_sensor
+
+_MOST_SAMPLES = 1500
+# Columns of a sample: where it is, the map's height less the frame's, their noise, and both colours.
+X, Y, GAP, SIGMA, COLOR, MAP_COLOR, _COLUMNS = 0, 1, 2, 3, 4, 7, 10
+Samples = NDArray[np.float32]
+
+_TILT_SIGMA = 0.005  # rad; what roll and pitch errors are expected to be
+_INDEPENDENT_SAMPLES = 50  # neighbouring cells share their errors, so all samples count as this many
+_OUTLIER_SIGMAS = 3.0
+
+
+@kernel
+def sample_overlap(cells: Records, window: Window, slots: NDArray[np.int32], pool: Records) -> Samples:
+    """An even pick of the flat cells that both the frame and the map know."""
+    samples = np.full((_MOST_SAMPLES, _COLUMNS), np.nan, np.float32)
+    flat = gate_slack(window.resolution)
+    count = 0
+    for index in range(0, len(cells), (len(cells) // _MOST_SAMPLES + 1) | 1):
+        seen = cells[index]
+        slot = slots[seen.row >> TILE_SHIFT, seen.column >> TILE_SHIFT]
+        if slot < 0 or not seen.top - seen.bottom < flat + seen.sigma:
+            continue
+        surface = pool[slot, SURFACE, seen.row & TILE_MASK, seen.column & TILE_MASK]
+        if not surface.support or (surface.flags & HAS_RIVAL and surface.support < 3):
+            continue
+        sample = samples[count]
+        sample[X], sample[Y] = from_sensor(window, seen.column, seen.row)
+        sample[GAP] = surface.height - seen.top
+        sample[SIGMA] = np.sqrt(seen.sigma**2 + (surface.best_sigma * SIGMA_STEP) ** 2 + 0.01**2)
+        if seen.color_range and surface.color_range:
+            sample[COLOR], sample[COLOR + 1], sample[COLOR + 2] = seen.red, seen.green, seen.blue
+            sample[MAP_COLOR], sample[MAP_COLOR + 1], sample[MAP_COLOR + 2] = surface.red, surface.green, surface.blue
+        count += 1
+    return samples[:count]
+
+
+@kernel
+def fit_plane(samples: Samples, offset: float) -> tuple[float, float, float, float]:
+    """The robust plane through the gaps, starting level at `offset`, and the share of samples on it."""
+    slope_x = slope_y = share = 0.0
+    for tilt_allowed in (0.02, 0.006, 0.0, 0.0):  # rad; wide at first, so a tilted frame's far cells count
+        w = wx = wy = wxx = wxy = wyy = wg = wxg = wyg = 0.0
+        inliers = 0
+        for index in range(len(samples)):
+            x, y, gap, sigma = samples[index, X], samples[index, Y], samples[index, GAP], samples[index, SIGMA]
+            residual = gap - offset - slope_x * x - slope_y * y
+            excess = residual**2 / ((_OUTLIER_SIGMAS * sigma) ** 2 + tilt_allowed**2 * (x * x + y * y))
+            if excess < 1:
+                inliers += 1
+                weight = ((1 - excess) / sigma) ** 2
+                w, wx, wy, wg = w + weight, wx + weight * x, wy + weight * y, wg + weight * gap
+                wxx, wxy, wyy = wxx + weight * x * x, wxy + weight * x * y, wyy + weight * y * y
+                wxg, wyg = wxg + weight * x * gap, wyg + weight * y * gap
+        share = inliers / len(samples)
+        if not inliers:
+            break
+        prior = max(1.0, inliers / _INDEPENDENT_SAMPLES) / _TILT_SIGMA**2
+        xx, xy, yy = wxx - wx * wx / w + prior, wxy - wx * wy / w, wyy - wy * wy / w + prior
+        xg, yg = wxg - wx * wg / w, wyg - wy * wg / w
+        slope_x, slope_y = (yy * xg - xy * yg) / (xx * yy - xy * xy), (xx * yg - xy * xg) / (xx * yy - xy * xy)
+        offset = (wg - slope_x * wx - slope_y * wy) / w
+    return offset, slope_x, slope_y, share
+
+
+def height_misfits(samples: Samples, plane: Plane) -> NDArray[np.float32]:
+    """The gaps that `plane` leaves, in sigmas."""
+    left = samples[:, GAP] - (plane.offset + plane.slope_x * samples[:, X] + plane.slope_y * samples[:, Y])
+    return np.abs(left) / samples[:, SIGMA]
+
+
+def middle(values: NDArray[Any]) -> float:
+    """The upper median, in a fraction of np.median's time."""
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+@kernel
+def color_misfit(samples: Samples, least: int) -> float:
+    """One less the correlation of the frame's colours with the map's, which gain and offset do not change.
+
+    NaN where fewer than `least` samples have colour, or the map's colour there is featureless.
+    """
+    sums = np.zeros((3, 5))
+    count = 0
+    for index in range(len(samples)):
+        if not np.isnan(samples[index, COLOR]):
+            count += 1
+            for channel in range(3):
+                a, b = samples[index, COLOR + channel], samples[index, MAP_COLOR + channel]
+                for term, value in enumerate((a, b, a * a, b * b, a * b)):
+                    sums[channel, term] += value
+    if count < least:
+        return np.nan
+    frame_spread = map_spread = shared = 0.0
+    for channel in range(3):
+        a, b, aa, bb, ab = sums[channel] / count
+        frame_spread, map_spread, shared = frame_spread + aa - a * a, map_spread + bb - b * b, shared + ab - a * b
+    if map_spread < 3 * 2.0**2:
+        return np.nan
+    return 1 - shared / np.sqrt(max(frame_spread, 1.0) * map_spread)
+
+
+@kernel
+def hue_gap(samples: Samples, least: int) -> float:
+    """The mean colour difference at equal brightness, so light and shade do not count.
+
+    Where colour changes slowly over the ground, a misplaced image still correlates with the map, but its hue is off.
+    NaN where fewer than `least` samples have colour.
+    """
+    count, total = 0, 0.0
+    for index in range(len(samples)):
+        if not np.isnan(samples[index, COLOR]):
+            count += 1
+            seen = known = 1.0
+            for channel in range(3):
+                seen, known = seen + samples[index, COLOR + channel], known + samples[index, MAP_COLOR + channel]
+            for channel in range(3):
+                a, b = samples[index, COLOR + channel], samples[index, MAP_COLOR + channel]
+                total += abs(a * known - b * seen) / max(seen, known)  # at the darker one's brightness
+    return total / (3 * count) if count >= least else np.nan

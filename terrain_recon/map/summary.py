@@ -1,0 +1,41 @@
+"""A stored map in a few figures."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from terrain_recon.map.cells import SURFACE
+from terrain_recon.map.terrain_map import TerrainMap
+
+
+def summarize_map(terrain: TerrainMap, progress: Callable[[float], None]) -> dict[str, Any]:
+    """Reads every tile once, so it also finds the damaged ones."""
+    keys = terrain.graph.keys()
+    measured = colored = 0
+    low, high = np.inf, -np.inf
+    for done, key in enumerate(keys):
+        progress(done / len(keys))
+        if (tile := terrain.graph.read(key)) is not None:
+            known = tile[SURFACE]["support"] > 0
+            heights = tile[SURFACE]["height"][known]
+            measured += len(heights)
+            colored += int(np.count_nonzero(tile[SURFACE]["color_range"][known]))
+            low, high = min(low, float(heights.min(initial=np.inf))), max(high, float(heights.max(initial=-np.inf)))
+    positions = terrain.trajectory()[:, 1:4]
+    return {
+        "kind": "map",
+        "format_version": terrain.reader.version,
+        "resolution": terrain.resolution,
+        "frame_id": terrain.frame_id,
+        "crs": terrain.crs,
+        "tiles": len(keys),
+        "damaged_tiles": len(terrain.reader.damaged),
+        "bounds": [round(edge, 3) for edge in terrain.bounds] if keys else None,
+        "heights_m": [round(low, 3), round(high, 3)] if measured else None,
+        "measured_area_m2": round(measured * terrain.resolution**2, 2),
+        "colored_area_m2": round(colored * terrain.resolution**2, 2),
+        "path_length_m": round(float(np.linalg.norm(np.diff(positions, axis=0), axis=1).sum()), 1),
+        "file_bytes": terrain.path.stat().st_size,
+        "settings": terrain.settings,
+    }

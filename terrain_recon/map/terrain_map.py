@@ -1,0 +1,89 @@
+"""A stored map, opened for reading."""
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from terrain_recon.errors import MapError
+from terrain_recon.map.cells import Bounds, cell_span, tile_bounds
+from terrain_recon.map.graph import TileGraph, TileNode
+from terrain_recon.map.region import Region, heights_at, read_region
+from terrain_recon.map.store import MapReader
+
+MAX_REGION_CELLS = 100_000_000
+_CACHED_TILES = 256
+
+
+class TerrainMap:
+    """Tiles are read on demand, so a map of any size opens at once. Close it, or use `with`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.reader = MapReader(self.path)
+        meta = self.reader.meta
+        self.resolution: float = meta["resolution"]
+        self.frame_id: str = meta.get("frame_id") or "map"
+        self.crs: str | None = meta.get("crs")  # such as "EPSG:32632"
+        self.settings: dict[str, Any] = meta.get("settings", {})
+        self.graph = TileGraph(self.resolution)
+        last = meta.get("last_updated")
+        load = functools.lru_cache(_CACHED_TILES)(self.reader.tile)
+        self.graph.attach(self.reader.keys(), load, last_updated=(last[0], last[1]) if last else None)
+
+    @property
+    def bounds(self) -> Bounds:
+        """West, south, east and north of the box around all tiles."""
+        bounds = self.graph.bounds()
+        if bounds is None:
+            raise MapError(f"{self.path} holds no terrain.")
+        return bounds
+
+    def heights_at(self, points: ArrayLike) -> NDArray[np.float32]:
+        """The measured height under each (x, y) in an array of shape (..., 2); NaN where there is none."""
+        return heights_at(self.graph, points)
+
+    def region(self, bounds: Bounds | None = None, fill: bool = False) -> Region:
+        """The cells within west, south, east and north, or the whole map, as arrays."""
+        ix, iy, columns, rows = cell_span(bounds or self.bounds, self.resolution)
+        if columns * rows > MAX_REGION_CELLS:
+            raise MapError(f"A region of {columns} by {rows} cells is too large for one array; read it in pieces.")
+        return read_region(self.graph, ix, iy, columns, rows, fill)
+
+    def tiles(self) -> Iterator[TileNode]:
+        """Every tile, breadth-first from the first one."""
+        return self.graph.breadth_first()
+
+    def trajectory(self) -> NDArray[np.float64]:
+        """The vehicle's pose at the fused frames, as rows of stamp (s), x, y, z, qx, qy, qz, qw."""
+        rows = np.array(self.reader.trajectory(), float).reshape(-1, 8)
+        rows[:, 0] /= 1e9
+        return rows
+
+    def damage_warning(self) -> str | None:
+        """A sentence on the damaged tiles met so far, which read as unknown ground."""
+        if not self.reader.damaged:
+            return None
+        west, south, _, _ = tile_bounds(min(self.reader.damaged), self.resolution)
+        return (
+            f"{len(self.reader.damaged)} of the {len(self.graph)} tiles in {self.path} are damaged and were left out, "
+            f"the first at ({west:.1f}, {south:.1f}); build the map again to restore them."
+        )
+
+    def close(self) -> None:
+        self.reader.close()
+
+    def __enter__(self) -> "TerrainMap":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open_map(path: str | os.PathLike[str]) -> TerrainMap:
+    """Open a `.terrain` file for reading. A mapper may still be writing it."""
+    return TerrainMap(path)

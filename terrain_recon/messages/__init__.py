@@ -1,0 +1,1 @@
+"""The messages that the pipeline takes, and their CDR form."""

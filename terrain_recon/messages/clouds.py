@@ -1,0 +1,152 @@
+"""PointCloud2 and LaserScan messages as points, without a copy where the layout allows."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.errors import BadMessageError
+from terrain_recon.messages.types import SECOND, Cloud
+
+MAX_POINTS = 10_000_000
+
+_DATATYPES = {
+    (order, code): np.dtype(order + kind)
+    for order in "<>"
+    for code, kind in enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), start=1)
+}
+_TIME_FIELDS = ("time", "t", "timestamp", "offset_time", "time_stamp", "time_offset", "timestamps", "stamp", "stamps")
+_NANOSECOND_FIELDS = ("t", "offset_time", "time_stamp")  # when they are integers: Ouster, Livox, Autoware
+_LONGEST_SWEEP = 1.1  # s
+_TIME_SAMPLES = 61
+
+
+class _Field(NamedTuple):
+    dtype: np.dtype[Any]
+    offset: int
+
+
+class _Table:
+    """Views of a cloud's fields."""
+
+    def __init__(self, message: Any) -> None:
+        self.order = ">" if message.is_bigendian else "<"
+        # Fields of unknown types, or that lie outside the point, are left out.
+        self.fields: dict[str, _Field] = {
+            field.name.strip("\0 ").lower(): _Field(dtype, field.offset)
+            for field in message.fields
+            if (dtype := _DATATYPES.get((self.order, field.datatype))) is not None
+            and field.offset + dtype.itemsize <= message.point_step
+        }
+        self.shape = (message.height, message.width)
+        self._data, self._point_step = message.data, message.point_step
+        count, row = message.height * message.width, message.width * message.point_step
+        _check_count(count)
+        if len(self._data) < message.height * row:
+            raise BadMessageError(
+                "short_buffer", f"{count} points of {message.point_step} bytes do not fit in {len(self._data)} bytes"
+            )
+        # Some drivers leave row_step at zero or fill it with nonsense, so it counts only where it fits.
+        padded = message.row_step > row and (message.height - 1) * message.row_step + row <= len(self._data)
+        self._row_step = message.row_step if padded else row
+
+    def column(self, name: str) -> NDArray[Any]:
+        dtype, offset = self.fields[name]
+        return np.ndarray(self.shape, dtype, self._data, offset, (self._row_step, self._point_step)).reshape(-1)
+
+    def block(self, offset: int, dtype: np.dtype[Any], width: int) -> NDArray[Any]:
+        """`width` adjacent values of each point."""
+        strides = (self._row_step, self._point_step, dtype.itemsize)
+        return np.ndarray((*self.shape, width), dtype, self._data, offset, strides).reshape(-1, width)
+
+
+def read_cloud(message: Any, stamp: int, frame: str) -> Cloud:
+    if message.height * message.width == 0:
+        return Cloud(stamp, frame, np.zeros((0, 3), np.float32))
+    table = _Table(message)
+    with np.errstate(all="ignore"):
+        return Cloud(stamp, frame, _points(table), _times(table, stamp), _colors(table))
+
+
+def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
+    ranges = message.ranges
+    _check_count(len(ranges))
+    if not np.isfinite([message.angle_min, message.angle_increment]).all():
+        raise BadMessageError("bad_message", "the scan's angles are not numbers")
+    beams = np.arange(len(ranges))
+    angles = message.angle_min + beams * message.angle_increment
+    farthest = message.range_max if message.range_max > 0 else np.inf
+    points = np.zeros((len(ranges), 3), np.float32)
+    with np.errstate(all="ignore"):
+        # Many drivers report no return as range_max itself.
+        ranges = np.where((ranges >= message.range_min) & (ranges > 0) & (ranges < farthest), ranges, np.nan)
+        points[:, 0], points[:, 1] = ranges * np.cos(angles), ranges * np.sin(angles)
+    timed = 0 < abs(message.time_increment) * len(ranges) <= _LONGEST_SWEEP
+    return Cloud(stamp, frame, points, (beams * message.time_increment).astype(np.float32) if timed else None)
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_POINTS:
+        raise BadMessageError("too_large", f"{count:,} points are more than the limit of {MAX_POINTS:,}")
+
+
+def _points(table: _Table) -> NDArray[np.float32]:
+    if not table.fields.keys() >= {"x", "y", "z"}:
+        names = ", ".join(list(table.fields)[:12]) or "none"
+        raise BadMessageError("bad_encoding", f"the cloud has no usable x, y and z fields (its fields: {names})")
+    x, y, z = (table.fields[axis] for axis in "xyz")
+    if x.dtype == y.dtype == z.dtype == np.float32 and (y.offset, z.offset) == (x.offset + 4, x.offset + 8):
+        points = table.block(x.offset, x.dtype, 3)
+        if points.flags.aligned:
+            return points
+    points = np.empty((table.shape[0] * table.shape[1], 3), np.float32)
+    for index, axis in enumerate("xyz"):
+        points[:, index] = table.column(axis)
+    return points
+
+
+def _colors(table: _Table) -> NDArray[np.uint8] | None:
+    for name in ("rgb", "rgba"):
+        # Read as bytes: as a float, an opaque colour can be a NaN.
+        if name in table.fields and table.fields[name].dtype.itemsize == 4:
+            packed = table.block(table.fields[name].offset, np.dtype(np.uint8), 4)
+            return packed[:, 1:] if table.order == ">" else packed[:, 2::-1]
+    for names in (("r", "g", "b"), ("red", "green", "blue")):
+        if all(name in table.fields for name in names):
+            colors = np.nan_to_num(np.stack([table.column(name) for name in names], axis=1))
+            brightest = colors.max()
+            scale = 255 if colors.dtype.kind == "f" and brightest <= 1 else 1 / 257 if brightest > 255 else 1
+            return np.clip(colors * float(scale) + 0.5, 0, 255).astype(np.uint8)
+    return None
+
+
+def _times(table: _Table, stamp: int) -> NDArray[np.float32] | None:
+    """Each point's time after the stamp. Drivers differ in name, unit and origin; a sample tells which."""
+    name = next((name for name in _TIME_FIELDS if name in table.fields), None)
+    if name is None:
+        return None
+    values = table.column(name)
+    sample = [value for value in values[:: (len(values) // _TIME_SAMPLES) | 1].tolist() if math.isfinite(value)]
+    timed = [value for value in sample if value]  # points with no return may carry a zero among absolute times
+    if not timed:
+        return None
+    first, last = min(timed), max(timed)
+    if first == last and len(timed) == len(sample):
+        return None
+    in_nanoseconds = name in _NANOSECOND_FIELDS and values.dtype.kind != "f"
+    units = (1e-9,) if in_nanoseconds else (1.0, 1e-3, 1e-6, 1e-9)
+    unit = next((unit for unit in units if (last - first) * unit <= _LONGEST_SWEEP), None)
+    if unit is None:
+        return None
+    if max(abs(first), abs(last)) * unit <= _LONGEST_SWEEP:
+        if unit == 1 and values.dtype == np.float32 and values.flags.aligned:
+            return values
+        return np.multiply(values, unit, dtype=np.float32, casting="unsafe")
+    if values.dtype.kind == "f" and np.spacing(values.dtype.type(abs(last))) * unit > 1e-3:
+        return None  # an epoch time in a float32 has lost the sweep
+    same_clock = abs(first * unit - stamp / SECOND) <= _LONGEST_SWEEP
+    origin = stamp / SECOND / unit if same_clock else first
+    times = (np.subtract(values, origin, dtype=float) * unit).astype(np.float32)
+    times[~(np.abs(times) <= 2 * _LONGEST_SWEEP)] = 0
+    return times

@@ -1,0 +1,138 @@
+"""Serialised ROS messages into the pipeline's own."""
+
+import math
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.errors import BadMessageError
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.clouds import read_cloud, read_scan
+from terrain_recon.messages.images import read_compressed_image, read_image
+from terrain_recon.messages.types import (
+    SECOND,
+    Calibration,
+    Fix,
+    FrameLinks,
+    ImuReading,
+    Message,
+    PoseReading,
+    RawMessage,
+)
+
+
+def decode(raw: RawMessage) -> Message:
+    """Raises BadMessageError, and nothing else, for a message that cannot be used."""
+    try:
+        if raw.type not in ros_types.READABLE_TYPES:
+            raise BadMessageError("bad_message", f"{raw.type} is not a type that terrain_recon reads")
+        message = ros_types.typestore().deserialize_cdr(memoryview(raw.data), raw.type)
+        if raw.type == ros_types.TF_MESSAGE:
+            return FrameLinks(tuple(map(_read_link, message.transforms)), ros_types.is_static_tf(raw.topic))
+        return _READERS[raw.type](message, *_read_header(message))
+    except BadMessageError as error:
+        error.stamp = peek_stamp(raw)
+        raise
+    except MemoryError:
+        raise BadMessageError("too_large", "the message does not fit in memory", peek_stamp(raw)) from None
+    except Exception as error:  # the deserialiser and OpenCV each fail in many ways on arbitrary bytes
+        name = raw.type.rpartition("/")[2]
+        raise BadMessageError("bad_message", f"its bytes are not a valid {name}", peek_stamp(raw)) from error
+
+
+def peek_stamp(raw: RawMessage) -> int | None:
+    """The header's stamp (for TF, the first transform's), without decoding the rest."""
+    offset = 8 if raw.type == ros_types.TF_MESSAGE else 4
+    if len(raw.data) < offset + 8 or raw.type not in ros_types.READABLE_TYPES:
+        return None
+    seconds, nanoseconds = struct.unpack_from("<iI" if raw.data[1] & 1 else ">iI", raw.data, offset)
+    return int(seconds * SECOND + nanoseconds)
+
+
+def _read_header(message: Any) -> tuple[int, str]:
+    header = message.header
+    return header.stamp.sec * SECOND + header.stamp.nanosec, _frame(header.frame_id)
+
+
+def _frame(name: str) -> str:
+    return name.strip().lstrip("/")
+
+
+def _vector(value: Any) -> NDArray[np.float64]:
+    return np.array((value.x, value.y, value.z))
+
+
+def _quaternion(value: Any) -> NDArray[np.float64]:
+    return np.array((value.x, value.y, value.z, value.w))
+
+
+def _read_link(link: Any) -> PoseReading:
+    pose = _vector(link.transform.translation), _quaternion(link.transform.rotation)
+    return PoseReading(*_read_header(link), _frame(link.child_frame_id), *pose)
+
+
+def _read_odometry(message: Any, stamp: int, frame: str) -> PoseReading:
+    pose, twist = message.pose.pose, message.twist.twist
+    place = _vector(pose.position), _quaternion(pose.orientation)
+    velocities = _vector(twist.linear), _vector(twist.angular)
+    return PoseReading(stamp, frame, _frame(message.child_frame_id), *place, *velocities)
+
+
+def _read_pose(message: Any, stamp: int, frame: str) -> PoseReading:
+    pose = getattr(message.pose, "pose", message.pose)
+    return PoseReading(stamp, frame, "", _vector(pose.position), _quaternion(pose.orientation))
+
+
+def _read_fix(message: Any, stamp: int, frame: str) -> Fix:
+    variance = (float(message.position_covariance[0]) + float(message.position_covariance[4])) / 2
+    sigma = math.sqrt(variance) if message.position_covariance_type and 0 < variance < math.inf else None
+    return Fix(stamp, frame, message.latitude, message.longitude, message.altitude, message.status.status, sigma)
+
+
+def _read_imu(message: Any, stamp: int, frame: str) -> ImuReading:
+    # A covariance that starts with -1 marks a quantity as not provided.
+    return ImuReading(
+        stamp,
+        frame,
+        None if message.orientation_covariance[0] == -1 else _quaternion(message.orientation),
+        None if message.angular_velocity_covariance[0] == -1 else _vector(message.angular_velocity),
+        None if message.linear_acceleration_covariance[0] == -1 else _vector(message.linear_acceleration),
+    )
+
+
+def _read_calibration(message: Any, stamp: int, frame: str) -> Calibration:
+    intrinsics, rectification = message.k.astype(float).reshape(3, 3), message.r.astype(float).reshape(3, 3)
+    projection, distortion = message.p.astype(float).reshape(3, 4), message.d.astype(float)
+    if not projection[0, 0]:
+        projection = np.column_stack([intrinsics, np.zeros(3)])
+    elif not intrinsics[0, 0]:
+        intrinsics = projection[:, :3].copy()
+    finite = all(np.isfinite(part).all() for part in (intrinsics, rectification, projection, distortion))
+    if not finite or min(intrinsics[0, 0], intrinsics[1, 1], projection[0, 0], projection[1, 1]) <= 0:
+        raise BadMessageError("bad_message", "the CameraInfo has no focal length; calibrate the camera")
+    region, bin_x, bin_y = message.roi, max(message.binning_x, 1), max(message.binning_y, 1)
+    for matrix in (intrinsics, projection):
+        matrix[2, :3] = 0, 0, 1
+        matrix[0] = (matrix[0] - region.x_offset * matrix[2]) / bin_x
+        matrix[1] = (matrix[1] - region.y_offset * matrix[2]) / bin_y
+    width, height = (region.width or message.width) // bin_x, (region.height or message.height) // bin_y
+    rectification = rectification if rectification.any() else np.eye(3)
+    model = message.distortion_model
+    return Calibration(stamp, frame, width, height, intrinsics, distortion, model, rectification, projection)
+
+
+_READERS: dict[str, Callable[[Any, int, str], Message]] = {
+    ros_types.POINT_CLOUD: read_cloud,
+    ros_types.LASER_SCAN: read_scan,
+    ros_types.IMAGE: read_image,
+    ros_types.COMPRESSED_IMAGE: read_compressed_image,
+    ros_types.CAMERA_INFO: _read_calibration,
+    ros_types.NAV_SAT_FIX: _read_fix,
+    ros_types.IMU: _read_imu,
+    ros_types.ODOMETRY: _read_odometry,
+    ros_types.POSE_STAMPED: _read_pose,
+    ros_types.POSE_WITH_COVARIANCE: _read_pose,
+}

@@ -1,0 +1,140 @@
+"""Heading correction: hold it at rest, take the known bias out at low speed, learn the bias at high speed."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+from terrain_recon.config.navigation import HeadingSettings
+from terrain_recon.geometry.transform import wrap_angle
+from terrain_recon.navigation.heading.bias import BiasLearner, Stretch
+from terrain_recon.navigation.heading.bias_fit import Chord
+from terrain_recon.navigation.heading.hindsight import anchor_first_stop
+from terrain_recon.navigation.heading.motion import TICK, Motion, Tick
+from terrain_recon.navigation.heading.noise import Jitter
+from terrain_recon.navigation.heading.standstill import Mark, Standstill
+from terrain_recon.navigation.sample import FAST, STILL, Sample
+
+_MAX_GAP = 2.5  # s between poses that are still one movement
+_MAX_CLIMB = math.radians(60)  # a nose this steep has no heading to speak of
+_EASING_TIME, _EASING_RATE = 0.5, math.radians(2.5)  # s, and the most a second
+_COARSE = 0.08  # m of position noise
+_SLOW_LIMIT = 100.0  # m after which a vehicle that never drives fast stops waiting for a bias
+_TROUBLES = {
+    "heading": "Heading and course over ground differ by more than 35 degrees: the navigation has failed, the robot "
+    "moves sideways, or the pose's x axis is not its forward direction. No bias is learnt from this. If the "
+    "difference is constant, correct the IMU's mount or set heading.correction to always.",
+    "altitude": "The altitude changes far faster than the vehicle's pitch allows: the navigation has failed, or the "
+    "pose is not that of a ground vehicle. No heading bias is learnt from this, and the map may be distorted.",
+}
+
+
+class HeadingCorrector:
+    """Sets each sample's `correction` from it and the ones before; `revise` brings hindsight to the first ones."""
+
+    def __init__(self, settings: HeadingSettings, warn: Callable[[str], None]) -> None:
+        self.active = settings.correction != "never"
+        self.learner = BiasLearner(forced=settings.correction == "always")
+        self._fast_speed = settings.fast_speed
+        self._warn = warn
+        self._motion = Motion()
+        self._standstill = Standstill()
+        self._applied = 0.0
+        self._travelled = 0.0
+        self._last: tuple[float, float] | None = None  # time and unwrapped heading
+        self._altitude = 0.0  # at the last tick
+
+    @property
+    def decided(self) -> bool:
+        return not self.active or self.learner.decided or self._travelled > _SLOW_LIMIT
+
+    def correct(self, sample: Sample, settled: bool, learn: bool = True) -> None:
+        self.active = self.active and learn
+        time, (heading, climb) = sample.seconds, sample.attitude
+        if self._last is None or sample.jumped or not 0 < time - self._last[0] < _MAX_GAP or abs(climb) > _MAX_CLIMB:
+            self._motion, self._standstill = Motion(jitter=self._motion.jitter), Standstill()
+            self.learner.stretch = None
+            self._last = (time, heading)
+        dt, turn = time - self._last[0], wrap_angle(heading - self._last[1])
+        heading = self._last[1] + turn
+        self._last = (time, heading)
+        motion = self._motion
+        if not motion.ticks or time - motion.ticks[-1].time >= TICK:
+            self._tick(sample, heading, climb)
+        sample.regime = motion.regime
+        if self.active:
+            # Coarse positions hide the first metre of a departure, which only a proven bad compass is worth.
+            holding = self._standstill.held is not None
+            trusted = holding or self.learner.engaged or sample.velocity or motion.noise < _COARSE
+            stop = motion.stop_heading if motion.regime == STILL and trusted else None
+            self._standstill.update(time, dt, heading, turn, sample.yaw_rate, stop, motion.speed)
+            if stop is None and settled:
+                self._ease(dt)
+            sample.correction = self._applied + self._standstill.offset
+            sample.held_since = motion.stop_time if self._standstill.holds_arrival_heading else None
+
+    def revise(self, samples: list[Sample]) -> None:
+        """Apply what is known by now to all the samples so far."""
+        if not self.active:
+            return
+        self.learner.conclude()
+        change, self._applied = self.learner.bias - self._applied, self.learner.bias
+        anchor_first_stop(samples)
+        for sample in samples if change else ():
+            sample.correction += change
+
+    def state(self) -> dict[str, Any]:
+        parts = {"learner": self.learner, "motion": self._motion, "standstill": self._standstill}
+        state = {name: _plain(part) for name, part in parts.items()}
+        return state | {"applied": self._applied, "last": self._last, "altitude": self._altitude}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        learner, motion, standstill = state["learner"], state["motion"], state["standstill"]
+        stretch = learner["stretch"] and Stretch(**learner["stretch"])
+        chords = [Chord(*row) for row in learner["chords"]]
+        self.learner = BiasLearner(**learner | {"forced": self.learner.forced, "chords": chords, "stretch": stretch})
+        ticks, marks = [Tick(*row) for row in motion["ticks"]], [Mark(*row) for row in standstill["marks"]]
+        self._motion = Motion(
+            **motion | {"ticks": ticks} | {name: Jitter(**motion[name]) for name in ("jitter", "heading_jitter")}
+        )
+        self._standstill = Standstill(**standstill | {"marks": marks, "jitter": Jitter(**standstill["jitter"])})
+        self._applied, self._last, self._altitude = state["applied"], state["last"], state["altitude"]
+
+    def start_afresh(self) -> None:
+        """Another recording begins, whose compass may have another bias. The old one stands until that is known."""
+        self.learner = BiasLearner(self.learner.forced, bias=self.learner.bias)
+        self._travelled, self._last = 0.0, None
+
+    def _tick(self, sample: Sample, heading: float, climb: float) -> None:
+        x, y, z = sample.body_position
+        motion, twist = self._motion, complex(*sample.velocity or (0.0, 0.0))
+        last = motion.ticks[-1] if motion.ticks else None
+        twist_speed = abs(twist) if sample.velocity else None
+        step = motion.add(Tick(sample.seconds, x, y, heading), twist_speed, self._fast_speed)
+        rise, self._altitude = z - self._altitude, z
+        if last is None or motion.regime == STILL:
+            self.learner.stretch = None
+            return
+        dt = sample.seconds - last.time
+        self._travelled += motion.speed * dt
+        if motion.regime != FAST or not self.active:
+            self.learner.stretch = None
+            return
+        rise_error = rise - math.copysign(abs(step), step.real) * math.tan(climb)
+        self.learner.at_vehicle = sample.at_vehicle
+        self.learner.drive(step, twist * dt, rise_error, (last.heading, heading), motion.noise)
+        if self.learner.trouble in _TROUBLES:
+            self._warn(_TROUBLES[self.learner.trouble])
+
+    def _ease(self, dt: float) -> None:
+        gap = self.learner.bias - self._applied
+        step = gap if abs(gap) < 1e-5 else gap * -math.expm1(-dt / _EASING_TIME)
+        self._applied += min(max(step, -_EASING_RATE * dt), _EASING_RATE * dt)
+
+
+def _plain(part: Any) -> dict[str, Any]:
+    """Like `dataclasses.asdict`, at a tenth of the cost: the rows in its lists are tuples and need no copy."""
+    return {
+        name: _plain(value) if dataclasses.is_dataclass(value) else value[:] if isinstance(value, list) else value
+        for name, value in vars(part).items()
+    }

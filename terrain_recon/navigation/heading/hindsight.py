@@ -1,0 +1,81 @@
+"""Corrections to the heading at rest that only later poses allow."""
+
+import dataclasses
+import math
+from collections import deque
+from statistics import fmean, linear_regression, median
+
+from terrain_recon.geometry.transform import wrap_angle
+from terrain_recon.navigation.heading.standstill import FADE_DISTANCE, FADE_TIME
+from terrain_recon.navigation.sample import STILL, Sample
+
+_DELAY = 5.0  # s
+_RECOVERED = 2.0  # m after a stop
+
+
+class Arrivals:
+    """Delays samples, to give those between a stop and its discovery the heading that was then held.
+
+    It changes copies, because a frame's placement must not depend on how late it was asked for.
+    """
+
+    def __init__(self) -> None:
+        self._recent: deque[Sample] = deque()
+        self._held_since: float | None = None
+
+    def add(self, sample: Sample) -> list[Sample]:
+        done = self.flush() if sample.jumped else []
+        if (since := sample.held_since) is not None and since != self._held_since:
+            self._held_since = since
+            held = sample.attitude[0] - sample.correction
+            self._recent = deque(_facing(old, held) if old.seconds >= since else old for old in self._recent)
+        self._recent.append(sample)
+        while sample.seconds - self._recent[0].seconds > _DELAY:
+            done.append(self._recent.popleft())
+        return done
+
+    def flush(self) -> list[Sample]:
+        done, self._recent = list(self._recent), deque()
+        return done
+
+
+def _facing(sample: Sample, heading: float) -> Sample:
+    change = wrap_angle(sample.attitude[0] - sample.correction - heading)
+    return dataclasses.replace(sample, correction=sample.correction + change)
+
+
+def anchor_first_stop(samples: list[Sample]) -> None:
+    """A drive that begins parked may begin in mid-wander, so its first heading is only one guess.
+
+    The others are the mean over the stop and the heading just after it. The middle one of the three is taken.
+    """
+    first = next((index for index, sample in enumerate(samples) if sample.regime == STILL), None)
+    if first is None or math.dist(samples[0].position, samples[first].position) > 0.15:
+        return
+    end = next((index for index in range(first, len(samples)) if samples[index].regime != STILL), len(samples))
+    stop, base = samples[:end], samples[0].correction
+    held = stop[-1].attitude[0] - (stop[-1].correction - base)
+    wander = [wrap_angle(sample.attitude[0] - held) for sample in stop]
+    unheld = [abs(angle - (sample.correction - base)) for angle, sample in zip(wander, stop, strict=True)]
+    if all(sample.correction == base for sample in stop) or max(unheld) > math.radians(4):
+        return  # a steady compass, or a turn on the spot
+    leaving = _departure(samples[end:], stop[-1], held)
+    shift = median((wander[0], fmean(wander), wander[0] if leaving is None else leaving))
+    for angle, sample in zip(wander, stop, strict=True):
+        sample.correction = base + angle - shift
+    for sample in samples[end:]:
+        distance, time = math.dist(sample.position, stop[-1].position), sample.seconds - stop[-1].seconds
+        sample.correction -= shift * math.exp(-2 * distance / FADE_DISTANCE - abs(time) / FADE_TIME)
+
+
+def _departure(samples: list[Sample], stop: Sample, held: float) -> float | None:
+    """The heading at the stop, less `held`, traced back from where the compass had recovered."""
+    distances, angles = [], []
+    for sample in samples:
+        distance = math.dist(sample.position, stop.position)
+        if distance >= _RECOVERED:
+            distances.append(distance)
+            angles.append(wrap_angle(sample.attitude[0] - held))
+            if distance > distances[0] + _RECOVERED:
+                return linear_regression(distances, angles).intercept
+    return None

@@ -1,0 +1,1 @@
+"""Checked poses, from any source and at any stamp."""

@@ -1,0 +1,73 @@
+"""Compares a sensor's clock with the poses', through the times at which their messages arrived."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from terrain_recon.messages.types import SECOND
+from terrain_recon.navigation.sample import Unplaced
+
+_MAX_LAG = 5 * SECOND // 2  # more than any driver takes to deliver a frame, or SLAM a pose
+_USUAL_LAG = SECOND // 4
+_FRESH = 3 * SECOND // 2
+
+
+def offset_hint(offset: int, time_offset: float) -> str:
+    """`offset` is what must be added to a sensor's stamps, beyond the present `pose.time_offset`."""
+    seconds = offset / SECOND
+    return (
+        f"The sensor's stamps are {abs(seconds):.1f} s {'behind' if seconds > 0 else 'ahead of'} the poses'; "
+        f"if their clocks differ, set pose.time_offset to {seconds + time_offset:.2f}."
+    )
+
+
+@dataclass
+class _Sensor:
+    first: int  # stamp
+    last: int | None = None  # as its driver gave it
+    repeated: bool = False  # it gives several frames the same whole second
+    trusted: bool = False  # from now on a late frame is a delayed one, and its stamp is right
+
+
+class Clocks:
+    def __init__(self, time_offset: float, warn: Callable[[str], None]) -> None:
+        self._time_offset = time_offset
+        self._warn = warn
+        self._poses: deque[tuple[int, int]] = deque(maxlen=3)  # stamp and arrival
+        self._earliest_pose: int | None = None
+        self._sensors: dict[str, _Sensor] = {}
+
+    def note_pose(self, stamp: int, received: int) -> None:
+        self._poses.append((stamp, received))
+        self._earliest_pose = stamp if self._earliest_pose is None else self._earliest_pose
+
+    def align(self, name: str, stamp: int, received: int) -> int | Unplaced:
+        shift = round(self._time_offset * SECOND)
+        own, arrival = stamp - shift, self._on_pose_clock(received)
+        guess = received if arrival is None else arrival
+        sensor = self._sensors.setdefault(name, _Sensor(stamp))
+        repeats = own == sensor.last or (sensor.last is None and guess - stamp > _USUAL_LAG)
+        coarse = own % SECOND == 0 and (repeats or sensor.repeated)
+        sensor.repeated = coarse and sensor.last is not None
+        sensor.last = own
+        if (own == 0 and guess > _MAX_LAG) or (coarse and 0 <= guess - stamp < 2 * SECOND):
+            self._warn(
+                f"The stamps of {name} are {'whole seconds' if own else 'zero'}, so the time of arrival stands in "
+                "for them. Have the driver stamp its messages for a sharper map."
+            )
+            return guess + shift
+        if arrival is None or shift or sensor.trusted:
+            return stamp
+        if abs(arrival - stamp) >= _MAX_LAG:
+            hint = offset_hint(arrival - stamp, self._time_offset)
+            if stamp > arrival or sensor.first < (self._earliest_pose or 0) - SECOND:
+                return Unplaced("no_pose", hint)
+            self._warn(f"Frames on {name} come late, and are mapped by their stamps. {hint}")
+        sensor.trusted = True
+        return stamp
+
+    def _on_pose_clock(self, received: int) -> int | None:
+        if not self._poses or abs(received - self._poses[-1][1]) > _FRESH:
+            return None
+        lags = sorted(arrived - stamp for stamp, arrived in self._poses)
+        return received - lags[len(lags) // 2]

@@ -1,0 +1,101 @@
+"""Heading and pitch from successive positions, for a receiver that gives nothing else."""
+
+import math
+from collections import deque
+from typing import Any
+
+from terrain_recon.geometry.transform import wrap_angle
+from terrain_recon.messages.types import SECOND
+from terrain_recon.navigation.heading.noise import Jitter
+from terrain_recon.navigation.rotations import Vector, facing, minus
+from terrain_recon.navigation.sample import Sample
+
+_LOOK_AHEAD = 6 * SECOND // 10
+_MIN_ARM = 0.75  # m on either side of a fix
+_ARM_PER_NOISE = 25.0
+_MAX_ARM = 6.0
+_DRIFT_SPEED, _DRIFT_SHARE = 0.7, 0.15  # slower than both (m/s; of its top speed), the fixes drift and it stands
+_MAX_CLIMB = math.radians(35)
+_MIN_REVERSE, _MAX_REVERSE = 30.0, 100.0  # m of reversing, after which it was forward after all
+
+
+class CourseAttitude:
+    """Points each fix along the chord that is centred on it. The heading is held at rest and kept in reverse."""
+
+    def __init__(self) -> None:
+        self._attitude: tuple[float, float] | None = None
+        self._trail: deque[Vector] = deque(maxlen=64)
+        self._waiting: deque[Sample] = deque()
+        self._recent: deque[Vector] = deque(maxlen=4)
+        self._noise = Jitter()
+        self._speed = self._top_speed = 0.0
+        self._forward = self._backward = 0.0  # m driven in all, and m of the present reversal
+
+    def add(self, sample: Sample) -> list[Sample]:
+        done = self.flush() if sample.jumped else []
+        if sample.jumped:
+            self._trail.clear()
+            self._recent.clear()
+        self._measure_noise(sample.position)
+        self._waiting.append(sample)
+        while len(self._waiting) > 1 and (
+            sample.stamp - self._waiting[0].stamp >= _LOOK_AHEAD
+            or _level_distance(sample.position, self._waiting[0].position) >= self._arm
+        ):
+            done.append(self._point(self._waiting.popleft(), sample))
+        return done
+
+    def flush(self) -> list[Sample]:
+        done = [self._point(sample, self._waiting[-1]) for sample in self._waiting]
+        self._waiting.clear()
+        return done
+
+    def state(self) -> dict[str, Any]:
+        return {"attitude": self._attitude, "forward": self._forward, "backward": self._backward}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._attitude = state["attitude"] and tuple(state["attitude"])
+        self._forward, self._backward = state["forward"], state["backward"]
+
+    @property
+    def _arm(self) -> float:
+        return min(max(_MIN_ARM, _ARM_PER_NOISE * self._noise.median / 3), _MAX_ARM)
+
+    def _measure_noise(self, position: Vector) -> None:
+        """Third differences hold noise (their median is 3 sigma) and next to none of the driving."""
+        self._recent.append(position)
+        if len(self._recent) == 4:
+            a, b, c, d = self._recent
+            self._noise.add(math.hypot(*(d[i] - 3 * c[i] + 3 * b[i] - a[i] for i in (0, 1))) / 1.75)
+
+    def _point(self, sample: Sample, later: Sample) -> Sample:
+        arm, here, ahead = self._arm, sample.position, later.position
+        if later is not sample:
+            self._speed = _level_distance(ahead, here) / (later.seconds - sample.seconds)
+            self._top_speed = max(self._top_speed, self._speed)
+        older = (point for point in reversed(self._trail) if _level_distance(point, here) >= arm)
+        behind = next(older, self._trail[0] if self._trail else here)
+        step = _level_distance(here, self._trail[-1]) if self._trail else 0.0
+        if not self._trail or step >= arm / 4:
+            self._trail.append(here)
+            x, y, z = minus(ahead, behind)
+            drifts = self._speed < min(_DRIFT_SHARE * self._top_speed, _DRIFT_SPEED)
+            if not drifts and math.hypot(x, y) >= (1.0 if self._attitude else 1.5) * arm:
+                self._steer(math.atan2(y, x), math.atan2(z, math.hypot(x, y)), step)
+        sample.quaternion = facing(*(self._attitude or (0.0, 0.0)))
+        sample.guessed = self._attitude is None
+        return sample
+
+    def _steer(self, course: float, climb: float, step: float) -> None:
+        climb = min(max(climb, -_MAX_CLIMB), _MAX_CLIMB)
+        against = self._attitude is not None and abs(wrap_angle(course - self._attitude[0])) > math.radians(110)
+        if against and self._backward < min(max(3 * self._forward, _MIN_REVERSE), _MAX_REVERSE):
+            self._attitude = (wrap_angle(course + math.pi), -climb)
+            self._backward += step
+        else:
+            self._attitude = (course, climb)
+            self._forward, self._backward = self._forward + step, 0.0
+
+
+def _level_distance(a: Vector, b: Vector) -> float:
+    return math.hypot(a[0] - b[0], a[1] - b[1])

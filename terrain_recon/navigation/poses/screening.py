@@ -1,0 +1,155 @@
+"""Tells a stray pose from a lasting jump, and a stray stamp from time that began again."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from terrain_recon.messages.types import SECOND
+from terrain_recon.navigation.rotations import Vector, lerp
+from terrain_recon.navigation.timeline import REWIND
+
+_TOLERANCE = 3.0  # m from where the last velocity leads
+_ACCELERATION = 8.0  # m/s², for what may happen between sparse poses
+_START_SPEED = 45.0  # m/s, allowed while no velocity is known
+_LONG_GAP = 3 * SECOND
+_DOUBT = SECOND // 2  # how long odd poses are held before they are believed
+_MAX_HELD, _MAX_AT_ODDS = 200, 5
+
+
+@dataclass(slots=True, eq=False)
+class Candidate:
+    stamp: int
+    position: Vector
+    reading: Any
+    jumped: bool = False
+
+
+class Screen:
+    """A pose that follows from the last two passes at once. Any other is held until later ones show what it was."""
+
+    def __init__(self, skipped: Counter[str], warn: Callable[[str], None]) -> None:
+        self._skipped = skipped
+        self._warn = warn
+        self._passed: list[Candidate] = []  # the last two
+        self._held: list[Candidate] = []
+        self._run: list[Candidate] = []  # those of the held that agree with each other
+        self.jumps = 0
+
+    def add(self, candidate: Candidate) -> list[Candidate]:
+        if self._passed and _follows(self._passed, candidate):
+            self._drop_held([])
+            self._passed = [self._passed[-1], candidate]
+            return [candidate]
+        newest = self._held[-1:] or self._passed[-1:]
+        if newest and 0 <= newest[0].stamp - candidate.stamp <= REWIND and (self._held or len(self._passed) > 1):
+            self._skipped["out_of_order"] += 1
+            return []
+        self._held.append(candidate)
+        run = self._agreeing_run()
+        if run is None:
+            # A vehicle that hops about is still mapped.
+            return self._believe(self._held) if len(self._held) > _MAX_AT_ODDS else []
+        if not self._passed or (len(run) > 2 and self._is_new_time(run[0])):
+            return self._believe(run)
+        lasted = (len(run) > 2 and candidate.stamp - run[0].stamp >= _DOUBT) or len(self._held) >= _MAX_HELD
+        return self._believe(run) if lasted else []
+
+    def flush(self, until: int | None = None) -> list[Candidate]:
+        """Stop waiting. A lone pose that contradicts the track stays in doubt, or at the end is a stray."""
+        held = self._held
+        if not held or (until is not None and min(candidate.stamp for candidate in held) > until + _LONG_GAP):
+            return []
+        if len(held) > 1 or not self._passed or self._is_vouched_for(held[0], until):
+            return self._believe(self._run or held)
+        if until is None:
+            self._drop_held([])
+        return []
+
+    def _is_vouched_for(self, lone: Candidate, frame_stamp: int | None) -> bool:
+        """A leap in time is believed when a frame made the same one, or when it is forward and the input has ended."""
+        leap = lone.stamp - self._passed[-1].stamp
+        if frame_stamp is None:
+            return leap >= _LONG_GAP
+        return abs(leap) >= _LONG_GAP and abs(lone.stamp - frame_stamp) < _LONG_GAP
+
+    def _agreeing_run(self) -> list[Candidate] | None:
+        """The held poses that form one track with the newest."""
+        *older, newest = self._held
+        if self._run and _follows(self._run[-2:], newest):
+            self._run.append(newest)
+        elif len(older) > 1 and _is_steady(older[-2], older[-1], newest):
+            self._run = [*older[-2:], newest]
+        else:
+            self._run = next(([pose, newest] for pose in reversed(older) if _follows([pose], newest)), [])
+        return self._run or None
+
+    def _is_new_time(self, first: Candidate) -> bool:
+        return not 0 < first.stamp - self._passed[-1].stamp < _LONG_GAP
+
+    def _believe(self, poses: list[Candidate]) -> list[Candidate]:
+        run = poses[-1:]
+        for pose in reversed(poses[:-1]):
+            if pose.stamp < run[0].stamp:
+                run.insert(0, pose)
+        self._drop_held(run)
+        if self._passed:
+            self._mark_break(self._passed[-1], run)
+        self._passed = run[-2:]
+        return run
+
+    def _mark_break(self, last: Candidate, run: list[Candidate]) -> None:
+        first = run[0]
+        if first.stamp <= last.stamp:
+            first.jumped = True
+        elif not self._is_new_time(first) and not (len(run) > 1 and _continues(last, first, run[1])):
+            first.jumped = True
+            self.jumps += 1
+            if self.jumps == 1:
+                self._warn(
+                    f"The poses jumped by {math.dist(first.position, last.position):.1f} m at "
+                    f"{first.stamp / SECOND:.2f} s and stayed there. Mapping goes on from the new place; "
+                    "a smooth pose source, or --trajectory, avoids the seam."
+                )
+
+    def _drop_held(self, believed: list[Candidate]) -> None:
+        for stray in self._held:
+            if stray not in believed:
+                late = self._passed and stray.stamp <= self._passed[-1].stamp
+                self._skipped["out_of_order" if late else "outlier"] += 1
+        self._held, self._run = [], []
+
+
+def _is_steady(a: Candidate, b: Candidate, c: Candidate) -> bool:
+    """Whether three poses keep one pace, however fast or rare."""
+    before, after = b.stamp - a.stamp, c.stamp - b.stamp
+    if not (before > 0 and 0.3 < after / before < 3):
+        return False
+    allowed = _TOLERANCE + _ACCELERATION * (after / SECOND) ** 2 + math.dist(a.position, b.position) / 4
+    return math.dist(c.position, lerp(a.position, b.position, 1 + after / before)) < allowed
+
+
+def _follows(track: list[Candidate], candidate: Candidate) -> bool:
+    last = track[-1]
+    gap = candidate.stamp - last.stamp
+    usual = last.stamp - track[0].stamp
+    if not 0 < gap < max(_LONG_GAP, 3 * usual):
+        return False
+    seconds = gap / SECOND
+    step = math.dist(candidate.position, last.position)
+    if usual <= 0:
+        return step < _TOLERANCE + _START_SPEED * seconds
+    # Stamps jitter, so a step no longer than the one before is never odd.
+    stride = math.dist(track[0].position, last.position)
+    if step < _TOLERANCE + stride:
+        return True
+    expected = lerp(track[0].position, last.position, 1 + gap / usual)
+    allowed = _TOLERANCE + _ACCELERATION * seconds**2 + stride * min(gap / usual, 3.0) / 2
+    return math.dist(candidate.position, expected) < allowed or (gap > 3 * usual and step < _START_SPEED * seconds)
+
+
+def _continues(last: Candidate, first: Candidate, second: Candidate) -> bool:
+    """Whether the odd step was only the first at a new speed."""
+    speed = math.dist(first.position, second.position) / max(second.stamp - first.stamp, 1)
+    return math.dist(last.position, first.position) < _TOLERANCE + 1.5 * speed * (first.stamp - last.stamp)

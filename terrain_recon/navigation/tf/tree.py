@@ -1,0 +1,183 @@
+"""The tree of coordinate frames, from TF and from the `mounts` settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages.types import SECOND, PoseReading
+from terrain_recon.navigation.rotations import Quaternion, Vector, finite, lerp, slerp, unit
+from terrain_recon.navigation.timeline import Timeline
+
+VEHICLE_FRAMES = ("base_link", "base_footprint", "base", "body", "vehicle", "chassis")
+WORLD_FRAMES = ("map", "odom", "world", "earth", "utm")
+_DISPLAY_FRAMES = ("terrain", "terrain_vehicle")  # the mapper's own, which a recording may have caught
+
+_HISTORY = 30 * SECOND
+_USED_HISTORY = 600 * SECOND  # frames that wait for the heading bias are located again
+_MAX_FRAMES = 10_000
+
+
+def is_named(frame: str, names: tuple[str, ...]) -> bool:
+    """Whether the frame has one of these names, with or without a robot's prefix."""
+    return frame.rpartition("/")[2] in names
+
+
+@dataclass
+class Link:
+    parent: str
+    fixed: Transform | None = None
+    history: Timeline[tuple[Vector, Quaternion]] = field(default_factory=Timeline)
+    used: bool = False
+
+    def at(self, stamp: int) -> Transform:
+        """Beyond its history a link stays as it was."""
+        if self.fixed:
+            return self.fixed
+        self.used = True
+        before, after, fraction = self.history.around(stamp)
+        (p, q), (next_p, next_q) = self.history.values[before], self.history.values[after]
+        return Transform.from_quaternion(lerp(p, next_p, fraction), slerp(q, next_q, fraction))
+
+    def age(self, stamp: int) -> int:
+        """How far `stamp` lies past the last news of this link."""
+        return 0 if self.fixed else max(0, stamp - self.history.stamps[-1])
+
+
+@dataclass
+class Route:
+    """The links from two frames up to the first frame that they share."""
+
+    from_source: list[Link]
+    from_target: list[Link]
+    _fixed: Transform | None = None
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(link.fixed for link in self.from_source + self.from_target)
+
+    @property
+    def has_never_moved(self) -> bool:
+        """True of mounts that are published on /tf now and then."""
+        histories = (link.history.values for link in self.from_source + self.from_target if not link.fixed)
+        return all(values[0] == values[len(values) // 2] == values[-1] for values in histories)
+
+    def age(self, stamp: int) -> int:
+        return 0 if self._fixed else max((link.age(stamp) for link in self.from_source + self.from_target), default=0)
+
+    def at(self, stamp: int) -> Transform:
+        """target_from_source."""
+        if self._fixed:
+            return self._fixed
+        result = _climb(self.from_target, stamp).inverse() @ _climb(self.from_source, stamp)
+        self._fixed = result if self.is_fixed else None
+        return result
+
+
+def _climb(links: list[Link], stamp: int) -> Transform:
+    result = Transform.identity()
+    for link in links:
+        result = link.at(stamp) @ result
+    return result
+
+
+class FrameTree:
+    """Mounts hang on the `vehicle` frame and take the place of what TF says of the same frame."""
+
+    def __init__(self, mounts: Mapping[str, tuple[float, ...]]) -> None:
+        self._mounts = {name: Transform.from_euler(row[:3], *row[3:]) for name, row in mounts.items()}
+        self._links: dict[str, Link] = {}
+        self._routes: dict[tuple[str, str], Route | None] = {}
+        self._body = ""
+        self.vehicle = VEHICLE_FRAMES[0]
+
+    @property
+    def has_tf(self) -> bool:
+        return bool(self._links)
+
+    @property
+    def frames(self) -> list[str]:
+        return sorted({*self._mounts, *self._links, *(link.parent for link in self._links.values())})
+
+    @property
+    def moving_frames(self) -> list[str]:
+        return sorted(name for name, link in self._links.items() if not link.fixed)
+
+    def set_body(self, frame: str) -> None:
+        """Name the frame whose pose is known. Mounts are given in it, unless it has a mount itself."""
+        if frame != self._body:
+            self._body = frame
+            self._changed()
+
+    def add(self, reading: PoseReading, static: bool) -> None:
+        position, quaternion = finite(reading.position), unit(reading.quaternion)
+        child, parent = reading.child_frame, reading.frame
+        if position is None or quaternion is None or not child or not parent or child == parent:
+            return
+        if is_named(child, _DISPLAY_FRAMES):
+            return
+        if static:
+            self._set(child, Link(parent, Transform.from_quaternion(position, quaternion)))
+            return
+        link = self._links.get(child)
+        if link is None or link.fixed or link.parent != parent:
+            self._set(child, link := Link(parent))
+        link.history.insert(reading.stamp, (position, quaternion))
+        link.history.keep(_USED_HISTORY if link.used else _HISTORY)
+
+    def link(self, child: str) -> Link | None:
+        if child in self._mounts and child != self.vehicle:
+            return Link(self.vehicle, self._mounts[child])
+        return self._links.get(child)
+
+    def ancestry(self, frame: str, fixed_only: bool = False) -> list[str]:
+        """The frame, its parent, and so on up to the root."""
+        chain = [frame]
+        while (link := self.link(chain[-1])) and link.parent not in chain and (link.fixed or not fixed_only):
+            chain.append(link.parent)
+        return chain
+
+    def route(self, target: str, source: str) -> Route | None:
+        if (target, source) not in self._routes:
+            if len(self._routes) > _MAX_FRAMES:
+                self._routes.clear()
+            self._routes[target, source] = self._find_route(target, source)
+        return self._routes[target, source]
+
+    def mount(self, body: str, frame: str) -> Transform | None:
+        """body_from_frame, by the latest news of any link that moves."""
+        route = self.route(body, frame)
+        return route.at(2**63) if route else None
+
+    def state(self) -> dict[str, list]:
+        fixed = {name: (link.parent, link.fixed) for name, link in self._links.items() if link.fixed}
+        return {name: [up, pose.rotation.tolist(), pose.translation.tolist()] for name, (up, pose) in fixed.items()}
+
+    def restore(self, state: Mapping[str, list]) -> None:
+        for name, (parent, rotation, translation) in state.items():
+            if name not in self._links:
+                self._set(name, Link(parent, Transform(np.array(rotation), np.array(translation))))
+
+    def _set(self, child: str, link: Link) -> None:
+        if child in self._links or len(self._links) < _MAX_FRAMES:
+            self._links[child] = link
+            self._changed()
+
+    def _changed(self) -> None:
+        self._routes.clear()
+        if self._body and self._body not in self._mounts:
+            self.vehicle = self._body
+            return
+        frames = [frame for frame in self.frames if frame not in self._mounts]
+        named = (frame for name in VEHICLE_FRAMES for frame in frames if is_named(frame, (name,)))
+        self.vehicle = next(named, VEHICLE_FRAMES[0])
+
+    def _find_route(self, target: str, source: str) -> Route | None:
+        above_source, above_target = self.ancestry(source), self.ancestry(target)
+        shared = next((frame for frame in above_source if frame in above_target), None)
+        if shared is None:
+            return None
+        chains = (above[: above.index(shared)] for above in (above_source, above_target))
+        from_source, from_target = ([link for frame in chain if (link := self.link(frame))] for chain in chains)
+        return Route(from_source, from_target)

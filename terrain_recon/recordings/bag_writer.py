@@ -1,0 +1,90 @@
+"""Writes a standard ROS 2 bag."""
+
+import contextlib
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, Final
+
+from rosbags import interfaces
+from rosbags.rosbag2 import StoragePlugin, Writer
+
+from terrain_recon.errors import InputError
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.types import RawMessage
+
+_BAG_FILE = re.compile(r"metadata\.yaml|.*\.(mcap|db3)(\.zstd|-wal|-shm)?")
+_METADATA_VERSION: Final = 8  # the newest that Humble reads
+
+
+class BagWriter:
+    """A rosbag2 folder with MCAP storage, or one bare file where `path` ends in .mcap or .db3.
+
+    The bag takes its name only once it is complete.
+    """
+
+    def __init__(self, path: Path, overwrite: bool = False) -> None:
+        self.path = Path(path)
+        self._is_bare = self.path.suffix in (".mcap", ".db3")
+        if self.path.suffix == ".bag":
+            raise InputError(f"Only ROS 2 bags are written; name a folder or an .mcap file, not {self.path}.")
+        _check_free(self.path, overwrite)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=self.path.parent))
+        storage = StoragePlugin.SQLITE3 if self.path.suffix == ".db3" else StoragePlugin.MCAP
+        folder = self._scratch / (self.path.stem if self._is_bare else self.path.resolve().name)
+        self._writer = Writer(folder, version=_METADATA_VERSION, storage_plugin=storage)
+        self._writer.open()
+        self._connections: dict[tuple[str, str], Any] = {}
+
+    def write(self, raw: RawMessage) -> None:
+        key = raw.topic, raw.type
+        if key not in self._connections:
+            profiles = [_latched()] if ros_types.is_static_tf(raw.topic) else []
+            self._connections[key] = self._writer.add_connection(
+                *key, typestore=ros_types.typestore(), offered_qos_profiles=profiles
+            )
+        self._writer.write(self._connections[key], max(raw.received, 0), raw.data)
+
+    def __enter__(self) -> "BagWriter":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            if failure:
+                with contextlib.suppress(OSError):
+                    self._writer.abort()
+                return
+            self._writer.close()
+            if self.path.is_dir():
+                shutil.rmtree(self.path)
+            self.path.unlink(missing_ok=True)
+            (self._writer.path / self.path.name if self._is_bare else self._writer.path).replace(self.path)
+        finally:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _check_free(path: Path, overwrite: bool) -> None:
+    if not path.exists():
+        return
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    if not all(file.is_file() and _BAG_FILE.fullmatch(file.name) for file in files):
+        raise InputError(f"{path} exists and is not a ROS 2 bag, so it is left alone; choose another name.")
+    if files and not overwrite:
+        raise InputError(f"{path} already exists; pass --overwrite to replace it.")
+
+
+def _latched() -> interfaces.Qos:
+    unset = interfaces.QosTime(0, 0)
+    return interfaces.Qos(
+        history=interfaces.QosHistory.KEEP_LAST,
+        depth=1,
+        reliability=interfaces.QosReliability.RELIABLE,
+        durability=interfaces.QosDurability.TRANSIENT_LOCAL,
+        deadline=unset,
+        lifespan=unset,
+        liveliness=interfaces.QosLiveliness.AUTOMATIC,
+        liveliness_lease_duration=unset,
+        avoid_ros_namespace_conventions=False,
+    )

@@ -1,0 +1,39 @@
+"""The part of a recording that a run uses."""
+
+import math
+from collections.abc import Collection, Iterator
+
+from terrain_recon.errors import InputError
+from terrain_recon.messages.inputs import Inputs
+from terrain_recon.messages.types import SECOND, RawMessage
+from terrain_recon.recordings.recording import Recording
+
+POSE_OVERRUN = 1_200_000_000  # ns; enough for the last frame to have a pose after it, at 1 Hz
+
+
+def time_span(recording: Recording, start_s: float = 0.0, end_s: float | None = None) -> tuple[int, int]:
+    """Seconds into the recording as record times, [start, end)."""
+    length = (recording.end - recording.start) / SECOND
+    if not 0 <= start_s <= length:
+        raise InputError(f"--start {start_s:g} lies outside {recording.path}, which is {length:.1f} s long.")
+    if end_s is not None and (math.isnan(end_s) or end_s <= start_s):
+        raise InputError(
+            f"--end {end_s:g} must be later than --start {start_s:g}; both count from the recording's start."
+        )
+    end = recording.end + 1 if end_s is None or end_s > length else recording.start + round(end_s * SECOND)
+    return recording.start + round(start_s * SECOND), end
+
+
+def play(
+    recording: Recording, inputs: Inputs, start_s: float = 0.0, end_s: float | None = None
+) -> Iterator[RawMessage]:
+    """The inputs' messages within [start, end) seconds. Navigation runs on for POSE_OVERRUN."""
+    return play_topics(recording, inputs.topics, inputs.navigation_topics, start_s, end_s)
+
+
+def play_topics(
+    recording: Recording, topics: Collection[str], navigation: Collection[str], start_s: float, end_s: float | None
+) -> Iterator[RawMessage]:
+    start, end = time_span(recording, start_s, end_s)
+    messages = recording.messages(topics, start if start_s else None, end + POSE_OVERRUN)
+    return (raw for raw in messages if raw.received < end or raw.topic in navigation)

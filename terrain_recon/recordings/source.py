@@ -1,0 +1,54 @@
+"""What every kind of recording offers, and how several streams of messages become one."""
+
+import heapq
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from terrain_recon.messages.types import RawMessage
+
+Warn = Callable[[str], None]
+FOREVER = 2**63 - 1
+
+
+@dataclass
+class Contents:
+    """The topics of a recording, and the record times of its first and last message."""
+
+    types: dict[str, str] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    start: int = FOREVER
+    end: int = 0
+
+    def add(self, topic: str, type: str, count: int) -> None:
+        if count or topic not in self.types:
+            self.types[topic] = type
+        self.counts[topic] = self.counts.get(topic, 0) + count
+
+    def cover(self, start: int, end: int) -> None:
+        self.start, self.end = min(self.start, start), max(self.end, end)
+
+
+class Source(Protocol):
+    def contents(self) -> Contents: ...
+
+    def read(self, topics: Collection[str], start: int, end: int) -> Iterator[RawMessage]:
+        """The messages recorded in [start, end), in order."""
+
+
+def topic_name(name: str) -> str:
+    """With one leading slash, which ROS 1 tools often leave out."""
+    return "/" + name.strip().strip("/")
+
+
+def in_record_order(streams: Iterable[tuple[int, Iterator[RawMessage]]]) -> Iterator[RawMessage]:
+    """Merge ordered streams, each given with the time at which it begins and not touched before then."""
+    heap: list[tuple[int, int, RawMessage | None, Iterator[RawMessage]]]
+    heap = [(begins, order, None, stream) for order, (begins, stream) in enumerate(streams)]
+    heapq.heapify(heap)
+    while heap:
+        _, order, message, stream = heapq.heappop(heap)
+        if message is not None:
+            yield message
+        if (following := next(stream, None)) is not None:
+            heapq.heappush(heap, (following.received, order, following, stream))

@@ -1,0 +1,1 @@
+"""Chooses the topics that feed the map."""

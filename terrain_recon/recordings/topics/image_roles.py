@@ -1,0 +1,128 @@
+"""Tells height maps, colour maps, depth images, stereo pairs and cameras apart."""
+
+import re
+from collections.abc import Sequence
+
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.inputs import TopicInfo
+from terrain_recon.recordings.topics.names import base_name, best, likeness, mentions, namespace, shared_depth
+
+_MEASURING = ("16SC1", "mono16", "16UC1", "32FC1")
+# A lidar driver's panoramas, and other images that hold no heights, depths or colours.
+_UNUSABLE = (
+    "range",
+    "signal",
+    "reflec*",
+    "nearir",
+    "intensity",
+    "noise",
+    "ambient",
+    "disparity",
+    "confidence",
+    "therm*",
+)
+_COLOR_WORDS = ("colo*", "rgb*", "texture*")
+_PAIRS = (("left", "right"), ("Left", "Right"), ("infra1", "infra2"), ("cam0", "cam1"))
+
+
+class ImageRoles:
+    """An encoding decides where it is known, and the name where it is not."""
+
+    def __init__(self, topics: Sequence[TopicInfo]) -> None:
+        self._infos = [topic for topic in topics if topic.type == ros_types.CAMERA_INFO]
+        twins: dict[str, list[TopicInfo]] = {}
+        for topic in topics:
+            if topic.type in ros_types.IMAGE_TYPES:
+                twins.setdefault(base_name(topic), []).append(topic)
+        images = [max(group, key=_twin_merit) for group in twins.values()]
+        self.height_maps = [image for image in images if self._is_height_map(image)]
+        rest = [image for image in images if image not in self.height_maps and not mentions(image, *_UNUSABLE)]
+        self.depths = [image for image in rest if _is_depth(image)]
+        self._pictures = [image for image in rest if image not in self.depths and image.encoding not in _MEASURING]
+        self._calibrated = [image for image in self._pictures if self.info(image)]
+
+    def info(self, image: TopicInfo) -> TopicInfo | None:
+        """The image's CameraInfo: beside it by name, or else in its frame."""
+        folder = namespace(base_name(image))
+        folders = (folder, base_name(image), namespace(folder) if folder.endswith("/image") else None)
+        beside = [info for info in self._infos if namespace(info.name).removesuffix("/info") in folders]
+        in_frame = [
+            info for info in self._infos if image.frame and (info.frame, info.size) == (image.frame, image.size)
+        ]
+        return max(beside or in_frame, key=lambda info: (info in in_frame, likeness(info, image)), default=None)
+
+    def color_maps(self, height_map: TopicInfo) -> list[TopicInfo]:
+        """The likeliest partners of a height map. A camera's view is none."""
+
+        def fits(image: TopicInfo) -> bool:
+            if _is_named_color_map(image):
+                return True
+            if self.info(image):
+                return False
+            if image.size and height_map.size:
+                return image.size == height_map.size
+            return mentions(image, *_COLOR_WORDS) and not mentions(image, "cam*")
+
+        def merit(image: TopicInfo) -> tuple[int, bool, bool, bool]:
+            named = _is_named_color_map(image), mentions(image, *_COLOR_WORDS)
+            return shared_depth(image, height_map), *named, image.frame == height_map.frame
+
+        return best([image for image in self._pictures if fits(image)], merit)
+
+    def stereo_pairs(self) -> dict[TopicInfo, TopicInfo]:
+        """The right image of each of the likeliest left ones."""
+        pairs = {left: right for left in self._calibrated if (right := self.partner(left))}
+        lefts = best(list(pairs), lambda left: (mentions(left, "rect*"), left.encoding == "rgb8"))
+        return {left: pairs[left] for left in lefts}
+
+    def partner(self, image: TopicInfo, of_right: bool = False) -> TopicInfo | None:
+        """The other image of a stereo pair."""
+        for sides in _PAIRS:
+            this, other = reversed(sides) if of_right else sides
+            # The last mention alone: /front_left/left/image pairs with /front_left/right/image.
+            names = {re.sub(f"(.*){this}", rf"\g<1>{other}", base_name(image)), base_name(image).replace(this, other)}
+            for candidate in self._calibrated:
+                if base_name(candidate) in names - {base_name(image)}:
+                    return candidate
+        return None
+
+    def camera(self, depth: TopicInfo | None) -> TopicInfo | None:
+        """The camera to colour points from. Colour is optional, so a tie goes to the first by name."""
+
+        def merit(image: TopicInfo) -> tuple[bool, int, bool, bool, bool]:
+            nearness = shared_depth(image, depth) if depth else 0
+            aside = mentions(image, "right", "rear", "back")
+            return image.encoding != "mono8", nearness, mentions(image, "front*"), not aside, mentions(image, "rect*")
+
+        visible = [image for image in self._calibrated if not mentions(image, "infra*", "ir")]
+        return max(visible, key=merit, default=None)
+
+    def _is_height_map(self, image: TopicInfo) -> bool:
+        if image.encoding is not None and image.encoding not in _MEASURING:
+            return False
+        if is_named_height_map(image):
+            return image.encoding is not None or not mentions(image, *_COLOR_WORDS)
+        if mentions(image, "depth", *_UNUSABLE):
+            return False
+        return image.encoding == "16SC1" or (image.encoding in ("mono16", "32FC1") and not self.info(image))
+
+
+def is_named_height_map(image: TopicInfo) -> bool:
+    return mentions(image, "height*", "elevation*")
+
+
+def _is_named_color_map(image: TopicInfo) -> bool:
+    return bool(re.search(r"colou?r_?map", image.name.lower()))
+
+
+def _is_depth(image: TopicInfo) -> bool:
+    if image.encoding is None:
+        return mentions(image, "depth")
+    # mono16 is also what an infrared camera sends.
+    return image.encoding in _MEASURING and (mentions(image, "depth") or not mentions(image, "ir", "infra*", "mono"))
+
+
+def _twin_merit(image: TopicInfo) -> tuple[bool, int, bool, bool]:
+    """The fuller twin, and of equals the one that needs no unpacking."""
+    plenty = (image.count or 0).bit_length()
+    return image.encoding is not None, plenty, image.type == ros_types.IMAGE, image.name.endswith("Depth")

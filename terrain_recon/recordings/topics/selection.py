@@ -1,0 +1,213 @@
+"""Chooses the topics that feed the map, from a recording or from a live graph."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.config.topics import TopicSettings
+from terrain_recon.errors import InputError
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.inputs import CameraTopics, Inputs, PoseInput, TopicInfo
+from terrain_recon.recordings.topics.image_roles import ImageRoles, is_named_height_map
+from terrain_recon.recordings.topics.names import best, mentions, named, only, shared_depth, short_type
+
+_OUR_OUTPUT = re.compile(r".*/terrain/(pose|points|image|camera)")
+_NOT_THE_VEHICLE = ("goal*", "initial*", "target", "setpoint*", "clicked", "waypoint*", "dock")
+_FUSED = ("filtered", "fused", "global", "*slam", "ekf", "corrected")
+_UNDECODED = ("VelodyneScan", "CustomMsg", "PacketMsg", "PandarScan", "PointCloud")
+_LISTED_TOPICS = 12
+_NONE = "none"
+
+
+def select_inputs(topics: Sequence[TopicInfo], settings: Settings, need_sensor: bool = True) -> Inputs:
+    """Without `need_sensor`, only navigation is chosen.
+
+    Raises InputError, which says what is there and what is missing, or lists the choices.
+    """
+    chooser = _Chooser(topics, settings)
+    problems = []
+    inputs = Inputs(PoseInput("fixed"))
+    try:
+        inputs = chooser.sensors(inputs) if need_sensor else inputs
+    except InputError as error:
+        problems.append(error)
+    try:
+        inputs = dataclasses.replace(inputs, pose=chooser.pose())
+    except InputError as error:
+        problems.append(error)
+    if problems:
+        held = [_inventory(topics)] if any(isinstance(problem, _MissingError) for problem in problems) else []
+        raise InputError(" ".join([*map(str, problems), *held]))
+    return dataclasses.replace(inputs, transforms=tuple(topic.name for topic in chooser.of(ros_types.TF_MESSAGE)))
+
+
+class _MissingError(InputError):
+    """No topic at all can play a role."""
+
+
+class _Chooser:
+    def __init__(self, topics: Sequence[TopicInfo], settings: Settings) -> None:
+        self._all = sorted(topics, key=lambda topic: topic.name)
+        self._usable = [topic for topic in self._all if topic.count != 0 and not _OUR_OUTPUT.fullmatch(topic.name)]
+        self._settings = settings
+        self._asked = settings.topics
+        self._images = ImageRoles(self._usable)
+
+    def of(self, *types: str) -> list[TopicInfo]:
+        return [topic for topic in self._usable if topic.type in types]
+
+    def sensors(self, inputs: Inputs) -> Inputs:
+        asked = self._asked
+        is_explicit = any((asked.points, asked.scan, asked.depth, asked.left, asked.right, asked.height_map))
+        if not is_explicit:
+            asked = self._find_sensors()
+        depths = [self._image(name, "depth") for name in asked.depth]
+        inputs = dataclasses.replace(
+            inputs,
+            clouds=tuple(self._named(name, "points", ros_types.POINT_CLOUD).name for name in asked.points),
+            scans=tuple(self._named(name, "scan", ros_types.LASER_SCAN).name for name in asked.scan),
+            depths=tuple(self._camera(depth, is_depth=True) for depth in depths),
+            stereo=self._stereo(asked) if asked.left or asked.right else None,
+        )
+        if asked.height_map:
+            height_map = self._image(asked.height_map, "height_map")
+            inputs = dataclasses.replace(inputs, height_map=height_map.name, color_map=self._color_map(height_map))
+        if asked.camera.lower() == _NONE or not (inputs.clouds or inputs.scans or depths):
+            return inputs
+        if asked.camera:
+            return dataclasses.replace(inputs, camera=self._camera(self._image(asked.camera, "camera")))
+        camera = None if is_explicit else self._images.camera(depths[0] if depths else None)
+        return dataclasses.replace(inputs, camera=self._camera(camera) if camera else None)
+
+    def pose(self) -> PoseInput:
+        if self._settings.pose.trajectory:
+            return PoseInput("trajectory")
+        if self._settings.pose.fixed:
+            return PoseInput("fixed")
+        if self._asked.pose:
+            types = (*ros_types.POSE_TYPES, ros_types.NAV_SAT_FIX, ros_types.TF_MESSAGE)
+            source = self._named(self._asked.pose, "pose", *types)
+        else:
+            source = self._find_pose()
+        if source.type == ros_types.TF_MESSAGE:
+            return PoseInput("tf", None, self._imu(source))
+        return PoseInput("gnss" if source.type == ros_types.NAV_SAT_FIX else "pose", source.name, self._imu(source))
+
+    def _named(self, typed: str, key: str, *types: str) -> TopicInfo:
+        return named(self._all, typed, f"topics.{key}", types)
+
+    def _image(self, typed: str, key: str) -> TopicInfo:
+        return self._named(typed, key, *ros_types.IMAGE_TYPES)
+
+    def _find_sensors(self) -> TopicSettings:
+        """The settings that the user would have written: height maps or a lidar, else scans and depth, else stereo."""
+        asked, images = self._asked, self._images
+        clouds = (
+            [] if asked.color_map.lower() not in ("", _NONE) else best(self.of(ros_types.POINT_CLOUD), _cloud_merit)
+        )
+        height_maps = best(images.height_maps, lambda image: image.encoding == "16SC1" or is_named_height_map(image))
+        if clouds:
+            height_maps = [image for image in height_maps if image.encoding == "16SC1" or is_named_height_map(image)]
+        if clouds and height_maps:
+            choices = [f"--set topics.height_map={image.name}" for image in height_maps]
+            choices += [f"--set topics.points={cloud.name}" for cloud in clouds]
+            raise InputError(
+                f"There are both height maps and point clouds; choose with {' or '.join(choices)}, or both."
+            )
+        if height_map := only(height_maps, "height-map", "topics.height_map"):
+            return dataclasses.replace(asked, height_map=height_map.name)
+        if cloud := only(clouds, "point cloud", "topics.points", several=True):
+            return dataclasses.replace(asked, points=(cloud.name,))
+        scans = best(self.of(ros_types.LASER_SCAN), lambda scan: mentions(scan, "filtered", "merged"))
+        scan = only(scans, "laser scan", "topics.scan", several=True)
+        calibrated = [image for image in images.depths if images.info(image) or self._settings.depth.intrinsics]
+        depths = best(calibrated, lambda image: mentions(image, "aligned", "registered"))
+        depth = only(depths, "depth", "topics.depth", several=True)
+        if scan or depth:
+            return dataclasses.replace(asked, scan=(scan.name,) if scan else (), depth=(depth.name,) if depth else ())
+        if left := only(list(images.stereo_pairs()), "stereo", "topics.left"):
+            return dataclasses.replace(asked, left=left.name)
+        if images.depths:
+            raise _no_info(images.depths[0], is_depth=True)
+        undecoded = [topic.name for topic in self._usable if short_type(topic.type) in _UNDECODED]
+        raise _MissingError(
+            "There is no sensor topic to map from: it takes a PointCloud2, a LaserScan, a height-map Image, or a "
+            "depth image or stereo pair with CameraInfo"
+            + (f"; have the lidar's driver turn {undecoded[0]} into PointCloud2." if undecoded else ".")
+        )
+
+    def _camera(self, image: TopicInfo, is_depth: bool = False) -> CameraTopics:
+        if is_depth and self._settings.depth.intrinsics and not self._images.info(image):
+            return CameraTopics(image.name, None)
+        if not (info := self._images.info(image)):
+            raise _no_info(image, is_depth)
+        return CameraTopics(image.name, info.name)
+
+    def _stereo(self, asked: TopicSettings) -> tuple[CameraTopics, CameraTopics]:
+        left = self._image(asked.left, "left") if asked.left else None
+        right = self._image(asked.right, "right") if asked.right else None
+        if given := left or right:
+            self._camera(given)
+            left, right = left or self._images.partner(given, of_right=True), right or self._images.partner(given)
+        if not left or not right or left == right:
+            raise InputError("A stereo pair takes two images, each with CameraInfo; set topics.left and topics.right.")
+        return self._camera(left), self._camera(right)
+
+    def _color_map(self, height_map: TopicInfo) -> str | None:
+        if self._asked.color_map.lower() == _NONE:
+            return None
+        if self._asked.color_map:
+            return self._image(self._asked.color_map, "color_map").name
+        found = only(self._images.color_maps(height_map), "colour-map", "topics.color_map")
+        return found.name if found else None
+
+    def _find_pose(self) -> TopicInfo:
+        """A pose topic, else GNSS, else TF, which on a robot with GNSS often holds only its wheels."""
+        poses = [topic for topic in self.of(*ros_types.POSE_TYPES) if not mentions(topic, *_NOT_THE_VEHICLE)]
+        fixes = best(self.of(ros_types.NAV_SAT_FIX), lambda fix: mentions(fix, *_FUSED))
+        moving = [topic for topic in self.of(ros_types.TF_MESSAGE) if not ros_types.is_static_tf(topic.name)]
+        source = only(best(poses, _pose_merit) or fixes, "pose", "topics.pose") or next(iter(moving), None)
+        if source is None:
+            raise _MissingError(
+                "There are no poses: it takes Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or /tf; "
+                "or give --trajectory FILE.tum, or for a sensor that stood still --set pose.fixed=[0,0,0,0,0,0]."
+            )
+        return source
+
+    def _imu(self, source: TopicInfo) -> str | None:
+        if self._asked.imu.lower() == _NONE:
+            return None
+        if self._asked.imu:
+            return self._named(self._asked.imu, "imu", ros_types.IMU).name
+
+        def merit(imu: TopicInfo) -> tuple[bool, int, bool]:
+            in_a_sensor = mentions(imu, "cam*", "lidar", "ouster", "os", "livox", "zed")
+            return not in_a_sensor, shared_depth(imu, source), not mentions(imu, "raw")
+
+        imus = best(self.of(ros_types.IMU), merit)
+        if source.type != ros_types.NAV_SAT_FIX and len(imus) > 1:
+            return None  # only a gyro is at stake, which is no reason to stop
+        found = only(imus, "Imu", "topics.imu")
+        return found.name if found else None
+
+
+def _cloud_merit(cloud: TopicInfo) -> tuple[bool, bool]:
+    """A sensor's cloud before another mapper's, and a laser's before a camera's."""
+    return not mentions(cloud, "*map"), not mentions(cloud, "depth", "stereo", "camera", "zed")
+
+
+def _pose_merit(pose: TopicInfo) -> tuple[bool, bool, bool]:
+    return mentions(pose, *_FUSED), not mentions(pose, "wheel*", "amcl"), pose.type == ros_types.ODOMETRY
+
+
+def _no_info(image: TopicInfo, is_depth: bool) -> InputError:
+    cure = ", or --set depth.intrinsics=[fx,fy,cx,cy]" if is_depth else ""
+    return InputError(f"{image.name} has no CameraInfo topic beside it; record the camera's camera_info too{cure}.")
+
+
+def _inventory(topics: Sequence[TopicInfo]) -> str:
+    ordered = sorted(topics, key=lambda topic: (topic.type not in ros_types.READABLE_TYPES, topic.name))
+    listed = [f"{t.name} ({short_type(t.type)}{', empty' if t.count == 0 else ''})" for t in ordered[:_LISTED_TOPICS]]
+    more = f" and {len(ordered) - len(listed)} more" if len(ordered) > len(listed) else ""
+    return f"The topics are {', '.join(listed)}{more}." if listed else "There are no topics at all."

@@ -1,0 +1,1 @@
+"""Finds, subscribes to and queues live topics."""

@@ -1,0 +1,267 @@
+"""Chooses the inputs among live topics, in whatever order they appear, and says why when it cannot."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rclpy.exceptions import NameValidationException
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import BadMessageError, InputError
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.decode import decode, peek_stamp
+from terrain_recon.messages.inputs import Inputs, TopicInfo
+from terrain_recon.messages.types import SECOND, RawMessage
+from terrain_recon.recordings.recording import as_seen
+from terrain_recon.recordings.topics.names import mentions
+from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.ros.environment import config_file
+from terrain_recon.ros.inputs.subscriptions import Subscriptions
+from terrain_recon.ros.node import BaseNode
+from terrain_recon.ros.wire import BULKY_TYPES, message_class
+
+_SETTLING_TIME = 0.3  # s without a new topic before a choice is made
+_SAMPLING_TIME = 1.0  # s that an image topic gets to show what it holds
+_SILENT_TIME = 3.0  # s after which a topic with no message counts as empty
+_THOROUGH_PERIOD = 0.5  # s
+_SAMPLED_TYPES = (*ros_types.IMAGE_TYPES, ros_types.CAMERA_INFO)
+_VOTES = 3
+_WALL_TIME = 60 * SECOND  # a stamp this near to its arrival was taken from the computer's clock
+
+
+def as_for_a_node(error: InputError) -> str:
+    """Its text, with parameters in place of the command line's flags."""
+    return str(error).replace("--set ", "the parameter ").replace("--trajectory ", "the parameter pose.trajectory=")
+
+
+def front_camera(topics: Sequence[TopicInfo], inputs: Inputs) -> str | None:
+    """The image to show beside the terrain."""
+    if camera := inputs.camera or (inputs.stereo[0] if inputs.stereo else None):
+        return camera.image
+    pictures = [topic for topic in topics if topic.encoding in ("rgb8", "mono8")]
+
+    def merit(topic: TopicInfo) -> tuple[bool, ...]:
+        is_rear = mentions(topic, "right", "rear", "back")
+        return topic.name != inputs.color_map, topic.encoding == "rgb8", mentions(topic, "front"), not is_rear
+
+    return max(pictures, key=merit).name if pictures else None
+
+
+class Discovery:
+    """Listens to every candidate until the choice is clear, so that the first frames can be kept."""
+
+    def __init__(
+        self, node: BaseNode, settings: Settings, need_sensor: bool, deliver: Callable[[RawMessage], None]
+    ) -> None:
+        self.inputs: Inputs | None = None
+        self.camera: str | None = None
+        self._node, self._need_sensor, self._deliver = node, need_sensor, deliver
+        self._settings = _with_remapped_topics(node, settings)
+        self._subscriptions = Subscriptions(node, self._receive)
+        self._samples: dict[str, TopicInfo] = {}
+        self._votes: dict[str, list[TopicInfo]] = {}
+        self._on_wall_time: dict[str, bool] = {}
+        self._candidate: Inputs | None = None
+        self._problem = ""
+        self._selected_from: list[TopicInfo] | None = None
+        self._looked = self._first_frame = -1.0
+        self._own_frame = settings.node.display_frame.encode()
+
+    def poll(self, keep_pose: bool, show_camera: bool) -> None:
+        """Call it often. With `keep_pose`, frames have been used, so the poses must stay in their frame."""
+        now = time.monotonic()
+        thoroughly = now - self._looked > _THOROUGH_PERIOD
+        if thoroughly or not self.is_flowing():
+            self._looked = now if thoroughly else self._looked
+            self._subscriptions.look(thoroughly)
+            self._choose(now, keep_pose)
+            self._subscriptions.keep(self._wanted(show_camera))
+
+    def is_flowing(self) -> bool:
+        offers, now = self._subscriptions.offers, time.monotonic()
+        essential = self._essential(self.inputs) if self.inputs else []
+        return bool(essential) and all(t in offers and now - (offers[t].heard or 0) < 1 for t in essential)
+
+    def pause(self) -> None:
+        """Let go of every topic, until the next `poll`."""
+        self._subscriptions.keep(())
+        self._subscriptions.offers.clear()
+        self.inputs = self._candidate = self._selected_from = None
+        self._looked = -1.0
+
+    def explanation(self, fused: bool) -> str:
+        """What keeps the inputs from arriving; empty when they do."""
+        inputs = self.inputs or self._candidate
+        offers = self._subscriptions.offers
+        if fused and not inputs:
+            return ""
+        sentences = [self._silence(topic) for topic in self._essential(inputs)] if inputs else [self._problem]
+        if not fused and any(message_class(offer.type) is None for offer in offers.values()):
+            sentences.append("tf2_msgs is not installed, so TF cannot be read; set mounts.<frame> instead.")
+        if not fused and inputs:
+            on_wall_time = {self._on_wall_time[t]: t for t in self._essential(inputs) if t in self._on_wall_time}
+            if len(on_wall_time) == 2:
+                sentences.append(
+                    f"{on_wall_time[True]} is stamped with this computer's time and {on_wall_time[False]} is not; "
+                    "with a bag or a simulator, start the first one's publisher with use_sim_time:=true."
+                )
+        return " ".join(filter(None, sentences))
+
+    def _receive(self, raw: RawMessage) -> None:
+        if raw.type == ros_types.TF_MESSAGE and self._is_for_display(raw):
+            return
+        now = time.monotonic()
+        if offer := self._subscriptions.offers.get(raw.topic):
+            offer.heard = now
+        if self._first_frame < 0 and raw.type in BULKY_TYPES:
+            self._first_frame = now
+        self._on_wall_time[raw.topic] = abs((peek_stamp(raw) or 0) - raw.received) < _WALL_TIME
+        if self._needs_sample(raw.topic, raw.type):
+            self._sample(raw)
+        self._deliver(raw)
+
+    def _needs_sample(self, topic: str, type: str) -> bool:
+        return type in _SAMPLED_TYPES and len(self._votes.get(topic, ())) < _VOTES
+
+    def _sample(self, raw: RawMessage) -> None:
+        """A topic is what most of its first messages show, as the very first may be faulty."""
+        votes = self._votes.setdefault(raw.topic, [])
+        try:
+            votes.append(as_seen(TopicInfo(raw.topic, raw.type), decode(raw)))
+        except BadMessageError as error:
+            self._node.warn_rarely(f"{raw.topic}: {error}", raw.topic)
+            return
+        self._samples[raw.topic] = max(reversed(votes), key=votes.count)
+
+    def _is_for_display(self, raw: RawMessage) -> bool:
+        """Whether it holds only the frames that a mapper publishes for RViz."""
+        if self._own_frame not in bytes(raw.data):
+            return False
+        try:
+            links: Any = decode(raw)
+        except BadMessageError:
+            return False
+        frame = self._settings.node.display_frame
+        return all(link.child_frame in (frame, f"{frame}_vehicle") for link in links.links)
+
+    def _essential(self, inputs: Inputs) -> list[str]:
+        moving = [topic for topic in inputs.transforms if not ros_types.is_static_tf(topic)]
+        poses = moving[:1] if inputs.pose.kind == "tf" else [inputs.pose.topic]
+        return [topic for topic in (*inputs.frame_topics, *poses) if topic]
+
+    def _silence(self, topic: str) -> str:
+        offer = self._subscriptions.offers.get(topic)
+        if offer is None or not offer.terms:
+            return f"Nothing publishes {topic} any more."
+        quiet = time.monotonic() - (offer.heard or offer.since)
+        if quiet < _SILENT_TIME:
+            return ""
+        if offer.is_best_effort and offer.type in BULKY_TYPES:
+            return (
+                f"No message has come on {topic} for {quiet:.0f} s. Its QoS is best effort, which loses large "
+                "messages; make it reliable, or start it with "
+                f"FASTRTPS_DEFAULT_PROFILES_FILE={config_file('fastdds.xml')}."
+            )
+        return f"No message has come on {topic} for {quiet:.0f} s, though it has a publisher; check that it runs."
+
+    def _topics(self, now: float) -> list[TopicInfo]:
+        """Topics that stay silent while frames arrive are listed as empty."""
+        topics = [TopicInfo(name, type) for name, type in self._subscriptions.others.items()]
+        in_use = self.inputs.topics if self.inputs else ()
+        started = self._first_frame if self._need_sensor else 0.0
+        for name, offer in self._subscriptions.offers.items():
+            if offer.terms or (name in in_use and offer.heard and not self._is_deserted()):
+                is_needed = offer.type not in (ros_types.TF_MESSAGE, ros_types.CAMERA_INFO, *ros_types.IMAGE_TYPES)
+                is_silent = offer.heard is None and started >= 0 and now - max(offer.since, started) > _SILENT_TIME
+                count = 0 if is_needed and is_silent else None
+                topics.append(dataclasses.replace(self._samples.get(name, TopicInfo(name, offer.type)), count=count))
+        return sorted(topics, key=lambda topic: topic.name)
+
+    def _is_deserted(self) -> bool:
+        offers = self._subscriptions.offers
+        return not self.inputs or not any(offers[t].terms for t in self._essential(self.inputs) if t in offers)
+
+    def _choose(self, now: float, keep_pose: bool) -> None:
+        topics = self._topics(now)
+        if topics != self._selected_from:
+            self._selected_from = topics
+            self._candidate = self._select(topics)
+        candidate, current = self._candidate, self.inputs
+        if candidate is None or not self._is_clear(candidate, now):
+            return
+        if current and not self._is_deserted():
+            if not set(current.frame_topics) <= set(candidate.frame_topics):
+                return
+            if keep_pose and (candidate.pose.kind, candidate.pose.topic) != (current.pose.kind, current.pose.topic):
+                candidate = dataclasses.replace(candidate, pose=current.pose)
+        self.inputs, self.camera = candidate, front_camera(self._in_reach(topics)[-1], candidate)
+
+    def _select(self, topics: list[TopicInfo]) -> Inputs | None:
+        """A silent topic is passed over only where another can stand in for it."""
+        for scope in self._in_reach(topics):
+            for listed in (scope, [dataclasses.replace(topic, count=None) for topic in scope]):
+                try:
+                    return select_inputs(listed, self._settings, self._need_sensor)
+                except InputError as error:
+                    self._problem = as_for_a_node(error)
+        return None
+
+    def _in_reach(self, topics: list[TopicInfo]) -> list[list[TopicInfo]]:
+        """The topics of the node's namespace; failing those, all but the ones of its namesakes elsewhere."""
+        node = self._node
+        own = node.get_namespace().rstrip("/") + "/"
+        peers = node.get_node_names_and_namespaces()
+        theirs = tuple(f"{space}/" for name, space in peers if name == node.get_name() and not own.startswith(space))
+        unclaimed = [topic for topic in topics if not topic.name.startswith(theirs)]
+        transforms = {node.resolve_topic_name(name) for name in ("/tf", "/tf_static")}
+        inside = [topic for topic in unclaimed if topic.name.startswith(own) or topic.name in transforms]
+        return [inside, unclaimed] if inside != unclaimed else [inside]
+
+    def _is_clear(self, candidate: Inputs, now: float) -> bool:
+        offers = self._subscriptions.offers
+        if any(now - offer.since < _SETTLING_TIME for offer in offers.values()):
+            return False
+        if candidate.frame_topics and not any(offers[topic].heard for topic in candidate.frame_topics):
+            return False
+        unknown = [name for name in self._of_interest() if offers[name].type in _SAMPLED_TYPES]
+        return set(unknown) <= self._samples.keys() or now - self._first_frame > _SAMPLING_TIME
+
+    def _of_interest(self) -> list[str]:
+        """Where the sensors are named, no other bulky topic is drawn over the network."""
+        asked = self._settings.topics
+        named = [*asked.points, *asked.scan, *asked.depth, asked.left, asked.right, asked.height_map]
+        offers = self._subscriptions.offers
+        if self._need_sensor and not any(named):
+            return list(offers)
+        endings = tuple(name for name in (*named, asked.color_map, asked.camera) if name and self._need_sensor)
+        chosen = self._candidate.topics if self._candidate else ()
+        return [
+            name
+            for name, offer in offers.items()
+            if offer.type not in BULKY_TYPES or name in chosen or name.endswith(endings)
+        ]
+
+    def _wanted(self, show_camera: bool) -> set[str]:
+        offers = self._subscriptions.offers
+        if self.inputs is None:
+            return set(self._of_interest())
+        unknown = {t for t in self._of_interest() if not offers[t].heard or self._needs_sample(t, offers[t].type)}
+        upcoming = self._candidate.topics if self._candidate and self._is_deserted() else ()
+        return {*self.inputs.topics, *upcoming, *unknown, *([self.camera] if show_camera and self.camera else [])}
+
+
+def _with_remapped_topics(node: BaseNode, settings: Settings) -> Settings:
+    """Apply `-r from:=to` to the topics that the settings name."""
+
+    def remapped(name: str) -> str:
+        try:
+            resolved: str = node.resolve_topic_name(name)
+            return name if resolved == node.resolve_topic_name(name, only_expand=True) else resolved
+        except (NameValidationException, RuntimeError, ValueError):
+            return name
+
+    asked = {f"topics.{key}": value for key, value in vars(settings.topics).items() if value}
+    return settings.updated(
+        {key: remapped(value) if isinstance(value, str) else [*map(remapped, value)] for key, value in asked.items()}
+    )

@@ -1,0 +1,124 @@
+"""The bounded queue between the network and the thread that fuses. Under overload the newest frames win."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from terrain_recon.messages.decode import peek_stamp
+from terrain_recon.messages.types import RawMessage
+
+_MOST_MESSAGES = 50_000
+_PARTNER_TIME = 0.25  # s within which the images of one frame arrive
+
+Job = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class _Letter:
+    raw: RawMessage
+    arrived: float
+    expendable: bool
+
+
+class Inbox:
+    """Holds messages until it is opened. Jobs pass at any time, ahead of messages."""
+
+    def __init__(self, megabytes: float, max_delay: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._limit, self._max_delay, self._clock = megabytes * 2**20, max_delay, clock
+        self._changed = threading.Condition()
+        self._jobs: deque[Job] = deque()
+        self._letters: deque[_Letter] = deque()
+        self._bytes = 0
+        self._expendable: Counter[str] = Counter()
+        self._shed: Counter[str] = Counter()
+        self._verdicts: deque[tuple[int | None, str, float, bool]] = deque(maxlen=16)
+        self._open = False
+        self._late_since: float | None = None
+        self.delay = 0.0  # s that the last message waited
+
+    def __len__(self) -> int:
+        return len(self._letters)
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
+
+    def put(self, raw: RawMessage, expendable: bool = False) -> None:
+        """An `expendable` message, which is a frame or part of one, may give way to newer ones."""
+        with self._changed:
+            self._letters.append(_Letter(raw, self._clock(), expendable))
+            self._bytes += len(raw.data)
+            self._expendable[raw.topic] += expendable
+            while self._bytes > self._limit and (oldest := next(filter(self._has_successor, self._letters), None)):
+                self._judge(oldest, shed=True)
+                self._remove(oldest, shed=True)
+            if len(self._letters) > _MOST_MESSAGES:
+                self._remove(self._letters[0], shed=True)
+            self._changed.notify()
+
+    def submit(self, job: Job) -> None:
+        with self._changed:
+            self._jobs.append(job)
+            self._changed.notify()
+
+    def open(self, topics: Collection[str]) -> None:
+        """Let messages through. Those that wait on other topics are forgotten."""
+        with self._changed:
+            for letter in [letter for letter in self._letters if letter.raw.topic not in topics]:
+                self._remove(letter, shed=False)
+            self._open = True
+            self._changed.notify()
+
+    def take(self, timeout: float) -> Job | RawMessage | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._jobs or (self._open and self._letters), timeout)
+            if self._jobs:
+                return self._jobs.popleft()
+            while self._open and self._letters:
+                letter = self._letters[0]
+                is_late = self._is_late(letter)
+                shed = letter.expendable and self._judge(letter, is_late and self._has_successor(letter))
+                self._remove(letter, shed)
+                if not shed:
+                    return letter.raw
+            self._late_since, self.delay = None, 0.0
+            return None
+
+    def take_shed(self) -> Counter[str]:
+        """How many messages of each topic gave way since the last call."""
+        with self._changed:
+            if not self._open:
+                return Counter()
+            shed, self._shed = self._shed, Counter()
+            return shed
+
+    def _has_successor(self, letter: _Letter) -> bool:
+        return letter.expendable and self._expendable[letter.raw.topic] > 1
+
+    def _is_late(self, letter: _Letter) -> bool:
+        """Only lasting lateness counts: the backlog of a single stall is worked off with no loss."""
+        now = self._clock()
+        self.delay = now - letter.arrived
+        if self.delay < self._max_delay / 2:
+            self._late_since = None
+        elif self._late_since is None and self.delay > self._max_delay:
+            self._late_since = now
+        return self._late_since is not None and min(self.delay, now - self._late_since) > self._max_delay
+
+    def _judge(self, letter: _Letter, shed: bool) -> bool:
+        """The images of one frame, which share a stamp, share a fate."""
+        stamp, topic = peek_stamp(letter.raw), letter.raw.topic
+        for other_stamp, other_topic, arrived, verdict in reversed(self._verdicts):
+            if other_stamp == stamp and other_topic != topic and abs(letter.arrived - arrived) < _PARTNER_TIME:
+                return verdict
+        self._verdicts.append((stamp, topic, letter.arrived, shed))
+        return shed
+
+    def _remove(self, letter: _Letter, shed: bool) -> None:
+        del self._letters[next(index for index, other in enumerate(self._letters) if other is letter)]
+        self._bytes -= len(letter.raw.data)
+        self._expendable[letter.raw.topic] -= letter.expendable
+        if shed:
+            self._shed[letter.raw.topic] += 1

@@ -1,0 +1,174 @@
+"""The node that fuses frames into the map, shows it, and saves it."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from std_srvs.srv import Trigger
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import MapError, SettingsError, TerrainError
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.terrain_map import open_map
+from terrain_recon.messages.inputs import Inputs
+from terrain_recon.messages.types import SECOND, RawMessage, StampedPose
+from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.pipeline.report import summarize
+from terrain_recon.ros.display.display import Display
+from terrain_recon.ros.nodes.consumer import ConsumerNode
+
+_SUFFIX = ".terrain"
+_EARLIER_POSES = 2000
+
+
+class TerrainMapper(ConsumerNode):
+    def __init__(self) -> None:
+        super().__init__("terrain_mapper")
+        node = self.settings.node
+        if node.overwrite and node.resume:
+            raise SettingsError("node.overwrite replaces a map and node.resume adds to it; set only one.")
+        self._output = Path(node.output).expanduser() if node.output else None
+        self._folder = Path(node.folder or (self._output.parent if self._output else ".")).expanduser().resolve()
+        self._saved: set[Path] = set()
+        self._display = Display(self, self.settings)
+        self._pipeline = self._open(self._output, node.overwrite, node.resume)
+        try:
+            self._show()
+            self._pipeline.warm_up()
+            self._display.start()
+        except BaseException:
+            self._pipeline.close()
+            raise
+        services = {"save": self._save, "load": self._load, "reset": self._reset, "republish": self._republish}
+        for name, action in services.items():
+            self.create_service(Trigger, f"~/{name}", self._service(action))
+
+    def use_inputs(self, inputs: Inputs) -> None:
+        self._pipeline.use_inputs(inputs)
+
+    def feed(self, raw: RawMessage) -> None:
+        self._pipeline.feed(raw)
+
+    def skip(self, topic: str, reason: str, count: int) -> None:
+        self._pipeline.skip(topic, reason, count)
+
+    def finish(self) -> None:
+        self._pipeline.finish()
+
+    def conclude(self) -> None:
+        self.finish()
+        if self.status()[0]:
+            if self._output:
+                self._pipeline.save()
+            self._display.flush()
+
+    def status(self) -> tuple[int, dict[str, Any], str]:
+        report = self._pipeline.report()
+        return report["frames"]["fused"], report, self._pipeline.explanation()
+
+    def close(self) -> None:
+        self._display.close()
+        self._pipeline.close()
+        fused, report, _ = self.status()
+        if fused:
+            self.info(summarize(report) + (f"\nMap: {self._output}" if self._output else ""))
+
+    def reconfigure(self, settings: Settings) -> None:
+        if settings.node.file != self.settings.node.file:
+            self._named_file(settings.node.file)
+        self._display.configure(settings)
+        self.settings = settings
+
+    def wants_camera(self) -> bool:
+        return self._display.camera.outlet.is_watched
+
+    def show_camera(self, raw: RawMessage) -> None:
+        self._display.camera.latest = raw
+
+    def _open(self, path: Path | None, overwrite: bool = False, resume: bool = False) -> Pipeline:
+        try:
+            return Pipeline(self.settings, None, path, overwrite=overwrite, resume=resume, warn=self.warn)
+        except MapError as error:
+            raise MapError(str(error).replace("pass --", "set node.").replace("--resume", "node.resume")) from error
+
+    def _show(self) -> None:
+        earlier = []
+        if self._output and len(self._pipeline.graph):
+            with open_map(self._output) as stored:
+                rows = stored.trajectory()
+            rows = rows[:: -(len(rows) // _EARLIER_POSES + 1)][::-1]
+            earlier = [StampedPose(round(r[0] * SECOND), Transform.from_quaternion(r[1:4], r[4:])) for r in rows]
+        self._display.show(self._pipeline, earlier)
+
+    def _service(self, action: Callable[[], str]) -> Callable[[Any, Any], Any]:
+        def serve(_request: Any, response: Any) -> Any:
+            try:
+                response.message, response.success = self.call(action), True
+            except (TerrainError, OSError) as error:
+                response.message, response.success = str(error), False
+            return response
+
+        return serve
+
+    def _named_file(self, name: str) -> Path:
+        """The file that the services use. Anyone on the network may name it, so it cannot leave the folder."""
+        if not name:
+            return self._output or self._folder / f"map{_SUFFIX}"
+        try:
+            path = (self._folder / (name if name.endswith(_SUFFIX) else name + _SUFFIX)).resolve()
+        except (ValueError, OSError, RuntimeError) as error:
+            raise SettingsError(f"node.file is no usable file name: {error}.") from error
+        if not path.is_relative_to(self._folder):
+            raise SettingsError(f"node.file must lie inside {self._folder}; node.folder sets that at start-up.")
+        return path
+
+    def _save(self) -> str:
+        path = self._named_file(self.settings.node.file)
+        is_output = self._output is not None and path.resolve() == self._output.resolve()
+        may_replace = self.settings.node.overwrite or path in self._saved
+        if path.exists() and not (is_output or may_replace):
+            raise MapError(f"{path} already exists; set node.file to another name.")
+        self._pipeline.save(path, overwrite=may_replace)
+        self._saved.add(path)
+        return f"Saved {len(self._pipeline.graph)} tiles to {path}."
+
+    def _load(self) -> str:
+        path = self._named_file(self.settings.node.file)
+        if self._output and path.resolve() == self._output.resolve() and len(self._pipeline.graph):
+            return f"{path} is the map in use. {self._republish()}"
+        if not path.is_file():
+            raise MapError(f"There is no map file at {path}; set node.file to one in {self._folder}.")
+        self._turn_to(self._open(path, resume=True), path)
+        return f"Loaded {len(self._pipeline.graph)} tiles; mapping goes on in {path}."
+
+    def _reset(self) -> str:
+        kept = self._output
+        self._turn_to(self._open(None), None)
+        if kept is None:
+            return "The map is empty again."
+        aside = None
+        if kept.exists():
+            names = (kept.with_suffix(f".{number}{kept.suffix}") for number in itertools.count(1))
+            aside = kept.rename(next(name for name in names if not name.exists()))
+        self._turn_to(self._open(kept), kept)
+        return "The map is empty again" + (f"; the last one is kept as {aside}." if aside else ".")
+
+    def _republish(self) -> str:
+        self._display.terrain.resend()
+        return "The whole mesh is being sent again."
+
+    def _turn_to(self, pipeline: Pipeline, path: Path | None) -> None:
+        """The map in use stays in use if it cannot be saved."""
+        try:
+            self.finish()
+            if self._output and self.status()[0]:
+                self._pipeline.save()
+        except TerrainError:
+            pipeline.close()
+            raise
+        self._display.show(None)
+        old, self._pipeline, self._output = self._pipeline, pipeline, path
+        old.close()
+        self._show()
+        self.start_over(self.inputs, self.static_messages())

@@ -1,0 +1,1 @@
+"""Plays a recording into the nodes with nothing lost."""

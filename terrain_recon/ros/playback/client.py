@@ -1,0 +1,118 @@
+"""A node's side of the handshake with bag_player."""
+
+import uuid
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from std_msgs.msg import String
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import InputError
+from terrain_recon.messages.inputs import Inputs
+from terrain_recon.messages.types import RawMessage
+from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.ros.inputs.discovery import as_for_a_node, front_camera
+from terrain_recon.ros.node import BaseNode
+from terrain_recon.ros.playback import handshake
+from terrain_recon.ros.playback.handshake import Announcement, Reply, Ticket
+from terrain_recon.ros.wire import BULKY_TYPES, Carrier, latched
+
+_SPARE = 8  # times the window, as room for other publishers' messages on the same topics
+
+
+class PlaybackClient:
+    """While `inputs` is set, it delivers a player's messages complete and in their recorded order."""
+
+    def __init__(
+        self, node: BaseNode, settings: Settings, need_sensor: bool, deliver: Callable[[RawMessage], None]
+    ) -> None:
+        self.inputs: Inputs | None = None
+        self.camera: str | None = None
+        self.reply: Reply | None = None
+        self.ended = False
+        self._node, self._settings, self._need_sensor, self._deliver = node, settings, need_sensor, deliver
+        self._name = f"{node.get_name()}-{uuid.uuid4().hex[:8]}"
+        self._subscriptions: list[Any] = []
+        self._types: dict[str, str] = {}
+        self._tickets: deque[Ticket] = deque()
+        self._arrived: dict[str, deque[bytes]] = {}
+        self._replies = node.create_publisher(String, handshake.REPLIES, 10)
+        node.create_subscription(String, handshake.ANNOUNCEMENTS, self._on_announcement, latched())
+
+    def send_reply(self) -> None:
+        """Any thread may call this."""
+        if reply := self.reply:
+            self._replies.publish(handshake.to_message(reply))
+
+    def poll(self) -> None:
+        if self.reply and not self._node.count_publishers(self._node.resolve_topic_name(handshake.ANNOUNCEMENTS)):
+            self._leave()
+        self.send_reply()
+
+    def _on_announcement(self, message: String) -> None:
+        announcement = handshake.from_message(Announcement, message)
+        if announcement is None:
+            return
+        if announcement.listeners is None:
+            if self.reply is None or self.reply.run != announcement.run:
+                self._join(announcement)
+        elif self._name in announcement.listeners:
+            self.ended = announcement.ended
+        elif self.reply and self.reply.run == announcement.run:
+            self._leave()
+
+    def _join(self, announcement: Announcement) -> None:
+        self._leave()
+        topics = announcement.topic_infos
+        try:
+            inputs = select_inputs(topics, self._settings, self._need_sensor)
+        except InputError as error:
+            self.reply = Reply(announcement.run, self._name, problem=as_for_a_node(error))
+            return
+        self.inputs, self.camera = inputs, front_camera(topics, inputs) if self._need_sensor else None
+        wanted = list(dict.fromkeys([*inputs.topics, *filter(None, [self.camera])]))
+        self._types = {topic.name: topic.type for topic in topics}
+        for topic in wanted:
+            self._subscribe(topic, Carrier(topic, self._types[topic], self._types[topic] in announcement.crated))
+        tickets = latched(_SPARE * handshake.SMALL_WINDOW)
+        self._subscriptions.append(self._node.create_subscription(String, handshake.TICKETS, self._on_ticket, tickets))
+        self.reply = Reply(announcement.run, self._name, wanted, list(inputs.navigation_topics))
+
+    def _leave(self) -> None:
+        for subscription in self._subscriptions:
+            self._node.destroy_subscription(subscription)
+        self._subscriptions, self._arrived, self._tickets = [], {}, deque()
+        self.inputs, self.reply, self.ended = None, None, False
+
+    def _subscribe(self, topic: str, carrier: Carrier) -> None:
+        depth = _SPARE * (handshake.BULKY_WINDOW if self._types[topic] in BULKY_TYPES else handshake.SMALL_WINDOW)
+        arrived = self._arrived[topic] = deque(maxlen=depth)
+
+        def receive(data: bytes) -> None:
+            arrived.append(carrier.unpack(data))
+            self._release()
+
+        # Latched, so that nothing is lost if the player starts before DDS has matched the two ends.
+        subscription = self._node.create_subscription(
+            carrier.message_class, carrier.name, receive, latched(depth), raw=True
+        )
+        self._subscriptions.append(subscription)
+
+    def _on_ticket(self, message: String) -> None:
+        ticket = handshake.from_message(Ticket, message)
+        if ticket and self.reply and ticket.run == self.reply.run and ticket.topic in self._arrived:
+            self._tickets.append(ticket)
+            self._release()
+
+    def _release(self) -> None:
+        while self._tickets:
+            ticket = self._tickets[0]
+            arrived = self._arrived[ticket.topic]
+            index = next((index for index, data in enumerate(arrived) if ticket.matches(data)), None)
+            if index is None:
+                return
+            data = memoryview(arrived[index])[: ticket.size]
+            del arrived[index]
+            self._tickets.popleft()
+            self._deliver(RawMessage(ticket.topic, self._types[ticket.topic], data, ticket.received))

@@ -1,0 +1,1 @@
+"""Depth images and stereo pairs as clouds."""

@@ -1,0 +1,62 @@
+"""The paper's height map: its encodings and where its pixels lie."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.mapping import HeightMapSettings
+from terrain_recon.jit import kernel, plain
+from terrain_recon.messages.types import Picture
+
+f32 = np.float32
+
+ENCODINGS = ("16SC1", "mono16", "16UC1", "32FC1")
+NO_DATA = -0x8000
+_NOISE_DISTANCE = 15.0  # m, at which the second of `height_map.noise` applies
+_TALLEST = 1000.0  # m; beyond this a float pixel is garbage
+
+
+class Layout(NamedTuple):
+    """Where a height map's pixels lie in its frame, and how noisy they are."""
+
+    pixel: float
+    front: float  # x of row 0's centre
+    left: float  # y of column 0's centre
+    sigma: float
+    sigma_growth: float  # times the squared distance
+
+
+def layout_of(shape: tuple[int, ...], settings: HeightMapSettings) -> Layout:
+    near, far = settings.noise
+    front, left = (
+        (size / 2 - 0.5) * settings.resolution + center for size, center in zip(shape, settings.center, strict=True)
+    )
+    return Layout(settings.resolution, front, left, near, max(far - near, 0) / _NOISE_DISTANCE**2)
+
+
+def reach_of(shape: tuple[int, ...], settings: HeightMapSettings) -> float:
+    """From the image's centre to its corners."""
+    return math.hypot(*shape) / 2 * settings.resolution
+
+
+@kernel
+def _scale_heights(units: NDArray[np.int16], scale: float, metres: NDArray[np.float32]) -> None:
+    for index in range(len(units)):
+        metres[index] = f32(np.nan) if units[index] == NO_DATA else f32(units[index]) * f32(scale)
+
+
+def to_metres(picture: Picture, scale: float) -> NDArray[np.float32]:
+    """Heights, with NaN for no data."""
+    if picture.encoding == "32FC1":
+        return np.where(np.abs(picture.pixels) < _TALLEST, picture.pixels, f32(np.nan))
+    metres = np.empty(picture.pixels.shape, np.float32)
+    _scale_heights(plain(picture.pixels.view(np.int16), np.int16).ravel(), scale, metres.ravel())
+    return metres
+
+
+def to_rgb(picture: Picture) -> NDArray[np.uint8]:
+    if picture.encoding == "mono8":
+        return np.repeat(picture.pixels[..., None], 3, axis=2)
+    return picture.pixels

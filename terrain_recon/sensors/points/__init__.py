@@ -1,0 +1,1 @@
+"""From a cloud of points to what fusion takes."""

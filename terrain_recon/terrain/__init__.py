@@ -1,1 +1,0 @@
-"""The tile graph, fusion into it, and its file."""

@@ -1,0 +1,140 @@
+import pytest
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import InputError
+from terrain_recon.messages import ros_types as types
+from terrain_recon.messages.inputs import CameraTopics, PoseInput, TopicInfo
+from terrain_recon.recordings.topics.selection import select_inputs
+
+
+def image(name, encoding, size=(300, 300)):
+    return TopicInfo(name, types.COMPRESSED_IMAGE if "/compressed" in name else types.IMAGE, 10, encoding, size)
+
+
+def camera(folder, name="image_rect", encoding="rgb8"):
+    return [image(f"{folder}/{name}", encoding, (640, 480)), TopicInfo(f"{folder}/camera_info", types.CAMERA_INFO)]
+
+
+def cloud(name):
+    return TopicInfo(name, types.POINT_CLOUD)
+
+
+ODOMETRY, FIX = TopicInfo("/odom", types.ODOMETRY), TopicInfo("/gps/fix", types.NAV_SAT_FIX)
+IMU, TF = TopicInfo("/imu/data", types.IMU), TopicInfo("/tf", types.TF_MESSAGE)
+LIDAR, SCAN = cloud("/lidar/points"), TopicInfo("/scan", types.LASER_SCAN)
+STEREO = [*camera("/stereo/left"), *camera("/stereo/right")]
+LEFT, RIGHT = (CameraTopics(f"/stereo/{side}/image_rect", f"/stereo/{side}/camera_info") for side in ("left", "right"))
+
+
+def select(*topics, **settings):
+    return select_inputs([ODOMETRY, *topics], Settings().updated({f"topics.{k}": v for k, v in settings.items()}))
+
+
+@pytest.mark.parametrize("encoding", ["16SC1", "mono16", "32FC1"])
+def test_a_height_map_finds_its_colour_map_whatever_their_names(encoding):
+    inputs = select(image("/a", encoding), image("/b", "rgb8"), image("/c", "rgb8", (640, 480)), *camera("/front"))
+    assert (inputs.height_map, inputs.color_map, inputs.camera, inputs.depths) == ("/a", "/b", None, ())
+
+
+def test_a_cameras_view_is_no_colour_map():
+    assert select(image("/terrain/height", "16SC1"), image("/view", "rgb8", (640, 480))).color_map is None
+
+
+def test_live_topics_are_told_apart_by_name_until_an_image_is_seen():
+    names = ("/robot/height_map", "/robot/color_map", "/camera/color/image_raw")
+    inputs = select(*(TopicInfo(name, types.IMAGE) for name in names))
+    assert (inputs.height_map, inputs.color_map) == names[:2]
+
+
+@pytest.mark.parametrize("encoding", ["16UC1", "mono16", "32FC1"])
+def test_an_image_with_camera_info_is_depth_and_takes_the_colour_beside_it(encoding):
+    inputs = select(*camera("/d435/z", encoding=encoding), *camera("/d435/color"), *camera("/arm/color"))
+    assert inputs.depths == (CameraTopics("/d435/z/image_rect", "/d435/z/camera_info"),)
+    assert (inputs.height_map, inputs.camera.image) == (None, "/d435/color/image_rect")
+
+
+def test_a_robots_name_is_not_taken_for_a_kind_of_image():
+    inputs = select(*camera("/ranger/depth", encoding="16UC1"), *camera("/iris/color"))
+    assert (inputs.frame_topics, inputs.camera.image) == (("/ranger/depth/image_rect",), "/iris/color/image_rect")
+
+
+def test_twins_and_aligned_copies_of_a_depth_image_count_once():
+    twins = [
+        image(f"/cam/aligned_depth/image_rect/{transport}", "16UC1") for transport in ("compressed", "compressedDepth")
+    ]
+    inputs = select(*camera("/cam/depth", encoding="16UC1"), *camera("/cam/aligned_depth", encoding="16UC1"), *twins)
+    assert inputs.frame_topics == ("/cam/aligned_depth/image_rect",)
+
+
+def test_depth_without_camera_info_needs_intrinsics_and_never_borrows_another_cameras():
+    topics = [ODOMETRY, image("/cam/depth/image", "16UC1"), *camera("/cam/color")]
+    with pytest.raises(InputError, match=r"/cam/depth/image has no CameraInfo.*depth\.intrinsics"):
+        select_inputs(topics, Settings())
+    inputs = select_inputs(topics, Settings().updated({"depth.intrinsics": [200, 200, 150, 150]}))
+    assert inputs.depths == (CameraTopics("/cam/depth/image", None),)
+
+
+@pytest.mark.parametrize("laser", [LIDAR, SCAN])
+def test_a_laser_gives_the_shape_and_the_left_camera_the_colour_unless_stereo_is_asked_for(laser):
+    inputs = select(laser, *STEREO)
+    assert (inputs.frame_topics, inputs.camera, inputs.stereo) == ((laser.name,), LEFT, None)
+    for inputs in (select(*STEREO), select(laser, *STEREO, left=LEFT.image), select(laser, *STEREO, right=RIGHT.image)):
+        assert (inputs.frame_topics, inputs.stereo) == ((LEFT.image,), (LEFT, RIGHT))
+
+
+def test_only_the_sensors_that_are_set_are_used():
+    inputs = select(LIDAR, SCAN, cloud("/rear"), *STEREO, points="lidar/points, /rear")
+    assert (inputs.frame_topics, inputs.camera) == (("/lidar/points", "/rear"), None)
+    assert select(LIDAR, *STEREO, points="/lidar/points", camera=RIGHT.image).camera == RIGHT
+    assert select(LIDAR, *STEREO, camera="none").camera is None
+
+
+def test_panoramas_derived_clouds_empty_topics_and_our_own_outputs_are_no_inputs():
+    others = [image(f"/ouster/{name}_image", "mono16") for name in ("range", "signal", "reflec", "nearir")]
+    others += [
+        cloud("/robot/terrain/points"),
+        TopicInfo("/terrain/pose", types.ODOMETRY),
+        cloud("/camera/depth/points"),
+    ]
+    inputs = select(LIDAR, SCAN, TopicInfo("/unplugged", types.POINT_CLOUD, 0), *others)
+    assert inputs.topics == ("/odom", "/lidar/points")
+    with pytest.raises(InputError, match="no sensor topic"):
+        select(*others[:-1])
+
+
+@pytest.mark.parametrize(
+    ("topics", "wanted"),
+    [
+        ([ODOMETRY, FIX, IMU, TF], PoseInput("pose", "/odom", "/imu/data")),
+        ([ODOMETRY, TopicInfo("/odometry/filtered", types.ODOMETRY)], PoseInput("pose", "/odometry/filtered")),
+        ([FIX, IMU, TopicInfo("/imu/data_raw", types.IMU), TF], PoseInput("gnss", "/gps/fix", "/imu/data")),
+        ([TF, TopicInfo("/goal_pose", types.POSE_STAMPED)], PoseInput("tf")),
+        ([TopicInfo("/pose", types.POSE_WITH_COVARIANCE), TF], PoseInput("pose", "/pose")),
+    ],
+)
+def test_pose_sources_have_an_order(topics, wanted):
+    assert select_inputs(topics, Settings(), need_sensor=False).pose == wanted
+
+
+def test_settings_override_the_order_of_pose_sources():
+    assert select(LIDAR, FIX, IMU, pose="/gps/fix", imu="none").pose == PoseInput("gnss", "/gps/fix")
+    assert select(LIDAR, TF, pose="/tf").pose.kind == "tf"
+    assert select_inputs([LIDAR, ODOMETRY], Settings().updated({"pose.fixed": [0] * 6})).pose.kind == "fixed"
+
+
+@pytest.mark.parametrize(
+    ("topics", "settings", "words"),
+    [
+        ([LIDAR, cloud("/rear")], {}, ["/lidar/points, /rear", "topics.points="]),
+        ([LIDAR, TopicInfo("/odom2", types.ODOMETRY)], {}, ["/odom, /odom2", "topics.pose="]),
+        ([LIDAR, image("/h", "16SC1")], {}, ["topics.height_map=/h", "topics.points=/lidar/points"]),
+        ([LIDAR], {"points": "/lidar/pionts"}, ["no such topic", "choose from /lidar/points"]),
+        ([LIDAR, SCAN], {"points": "/scan"}, ["is a LaserScan topic"]),
+        ([LIDAR, image("/view", "rgb8")], {"camera": "/view"}, ["/view has no CameraInfo"]),
+        ([TopicInfo("/packets", "velodyne_msgs/msg/VelodyneScan")], {}, ["turn /packets into PointCloud2", "/odom ("]),
+    ],
+)
+def test_a_refusal_names_the_choices_or_what_is_missing(topics, settings, words):
+    with pytest.raises(InputError) as refusal:
+        select(*topics, **settings)
+    assert [word for word in words if word not in str(refusal.value)] == []
