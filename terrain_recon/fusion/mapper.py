@@ -1,8 +1,8 @@
-"""Puts one placed frame into the map: reduce, compare, check, correct, fuse, clear and colour."""
+"""The recipe: what is done with each frame, in order."""
 
 import statistics
-import time
 from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,10 +11,12 @@ from terrain_recon.fusion.cell_update import ESTABLISHED
 from terrain_recon.fusion.drift import Drift
 from terrain_recon.fusion.neighborhood import NO_SKYLINE, Neighborhood
 from terrain_recon.fusion.painter import Painter, View
+from terrain_recon.localization.tracker import Tracker
 from terrain_recon.map.comparison import Samples
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.observations import MAX_REACH_CELLS, Observations, Plane
-from terrain_recon.messages.types import SECOND
+from terrain_recon.map.trajectory import Trajectory
+from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.sensors.frames import Drop, HeightFrame, Placed, PointFrame
 from terrain_recon.sensors.height_maps.checks import ContentCheck
 from terrain_recon.sensors.height_maps.layout import layout_of, reach_of, to_metres, to_rgb
@@ -26,25 +28,44 @@ _USUAL_PERIOD = SECOND // 10
 
 class Mapper:
     def __init__(self, settings: Settings, graph: TileGraph) -> None:
-        self.painting_seconds = 0.0  # of the last frame
+        self.tracker, self.painter, self.trajectory = Tracker(), Painter(), Trajectory()
         self._settings, self._graph = settings, graph
         self._observations = Observations(graph.resolution)
         self._points = PointReducer(settings, self._observations)
-        self._painter = Painter()
         self._checks = ContentCheck()
         self._drift = Drift(settings.fusion.max_drift)
         self._stamps: dict[str, deque[int]] = {}
         self._scans: Counter[str] = Counter()
 
-    def fuse(self, placed: Placed, view: View | None = None) -> Drop | None:
+    def integrate(self, placed: Placed, views: Sequence[View] = ()) -> Drop | None:
         """Returns why the frame was not used, if it was not."""
-        self.painting_seconds = 0.0
-        content = placed.frame.content
+        refined = self.tracker.refine(placed)
+        if isinstance(refined, Drop):
+            return refined
+        content = refined.frame.content
         if isinstance(content, HeightFrame):
-            return self._fuse_heights(content, placed)
-        return self._fuse_points(content, placed, view)
+            fault = self._fuse_heights(content, refined)
+        else:
+            fault = self._fuse_points(content, refined, views)
+        if fault is None:
+            self.tracker.accept(refined)
+            self.trajectory.append(StampedPose(refined.frame.stamp, refined.body))
+        return fault
 
-    def lacks_witnesses(self, placed: Placed) -> bool:
+    def checkpoint(self) -> Callable[[bool], None]:
+        """Call the result once: with True to undo all that was integrated since, or False to keep it."""
+        state, rows = self.state(), len(self.trajectory)
+        self._graph.begin_trial()
+
+        def end(undo: bool) -> None:
+            self._graph.end_trial(keep=not undo)
+            if undo:
+                self.restore(state)
+                self.trajectory.truncate(rows)
+
+        return end
+
+    def cannot_check(self, placed: Placed) -> bool:
         """Whether this frame would be checked, had any come before it."""
         is_checked = isinstance(placed.frame.content, HeightFrame) and self._settings.height_map.checks
         return is_checked and not self._checks.has_history
@@ -62,27 +83,24 @@ class Mapper:
         self._scans = Counter(state["scans"])
         self._stamps = {topic: deque(stamps, maxlen=6) for topic, stamps in state["stamps"].items()}
 
-    def _fuse_points(self, frame: PointFrame, placed: Placed, view: View | None) -> Drop | None:
+    def _fuse_points(self, frame: PointFrame, placed: Placed, views: Sequence[View]) -> Drop | None:
         points, fusion = self._points, self._settings.fusion
         points.reduce(frame, placed.sensor, placed.body, placed.sweep)
         if not self._observations.touched.any():
             limits = f"{frame.model.min_range:g} and {frame.model.max_range:g} m"
             return Drop("empty", f"A frame on {placed.frame.topic} has no point between {limits}; check its units.")
-        with self._graph.lock:
-            around = Neighborhood(self._graph, self._observations)
-            # A single line of points overlaps the map too little to measure anything.
-            measured = None if frame.planar else self._measure(around.overlap(), placed)
-            correction = self._drift.correct(measured, placed.body.translation)
-            skyline = points.highest if points.has_rays else NO_SKYLINE
-            around.fuse(correction, self._scans_to_confirm(placed), fusion.clearance, skyline)
-            if fusion.clearing and points.has_rays:
-                around.clear(correction, points.lowest, points.highest, points.level, self._scans[placed.frame.topic])
-            self._scans[placed.frame.topic] += 1
-            if view:
-                began = time.perf_counter()
-                self._painter.paint_map(view, around, correction)
-                self.painting_seconds = time.perf_counter() - began
-            around.publish()
+        around = Neighborhood(self._graph, self._observations)
+        # A single line of points overlaps the map too little to measure anything.
+        measured = None if frame.planar else self._measure(around.overlap(), placed)
+        correction = self._drift.correct(measured, placed.body.translation)
+        skyline = points.highest if points.has_rays else NO_SKYLINE
+        around.fuse(correction, self._scans_to_confirm(placed), fusion.clearance, skyline)
+        if fusion.clearing and points.has_rays:
+            around.clear(correction, points.lowest, points.highest, points.level, self._scans[placed.frame.topic])
+        self._scans[placed.frame.topic] += 1
+        for view in views:
+            self.painter.paint_map(view, around, correction)
+        around.publish()
         return None
 
     def _fuse_heights(self, frame: HeightFrame, placed: Placed) -> Drop | None:
@@ -100,18 +118,17 @@ class Mapper:
         reduce_height_map(heights, colors, placed.sensor, settings, self._observations)
         if not self._observations.count:
             return Drop("empty", f"A height map on {placed.frame.topic} holds no data; check its source.")
-        with self._graph.lock:
-            around = Neighborhood(self._graph, self._observations)
-            samples = around.overlap()
-            measured = self._measure(samples, placed)
-            if settings.checks:
-                x, y, _ = placed.sensor.translation.tolist()
-                place, alignment = [x, y, placed.sensor.yaw], measured or Plane(self._drift.offset)
-                if fault := self._checks.map_fault(heights, colors, place, samples, alignment):
-                    return fault
-            correction = self._drift.correct(measured, placed.body.translation)
-            around.fuse(correction, self._scans_to_confirm(placed), self._settings.fusion.clearance)
-            around.publish()
+        around = Neighborhood(self._graph, self._observations)
+        samples = around.overlap()
+        measured = self._measure(samples, placed)
+        if settings.checks:
+            x, y, _ = placed.sensor.translation.tolist()
+            place, alignment = [x, y, placed.sensor.yaw], measured or Plane(self._drift.offset)
+            if fault := self._checks.map_fault(heights, colors, place, samples, alignment):
+                return fault
+        correction = self._drift.correct(measured, placed.body.translation)
+        around.fuse(correction, self._scans_to_confirm(placed), self._settings.fusion.clearance)
+        around.publish()
         return None
 
     def _measure(self, samples: Samples, placed: Placed) -> Plane | None:

@@ -1,5 +1,6 @@
 """Colours terrain from a camera image, minding the lens and what the camera cannot see."""
 
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -192,6 +193,7 @@ class Painter:
     """The scan that was just reduced tells what stands between the camera and each cell."""
 
     def __init__(self) -> None:
+        self.seconds = 0.0  # spent on the map
         self._skyline = new_table()
         self._color = np.zeros(1, OBSERVATION)
 
@@ -201,7 +203,7 @@ class Painter:
 
     def paint_map(self, view: View, around: Neighborhood, correction: Plane) -> None:
         """Colours all known cells in view, as a scan hits most only after they have left the picture."""
-        seen = around.observations
+        began, seen = time.perf_counter(), around.observations
         camera, axes = self._aim(view, seen)
         for row, column in np.argwhere((around.slots >= 0) & _may_be_in_view(view, camera)).tolist():
             painted = _color_tile(
@@ -210,6 +212,7 @@ class Painter:
             )  # fmt: skip
             around.touched[row, column] |= painted > 0
             around.changes[row, column] += painted // 16  # a colour matters less than a height
+        self.seconds += time.perf_counter() - began
 
     def _aim(self, view: View, seen: Observations) -> tuple[Window, NDArray[np.float32]]:
         """The window as the camera sees it, and the camera's axes."""

@@ -29,7 +29,7 @@ def warm_up_kernels() -> None:
     cloud = PointFrame(Cloud(0, "", points, colors=colors.reshape(-1, 3)), RangeModel(0.1, 4.0, 0.02, 0.0))
     contents: tuple[PointFrame | HeightFrame, ...] = (cloud, cloud, HeightFrame(heights, picture))
     for content in contents:
-        mapper.fuse(Placed(Frame("", 0, "", content, 0, 0.0), pose, pose, None), view)
+        mapper.integrate(Placed(Frame("", 0, "", content, 0, 0.0), pose, pose, None), [view])
     for message in (cloud.cloud, picture, calibration):  # each type's decoder is generated at first use
         decode(encode("", message))
     seen = Observations(settings.resolution)

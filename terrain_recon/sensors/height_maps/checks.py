@@ -57,6 +57,12 @@ class Usual:
         self.refused = 0
         return True
 
+    def state(self) -> dict[str, Any]:
+        return {"level": self.level, "refused": self.refused}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.level, self.refused = state["level"], state["refused"]
+
 
 class UsualForm:
     """A stream's size or encoding. Another is believed when it lasts, or when this one never did."""
@@ -74,6 +80,12 @@ class UsualForm:
         self.seen += 1
         self.refused = 0
         return True
+
+    def state(self) -> dict[str, Any]:
+        return {"form": self.form, "seen": self.seen, "refused": self.refused}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.form, self.seen, self.refused = state["form"], state["seen"], state["refused"]
 
 
 def form_fault(frame: HeightFrame) -> Drop | None:
@@ -190,21 +202,31 @@ class ContentCheck:
         return self._color_misfit.accepts(misfit, fading) & self._hue_gap.accepts(gap, fading)
 
     def state(self) -> dict[str, Any]:
-        habits = [{name: value for name, value in vars(habit).items() if name[0] != "_"} for habit in self._habits]
+        habits = {name: habit.state() for name, habit in self._habits.items()}
         places = {"places": list(self._places.items()), "last_place": self._last_place}
         return {"habits": habits, "repeats": list(self._repeats)} | places
 
     def restore(self, state: dict[str, Any]) -> None:
-        for habit, values in zip(self._habits, state["habits"], strict=True):
-            vars(habit).update(values)
+        habits = state["habits"]
+        if isinstance(habits, list):  # format 1 has them in this order, without names
+            habits = dict(zip(self._habits, habits, strict=True))
+        for name, habit in self._habits.items():
+            habit.restore(habits[name])
         self._places, self._last_place = dict(state["places"]), state["last_place"]
         self._repeats = list(state["repeats"])
 
     @property
-    def _habits(self) -> tuple[Usual | UsualForm, ...]:
-        forms = self._size, self._height_encoding, self._color_encoding
-        slight = self._slight_height_misfit, self._hue_gap
-        return *forms, self._roughness, self._height_misfit, self._color_misfit, *slight
+    def _habits(self) -> dict[str, Usual | UsualForm]:
+        return {
+            "size": self._size,
+            "height_encoding": self._height_encoding,
+            "color_encoding": self._color_encoding,
+            "roughness": self._roughness,
+            "height_misfit": self._height_misfit,
+            "color_misfit": self._color_misfit,
+            "slight_height_misfit": self._slight_height_misfit,
+            "hue_gap": self._hue_gap,
+        }
 
 
 def _without_worst_colors(samples: Samples) -> Samples:
