@@ -1,7 +1,6 @@
 """`terrain-recon poses`"""
 
 import contextlib
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from terrain_recon.cli.console import progress, warn
 from terrain_recon.cli.options import Assignments, Config, End, Overwrite, Start, resolve_settings
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError, InputError
+from terrain_recon.files.writing import drafted
 
 if TYPE_CHECKING:
     from terrain_recon.messages.types import StampedPose
@@ -101,19 +101,9 @@ def _correct(
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[Callable[[str], int]]:
     """A file takes its name only once it is complete. A pipe or a device is written as it is."""
-    if path.exists() and not path.is_file():
-        with path.open("w") as file:
-            yield file.write
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with scratch.open("w") as file:
-            yield file.write
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    is_stream = path.exists() and not path.is_file()
+    with contextlib.nullcontext(path) if is_stream else drafted(path.resolve()) as draft, draft.open("w") as file:
+        yield file.write
 
 
 def _summary(report: dict[str, Any]) -> str:

@@ -14,7 +14,12 @@ def drafted(path: Path) -> Iterator[Path]:
         folder = Path(scratch) / path.resolve().parent.name
         folder.mkdir(exist_ok=True)
         yield folder / path.name
-        for file in [file for file in folder.rglob("*") if file.is_file()]:
-            target = path.parent / file.relative_to(folder)
-            target.parent.mkdir(exist_ok=True)
-            file.replace(target)
+        _move(folder, path.parent)
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.is_dir() and target.is_dir():
+        for entry in list(source.iterdir()):
+            _move(entry, target / entry.name)
+    else:
+        source.replace(target)

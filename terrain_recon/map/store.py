@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from terrain_recon.errors import MapError
+from terrain_recon.errors import MapError, Setting
+from terrain_recon.files.writing import drafted
 from terrain_recon.map.cells import HYPOTHESIS, TILE_BYTES, TILE_SHAPE, Tile, TileKey
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"TERR", "big")
 _SQLITE_MAGIC = b"SQLite format 3\0"
+_OVERWRITE, _RESUME = (Setting(f"node.{name}", "true", f"--{name}") for name in ("overwrite", "resume"))
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
@@ -205,7 +207,9 @@ def check_writable(path: Path, overwrite: bool) -> None:
         if path.exists():
             os.close(claim(path))
             if not overwrite:
-                raise MapError(f"{path} already exists; pass --overwrite to replace it or --resume to add to it.")
+                raise MapError(
+                    f"{path} already exists; pass ", _OVERWRITE, " to replace it or ", _RESUME, " to add to it."
+                )
         path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise MapError(f"Cannot write {path}: its folder is read-only.")
@@ -215,17 +219,11 @@ def check_writable(path: Path, overwrite: bool) -> None:
 def drafting(path: Path, overwrite: bool) -> Iterator[Path]:
     """A file beside `path` that takes its name once the block has ended well."""
     check_writable(path, overwrite)
-    draft = path.with_name(f"{path.name}-new{os.getpid()}")
-    with _explained(path, "write"):
-        try:
-            draft.unlink(missing_ok=True)
-            yield draft
-            check_writable(path, overwrite)
-            for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply an old map's log to the new one
-                Path(f"{path}{suffix}").unlink(missing_ok=True)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with _explained(path, "write"), drafted(path) as draft:
+        yield draft
+        check_writable(path, overwrite)
+        for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply an old map's log to the new one
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -272,6 +270,8 @@ def _explained(path: Path, action: str) -> Iterator[None]:
         if action == "write" and any(sign in cause for sign in ("is full", "No space", "I/O error")):
             raise MapError(
                 f"Cannot write {path}: the disk is full or failing ({cause}). What was saved before is intact; "
-                "free some space and go on with --resume."
+                "free some space and go on with ",
+                _RESUME,
+                ".",
             ) from error
         raise MapError(f"Cannot {action} {path}: {cause}.") from error

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import shutil
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final
 
@@ -11,6 +11,7 @@ from rosbags import interfaces
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from terrain_recon.errors import InputError
+from terrain_recon.files.writing import drafted
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.types import RawMessage
 
@@ -26,16 +27,10 @@ class BagWriter:
 
     def __init__(self, path: Path, overwrite: bool = False) -> None:
         self.path = Path(path)
-        self._is_bare = self.path.suffix in (".mcap", ".db3")
         if self.path.suffix == ".bag":
             raise InputError(f"Only ROS 2 bags are written; name a folder or an .mcap file, not {self.path}.")
         _check_free(self.path, overwrite)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=self.path.parent))
-        storage = StoragePlugin.SQLITE3 if self.path.suffix == ".db3" else StoragePlugin.MCAP
-        folder = self._scratch / (self.path.stem if self._is_bare else self.path.resolve().name)
-        self._writer = Writer(folder, version=_METADATA_VERSION, storage_plugin=storage)
-        self._writer.open()
+        self._writing = _writing(self.path.resolve())
         self._connections: dict[tuple[str, str], Any] = {}
 
     def write(self, raw: RawMessage) -> None:
@@ -48,21 +43,28 @@ class BagWriter:
         self._writer.write(self._connections[key], max(raw.received, 0), raw.data)
 
     def __enter__(self) -> "BagWriter":
+        self._writer = self._writing.__enter__()
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        try:
-            if failure:
-                with contextlib.suppress(OSError):
-                    self._writer.abort()
-                return
-            self._writer.close()
-            if self.path.is_dir():
-                shutil.rmtree(self.path)
-            self.path.unlink(missing_ok=True)
-            (self._writer.path / self.path.name if self._is_bare else self._writer.path).replace(self.path)
-        finally:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+    def __exit__(self, *failure: Any) -> None:
+        self._writing.__exit__(*failure)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[Writer]:
+    is_bare = path.suffix in (".mcap", ".db3")
+    storage = StoragePlugin.SQLITE3 if path.suffix == ".db3" else StoragePlugin.MCAP
+    with drafted(path) as draft:
+        folder = draft.with_suffix("") if is_bare else draft
+        with Writer(folder, version=_METADATA_VERSION, storage_plugin=storage) as writer:
+            yield writer
+        if is_bare:
+            (folder / path.name).rename(draft)
+            shutil.rmtree(folder)
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif not is_bare:
+            path.unlink(missing_ok=True)
 
 
 def _check_free(path: Path, overwrite: bool) -> None:

@@ -36,7 +36,7 @@ def _run(module: str, node_class: str) -> None:
             node = getattr(importlib.import_module(f"terrain_recon.ros.nodes.{module}"), node_class)()
             node.run(stop)
     except TerrainError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {error.for_a_node()}")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from terrain_recon.errors import InputError
+from terrain_recon.errors import InputError, Setting
 from terrain_recon.messages.inputs import TopicInfo
 from terrain_recon.recordings.source import topic_name
 
@@ -48,10 +48,9 @@ def only(topics: Sequence[TopicInfo], what: str, key: str, several: bool = False
     """The one candidate, if any. More are the user's to choose from."""
     if len(topics) > 1:
         names = [topic.name for topic in topics]
-        together = f", or use them together with --set {key}={','.join(names)}" if several else ""
-        raise InputError(
-            f"There are several {what} topics ({', '.join(names)}); choose with --set {key}={names[0]}{together}."
-        )
+        together = [", or use them together with ", Setting(key, ",".join(names))] if several else []
+        problem = f"There are several {what} topics ({', '.join(names)}); choose with "
+        raise InputError(problem, Setting(key, names[0]), *together, ".")
     return topics[0] if topics else None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.topics import TopicSettings
-from terrain_recon.errors import InputError
+from terrain_recon.errors import InputError, Setting
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.inputs import CameraTopics, Inputs, PoseInput, TopicInfo
 from terrain_recon.recordings.topics.image_roles import ImageRoles, is_named_height_map
@@ -37,8 +37,8 @@ def select_inputs(topics: Sequence[TopicInfo], settings: Settings, need_sensor: 
     except InputError as error:
         problems.append(error)
     if problems:
-        held = [_inventory(topics)] if any(isinstance(problem, _MissingError) for problem in problems) else []
-        raise InputError(" ".join([*map(str, problems), *held]))
+        held = [" ", _inventory(topics)] if any(isinstance(problem, _MissingError) for problem in problems) else []
+        raise InputError(*[part for problem in problems for part in (" ", *problem.args)][1:], *held)
     return dataclasses.replace(inputs, transforms=tuple(topic.name for topic in chooser.of(ros_types.TF_MESSAGE)))
 
 
@@ -110,11 +110,10 @@ class _Chooser:
         if clouds:
             height_maps = [image for image in height_maps if image.encoding == "16SC1" or is_named_height_map(image)]
         if clouds and height_maps:
-            choices = [f"--set topics.height_map={image.name}" for image in height_maps]
-            choices += [f"--set topics.points={cloud.name}" for cloud in clouds]
-            raise InputError(
-                f"There are both height maps and point clouds; choose with {' or '.join(choices)}, or both."
-            )
+            choices = [Setting("topics.height_map", image.name) for image in height_maps]
+            choices += [Setting("topics.points", cloud.name) for cloud in clouds]
+            either = [part for choice in choices for part in (" or ", choice)][1:]
+            raise InputError("There are both height maps and point clouds; choose with ", *either, ", or both.")
         if height_map := only(height_maps, "height-map", "topics.height_map"):
             return dataclasses.replace(asked, height_map=height_map.name)
         if cloud := only(clouds, "point cloud", "topics.points", several=True):
@@ -171,7 +170,11 @@ class _Chooser:
         if source is None:
             raise _MissingError(
                 "There are no poses: it takes Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or /tf; "
-                "or give --trajectory FILE.tum, or for a sensor that stood still --set pose.fixed=[0,0,0,0,0,0]."
+                "or give ",
+                Setting("pose.trajectory", "FILE.tum", "--trajectory FILE.tum"),
+                ", or for a sensor that stood still ",
+                Setting("pose.fixed", "[0,0,0,0,0,0]"),
+                ".",
             )
         return source
 
@@ -202,8 +205,10 @@ def _pose_merit(pose: TopicInfo) -> tuple[bool, bool, bool]:
 
 
 def _no_info(image: TopicInfo, is_depth: bool) -> InputError:
-    cure = ", or --set depth.intrinsics=[fx,fy,cx,cy]" if is_depth else ""
-    return InputError(f"{image.name} has no CameraInfo topic beside it; record the camera's camera_info too{cure}.")
+    cure = [", or ", Setting("depth.intrinsics", "[fx,fy,cx,cy]")] if is_depth else []
+    return InputError(
+        f"{image.name} has no CameraInfo topic beside it; record the camera's camera_info too", *cure, "."
+    )
 
 
 def _inventory(topics: Sequence[TopicInfo]) -> str:

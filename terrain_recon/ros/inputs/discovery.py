@@ -30,11 +30,6 @@ _VOTES = 3
 _WALL_TIME = 60 * SECOND  # a stamp this near to its arrival was taken from the computer's clock
 
 
-def as_for_a_node(error: InputError) -> str:
-    """Its text, with parameters in place of the command line's flags."""
-    return str(error).replace("--set ", "the parameter ").replace("--trajectory ", "the parameter pose.trajectory=")
-
-
 def front_camera(topics: Sequence[TopicInfo], inputs: Inputs) -> str | None:
     """The image to show beside the terrain."""
     if camera := inputs.camera or (inputs.stereo[0] if inputs.stereo else None):
@@ -204,7 +199,7 @@ class Discovery:
                 try:
                     return select_inputs(listed, self._settings, self._need_sensor)
                 except InputError as error:
-                    self._problem = as_for_a_node(error)
+                    self._problem = error.for_a_node()
         return None
 
     def _in_reach(self, topics: list[TopicInfo]) -> list[list[TopicInfo]]:

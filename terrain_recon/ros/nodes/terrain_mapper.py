@@ -87,10 +87,7 @@ class TerrainMapper(ConsumerNode):
         self._display.camera.latest = raw
 
     def _open(self, path: Path | None, overwrite: bool = False, resume: bool = False) -> Pipeline:
-        try:
-            return Pipeline(self.settings, None, path, overwrite=overwrite, resume=resume, warn=self.warn)
-        except MapError as error:
-            raise MapError(str(error).replace("pass --", "set node.").replace("--resume", "node.resume")) from error
+        return Pipeline(self.settings, None, path, overwrite=overwrite, resume=resume, warn=self.warn)
 
     def _show(self) -> None:
         earlier = []
@@ -106,7 +103,7 @@ class TerrainMapper(ConsumerNode):
             try:
                 response.message, response.success = self.call(action), True
             except (TerrainError, OSError) as error:
-                response.message, response.success = str(error), False
+                response.message = error.for_a_node() if isinstance(error, TerrainError) else str(error)
             return response
 
         return serve

@@ -12,7 +12,7 @@ from terrain_recon.errors import InputError
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.recordings.topics.selection import select_inputs
-from terrain_recon.ros.inputs.discovery import as_for_a_node, front_camera
+from terrain_recon.ros.inputs.discovery import front_camera
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.playback import handshake
 from terrain_recon.ros.playback.handshake import Announcement, Reply, Ticket
@@ -68,7 +68,7 @@ class PlaybackClient:
         try:
             inputs = select_inputs(topics, self._settings, self._need_sensor)
         except InputError as error:
-            self.reply = Reply(announcement.run, self._name, problem=as_for_a_node(error))
+            self.reply = Reply(announcement.run, self._name, problem=error.for_a_node())
             return
         self.inputs, self.camera = inputs, front_camera(topics, inputs) if self._need_sensor else None
         wanted = list(dict.fromkeys([*inputs.topics, *filter(None, [self.camera])]))
