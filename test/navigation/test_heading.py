@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -240,6 +241,17 @@ def test_a_resumed_run_equals_one_run(split, origin):
     for time in np.arange(max(split, 45) + 0.03, 74, 0.7):
         probes = (fed.at(time, "lidar").sensor.apply([20, 0, 0]) for fed in (second, whole))
         assert next(probes) == pytest.approx(next(probes), abs=1e-6)
+
+
+@pytest.mark.parametrize("split", [30, 45])
+def test_state_that_format_1_stored_resumes_as_one_run(split):
+    drive = FlatDrive([Leg(4, 0), Leg(36, 5), Leg(14, 0), Leg(20, 4)], bias=9, wander=3, **NOISY)
+    states = json.loads((Path(__file__).parents[1] / "fixtures" / "navigation-format-1.json").read_text())
+    resumed, whole = feed([], GNSS), feed(as_gnss(drive.readings), GNSS)
+    resumed.navigator.restore(states[str(split)])
+    resumed.add(m for m in as_gnss(drive.readings) if m.stamp >= stamp_of(split))
+    for time in np.arange(45.03, 74, 0.7):
+        assert resumed.at(time).body.apply([20, 0, 0]) == pytest.approx(whole.at(time).body.apply([20, 0, 0]), abs=1e-6)
 
 
 def test_another_days_drive_learns_its_own_bias_and_another_frame_is_refused():

@@ -1,18 +1,16 @@
 """Heading correction: hold it at rest, take the known bias out at low speed, learn the bias at high speed."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
 
 from terrain_recon.config.navigation import HeadingSettings
 from terrain_recon.geometry.transform import wrap_angle
-from terrain_recon.navigation.heading.bias import BiasLearner, Stretch
-from terrain_recon.navigation.heading.bias_fit import Chord
+from terrain_recon.navigation import stored
+from terrain_recon.navigation.heading.bias import BiasLearner
 from terrain_recon.navigation.heading.hindsight import anchor_first_stop
 from terrain_recon.navigation.heading.motion import TICK, Motion, Tick
-from terrain_recon.navigation.heading.noise import Jitter
-from terrain_recon.navigation.heading.standstill import Mark, Standstill
+from terrain_recon.navigation.heading.standstill import Standstill
 from terrain_recon.navigation.sample import FAST, STILL, Sample
 
 _MAX_GAP = 2.5  # s between poses that are still one movement
@@ -84,20 +82,19 @@ class HeadingCorrector:
             sample.correction += change
 
     def state(self) -> dict[str, Any]:
-        parts = {"learner": self.learner, "motion": self._motion, "standstill": self._standstill}
-        state = {name: _plain(part) for name, part in parts.items()}
-        return state | {"applied": self._applied, "last": self._last, "altitude": self._altitude}
+        return {
+            "learner": stored.LEARNER.dump(self.learner),
+            "motion": stored.MOTION.dump(self._motion),
+            "standstill": stored.STANDSTILL.dump(self._standstill),
+            "applied": self._applied,
+            "last": self._last,
+            "altitude": self._altitude,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        learner, motion, standstill = state["learner"], state["motion"], state["standstill"]
-        stretch = learner["stretch"] and Stretch(**learner["stretch"])
-        chords = [Chord(*row) for row in learner["chords"]]
-        self.learner = BiasLearner(**learner | {"forced": self.learner.forced, "chords": chords, "stretch": stretch})
-        ticks, marks = [Tick(*row) for row in motion["ticks"]], [Mark(*row) for row in standstill["marks"]]
-        self._motion = Motion(
-            **motion | {"ticks": ticks} | {name: Jitter(**motion[name]) for name in ("jitter", "heading_jitter")}
-        )
-        self._standstill = Standstill(**standstill | {"marks": marks, "jitter": Jitter(**standstill["jitter"])})
+        self.learner = stored.LEARNER.load(state["learner"] | {"forced": self.learner.forced})
+        self._motion = stored.MOTION.load(state["motion"])
+        self._standstill = stored.STANDSTILL.load(state["standstill"])
         self._applied, self._last, self._altitude = state["applied"], state["last"], state["altitude"]
 
     def start_afresh(self) -> None:
@@ -130,11 +127,3 @@ class HeadingCorrector:
         gap = self.learner.bias - self._applied
         step = gap if abs(gap) < 1e-5 else gap * -math.expm1(-dt / _EASING_TIME)
         self._applied += min(max(step, -_EASING_RATE * dt), _EASING_RATE * dt)
-
-
-def _plain(part: Any) -> dict[str, Any]:
-    """Like `dataclasses.asdict`, at a tenth of the cost: the rows in its lists are tuples and need no copy."""
-    return {
-        name: _plain(value) if dataclasses.is_dataclass(value) else value[:] if isinstance(value, list) else value
-        for name, value in vars(part).items()
-    }

@@ -22,7 +22,7 @@ FADE_DISTANCE, FADE_TIME, _FADE_ANGLE = 1.0, 3.0, math.radians(30)
 
 class Mark(NamedTuple):
     time: float
-    witness: float  # the angle turned by the gyro, or by the compass where there is none
+    turned: float  # the angle, by the gyro, or by the compass where there is none
     heading: float
     wander: float
 
@@ -40,7 +40,7 @@ class Standstill:
     peak: float = 0.0  # the largest wander of this stop
     lag: float = 0.0  # the part of a step in `wander` that is yet to be eased in
     wanders: bool = False  # this compass has been seen to
-    witness: float = 0.0
+    turned: float = 0.0
     rate: float = 0.0  # the gyro's last
     marks: list[Mark] = field(default_factory=list)
     jitter: Jitter = field(default_factory=Jitter)
@@ -54,9 +54,9 @@ class Standstill:
         self, time: float, dt: float, heading: float, turn: float, rate: float | None, stop: float | None, speed: float
     ) -> None:
         """`turn` is the change of the sensed heading over `dt`; `stop` is the heading at which it came to rest."""
-        self.witness += turn if rate is None else rate * dt
+        self.turned += turn if rate is None else rate * dt
         self.lag -= min(max(self.lag, -_EASING * dt), _EASING * dt)
-        now = Mark(time, self.witness, heading, self.wander)
+        now = Mark(time, self.turned, heading, self.wander)
         if stop is None:
             self._drive(turn, dt, speed)
         elif self.turning or self.given_up:
@@ -107,7 +107,7 @@ class Standstill:
             self._swing_back(0.0 if has_gyro else turn)
             self.wander *= math.exp(-abs(turn) / _FADE_ANGLE)
         recent = [mark for mark in self.marks if now.time - mark.time <= _TURN_END + TICK] or self.marks[-1:]
-        if self.given_up or abs(now.witness - recent[0].witness) > _turn_rate(has_gyro) * (now.time - recent[0].time):
+        if self.given_up or abs(now.turned - recent[0].turned) > _turn_rate(has_gyro) * (now.time - recent[0].time):
             return
         self.marks = recent[len(recent) // 2 :]
         heading = now.heading if tracked else fmean(mark.heading for mark in (*self.marks, now))
@@ -119,7 +119,7 @@ class Standstill:
         for count, mark in enumerate(reversed(self.marks), 1):
             # A gyro's noise adds up along the way; a compass's is that of the two ends.
             allowed = _MIN_TURN + 4.5 * noise * math.sqrt(3 * count if has_gyro else 2)
-            if abs(now.witness - mark.witness) > rate * (now.time - mark.time) + allowed:
+            if abs(now.turned - mark.turned) > rate * (now.time - mark.time) + allowed:
                 return mark
         return None
 
@@ -128,7 +128,7 @@ class Standstill:
             return
         if len(self.marks) > 1:
             a, b = self.marks[-2:]
-            self.jitter.add(now.witness - b.witness - (b.witness - a.witness) * (now.time - b.time) / (b.time - a.time))
+            self.jitter.add(now.turned - b.turned - (b.turned - a.turned) * (now.time - b.time) / (b.time - a.time))
         self.marks.append(now)
         while len(self.marks) > 2 and now.time - self.marks[0].time > (_TURN_END if self.held is None else _MEMORY):
             del self.marks[0]

@@ -1,7 +1,6 @@
 """The corrected poses: held while the heading bias is unknown, then final; and the map's origin."""
 
 import bisect
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +13,13 @@ from terrain_recon.navigation.heading.corrector import HeadingCorrector
 from terrain_recon.navigation.heading.hindsight import Arrivals
 from terrain_recon.navigation.poses.track import Track
 from terrain_recon.navigation.sample import Sample
+from terrain_recon.navigation.stored import SAMPLE
 from terrain_recon.navigation.timeline import MAX_LENGTH
 
 _KEPT = 30 * SECOND
 _SAVED = 5 * SECOND // 2
 _MAX_HELD = MAX_LENGTH * 8 // 10
 _SAME_DRIVE = 10 * SECOND
-_FIELDS = [field.name for field in dataclasses.fields(Sample)]
 
 
 class History:
@@ -126,7 +125,7 @@ class History:
             "from_first_pose": self.from_first_pose,
             "start": start,
             "corrector": self.corrector.state(),
-            "samples": [[getattr(sample, name) for name in _FIELDS] for sample in recent],
+            "samples": [SAMPLE.dump(sample) for sample in recent],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -139,9 +138,7 @@ class History:
         if self.track or not state["samples"]:
             return
         self.corrector.restore(state["corrector"])
-        for row in state["samples"]:
-            values: list[Any] = [tuple(value) if isinstance(value, list) else value for value in row]
-            sample = Sample(*values)
+        for sample in map(SAMPLE.load, state["samples"]):
             self.track.append(sample.stamp, sample)
         self.settled = self._resumed = True
 
