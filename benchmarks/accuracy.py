@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import cKDTree
+from simulated_accuracy import elevation_model, hills_with_faults, map_messages, street
 
 from benchmarks import kitti_accuracy
 from benchmarks.common import data_option, kitti_drive, show
-from benchmarks.simulated_accuracy import elevation_model, hills_with_faults, map_messages, street
 from terrain_recon import MapBuilder, TerrainMap, open_map
 from terrain_recon.config.settings import Settings
 from terrain_recon.map.region import Region

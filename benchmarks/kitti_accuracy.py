@@ -1,4 +1,4 @@
-"""How true a map of a KITTI drive is. There is no survey, so the yardsticks come from the raw scans and the INS."""
+"""How true a map of a KITTI drive is. There is no survey, so the references come from the raw scans and the INS."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 from numpy.typing import NDArray
+from ros_rig import Process, Rig, Screen, Shown, wait_for
 
-from benchmarks.ros_rig import Process, Rig, Screen, Shown, wait_for
 from terrain_recon.config.settings import Settings
 from terrain_recon.map.region import heights_at
 from terrain_recon.messages.decode import decode
@@ -26,13 +26,13 @@ from terrain_recon.recordings.topics.selection import select_inputs
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
 
-_CRATE_HALF, _CRATE_HEIGHT = 0.3, 1.0  # m
-_CRATE_SCANS = 12
-_CRATE_BEHIND = 3.0  # m, at least, on ground that the vehicle has driven over
+_BOX_HALF, _BOX_HEIGHT = 0.3, 1.0  # m
+_BOX_SCANS = 12
+_BOX_BEHIND = 3.0  # m, at least, on ground that the vehicle has driven over
 
 
 @dataclasses.dataclass
-class Crate:
+class Box:
     """Put into the scans to make a change whose arrival can be timed."""
 
     top: NDArray[np.float64]
@@ -50,44 +50,44 @@ def load_drive(kitti: Path | None) -> tuple[str, list[RawMessage], Inputs]:
         return "KITTI", list(play(recording, inputs, end_s=10.3)), inputs
 
 
-def with_crate(cloud: Cloud, top: NDArray[np.float64], placement: Placement) -> Cloud:
-    """The scan with the crate's top added, and without what lies behind it."""
-    offsets = np.mgrid[-1:1:16j, -1:1:16j, 0:0:1j].reshape(3, -1).T * _CRATE_HALF
+def with_box(cloud: Cloud, top: NDArray[np.float64], placement: Placement) -> Cloud:
+    """The scan with the box's top added, and without what lies behind it."""
+    offsets = np.mgrid[-1:1:16j, -1:1:16j, 0:0:1j].reshape(3, -1).T * _BOX_HALF
     added = placement.sensor.inverse().apply(top + offsets).astype(np.float32)
     center, flat = added[:, :2].mean(axis=0) @ (1, 1j), cloud.points[:, :2] @ (1, 1j)
-    hidden = (np.abs(np.angle(flat / center)) < 2 * _CRATE_HALF / abs(center)) & (np.abs(flat) > abs(center) - 0.6)
+    hidden = (np.abs(np.angle(flat / center)) < 2 * _BOX_HALF / abs(center)) & (np.abs(flat) > abs(center) - 0.6)
     times = None if cloud.times is None else np.concatenate([cloud.times[~hidden], np.zeros(len(added), np.float32)])
     return Cloud(cloud.stamp, cloud.frame, np.concatenate([cloud.points[~hidden], added]), times)
 
 
-def plant_crates(messages: list[RawMessage], inputs: Inputs) -> list[Crate]:
-    """Changes `messages`. Two offline runs find the ground for each crate, and the scan that puts it on the map."""
+def plant_boxes(messages: list[RawMessage], inputs: Inputs) -> list[Box]:
+    """Changes `messages`. Two offline runs find the ground for each box, and the scan that puts it on the map."""
     scans = [index for index, raw in enumerate(messages) if raw.topic in inputs.clouds]
     plain = Pipeline(Settings(), inputs)
     for raw in messages:
         plain.feed(raw)
     plain.finish()
     track = np.array([at.pose.translation for at in plain.trajectory])
-    crates = []
-    for first in range(25, len(track) - _CRATE_SCANS - 2, _CRATE_SCANS):
-        behind = track[:first][np.linalg.norm(track[:first] - track[first], axis=1) > _CRATE_BEHIND][-1]
-        crate = Crate(np.array([*behind[:2], heights_at(plain.graph, behind) + _CRATE_HEIGHT]), scans[first])
-        for index in scans[first : first + _CRATE_SCANS]:
+    boxes = []
+    for first in range(25, len(track) - _BOX_SCANS - 2, _BOX_SCANS):
+        behind = track[:first][np.linalg.norm(track[:first] - track[first], axis=1) > _BOX_BEHIND][-1]
+        box = Box(np.array([*behind[:2], heights_at(plain.graph, behind) + _BOX_HEIGHT]), scans[first])
+        for index in scans[first : first + _BOX_SCANS]:
             raw, cloud = messages[index], decode(messages[index])
-            changed = with_crate(cloud, crate.top, plain.navigator.locate(cloud.frame, cloud.stamp, force=True))
+            changed = with_box(cloud, box.top, plain.navigator.locate(cloud.frame, cloud.stamp, force=True))
             messages[index] = dataclasses.replace(encode(raw.topic, changed), received=raw.received)
-        crates.append(crate)
+        boxes.append(box)
     plain.close()
     changed, fused = Pipeline(Settings(), inputs), 0
     for raw in messages:
         changed.feed(raw)
         fused = len(changed.trajectory)
-        for crate in crates:
-            if crate.mapped is None and fused and scans[fused - 1] >= crate.first_seen:
-                is_there = abs(heights_at(changed.graph, crate.top) - crate.top[2]) < 0.25
-                crate.mapped = scans[fused - 1] if is_there else None
+        for box in boxes:
+            if box.mapped is None and fused and scans[fused - 1] >= box.first_seen:
+                is_there = abs(heights_at(changed.graph, box.top) - box.top[2]) < 0.25
+                box.mapped = scans[fused - 1] if is_there else None
     changed.close()
-    return [crate for crate in crates if crate.mapped is not None]
+    return [box for box in boxes if box.mapped is not None]
 
 
 def cpu_seconds(process: Process) -> float:
@@ -95,23 +95,23 @@ def cpu_seconds(process: Process) -> float:
 
 
 def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None:
-    crates = plant_crates(messages, inputs)
+    boxes = plant_boxes(messages, inputs)
     first_stamp = messages[0].received
     began = np.inf
 
-    def note_crates(shown: Shown) -> None:
+    def note_boxes(shown: Shown) -> None:
         now = time.monotonic()
-        for crate in crates:
-            if crate.shown_at is None and now - began > (messages[crate.first_seen].received - first_stamp) / SECOND:
+        for box in boxes:
+            if box.shown_at is None and now - began > (messages[box.first_seen].received - first_stamp) / SECOND:
                 # Far maps are shown relative to a multiple of 100 m.
-                away = (crate.top - shown.position + (40, 40, 0)) % (100, 100, np.inf) - (40, 40, 0)
+                away = (box.top - shown.position + (40, 40, 0)) % (100, 100, np.inf) - (40, 40, 0)
                 is_over = (away[:2] > -0.5).all() and (away[:2] < 7).all()
-                if is_over and (np.abs(shown.points - (*away[:2], crate.top[2])) < (0.4, 0.4, 0.25)).all(axis=1).any():
-                    crate.shown_at = now
+                if is_over and (np.abs(shown.points - (*away[:2], box.top[2])) < (0.4, 0.4, 0.25)).all(axis=1).any():
+                    box.shown_at = now
 
     with tempfile.TemporaryDirectory() as scratch, Rig() as rig:
         mapper = rig.start("terrain_mapper", {"node.output": Path(scratch) / "live.terrain"}).wait_for_log("Ready")
-        screen = rig.watch(screen=Screen(note_crates))
+        screen = rig.watch(screen=Screen(note_boxes))
         rig.advertise(messages)
         rig.wait_for_subscribers()
         cpu, began = cpu_seconds(mapper), time.monotonic()
@@ -121,14 +121,14 @@ def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None
         time.sleep(5)
         fused, received = rig.figure("frames.fused"), rig.figure("frames.received")
         mapper.stop()
-    delays = [crate.shown_at - sent[crate.mapped] for crate in crates if crate.shown_at and crate.mapped]
+    delays = [box.shown_at - sent[box.mapped] for box in boxes if box.shown_at and box.mapped]
     print(f"Live, {name} at 10 Hz with the camera, saving, and the mesh subscribed:")
     print(f"  fused {fused:.0f} of {received:.0f} frames on {share:.0%} of a core")
     print(f"  mesh: {megabytes / (last_scan - began):.1f} MB/s, at most {screen.most_triangles} triangles")
     if delays:
         print(
             f"  from publishing the scan that changes the map to the marker: median {statistics.median(delays):.2f} s, "
-            f"worst {max(delays):.2f} s ({len(delays)} of {len(crates)} changes seen)"
+            f"worst {max(delays):.2f} s ({len(delays)} of {len(boxes)} changes seen)"
         )
 
 

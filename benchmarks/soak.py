@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 import psutil
+from ros_rig import Rig
 
-from benchmarks.ros_rig import Rig
 from terrain_recon.recordings.bag_writer import BagWriter
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario

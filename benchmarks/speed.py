@@ -1,4 +1,4 @@
-"""Time a frame, from the serialised message to the last cell fused, beside a yardstick and two peers."""
+"""Time a frame, from the serialised message to the last cell fused, beside a baseline and two peers."""
 
 import os
 import statistics
@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 from scipy.stats import binned_statistic_2d
 
-from benchmarks import yardstick
+from benchmarks import baseline
 from benchmarks.common import data_option, kitti_drive
 from terrain_recon.config.settings import Settings
 from terrain_recon.fusion.neighborhood import Neighborhood
@@ -132,9 +132,9 @@ def main(kitti: Path | None = None) -> None:
         files = [folder / f"{index}.bin" for index in range(len(points))]
         for file, scan in zip(files, points, strict=True):
             np.pad(scan, ((0, 0), (0, 1))).tofile(file)
-        command, environment = [sys.executable, yardstick.__file__, *files], os.environ | yardstick.ENVIRONMENT
+        command, environment = [sys.executable, baseline.__file__, *files], os.environ | baseline.ENVIRONMENT
         contenders: dict[str, Callable[[], float]] = {
-            "NumPy binning (the yardstick)": lambda: float(subprocess.check_output(command, env=environment)),
+            "NumPy binning (the baseline)": lambda: float(subprocess.check_output(command, env=environment)),
             "a plain copy of the scan": lambda: median_ms(bytearray, (raw.data for raw in clouds)),
             "terrain_recon: a scan": lambda: report_of(*laser_alone, folder)["frame_ms"]["median"],
             "terrain_recon: 300x300 height and colour": lambda: report_of(*height_maps, folder)["frame_ms"]["median"],

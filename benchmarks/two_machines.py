@@ -15,7 +15,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.ros_rig import Process
+from ros_rig import Process
+
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.pipeline.report import summarize
 from terrain_recon.recordings.bag_writer import BagWriter

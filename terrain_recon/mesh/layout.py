@@ -8,8 +8,8 @@ from terrain_recon.mesh.pyramid import TOP_LEVEL, Pyramid, Square, children
 
 _FINEST_REACH = 4.0  # tiles shown at full detail around the vehicle, where the budgets allow
 _LEAST_REACH = 2.0  # any less and neighbours could differ by more than MAX_LEVEL_STEP
-_SHRINKING_STEPS = 16  # of thrift, which shorten the reach; each one beyond them drops the finest level
-MAX_THRIFT = _SHRINKING_STEPS + TOP_LEVEL
+_SHRINKING_STEPS = 16  # of coarseness, which shorten the reach; each one beyond them drops the finest level
+MAX_COARSENESS = _SHRINKING_STEPS + TOP_LEVEL
 
 Point = tuple[float, float]  # in tiles
 
@@ -23,13 +23,13 @@ def distance(square: Square, point: Point) -> float:
     return math.hypot(dx, dy)
 
 
-def choose_squares(pyramid: Pyramid, center: Point, thrift: int) -> set[Square]:
-    """Squares that cover every tile once. More `thrift` gives fewer, and takes from the far ones first.
+def choose_squares(pyramid: Pyramid, center: Point, coarseness: int) -> set[Square]:
+    """Squares that cover every tile once. More `coarseness` gives fewer, and takes from the far ones first.
 
     While it can, each level reaches four times as far as the last, so a long drive stays recognisable.
     """
-    reach = _FINEST_REACH * 0.5 ** (thrift / 2) if thrift < _SHRINKING_STEPS else 0.0
-    finest = max(thrift - _SHRINKING_STEPS, 0)
+    reach = _FINEST_REACH * 0.5 ** (coarseness / 2) if coarseness < _SHRINKING_STEPS else 0.0
+    finest = max(coarseness - _SHRINKING_STEPS, 0)
     chosen = set()
     pending = list(pyramid.roots)
     while pending:

@@ -12,7 +12,7 @@ from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
 from terrain_recon.map.cells import SURFACE, TILE_SIZE, TileKey, empty_tile
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.mesh.layout import MAX_THRIFT, Point, choose_squares, distance, neighbor_steps
+from terrain_recon.mesh.layout import MAX_COARSENESS, Point, choose_squares, distance, neighbor_steps
 from terrain_recon.mesh.novelty import measured_heights, novel_cells
 from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square, ancestry
@@ -54,8 +54,8 @@ class LiveMesh:
             self._pyramid.add(key)
         self._position: Point = (0.0, 0.0)
         self._center: Point = (math.inf, math.inf)  # of the layout
-        self._thrift = 0
-        self._reviewed = False  # whether thrift was judged again, with the true cost of each square known
+        self._coarseness = 0
+        self._reviewed = False  # whether coarseness was judged again, with the true cost of each square known
         self._layout: dict[Square, Steps] = {}
         self._levels: list[int] = []  # those in the layout
         self._pending: dict[Square, _Change] = {}
@@ -152,14 +152,14 @@ class LiveMesh:
         return len(squares) <= share * self._settings.max_markers and triangles <= share * self._settings.max_triangles
 
     def _lay_out(self, generous: bool = False) -> None:
-        while generous and self._thrift:
-            if not self._fits(choose_squares(self._pyramid, self._center, self._thrift - 1), _ROOMY):
+        while generous and self._coarseness:
+            if not self._fits(choose_squares(self._pyramid, self._center, self._coarseness - 1), _ROOMY):
                 break
-            self._thrift -= 1
-        squares = choose_squares(self._pyramid, self._center, self._thrift)
-        while self._thrift < MAX_THRIFT and not self._fits(squares, _FULL):
-            self._thrift += 1
-            squares = choose_squares(self._pyramid, self._center, self._thrift)
+            self._coarseness -= 1
+        squares = choose_squares(self._pyramid, self._center, self._coarseness)
+        while self._coarseness < MAX_COARSENESS and not self._fits(squares, _FULL):
+            self._coarseness += 1
+            squares = choose_squares(self._pyramid, self._center, self._coarseness)
         old, self._layout = self._layout, {square: neighbor_steps(square, squares) for square in squares}
         self._levels = sorted({square[0] for square in squares})
         self._pending = {square: change for square, change in self._pending.items() if square in squares}
@@ -194,7 +194,7 @@ class LiveMesh:
             except OutOfTimeError:
                 continue
             if not self._make_room(square, mesh):
-                self._thrift = min(self._thrift + 1, MAX_THRIFT)
+                self._coarseness = min(self._coarseness + 1, MAX_COARSENESS)
                 self._lay_out()
                 break
             self.scene.show(square, mesh, self._now)
@@ -202,7 +202,7 @@ class LiveMesh:
         for square, heirs in list(self._replaced.items()):
             if heirs <= self.scene.meshes.keys():
                 self._retire(square)
-        if self.scene.outbox_size and self._thrift < MAX_THRIFT and not self._fits(set(self._layout), _FULL):
+        if self.scene.outbox_size and self._coarseness < MAX_COARSENESS and not self._fits(set(self._layout), _FULL):
             self._lay_out()
         elif not (self._reviewed or self._pending):
             self._reviewed = True  # only once, or detail could come and go for ever

@@ -1,24 +1,22 @@
 """Opens a recording of any kind, and streams its messages."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import tempfile
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from terrain_recon.errors import BadMessageError, InputError
 from terrain_recon.messages import ros_types
-from terrain_recon.messages.decode import decode
 from terrain_recon.messages.inputs import TopicInfo
-from terrain_recon.messages.types import SECOND, Calibration, Message, Picture, RawMessage
+from terrain_recon.messages.types import SECOND, RawMessage
 from terrain_recon.recordings.bags.bag import Bag, bag_files
 from terrain_recon.recordings.kitti import KittiDrive, is_kitti_drive
 from terrain_recon.recordings.source import FOREVER, Source, Warn
-
-_SAMPLES = 9  # of an image topic, at most, since its first messages may be faulty
-_AGREEING_SAMPLES = 3
+from terrain_recon.recordings.topics.voting import MOST_SAMPLES, SAMPLED_TYPES, EncodingVote
 
 
 class Recording:
@@ -77,27 +75,15 @@ class Recording:
                 yield from recent or deque(self._source.read({topic}, -FOREVER, start), maxlen=1)
 
     def _sampled(self, topic: TopicInfo) -> TopicInfo:
-        if topic.type not in (*ros_types.IMAGE_TYPES, ros_types.CAMERA_INFO) or not topic.count:
+        if topic.type not in SAMPLED_TYPES or not topic.count:
             return topic
-        votes: Counter[TopicInfo] = Counter()
-        for raw in itertools.islice(self.messages({topic.name}), min(_SAMPLES, topic.count)):
-            try:
-                votes[as_seen(topic, decode(raw))] += 1
-            except BadMessageError:
-                continue
-            if max(votes.values()) == _AGREEING_SAMPLES:
+        vote = EncodingVote(topic)
+        for raw in itertools.islice(self.messages({topic.name}), min(MOST_SAMPLES, topic.count)):
+            with contextlib.suppress(BadMessageError):
+                vote.add(raw)
+            if vote.is_settled:
                 break
-        return votes.most_common(1)[0][0] if votes else topic
-
-
-def as_seen(topic: TopicInfo, message: Message) -> TopicInfo:
-    """`topic` with what one of its messages shows of it, which helps to tell its role."""
-    if isinstance(message, Picture):
-        height, width = message.pixels.shape[:2]
-        return dataclasses.replace(topic, encoding=message.encoding, size=(width, height), frame=message.frame)
-    if isinstance(message, Calibration):
-        return dataclasses.replace(topic, size=(message.width, message.height), frame=message.frame)
-    return topic
+        return vote.topic
 
 
 def open_recording(path: Path, warn: Warn) -> Recording:

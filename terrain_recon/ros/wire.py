@@ -11,8 +11,8 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from terrain_recon.messages import ros_types
 
 BULKY_TYPES = (ros_types.POINT_CLOUD, ros_types.LASER_SCAN, *ros_types.IMAGE_TYPES)
-_CRATE = "std_msgs/msg/UInt8MultiArray"
-_CRATE_HEADER = struct.Struct("<4sIII")
+_BYTES_TYPE = "std_msgs/msg/UInt8MultiArray"
+_BYTES_HEADER = struct.Struct("<4sIII")
 
 
 def latched(depth: int = 1) -> QoSProfile:
@@ -32,17 +32,17 @@ def message_class(type: str) -> Any:
 class Carrier:
     """A recorded topic under a name that ROS 2 allows. A type that is not installed travels as plain bytes."""
 
-    def __init__(self, topic: str, type: str, crated: bool) -> None:
+    def __init__(self, topic: str, type: str, as_bytes: bool) -> None:
         words = (re.sub(r"_+", "_", re.sub(r"\W", "_", word, flags=re.ASCII)) for word in topic.split("/") if word)
         self.name = "".join(f"/_{word}" if word[0].isdigit() else f"/{word}" for word in words)
-        self.name += "/bytes" if crated else ""
-        self.message_class = message_class(_CRATE if crated else type)
-        self._crated = crated
+        self.name += "/bytes" if as_bytes else ""
+        self.message_class = message_class(_BYTES_TYPE if as_bytes else type)
+        self._as_bytes = as_bytes
 
     def pack(self, data: bytes | memoryview) -> bytes:
-        if self._crated:
-            return _CRATE_HEADER.pack(b"\0\1\0\0", 0, 0, len(data)) + bytes(data)
+        if self._as_bytes:
+            return _BYTES_HEADER.pack(b"\0\1\0\0", 0, 0, len(data)) + bytes(data)
         return bytes(data).ljust(8, b"\0")  # DDS carries no message shorter than its header
 
     def unpack(self, data: bytes) -> bytes:
-        return data[_CRATE_HEADER.size :] if self._crated else data
+        return data[_BYTES_HEADER.size :] if self._as_bytes else data

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 from scenes import HEIGHT_MAPS, patchy, rolling
+from simulated_accuracy import hills_with_faults
 
-from benchmarks.simulated_accuracy import hills_with_faults
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND, Picture
 

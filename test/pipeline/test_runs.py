@@ -12,8 +12,8 @@ import time
 import numpy as np
 import pytest
 from scenes import HEIGHT_MAPS, rolling
+from simulated_accuracy import errors_of, map_messages
 
-from benchmarks.simulated_accuracy import errors_of, map_messages
 from terrain_recon import MapBuilder, TerrainError, open_map
 from terrain_recon.config.settings import Settings
 from terrain_recon.pipeline.offline import Job, build_map

@@ -13,7 +13,7 @@ collect_ignore_glob = [] if importlib.util.find_spec("rclpy") else ["test_*.py"]
 
 @pytest.fixture
 def rig():
-    from benchmarks.ros_rig import Rig
+    from ros_rig import Rig
 
     with Rig() as rig:
         yield rig

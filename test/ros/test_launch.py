@@ -7,8 +7,8 @@ import sys
 import pytest
 import yaml
 from map_checks import assert_same_map
+from ros_rig import wait_for
 
-from benchmarks.ros_rig import wait_for
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.settings import Settings
 from terrain_recon.map.terrain_map import open_map

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from map_checks import assert_same_map
 from rclpy.qos import QoSProfile, ReliabilityPolicy
+from ros_rig import wait_for
 from sensor_msgs.msg import Image
 
-from benchmarks.ros_rig import wait_for
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from map_checks import assert_same_map
 from nav_msgs.msg import Odometry
+from ros_rig import wait_for
 from rosgraph_msgs.msg import Clock
 
-from benchmarks.ros_rig import wait_for
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode

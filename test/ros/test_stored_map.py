@@ -9,10 +9,10 @@ from made_maps import make_map
 from mesh_checks import sample_triangles
 from nav_msgs.msg import OccupancyGrid, Odometry, Path
 from rclpy.serialization import deserialize_message, serialize_message
+from ros_rig import Rig, wait_for
 from sensor_msgs.msg import PointCloud2
 from visualization_msgs.msg import Marker, MarkerArray
 
-from benchmarks.ros_rig import Rig, wait_for
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.types import RawMessage

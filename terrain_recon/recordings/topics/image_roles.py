@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from terrain_recon.messages import ros_types
-from terrain_recon.messages.inputs import TopicInfo
+from terrain_recon.messages.inputs import Inputs, TopicInfo
 from terrain_recon.recordings.topics.names import base_name, best, likeness, mentions, namespace, shared_depth
 
 _MEASURING = ("16SC1", "mono16", "16UC1", "32FC1")
@@ -88,14 +88,8 @@ class ImageRoles:
 
     def camera(self, depth: TopicInfo | None) -> TopicInfo | None:
         """The camera to colour points from. Colour is optional, so a tie goes to the first by name."""
-
-        def merit(image: TopicInfo) -> tuple[bool, int, bool, bool, bool]:
-            nearness = shared_depth(image, depth) if depth else 0
-            aside = mentions(image, "right", "rear", "back")
-            return image.encoding != "mono8", nearness, mentions(image, "front*"), not aside, mentions(image, "rect*")
-
         visible = [image for image in self._calibrated if not mentions(image, "infra*", "ir")]
-        return max(visible, key=merit, default=None)
+        return max(visible, key=lambda image: _camera_merit(image, depth), default=None)
 
     def _is_height_map(self, image: TopicInfo) -> bool:
         if image.encoding is not None and image.encoding not in _MEASURING:
@@ -105,6 +99,21 @@ class ImageRoles:
         if mentions(image, "depth", *_UNUSABLE):
             return False
         return image.encoding == "16SC1" or (image.encoding in ("mono16", "32FC1") and not self.info(image))
+
+
+def front_camera(topics: Sequence[TopicInfo], inputs: Inputs) -> str | None:
+    """The image to show beside the terrain. It needs no calibration."""
+    if camera := inputs.camera or (inputs.stereo[0] if inputs.stereo else None):
+        return camera.image
+    pictures = [topic for topic in topics if topic.encoding in ("rgb8", "mono8")]
+    shown = max(pictures, key=lambda image: (image.name != inputs.color_map, _camera_merit(image)), default=None)
+    return shown.name if shown else None
+
+
+def _camera_merit(image: TopicInfo, depth: TopicInfo | None = None) -> tuple[bool, int, bool, bool, bool]:
+    nearness = shared_depth(image, depth) if depth else 0
+    aside = mentions(image, "right", "rear", "back")
+    return image.encoding != "mono8", nearness, mentions(image, "front*"), not aside, mentions(image, "rect*")
 
 
 def is_named_height_map(image: TopicInfo) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from rclpy.exceptions import NameValidationException
@@ -13,9 +13,9 @@ from terrain_recon.messages import ros_types
 from terrain_recon.messages.decode import decode, peek_stamp
 from terrain_recon.messages.inputs import Inputs, TopicInfo
 from terrain_recon.messages.types import SECOND, RawMessage
-from terrain_recon.recordings.recording import as_seen
-from terrain_recon.recordings.topics.names import mentions
+from terrain_recon.recordings.topics.image_roles import front_camera
 from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.recordings.topics.voting import SAMPLED_TYPES, EncodingVote
 from terrain_recon.ros.environment import config_file
 from terrain_recon.ros.inputs.subscriptions import Subscriptions
 from terrain_recon.ros.node import BaseNode
@@ -25,22 +25,7 @@ _SETTLING_TIME = 0.3  # s without a new topic before a choice is made
 _SAMPLING_TIME = 1.0  # s that an image topic gets to show what it holds
 _SILENT_TIME = 3.0  # s after which a topic with no message counts as empty
 _THOROUGH_PERIOD = 0.5  # s
-_SAMPLED_TYPES = (*ros_types.IMAGE_TYPES, ros_types.CAMERA_INFO)
-_VOTES = 3
 _WALL_TIME = 60 * SECOND  # a stamp this near to its arrival was taken from the computer's clock
-
-
-def front_camera(topics: Sequence[TopicInfo], inputs: Inputs) -> str | None:
-    """The image to show beside the terrain."""
-    if camera := inputs.camera or (inputs.stereo[0] if inputs.stereo else None):
-        return camera.image
-    pictures = [topic for topic in topics if topic.encoding in ("rgb8", "mono8")]
-
-    def merit(topic: TopicInfo) -> tuple[bool, ...]:
-        is_rear = mentions(topic, "right", "rear", "back")
-        return topic.name != inputs.color_map, topic.encoding == "rgb8", mentions(topic, "front"), not is_rear
-
-    return max(pictures, key=merit).name if pictures else None
 
 
 class Discovery:
@@ -55,7 +40,7 @@ class Discovery:
         self._settings = _with_remapped_topics(node, settings)
         self._subscriptions = Subscriptions(node, self._receive)
         self._samples: dict[str, TopicInfo] = {}
-        self._votes: dict[str, list[TopicInfo]] = {}
+        self._votes: dict[str, EncodingVote] = {}
         self._on_wall_time: dict[str, bool] = {}
         self._candidate: Inputs | None = None
         self._problem = ""
@@ -117,17 +102,16 @@ class Discovery:
         self._deliver(raw)
 
     def _needs_sample(self, topic: str, type: str) -> bool:
-        return type in _SAMPLED_TYPES and len(self._votes.get(topic, ())) < _VOTES
+        return type in SAMPLED_TYPES and not (topic in self._votes and self._votes[topic].is_settled)
 
     def _sample(self, raw: RawMessage) -> None:
-        """A topic is what most of its first messages show, as the very first may be faulty."""
-        votes = self._votes.setdefault(raw.topic, [])
+        vote = self._votes.setdefault(raw.topic, EncodingVote(TopicInfo(raw.topic, raw.type)))
         try:
-            votes.append(as_seen(TopicInfo(raw.topic, raw.type), decode(raw)))
+            vote.add(raw)
         except BadMessageError as error:
             self._node.warn_rarely(f"{raw.topic}: {error}", raw.topic)
             return
-        self._samples[raw.topic] = max(reversed(votes), key=votes.count)
+        self._samples[raw.topic] = vote.topic
 
     def _is_for_display(self, raw: RawMessage) -> bool:
         """Whether it holds only the frames that a mapper publishes for RViz."""
@@ -219,7 +203,7 @@ class Discovery:
             return False
         if candidate.frame_topics and not any(offers[topic].heard for topic in candidate.frame_topics):
             return False
-        unknown = [name for name in self._of_interest() if offers[name].type in _SAMPLED_TYPES]
+        unknown = [name for name in self._of_interest() if offers[name].type in SAMPLED_TYPES]
         return set(unknown) <= self._samples.keys() or now - self._first_frame > _SAMPLING_TIME
 
     def _of_interest(self) -> list[str]:

@@ -16,7 +16,7 @@ Job = Callable[[], None]
 
 
 @dataclass(frozen=True)
-class _Letter:
+class _Entry:
     raw: RawMessage
     arrived: float
     expendable: bool
@@ -29,7 +29,7 @@ class Inbox:
         self._limit, self._max_delay, self._clock = megabytes * 2**20, max_delay, clock
         self._changed = threading.Condition()
         self._jobs: deque[Job] = deque()
-        self._letters: deque[_Letter] = deque()
+        self._entries: deque[_Entry] = deque()
         self._bytes = 0
         self._expendable: Counter[str] = Counter()
         self._shed: Counter[str] = Counter()
@@ -39,7 +39,7 @@ class Inbox:
         self.delay = 0.0  # s that the last message waited
 
     def __len__(self) -> int:
-        return len(self._letters)
+        return len(self._entries)
 
     @property
     def has_jobs(self) -> bool:
@@ -48,14 +48,14 @@ class Inbox:
     def put(self, raw: RawMessage, expendable: bool = False) -> None:
         """An `expendable` message, which is a frame or part of one, may give way to newer ones."""
         with self._changed:
-            self._letters.append(_Letter(raw, self._clock(), expendable))
+            self._entries.append(_Entry(raw, self._clock(), expendable))
             self._bytes += len(raw.data)
             self._expendable[raw.topic] += expendable
-            while self._bytes > self._limit and (oldest := next(filter(self._has_successor, self._letters), None)):
+            while self._bytes > self._limit and (oldest := next(filter(self._has_successor, self._entries), None)):
                 self._judge(oldest, shed=True)
                 self._remove(oldest, shed=True)
-            if len(self._letters) > _MOST_MESSAGES:
-                self._remove(self._letters[0], shed=True)
+            if len(self._entries) > _MOST_MESSAGES:
+                self._remove(self._entries[0], shed=True)
             self._changed.notify()
 
     def submit(self, job: Job) -> None:
@@ -66,23 +66,23 @@ class Inbox:
     def open(self, topics: Collection[str]) -> None:
         """Let messages through. Those that wait on other topics are forgotten."""
         with self._changed:
-            for letter in [letter for letter in self._letters if letter.raw.topic not in topics]:
-                self._remove(letter, shed=False)
+            for entry in [entry for entry in self._entries if entry.raw.topic not in topics]:
+                self._remove(entry, shed=False)
             self._open = True
             self._changed.notify()
 
     def take(self, timeout: float) -> Job | RawMessage | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs or (self._open and self._letters), timeout)
+            self._changed.wait_for(lambda: self._jobs or (self._open and self._entries), timeout)
             if self._jobs:
                 return self._jobs.popleft()
-            while self._open and self._letters:
-                letter = self._letters[0]
-                is_late = self._is_late(letter)
-                shed = letter.expendable and self._judge(letter, is_late and self._has_successor(letter))
-                self._remove(letter, shed)
+            while self._open and self._entries:
+                entry = self._entries[0]
+                is_late = self._is_late(entry)
+                shed = entry.expendable and self._judge(entry, is_late and self._has_successor(entry))
+                self._remove(entry, shed)
                 if not shed:
-                    return letter.raw
+                    return entry.raw
             self._late_since, self.delay = None, 0.0
             return None
 
@@ -94,31 +94,31 @@ class Inbox:
             shed, self._shed = self._shed, Counter()
             return shed
 
-    def _has_successor(self, letter: _Letter) -> bool:
-        return letter.expendable and self._expendable[letter.raw.topic] > 1
+    def _has_successor(self, entry: _Entry) -> bool:
+        return entry.expendable and self._expendable[entry.raw.topic] > 1
 
-    def _is_late(self, letter: _Letter) -> bool:
+    def _is_late(self, entry: _Entry) -> bool:
         """Only lasting lateness counts: the backlog of a single stall is worked off with no loss."""
         now = self._clock()
-        self.delay = now - letter.arrived
+        self.delay = now - entry.arrived
         if self.delay < self._max_delay / 2:
             self._late_since = None
         elif self._late_since is None and self.delay > self._max_delay:
             self._late_since = now
         return self._late_since is not None and min(self.delay, now - self._late_since) > self._max_delay
 
-    def _judge(self, letter: _Letter, shed: bool) -> bool:
+    def _judge(self, entry: _Entry, shed: bool) -> bool:
         """The images of one frame, which share a stamp, share a fate."""
-        stamp, topic = peek_stamp(letter.raw), letter.raw.topic
+        stamp, topic = peek_stamp(entry.raw), entry.raw.topic
         for other_stamp, other_topic, arrived, verdict in reversed(self._verdicts):
-            if other_stamp == stamp and other_topic != topic and abs(letter.arrived - arrived) < _PARTNER_TIME:
+            if other_stamp == stamp and other_topic != topic and abs(entry.arrived - arrived) < _PARTNER_TIME:
                 return verdict
-        self._verdicts.append((stamp, topic, letter.arrived, shed))
+        self._verdicts.append((stamp, topic, entry.arrived, shed))
         return shed
 
-    def _remove(self, letter: _Letter, shed: bool) -> None:
-        del self._letters[next(index for index, other in enumerate(self._letters) if other is letter)]
-        self._bytes -= len(letter.raw.data)
-        self._expendable[letter.raw.topic] -= letter.expendable
+    def _remove(self, entry: _Entry, shed: bool) -> None:
+        del self._entries[next(index for index, other in enumerate(self._entries) if other is entry)]
+        self._bytes -= len(entry.raw.data)
+        self._expendable[entry.raw.topic] -= entry.expendable
         if shed:
-            self._shed[letter.raw.topic] += 1
+            self._shed[entry.raw.topic] += 1

@@ -26,10 +26,10 @@ from terrain_recon.ros.playback import handshake
 from terrain_recon.ros.playback.handshake import Announcement, Reply, Ticket
 from terrain_recon.ros.wire import BULKY_TYPES, Carrier, latched, message_class
 
-_LOST_AFTER = 60.0  # s without a word from a listener
+_LOST_AFTER = 60.0  # s without a word from a client
 _SLOW_START = 15.0  # s
-_REFUSAL_TIME = 3.0  # s that a listener's refusal leaves for others to accept
-_JOIN_TIME = 2.0  # s for other subscribers to find the topics, where there is no listener to wait for
+_REFUSAL_TIME = 3.0  # s that a client's refusal leaves for others to accept
+_JOIN_TIME = 2.0  # s for other subscribers to find the topics, where there is no client to wait for
 _CLOCK_PERIOD = SECOND // 100
 _LONGEST_PAUSE = 5 * SECOND  # of a gap in the recording
 
@@ -55,8 +55,8 @@ class BagPlayer(BaseNode):
         self._fraction = 0.0
         self._replies: dict[str, Reply] = {}
         self._heard: dict[str, float] = {}
-        self._sent: dict[str, int] = {}  # by listener
-        self._bulky_sent: dict[str, deque[int]] = {}  # the last ones' numbers, by listener
+        self._sent: dict[str, int] = {}  # by client
+        self._bulky_sent: dict[str, deque[int]] = {}  # the last ones' numbers, by client
         self._outputs: dict[str, tuple[Carrier, Any]] = {}
         self._clock_time = 0
         self._clock_output = self.create_publisher(Clock, "/clock", 10)
@@ -72,7 +72,7 @@ class BagPlayer(BaseNode):
             self.destroy_node()
 
     def play(self, recording: Recording, stop: threading.Event) -> list[dict[str, Any]] | None:
-        """The listeners' reports once they have used and saved everything; None if it was stopped."""
+        """The clients' reports once they have used and saved everything; None if it was stopped."""
         self._stop = stop
         settings = self._settings
         span = time_span(recording, settings.start, settings.end or None)
@@ -92,21 +92,21 @@ class BagPlayer(BaseNode):
 
     def _announce(self, recording: Recording) -> Announcement:
         topics = [topic for topic in recording.topics if topic.type in ros_types.READABLE_TYPES and topic.count]
-        crated = sorted({topic.type for topic in topics if message_class(topic.type) is None})
+        as_bytes = sorted({topic.type for topic in topics if message_class(topic.type) is None})
         for topic in topics:
-            carrier = Carrier(topic.name, topic.type, topic.type in crated)
+            carrier = Carrier(topic.name, topic.type, topic.type in as_bytes)
             window = handshake.BULKY_WINDOW if topic.type in BULKY_TYPES else handshake.SMALL_WINDOW
             publisher = self.create_publisher(carrier.message_class, carrier.name, latched(2 * window))
             self._outputs[topic.name] = carrier, publisher
-        announcement = Announcement(self._run_id, [vars(topic) for topic in recording.topics], crated)
+        announcement = Announcement(self._run_id, [vars(topic) for topic in recording.topics], as_bytes)
         self._announcements.publish(handshake.to_message(announcement))
-        announcement.listeners = self._wait_for_listeners()
-        self._sent = dict.fromkeys(announcement.listeners, 0)
+        announcement.clients = self._wait_for_clients()
+        self._sent = dict.fromkeys(announcement.clients, 0)
         self._bulky_sent = {name: deque([0], handshake.BULKY_WINDOW) for name in self._sent}
         self._announcements.publish(handshake.to_message(announcement))
         return announcement
 
-    def _wait_for_listeners(self) -> list[str]:
+    def _wait_for_clients(self) -> list[str]:
         wanted = self._settings.listeners
         if not wanted:
             self._pause(_JOIN_TIME)
@@ -159,31 +159,31 @@ class BagPlayer(BaseNode):
     def _publish(self, raw: RawMessage) -> None:
         carrier, publisher = self._outputs[raw.topic]
         is_bulky = raw.type in BULKY_TYPES
-        listeners = [name for name in self._sent if raw.topic in self._replies[name].topics]
-        self._wait_until(lambda: all(self._has_room(name, is_bulky) for name in listeners))
-        if listeners or not is_bulky or publisher.get_subscription_count():
+        clients = [name for name in self._sent if raw.topic in self._replies[name].topics]
+        self._wait_until(lambda: all(self._has_room(name, is_bulky) for name in clients))
+        if clients or not is_bulky or publisher.get_subscription_count():
             publisher.publish(carrier.pack(raw.data))
-        if listeners:
+        if clients:
             ticket = Ticket(self._run_id, raw.topic, raw.received, len(raw.data), handshake.checksum(raw.data))
             self._tickets.publish(handshake.to_message(ticket))
-        for name in listeners:
+        for name in clients:
             self._sent[name] += 1
             if is_bulky:
                 self._bulky_sent[name].append(self._sent[name])
 
-    def _has_room(self, listener: str, is_bulky: bool) -> bool:
-        handled, bulky = self._replies[listener].handled, self._bulky_sent[listener]
+    def _has_room(self, client: str, is_bulky: bool) -> bool:
+        handled, bulky = self._replies[client].handled, self._bulky_sent[client]
         if is_bulky and len(bulky) == handshake.BULKY_WINDOW and handled < bulky[0]:
             return False
-        return self._sent[listener] - handled < handshake.SMALL_WINDOW
+        return self._sent[client] - handled < handshake.SMALL_WINDOW
 
     def _on_reply(self, message: String) -> None:
         reply = handshake.from_message(Reply, message)
         if reply and reply.run == self._run_id:
-            self._heard[reply.listener] = time.monotonic()
-            known = self._replies.get(reply.listener, reply)
+            self._heard[reply.client] = time.monotonic()
+            known = self._replies.get(reply.client, reply)
             if reply.handled >= known.handled and (known.report is None or reply.report is not None):
-                self._replies[reply.listener] = reply
+                self._replies[reply.client] = reply
 
     def _pause(self, seconds: float) -> None:
         end = time.monotonic() + seconds

@@ -142,15 +142,15 @@ class ConsumerNode(BaseNode):
                 self.destroy_node()
 
     def _poll(self) -> None:
-        listener = self._playback
-        if listener.inputs:
+        playback = self._playback
+        if playback.inputs:
             self._discovery.pause()
         else:
             self._discovery.poll(keep_pose=self._health.used > 0, show_camera=self.wants_camera())
-        self._adopt(listener.inputs or self._discovery.inputs)
-        is_steady = listener.inputs or self._discovery.is_flowing()
+        self._adopt(playback.inputs or self._discovery.inputs)
+        is_steady = playback.inputs or self._discovery.is_flowing()
         self._poller.timer_period_ns = _STEADY_PERIOD if is_steady else _SEEKING_PERIOD
-        if listener.ended and (reply := listener.reply) is not self._finishing and reply:
+        if playback.ended and (reply := playback.reply) is not self._finishing and reply:
             self._finishing = reply
             self._inbox.submit(lambda: self._conclude(reply))
 

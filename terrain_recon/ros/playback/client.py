@@ -11,8 +11,8 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import RawMessage
+from terrain_recon.recordings.topics.image_roles import front_camera
 from terrain_recon.recordings.topics.selection import select_inputs
-from terrain_recon.ros.inputs.discovery import front_camera
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.playback import handshake
 from terrain_recon.ros.playback.handshake import Announcement, Reply, Ticket
@@ -54,10 +54,10 @@ class PlaybackClient:
         announcement = handshake.from_message(Announcement, message)
         if announcement is None:
             return
-        if announcement.listeners is None:
+        if announcement.clients is None:
             if self.reply is None or self.reply.run != announcement.run:
                 self._join(announcement)
-        elif self._name in announcement.listeners:
+        elif self._name in announcement.clients:
             self.ended = announcement.ended
         elif self.reply and self.reply.run == announcement.run:
             self._leave()
@@ -74,7 +74,7 @@ class PlaybackClient:
         wanted = list(dict.fromkeys([*inputs.topics, *filter(None, [self.camera])]))
         self._types = {topic.name: topic.type for topic in topics}
         for topic in wanted:
-            self._subscribe(topic, Carrier(topic, self._types[topic], self._types[topic] in announcement.crated))
+            self._subscribe(topic, Carrier(topic, self._types[topic], self._types[topic] in announcement.as_bytes))
         tickets = latched(_SPARE * handshake.SMALL_WINDOW)
         self._subscriptions.append(self._node.create_subscription(String, handshake.TICKETS, self._on_ticket, tickets))
         self.reply = Reply(announcement.run, self._name, wanted, list(inputs.navigation_topics))

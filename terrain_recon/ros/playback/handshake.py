@@ -1,8 +1,8 @@
 """What bag_player and the nodes that listen to it tell each other, as JSON in std_msgs/String.
 
-The player announces its recording, and each listener replies with the topics that it wants. Every
+The player announces its recording, and each client replies with the topics that it wants. Every
 such message is then published on its own topic, with a ticket on the side. Tickets restore the order
-and the record times that DDS loses, and listeners acknowledge how many they have dealt with.
+and the record times that DDS loses, and clients acknowledge how many they have dealt with.
 """
 
 import dataclasses
@@ -28,8 +28,8 @@ T = TypeVar("T")
 class Announcement:
     run: str
     topics: list[dict[str, Any]]  # each a TopicInfo
-    crated: list[str]  # types that travel as bytes
-    listeners: list[str] | None = None  # those that are waited for, once playing has begun
+    as_bytes: list[str]  # types that travel as bytes
+    clients: list[str] | None = None  # those that are waited for, once playing has begun
     ended: bool = False
 
     @property
@@ -40,7 +40,7 @@ class Announcement:
 @dataclass
 class Reply:
     run: str
-    listener: str
+    client: str
     topics: list[str] = field(default_factory=list)
     navigation_topics: list[str] = field(default_factory=list)
     handled: int = 0

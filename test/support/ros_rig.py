@@ -1,4 +1,4 @@
-"""Real nodes in processes of their own, and an outside node that feeds and watches them. The tests use it too."""
+"""Real nodes in processes of their own, and an outside node that feeds and watches them."""
 
 import os
 import signal
