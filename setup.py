@@ -22,6 +22,7 @@ setup(
         ("share/terrain_recon/config", glob("config/*.*")),
     ],
     install_requires=[
+        "charset-normalizer>=3.3",
         "lz4>=3.1",
         "mcap>=1.2",
         "numba>=0.59",

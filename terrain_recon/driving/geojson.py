@@ -1,6 +1,5 @@
 """GeoJSON as QGIS and people save it, in the map's coordinates."""
 
-import contextlib
 import functools
 import json
 import re
@@ -19,7 +18,7 @@ from terrain_recon.files.text import read_text
 from terrain_recon.geometry.polygon import MAX_COORDINATE, make_polygon
 
 _WGS84 = "OGC:CRS84"
-_SIMPLE = ("point", "linestring", "polygon")
+_HAS_AREA = {"polygon": True, "linestring": False, "point": False}
 # Files edited by hand have comments and trailing commas. Each pattern matches strings first, to keep them.
 _STRING = r'("(?:[^"\\\n]|\\.)*")'
 _LOOSE = [
@@ -36,13 +35,13 @@ def read_zones(path: Path, crs: str | None) -> list[Zone]:
     zones: list[Zone] = []
     try:
         for document in _documents(path):
-            reader = _Reader(crs, _named_crs(document))
             for number, (name, geometry) in enumerate(_features(document), start=len(zones) + 1):
                 label = repr(name) if name else str(number)
-                zones += (Zone(label, shape) for shape in reader.shapes(geometry, f"Feature {label} of {path}"))
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+                shapes = _shapes(geometry, crs, _named_crs(document), f"Feature {label} of {path}")
+                zones += (Zone(label, shape) for shape in shapes)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(
-            f"{path} is not GeoJSON: it takes features or geometries, each with a type and [x, y] coordinates."
+            f"{path} is not GeoJSON: it takes polygons, lines or points, each with a type and [x, y] coordinates."
         ) from error
     return zones
 
@@ -96,35 +95,19 @@ def _features(node: Any, name: str = "") -> Iterator[tuple[str, dict[str, Any]]]
         yield name, node
 
 
-class _Reader:
-    def __init__(self, map_crs: str | None, file_crs: str | None) -> None:
-        self._map_crs, self._file_crs = map_crs, file_crs
-
-    def shapes(self, geometry: dict[str, Any], what: str) -> Iterator[BaseGeometry]:
-        kind, coordinates = geometry["type"].strip().lower(), geometry["coordinates"]
-        if kind.removeprefix("multi") not in _SIMPLE:
-            raise InputError(f"{what} is a {geometry['type']}; only polygons, lines and points are read.")
-        for part in filter(None, coordinates if kind.startswith("multi") else [coordinates]):
-            if kind.endswith("point"):
-                yield shapely.Point(self._points([part], what)[0])
-            elif kind.endswith("linestring"):
-                points = self._points(part, what)
-                yield shapely.LineString(points) if np.ptp(points, axis=0).any() else shapely.Point(points[0])
-            else:
-                rings = part if isinstance(part[0][0], list) else [part]  # people leave out a level of brackets
-                outline, *holes = (self._points(ring, what) for ring in rings)
-                yield make_polygon(outline, holes, what)
-
-    def _points(self, positions: list[Any], what: str) -> NDArray[np.float64]:
-        points = np.array([_position(position, what) for position in positions])
-        return to_map_coordinates(points, self._map_crs, self._file_crs, what)
-
-
-def _position(position: Any, what: str) -> tuple[float, float]:
-    with contextlib.suppress(TypeError, ValueError, IndexError):
-        if isinstance(position, list) and all(abs(float(value)) < MAX_COORDINATE for value in position[:2]):
-            return float(position[0]), float(position[1])
-    raise InputError(f"{what} has the position {json.dumps(position)[:60]}; write two plain numbers, as [x, y].")
+def _shapes(geometry: dict[str, Any], map_crs: str | None, crs: str | None, what: str) -> Iterator[BaseGeometry]:
+    kind, coordinates = geometry["type"].strip().lower(), geometry["coordinates"]
+    for part in filter(None, coordinates if kind.startswith("multi") else [coordinates]):
+        part = part if isinstance(part[0], list) else [part]  # a point
+        part = part if isinstance(part[0][0], list) else [part]  # a line, or a polygon short of brackets
+        rings = [np.array([position[:2] for position in ring], float).reshape(len(ring), 2) for ring in part]
+        if not all((np.abs(ring) < MAX_COORDINATE).all() for ring in rings):
+            raise InputError(f"{what} has a position that is not two plain numbers; write it as [x, y].")
+        outline, *holes = (to_map_coordinates(ring, map_crs, crs, what) for ring in rings)
+        if _HAS_AREA[kind.removeprefix("multi")]:
+            yield make_polygon(outline, holes, what)
+        else:
+            yield shapely.LineString(outline) if np.ptp(outline, axis=0).any() else shapely.Point(outline[0])
 
 
 def to_map_coordinates(

@@ -1,28 +1,25 @@
 """Reads text files however an editor saved them."""
 
-import codecs
+import re
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from terrain_recon.errors import InputError
+
+# Ranked, as rows of numbers give the library no language to go by.
+_ENCODINGS = {"utf_16": 0, "utf_8": 1, "cp1252": 2, "latin_1": 3, "utf_16_le": 4, "utf_16_be": 4}
 
 
 def read_text(path: Path) -> str:
     """The file's text, whatever its byte-order mark, code page and line ends."""
     try:
-        data = path.read_bytes()
+        return decode_text(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return decode_text(data)
 
 
 def decode_text(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    elif b"\0" in data[:2]:
-        text = data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ").rstrip("\x1a")
+    readings = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=0.9)
+    text = str(min(readings, key=lambda reading: _ENCODINGS[reading.encoding], default=""))
+    return re.sub("\r\n?", "\n", text).replace("\u00a0", " ").rstrip("\x1a")

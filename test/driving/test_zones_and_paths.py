@@ -159,3 +159,26 @@ def test_a_bad_row_of_a_path_is_named(tmp_path, text, words):
 def test_a_polygon_file_that_is_missing_is_named():
     with pytest.raises(InputError, match=r"no file site\.geojson"):
         read_polygon("site.geojson", None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x_vel,y_vel,x,y\n0,0,1.5,2\n0,0,3,-4.5\n",
+        "time,pos_x,pos_y\n0,1.5,2\n1,3,-4.5\n",
+        "%time,field.pose.position.x,field.pose.position.y\n0,1.5,2\n1,3,-4.5\n",
+        "x (mm) y (mm)\n1500 2000\n3000 -4500\n",
+        "name,x,y\n,m,m\nstart,1.5,2\nend,3,-4.5\n",
+    ],
+)
+def test_a_paths_columns_are_taken_by_their_whole_names(tmp_path, text):
+    assert read_route(str(saved(tmp_path, text, "path.csv")), None).positions.tolist() == [[1.5, 2], [3, -4.5]]
+
+
+@pytest.mark.parametrize(
+    ("header", "words"),
+    [("time,x_vel,y_vel", "`x y` or `lon lat`"), ("a,b,c", "`x y` or `lon lat`"), ("x,y,heading", "`yaw_deg`")],
+)
+def test_a_paths_unknown_columns_are_refused_with_the_names_wanted(tmp_path, header, words):
+    with pytest.raises(InputError, match=words):
+        read_route(str(saved(tmp_path, f"{header}\n1,2,3\n4,5,6\n", "path.csv")), None)

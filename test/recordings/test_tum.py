@@ -56,6 +56,9 @@ def test_what_is_written_is_read_back(read):
         "".join(reversed(PLAIN.splitlines(keepends=True))),
         PLAIN + PLAIN,
         PLAIN + "1700000002 nan nan nan 0 0 0 1\n1700000003 0 0 0 0 0 0 0\n",
+        "timestamp,x_m,y_m,z_m,qw,qx,qy,qz\n1700000000.123456789,1.5,-2,3,0.8,0,0,0.6\n"
+        "1700000001,500000.001,5500000.002,10,1,0,0,0\n",
+        HEADER.replace("timestamp", "stamp_ns") + PLAIN.replace(".1234", "1234").replace("01 5000", "01000000000 5000"),
         "x,y,z,qw,qx,qy,qz,time (s),note\n1.5,-2,3,0.8,0,0,0.6,1700000000.123456789,a\n"
         "500000.001,5500000.002,10,1,0,0,0,1700000001,b\n",
     ],
@@ -73,9 +76,10 @@ def test_utf16_gives_the_same_poses(read):
     [
         ("", "no usable pose"),
         (HEADER, "no usable pose"),
-        (PLAIN + "1700000002 1 2 3\n", "line 3 has 4 values"),
-        ("1 0 0 0 0 1 0 0 0 0 1 0\n", "KITTI"),
-        (PLAIN.replace("1.5", "1.5m"), "line 1: x is '1.5m'"),
+        ("# t x y z q0 q1 q2 q3\n" + PLAIN, "name them `stamp x y z qx qy qz qw`"),
+        (PLAIN + "1700000002 1 2 3\n", "Line 3 .* has 4 values"),
+        ("1 0 0 0 0 1 0 0 0 0 1 0\n", "has 12 values"),
+        (PLAIN.replace("1.5", "1.5m"), "Line 1 .*: x is '1.5m'"),
         ("1700000000123456789 0 0 0 0 0 0 1\n", "not in seconds"),
         ("1 0 0 0 1 5 6 7\n", "quaternion has length"),
         ("1.7E+09 0 0 0 0 0 0 1\n1.7E+09 1 0 0 0 0 0 1\n", "all their digits"),
