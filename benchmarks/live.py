@@ -15,7 +15,7 @@ from ros_rig import Process, Rig, Screen, Shown, wait_for
 from terrain_recon.config.settings import Settings
 from terrain_recon.map.region import heights_at
 from terrain_recon.messages.decode import decode
-from terrain_recon.messages.encode import encode
+from terrain_recon.messages.encode import encode, serialized
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import SECOND, Cloud, RawMessage
 from terrain_recon.navigation.navigator import Placement
@@ -47,7 +47,7 @@ def load_drive(kitti: Path | None) -> tuple[str, list[RawMessage], Inputs]:
         return "simulated scans", list(drive), drive.inputs
     with open_recording(kitti, print) as recording:
         inputs = select_inputs(recording.topics, Settings())
-        return "KITTI", list(play(recording, inputs, end_s=10.3)), inputs
+        return "KITTI", list(map(serialized, play(recording, inputs, end_s=10.3))), inputs
 
 
 def with_box(cloud: Cloud, top: NDArray[np.float64], placement: Placement) -> Cloud:

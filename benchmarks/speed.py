@@ -19,6 +19,7 @@ from benchmarks.common import data_option, kitti_drive
 from terrain_recon.config.settings import Settings
 from terrain_recon.fusion.neighborhood import Neighborhood
 from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import serialized
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.pipeline.pipeline import Pipeline
@@ -39,7 +40,7 @@ def scans(kitti: Path | None) -> Recording:
         return list(drive), drive.inputs
     with open_recording(kitti, print) as recording:
         inputs = select_inputs(recording.topics, Settings())
-        return list(play(recording, inputs)), inputs
+        return list(map(serialized, play(recording, inputs))), inputs
 
 
 def report_of(messages: list[RawMessage], inputs: Inputs, folder: Path) -> dict[str, Any]:

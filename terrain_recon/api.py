@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
-from terrain_recon.messages.encode import encode
+from terrain_recon.messages.decode import frame_name
 from terrain_recon.messages.inputs import Inputs, PoseInput
-from terrain_recon.messages.types import SECOND, Cloud, Picture, PoseReading
+from terrain_recon.messages.types import SECOND, Cloud, Decoded, Picture, PoseReading
 from terrain_recon.pipeline.pipeline import Pipeline
 
 _FRAME, _VEHICLE = "map", "base_link"
@@ -41,7 +41,7 @@ class MapBuilder:
     def add_pose(self, stamp: float, position: ArrayLike, quaternion: ArrayLike = (0, 0, 0, 1)) -> None:
         """The vehicle in the map frame. The quaternion is x, y, z, w."""
         xyz, xyzw = _shaped("position", position, float, (3,)), _shaped("quaternion", quaternion, float, (4,))
-        self._pipeline.feed(encode(_POSE, PoseReading(round(stamp * SECOND), _FRAME, _VEHICLE, xyz, xyzw)))
+        self._feed(_POSE, PoseReading(round(stamp * SECOND), _FRAME, _VEHICLE, xyz, xyzw))
 
     def add_points(
         self, stamp: float, points: ArrayLike, colors: ArrayLike | None = None, frame: str = _VEHICLE
@@ -50,7 +50,7 @@ class MapBuilder:
         xyz = _shaped("points", points, np.float32, (None, 3))
         rgb = None if colors is None else _shaped("colors", colors, np.uint8, xyz.shape)
         self._use(clouds=(_POINTS,))
-        self._pipeline.feed(encode(_POINTS, Cloud(round(stamp * SECOND), frame, xyz, colors=rgb)))
+        self._feed(_POINTS, Cloud(round(stamp * SECOND), frame_name(frame), xyz, colors=rgb))
 
     def add_height_map(
         self, stamp: float, heights: ArrayLike, colors: ArrayLike | None = None, frame: str = _VEHICLE
@@ -59,9 +59,9 @@ class MapBuilder:
         metres = _shaped("heights", heights, np.float32, (None, None))
         rgb = None if colors is None else _shaped("colors", colors, np.uint8, (*metres.shape, 3))
         self._use(height_map=_HEIGHTS, color_map=None if rgb is None else _COLORS)
-        self._pipeline.feed(encode(_HEIGHTS, Picture(round(stamp * SECOND), frame, metres, "32FC1")))
+        self._feed(_HEIGHTS, Picture(round(stamp * SECOND), frame_name(frame), metres, "32FC1"))
         if rgb is not None:
-            self._pipeline.feed(encode(_COLORS, Picture(round(stamp * SECOND), frame, rgb, "rgb8")))
+            self._feed(_COLORS, Picture(round(stamp * SECOND), frame_name(frame), rgb, "rgb8"))
 
     def report(self) -> dict[str, Any]:
         """What `build --report` writes."""
@@ -76,6 +76,9 @@ class MapBuilder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _feed(self, topic: str, message: PoseReading | Cloud | Picture) -> None:
+        self._pipeline.feed(Decoded(topic, message, message.stamp))
+
     def _use(self, **topics: Any) -> None:
         inputs = dataclasses.replace(self._inputs, **topics)
         if inputs != self._inputs:
@@ -84,7 +87,7 @@ class MapBuilder:
 
 
 def _shaped(name: str, values: ArrayLike, kind: Any, shape: tuple[int | None, ...]) -> Any:
-    array = np.asarray(values, kind)
+    array = np.array(values, kind, order="C")  # a copy, as the caller may reuse its own while the frame waits
     if array.ndim != len(shape) or any(
         wanted not in (None, size) for wanted, size in zip(shape, array.shape, strict=True)
     ):

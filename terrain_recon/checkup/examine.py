@@ -55,12 +55,13 @@ def examine(recording: Recording, settings: Settings, progress: Callable[[float]
     problems: list[str] = []
     inputs = _choose(recording, settings, problems)
     survey = Survey()
+    types = {topic.name: topic.type for topic in recording.topics if topic.count}
     rehearsal = Rehearsal(settings, inputs, problems.append) if inputs else None
-    for raw in recording.messages([topic.name for topic in recording.topics if topic.count]):
-        message = survey.add(raw)
+    for raw in recording.read(types):
+        survey.add(raw, types[raw.topic])
         if rehearsal:
             seen = survey.topics[raw.topic]
-            rehearsal.add(raw, message, seen.frame, seen.stamps[-1])
+            rehearsal.add(raw, seen.frame, seen.stamps[-1])
         progress((raw.received - recording.start) / max(recording.end - recording.start, 1))
     if not (inputs and rehearsal):
         return Checkup(recording, survey, None, {}, {}, problems)
@@ -126,10 +127,10 @@ def _compare_clocks(survey: Survey, inputs: Inputs, time_offset: float, problems
 
 
 def _navigation_problems(rehearsal: Rehearsal) -> Iterator[str]:
-    for topic, count in rehearsal.unplaced.items():
-        total = count + rehearsal.placed[topic]
-        yield f"{count} of {total} frames of {topic} cannot be placed. {rehearsal.hints[topic]}"
-    if skipped := rehearsal.navigator.report()["poses"]["skipped"]:
+    for topic, hint in rehearsal.front.unplaced.items():
+        total = rehearsal.received[topic]
+        yield f"{total - rehearsal.placed[topic]} of {total} frames of {topic} cannot be placed. {hint}"
+    if skipped := rehearsal.front.navigator.report()["poses"]["skipped"]:
         yield f"Bad poses would be skipped: {', '.join(f'{count} {reason}' for reason, count in skipped.items())}."
 
 

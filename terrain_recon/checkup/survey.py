@@ -10,7 +10,7 @@ import numpy as np
 from terrain_recon.errors import BadMessageError
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.decode import decode, peek_stamp
-from terrain_recon.messages.types import SECOND, Cloud, FrameLinks, Message, Picture, PoseReading, RawMessage
+from terrain_recon.messages.types import SECOND, Cloud, FrameLinks, Incoming, Message, Picture, PoseReading
 
 _GAP_PERIODS = 2.5  # a longer wait between messages is a gap
 _SHORTEST_GAP = 0.1  # s; a fast topic arrives in bursts
@@ -59,25 +59,23 @@ class Survey:
         self.topics: defaultdict[str, TopicSurvey] = defaultdict(TopicSurvey)
         self.links: dict[str, tuple[str, bool]] = {}  # each child frame's parent, and whether the link is static
 
-    def add(self, raw: RawMessage) -> Message | None:
-        """Returns the message if it was decoded, as all but bulky ones are."""
+    def add(self, raw: Incoming, type: str) -> None:
         topic = self.topics[raw.topic]
-        is_sampled = raw.type not in _BULKY_TYPES or topic.frame is None or len(topic.received) % _BULKY_SAMPLING == 0
+        is_sampled = type not in _BULKY_TYPES or topic.frame is None or len(topic.received) % _BULKY_SAMPLING == 0
         topic.received.append(raw.received)
         topic.stamps.append(peek_stamp(raw) or 0)
         if not is_sampled:
-            return None
+            return
         try:
             message = decode(raw)
         except BadMessageError as error:
             topic.fault = topic.fault or str(error)
-            return None
+            return
         if isinstance(message, FrameLinks):
             self.links.update((link.child_frame, (link.frame, message.static)) for link in message.links)
         elif topic.frame is None:
             topic.frame, topic.content = message.frame, _content(message)
             topic.child_frame = message.child_frame if isinstance(message, PoseReading) else ""
-        return message
 
 
 def _content(message: Message) -> str:

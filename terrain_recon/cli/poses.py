@@ -1,7 +1,6 @@
 """`terrain-recon poses`"""
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +10,7 @@ import typer
 from terrain_recon.cli.console import progress, warn
 from terrain_recon.cli.options import Assignments, Config, End, Overwrite, Start, resolve_settings
 from terrain_recon.config.settings import Settings
-from terrain_recon.errors import BadMessageError, InputError
+from terrain_recon.errors import InputError
 from terrain_recon.files.writing import drafted
 
 if TYPE_CHECKING:
@@ -62,39 +61,29 @@ def _correct(
     write: Callable[["StampedPose"], object],
     watch: Callable[["Sample"], None] | None,
 ) -> dict[str, Any]:
-    from terrain_recon.messages.decode import decode
-    from terrain_recon.messages.types import NavigationMessage
-    from terrain_recon.navigation.navigator import Navigator
+    from terrain_recon.messages.inputs import Inputs
+    from terrain_recon.pipeline.synchronizer import Synchronizer
     from terrain_recon.recordings.playback import time_span
     from terrain_recon.recordings.recording import open_recording
     from terrain_recon.recordings.topics.selection import select_inputs
-    from terrain_recon.recordings.tum import read_tum
 
-    unreadable: Counter[str] = Counter()
+    front = Synchronizer(settings, warn, watch=watch, on_pose=write)
     with open_recording(source, warn) as recording, progress("Correcting") as show:
         inputs = select_inputs(recording.topics, settings, need_sensor=False)
         if inputs.pose.kind == "fixed":
             raise InputError("pose.fixed gives one pose and no trajectory; leave it unset to read the recorded poses.")
-        trajectory = read_tum(Path(settings.pose.trajectory)) if inputs.pose.kind == "trajectory" else ()
-        navigator = Navigator(settings, inputs.pose, warn, trajectory, watch=watch)
+        front.use_inputs(Inputs(inputs.pose, inputs.transforms))
         first, last = time_span(recording, *span)
-        for raw in recording.messages(inputs.navigation_topics, first if span[0] else None, last):
-            try:
-                message = decode(raw)
-            except BadMessageError as error:
-                unreadable[error.reason] += 1
-                continue
-            if isinstance(message, NavigationMessage):
-                for pose in navigator.add(raw.topic, message, raw.received):
-                    write(pose)
+        for raw in recording.read(inputs.navigation_topics, first if span[0] else None, last):
+            list(front.feed(raw))
             show(max(raw.received - first, 0) / (last - first))
-        for pose in navigator.finish():
-            write(pose)
-    report = navigator.report()
+        list(front.finish())
+    navigator, report = front.navigator, front.report()
     report["frame"] = navigator.crs or navigator.frame_id
     if not report["poses"]["used"]:
         raise InputError(f"{source} gave no usable pose. {navigator.why_no_pose(first)}")
-    report["poses"]["skipped"] |= unreadable
+    if unreadable := report.get("unreadable_poses"):
+        report["poses"]["skipped"]["bad_message"] = unreadable
     return report
 
 

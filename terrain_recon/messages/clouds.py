@@ -42,7 +42,7 @@ class _Table:
         self.shape = (message.height, message.width)
         self._data, self._point_step = message.data, message.point_step
         count, row = message.height * message.width, message.width * message.point_step
-        _check_count(count)
+        check_count(count)
         if len(self._data) < message.height * row:
             raise BadMessageError(
                 "short_buffer", f"{count} points of {message.point_step} bytes do not fit in {len(self._data)} bytes"
@@ -71,7 +71,7 @@ def read_cloud(message: Any, stamp: int, frame: str) -> Cloud:
 
 def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
     ranges = message.ranges
-    _check_count(len(ranges))
+    check_count(len(ranges))
     if not np.isfinite([message.angle_min, message.angle_increment]).all():
         raise BadMessageError("bad_message", "the scan's angles are not numbers")
     beams = np.arange(len(ranges))
@@ -86,7 +86,7 @@ def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
     return Cloud(stamp, frame, points, (beams * message.time_increment).astype(np.float32) if timed else None)
 
 
-def _check_count(count: int) -> None:
+def check_count(count: int) -> None:
     if count > MAX_POINTS:
         raise BadMessageError("too_large", f"{count:,} points are more than the limit of {MAX_POINTS:,}")
 

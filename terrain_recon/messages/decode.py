@@ -10,23 +10,29 @@ from numpy.typing import NDArray
 
 from terrain_recon.errors import BadMessageError
 from terrain_recon.messages import ros_types
-from terrain_recon.messages.clouds import read_cloud, read_scan
-from terrain_recon.messages.images import read_compressed_image, read_image
+from terrain_recon.messages.clouds import check_count, read_cloud, read_scan
+from terrain_recon.messages.images import check_size, read_compressed_image, read_image
 from terrain_recon.messages.types import (
     SECOND,
     Calibration,
+    Cloud,
+    Decoded,
     Fix,
     FrameLinks,
     ImuReading,
+    Incoming,
     Message,
+    PackedPicture,
+    Picture,
     PoseReading,
-    RawMessage,
 )
 
 
-def decode(raw: RawMessage) -> Message:
+def decode(raw: Incoming) -> Message:
     """Raises BadMessageError, and nothing else, for a message that cannot be used."""
     try:
+        if isinstance(raw, Decoded):
+            return _within_limits(raw.message)
         if raw.type not in ros_types.READABLE_TYPES:
             raise BadMessageError("bad_message", f"{raw.type} is not a type that terrain_recon reads")
         message = ros_types.typestore().deserialize_cdr(memoryview(raw.data), raw.type)
@@ -39,12 +45,14 @@ def decode(raw: RawMessage) -> Message:
     except MemoryError:
         raise BadMessageError("too_large", "the message does not fit in memory", peek_stamp(raw)) from None
     except Exception as error:  # the deserialiser and OpenCV each fail in many ways on arbitrary bytes
-        name = raw.type.rpartition("/")[2]
+        name = "image" if isinstance(raw, Decoded) else raw.type.rpartition("/")[2]
         raise BadMessageError("bad_message", f"its bytes are not a valid {name}", peek_stamp(raw)) from error
 
 
-def peek_stamp(raw: RawMessage) -> int | None:
+def peek_stamp(raw: Incoming) -> int | None:
     """The header's stamp (for TF, the first transform's), without decoding the rest."""
+    if isinstance(raw, Decoded):
+        return raw.received if isinstance(raw.message, FrameLinks) else raw.message.stamp
     offset = 8 if raw.type == ros_types.TF_MESSAGE else 4
     if len(raw.data) < offset + 8 or raw.type not in ros_types.READABLE_TYPES:
         return None
@@ -52,12 +60,29 @@ def peek_stamp(raw: RawMessage) -> int | None:
     return int(seconds * SECOND + nanoseconds)
 
 
+def size_of(raw: Incoming) -> int:
+    """About how many bytes the message holds on to."""
+    if isinstance(raw, Decoded):
+        return sum(part.nbytes for part in vars(raw.message).values() if isinstance(part, np.ndarray))
+    return len(raw.data)
+
+
+def _within_limits(message: Message | PackedPicture) -> Message:
+    if isinstance(message, PackedPicture):
+        return read_compressed_image(message, message.stamp, message.frame)
+    if isinstance(message, Cloud):
+        check_count(len(message.points))
+    elif isinstance(message, Picture):
+        check_size(*message.pixels.shape[1::-1])
+    return message
+
+
 def _read_header(message: Any) -> tuple[int, str]:
     header = message.header
-    return header.stamp.sec * SECOND + header.stamp.nanosec, _frame(header.frame_id)
+    return header.stamp.sec * SECOND + header.stamp.nanosec, frame_name(header.frame_id)
 
 
-def _frame(name: str) -> str:
+def frame_name(name: str) -> str:
     return name.strip().lstrip("/")
 
 
@@ -71,14 +96,14 @@ def _quaternion(value: Any) -> NDArray[np.float64]:
 
 def _read_link(link: Any) -> PoseReading:
     pose = _vector(link.transform.translation), _quaternion(link.transform.rotation)
-    return PoseReading(*_read_header(link), _frame(link.child_frame_id), *pose)
+    return PoseReading(*_read_header(link), frame_name(link.child_frame_id), *pose)
 
 
 def _read_odometry(message: Any, stamp: int, frame: str) -> PoseReading:
     pose, twist = message.pose.pose, message.twist.twist
     place = _vector(pose.position), _quaternion(pose.orientation)
     velocities = _vector(twist.linear), _vector(twist.angular)
-    return PoseReading(stamp, frame, _frame(message.child_frame_id), *place, *velocities)
+    return PoseReading(stamp, frame, frame_name(message.child_frame_id), *place, *velocities)
 
 
 def _read_pose(message: Any, stamp: int, frame: str) -> PoseReading:

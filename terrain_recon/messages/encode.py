@@ -1,6 +1,6 @@
 """The pipeline's messages as serialised ROS ones."""
 
-from collections.abc import Sequence
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from terrain_recon.messages.types import (
     Fix,
     FrameLinks,
     ImuReading,
+    Incoming,
     Message,
+    PackedPicture,
     Picture,
     PoseReading,
     RawMessage,
@@ -25,7 +27,7 @@ _FLOAT32 = 7  # PointField's code
 _DIAGONAL_KNOWN = 2  # NavSatFix's covariance type
 
 
-def encode(topic: str, message: Message, type: str | None = None) -> RawMessage:
+def encode(topic: str, message: Message | PackedPicture, type: str | None = None) -> RawMessage:
     """`message` as recorded at its own stamp.
 
     `type` chooses among the pose types (Odometry by default), or CompressedImage (a PNG) for a picture.
@@ -38,6 +40,8 @@ def encode(topic: str, message: Message, type: str | None = None) -> RawMessage:
         body = _cloud(header, message)
     elif isinstance(message, Picture):
         body = _png(header, message) if type == ros_types.COMPRESSED_IMAGE else _image(header, message)
+    elif isinstance(message, PackedPicture):
+        body = new(ros_types.COMPRESSED_IMAGE, header, message.format, message.data)
     elif isinstance(message, Calibration):
         body = _camera_info(header, message)
     elif isinstance(message, PoseReading):
@@ -51,15 +55,14 @@ def encode(topic: str, message: Message, type: str | None = None) -> RawMessage:
     return ros_types.serialize(topic, body, message.stamp)
 
 
+def serialized(raw: Incoming) -> RawMessage:
+    if isinstance(raw, RawMessage):
+        return raw
+    return dataclasses.replace(encode(raw.topic, raw.message), received=raw.received)
+
+
 def make_header(stamp: int, frame: str) -> Any:
     return new("std_msgs/msg/Header", new("builtin_interfaces/msg/Time", *divmod(int(stamp), SECOND)), frame)
-
-
-def make_point_cloud(header: Any, names: Sequence[str], table: NDArray[np.float32]) -> Any:
-    """A PointCloud2 with one float32 field for each column of `table`."""
-    fields = [new("sensor_msgs/msg/PointField", name, 4 * column, _FLOAT32, 1) for column, name in enumerate(names)]
-    data = _as_bytes(table)
-    return new(ros_types.POINT_CLOUD, header, 1, len(table), fields, False, 4 * len(names), len(data), data, False)
 
 
 def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -67,14 +70,17 @@ def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _cloud(header: Any, cloud: Cloud) -> Any:
-    names = ["x", "y", "z"] + ["time"] * (cloud.times is not None) + ["rgb"] * (cloud.colors is not None)
+    extras = {name: part for name, part in (("intensity", cloud.intensity), ("time", cloud.times)) if part is not None}
+    names = ["x", "y", "z", *extras] + ["rgb"] * (cloud.colors is not None)
     table = np.zeros((len(cloud.points), len(names)), np.float32)
     table[:, :3] = cloud.points
-    if cloud.times is not None:
-        table[:, 3] = cloud.times
+    for column, values in enumerate(extras.values(), start=3):
+        table[:, column] = values
     if cloud.colors is not None:
         table.view(np.uint8)[:, -4:-1] = cloud.colors[:, ::-1]
-    return make_point_cloud(header, names, table)
+    fields = [new("sensor_msgs/msg/PointField", name, 4 * column, _FLOAT32, 1) for column, name in enumerate(names)]
+    data = _as_bytes(table)
+    return new(ros_types.POINT_CLOUD, header, 1, len(table), fields, False, 4 * len(names), len(data), data, False)
 
 
 def _image(header: Any, picture: Picture) -> Any:

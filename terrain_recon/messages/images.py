@@ -55,7 +55,7 @@ def read_image(message: Any, stamp: int, frame: str) -> Picture:
     encoding = message.encoding.strip().lower()
     if encoding not in _LAYOUTS:
         raise BadMessageError("bad_encoding", f"the image encoding {message.encoding[:40]!r} is not supported")
-    _check_size(message.width, message.height)
+    check_size(message.width, message.height)
     element, channels, _ = _LAYOUTS[encoding]
     dtype = np.dtype((">" if message.is_bigendian else "<") + element)
     rows = message.height * 3 // 2 if encoding in ("nv12", "nv21") else message.height
@@ -100,7 +100,7 @@ def _read_compressed_depth(data: NDArray[np.uint8], form: str, stamp: int, frame
         from terrain_recon.messages.rvl import unpack_rvl
 
         width, height = struct.unpack_from("<II", body.data)
-        _check_size(width, height)
+        check_size(width, height)
         pixels = unpack_rvl(body[8:], height, width)
     else:
         pixels = _unpack(body)
@@ -114,7 +114,7 @@ def _read_compressed_depth(data: NDArray[np.uint8], form: str, stamp: int, frame
     return Picture(stamp, frame, depth.astype(np.float32), "32FC1")
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
     if width * height == 0:
         raise BadMessageError("bad_size", f"the image is empty ({width}x{height})")
     if width * height > MAX_PIXELS:
@@ -134,7 +134,7 @@ def _unpack(data: NDArray[np.uint8]) -> NDArray[Any]:
         raise BadMessageError("too_large", f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
     except (OSError, ValueError):
         raise BadMessageError("bad_encoding", "the compressed image is no PNG, JPEG, BMP, TIFF or WebP") from None
-    _check_size(*size)
+    check_size(*size)
     pixels = cv2.imdecode(data, cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise BadMessageError("short_buffer", "the compressed image is cut short or damaged")

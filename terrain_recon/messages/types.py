@@ -33,6 +33,7 @@ class Cloud:
     points: NDArray[np.float32]  # (n, 3), with any strides
     times: NDArray[np.float32] | None = None  # (n,) seconds after the stamp
     colors: NDArray[np.uint8] | None = None  # (n, 3) RGB
+    intensity: NDArray[np.float32] | None = None  # (n,) from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,16 @@ class Picture:
     frame: str
     pixels: NDArray[Any]
     encoding: str
+
+
+@dataclass(frozen=True)
+class PackedPicture:
+    """A CompressedImage, not yet unpacked."""
+
+    stamp: int
+    frame: str
+    data: NDArray[np.uint8]
+    format: str
 
 
 @dataclass(frozen=True)
@@ -118,3 +129,15 @@ class StampedPose:
 
 NavigationMessage = PoseReading | Fix | ImuReading | FrameLinks
 Message = Cloud | Picture | Calibration | NavigationMessage
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A message that was never serialised: from plain files, or from a program's own arrays."""
+
+    topic: str
+    message: Message | PackedPicture
+    received: int
+
+
+Incoming = RawMessage | Decoded

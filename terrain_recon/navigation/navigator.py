@@ -50,7 +50,8 @@ class Navigator:
     ) -> None:
         self._settings, self._input, self._tell, self._watch = settings, pose, warn, watch
         self._warned: set[str] = set()
-        self._had_zero_stamp = False
+        self._zeros = 0  # stamps in a row; a single one may be a simulator's first
+        self._first_zero: PoseReading | Fix | None = None
         self._tree = FrameTree(settings.mounts)
         self._mounting = Mounting(self._tree, self._warn)
         self._clocks = Clocks(settings.pose.time_offset, self._warn)
@@ -114,15 +115,16 @@ class Navigator:
                 self._source.imu.add(message)
                 self._source.imu.attitudes.keep(self._history.span)
         elif topic == self._input.topic:
-            unstamped, self._had_zero_stamp = self._had_zero_stamp and not message.stamp, not message.stamp
-            if unstamped and received:
+            self._zeros = 0 if message.stamp else self._zeros + 1
+            if self._zeros == 1 and received:
+                self._first_zero = dataclasses.replace(message, stamp=received)
+            elif self._zeros and received:
                 self._warn(f"The stamps of {topic} are zero, so the time of arrival stands in for them.")
                 message = dataclasses.replace(message, stamp=received)
+                if self._zeros == 2 and self._first_zero:
+                    self._add_reading(self._first_zero)
             stamp = message.stamp
-            if isinstance(message, PoseReading):
-                self._add_poses([message])
-            elif isinstance(message, Fix) and isinstance(self._source, GnssSource):
-                self._source.add(message)
+            self._add_reading(message)
         if stamp is not None and received is not None:
             self._clocks.note_pose(stamp, received)
         self._take(self._source.release())
@@ -197,6 +199,12 @@ class Navigator:
         if text not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(text)
             self._tell(text)
+
+    def _add_reading(self, message: PoseReading | Fix) -> None:
+        if isinstance(message, PoseReading):
+            self._add_poses([message])
+        elif isinstance(self._source, GnssSource):
+            self._source.add(message)
 
     def _add_poses(self, readings: list[PoseReading]) -> None:
         if isinstance(self._source, PoseSource):

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError
-from terrain_recon.messages.decode import decode, peek_stamp
-from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import Calibration, Cloud, Picture, RawMessage
+from terrain_recon.messages.decode import decode, peek_stamp, size_of
+from terrain_recon.messages.inputs import CameraTopics, Inputs
+from terrain_recon.messages.types import Calibration, Cloud, Incoming, Picture
+from terrain_recon.pipeline.placing import span_of
 from terrain_recon.pipeline.report import Tally
 from terrain_recon.sensors.cameras.depth import depth_frame
 from terrain_recon.sensors.cameras.stereo import stereo_frame
-from terrain_recon.sensors.frames import Drop, HeightFrame, PointFrame, RangeModel
+from terrain_recon.sensors.frames import Drop, Frame, HeightFrame, PointFrame, RangeModel
 from terrain_recon.sensors.height_maps.checks import form_fault
 from terrain_recon.sensors.pairing import Half, Pairer, Pairing
 
@@ -20,17 +21,19 @@ _STEREO_TOLERANCE = 0.02  # s
 _KEEP_UNPAIRED = " Set height_map.keep_unpaired to fuse such heights without colour."
 
 
-@dataclass(frozen=True)
-class Arrival:
-    """A frame that has yet to be placed."""
+@dataclass
+class CameraFrame:
+    """A depth image or a stereo pair. Its points are made last: its CameraInfo may be late, or its pose missing."""
 
     topic: str
-    stamp: int  # as its message has it
+    stamp: int
     frame_id: str
-    # Called last, as a CameraInfo may come after the first image, and matching is wasted on a frame with no pose.
-    make: Callable[[], PointFrame | HeightFrame | Drop]
+    make: Callable[[], PointFrame | Drop]
     size: int  # bytes that it holds on to
     seconds: float  # spent on it so far
+
+
+Arrival = Frame | CameraFrame
 
 
 class FrameAssembler:
@@ -39,126 +42,113 @@ class FrameAssembler:
         self._settings, self._tally = settings, tally
         self._height_pairs = Pairer(settings.height_map.pair_tolerance)
         self._stereo_pairs = Pairer(_STEREO_TOLERANCE)
-        self._counted_already = 0  # frames whose first image was skipped, and whose second may still come
+        self.counted_already = 0  # frames whose first image was skipped, and whose second may still come
 
-    def add(self, raw: RawMessage, inputs: Inputs) -> list[Arrival]:
-        topic = raw.topic
+    def add(self, raw: Incoming, inputs: Inputs) -> list[Arrival | Drop]:
+        topic, stereo = raw.topic, [camera.image for camera in inputs.stereo or ()]
         if topic in inputs.calibration_topics:
             self._add_calibration(raw)
-            return []
-        if topic == inputs.height_map and not inputs.color_map:
-            return self._height_frames([Pairing(_half(raw), None)], inputs)
-        if topic in (inputs.height_map, inputs.color_map):
-            return self._height_frames(self._pair(self._height_pairs, int(topic == inputs.color_map), raw), inputs)
-        if inputs.stereo and topic in (images := [camera.image for camera in inputs.stereo]):
-            return self._stereo_frames(self._pair(self._stereo_pairs, images.index(topic), raw), inputs)
-        return self._single_frame(raw, inputs) if topic in inputs.frame_topics else []
+        elif topic == inputs.height_map and not inputs.color_map:
+            return self._paired_frames([Pairing(_half(raw), None)], [], inputs)
+        elif topic in (inputs.height_map, inputs.color_map):
+            return self._paired_frames(self._pair(self._height_pairs, int(topic == inputs.color_map), raw), [], inputs)
+        elif topic in stereo:
+            return self._paired_frames([], self._pair(self._stereo_pairs, stereo.index(topic), raw), inputs)
+        return [self._single_frame(raw, inputs)] if topic in inputs.frame_topics else []
 
-    def note_skipped(self, frames: int) -> None:
-        self._counted_already += frames
+    def flush(self, inputs: Inputs) -> list[Arrival | Drop]:
+        return self._paired_frames(self._height_pairs.flush(), self._stereo_pairs.flush(), inputs)
 
-    def flush(self, inputs: Inputs) -> list[Arrival]:
-        heights = self._height_frames(self._height_pairs.flush(), inputs)
-        return heights + self._stereo_frames(self._stereo_pairs.flush(), inputs)
-
-    def _add_calibration(self, raw: RawMessage) -> None:
+    def _add_calibration(self, raw: Incoming) -> None:
         try:
             if isinstance(calibration := decode(raw), Calibration):
                 self.calibrations[raw.topic] = calibration
         except BadMessageError as error:
             self._tally.warn("calibration", str(error))
 
-    def _single_frame(self, raw: RawMessage, inputs: Inputs) -> list[Arrival]:
+    def _single_frame(self, raw: Incoming, inputs: Inputs) -> Arrival | Drop:
         began = time.perf_counter()
         try:
             message = decode(raw)
         except BadMessageError as error:
-            return self._dropped(Drop(error.reason, str(error)))
-        make: Callable[[], PointFrame | Drop]
-        info = next((depth.info for depth in inputs.depths if depth.image == raw.topic), None)
+            return Drop(error.reason, str(error))
+        if not isinstance(message, Cloud | Picture):
+            return Drop("bad_message", f"The messages on {raw.topic} hold no terrain.")
+        head = raw.topic, message.stamp, message.frame
         if isinstance(message, Cloud):
             laser = self._settings.laser
             model = RangeModel(laser.min_range, laser.max_range, laser.range_noise, 0.0)
-            frame = PointFrame(message, model, planar=raw.topic in inputs.scans)
-            make = lambda: frame  # noqa: E731
-        elif isinstance(message, Picture):
-            picture = message
-            make = lambda: depth_frame(picture, self.calibrations.get(info), self._settings.depth)  # noqa: E731
-        else:
-            return self._dropped(Drop("bad_message", f"{raw.topic} is a {raw.type}, which holds no terrain."))
-        size = max(len(raw.data), message.pixels.nbytes if isinstance(message, Picture) else 0)
-        return [Arrival(raw.topic, message.stamp, message.frame, make, size, time.perf_counter() - began)]
+            content = PointFrame(message, model, planar=raw.topic in inputs.scans)
+            span = span_of(message) if laser.deskew else None
+            return Frame(*head, content, max(size_of(raw), message.points.nbytes), time.perf_counter() - began, span)
+        info = next((depth.info for depth in inputs.depths if depth.image == raw.topic), None)
 
-    def _pair(self, pairer: Pairer, stream: int, raw: RawMessage) -> list[Pairing]:
+        def make() -> PointFrame | Drop:
+            return depth_frame(message, self.calibrations.get(info), self._settings.depth)
+
+        return CameraFrame(*head, make, max(size_of(raw), message.pixels.nbytes), time.perf_counter() - began)
+
+    def _pair(self, pairer: Pairer, stream: int, raw: Incoming) -> list[Pairing]:
         half = _half(raw)
         if half is None:  # its partner will be counted as unpaired
             self._tally.warn("bad_message", f"A message on {raw.topic} is too damaged to read even its stamp.")
             return []
         return pairer.add(stream, half)
 
-    def _height_frames(self, pairings: list[Pairing], inputs: Inputs) -> list[Arrival]:
-        return [arrival for pairing in pairings for arrival in self._height_frame(pairing, inputs)]
+    def _paired_frames(self, heights: list[Pairing], pairs: list[Pairing], inputs: Inputs) -> list[Arrival | Drop]:
+        stereo = [self._stereo_frame(pairing, *inputs.stereo) for pairing in pairs] if inputs.stereo else []
+        return [frame for frame in (*(self._height_frame(pairing, inputs) for pairing in heights), *stereo) if frame]
 
-    def _height_frame(self, pairing: Pairing, inputs: Inputs) -> list[Arrival]:
+    def _height_frame(self, pairing: Pairing, inputs: Inputs) -> Frame | Drop | None:
         height, color = pairing.first, pairing.second
         if height is None:
             hint = f"A colour map came with no height map; check that {inputs.height_map} loses no messages."
             unreadable = Drop("bad_message", f"A message on {inputs.height_map} is too damaged to read.")
             return self._first_missing(Drop("missing_height", hint) if color else unreadable)
         if isinstance(height.content, Drop):
-            return self._dropped(height.content)
+            return height.content
         if inputs.color_map and (color is None or pairing.mistimed):
             if not self._settings.height_map.keep_unpaired:
-                return self._dropped(_unpaired(height, color, inputs.color_map))
+                return _unpaired(height, color, inputs.color_map)
             color = None
         colors = color.content if color else None
         if isinstance(colors, Drop):
-            return self._dropped(colors)
+            return colors
         frame = HeightFrame(height.content, colors)
         if fault := form_fault(frame):
-            return self._dropped(fault)
+            return fault
         size = frame.height.pixels.nbytes + (colors.pixels.nbytes if colors else 0)
         seconds = height.seconds + (color.seconds if color else 0.0)
-        return [Arrival(inputs.height_map or "", height.stamp, frame.height.frame, lambda: frame, size, seconds)]
+        return Frame(inputs.height_map or "", height.stamp, frame.height.frame, frame, size, seconds)
 
-    def _stereo_frames(self, pairings: list[Pairing], inputs: Inputs) -> list[Arrival]:
-        return [arrival for pairing in pairings for arrival in self._stereo_frame(pairing, inputs)]
-
-    def _stereo_frame(self, pairing: Pairing, inputs: Inputs) -> list[Arrival]:
-        if inputs.stereo is None:
-            return []
-        left_topics, right_topics = inputs.stereo
+    def _stereo_frame(
+        self, pairing: Pairing, left_topics: CameraTopics, right_topics: CameraTopics
+    ) -> Arrival | Drop | None:
         check = f"check that {left_topics.image} and {right_topics.image} share their stamps and lose no messages."
         if pairing.first is None:
             return self._first_missing(Drop("missing_left", f"A right image came alone; {check}"))
         if pairing.second is None or pairing.mistimed:
             reason = "stamp_mismatch" if pairing.mistimed else "missing_right"
-            return self._dropped(Drop(reason, f"A left image has no partner; {check}"))
+            return Drop(reason, f"A left image has no partner; {check}")
         left, right = pairing.first.content, pairing.second.content
         if isinstance(left, Drop):
-            return self._dropped(left)
+            return left
         if isinstance(right, Drop):
-            return self._dropped(right)
+            return right
 
         def make() -> PointFrame | Drop:
             calibrations = self.calibrations.get(left_topics.info), self.calibrations.get(right_topics.info)
             return stereo_frame(left, right, calibrations, self._settings.stereo)
 
         size, seconds = left.pixels.nbytes + right.pixels.nbytes, pairing.first.seconds + pairing.second.seconds
-        return [Arrival(left_topics.image, left.stamp, left.frame, make, size, seconds)]
+        return CameraFrame(left_topics.image, left.stamp, left.frame, make, size, seconds)
 
-    def _first_missing(self, drop: Drop) -> list[Arrival]:
-        if not self._counted_already:
-            return self._dropped(drop)
-        self._counted_already -= 1
-        return []
-
-    def _dropped(self, drop: Drop) -> list[Arrival]:
-        self._tally.count(drop)
-        return []
+    def _first_missing(self, drop: Drop) -> Drop | None:
+        counted, self.counted_already = self.counted_already, max(self.counted_already - 1, 0)
+        return None if counted else drop
 
 
-def _half(raw: RawMessage) -> Half | None:
+def _half(raw: Incoming) -> Half | None:
     began = time.perf_counter()
     try:
         picture = decode(raw)

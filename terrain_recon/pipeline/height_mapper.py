@@ -8,7 +8,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.fusion.painter import Painter
 from terrain_recon.map.observations import Observations
 from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import SECOND, Picture, RawMessage
+from terrain_recon.messages.types import SECOND, Incoming, Picture
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.report import Warn, log_warning
 from terrain_recon.pipeline.synchronizer import Synchronizer
@@ -43,7 +43,7 @@ class HeightMapper:
     def warm_up(self) -> None:
         warm_up_kernels()
 
-    def feed(self, raw: RawMessage) -> list[MapPair]:
+    def feed(self, raw: Incoming) -> list[MapPair]:
         return self._draw(self._front.feed(raw))
 
     def finish(self) -> list[MapPair]:

@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from terrain_recon.messages.decode import size_of
 from terrain_recon.messages.types import SECOND
 from terrain_recon.sensors.frames import Shot
 
@@ -18,7 +19,7 @@ class ImageBuffer:
     def add(self, shot: Shot) -> None:
         self.newest = shot.stamp
         self._shots.append(shot)
-        while len(self._shots) > max(2, _KEPT_BYTES // max(len(shot.raw.data), 1)):
+        while len(self._shots) > max(2, _KEPT_BYTES // max(size_of(shot.raw), 1)):
             self._shots.popleft()
 
     def take(self, stamp: int) -> Shot | None:

@@ -15,7 +15,7 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.saver import Saver, Snapshot
 from terrain_recon.map.store import MapReader
 from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import RawMessage, StampedPose
+from terrain_recon.messages.types import Incoming, StampedPose
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.provisional import ProvisionalFrames
@@ -65,7 +65,7 @@ class Pipeline:
         """Compile the kernels, or load them from the cache."""
         warm_up_kernels()
 
-    def feed(self, raw: RawMessage) -> None:
+    def feed(self, raw: Incoming) -> None:
         with self._saver.mapping():
             self._map(self._synchronizer.feed(raw))
 

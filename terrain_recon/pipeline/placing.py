@@ -6,14 +6,14 @@ import time
 from terrain_recon.errors import BadMessageError
 from terrain_recon.fusion.painter import View, view_of
 from terrain_recon.messages.decode import decode
-from terrain_recon.messages.types import SECOND, Picture
+from terrain_recon.messages.types import SECOND, Cloud, Picture
 from terrain_recon.navigation.navigator import Navigator, Placement, Unplaced
-from terrain_recon.sensors.frames import Drop, Frame, HeightFrame, Placed, PointFrame, Sweep
+from terrain_recon.sensors.frames import Drop, Frame, Placed, Sweep
 from terrain_recon.sensors.points.binning import LONGEST_SWEEP
 
 
-def span_of(content: PointFrame | HeightFrame) -> tuple[float, float] | None:
-    times = content.cloud.times if isinstance(content, PointFrame) else None
+def span_of(cloud: Cloud) -> tuple[float, float] | None:
+    times = cloud.times
     if times is None or not len(times):
         return None
     # A sample will do, as the motion is extended to all points, and it shrugs off a few wild times.

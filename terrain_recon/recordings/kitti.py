@@ -13,8 +13,18 @@ from terrain_recon.errors import InputError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.clouds import MAX_POINTS
-from terrain_recon.messages.encode import encode, make_header, make_point_cloud
-from terrain_recon.messages.types import SECOND, Calibration, Fix, FrameLinks, ImuReading, PoseReading, RawMessage
+from terrain_recon.messages.types import (
+    SECOND,
+    Calibration,
+    Cloud,
+    Decoded,
+    Fix,
+    FrameLinks,
+    ImuReading,
+    Message,
+    PackedPicture,
+    PoseReading,
+)
 from terrain_recon.recordings import kitti_text
 from terrain_recon.recordings.source import Contents, Warn, in_record_order
 
@@ -41,7 +51,7 @@ class _Frame:
 class _Stream:
     type: str
     frames: list[_Frame]
-    make: Callable[[str, _Frame], RawMessage]  # from the topic and a frame
+    make: Callable[[_Frame], Message | PackedPicture]
 
 
 class KittiDrive:
@@ -49,13 +59,14 @@ class KittiDrive:
         self._folder, self._warn = folder, warn
         self._streams: dict[str, _Stream] = {}
         navigation = self._frames("oxts", ".txt")
-        self._add(FIX, ros_types.NAV_SAT_FIX, navigation, self._navigation)
-        self._add(IMU, ros_types.IMU, navigation, self._navigation)
-        self._add(POINTS, ros_types.POINT_CLOUD, self._frames("velodyne_points", ".bin"), self._scan)
+        self._streams[FIX] = _Stream(ros_types.NAV_SAT_FIX, navigation, _fix)
+        self._streams[IMU] = _Stream(ros_types.IMU, navigation, _imu)
+        self._streams[POINTS] = _Stream(ros_types.POINT_CLOUD, self._frames("velodyne_points", ".bin"), self._scan)
         self._images = {side: self._frames(f"image_{number}", ".png") for side, number in _CAMERAS.items()}
         self._lacking: InputError | None = None  # why the lidar cannot be placed
         self._mounts: list[tuple[str, Transform]] = []
         self._calibrate()
+        self._streams = {topic: stream for topic, stream in self._streams.items() if stream.frames}
         if self._mounts and self._streams:
             first = min(frame.stamp for stream in self._streams.values() for frame in stream.frames)
             mounts = _Stream(ros_types.TF_MESSAGE, [_Frame(0, first, folder)], self._static_transforms)
@@ -68,24 +79,20 @@ class KittiDrive:
             contents.cover(stream.frames[0].stamp, stream.frames[-1].stamp)
         return contents
 
-    def read(self, topics: Collection[str], start: int, end: int) -> Iterator[RawMessage]:
+    def read(self, topics: Collection[str], start: int, end: int) -> Iterator[Decoded]:
         if self._lacking and POINTS in topics:
             raise self._lacking
         return in_record_order((0, self._read(topic, start, end)) for topic in self._streams if topic in topics)
 
-    def _read(self, topic: str, start: int, end: int) -> Iterator[RawMessage]:
+    def _read(self, topic: str, start: int, end: int) -> Iterator[Decoded]:
         stream = self._streams[topic]
         for frame in stream.frames:
             if start <= frame.stamp < end:
                 try:
-                    yield stream.make(topic, frame)
+                    yield Decoded(topic, stream.make(frame), frame.stamp)
                 except (InputError, OSError) as error:
                     if topic != IMU:  # the fix is from the same file
                         self._warn(f"{error} That frame is left out.")
-
-    def _add(self, topic: str, type: str, frames: list[_Frame], make: Callable[[str, _Frame], RawMessage]) -> None:
-        if frames:
-            self._streams[topic] = _Stream(type, frames, make)
 
     def _frames(self, sensor: str, suffix: str) -> list[_Frame]:
         """The files that exist and have a stamp. Line N of the timestamps belongs to the file numbered N."""
@@ -112,7 +119,7 @@ class KittiDrive:
         try:
             body_from_lidar = self._calibration("calib_imu_to_velo.txt").transform().inverse()
         except InputError as error:
-            if has_images and POINTS not in self._streams:
+            if has_images and not self._streams[POINTS].frames:
                 raise
             self._lacking = error
             return
@@ -137,21 +144,13 @@ class KittiDrive:
             projection = np.column_stack([intrinsics, [intrinsics[0, 0] * (offsets[side] - offsets["left"])[0], 0, 0]])
             camera = Calibration(0, _CAMERA, *sizes[side], intrinsics, np.zeros(5), "plumb_bob", np.eye(3), projection)
             info = functools.partial(_camera_info, camera)
-            self._add(f"/stereo/{side}/camera_info", ros_types.CAMERA_INFO, frames, info)
-            self._add(f"/stereo/{side}/image_rect_color/compressed", ros_types.COMPRESSED_IMAGE, frames, _image)
+            self._streams[f"/stereo/{side}/camera_info"] = _Stream(ros_types.CAMERA_INFO, frames, info)
+            images = _Stream(ros_types.COMPRESSED_IMAGE, frames, _image)
+            self._streams[f"/stereo/{side}/image_rect_color/compressed"] = images
 
-    def _static_transforms(self, topic: str, frame: _Frame) -> RawMessage:
-        links = (
-            PoseReading(frame.stamp, _BODY, name, pose.translation, pose.quaternion) for name, pose in self._mounts
-        )
-        return encode(topic, FrameLinks(tuple(links), static=True))
-
-    def _navigation(self, topic: str, frame: _Frame) -> RawMessage:
-        row = kitti_text.read_oxts(frame.file)
-        if topic == FIX:
-            return encode(topic, Fix(frame.stamp, _BODY, *row.position, 0, row.accuracy))
-        attitude = Transform.from_euler((0, 0, 0), *row.attitude).quaternion
-        return encode(topic, ImuReading(frame.stamp, _BODY, attitude, row.angular_velocity, row.acceleration))
+    def _static_transforms(self, frame: _Frame) -> FrameLinks:
+        links = (PoseReading(frame.stamp, _BODY, name, at.translation, at.quaternion) for name, at in self._mounts)
+        return FrameLinks(tuple(links), static=True)
 
     @functools.cached_property
     def _sweeps(self) -> dict[int, float]:
@@ -164,24 +163,31 @@ class KittiDrive:
         sweeps = {number: (ends[number] - starts[number]) / SECOND for number in starts.keys() & ends.keys()}
         return {number: sweep for number, sweep in sweeps.items() if 0 <= sweep < 3 * _SWEEP}
 
-    def _scan(self, topic: str, frame: _Frame) -> RawMessage:
+    def _scan(self, frame: _Frame) -> Cloud:
         count = frame.file.stat().st_size // _POINT_BYTES
         if count > MAX_POINTS:
             raise InputError(f"{frame.file} holds {count:,} points, more than the limit of {MAX_POINTS:,}.")
         scan = np.fromfile(frame.file, "<f4", 4 * count).reshape(-1, 4)
-        table = np.empty((len(scan), 5), np.float32)
-        table[:, :4] = scan
         # The lidar turns clockwise from the rear, and faces forward at the stamp.
         with np.errstate(invalid="ignore"):
-            table[:, 4] = np.arctan2(scan[:, 1], scan[:, 0]) * (-self._sweeps.get(frame.number, _SWEEP) / math.tau)
-        cloud = make_point_cloud(make_header(frame.stamp, _LIDAR), ("x", "y", "z", "intensity", "time"), table)
-        return ros_types.serialize(topic, cloud, frame.stamp)
+            times = np.arctan2(scan[:, 1], scan[:, 0]) * (-self._sweeps.get(frame.number, _SWEEP) / math.tau)
+        return Cloud(frame.stamp, _LIDAR, scan[:, :3], times, intensity=scan[:, 3])
 
 
-def _camera_info(camera: Calibration, topic: str, frame: _Frame) -> RawMessage:
-    return encode(topic, dataclasses.replace(camera, stamp=frame.stamp))
+def _fix(frame: _Frame) -> Fix:
+    row = kitti_text.read_oxts(frame.file)
+    return Fix(frame.stamp, _BODY, *row.position, 0, row.accuracy)
 
 
-def _image(topic: str, frame: _Frame) -> RawMessage:
-    fields = make_header(frame.stamp, _CAMERA), "bgr8; png compressed bgr8", np.fromfile(frame.file, np.uint8)
-    return ros_types.serialize(topic, ros_types.new(ros_types.COMPRESSED_IMAGE, *fields), frame.stamp)
+def _imu(frame: _Frame) -> ImuReading:
+    row = kitti_text.read_oxts(frame.file)
+    attitude = Transform.from_euler((0, 0, 0), *row.attitude).quaternion
+    return ImuReading(frame.stamp, _BODY, attitude, row.angular_velocity, row.acceleration)
+
+
+def _camera_info(camera: Calibration, frame: _Frame) -> Calibration:
+    return dataclasses.replace(camera, stamp=frame.stamp)
+
+
+def _image(frame: _Frame) -> PackedPicture:
+    return PackedPicture(frame.stamp, _CAMERA, np.fromfile(frame.file, np.uint8), "bgr8; png compressed bgr8")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from terrain_recon.errors import InputError
 from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import SECOND, RawMessage
+from terrain_recon.messages.types import SECOND, Incoming
 from terrain_recon.recordings.recording import Recording
 
 POSE_OVERRUN = 1_200_000_000  # ns; enough for the last frame to have a pose after it, at 1 Hz
@@ -24,16 +24,14 @@ def time_span(recording: Recording, start_s: float = 0.0, end_s: float | None = 
     return recording.start + round(start_s * SECOND), end
 
 
-def play(
-    recording: Recording, inputs: Inputs, start_s: float = 0.0, end_s: float | None = None
-) -> Iterator[RawMessage]:
+def play(recording: Recording, inputs: Inputs, start_s: float = 0.0, end_s: float | None = None) -> Iterator[Incoming]:
     """The inputs' messages within [start, end) seconds. Navigation runs on for POSE_OVERRUN."""
     return play_topics(recording, inputs.topics, inputs.navigation_topics, start_s, end_s)
 
 
 def play_topics(
     recording: Recording, topics: Collection[str], navigation: Collection[str], start_s: float, end_s: float | None
-) -> Iterator[RawMessage]:
+) -> Iterator[Incoming]:
     start, end = time_span(recording, start_s, end_s)
-    messages = recording.messages(topics, start if start_s else None, end + POSE_OVERRUN)
+    messages = recording.read(topics, start if start_s else None, end + POSE_OVERRUN)
     return (raw for raw in messages if raw.received < end or raw.topic in navigation)

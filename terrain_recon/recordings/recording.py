@@ -11,8 +11,9 @@ from pathlib import Path
 
 from terrain_recon.errors import BadMessageError, InputError
 from terrain_recon.messages import ros_types
+from terrain_recon.messages.encode import serialized
 from terrain_recon.messages.inputs import TopicInfo
-from terrain_recon.messages.types import SECOND, RawMessage
+from terrain_recon.messages.types import SECOND, Incoming, RawMessage
 from terrain_recon.recordings.bags.bag import Bag, bag_files
 from terrain_recon.recordings.kitti import KittiDrive, is_kitti_drive
 from terrain_recon.recordings.source import FOREVER, Source, Warn
@@ -45,7 +46,11 @@ class Recording:
     def messages(
         self, topics: Collection[str], start: int | None = None, end: int | None = None
     ) -> Iterator[RawMessage]:
-        """The messages recorded in [start, end), in that order, as CDR. Types that we do not read are left out.
+        """As `read`, but all as CDR."""
+        return map(serialized, self.read(topics, start, end))
+
+    def read(self, topics: Collection[str], start: int | None = None, end: int | None = None) -> Iterator[Incoming]:
+        """The messages recorded in [start, end), in that order. Types that we do not read are left out.
 
         Static transforms and each camera's last CameraInfo from before `start` come first, as if recorded then.
         """
@@ -66,7 +71,7 @@ class Recording:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _latched(self, topics: list[str], start: int) -> Iterator[RawMessage]:
+    def _latched(self, topics: list[str], start: int) -> Iterator[Incoming]:
         for topic in topics:
             if self._contents.types[topic] == ros_types.TF_MESSAGE and ros_types.is_static_tf(topic):
                 yield from self._source.read({topic}, -FOREVER, start)
@@ -78,7 +83,7 @@ class Recording:
         if topic.type not in SAMPLED_TYPES or not topic.count:
             return topic
         vote = EncodingVote(topic)
-        for raw in itertools.islice(self.messages({topic.name}), min(MOST_SAMPLES, topic.count)):
+        for raw in itertools.islice(self.read({topic.name}), min(MOST_SAMPLES, topic.count)):
             with contextlib.suppress(BadMessageError):
                 vote.add(raw)
             if vote.is_settled:

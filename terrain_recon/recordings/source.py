@@ -3,12 +3,13 @@
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from terrain_recon.messages.types import RawMessage
+from terrain_recon.messages.types import Incoming
 
 Warn = Callable[[str], None]
 FOREVER = 2**63 - 1
+M = TypeVar("M", bound=Incoming)
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Contents:
 class Source(Protocol):
     def contents(self) -> Contents: ...
 
-    def read(self, topics: Collection[str], start: int, end: int) -> Iterator[RawMessage]:
+    def read(self, topics: Collection[str], start: int, end: int) -> Iterator[Incoming]:
         """The messages recorded in [start, end), in order."""
 
 
@@ -41,9 +42,9 @@ def topic_name(name: str) -> str:
     return "/" + name.strip().strip("/")
 
 
-def in_record_order(streams: Iterable[tuple[int, Iterator[RawMessage]]]) -> Iterator[RawMessage]:
+def in_record_order(streams: Iterable[tuple[int, Iterator[M]]]) -> Iterator[M]:
     """Merge ordered streams, each given with the time at which it begins and not touched before then."""
-    heap: list[tuple[int, int, RawMessage | None, Iterator[RawMessage]]]
+    heap: list[tuple[int, int, M | None, Iterator[M]]]
     heap = [(begins, order, None, stream) for order, (begins, stream) in enumerate(streams)]
     heapq.heapify(heap)
     while heap:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.messages.types import Calibration, Cloud, Picture, RawMessage
+from terrain_recon.messages.types import Calibration, Cloud, Incoming, Picture
 
 ANGLE_SIGMA = 0.002  # rad; a beam's direction, the error of the vehicle's attitude included
 
@@ -43,7 +43,7 @@ class Shot:
     """A colour camera's image. It is decoded only if a scan picks it."""
 
     stamp: int
-    raw: RawMessage
+    raw: Incoming
 
 
 @dataclass

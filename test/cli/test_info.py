@@ -39,6 +39,13 @@ def test_a_healthy_bag_shows_its_rates_frames_and_roles(cli, checkup, tmp_path):
     assert "No problems found" in text
 
 
+def test_poses_that_arrive_late_place_as_many_frames_as_in_a_build(cli, checkup, tmp_path):
+    late = 24 * SECOND // 10
+    drive = [dataclasses.replace(raw, received=raw.received + late * (raw.topic == "/odom")) for raw in short_drive(60)]
+    assert checkup(sorted(drive, key=lambda raw: raw.received))["placed_frames"] == {"/points": 60}
+    assert "Fused 60 of 60" in cli("build", tmp_path / "поездка 1", "-o", tmp_path / "a.terrain").stdout
+
+
 def test_a_gap_is_measured(checkup):
     facts = checkup(
         [raw for raw in short_drive(50) if raw.topic != "/points" or not 1 < (raw.received - START) / SECOND < 3]

@@ -39,6 +39,17 @@ def frames(first, count, prefix=""):
     return [raw for t in stamps for raw in (standing(t, f"{prefix}/odom"), flat_ground(t, topic=f"{prefix}/points"))]
 
 
+def test_pose_corrector_passes_on_poses_that_are_stamped_zero(rig):
+    corrected = rig.record(message_class("nav_msgs/msg/Odometry"), "/odometry/corrected")
+    poses = [dataclasses.replace(standing(0), received=index * SECOND // 50) for index in range(100)]
+    rig.advertise(poses)
+    rig.start("pose_corrector")
+    rig.wait_for_subscribers()
+    wait_for(lambda: rig.node.count_publishers("/odometry/corrected"))
+    rig.play(poses)
+    wait_for(lambda: len(corrected) == 100, 20)
+
+
 @needs_tf
 @pytest.mark.parametrize(("drive", "number"), [("lidar_drive", signal.SIGTERM), ("height_drive", signal.SIGINT)])
 def test_live_equals_offline_from_the_first_frame(request, cli, rig, tmp_path, write_bag, drive, number):

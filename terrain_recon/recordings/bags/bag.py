@@ -11,7 +11,7 @@ import zstandard
 
 from terrain_recon.errors import InputError
 from terrain_recon.files.text import read_text
-from terrain_recon.messages.types import RawMessage
+from terrain_recon.messages.types import Incoming
 from terrain_recon.recordings.bags import mcap_file, ros1_file, sqlite_file
 from terrain_recon.recordings.bags.compression import ZSTD_MAGIC
 from terrain_recon.recordings.source import Contents, Source, Warn, in_record_order, topic_name
@@ -45,7 +45,7 @@ class Bag:
     def contents(self) -> Contents:
         return self._contents
 
-    def read(self, topics: Collection[str], start: int, end: int) -> Iterator[RawMessage]:
+    def read(self, topics: Collection[str], start: int, end: int) -> Iterator[Incoming]:
         streams = [part.read(topics, start, end) for part in self._parts]
         if self._starts is None:
             return itertools.chain.from_iterable(streams)
@@ -76,7 +76,7 @@ class _Part:
         self._release()
         return contents
 
-    def read(self, topics: Collection[str], start: int, end: int) -> Iterator[RawMessage]:
+    def read(self, topics: Collection[str], start: int, end: int) -> Iterator[Incoming]:
         if source := self._open():
             yield from source.read(topics, start, end)
         self._release()

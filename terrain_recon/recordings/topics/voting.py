@@ -5,7 +5,7 @@ import dataclasses
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.inputs import TopicInfo
-from terrain_recon.messages.types import Calibration, Picture, RawMessage
+from terrain_recon.messages.types import Calibration, Incoming, Picture
 
 SAMPLED_TYPES = (*ros_types.IMAGE_TYPES, ros_types.CAMERA_INFO)
 MOST_SAMPLES = 9
@@ -23,7 +23,7 @@ class EncodingVote:
     def is_settled(self) -> bool:
         return self._samples.count(self.topic) >= _AGREEING_SAMPLES or len(self._samples) >= MOST_SAMPLES
 
-    def add(self, raw: RawMessage) -> None:
+    def add(self, raw: Incoming) -> None:
         """Raises BadMessageError."""
         message, seen = decode(raw), self.topic
         if isinstance(message, Picture):

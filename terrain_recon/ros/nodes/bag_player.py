@@ -17,6 +17,7 @@ from std_msgs.msg import String
 from terrain_recon.config.player import PlayerSettings, player_settings
 from terrain_recon.errors import InputError, TerrainError
 from terrain_recon.messages import ros_types
+from terrain_recon.messages.encode import serialized
 from terrain_recon.messages.types import SECOND, RawMessage
 from terrain_recon.recordings.playback import play_topics, time_span
 from terrain_recon.recordings.recording import Recording, open_recording
@@ -133,7 +134,8 @@ class BagPlayer(BaseNode):
         needed = {topic for reply in replies for topic in reply.topics}
         topics = needed if needed and not self._settings.rate else set(self._outputs)
         navigation = {topic for reply in replies for topic in reply.navigation_topics}
-        return play_topics(recording, topics, navigation, self._settings.start, self._settings.end or None)
+        span = self._settings.start, self._settings.end or None
+        return map(serialized, play_topics(recording, topics, navigation, *span))
 
     def _play_once(self, recording: Recording, span: tuple[int, int]) -> None:
         rate = self._settings.rate
