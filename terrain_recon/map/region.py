@@ -36,6 +36,7 @@ class Region:
     color: NDArray[np.uint8]  # (rows, columns, 3) RGB
     has_color: NDArray[np.bool_]
     measured: NDArray[np.bool_]  # False where unknown or filled in
+    intensity: NDArray[np.float32]  # the laser's, 0 to 1; NaN where there is none
 
     @property
     def bounds(self) -> Bounds:
@@ -60,7 +61,9 @@ class Region:
         return dataclasses.replace(self, ix=self.ix + margin, iy=self.iy + margin, **arrays)
 
 
-def read_region(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, fill: bool = False) -> Region:
+def read_region(
+    graph: TileGraph, ix: int, iy: int, columns: int, rows: int, fill: bool = False, layer: str = "height"
+) -> Region:
     """The given cells. With `fill`, small gaps are filled, the same way whatever rectangle is read."""
     reach = min(max(cell_index(MAX_GAP, graph.resolution), 1), _MAX_GAP_CELLS) if fill else 0
     cells = read_surface(graph, ix - reach, iy - reach, columns + 2 * reach, rows + 2 * reach)
@@ -76,7 +79,33 @@ def read_region(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, fil
 
         fill_gaps(height, color, has_color, measured, reach, graph.resolution)
     variance = np.where(measured[inner], cells["variance"][inner], unknown)
-    return Region(ix, iy, graph.resolution, height[inner], variance, color[inner], has_color[inner], measured[inner])
+    return Region(
+        ix,
+        iy,
+        graph.resolution,
+        height[inner],
+        variance,
+        color[inner],
+        has_color[inner],
+        measured[inner],
+        np.full_like(variance, np.nan),
+    )
+
+
+@dataclass(frozen=True)
+class Structure:
+    """All that stands on or over the ground, as the centroids of voxels."""
+
+    origin: tuple[float, float]
+    points: NDArray[np.float32]  # (n, 3), with x and y from `origin`
+    colors: NDArray[np.uint8]
+    has_color: NDArray[np.bool_]
+    intensity: NDArray[np.float32]  # 0 to 1; NaN where there is none
+
+
+def read_structure(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> Structure:
+    origin, none = (ix * graph.resolution, iy * graph.resolution), np.zeros((0, 3), np.float32)
+    return Structure(origin, none, none.astype(np.uint8), np.zeros(0, np.bool_), none[:, 0])
 
 
 def read_surface(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> Tile:
@@ -92,7 +121,7 @@ def read_surface(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) ->
     return words.view(HYPOTHESIS)[..., 0]
 
 
-def heights_at(graph: TileGraph, points: ArrayLike) -> NDArray[np.float32]:
+def heights_at(graph: TileGraph, points: ArrayLike, layer: str = "height") -> NDArray[np.float32]:
     """The measured height under each (x, y) in an array of shape (..., 2); NaN where there is none."""
     xy = np.asarray(points, float)
     if xy.ndim == 0 or xy.shape[-1] not in (2, 3):
