@@ -10,14 +10,25 @@ import typer
 from terrain_recon.cli.console import progress
 from terrain_recon.cli.options import Overwrite
 from terrain_recon.errors import InputError
-from terrain_recon.simulation.scenario import DEMO, FAULT_KINDS, NavigationErrors, manoeuvres
+from terrain_recon.simulation.scenario import (
+    DEMO,
+    FAULT_KINDS,
+    LEVEL_WHEELS,
+    WHEELS,
+    Gnss,
+    NavigationErrors,
+    manoeuvres,
+)
 
 _SENSORS = ("height_map", "lidar", "none")
+_ODOMETRY = {"ins": None, "wheels": WHEELS, "level": LEVEL_WHEELS}
 
 
 def simulate(
     output: Annotated[Path, typer.Argument(metavar="BAG", help="A folder, or an .mcap or .db3 file.")],
-    terrain: Annotated[str, typer.Option(metavar="hills|street|FILE.tif", help="What to drive over.")] = "hills",
+    terrain: Annotated[
+        str, typer.Option(metavar="hills|street|town|corridor|plain|FILE.tif", help="What to drive over.")
+    ] = "hills",
     sensor: Annotated[str, typer.Option(metavar="|".join(_SENSORS), help="What sees it.")] = DEMO.sensor,
     duration: Annotated[float, typer.Option(min=0.1, max=20_000, help="In seconds.")] = round(DEMO.duration),
     speed: Annotated[float, typer.Option(min=0, max=50, help="Cruising speed, m/s.")] = 5.0,
@@ -41,8 +52,19 @@ def simulate(
     points: Annotated[int, typer.Option(min=100, max=2_000_000, help="Rays in a lidar sweep.")] = DEMO.points,
     dust: Annotated[float, typer.Option(min=0, max=1, help="Share of lidar rays that give a false return.")] = 0.0,
     own_body: Annotated[bool, typer.Option("--own-body", help="Let the lidar see the vehicle's bonnet.")] = False,
-    traffic: Annotated[bool, typer.Option("--traffic/--no-traffic", help="Cars on the street.")] = True,
+    traffic: Annotated[bool, typer.Option("--traffic/--no-traffic", help="Cars and walkers.")] = True,
     camera: Annotated[bool, typer.Option("--camera/--no-camera", help="Record a front camera.")] = True,
+    odometry: Annotated[
+        str, typer.Option(metavar="|".join(_ODOMETRY), help="Wheels drift and have no altitude; level has no tilt.")
+    ] = "ins",
+    loop: Annotated[float, typer.Option(min=80, max=100_000, help="Length of the town's road, m.")] = DEMO.loop,
+    reach: Annotated[float, typer.Option(min=1, max=300, help="Of the lidar, m.")] = DEMO.reach,
+    noise: Annotated[float, typer.Option(min=0, max=100, help="Times the sensor's usual noise.")] = DEMO.noise,
+    beam_error: Annotated[float, typer.Option(min=0, max=5, help="Of the lidar's directions, degrees.")] = 0.0,
+    puddles: Annotated[float, typer.Option(min=0, max=1, help="Share of the ground that mirrors the lidar.")] = 0.0,
+    intensity: Annotated[bool, typer.Option("--intensity", help="Record the lidar's intensity.")] = False,
+    imu: Annotated[bool, typer.Option("--imu", help="Record an IMU.")] = False,
+    gnss: Annotated[bool, typer.Option("--gnss", help="Record GNSS fixes.")] = False,
     truth: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write the true poses, heights and faults here.")
     ] = None,
@@ -57,11 +79,13 @@ def simulate(
 
     sensor = _choice("--sensor", sensor, _SENSORS)
     kinds = tuple(_choice("--fault", kind, FAULT_KINDS) for kind in fault or FAULT_KINDS)
-    if any(math.isnan(value or 0) for value in (duration, speed, bias, wander, altitude_drift, faults, dust)):
+    numbers = duration, speed, bias, wander, altitude_drift, faults, dust, loop, reach, noise, beam_error, puddles
+    if any(math.isnan(value or 0) for value in numbers):
         raise InputError("An option is NaN; give a number.")
     if (faults or fault) and sensor != "height_map":
         raise InputError("Faults are those of height and colour maps; leave them out, or use --sensor height_map.")
-    errors = NavigationErrors() if clean else DEMO.errors
+    wheels = _ODOMETRY[_choice("--odometry", odometry, tuple(_ODOMETRY))]
+    errors = wheels or (NavigationErrors() if clean else DEMO.errors)
     scenario = dataclasses.replace(
         DEMO,
         terrain=terrain,
@@ -81,6 +105,14 @@ def simulate(
         dust=dust,
         own_body=own_body,
         traffic=traffic,
+        loop=loop,
+        reach=reach,
+        noise=noise,
+        beam_error=beam_error,
+        puddles=puddles,
+        intensity=intensity,
+        imu=imu,
+        gnss=Gnss() if gnss else None,
     )
     with BagWriter(output, overwrite) as bag, progress("Simulating") as show:
         drive = Drive(scenario)

@@ -13,16 +13,19 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.inputs import CameraTopics, Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, FrameLinks, Picture, PoseReading, RawMessage, StampedPose
-from terrain_recon.simulation import instruments, odometry
+from terrain_recon.simulation import aiding, instruments, odometry
 from terrain_recon.simulation.faults import COLOR_TOPIC, HEIGHT_TOPIC, frame_messages, plan_faults
 from terrain_recon.simulation.instruments import CAMERA_FRAME, LIDAR_FRAME, SWEEP
 from terrain_recon.simulation.landscapes import make_world
 from terrain_recon.simulation.odometry import BODY_FRAME, START, stamp_of
 from terrain_recon.simulation.route import Route
 from terrain_recon.simulation.scenario import Scenario
+from terrain_recon.simulation.world import touching
 
 POSE_TOPIC, STATIC_TOPIC, POINTS_TOPIC = "/odom", "/tf_static", "/points"
+IMU_TOPIC, FIX_TOPIC = "/imu", "/fix"
 CAMERA = CameraTopics("/camera/image_raw", "/camera/camera_info")
+_ROOM = 10.0  # m for the mounts and for the way made during a sweep
 
 
 class Drive:
@@ -30,9 +33,11 @@ class Drive:
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self.world = world = make_world(scenario.terrain, scenario.seed, scenario.traffic)
+        self.world = world = make_world(scenario.terrain, scenario.seed, scenario.traffic, scenario.loop)
         winding = min(scenario.winding, world.max_winding)
         self.route = Route(scenario.legs, winding, scenario.seed, world.start, world.heading, world.radius)
+        if world.circuit:
+            self.route.follow(world.circuit, scenario.loop_start, winding)
         world.wear_track(self.route.x, self.route.y)
         self.frame_times = np.arange(round(scenario.duration * scenario.rate)) / scenario.rate
         self._pose_times = odometry.pose_times(scenario.duration, scenario.errors)
@@ -51,7 +56,7 @@ class Drive:
 
     @property
     def inputs(self) -> Inputs:
-        inputs = Inputs(PoseInput("pose", POSE_TOPIC), (STATIC_TOPIC,))
+        inputs = Inputs(PoseInput("pose", POSE_TOPIC, IMU_TOPIC if self.scenario.imu else None), (STATIC_TOPIC,))
         if self.scenario.sensor == "lidar":
             return dataclasses.replace(inputs, clouds=(POINTS_TOPIC,), camera=CAMERA if self.scenario.camera else None)
         if self.scenario.sensor == "height_map":
@@ -80,7 +85,9 @@ class Drive:
         links = (PoseReading(START, BODY_FRAME, name, pose.translation, pose.quaternion) for name, pose in mounts)
         yield encode(STATIC_TOPIC, FrameLinks(tuple(links), static=True))
         poses = (encode(POSE_TOPIC, reading) for reading in self.readings())
-        yield from heapq.merge(poses, self._images(), self._frames(), key=lambda raw: raw.received)
+        yield from heapq.merge(
+            poses, self._imu(), self._fixes(), self._images(), self._frames(), key=lambda raw: raw.received
+        )
 
     def height_pair(self, index: int) -> tuple[Picture, Picture]:
         """A frame's height and colour maps, without its fault."""
@@ -95,15 +102,25 @@ class Drive:
         time = self.frame_times[index]
         bodies = self._poses(time + np.linspace(0, SWEEP, 5))
         boxes = self._boxes(time + SWEEP / 2, bodies[2])
-        return Cloud(
-            stamp_of(time), LIDAR_FRAME, *self._lidar.sweep(self.world.ground, boxes, bodies, self._dice(index))
-        )
+        points, times, intensity = self._lidar.sweep(self.world.ground, boxes, bodies, self._dice(index))
+        return Cloud(stamp_of(time), LIDAR_FRAME, points, times, intensity=intensity)
 
     def image(self, index: int) -> Picture:
         time = self.frame_times[index]
         (pose,) = self._poses([time])
         pixels = self._front_camera.shoot(self.world.ground, self._boxes(time, pose), pose)
         return Picture(stamp_of(time), CAMERA_FRAME, pixels, "rgb8")
+
+    def _imu(self) -> Iterator[RawMessage]:
+        if self.scenario.imu:
+            for reading in aiding.imu_readings(self._pose_times, self._poses(self._pose_times), self.scenario.seed):
+                yield encode(IMU_TOPIC, reading)
+
+    def _fixes(self) -> Iterator[RawMessage]:
+        if gnss := self.scenario.gnss:
+            times = np.arange(0, self.scenario.duration, 1 / gnss.rate)
+            for fix in aiding.fixes(times, self._rows(times)[:, :3], gnss, self.scenario.seed):
+                yield encode(FIX_TOPIC, fix)
 
     def _frames(self) -> Iterator[RawMessage]:
         scenario = self.scenario
@@ -132,7 +149,9 @@ class Drive:
         return [Transform.from_euler(row[:3], *row[3:]) for row in self._rows(times)]
 
     def _boxes(self, time: float, pose: Transform) -> NDArray[np.float64]:
-        return self.world.boxes_at(time, pose.translation[0])
+        boxes, place = self.world.boxes_at(time, pose.translation[0]), pose.translation[:2]
+        reach = _ROOM + max(self.scenario.reach, self.scenario.sight, instruments.CAMERA_REACH * self.scenario.camera)
+        return boxes[touching(boxes, place - reach, place + reach)]
 
     def _dice(self, index: int) -> np.random.Generator:
         return np.random.default_rng([self.scenario.seed, 6, index])

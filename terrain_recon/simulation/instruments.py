@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration
 from terrain_recon.simulation.scenario import Scenario
-from terrain_recon.simulation.surface import NOTHING, Ground, cast, look_down, paint
+from terrain_recon.simulation.surface import GROUND, NOTHING, Ground, cast, look_down, paint
+from terrain_recon.simulation.world import touching
 
 LIDAR_FRAME, CAMERA_FRAME = "lidar", "camera_optical"
 LIDAR_MOUNT = Transform.from_euler((0.3, 0.0, 1.8))
@@ -18,10 +19,13 @@ SWEEP = 0.1  # s
 
 _NOISE_NEAR, _NOISE_FAR, _FAR = 0.005, 0.09, 15.0  # m
 _ELEVATIONS = (math.radians(-25), math.radians(12))
-_LIDAR_REACH, _RANGE_NOISE = 80.0, 0.015  # m
+_RANGE_NOISE = 0.015  # m
+_STRIDE = 0.02
+_SECTORS = 16  # of a sweep, each cast against its own few boxes
+_PUDDLE = 1.5  # m, the side of one
 _BONNET = ((0.9, 2.0), (-0.8, 0.8), 1.15)  # x, y and height in the body frame
 _WIDTH, _HEIGHT, _FOCAL = 320, 180, 200.0
-_CAMERA_REACH = 150.0
+CAMERA_REACH = 150.0
 _HORIZON, _ZENITH = np.array([208, 222, 236], np.float32), np.array([96, 150, 220], np.float32)
 _HAZE_START = 40.0  # m; nearer colours are true
 
@@ -59,20 +63,33 @@ class Lidar:
         flat = np.cos(elevation)
         axes = np.broadcast_arrays(flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation))
         self._rays = np.stack(axes, axis=-1)
+        self._ring_errors = np.random.default_rng([scenario.seed, 11]).standard_normal((rings, 3)) * (0, 0, 1)
         self._times = np.repeat(self._shares * SWEEP, rings).astype(np.float32)
 
     def sweep(
         self, ground: Ground, boxes: NDArray[np.float64], bodies: list[Transform], random: np.random.Generator
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Points and their times. `bodies` are the vehicle's poses at even steps through the sweep."""
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32] | None]:
+        """Points, their times and intensities. `bodies` are the vehicle's poses at even steps through the sweep."""
         poses = [body @ LIDAR_MOUNT for body in bodies]
         knots = np.linspace(0, 1, len(poses))
         weights = np.stack([np.interp(self._shares, knots, row) for row in np.eye(len(poses))], axis=1)
         origins = weights @ [pose.translation for pose in poses]
         rotations = (weights @ [pose.rotation.ravel() for pose in poses]).reshape(-1, 3, 3)
-        directions = (self._rays @ rotations.transpose(0, 2, 1)).reshape(-1, 3)
-        ranges, _ = cast(ground, boxes, origins, directions, _LIDAR_REACH, 0.02)
-        rays, scenario = self._rays.reshape(-1, 3), self._scenario
+        aimed, rays, scenario = self._rays, self._rays.reshape(-1, 3), self._scenario
+        if scenario.beam_error:
+            aimed = aimed + math.radians(scenario.beam_error) * (self._ring_errors + random.normal(size=aimed.shape))
+            aimed /= np.linalg.norm(aimed, axis=-1, keepdims=True)
+        directions = aimed @ rotations.transpose(0, 2, 1)
+        ranges, hits = _cast_by_sector(ground, boxes, origins, directions, scenario.reach)
+        intensity = None
+        if scenario.intensity or scenario.puddles:
+            ends = (origins[:, None] + directions * ranges.reshape(len(origins), -1, 1)).reshape(-1, 3)
+            if scenario.intensity:
+                intensity = np.minimum(paint(ground, boxes, ends, hits).mean(axis=1) / 255, 1)
+            wet = np.flatnonzero(hits == GROUND)
+            if len(wet := wet[_wetness(ends[wet]) < scenario.puddles]):
+                mirrored = directions.reshape(-1, 3)[wet] * (1, 1, -1)
+                ranges[wet] += cast(ground, boxes, ends[wet] + (0, 0, 0.01), mirrored, scenario.reach, _STRIDE)[0]
         if scenario.dust:
             specks = random.choice(len(ranges), round(scenario.dust * len(ranges)), replace=False)
             in_air = np.fmin(ranges[specks], 15.0) * random.uniform(0.15, 0.9, len(specks))
@@ -81,7 +98,30 @@ class Lidar:
             ranges = np.fmin(ranges, _bonnet_ranges(rays))
         ranges += scenario.noise * _RANGE_NOISE * random.standard_normal(len(ranges))
         returned = ~np.isnan(ranges)
-        return (rays[returned] * ranges[returned, None]).astype(np.float32), self._times[returned]
+        points = (rays[returned] * ranges[returned, None]).astype(np.float32)
+        return points, self._times[returned], None if intensity is None else intensity[returned]
+
+
+def _cast_by_sector(
+    ground: Ground, boxes: NDArray[np.float64], origins: NDArray[np.float64], directions: NDArray, reach: float
+) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+    """As `cast`, for directions of the shape (origins, rings, 3)."""
+    ranges, hits = [], []
+    sectors = min(_SECTORS, len(origins), len(boxes) // 4 + 1)
+    for starts, fan in zip(np.array_split(origins, sectors), np.array_split(directions, sectors), strict=True):
+        rays = fan.reshape(-1, 3)
+        low, high = (np.array([extreme(rays[:, axis], initial=0) for axis in (0, 1)]) for extreme in (np.min, np.max))
+        (near,) = np.nonzero(touching(boxes, starts.min(0)[:2] + reach * low, starts.max(0)[:2] + reach * high))
+        found, what = cast(ground, boxes[near], starts, rays, reach, _STRIDE)
+        what[what >= 0] = near[what[what >= 0]]
+        ranges.append(found)
+        hits.append(what)
+    return np.concatenate(ranges), np.concatenate(hits)
+
+
+def _wetness(places: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A fixed number from 0 to 1 for each square of the ground."""
+    return np.sin(np.floor(places[:, :2] / _PUDDLE) @ (12.9898, 78.233) + 1) * 43758.5453 % 1
 
 
 def _bonnet_ranges(rays: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -107,9 +147,9 @@ class FrontCamera:
     def shoot(self, ground: Ground, boxes: NDArray[np.float64], body: Transform) -> NDArray[np.uint8]:
         pose = body @ CAMERA_MOUNT
         directions = self._rays @ pose.rotation.T
-        ranges, hits = cast(ground, boxes, pose.translation[None], directions, _CAMERA_REACH, 0.06)
+        ranges, hits = cast(ground, boxes, pose.translation[None], directions, CAMERA_REACH, 0.06)
         colors = paint(ground, boxes, pose.translation + directions * ranges[:, None], hits)
         sky = _HORIZON + (_ZENITH - _HORIZON) * np.clip(2.5 * directions[:, 2:], 0, 1).astype(np.float32)
-        haze = np.where(hits == NOTHING, 1, np.clip((ranges - _HAZE_START) / _CAMERA_REACH, 0, 1)).astype(np.float32)
+        haze = np.where(hits == NOTHING, 1, np.clip((ranges - _HAZE_START) / CAMERA_REACH, 0, 1)).astype(np.float32)
         colors += (sky - colors) * haze[:, None]
         return np.minimum(colors + 0.5, 255).astype(np.uint8).reshape(_HEIGHT, _WIDTH, 3)

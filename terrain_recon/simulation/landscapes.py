@@ -1,4 +1,4 @@
-"""The worlds to drive in: generated hills, a street, or an elevation model."""
+"""The worlds to drive in: generated hills, a street, a town, a corridor, a plain, or an elevation model."""
 
 import functools
 import math
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.errors import InputError
 from terrain_recon.simulation.surface import Ground
+from terrain_recon.simulation.town import make_town
 from terrain_recon.simulation.world import Box, World
 
 _SIZE, _CELL = 1024, 0.5  # the hills repeat after 512 m
@@ -19,7 +20,12 @@ _TRACK = (190, 160, 122)
 _MEADOW, _HAY, _EARTH, _ROCK, _SHRUB = (86, 132, 58), (168, 164, 92), (146, 112, 78), (150, 146, 140), (44, 88, 46)
 
 
-def make_world(terrain: str | Path, seed: int, traffic: bool = True) -> World:
+def make_world(terrain: str | Path, seed: int, traffic: bool = True, loop: float = 400.0) -> World:
+    if terrain == "town":
+        ground, bare = _hills(seed)
+        return make_town(ground._replace(heights=bare.heights), bare, loop, seed, traffic)
+    if terrain in ("corridor", "plain"):
+        return _featureless(seed, walls=terrain == "corridor")
     if terrain == "hills":
         ground, bare = _hills(seed)
         return World(ground, bare=bare)
@@ -122,6 +128,17 @@ def _street(seed: int, traffic: bool) -> World:
     return World(ground, tuple(boxes), heading=0.0, max_winding=0.0)
 
 
+def _featureless(seed: int, walls: bool) -> World:
+    """Level ground on which scans cannot tell how far the vehicle went; with walls, 6 m apart along x."""
+    flat, colors = np.zeros((64, 64), np.float32), np.full((64, 64, 3), _EARTH, np.float32)
+    ground = _ground(np.random.default_rng([seed, 3]), flat, colors, (1, 0, 0, 0, 1, 0), repeats=True)
+    if not walls:
+        return World(ground)
+    sides = (("left wall", (3.0, 3.4)), ("right wall", (-3.4, -3.0)))
+    boxes = tuple(Box(name, (-1e6, 1e6), y, (-1, 3.0), _ROCK) for name, y in sides)
+    return World(ground, boxes, heading=0.0, max_winding=0.0)
+
+
 def _elevation_model(path: Path, seed: int) -> World:
     """The route circles the middle of the model, in the model's own coordinates."""
     heights, to_world = _read_raster(path)
@@ -146,7 +163,9 @@ def _read_raster(path: Path) -> tuple[NDArray[np.float32], tuple[float, ...]]:
     from rasterio.windows import Window
 
     if not path.is_file():
-        raise InputError(f"The terrain must be hills, street or a GeoTIFF, and there is no file {path}.")
+        raise InputError(
+            f"The terrain must be hills, street, town, corridor, plain or a GeoTIFF, and there is no file {path}."
+        )
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)

@@ -12,7 +12,7 @@ from terrain_recon.simulation.route import Route
 from terrain_recon.simulation.scenario import NavigationErrors
 
 START = 1_700_000_000 * SECOND  # the stamp of time 0
-MAP_FRAME, BODY_FRAME = "map", "base_link"
+MAP_FRAME, ODOMETRY_FRAME, BODY_FRAME = "map", "odom", "base_link"
 
 _WANDER_RATE = 2.0  # degrees a second, at most
 _WANDER_FADE = 0.4  # s, once the vehicle moves
@@ -49,6 +49,17 @@ def heading_errors(
     return bias + wander + random.normal(0, errors.heading_noise, len(times))
 
 
+def _dead_reckoning(
+    places: NDArray[np.complex128], errors: NavigationErrors, random: np.random.Generator
+) -> tuple[NDArray[np.complex128], NDArray[np.float64]]:
+    """The places as summed up from flawed steps, and the heading's error in radians."""
+    steps = np.diff(places, prepend=places[0])
+    walks = random.standard_normal((3, len(steps))) * np.sqrt(np.abs(steps))
+    turned = np.radians(np.cumsum(errors.turn_drift * np.abs(steps) + errors.turn_walk * walks[0]))
+    faults = steps * (errors.scale * np.exp(1j * turned) - 1) + errors.slip * (walks[1] + 1j * walks[2])
+    return places + np.cumsum(faults), turned
+
+
 def readings(
     route: Route, times: NDArray[np.float64], stance: NDArray[np.float64], errors: NavigationErrors, seed: int
 ) -> Iterator[PoseReading]:
@@ -59,15 +70,21 @@ def readings(
     )
     sensed = heading + np.radians(heading_errors(route, times, errors, random))
     place = route.sample(route.x, times) + 1j * route.sample(route.y, times)
+    place, turned = _dead_reckoning(place, errors, np.random.default_rng([seed, 10]))
+    sensed = sensed + turned
+    if errors.from_origin:
+        place, sensed = (place - place[0]) * np.exp(-1j * sensed[0]), sensed - sensed[0]
+    stance = np.where([errors.altitude, errors.tilt, errors.tilt], stance, 0.0)
+    frame = ODOMETRY_FRAME if errors.from_origin else MAP_FRAME
     place += complex(*errors.antenna) * np.exp(1j * heading) + random.normal(
         0, errors.position_noise, (len(times), 2)
     ) @ [1, 1j]
     altitude = stance[:, 0] + errors.altitude_drift * np.sin(math.tau * times / _DRIFT_PERIOD)
     positions = np.column_stack((place.real, place.imag, altitude))
-    linear = np.column_stack((speed * np.cos(crab), speed * np.sin(crab), 0 * speed)) * errors.twist
+    linear = np.column_stack((speed * np.cos(crab), speed * np.sin(crab), 0 * speed)) * errors.twist * errors.scale
     angular = np.outer(yaw_rate, (0, 0, errors.twist))
     for index, time in enumerate(times):
         _, roll, pitch = stance[index]
         quaternion = multiply(facing(sensed[index], -pitch), (math.sin(roll / 2), 0.0, 0.0, math.cos(roll / 2)))
         twist = linear[index], angular[index]
-        yield PoseReading(stamp_of(time), MAP_FRAME, BODY_FRAME, positions[index], np.array(quaternion), *twist)
+        yield PoseReading(stamp_of(time), frame, BODY_FRAME, positions[index], np.array(quaternion), *twist)

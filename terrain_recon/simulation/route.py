@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from terrain_recon.simulation.circuit import Circuit
 from terrain_recon.simulation.scenario import Leg
 
 _STEP = 0.01  # s
@@ -13,6 +14,7 @@ _RUN_OUT = 2.0  # s past the last leg, for the last sweep
 _ACCELERATION = 2.5  # m/s²
 _MIN_RAMP = 0.3  # s
 _BENDS = ((0.45, 23.0), (0.12, 9.0))  # swing of the heading in rad, and its length scale in m
+_WEAVE = (0.5, 11.0)  # m to either side of a road's middle, and its length scale in m
 
 
 class Route:
@@ -38,6 +40,15 @@ class Route:
         self.crab = np.radians(crab)
         self.x = start[0] + _integral(self.speed * np.cos(self.heading + self.crab))
         self.y = start[1] + _integral(self.speed * np.sin(self.heading + self.crab))
+        self.yaw_rate = np.gradient(self.heading, _STEP)
+
+    def follow(self, circuit: Circuit, start: float, winding: float) -> None:
+        """Keep to a closed road instead, weaving so that no two laps are the same."""
+        along = start + _integral(self.speed)
+        swing, scale = winding * _WEAVE[0], _WEAVE[1]
+        places, heading = circuit.place(along, swing * np.sin(along / scale))
+        self.x, self.y = places.real.copy(), places.imag.copy()
+        self.heading = heading + np.arctan(swing / scale * np.cos(along / scale))
         self.yaw_rate = np.gradient(self.heading, _STEP)
 
     def sample(self, values: NDArray[np.float64], times: ArrayLike) -> NDArray[np.float64]:

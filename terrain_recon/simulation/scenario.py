@@ -1,6 +1,6 @@
 """What a simulated drive consists of. The defaults give a faultless drive over hills."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,10 +39,31 @@ class NavigationErrors:
     twist: bool = True  # whether the odometry's velocities are filled in
     rate: float = 20.0  # Hz
 
+    # Dead reckoning, whose errors add up.
+    scale: float = 1.0  # measured over true distance
+    turn_drift: float = 0.0  # degrees a metre
+    turn_walk: float = 0.0  # degrees after one metre, growing with the root of the distance
+    slip: float = 0.0  # m in x and y after one metre, likewise
+    altitude: bool = True  # else z stays 0
+    tilt: bool = True  # else roll and pitch stay 0
+    from_origin: bool = False  # the poses start at the origin of `odom`, facing +x
+
+
+WHEELS = NavigationErrors(scale=1.02, turn_drift=0.03, turn_walk=0.2, slip=0.01, altitude=False, from_origin=True)
+LEVEL_WHEELS = replace(WHEELS, tilt=False)
+
+
+@dataclass(frozen=True)
+class Gnss:
+    wander: float = 0.5  # m along each axis; it changes over half a minute
+    start: float = 0.0  # s; there are no fixes before
+    jumps: tuple[tuple[float, float, float], ...] = ()  # from and until (s), and how far east the fixes then lie (m)
+    rate: float = 5.0  # Hz
+
 
 @dataclass(frozen=True)
 class Scenario:
-    terrain: str | Path = "hills"  # "hills", "street" or a GeoTIFF
+    terrain: str | Path = "hills"  # "hills", "street", "town", "corridor", "plain" or a GeoTIFF
     sensor: str = "height_map"  # "height_map", "lidar" or "none"
     legs: tuple[Leg, ...] = (Leg(20.0, 5.0),)
     winding: float = 1.0  # 0 drives straight, as a street always does
@@ -51,6 +72,10 @@ class Scenario:
     errors: NavigationErrors = NavigationErrors()
     camera: bool = False  # a front camera with its CameraInfo
     noise: float = 1.0  # times the sensor's usual noise
+    imu: bool = False
+    gnss: Gnss | None = None
+    loop: float = 400.0  # m around the town; a longer drive makes laps
+    loop_start: float = 0.0  # m along that road
 
     size: int = 300  # of a height map, in pixels of 0.1 m
     sight: float = 15.0  # m; a height map has no data farther out
@@ -60,7 +85,11 @@ class Scenario:
     points: int = 32_000  # rays in a lidar sweep
     dust: float = 0.0  # the share of rays that end in the air, or are mirrored below the ground
     own_body: bool = False  # the lidar sees the vehicle's bonnet
-    traffic: bool = True  # on the street
+    traffic: bool = True  # on the street and in the town
+    reach: float = 80.0  # m, of the lidar
+    beam_error: float = 0.0  # degrees by which each ring is miscalibrated, and each ray jitters
+    intensity: bool = False
+    puddles: float = 0.0  # the share of the ground that mirrors rays, so that things appear beneath it
 
     @property
     def duration(self) -> float:

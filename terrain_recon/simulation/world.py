@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from terrain_recon.simulation.surface import SPEED, X0, X1, Ground, survey
+from terrain_recon.simulation.circuit import Circuit
+from terrain_recon.simulation.surface import SPEED, X0, X1, Y0, Y1, Ground, survey
 
 _HALF_WHEELBASE, _HALF_TRACK = 0.9, 0.6  # m
 _CLEARED, _WORN = (1.4, 2.6), (1.0, 2.0)  # m from a route, between which rocks and grass come back
@@ -43,6 +44,7 @@ class World:
     heading: float | None = None
     radius: float = math.inf
     max_winding: float = math.inf
+    circuit: Circuit | None = None  # a road that the route keeps to
     _table: NDArray[np.float64] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -97,5 +99,12 @@ class World:
 
     def _survey(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
         places = np.stack(np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float)), axis=-1)
+        flat = places.reshape(-1, 2)
         standing = self._table[np.array([not box.moves for box in self.boxes], bool)]
-        return survey(self.ground, standing, places.reshape(-1, 2)).reshape(*places.shape[:-1], 4)
+        standing = standing[touching(standing, flat.min(axis=0, initial=np.inf), flat.max(axis=0, initial=-np.inf))]
+        return survey(self.ground, standing, flat).reshape(*places.shape[:-1], 4)
+
+
+def touching(boxes: NDArray[np.float64], low: NDArray[np.float64], high: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which boxes reach into the rectangle between two corners."""
+    return (boxes[:, X1] >= low[0]) & (boxes[:, X0] <= high[0]) & (boxes[:, Y1] >= low[1]) & (boxes[:, Y0] <= high[1])
