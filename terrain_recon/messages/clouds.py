@@ -18,6 +18,7 @@ _DATATYPES = {
 }
 _TIME_FIELDS = ("time", "t", "timestamp", "offset_time", "time_stamp", "time_offset", "timestamps", "stamp", "stamps")
 _NANOSECOND_FIELDS = ("t", "offset_time", "time_stamp")  # when they are integers: Ouster, Livox, Autoware
+_INTENSITY_FIELDS = ("intensity", "intensities", "i", "scalar_intensity", "reflectivity", "reflectance", "remission")
 _LONGEST_SWEEP = 1.1  # s
 _TIME_SAMPLES = 61
 
@@ -66,7 +67,7 @@ def read_cloud(message: Any, stamp: int, frame: str) -> Cloud:
         return Cloud(stamp, frame, np.zeros((0, 3), np.float32))
     table = _Table(message)
     with np.errstate(all="ignore"):
-        return Cloud(stamp, frame, _points(table), _times(table, stamp), _colors(table))
+        return Cloud(stamp, frame, _points(table), _times(table, stamp), _colors(table), _intensity(table))
 
 
 def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
@@ -83,7 +84,9 @@ def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
         ranges = np.where((ranges >= message.range_min) & (ranges > 0) & (ranges < farthest), ranges, np.nan)
         points[:, 0], points[:, 1] = ranges * np.cos(angles), ranges * np.sin(angles)
     timed = 0 < abs(message.time_increment) * len(ranges) <= _LONGEST_SWEEP
-    return Cloud(stamp, frame, points, (beams * message.time_increment).astype(np.float32) if timed else None)
+    times = (beams * message.time_increment).astype(np.float32) if timed else None
+    intensity = np.asarray(message.intensities, np.float32) if len(message.intensities) == len(ranges) else None
+    return Cloud(stamp, frame, points, times, intensity=intensity)
 
 
 def check_count(count: int) -> None:
@@ -104,6 +107,11 @@ def _points(table: _Table) -> NDArray[np.float32]:
     for index, axis in enumerate("xyz"):
         points[:, index] = table.column(axis)
     return points
+
+
+def _intensity(table: _Table) -> NDArray[np.float32] | None:
+    name = next((name for name in _INTENSITY_FIELDS if name in table.fields), None)
+    return None if name is None else np.asarray(table.column(name), np.float32)
 
 
 def _colors(table: _Table) -> NDArray[np.uint8] | None:

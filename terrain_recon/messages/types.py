@@ -33,7 +33,7 @@ class Cloud:
     points: NDArray[np.float32]  # (n, 3), with any strides
     times: NDArray[np.float32] | None = None  # (n,) seconds after the stamp
     colors: NDArray[np.uint8] | None = None  # (n, 3) RGB
-    intensity: NDArray[np.float32] | None = None  # (n,) from 0 to 1
+    intensity: NDArray[np.float32] | None = None  # (n,) in the driver's units; from 0 to 1 once in a Frame
 
 
 @dataclass(frozen=True)

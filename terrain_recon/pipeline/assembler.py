@@ -1,6 +1,7 @@
 """Turns sensor messages into frames: decoded, paired with their partners, or dropped for a reason."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from terrain_recon.sensors.cameras.depth import depth_frame
 from terrain_recon.sensors.cameras.stereo import stereo_frame
 from terrain_recon.sensors.frames import Drop, Frame, HeightFrame, PointFrame, RangeModel
 from terrain_recon.sensors.height_maps.checks import form_fault
+from terrain_recon.sensors.intensity import IntensityScale
 from terrain_recon.sensors.pairing import Half, Pairer, Pairing
 
 _STEREO_TOLERANCE = 0.02  # s
@@ -40,6 +42,7 @@ class FrameAssembler:
     def __init__(self, settings: Settings, tally: Tally) -> None:
         self.calibrations: dict[str | None, Calibration] = {}
         self._settings, self._tally = settings, tally
+        self._intensity: dict[str, IntensityScale] = defaultdict(IntensityScale)
         self._height_pairs = Pairer(settings.height_map.pair_tolerance)
         self._stereo_pairs = Pairer(_STEREO_TOLERANCE)
         self.counted_already = 0  # frames whose first image was skipped, and whose second may still come
@@ -78,7 +81,7 @@ class FrameAssembler:
         if isinstance(message, Cloud):
             laser = self._settings.laser
             model = RangeModel(laser.min_range, laser.max_range, laser.range_noise, 0.0)
-            content = PointFrame(message, model, planar=raw.topic in inputs.scans)
+            content = PointFrame(self._intensity[raw.topic].apply(message), model, planar=raw.topic in inputs.scans)
             span = span_of(message) if laser.deskew else None
             return Frame(*head, content, max(size_of(raw), message.points.nbytes), time.perf_counter() - began, span)
         info = next((depth.info for depth in inputs.depths if depth.image == raw.topic), None)
