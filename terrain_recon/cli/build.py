@@ -47,8 +47,6 @@ def build(
 
     if overwrite and resume:
         raise TerrainError("--overwrite replaces a map and --resume adds to it; pass only one.")
-    if any(path.exists() and output.exists() and path.samefile(output) for path in inputs):
-        raise TerrainError(f"{output} is also an input; choose another name for the map.")
     settings = resolve_settings(config, assignments, trajectory)
     jobs = [Job(path, settings, start, end) for path in inputs]
     try:

@@ -1,19 +1,34 @@
 """Progress, warnings and errors, all on stderr."""
 
 import contextlib
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
 
+from terrain_recon.files.text import printable
+
 _PLAIN_PROGRESS_PERIOD = 5.0  # s
 
 
+class _InertText(io.TextIOWrapper):
+    def write(self, text: str) -> int:
+        return super().write(printable(text))
+
+
+def keep_text_inert() -> None:
+    """Names from a recording or a model end up in every kind of result, so all of stdout is made printable."""
+    if isinstance(stream := sys.stdout, io.TextIOWrapper):
+        options = stream.encoding, "backslashreplace", None, stream.line_buffering, stream.write_through
+        sys.stdout = _InertText(stream.buffer, *options)
+
+
 def warn(text: str) -> None:
-    print(f"warning: {text}", file=sys.stderr, flush=True)
+    print(f"warning: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def fail(text: str) -> None:
-    print(f"error: {text}", file=sys.stderr, flush=True)
+    print(f"error: {printable(text)}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

@@ -23,8 +23,6 @@ def convert(
     from terrain_recon.recordings.playback import time_span
     from terrain_recon.recordings.recording import open_recording
 
-    if output.resolve() in (source.resolve(), *source.resolve().parents):
-        raise InputError(f"Writing {output} would replace the input; choose another name.")
     with open_recording(source, warn) as recording:
         first, last = time_span(recording, start, end)
         topics = [topic.name for topic in recording.topics if topic.type in READABLE_TYPES]

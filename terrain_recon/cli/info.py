@@ -13,6 +13,7 @@ from terrain_recon.cli.console import progress, warn
 from terrain_recon.cli.options import Assignments, Config, Overwrite, resolve_settings
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
+from terrain_recon.files.writing import write_text
 
 _POSE_SOURCES = {
     "pose": "a pose topic",
@@ -78,8 +79,7 @@ def _check_recording(path: Path, settings: Settings, parameter_file: Path | None
     with open_recording(path, warn) as recording, progress("Checking") as show:
         checkup = examine(recording, settings, show)
         if parameter_file:
-            parameter_file.parent.mkdir(parents=True, exist_ok=True)
-            parameter_file.write_text(starter_file(checkup, settings), "utf-8")
+            write_text(parameter_file, starter_file(checkup, settings))
         return checkup.as_dict()
 
 

@@ -8,6 +8,7 @@ import typer
 
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.settings import Settings
+from terrain_recon.files.writing import write_text
 
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE.yaml", help="A ROS parameter file.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; repeatable.")]
@@ -17,7 +18,8 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output
 Resume = Annotated[bool, typer.Option("--resume", help="Add to the map if it exists.")]
 Report = Annotated[Path | None, typer.Option("--report", metavar="FILE.json", help="Write the run's figures here.")]
 Trajectory = Annotated[
-    Path | None, typer.Option("--trajectory", metavar="FILE.tum", help="Use these poses, not the recorded ones.")
+    Path | None,
+    typer.Option("--trajectory", metavar="FILE", help="Use these poses: TUM lines, or a KITTI row for each scan."),
 ]
 
 
@@ -28,5 +30,4 @@ def resolve_settings(config: Path | None, assignments: list[str] | None, traject
 
 def write_report(path: Path | None, report: dict[str, Any] | None) -> None:
     if path and report:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(report, indent=2) + "\n")
+        write_text(path, json.dumps(report, indent=2) + "\n")

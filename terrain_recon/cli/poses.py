@@ -1,7 +1,6 @@
 """`terrain-recon poses`"""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,8 +35,6 @@ def poses(
     from terrain_recon.recordings.tum import is_tum_file, tum_line
 
     settings = resolve_settings(config, assignments)
-    if output.is_dir() or output.resolve() == source.resolve():
-        raise InputError(f"{output} is a folder or the input; name a .tum file to write.")
     if output.is_file() and not overwrite and not is_tum_file(output):
         raise InputError(f"{output} exists and is no trajectory; choose another name, or pass --overwrite.")
     if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
@@ -45,12 +42,13 @@ def poses(
     if plot:
         from terrain_recon.render.heading_plot import plot_heading
     samples: list[Sample] = []
-    with _replacing(output) as write:
+    with drafted(output, "") as draft, draft.open("w") as file:
         watch = samples.append if plot else None
-        report = _correct(source, settings, (start, end), lambda pose: write(tum_line(pose)), watch)
+        report = _correct(source, settings, (start, end), lambda pose: file.write(tum_line(pose)), watch)
     print(f"{_summary(report)}\nTrajectory: {output}")
     if plot:
-        plot_heading(samples, plot)
+        with drafted(plot) as draft:
+            plot_heading(samples, draft)
         print(f"Plot: {plot}")
 
 
@@ -85,14 +83,6 @@ def _correct(
     if unreadable := report.get("unreadable_poses"):
         report["poses"]["skipped"]["bad_message"] = unreadable
     return report
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Callable[[str], int]]:
-    """A file takes its name only once it is complete. A pipe or a device is written as it is."""
-    is_stream = path.exists() and not path.is_file()
-    with contextlib.nullcontext(path) if is_stream else drafted(path.resolve()) as draft, draft.open("w") as file:
-        yield file.write
 
 
 def _summary(report: dict[str, Any]) -> str:

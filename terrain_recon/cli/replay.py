@@ -20,6 +20,7 @@ from terrain_recon.cli.options import (
 )
 from terrain_recon.config.player import PlayerSettings, player_settings
 from terrain_recon.errors import TerrainError
+from terrain_recon.files.outputs import MAP, check_output
 
 
 def replay(
@@ -54,8 +55,7 @@ def replay(
         raise TerrainError(f"--end {end:g} must be later than --start {start:g}.")
     if node.output:
         path = Path(node.output).expanduser()
-        if path.exists() and recording.exists() and path.samefile(recording):
-            raise TerrainError(f"{path} is also the input; choose another name for the map.")
+        check_output(path, MAP)
         check_writable(path, node.overwrite or node.resume)
     player = player_settings({"bag": str(recording), "rate": rate, "start": start, "end": end or 0})
     with progress("Replaying") as show:

@@ -1,5 +1,6 @@
 """Settings from a ROS parameter file and from KEY=VALUE words."""
 
+import os
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,7 +10,11 @@ import yaml
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import SettingsError
+from terrain_recon.files.outputs import note_input
 from terrain_recon.files.text import read_text
+
+MAX_FILE_BYTES = 500_000
+MAX_VALUES = 100_000  # with every alias written out
 
 _PARAMETERS = "ros__parameters"
 _OF_ROS_ITSELF = ("use_sim_time", "start_type_description_service", "qos_overrides")
@@ -26,6 +31,20 @@ class _StrictLoader(yaml.SafeLoader):
             names.add(str(key.value))
         return super().construct_mapping(node, deep)
 
+    def construct_document(self, node: Any) -> Any:
+        nodes = [node]
+        for each in nodes:
+            if isinstance(each.value, list):
+                nodes += (item[1] if isinstance(item, tuple) else item for item in each.value)
+            if len(nodes) > MAX_VALUES:
+                raise SettingsError(f"It has more than the limit of {MAX_VALUES:,} values, or refers to itself.")
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
+
+
+# Numbers stay text until a setting reads them: to YAML, 060 is 48, 1:30 is 90, and the frame 007 is 7.
+for _tag in ("int", "float", "timestamp"):
+    _StrictLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
 
 def load_settings(file: Path | None = None, assignments: Iterable[str] = (), node: str = "terrain_mapper") -> Settings:
     """The defaults, then what `file` gives to `node`, then each KEY=VALUE."""
@@ -40,6 +59,8 @@ def load_settings(file: Path | None = None, assignments: Iterable[str] = (), nod
         if not equals:
             raise SettingsError(f"Write a setting as KEY=VALUE, such as resolution=0.2, not {assignment!r}.")
         settings = settings.updated({key.strip().removesuffix(":"): value})
+    for named in filter(None, (settings.pose.trajectory, settings.vehicle.keep_out)):
+        note_input(Path(os.path.expanduser(named)))
     return settings
 
 
@@ -51,7 +72,7 @@ def is_ros_parameter(key: str) -> bool:
 def read_parameters(file: Path, node: str) -> dict[str, Any]:
     """The dotted keys that a parameter file, or a plain YAML mapping, gives to `node`."""
     try:
-        document = yaml.load(read_text(file), _StrictLoader)
+        document = yaml.load(read_text(file, MAX_FILE_BYTES), _StrictLoader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"Line {mark.line + 1}" if mark else "This"

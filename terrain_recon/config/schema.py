@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args, get_origin
@@ -11,6 +12,8 @@ import yaml
 from terrain_recon.errors import SettingsError
 
 T = TypeVar("T")
+# An item of a typed list. What follows an @ goes on while it reads name=value, as in rock.ase@x=12,y=-3.5.
+_ITEM = re.compile(r"""'[^']*'|"[^"]*"|[^\s,;@]*@[^\s,;]*(?:[\s,;]+\w+=[^\s,;]*|,\d+(?![\w.]))*|[^\s,;]+""")
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,11 @@ def _parse_yaml(text: str) -> Any:
 
 def _as_list(value: Any) -> list[Any]:
     if isinstance(value, str):
-        words = value.strip().strip("[]()").replace(",", " ").replace(";", " ").split()
-        return [word.strip("'\"") for word in words]
+        return [word for item in _ITEM.findall(value.strip().strip("[]()")) if (word := item.strip("'\""))]
     if value is None:
         return []
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):  # YAML parts [a@x=1,y=2] too
+        return [item for item in re.sub(r"\0(?=\w+=[-+\d.]+(\0|$))", ",", "\0".join(value)).split("\0") if item]
     return [item for item in value if item != ""] if hasattr(value, "__iter__") else [value]
 
 

@@ -17,6 +17,8 @@ from terrain_recon.errors import InputError
 from terrain_recon.files.text import read_text
 from terrain_recon.geometry.polygon import MAX_COORDINATE, make_polygon
 
+MAX_GEOJSON_BYTES = 30_000_000
+
 _WGS84 = "OGC:CRS84"
 _HAS_AREA = {"polygon": True, "linestring": False, "point": False}
 # Files edited by hand have comments and trailing commas. Each pattern matches strings first, to keep them.
@@ -56,7 +58,7 @@ def read_area(path: Path, crs: str | None) -> BaseGeometry:
 
 def _documents(path: Path) -> Iterator[Any]:
     """One, or one a line in newline-delimited GeoJSON."""
-    text = read_text(path)
+    text = read_text(path, MAX_GEOJSON_BYTES)
     for pattern in _LOOSE:
         text = pattern.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
     if not text.strip():

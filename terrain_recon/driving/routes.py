@@ -12,10 +12,10 @@ from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.driving.geojson import read_area, read_zones, to_map_coordinates
 from terrain_recon.errors import InputError
-from terrain_recon.files.table import is_number, read_table
+from terrain_recon.files.table import MAX_TABLE_BYTES, is_number, read_table
 from terrain_recon.files.text import read_text
 from terrain_recon.geometry.polygon import make_polygon
-from terrain_recon.recordings.tum import SPELLINGS, table_poses
+from terrain_recon.recordings.tum import SPELLINGS, is_kitti, kitti_poses, table_poses
 
 _SPELLINGS = SPELLINGS | {"lon": "lon lng long longitude", "lat": "lat latitude", "yaw": "yaw theta"}
 _SPELLINGS |= {"heading": "heading bearing course azimuth"}
@@ -73,32 +73,30 @@ def _as_file(given: str) -> Path | None:
 
 
 def _is_json(path: Path) -> bool:
-    return "json" in path.suffix.lower() or read_text(path).lstrip().startswith("{")
+    return "json" in path.suffix.lower() or read_text(path, MAX_TABLE_BYTES).lstrip().startswith("{")
 
 
 def _read_table(path: Path, crs: str | None) -> Route:
     """Columns are x, y and perhaps z, or those of a TUM file, unless a header names them."""
     table = read_table(path, _SPELLINGS, ["x y", "lon lat"])
-    if not table.rows:
+    if not table.first:
         raise InputError(f"{path} holds no points; write one x,y on each line.")
-    filled = 0 if table.columns else sum(map(bool, table.rows[0][1]))
-    if "qw" in table.columns or filled == len(SPELLINGS):
-        poses = [stamped.pose for stamped in table_poses(table)]
+    filled = 0 if table.columns else sum(map(bool, table.first))
+    if "qw" in table.columns or filled == len(SPELLINGS) or is_kitti(table):
+        poses = kitti_poses(table) if is_kitti(table) else [stamped.pose for stamped in table_poses(table)]
         places = np.array([pose.translation for pose in poses])
         return Route(places[:, :2], places[:, 2], np.array([pose.yaw for pose in poses]))
     if "heading" in table.columns and "yaw" not in table.columns:
         raise InputError(f"{path} has headings; count them counter-clockwise from +x, as `yaw` (radians) or `yaw_deg`.")
-
-    def column(*names: str, scaled: bool = True) -> NDArray[np.float64]:
-        return np.array([values for _, values in table.numbers(list(names), scaled)], float)
-
-    if filled:
-        points = column(*"xyz"[: max(filled, 2)])
-        return Route(points[:, :2], points[:, 2] if filled > 2 else None)
-    if {"x", "y"} <= table.columns.keys():
-        positions = column("x", "y")
-    elif crs is None:
-        raise InputError(f"{path} gives longitudes and latitudes, but the map is not georeferenced; give x and y.")
-    else:
-        positions = to_map_coordinates(column("lon", "lat", scaled=False), crs, None, str(path))
-    return Route(positions, *(column(name)[:, 0] if name in table.columns else None for name in ("z", "yaw")))
+    plane = ["x", "y"] if filled or {"x", "y"} <= table.columns.keys() else ["lon", "lat"]
+    names = plane + [name for name in ("z", "yaw") if name in table.columns or (name == "z" and filled > 2)]
+    values = np.fromiter((float(value) for _, row in table.numbers(names) for value in row), float)
+    columns = dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
+    if not np.isfinite(values).all():
+        raise InputError(f"Point {np.isfinite(values).argmin() // len(names) + 1} of {path} is not finite; remove it.")
+    positions = np.column_stack([columns[name] for name in plane])
+    if "lon" in plane:
+        if crs is None:
+            raise InputError(f"{path} gives longitudes and latitudes, but the map is not georeferenced; give x and y.")
+        positions = to_map_coordinates(positions, crs, None, str(path))
+    return Route(positions, columns.get("z"), columns.get("yaw"))

@@ -1,6 +1,7 @@
 """Tables of numbers, as programs write them and as spreadsheets save them."""
 
 import csv
+import itertools
 import math
 import re
 import statistics
@@ -13,8 +14,12 @@ from pathlib import Path
 from terrain_recon.errors import InputError
 from terrain_recon.files.text import read_text
 
+MAX_TABLE_BYTES = 300_000_000
+MAX_ROWS = 3_000_000
+MAX_LINE = 100_000  # characters
+
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*|,[0-9]+)?|[.,][0-9]+)(e[+-]?[0-9]{1,3})?|nan|inf|infinity)", re.I)
-_COMMENT = re.compile(r'^\s*(%|//).*|(^|(?<=\s))#(?!N/A|[A-Z/0]+[!?])(?![^"]*"[^"]*$).*')  # not #REF!, nor in quotes
+_COMMENT = re.compile(r"^\s*(%|//)|(?<!\S)#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #REF!
 _FILLERS = {"field", "header", "pose", "pos", "position", "coord", "coordinate", "utm", "map", "local", "world", "in"}
 _UNITS = {"m s sec seconds meters metres rad radians": "1", "km": "1e3", "cm": "1e-2", "mm ms": "1e-3", "us": "1e-6"}
 _UNITS |= {"ns": "1e-9", "ft feet": "0.3048", "deg degrees °": str(math.pi / 180)}
@@ -22,26 +27,30 @@ _SCALES = {unit: Decimal(scale) for units, scale in _UNITS.items() for unit in u
 _TOP_ROWS = 50  # that show the separator and may hold titles
 
 
+Row = tuple[int, list[str]]  # a line number and the cells
+
+
 @dataclass
 class Table:
     path: Path
-    rows: list[tuple[int, list[str]]]  # line numbers and cells
+    rows: Iterator[Row]  # read as they are asked for, once
+    first: list[str]  # the first row's cells; empty with no rows
     columns: dict[str, int]  # empty with no header
-    scales: list[Decimal]  # from each place's unit to SI
+    scales: list[Decimal]  # from each place's unit to SI; longitude and latitude stay in degrees
 
-    def numbers(self, names: list[str], scaled: bool = True) -> Iterator[tuple[str, list[Decimal]]]:
+    def numbers(self, names: list[str]) -> Iterator[tuple[str, list[Decimal]]]:
         """Where each row is, and its named values. With no header, the names are those of the cells in order."""
-        start = next((place for _, cells in self.rows for place, cell in enumerate(cells) if cell), 0)
+        start = next((place for place, cell in enumerate(self.first) if cell), 0)
         places = [self.columns[name] for name in names] if self.columns else range(start, start + len(names))
-        scales = (scaled and self.scales) or [Decimal(1)] * max(len(self.scales), places[-1] + 1)
+        scales, last = self.scales or [Decimal(1)] * (places[-1] + 1), max(places)
         for line, cells in self.rows:
             where = f"Line {line} of {self.path}"
-            if any(cell.lower().rstrip(":") in ("total", "sum") for cell in cells):
+            if len(cells) > len(names) and any(cell.lower().rstrip(":") in ("total", "sum") for cell in cells):
                 raise InputError(f"{where} is a row of totals; remove it.")
-            if not max(places) < len(cells) <= len(scales):
+            if not last < len(cells) <= len(scales):
                 raise InputError(f"{where} has {len(cells)} values; write `{' '.join(names)}`, or name the columns.")
             for name, place in zip(names, places, strict=True):
-                if not is_number(cells[place]):
+                if not _NUMBER.fullmatch(cells[place]):
                     raise InputError(f"{where}: {name} is {cells[place][:40]!r}; write a plain number, like 12.5.")
             yield where, [Decimal(cells[place].replace(",", ".")) * scales[place] for place in places]
 
@@ -52,42 +61,57 @@ def is_number(cell: str) -> bool:
 
 def read_table(path: Path, spellings: dict[str, str], wanted: list[str]) -> Table:
     """A header must name all of one entry of `wanted`, such as "x y". `spellings` lists names, the best first."""
-    text = unicodedata.normalize("NFKC", read_text(path)).replace("\N{MINUS SIGN}", "-").replace("\ufeff", "")
-    lines = text.split("\n")
-    bare = [_COMMENT.sub("", line) for line in lines]
-    sample = [line for line in bare if line.strip()][:_TOP_ROWS]
+    text = read_text(path, MAX_TABLE_BYTES)
+    if text.count("\n") > MAX_ROWS:
+        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows; thin it out.")
+    sample = list(itertools.islice(filter(str.strip, map(_without_comment, _lines(text, path))), _TOP_ROWS))
     separator = max(";\t|, ", key=lambda mark: _share_of_numbers(_split(sample, mark, path)))
-    rows = _split(bare, separator, path)
-    width = statistics.mode([len(cells) for _, cells in rows[:_TOP_ROWS] if any(map(is_number, cells))][::-1] or [0])
-    first = next((line for line, cells in rows if not _is_title(cells, width)), len(lines) + 1)
-    rows = [row for row in rows if row[0] >= first]
-    above = [(line, _headers(lines[line - 1], separator, path)) for line in range(1, first)[:-_TOP_ROWS:-1]]
-    for names in (names for _, ways in above for names in ways):
+    widths = [len(cells) for _, cells in _split(sample, separator, path) if any(map(is_number, cells))]
+    width = statistics.mode(widths[::-1] or [0])
+    rows = _split(map(_without_comment, _lines(text, path)), separator, path)
+    first = next((row for row in rows if not _is_title(row[1], width)), (0, []))
+    rows = itertools.chain([first] if first[1] else [], rows)
+    top = list(itertools.islice(enumerate(_lines(text, path), 1), max(first[0] - _TOP_ROWS, 0), max(first[0] - 1, 0)))
+    above = [(number, line, _headers(line, separator, path)) for number, line in reversed(top)]
+    for names in (names for *_, ways in above for names in ways):
         columns, scales = _columns(names, spellings)
         if any(set(entry.split()) <= columns.keys() for entry in wanted):
-            return Table(path, [row for row in rows if row[1] != names], columns, scales)
-    for line, (names, *_) in above:
-        if len(names) == width and (_columns(names, spellings)[0] or (bare[line - 1] and separator != " ")):
+            return Table(path, (row for row in rows if row[1] != names), first[1], columns, scales)
+    for number, line, (names, *_) in above:
+        if len(names) == width and (_columns(names, spellings)[0] or (_without_comment(line) and separator != " ")):
             raise InputError(
-                f"Line {line} of {path} names the columns {', '.join(names)[:80]!r}; "
+                f"Line {number} of {path} names the columns {', '.join(names)[:80]!r}; "
                 f"name them {' or '.join(f'`{entry}`' for entry in wanted)}, in any order."
             )
-    return Table(path, rows, {}, [])
+    return Table(path, rows, first[1], {}, [])
 
 
-def _split(lines: Iterable[str], separator: str, path: Path) -> list[tuple[int, list[str]]]:
+def _lines(text: str, path: Path) -> Iterator[str]:
+    for match in re.finditer(r"(?m)^.*", text):
+        if match.end() - match.start() > MAX_LINE:
+            raise InputError(f"{path} has a line longer than the limit of {MAX_LINE:,} characters; it is no table.")
+        yield unicodedata.normalize("NFKC", match[0]).replace("\N{MINUS SIGN}", "-").replace("\ufeff", "")
+
+
+def _without_comment(line: str) -> str:
+    comment = ("#" in line or "%" in line or "//" in line) and _COMMENT.search(line)
+    return line[: comment.start()] if comment and line.count('"', 0, comment.start()) % 2 == 0 else line
+
+
+def _split(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
     """The rows that are not blank, without their empty last cells."""
     if separator == " ":
         lines = (" ".join(line.replace('"', "").strip(",;| \t").split()) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, "\0".join(cell.strip(" \t'") for cell in row).rstrip("\0")) for row in reader]
+        for row in reader:
+            if cells := "\0".join([cell.strip(" \t'") for cell in row]).rstrip("\0"):
+                yield reader.line_num, cells.split("\0")
     except csv.Error as error:
         raise InputError(f"Line {reader.line_num} of {path} is not a row of a table; save it as CSV.") from error
-    return [(line, row.split("\0")) for line, row in rows if row]
 
 
-def _share_of_numbers(rows: list[tuple[int, list[str]]]) -> float:
+def _share_of_numbers(rows: Iterable[Row]) -> float:
     return sum(sum(map(is_number, cells)) / sum(map(bool, cells)) for _, cells in rows if len(cells) > 1)
 
 
@@ -108,5 +132,6 @@ def _columns(names: list[str], spellings: dict[str, str]) -> tuple[dict[str, int
     parts = [[word for word in re.findall(r"[^\W_]+|°", name.lower()) if word not in _FILLERS] for name in names]
     scales = [_SCALES[words.pop()] if len(words) > 1 and words[-1] in _SCALES else Decimal(1) for words in parts]
     bare = ["".join(words) for words in parts]
+    scales = [Decimal(1) if name.startswith(("lat", "lon", "lng")) else x for name, x in zip(bare, scales, strict=True)]
     found = {key: bare.index(name) for key, known in spellings.items() for name in known.split()[::-1] if name in bare}
     return found, scales

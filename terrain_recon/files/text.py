@@ -6,20 +6,35 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from terrain_recon.errors import InputError
+from terrain_recon.files.outputs import kind_of, note_input
 
+MAX_TEXT_BYTES = 300_000_000
 # Ranked, as rows of numbers give the library no language to go by.
 _ENCODINGS = {"utf_16": 0, "utf_8": 1, "cp1252": 2, "latin_1": 3, "utf_16_le": 4, "utf_16_be": 4}
 
 
-def read_text(path: Path) -> str:
-    """The file's text, whatever its byte-order mark, code page and line ends."""
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """The file's text, whatever its byte-order mark, code page and line ends. `limit` is in bytes."""
+    note_input(path)
+    if kind := kind_of(path):
+        raise InputError(f"{path} is a {kind}, where a text file is wanted; check the order of the arguments.")
     try:
-        return decode_text(path.read_bytes())
+        with path.open("rb") as file:
+            size = path.stat().st_size
+            data = b"" if size > limit else file.read(size or limit + 1)  # a pipe has no size
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if max(size, len(data)) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit / 1e6:g} MB for a file of its kind.")
+    return decode_text(data)
 
 
 def decode_text(data: bytes) -> str:
     readings = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=0.9)
     text = str(min(readings, key=lambda reading: _ENCODINGS[reading.encoding], default=""))
     return re.sub("\r\n?", "\n", text).replace("\u00a0", " ").rstrip("\x1a")
+
+
+def printable(text: str) -> str:
+    """With control characters but tab and newline spelled out, so that a terminal shows them and obeys none."""
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda match: ascii(match[0])[1:-1], text)

@@ -1,25 +1,101 @@
-"""Output files that take their names only once they are complete."""
+"""Output files that take their names only once they are complete. This is the one way to write a user's file."""
 
 import contextlib
+import errno
+import fcntl
+import glob
+import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from terrain_recon.files.outputs import RECORDING, check_output, is_stream, kind_of
+
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+
 
 @contextlib.contextmanager
-def drafted(path: Path) -> Iterator[Path]:
-    """A path of the same name in a scratch folder of the same name, whose files move over once all are complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
-        folder = Path(scratch) / path.resolve().parent.name
-        folder.mkdir(exist_ok=True)
-        yield folder / path.name
-        _move(folder, path.parent)
+def drafted(path: Path, kind: str | None = None) -> Iterator[Path]:
+    """A path of the same name in a scratch folder of the same name, whose files move over once all are complete.
+
+    `kind` is as for `check_output`; by default, that of what is there now, and the finished files are checked.
+    """
+    check_output(path, kind_of(path) if kind is None else kind)
+    if is_stream(path):
+        yield path
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _scratch(path) as scratch:
+            folder = scratch / path.parent.resolve().name
+            folder.mkdir(exist_ok=True)
+            yield folder / path.name
+            moves = list(_moves(folder, path.parent, kind == RECORDING))
+            for draft, target in moves:
+                if not draft.is_dir():
+                    check_output(target, RECORDING if kind == RECORDING else kind_of(draft))
+                for file in (draft, *draft.rglob("*")):
+                    _flush(file)
+            for draft, target in moves:
+                _replace(draft, target.resolve(), scratch)
+    except OSError as error:
+        if error.errno not in _DISK_FAULTS:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def _move(source: Path, target: Path) -> None:
-    if source.is_dir() and target.is_dir():
-        for entry in list(source.iterdir()):
-            _move(entry, target / entry.name)
-    else:
-        source.replace(target)
+def write_text(path: Path, text: str) -> None:
+    with drafted(path, "") as draft:
+        draft.write_text(text, "utf-8")
+
+
+@contextlib.contextmanager
+def _scratch(path: Path) -> Iterator[Path]:
+    """Locked while it is in use, which tells it from those that killed runs left. They are removed."""
+    prefix, parent = f".{path.name[:48]}-draft-", path.resolve().parent
+    for old in parent.glob(f"{glob.escape(prefix)}*"):
+        with contextlib.suppress(OSError), _opened(old) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(old)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as name, _opened(Path(name)) as descriptor:
+        with contextlib.suppress(OSError):  # NFS locks no folders
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield Path(name)
+
+
+def _moves(folder: Path, destination: Path, replaces_folders: bool) -> Iterator[tuple[Path, Path]]:
+    for entry in folder.iterdir():
+        if entry.is_dir() and (destination / entry.name).is_dir() and not replaces_folders:
+            yield from _moves(entry, destination / entry.name, replaces_folders)
+        else:
+            yield entry, destination / entry.name
+
+
+def _replace(draft: Path, target: Path, scratch: Path) -> None:
+    if target.exists() and (target.is_dir() or draft.is_dir()):
+        target.rename(Path(tempfile.mkdtemp(dir=scratch), target.name))
+    elif target.exists():
+        with contextlib.suppress(OSError):  # FAT has no modes
+            shutil.copymode(target, draft)
+    shutil.move(draft, target)
+    _flush(target.parent)
+
+
+def _flush(path: Path) -> None:
+    """Without it, a power cut just after the rename can leave an empty file in place of the old one."""
+    with _opened(path) as descriptor:
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

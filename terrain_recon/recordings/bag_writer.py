@@ -1,8 +1,10 @@
 """Writes a standard ROS 2 bag."""
 
 import contextlib
+import os
 import re
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final
@@ -11,6 +13,7 @@ from rosbags import interfaces
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from terrain_recon.errors import InputError
+from terrain_recon.files.outputs import RECORDING
 from terrain_recon.files.writing import drafted
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.types import RawMessage
@@ -52,19 +55,21 @@ class BagWriter:
 
 @contextlib.contextmanager
 def _writing(path: Path) -> Iterator[Writer]:
-    is_bare = path.suffix in (".mcap", ".db3")
-    storage = StoragePlugin.SQLITE3 if path.suffix == ".db3" else StoragePlugin.MCAP
-    with drafted(path) as draft:
-        folder = draft.with_suffix("") if is_bare else draft
-        with Writer(folder, version=_METADATA_VERSION, storage_plugin=storage) as writer:
-            yield writer
+    with drafted(path, RECORDING) as draft, contextlib.ExitStack() as stack:
+        is_bare, is_sqlite = path.suffix in (".mcap", ".db3"), path.suffix == ".db3"
+        # rosbags puts the path into an SQLite address unquoted, where # and ? would end it.
+        descriptor = os.open(draft.parent, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        folder = Path(f"/proc/self/fd/{descriptor}/bag") if is_bare else draft
+        storage = StoragePlugin.SQLITE3 if is_sqlite else StoragePlugin.MCAP
+        try:
+            with Writer(folder, version=_METADATA_VERSION, storage_plugin=storage) as writer:
+                yield writer
+        except sqlite3.Error as error:
+            raise InputError(f"Cannot write {path}: {error}; free some space, or choose another disk.") from error
         if is_bare:
-            (folder / path.name).rename(draft)
+            (folder / f"bag{path.suffix}").rename(draft)
             shutil.rmtree(folder)
-        if path.is_dir():
-            shutil.rmtree(path)
-        elif not is_bare:
-            path.unlink(missing_ok=True)
 
 
 def _check_free(path: Path, overwrite: bool) -> None:

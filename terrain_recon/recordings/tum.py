@@ -1,7 +1,10 @@
-"""TUM trajectories: one pose a line, as `stamp x y z qx qy qz qw`, with the stamp in seconds."""
+"""Trajectory files: TUM lines, `stamp x y z qx qy qz qw` with the stamp in seconds, or KITTI rows with none."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from terrain_recon.errors import InputError
 from terrain_recon.files.table import Table, is_number, read_table
@@ -12,6 +15,7 @@ SPELLINGS = {"stamp": "stamp timestamp time t ts sec secs seconds"}
 SPELLINGS |= {"x": "x tx px east easting", "y": "y ty py north northing", "z": "z tz pz alt altitude height elevation"}
 SPELLINGS |= {f"q{axis}": f"q{axis} quat{axis} quaternion{axis} orientation{axis}" for axis in "xyzw"}
 _LAYOUT = " ".join(SPELLINGS)
+_MATRIX = "r11 r12 r13 x r21 r22 r23 y r31 r32 r33 z".split()  # noqa: SIM905
 _MAX_SECONDS = 2**32
 _MAX_COORDINATE = 1e9
 
@@ -30,12 +34,38 @@ def is_tum_file(path: Path) -> bool:
     return not path.stat().st_size or (len(cells) == len(SPELLINGS) and all(map(is_number, cells)))
 
 
-def read_tum(path: Path) -> list[StampedPose]:
+def read_tum(path: Path, scan_stamps: Sequence[int] = ()) -> list[StampedPose]:
     """The file's poses in stamp order, without the rows in which tracking was lost (NaN, or a zero quaternion).
 
-    A header row that names all eight columns sets their order.
+    A header row that names all eight columns sets their order. KITTI rows take `scan_stamps`, one each.
     """
-    return table_poses(read_table(path, SPELLINGS, [_LAYOUT]))
+    table = read_table(path, SPELLINGS, [_LAYOUT])
+    if not is_kitti(table):
+        return table_poses(table)
+    poses = kitti_poses(table)
+    if len(poses) != len(scan_stamps):
+        raise InputError(
+            f"{path} has {len(poses)} KITTI rows for {len(scan_stamps)} scans; "
+            f"give one row for each scan, or stamped poses as `{_LAYOUT}`."
+        )
+    return sorted(map(StampedPose, scan_stamps, poses), key=lambda stamped: stamped.stamp)
+
+
+def is_kitti(table: Table) -> bool:
+    """Whether the rows are 3 by 4 matrices, or 4 by 4 ones."""
+    return not table.columns and sum(map(bool, table.first)) in (12, 16)
+
+
+def kitti_poses(table: Table) -> list[Transform]:
+    poses = []
+    for where, numbers in table.numbers([*_MATRIX, *"0001"][: sum(map(bool, table.first))]):
+        matrix = np.array(numbers[:12], float).reshape(3, 4)
+        turn = matrix[:, :3] if (abs(matrix) < _MAX_COORDINATE).all() else np.zeros((3, 3))
+        if abs(turn @ turn.T - np.eye(3)).max() > 0.05 or np.linalg.det(turn) < 0:
+            raise InputError(f"{where} is no rigid pose; a KITTI row reads `{' '.join(_MATRIX)}`.")
+        left, _, right = np.linalg.svd(turn)  # the digits in a file leave it a little skewed
+        poses.append(Transform(left @ right, matrix[:, 3]))
+    return poses
 
 
 def table_poses(table: Table) -> list[StampedPose]:

@@ -3,7 +3,7 @@ import pytest
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.schema import entries
 from terrain_recon.config.settings import Settings
-from terrain_recon.errors import TerrainError
+from terrain_recon.errors import SettingsError, TerrainError
 
 PLAIN = """\
 /**:
@@ -73,3 +73,25 @@ def test_a_bad_assignment_is_named(word, message):
 def test_every_default_passes_its_own_check_and_survives_storage():
     assert Settings().updated(MEANT.flat()) == MEANT
     assert all(entry.spec.meaning for entry in entries(Settings()))
+
+
+@pytest.mark.parametrize(
+    ("typed", "props"),
+    [
+        ("rock.ase@x=12,y=-3.5", ("rock.ase@x=12,y=-3.5",)),
+        ("rock.ase@x=12, y=-3,5 tree.ase,2.ase@yaw=9", ("rock.ase@x=12, y=-3,5", "tree.ase", "2.ase@yaw=9")),
+        ("['my rock.ase@x=1,y=2', \"b.ase\"]", ("my rock.ase@x=1,y=2", "b.ase")),
+        (["rock.ase@x=12", "y=-3.5", "b.ase"], ("rock.ase@x=12,y=-3.5", "b.ase")),
+    ],
+)
+def test_a_props_placement_stays_with_it(typed, props):
+    assert Settings().updated({"mesh.props": typed}).mesh.props == props
+
+
+def test_a_leading_zero_changes_no_number_and_no_name(tmp_path):
+    (file := tmp_path / "a.yaml").write_text("laser.max_range: 060\nmounts:\n  007: [010, 0, 0, 0, 0, 0]\n")
+    settings = load_settings(file)
+    assert (settings.laser.max_range, settings.mounts) == (60, {"007": (10, 0, 0, 0, 0, 0)})
+    file.write_text("laser.max_range: 1:30\n")
+    with pytest.raises(SettingsError, match="plain number"):
+        load_settings(file)

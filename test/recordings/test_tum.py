@@ -78,7 +78,7 @@ def test_utf16_gives_the_same_poses(read):
         (HEADER, "no usable pose"),
         ("# t x y z q0 q1 q2 q3\n" + PLAIN, "name them `stamp x y z qx qy qz qw`"),
         (PLAIN + "1700000002 1 2 3\n", "Line 3 .* has 4 values"),
-        ("1 0 0 0 0 1 0 0 0 0 1 0\n", "has 12 values"),
+        ("1 0 0 0 0 1 0 0 0 0 1 0\n", "KITTI"),
         (PLAIN.replace("1.5", "1.5m"), "Line 1 .*: x is '1.5m'"),
         ("1700000000123456789 0 0 0 0 0 0 1\n", "not in seconds"),
         ("1 0 0 0 1 5 6 7\n", "quaternion has length"),
@@ -104,3 +104,23 @@ rows = st.tuples(st.sampled_from(" ,;\t|"), st.lists(cells, min_size=7, max_size
 def test_any_file_gives_finite_poses_or_a_clear_error(read, text):
     with contextlib.suppress(InputError):
         assert np.isfinite(np.array(read(text), float)).all()
+
+
+KITTI = "1 0 0 0 0 1 0 0 0 0 1 0\n2.8e-01 -9.6e-01 0 1.5 9.6e-01 2.8e-01 0 -2 0 0 1 3\n"
+
+
+@pytest.mark.parametrize("text", [KITTI, KITTI.replace(" ", ";"), KITTI.replace("\n", " 0 0 0 1\n")])
+def test_kitti_rows_take_the_stamps_of_the_scans(tmp_path, text):
+    (tmp_path / "poses.txt").write_text(text)
+    poses = [(p.stamp, *p.pose.translation, round(p.pose.yaw, 6)) for p in read_tum(tmp_path / "poses.txt", [7, 9])]
+    assert poses == [(7, 0, 0, 0, 0), (9, 1.5, -2, 3, 1.287002)]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [(KITTI * 2, "4 KITTI rows for 2 scans"), (KITTI.replace("1 3", "-1 3"), "Line 2 .* no rigid pose")],
+)
+def test_kitti_rows_that_do_not_fit_are_refused(tmp_path, text, words):
+    (tmp_path / "poses.txt").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_tum(tmp_path / "poses.txt", [7, 9])

@@ -11,6 +11,7 @@ from terrain_recon.driving.collision import zone_cells
 from terrain_recon.driving.geojson import read_zones
 from terrain_recon.driving.traversability import read_layers
 from terrain_recon.export.rasters.cutout import Cutout, Progress
+from terrain_recon.files.outputs import check_output
 from terrain_recon.files.writing import drafted
 
 MAX_CELLS = 400_000_000  # the format is dense, and Nav2 holds it in memory several times
@@ -27,6 +28,8 @@ def write_nav2_map(cutout: Cutout, vehicle: VehicleSettings, path: Path, progres
     if path.suffix.lower() != ".pgm":
         image, description = path.with_suffix(".pgm"), path
     zones = read_zones(Path(vehicle.keep_out).expanduser(), cutout.terrain.crs) if vehicle.keep_out else []
+    for file_path in (image, description):
+        check_output(file_path)
     strips = itertools.groupby(cutout.blocks(_BLOCK, progress), key=lambda block: block.top)
     next_top, blocks = next(strips)
     with drafted(image) as draft, draft.open("wb") as file:
