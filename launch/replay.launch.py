@@ -16,7 +16,7 @@ def start(context: LaunchContext) -> list[Any]:
 
 def generate_launch_description() -> LaunchDescription:
     arguments = launching.declare(
-        bag=(None, "A rosbag2 folder, an .mcap, .db3 or .bag file, or a KITTI raw drive"),
+        bag=(None, "A rosbag2 folder, an .mcap, .db3 or .bag file, a KITTI raw drive or a folder of scans"),
         output=("", "The map file to write"),
         rate=("1.0", "Times real time; 0 is as fast as the mapper goes"),
         loop=("false", "Start again at the end"),

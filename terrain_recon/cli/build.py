@@ -24,7 +24,7 @@ from terrain_recon.errors import TerrainError
 
 
 def build(
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Bags or KITTI drives.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Bags, KITTI drives or folders of scans.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="MAP", help="The .terrain file to write.")],
     report: Report = None,
     config: Config = None,

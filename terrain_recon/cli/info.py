@@ -23,6 +23,7 @@ _POSE_SOURCES = {
     "trajectory": "a trajectory file",
 }
 _WIDTH = 110
+_LISTED_DAMAGE = 20
 
 
 def info(
@@ -76,11 +77,12 @@ def _check_recording(path: Path, settings: Settings, parameter_file: Path | None
     from terrain_recon.checkup.starter_file import starter_file
     from terrain_recon.recordings.recording import open_recording
 
-    with open_recording(path, warn) as recording, progress("Checking") as show:
+    damage: list[str] = []
+    with open_recording(path, damage.append, settings) as recording, progress("Checking") as show:
         checkup = examine(recording, settings, show)
         if parameter_file:
             write_text(parameter_file, starter_file(checkup, settings))
-        return checkup.as_dict()
+        return checkup.as_dict() | {"problems": [*list(dict.fromkeys(damage))[:_LISTED_DAMAGE], *checkup.problems]}
 
 
 def _plain_lines(facts: dict[str, Any]) -> Iterator[str]:

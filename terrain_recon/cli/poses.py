@@ -66,7 +66,7 @@ def _correct(
     from terrain_recon.recordings.topics.selection import select_inputs
 
     front = Synchronizer(settings, warn, watch=watch, on_pose=write)
-    with open_recording(source, warn) as recording, progress("Correcting") as show:
+    with open_recording(source, warn, settings) as recording, progress("Correcting") as show:
         inputs = select_inputs(recording.topics, settings, need_sensor=False)
         if inputs.pose.kind == "fixed":
             raise InputError("pose.fixed gives one pose and no trajectory; leave it unset to read the recorded poses.")

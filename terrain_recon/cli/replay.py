@@ -24,7 +24,7 @@ from terrain_recon.files.outputs import MAP, check_output
 
 
 def replay(
-    recording: Annotated[Path, typer.Argument(metavar="INPUT", help="A bag or a KITTI drive.")],
+    recording: Annotated[Path, typer.Argument(metavar="INPUT", help="A bag, a KITTI drive or a folder of scans.")],
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="MAP", help="The .terrain file to write.")
     ] = None,

@@ -29,6 +29,18 @@ class LaserSettings:
     max_range: float = setting(40.0, "Farther returns are not mapped", "m", (1, 300))
     range_noise: float = setting(0.02, "Standard deviation along the beam", "m", (0.001, 1))
     deskew: bool = setting(True, "Undo the motion during a sweep, where points carry their time")
+    spin: str = setting(
+        "none",
+        "Time points that carry no time by their azimuth: which way the lidar turns, seen from above",
+        choices=("none", "clockwise", "counterclockwise"),
+    )
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    rate: float = setting(
+        10.0, "Of scan files that have no times, and of the turns of `laser.spin`", "Hz", (0.01, 1000)
+    )
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,17 @@ class PlayerSettings:
     listeners: int = setting(1, "Nodes to wait for, and to keep pace with; 0 just plays", "", (0, 16))
 
 
+def mapping_settings(values: Mapping[str, Any]) -> Settings:
+    """The mapper's settings among the player's. They say how to read a folder of scans, and a pose file."""
+    own = {entry.key for entry in entries(PlayerSettings())}
+    return Settings().updated({key: value for key, value in values.items() if key not in own})
+
+
 def player_settings(values: Mapping[str, Any]) -> PlayerSettings:
     """Checks every value. The mapper's settings are let pass, as one parameter file may serve both."""
     known = {entry.key: entry for entry in entries(PlayerSettings())}
     try:
-        Settings().updated({key: value for key, value in values.items() if key not in known})
+        mapping_settings(values)
     except SettingsError as error:
         raise SettingsError(f"{error} bag_player itself takes {', '.join(known)}.") from error
     checked = {key: convert(key, entry.type, entry.spec, values[key]) for key, entry in known.items() if key in values}

@@ -11,6 +11,7 @@ from terrain_recon.config.mapping import (
     FusionSettings,
     HeightMapSettings,
     LaserSettings,
+    ScanSettings,
     StereoSettings,
     StoreSettings,
 )
@@ -44,6 +45,7 @@ class Settings:
     heading: HeadingSettings = HeadingSettings()
     height_map: HeightMapSettings = HeightMapSettings()
     laser: LaserSettings = LaserSettings()
+    scans: ScanSettings = ScanSettings()
     depth: DepthSettings = DepthSettings()
     stereo: StereoSettings = StereoSettings()
     fusion: FusionSettings = FusionSettings()

@@ -1,5 +1,6 @@
 """PointCloud2 and LaserScan messages as points, without a copy where the layout allows."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -28,46 +29,63 @@ class _Field(NamedTuple):
     offset: int
 
 
-class _Table:
+class _Table(NamedTuple):
     """Views of a cloud's fields."""
 
-    def __init__(self, message: Any) -> None:
-        self.order = ">" if message.is_bigendian else "<"
-        # Fields of unknown types, or that lie outside the point, are left out.
-        self.fields: dict[str, _Field] = {
-            field.name.strip("\0 ").lower(): _Field(dtype, field.offset)
-            for field in message.fields
-            if (dtype := _DATATYPES.get((self.order, field.datatype))) is not None
-            and field.offset + dtype.itemsize <= message.point_step
-        }
-        self.shape = (message.height, message.width)
-        self._data, self._point_step = message.data, message.point_step
-        count, row = message.height * message.width, message.width * message.point_step
-        check_count(count)
-        if len(self._data) < message.height * row:
-            raise BadMessageError(
-                "short_buffer", f"{count} points of {message.point_step} bytes do not fit in {len(self._data)} bytes"
-            )
-        # Some drivers leave row_step at zero or fill it with nonsense, so it counts only where it fits.
-        padded = message.row_step > row and (message.height - 1) * message.row_step + row <= len(self._data)
-        self._row_step = message.row_step if padded else row
+    fields: dict[str, _Field]
+    data: NDArray[np.uint8]
+    shape: tuple[int, int]
+    strides: tuple[int, int]
 
     def column(self, name: str) -> NDArray[Any]:
         dtype, offset = self.fields[name]
-        return np.ndarray(self.shape, dtype, self._data, offset, (self._row_step, self._point_step)).reshape(-1)
+        return np.ndarray(self.shape, dtype, self.data, offset, self.strides).reshape(-1)
 
     def block(self, offset: int, dtype: np.dtype[Any], width: int) -> NDArray[Any]:
         """`width` adjacent values of each point."""
-        strides = (self._row_step, self._point_step, dtype.itemsize)
-        return np.ndarray((*self.shape, width), dtype, self._data, offset, strides).reshape(-1, width)
+        strides = (*self.strides, dtype.itemsize)
+        return np.ndarray((*self.shape, width), dtype, self.data, offset, strides).reshape(-1, width)
 
 
 def read_cloud(message: Any, stamp: int, frame: str) -> Cloud:
-    if message.height * message.width == 0:
+    count, row, size = message.height * message.width, message.width * message.point_step, len(message.data)
+    if not count:
         return Cloud(stamp, frame, np.zeros((0, 3), np.float32))
-    table = _Table(message)
-    with np.errstate(all="ignore"):
-        return Cloud(stamp, frame, _points(table), _times(table, stamp), _colors(table), _intensity(table))
+    check_count(count)
+    if size < message.height * row:
+        raise BadMessageError(
+            "short_buffer", f"{count} points of {message.point_step} bytes do not fit in {size} bytes"
+        )
+    # Fields of unknown types, or that lie outside the point, are left out.
+    fields = {
+        field.name.strip("\0 ").lower(): _Field(dtype, field.offset)
+        for field in message.fields
+        if (dtype := _DATATYPES.get((">" if message.is_bigendian else "<", field.datatype))) is not None
+        and field.offset + dtype.itemsize <= message.point_step
+    }
+    # Some drivers leave row_step at zero or fill it with nonsense, so it counts only where it fits.
+    padded = message.row_step > row and (message.height - 1) * message.row_step + row <= size
+    strides = (message.row_step if padded else row, message.point_step)
+    return _cloud(_Table(fields, message.data, (message.height, message.width), strides), stamp, frame)
+
+
+def read_records(records: NDArray[Any], stamp: int, frame: str) -> Cloud:
+    """A structured array, whose fields are named as a PointCloud2's would be."""
+    if not len(records):
+        return Cloud(stamp, frame, np.zeros((0, 3), np.float32))
+    layout: Any = records.dtype.fields or {}
+    fields = {
+        name.lower(): _Field(dtype, offset) for name, (dtype, offset, *_) in layout.items() if dtype.kind in "iuf"
+    }
+    data = np.ascontiguousarray(records).view(np.uint8)
+    return _cloud(_Table(fields, data, (1, len(records)), (len(data), records.itemsize)), stamp, frame)
+
+
+def timed_by_azimuth(cloud: Cloud, turn: float) -> Cloud:
+    """For a lidar that faces forward at the stamp. A `turn` takes so many seconds; negative is clockwise."""
+    with np.errstate(invalid="ignore"):
+        azimuths = np.arctan2(cloud.points[:, 1], cloud.points[:, 0])
+    return dataclasses.replace(cloud, times=azimuths * np.float32(turn / math.tau))
 
 
 def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
@@ -92,6 +110,11 @@ def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
 def check_count(count: int) -> None:
     if count > MAX_POINTS:
         raise BadMessageError("too_large", f"{count:,} points are more than the limit of {MAX_POINTS:,}")
+
+
+def _cloud(table: _Table, stamp: int, frame: str) -> Cloud:
+    with np.errstate(all="ignore"):
+        return Cloud(stamp, frame, _points(table), _times(table, stamp), _colors(table), _intensity(table))
 
 
 def _points(table: _Table) -> NDArray[np.float32]:
@@ -119,7 +142,7 @@ def _colors(table: _Table) -> NDArray[np.uint8] | None:
         # Read as bytes: as a float, an opaque colour can be a NaN.
         if name in table.fields and table.fields[name].dtype.itemsize == 4:
             packed = table.block(table.fields[name].offset, np.dtype(np.uint8), 4)
-            return packed[:, 1:] if table.order == ">" else packed[:, 2::-1]
+            return packed[:, 1:] if table.fields[name].dtype.byteorder == ">" else packed[:, 2::-1]
     for names in (("r", "g", "b"), ("red", "green", "blue")):
         if all(name in table.fields for name in names):
             colors = np.nan_to_num(np.stack([table.column(name) for name in names], axis=1))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+TRAJECTORY_TOPIC = "/trajectory/rows"  # of a `pose.trajectory` that takes its stamps from the scans
+
 
 @dataclass(frozen=True)
 class TopicInfo:

@@ -59,7 +59,7 @@ class Navigator:
         source = GnssSource if pose.kind == "gnss" else PoseSource
         self._source: Source = source(self._tree, pose.imu is not None, self._warn)
         heading = settings.heading
-        if pose.kind == "trajectory" and heading.correction == "auto":
+        if (pose.kind == "trajectory" or settings.pose.trajectory) and heading.correction == "auto":
             heading = dataclasses.replace(heading, correction="never")  # they were given as the better poses
         self._history = History(heading, settings.origin == "first_pose", retroactive, self._warn)
         self._fixed: Transform | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError
+from terrain_recon.messages.clouds import timed_by_azimuth
 from terrain_recon.messages.decode import decode, peek_stamp, size_of
 from terrain_recon.messages.inputs import CameraTopics, Inputs
 from terrain_recon.messages.types import Calibration, Cloud, Incoming, Picture
@@ -80,6 +81,10 @@ class FrameAssembler:
         head = raw.topic, message.stamp, message.frame
         if isinstance(message, Cloud):
             laser = self._settings.laser
+            if message.times is None and laser.spin != "none":
+                message = timed_by_azimuth(
+                    message, (-1 if laser.spin == "clockwise" else 1) / self._settings.scans.rate
+                )
             model = RangeModel(laser.min_range, laser.max_range, laser.range_noise, 0.0)
             content = PointFrame(self._intensity[raw.topic].apply(message), model, planar=raw.topic in inputs.scans)
             span = span_of(message) if laser.deskew else None

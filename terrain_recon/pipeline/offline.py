@@ -37,7 +37,7 @@ def build_map(
     resume: bool = False,
 ) -> dict[str, Any]:
     """Returns the report. `progress` is called between messages, and may raise to stop with the map saved."""
-    with open_recording(job.recording, warn) as recording:
+    with open_recording(job.recording, warn, job.settings) as recording:
         inputs = select_inputs(recording.topics, job.settings)
         # Imported late, so that a useless recording is refused without numba's delay.
         from terrain_recon.jit import announcing

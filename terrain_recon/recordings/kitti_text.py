@@ -72,11 +72,21 @@ class CalibrationFile:
         lines = (line.partition("#")[0].partition(":") for line in read_text(path).split("\n"))
         self._values = {name.strip(): text for name, _, text in lines}
 
+    def has(self, name: str) -> bool:
+        return name in self._values
+
+    def matrix(self, name: str) -> Transform:
+        """A 3 by 4 one."""
+        rotation, translation = np.hsplit(self._array(name, 12).reshape(3, 4), [3])
+        return Transform(self._checked(name, rotation), translation[:, 0])
+
     def transform(self) -> Transform:
         return Transform(self.rotation("R"), self._array("T", 3))
 
     def rotation(self, name: str) -> NDArray[np.float64]:
-        matrix = self._array(name, 9).reshape(3, 3)
+        return self._checked(name, self._array(name, 9).reshape(3, 3))
+
+    def _checked(self, name: str, matrix: NDArray[np.float64]) -> NDArray[np.float64]:
         if not np.allclose(matrix @ matrix.T, np.eye(3), atol=0.01) or np.linalg.det(matrix) < 0:
             raise self._bad(name, "a rotation")
         return matrix

@@ -9,32 +9,48 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError, InputError
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages import ros_types
+from terrain_recon.messages.decode import decode, peek_stamp
 from terrain_recon.messages.encode import serialized
-from terrain_recon.messages.inputs import TopicInfo
+from terrain_recon.messages.inputs import TRAJECTORY_TOPIC, TopicInfo
 from terrain_recon.messages.types import SECOND, Incoming, RawMessage
 from terrain_recon.recordings.bags.bag import Bag, bag_files
 from terrain_recon.recordings.kitti import KittiDrive, is_kitti_drive
+from terrain_recon.recordings.scans.folder import BODY, ScanFolder, find_scans
+from terrain_recon.recordings.scans.pose_rows import MismatchError, WithPoses, lidar_poses, pose_rows
+from terrain_recon.recordings.scans.readers import READERS
 from terrain_recon.recordings.source import FOREVER, Source, Warn
+from terrain_recon.recordings.topics.selection import select_inputs
 from terrain_recon.recordings.topics.voting import MOST_SAMPLES, SAMPLED_TYPES, EncodingVote
+from terrain_recon.recordings.tum import read_tum
+
+_OWN_POSES = "/poses"
 
 
 class Recording:
     """`start` and `end` are the record times of the first and last message. Close it, or use `with`."""
 
-    def __init__(self, path: Path, warn: Warn) -> None:
+    def __init__(self, path: Path, warn: Warn, settings: Settings) -> None:
         self.path = path
         self._scratch = tempfile.TemporaryDirectory(prefix="terrain_recon-")
         try:
-            self._source = _open_source(path, Path(self._scratch.name), warn)
+            given = Path(settings.pose.trajectory) if settings.pose.trajectory else None
+            rows = pose_rows(given) if given else None
+            self._source = _open_source(path, Path(self._scratch.name), warn, settings, None if rows else given)
             self._contents = self._source.contents()
             if not any(self._contents.counts.values()):
                 raise InputError(f"{path} holds no readable messages; record it again.")
+            self.start, self.end = self._contents.start, self._contents.end
+            if given and rows:
+                self._add_rows(TRAJECTORY_TOPIC, given, rows, settings)
+            elif not given and isinstance(self._source, ScanFolder):
+                self._add_own_poses(self._source, settings, warn)
         except BaseException:
             self.close()
             raise
-        self.start, self.end = self._contents.start, self._contents.end
 
     @functools.cached_property
     def topics(self) -> list[TopicInfo]:
@@ -71,6 +87,40 @@ class Recording:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _add_own_poses(self, folder: ScanFolder, settings: Settings, warn: Warn) -> None:
+        if (file := folder.pose_file) is None:
+            return
+        try:
+            if rows := pose_rows(file):
+                self._add_rows(_OWN_POSES, file, rows, settings)
+            else:
+                self._add_poses(_OWN_POSES, [(at.stamp, at.stamp, at.pose) for at in read_tum(file)], BODY)
+        except MismatchError:
+            raise
+        except InputError as error:
+            warn(f"The poses beside the scans are left out. {error}")
+
+    def _add_rows(self, topic: str, file: Path, rows: list[Transform], settings: Settings) -> None:
+        if isinstance(folder := self._source, ScanFolder):
+            times, body = [(scan.stamp, scan.stamp) for scan in folder.scans], BODY
+            rows = lidar_poses(rows, folder.camera_from_lidar)
+        else:
+            scans = select_inputs(self.topics, settings).frame_topics[:1]
+            times, body = [(raw.received, peek_stamp(raw) or raw.received) for raw in self.read(scans)], ""
+            for raw in self.read(scans):
+                with contextlib.suppress(BadMessageError):
+                    body = getattr(decode(raw), "frame", "")
+                    break
+        if len(rows) != len(times):
+            raise MismatchError(f"{file} has {len(rows)} poses for {len(times)} scans; give one row for each scan.")
+        offset = round(settings.pose.time_offset * SECOND)
+        self._add_poses(topic, [(at, stamp + offset, row) for (at, stamp), row in zip(times, rows, strict=True)], body)
+
+    def _add_poses(self, topic: str, poses: list[tuple[int, int, Transform]], body: str) -> None:
+        self._source = WithPoses(self._source, topic, poses, body)
+        self._contents.add(topic, ros_types.ODOMETRY, len(poses))
+        vars(self).pop("topics", None)
+
     def _latched(self, topics: list[str], start: int) -> Iterator[Incoming]:
         for topic in topics:
             if self._contents.types[topic] == ros_types.TF_MESSAGE and ros_types.is_static_tf(topic):
@@ -91,26 +141,30 @@ class Recording:
         return vote.topic
 
 
-def open_recording(path: Path, warn: Warn) -> Recording:
-    """A rosbag2 folder, an .mcap, .db3 or ROS 1 .bag file, or a KITTI raw drive."""
+def open_recording(path: Path, warn: Warn, settings: Settings | None = None) -> Recording:
+    """A rosbag2 folder, an .mcap, .db3 or ROS 1 .bag file, a KITTI raw drive, or a folder of scan files."""
     try:
-        return Recording(Path(path), warn)
+        return Recording(Path(path), warn, settings or Settings())
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
 
 
-def _open_source(path: Path, scratch: Path, warn: Warn) -> Source:
+def _open_source(path: Path, scratch: Path, warn: Warn, settings: Settings, stamped_poses: Path | None) -> Source:
     if not path.exists():
         raise InputError(f"There is no recording at {path}; check the path.")
     if path.name == "metadata.yaml":
         path = path.parent
     if path.is_dir() and is_kitti_drive(path):
         return KittiDrive(path, warn)
-    if path.is_file() or (path.is_dir() and bag_files(path)):
+    if (path.is_file() and path.suffix.lower() not in READERS) or (path.is_dir() and bag_files(path)):
         return Bag(path, scratch, warn)
-    nested = [*path.glob("*/metadata.yaml"), *path.glob("*/oxts"), *path.glob("*/*/oxts")] if path.is_dir() else []
+    if files := find_scans(path):
+        return ScanFolder(path, files, settings, stamped_poses, warn)
+    nested = [*path.glob("*/metadata.yaml"), *path.glob("*/oxts"), *path.glob("*/*/oxts")]
+    nested += [*path.glob("*/velodyne"), *path.glob("*/*/velodyne")]
     if nested:
         raise InputError(f"{path} is not a recording itself; name one inside it, such as {min(nested).parent}.")
     raise InputError(
-        f"{path} holds no .mcap, .db3 or .bag file and is no KITTI raw drive (a ..._sync folder); name a recording."
+        f"{path} holds no .mcap, .db3 or .bag file and no scans ({', '.join(READERS)}), and is no KITTI raw drive "
+        "(a ..._sync folder); name a recording."
     )

@@ -12,6 +12,7 @@ from launch_ros.actions import Node
 
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.player import player_settings
+from terrain_recon.config.settings import Settings
 from terrain_recon.errors import TerrainError
 from terrain_recon.ros.environment import changed_settings, config_file, parameter_file
 
@@ -43,7 +44,7 @@ def is_true(context: LaunchContext, name: str) -> bool:
 def mapper(context: LaunchContext, default_output: str = "") -> Node:
     """The parameter file is read here, by the same lenient reader as on the command line."""
     given = context.launch_configurations
-    settings = load_settings(Path(given["config"]).expanduser() if given["config"] else None)
+    settings = _settings(context)
     values: dict[str, Any] = {f"node.{name}": True for name in ("overwrite", "resume") if is_true(context, name)}
     values["node.output"] = given["output"] or settings.node.output or default_output
     options = {"sigterm_timeout": _SAVE_TIME, "sigkill_timeout": _SAVE_TIME, "on_exit": _end_launch}
@@ -52,7 +53,10 @@ def mapper(context: LaunchContext, default_output: str = "") -> Node:
 
 def player(context: LaunchContext, bag: str, ends_launch: bool) -> Node:
     given = context.launch_configurations
-    values = {"bag": bag} | {name: given[name] for name in ("rate", "loop", "start", "end") if name in given}
+    values: dict[str, Any] = {"bag": bag} | {
+        name: given[name] for name in ("rate", "loop", "start", "end") if name in given
+    }
+    values |= changed_settings(_settings(context))
     player_settings(values)
 
     def on_exit(event: Any, context: LaunchContext) -> list[Any]:
@@ -80,6 +84,11 @@ def viewer(context: LaunchContext, ends_launch: bool) -> tuple[bool, list[Any]]:
         on_exit=[Shutdown()] if ends_launch else None,
     )
     return True, [rviz]
+
+
+def _settings(context: LaunchContext) -> Settings:
+    file = context.launch_configurations["config"]
+    return load_settings(Path(file).expanduser() if file else None)
 
 
 def _node(context: LaunchContext, name: str, values: Mapping[str, Any], **options: Any) -> Node:

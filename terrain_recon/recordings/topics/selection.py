@@ -8,7 +8,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.config.topics import TopicSettings
 from terrain_recon.errors import InputError, Setting
 from terrain_recon.messages import ros_types
-from terrain_recon.messages.inputs import CameraTopics, Inputs, PoseInput, TopicInfo
+from terrain_recon.messages.inputs import TRAJECTORY_TOPIC, CameraTopics, Inputs, PoseInput, TopicInfo
 from terrain_recon.recordings.topics.image_roles import ImageRoles, is_named_height_map
 from terrain_recon.recordings.topics.names import best, mentions, named, only, shared_depth, short_type
 
@@ -82,7 +82,8 @@ class _Chooser:
 
     def pose(self) -> PoseInput:
         if self._settings.pose.trajectory:
-            return PoseInput("trajectory")
+            has_rows = any(topic.name == TRAJECTORY_TOPIC for topic in self._all)
+            return PoseInput("pose", TRAJECTORY_TOPIC) if has_rows else PoseInput("trajectory")
         if self._settings.pose.fixed:
             return PoseInput("fixed")
         if self._asked.pose:

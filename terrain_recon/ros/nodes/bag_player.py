@@ -14,7 +14,7 @@ from builtin_interfaces.msg import Time
 from rosgraph_msgs.msg import Clock
 from std_msgs.msg import String
 
-from terrain_recon.config.player import PlayerSettings, player_settings
+from terrain_recon.config.player import PlayerSettings, mapping_settings, player_settings
 from terrain_recon.errors import InputError, TerrainError
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.encode import serialized
@@ -67,7 +67,8 @@ class BagPlayer(BaseNode):
 
     def run(self, stop: threading.Event) -> None:
         try:
-            with open_recording(Path(self._settings.bag).expanduser(), self.warn) as recording:
+            mapping = mapping_settings(given_parameters(self))
+            with open_recording(Path(self._settings.bag).expanduser(), self.warn, mapping) as recording:
                 self.play(recording, stop)
         finally:
             self.destroy_node()

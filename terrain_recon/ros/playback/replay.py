@@ -34,7 +34,7 @@ def replay_recording(
     from terrain_recon.ros.nodes.bag_player import BagPlayer
     from terrain_recon.ros.playback import handshake
 
-    with open_recording(Path(player.bag), warn) as recording:
+    with open_recording(Path(player.bag), warn, settings) as recording:
         select_inputs(recording.topics, settings)
         time_span(recording, player.start, player.end or None)
         # The two find only each other, whatever other players and mappers are running.

@@ -1,0 +1,108 @@
+"""A folder of scan files as a recording. A KITTI odometry or SemanticKITTI sequence is one, with more beside it."""
+
+import functools
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.errors import InputError
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.types import SECOND, Calibration, FrameLinks, PoseReading
+from terrain_recon.recordings.file_streams import Entry, FileStreams, Stream
+from terrain_recon.recordings.kitti_text import CalibrationFile
+from terrain_recon.recordings.scans.readers import READERS, read_scan_file
+from terrain_recon.recordings.scans.stamps import stamps_in_names, stamps_in_table, stamps_of_poses
+from terrain_recon.recordings.source import Warn
+
+POINTS, BODY = "/points", "base_link"
+_LIDAR, _CAMERA = "lidar", "camera_optical"
+_USUAL_FOLDERS = ("velodyne", "scans", "lidar")
+
+
+def find_scans(path: Path) -> list[Path]:
+    """The scan files in `path`, or else in the one folder inside it that has some, in natural order."""
+    if files := _scan_files(path):
+        return files
+    inner = {
+        folder.name: files for folder in sorted(path.glob("*")) if folder.is_dir() and (files := _scan_files(folder))
+    }
+    usual = [name for name in inner if name.lower() in _USUAL_FOLDERS]
+    if len(names := usual or list(inner)) > 1:
+        raise InputError(f"{path} has several folders of scans ({', '.join(names[:6])}); name one of them.")
+    return inner[names[0]] if names else []
+
+
+def _scan_files(path: Path) -> list[Path]:
+    from natsort import natsorted
+
+    files = path.glob("*") if path.is_dir() else [path]
+    scans = (file for file in files if file.suffix.lower() in READERS and not file.name.startswith("."))
+    return natsorted((file for file in scans if not file.is_dir()), key=lambda file: file.name.lower())
+
+
+class ScanFolder(FileStreams):
+    """Scans with no times of their own take those of the stamped `poses`, if there is one for each."""
+
+    def __init__(self, path: Path, files: list[Path], settings: Settings, poses: Path | None, warn: Warn) -> None:
+        super().__init__(warn)
+        name, copies = Counter(file.stem for file in files).most_common(1)[0]
+        if copies > 1:
+            raise InputError(f"{files[0].parent} holds the scan {name} in {copies} formats; keep one of each scan.")
+        self._folder = files[0].parent.absolute()
+        self._is_whole, self._is_inner = path.is_dir(), path.absolute() != self._folder
+        if table := self._beside("times.txt"):
+            stamps = stamps_in_table(table, len(files))
+        elif not (stamps := stamps_in_names(files) or stamps_of_poses(poses or self.pose_file, len(files))):
+            stamps = [round(number * SECOND / settings.scans.rate) for number in range(len(files))]
+        self.scans = [Entry(number, *scan) for number, scan in enumerate(sorted(zip(stamps, files, strict=True)))]
+        self._frame = _LIDAR if _LIDAR in settings.mounts else BODY
+        if self._calibration and self.camera_from_lidar:
+            try:
+                self._add_camera(self._calibration, self.camera_from_lidar)
+            except (InputError, OSError) as error:
+                warn(f"The camera is left out: {error}")
+        self.streams[POINTS] = Stream(
+            ros_types.POINT_CLOUD, self.scans, lambda scan: read_scan_file(scan.file, scan.stamp, self._frame)
+        )
+
+    @property
+    def pose_file(self) -> Path | None:
+        """SemanticKITTI keeps it in the sequence's folder, and KITTI odometry in poses/, beside sequences/."""
+        sequence, is_kitti = self._folder.resolve().parent, self._folder.name == "velodyne"
+        files = [self._folder / "poses.txt"] + [sequence / "poses.txt"] * (self._is_inner or is_kitti)
+        files += [sequence.parent.parent / "poses" / f"{sequence.name}.txt"] * is_kitti
+        return next((file for file in files if self._is_whole and file.is_file()), None)
+
+    @functools.cached_property
+    def camera_from_lidar(self) -> Transform | None:
+        return self._calibration.matrix("Tr") if self._calibration and self._calibration.has("Tr") else None
+
+    @functools.cached_property
+    def _calibration(self) -> CalibrationFile | None:
+        return CalibrationFile(file) if (file := self._beside("calib.txt")) else None
+
+    def _beside(self, name: str) -> Path | None:
+        files = (folder / name for folder in (self._folder, self._folder.resolve().parent) if self._is_whole)
+        return next((file for file in files if file.is_file()), None)
+
+    def _add_camera(self, calibration: CalibrationFile, camera_from_lidar: Transform) -> None:
+        from PIL import Image
+
+        photos = (Entry(s.number, s.stamp, self._folder.parent / "image_2" / f"{s.file.stem}.png") for s in self.scans)
+        if not (images := [photo for photo in photos if photo.file.is_file()]):
+            return
+        with Image.open(images[0].file) as image:
+            size = image.size
+        intrinsics, offset = np.hsplit(calibration.projection("P2"), [3])
+        mount = (
+            Transform(np.eye(3), np.linalg.solve(intrinsics, offset[:, 0]).astype(float)) @ camera_from_lidar
+        ).inverse()
+        link = PoseReading(self.scans[0].stamp, self._frame, _CAMERA, mount.translation, mount.quaternion)
+        self.streams["/tf_static"] = Stream(ros_types.TF_MESSAGE, self.scans[:1], lambda _: FrameLinks((link,), True))
+        camera = Calibration(
+            0, _CAMERA, *size, intrinsics, np.zeros(5), "plumb_bob", np.eye(3), intrinsics @ np.eye(3, 4)
+        )
+        self.add_camera("/camera", images, camera)
