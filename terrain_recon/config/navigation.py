@@ -1,4 +1,4 @@
-"""Settings for poses and heading correction."""
+"""Settings for poses and their correction."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,17 @@ class PoseSettings:
     )
     trajectory: str = setting("", "A TUM file whose poses replace the recorded ones")
     time_offset: float = setting(0.0, "Added to sensor stamps to put them on the poses' clock", "s")
+
+
+@dataclass(frozen=True)
+class PositionSettings:
+    correction: str = setting(
+        "auto",
+        "When the scans refine the poses, and stand in where there are none. `auto` leaves given poses alone",
+        choices=("auto", "always", "never"),
+    )
+    loops: bool = setting(True, "Close loops")
+    publish_tf: bool = setting(False, "Publish the correction as `map`, the parent of the poses' frame (REP 105)")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from terrain_recon.config.mapping import (
     StereoSettings,
     StoreSettings,
 )
-from terrain_recon.config.navigation import HeadingSettings, PoseSettings
+from terrain_recon.config.navigation import HeadingSettings, PoseSettings, PositionSettings
 from terrain_recon.config.node import MeshSettings, NodeSettings
 from terrain_recon.config.schema import convert, entries, setting
 from terrain_recon.config.topics import TopicSettings
@@ -33,6 +33,7 @@ class Settings:
         "`source` keeps the poses' own frame; `first_pose` starts at the origin, facing +x",
         choices=("source", "first_pose"),
     )
+    crs: str = setting("", "The CRS of poses that are already projected, such as `EPSG:32632`")
     mounts: dict[str, tuple[float, ...]] = setting(
         {},
         "A frame's pose on the vehicle, in place of TF: x, y, z, roll, pitch, yaw",
@@ -42,6 +43,7 @@ class Settings:
     )
     topics: TopicSettings = TopicSettings()
     pose: PoseSettings = PoseSettings()
+    position: PositionSettings = PositionSettings()
     heading: HeadingSettings = HeadingSettings()
     height_map: HeightMapSettings = HeightMapSettings()
     laser: LaserSettings = LaserSettings()
@@ -53,6 +55,12 @@ class Settings:
     store: StoreSettings = StoreSettings()
     mesh: MeshSettings = MeshSettings()
     node: NodeSettings = NodeSettings()
+
+    @property
+    def corrects_position(self) -> bool:
+        """Whether the scans refine the poses in all six axes."""
+        given = self.pose.trajectory or self.pose.fixed or not self.fusion.drift_correction
+        return self.position.correction == "always" or (self.position.correction == "auto" and not given)
 
     def updated(self, values: Mapping[str, Any]) -> "Settings":
         """A copy with the given dotted keys changed. Values may be text, as typed."""

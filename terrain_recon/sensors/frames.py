@@ -65,9 +65,20 @@ class Frame:
 Sweep = dict[float, Transform]
 
 
+class Guidance(NamedTuple):
+    """What navigation knows beside a frame's poses."""
+
+    has_position: bool = True  # without, the poses stay at the origin
+    has_turns: bool = True  # from navigation or a gyro; without, the poses do not turn either
+    up: tuple[float, float, float] | None = None  # in the body's frame, by the IMU
+    up_is_force: bool = False  # it is the specific force in g, and so holds the vehicle's acceleration too
+    acceleration: tuple[float, float, float] = (0.0, 0.0, 0.0)  # in g and that frame, where the poses plainly show one
+
+
 @dataclass(frozen=True)
 class Placed:
     frame: Frame
     sensor: Transform
     body: Transform
     sweep: Sweep | None
+    guidance: Guidance = Guidance()

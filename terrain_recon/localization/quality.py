@@ -1,0 +1,92 @@
+"""How well the frames agreed with the map, how far the poses were moved, and where that went badly."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.localization.turns import Doubles
+from terrain_recon.messages.types import SECOND
+
+_BIN, _BINS = 0.001, 500  # m; the histogram of the frames' distances from the map
+_POOR_DISTANCE = 0.15  # m
+_POOR_SHARE = 0.1  # of the frames
+_SAME_STRETCH = 3.0  # s between two troubled frames
+_MOST_STRETCHES = 50
+_WARNINGS = {
+    "lost": "Tracking was lost at {place}: the scans fit nowhere on the map. {cure}",
+    "unconstrained": "At {place} the scene is too bare to tell how the sensor moves, and there are no poses. "
+    "The last speed is kept up, so lengths may be wrong from here; record odometry too.",
+}
+_BY_NAVIGATION = "Mapping goes on by navigation; check the sensor's view, its mount and its stamps."
+_BEGUN_ANEW = "With no poses to go by, mapping goes on from a guess, so the map may be doubled from here."
+
+
+@dataclass(frozen=True)
+class Step:
+    """How one frame's pose follows from that of the frame before."""
+
+    # Of a shift along the local frame's x, y and z, and a turn about them at the vehicle.
+    covariance: Doubles = field(default_factory=lambda: np.eye(6))
+    lost: bool = False  # the frame did not fit, and has the expected pose
+    restarted: bool = False  # tracking begins anew with this frame; unless it was lost, a drive does too
+    free: int = 0  # directions that the scene left open
+    distance: float = math.nan  # the median of the points from the map, in m
+    moved: float = 0.0  # m from navigation's position
+
+
+class Quality:
+    def __init__(self) -> None:
+        self._histogram = [0] * _BINS
+        self._frames = {"tracked": 0, "lost": 0, "misaligned": 0, "unconstrained": 0}
+        self._moved = {"last": 0.0, "most": 0.0}
+        self._stretches: list[dict[str, Any]] = []
+        self._trouble = ""  # of the last frame
+
+    def add(self, step: Step, stamp: int, pose: Transform, alone: bool, warn: Callable[[str], None]) -> None:
+        if math.isfinite(step.distance):
+            self._histogram[min(int(step.distance / _BIN), _BINS - 1)] += 1
+        self._moved = {"last": step.moved, "most": max(self._moved["most"], step.moved)}
+        troubles = {"lost": step.lost, "misaligned": step.distance > _POOR_DISTANCE, "unconstrained": alone and step.free}
+        self._trouble = trouble = next((name for name, holds in troubles.items() if holds), "")
+        self._frames[trouble or "tracked"] += 1
+        if trouble and self._opens_stretch(trouble, stamp / SECOND, pose) and trouble in _WARNINGS:
+            place = f"{stamp / SECOND:.1f} s, x = {pose.translation[0]:.0f}, y = {pose.translation[1]:.0f}"
+            warn(_WARNINGS[trouble].format(place=place, cure=_BEGUN_ANEW if alone else _BY_NAVIGATION))
+
+    def report(self) -> dict[str, Any]:
+        counts, troubled = np.cumsum(self._histogram), sum(self._frames.values()) - self._frames["tracked"]
+        median, worst = (round((int(np.searchsorted(counts, share * counts[-1])) + 0.5) * _BIN * 100, 2) for share in (0.5, 0.95))
+        verdict = "poor" if troubled > _POOR_SHARE * sum(self._frames.values()) else "fair" if troubled else "good"
+        quality = {
+            "verdict": verdict if counts[-1] or troubled else "unknown",
+            "alignment_p95_cm": worst if counts[-1] else None,
+            "moved_m": {name: round(value, 3) for name, value in self._moved.items()},
+            "frames": dict(self._frames),
+            "trouble": self._trouble or None,
+            "stretches": copy.deepcopy(self._stretches),
+        }
+        return {"alignment_cm": median if counts[-1] else None, "quality": quality}
+
+    def state(self) -> dict[str, Any]:
+        counts = {"histogram": list(self._histogram), "frames": dict(self._frames), "moved": dict(self._moved)}
+        return counts | {"stretches": copy.deepcopy(self._stretches)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._histogram, self._frames, self._moved = list(state["histogram"]), dict(state["frames"]), dict(state["moved"])
+        self._stretches = copy.deepcopy(state["stretches"])
+
+    def _opens_stretch(self, trouble: str, seconds: float, pose: Transform) -> bool:
+        last = next((stretch for stretch in reversed(self._stretches) if stretch["trouble"] == trouble), None)
+        if last and abs(seconds - last["end"]) < _SAME_STRETCH:
+            last["end"], last["frames"] = seconds, last["frames"] + 1
+            return False
+        if len(self._stretches) == _MOST_STRETCHES:
+            self._stretches.remove(min(self._stretches, key=lambda stretch: stretch["frames"]))
+        position = pose.translation.round(1).tolist()
+        self._stretches.append({"trouble": trouble, "start": seconds, "end": seconds, "frames": 1, "position": position})
+        return True

@@ -1,0 +1,119 @@
+"""The points of any kind of frame that registration works with."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.mapping import HeightMapSettings
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.jit import plain
+from terrain_recon.localization.thinning import one_in_each_cube, place_points
+from terrain_recon.localization.turns import Doubles
+from terrain_recon.sensors.frames import HeightFrame, Placed, PointFrame
+from terrain_recon.sensors.height_maps.layout import layout_of, to_metres
+
+_LOOKED_AT = 24_000  # points of a cloud
+_PIXELS = 5000  # of a height map
+_MAPPED_SPACING, _MATCHED_SPACING = 0.15, 0.5  # m
+_FEWEST_MATCHED, _MOST_MATCHED = 1000, 3000
+_LASER_REACH = 80.0  # m, or as far as is mapped
+_MOST_NOISE = 0.15  # m; a camera's useful range ends where its depth is this uncertain
+_ANGLE_SIGMA = 0.001  # rad
+_LEVEL = math.cos(math.radians(6))
+_ABOVE = np.array([0.0, 0.0, 1000.0])  # a height map has no rays; it shows the ground as from here
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Points in the sensor's frame, in an order in which the first few are spread over all."""
+
+    points: NDArray[np.float32]
+    times: NDArray[np.float32]
+    variances: Doubles
+    matched: NDArray[np.int64]  # the rows that are registered; all go into the map
+    has_rays: bool = True
+    planar: bool = False
+
+    def is_level(self, sensor: Transform) -> bool:
+        """Whether this is a 2D laser that sees only walls."""
+        return self.planar and abs(sensor.rotation[2, 2]) > _LEVEL
+
+    def in_body(self, placed: Placed, body: Transform) -> Doubles:
+        """Rows of x, y, z and variance as seen from `body`, with the motion during the sweep undone."""
+        sweep = placed.sweep or {0.0: placed.sensor}
+        poses = np.empty((len(sweep), 3, 4))
+        for matrix, pose in zip(poses, sweep.values(), strict=True):
+            matrix[:, :3], matrix[:, 3] = pose.rotation, pose.translation - body.translation
+        terms, powers = np.zeros((3, 3, 4)), np.array(list(sweep))[:, None] ** np.arange(len(sweep))
+        terms[: len(sweep)] = np.linalg.solve(powers, (body.rotation.T @ poses).reshape(-1, 12)).reshape(-1, 3, 4)
+        rows = np.empty((len(self.points), 4))
+        place_points(self.points, self.times, terms, rows)
+        rows[:, 3] = self.variances
+        return rows
+
+    def viewpoint(self, placed: Placed) -> Doubles:
+        """In the body's frame."""
+        return placed.body.inverse().apply(placed.sensor.translation) if self.has_rays else _ABOVE
+
+
+def scan_of(placed: Placed, settings: HeightMapSettings) -> Scan:
+    content = placed.frame.content
+    return _from_heights(content, settings) if isinstance(content, HeightFrame) else _from_points(content, placed)
+
+
+def _from_points(frame: PointFrame, placed: Placed) -> Scan:
+    cloud, model = frame.cloud, frame.model
+    rows = _scattered(len(cloud.points), _LOOKED_AT)
+    points = plain(cloud.points[rows], np.float32)
+    # A cloud that is already in the map's frame was seen from the vehicle.
+    far_origin = math.dist(placed.sensor.translation, placed.body.translation) > 10
+    centred = points - placed.sensor.inverse().apply(placed.body.translation).astype("f4") if far_origin else points
+    reach = max(model.max_range, _LASER_REACH)
+    if model.range_sigma_growth:
+        reach = min(model.max_range, math.sqrt(_MOST_NOISE / model.range_sigma_growth))
+    spacing = _MAPPED_SPACING / (3 if frame.planar or model.range_sigma_growth else 1)
+    kept = one_in_each_cube(centred, spacing, max(model.min_range, 1e-3), reach)
+    rows, points, centred = rows[kept], points.take(kept, axis=0), centred.take(kept, axis=0)
+    squares = np.einsum("ij,ij->i", centred, centred).astype(float)
+    variances = (model.range_sigma + model.range_sigma_growth * squares) ** 2 + _ANGLE_SIGMA**2 * squares
+    times = np.zeros(len(rows), np.float32) if cloud.times is None or not placed.sweep else cloud.times[rows]
+    return Scan(points, plain(times, np.float32), variances, _spread(centred), not far_origin, frame.planar)
+
+
+def _from_heights(frame: HeightFrame, settings: HeightMapSettings) -> Scan:
+    pixels = frame.height.pixels
+    layout = layout_of(pixels.shape, settings)
+    down, across = np.divmod(_scattered(pixels.size, _PIXELS), pixels.shape[1])
+    picture = type(frame.height)(0, "", pixels[down, across], frame.height.encoding)
+    x, y, z = layout.front - layout.pixel * down, layout.left - layout.pixel * across, to_metres(picture, settings.scale)
+    known = np.isfinite(z)
+    points = np.column_stack([x[known], y[known], z[known]]).astype(np.float32)
+    variances = (layout.sigma + layout.sigma_growth * (x * x + y * y)[known]) ** 2
+    matched = np.arange(min(len(points), _MOST_MATCHED // 2))
+    return Scan(points, np.zeros(len(points), np.float32), variances, matched, has_rays=False)
+
+
+def _spread(points: NDArray[np.float32]) -> NDArray[np.int64]:
+    rows = one_in_each_cube(points, _MATCHED_SPACING, 0.0, math.inf)
+    if len(rows) < _FEWEST_MATCHED:
+        rows = one_in_each_cube(points, _MATCHED_SPACING / 4, 0.0, math.inf)
+    return rows[_scattered(len(rows), _MOST_MATCHED)]
+
+
+def _scattered(count: int, most: int) -> NDArray[np.int64]:
+    """Up to `most` rows of `count`, in no order. A stride would pick whole rings or columns of a scan."""
+    if count > 2 * most:
+        return (_fractions(most) * count).astype(np.int64)
+    stride = round(count * 0.618)
+    while count and math.gcd(stride, count) != 1:
+        stride += 1
+    return np.arange(min(count, most)) * stride % max(count, 1)
+
+
+@functools.cache
+def _fractions(count: int) -> Doubles:
+    rng = np.random.default_rng(0)
+    return rng.permutation((np.arange(count) + rng.random(count)) / count)
