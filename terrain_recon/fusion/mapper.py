@@ -1,5 +1,6 @@
 """The recipe: what is done with each frame, in order."""
 
+import dataclasses
 import statistics
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -27,8 +28,8 @@ _USUAL_PERIOD = SECOND // 10
 
 
 class Mapper:
-    def __init__(self, settings: Settings, graph: TileGraph) -> None:
-        self.tracker, self.painter, self.trajectory = Tracker(), Painter(), Trajectory()
+    def __init__(self, settings: Settings, graph: TileGraph, warn: Callable[[str], None] = lambda text: None) -> None:
+        self.tracker, self.painter, self.trajectory = Tracker(settings, warn), Painter(), Trajectory()
         self._settings, self._graph = settings, graph
         self._observations = Observations(graph.resolution)
         self._points = PointReducer(settings, self._observations)
@@ -43,6 +44,7 @@ class Mapper:
         if isinstance(refined, Drop):
             return refined
         content = refined.frame.content
+        views = [dataclasses.replace(view, pose=self.tracker.place_camera(view.pose, placed)) for view in views]
         if isinstance(content, HeightFrame):
             fault = self._fuse_heights(content, refined)
         else:
@@ -54,7 +56,7 @@ class Mapper:
 
     def checkpoint(self) -> Callable[[bool], None]:
         """Call the result once: with True to undo all that was integrated since, or False to keep it."""
-        state, rows = self.state(), len(self.trajectory)
+        state, rows = self.state() | {"tracker": self.tracker.state()}, len(self.trajectory)
         self._graph.begin_trial()
 
         def end(undo: bool) -> None:
@@ -74,10 +76,11 @@ class Mapper:
         """All that the next frame's result depends on, beside the tiles."""
         stamps = {topic: list(stamps) for topic, stamps in self._stamps.items()}
         parts = {"drift": self._drift.state(), "checks": self._checks.state(), "bodies": self._points.state()}
+        parts["tracker"] = self.tracker.state() | {"map": {"keys": [], "moments": [], "odometer": 0.0}}
         return parts | {"stamps": stamps, "scans": dict(self._scans)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._drift.restore(state["drift"])
+        self.tracker.restore(state.get("tracker") or state["drift"])
         self._checks.restore(state["checks"])
         self._points.restore(state["bodies"])
         self._scans = Counter(state["scans"])
@@ -132,9 +135,7 @@ class Mapper:
         return None
 
     def _measure(self, samples: Samples, placed: Placed) -> Plane | None:
-        if not self._settings.fusion.drift_correction:
-            return None
-        return self._drift.measure(samples, placed.body.translation)
+        return None  # the tracker has done it
 
     def _scans_to_confirm(self, placed: Placed) -> int:
         """`fusion.confirm_time` in frames of this sensor."""

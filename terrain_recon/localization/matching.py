@@ -75,7 +75,11 @@ def match(
         a, b, c = x - viewpoint[0], y - viewpoint[1], z - viewpoint[2]
         rank = int(shapes[row, RANK])
         for axis in range(AXES, AXES + 4 * rank, 4):
-            nx, ny, nz = np.float64(shapes[row, axis]), np.float64(shapes[row, axis + 1]), np.float64(shapes[row, axis + 2])
+            nx, ny, nz = (
+                np.float64(shapes[row, axis]),
+                np.float64(shapes[row, axis + 1]),
+                np.float64(shapes[row, axis + 2]),
+            )
             if rank == 1 and (nx * a + ny * b + nz * c) ** 2 < _EDGE_ON**2 * (a * a + b * b + c * c):
                 continue
             distance = nx * u + ny * v + nz * w

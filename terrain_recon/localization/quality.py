@@ -51,7 +51,11 @@ class Quality:
         if math.isfinite(step.distance):
             self._histogram[min(int(step.distance / _BIN), _BINS - 1)] += 1
         self._moved = {"last": step.moved, "most": max(self._moved["most"], step.moved)}
-        troubles = {"lost": step.lost, "misaligned": step.distance > _POOR_DISTANCE, "unconstrained": alone and step.free}
+        troubles = {
+            "lost": step.lost,
+            "misaligned": step.distance > _POOR_DISTANCE,
+            "unconstrained": alone and step.free,
+        }
         self._trouble = trouble = next((name for name, holds in troubles.items() if holds), "")
         self._frames[trouble or "tracked"] += 1
         if trouble and self._opens_stretch(trouble, stamp / SECOND, pose) and trouble in _WARNINGS:
@@ -60,7 +64,9 @@ class Quality:
 
     def report(self) -> dict[str, Any]:
         counts, troubled = np.cumsum(self._histogram), sum(self._frames.values()) - self._frames["tracked"]
-        median, worst = (round((int(np.searchsorted(counts, share * counts[-1])) + 0.5) * _BIN * 100, 2) for share in (0.5, 0.95))
+        median, worst = (
+            round((int(np.searchsorted(counts, share * counts[-1])) + 0.5) * _BIN * 100, 2) for share in (0.5, 0.95)
+        )
         verdict = "poor" if troubled > _POOR_SHARE * sum(self._frames.values()) else "fair" if troubled else "good"
         quality = {
             "verdict": verdict if counts[-1] or troubled else "unknown",
@@ -77,7 +83,11 @@ class Quality:
         return counts | {"stretches": copy.deepcopy(self._stretches)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._histogram, self._frames, self._moved = list(state["histogram"]), dict(state["frames"]), dict(state["moved"])
+        self._histogram, self._frames, self._moved = (
+            list(state["histogram"]),
+            dict(state["frames"]),
+            dict(state["moved"]),
+        )
         self._stretches = copy.deepcopy(state["stretches"])
 
     def _opens_stretch(self, trouble: str, seconds: float, pose: Transform) -> bool:
@@ -88,5 +98,7 @@ class Quality:
         if len(self._stretches) == _MOST_STRETCHES:
             self._stretches.remove(min(self._stretches, key=lambda stretch: stretch["frames"]))
         position = pose.translation.round(1).tolist()
-        self._stretches.append({"trouble": trouble, "start": seconds, "end": seconds, "frames": 1, "position": position})
+        self._stretches.append(
+            {"trouble": trouble, "start": seconds, "end": seconds, "frames": 1, "position": position}
+        )
         return True

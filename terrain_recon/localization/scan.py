@@ -88,7 +88,11 @@ def _from_heights(frame: HeightFrame, settings: HeightMapSettings) -> Scan:
     layout = layout_of(pixels.shape, settings)
     down, across = np.divmod(_scattered(pixels.size, _PIXELS), pixels.shape[1])
     picture = type(frame.height)(0, "", pixels[down, across], frame.height.encoding)
-    x, y, z = layout.front - layout.pixel * down, layout.left - layout.pixel * across, to_metres(picture, settings.scale)
+    x, y, z = (
+        layout.front - layout.pixel * down,
+        layout.left - layout.pixel * across,
+        to_metres(picture, settings.scale),
+    )
     known = np.isfinite(z)
     points = np.column_stack([x[known], y[known], z[known]]).astype(np.float32)
     variances = (layout.sigma + layout.sigma_growth * (x * x + y * y)[known]) ** 2

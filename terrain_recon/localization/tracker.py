@@ -13,7 +13,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.localization.gravity import Gravity, first_levelling
 from terrain_recon.localization.motion import Moment, Motion
 from terrain_recon.localization.quality import Quality, Step
-from terrain_recon.localization.registration import COARSE, FINE, Fit, Prior, Registration, Stage
+from terrain_recon.localization.registration import FINE, Fit, Prior, Registration, Stage
 from terrain_recon.localization.scan import Scan, scan_of
 from terrain_recon.localization.search import find_pose
 from terrain_recon.localization.tether import tethered, tethered_in_altitude
@@ -52,6 +52,16 @@ class Tracker:
         self._pending: _Refinement | None = None
         self._reset()
 
+    def _reset(self) -> None:
+        self.step = Step()  # that of the last accepted frame
+        self._map, self._gravity, self._quality = VoxelMap(), Gravity(), Quality()
+        self._motion: Motion | None = None
+        self._anchor: Transform | None = None  # the levelling of navigation's frame
+        self._usual: dict[str, float] = {}  # support of upright things, by topic
+        self._found = 0  # the stamp of the last frame that was not lost
+        self._alone = False  # there are no poses
+        self._altitude = 0.0  # the correction to begin with
+
     @property
     def correction(self) -> Transform:
         """local_from_navigation at the vehicle. With no poses the local frame is navigation's."""
@@ -71,10 +81,11 @@ class Tracker:
             return Drop("tracking_lost", "A scan fits nowhere on the map, and there are no poses to go by.")
         return self._pending.motion.place_frame(placed)
 
-    def place(self, sensed: Transform, stamp: int, frame: Placed) -> Transform:
-        """A camera's pose in the local frame, for a stamp near that of the frame which was last refined."""
+    def place_camera(self, sensed: Transform, placed: Placed) -> Transform:
+        """Where in the local frame the camera was that colours the frame which was last refined."""
         assert self._pending is not None
-        return self._pending.motion.place(sensed, stamp, not frame.guidance.has_position)
+        stamp = (placed.frame.shot or placed.frame).stamp
+        return self._pending.motion.place(sensed, stamp, not placed.guidance.has_position)
 
     def accept(self, refined: Placed) -> None:
         """The frame that was last refined was fused."""
@@ -122,16 +133,6 @@ class Tracker:
             self._usual, self._found, self._alone = dict(state["usual"]), state["found"], state["alone"]
             self._quality.restore(state["quality"])
 
-    def _reset(self) -> None:
-        self.step = Step()  # that of the last accepted frame
-        self._map, self._gravity, self._quality = VoxelMap(), Gravity(), Quality()
-        self._motion: Motion | None = None
-        self._anchor: Transform | None = None  # the levelling of navigation's frame
-        self._usual: dict[str, float] = {}  # support of upright things, by topic
-        self._found = 0  # the stamp of the last frame that was not lost
-        self._alone = False  # there are no poses
-        self._altitude = 0.0  # the correction to begin with
-
     def _is_new_drive(self, last: Motion, moment: Moment, placed: Placed) -> bool:
         paused = not -1 < last.seconds_to(moment) < _NEW_DRIVE_PAUSE
         elsewhere = math.dist(last.moment.sensed.translation, moment.sensed.translation) > _NEW_DRIVE_DISTANCE
@@ -144,7 +145,9 @@ class Tracker:
         pose = moved(anchor @ moment.sensed if anchor else moment.sensed, np.array([0, 0, self._altitude, 0, 0, 0]))
         gravity = Gravity().updated(placed.guidance, moment.sensed, pose, np.zeros(3), 0.0)
         step = Step(restarted=True)
-        return _Refinement(Motion(moment, pose, np.zeros(6)), anchor, gravity, step, points, None, scan.is_level(placed.sensor))
+        return _Refinement(
+            Motion(moment, pose, np.zeros(6)), anchor, gravity, step, points, None, scan.is_level(placed.sensor)
+        )
 
     def _follow(self, last: Motion, placed: Placed, scan: Scan, moment: Moment) -> _Refinement:
         guidance, level = placed.guidance, scan.is_level(placed.sensor)
@@ -159,15 +162,21 @@ class Tracker:
         else:
             expected, sigmas = last.by_navigation(moment)
         if not full:
-            expected = moved(moment.sensed, np.array([0, 0, last.pose.translation[2] - last.moment.sensed.translation[2], 0, 0, 0]))
+            expected = moved(
+                moment.sensed, np.array([0, 0, last.pose.translation[2] - last.moment.sensed.translation[2], 0, 0, 0])
+            )
             sigmas *= _UPRIGHT_AXES * self._settings.fusion.drift_correction
         if scan.planar:
             sigmas *= _LEVEL_AXES * level
         prior = Prior(expected, sigmas, _LEAST_SHARE_ALONE if alone else _LEAST_SHARE)
 
         def registration_at(motion: Motion) -> tuple[Doubles, Registration]:
-            points = scan.in_body(motion.place_frame(placed), motion.pose) if alone else scan.in_body(placed, moment.sensed)
-            return points, Registration(self._map.voxels, points.take(scan.matched, axis=0), scan.viewpoint(placed), prior)
+            points = (
+                scan.in_body(motion.place_frame(placed), motion.pose) if alone else scan.in_body(placed, moment.sensed)
+            )
+            return points, Registration(
+                self._map.voxels, points.take(scan.matched, axis=0), scan.viewpoint(placed), prior
+            )
 
         points, registration = registration_at(Motion(moment, expected, last.velocity))
         jumped = full and not alone and scan.has_rays and math.dist(coasted.translation, expected.translation) > _JUMP
@@ -178,17 +187,31 @@ class Tracker:
         if alone and placed.sweep and self._usual:
             points, registration = registration_at(last.advanced(moment, fit.pose, gyro))
             fit = registration.solve(fit.pose, FINE)
-        lost = full and bool(sigmas.any()) and usual is not None and fit.agreement < _LEAST_AGREEMENT and (alone or fit.matches > 100)
+        lost = (
+            full
+            and bool(sigmas.any())
+            and usual is not None
+            and fit.agreement < _LEAST_AGREEMENT
+            and (alone or fit.matches > 100)
+        )
         pose = expected if lost else fit.pose
         motion = last.advanced(moment, pose, gyro)
         gained = motion.velocity[:3] - pose.rotation.T @ last.pose.rotation @ last.velocity[:3]
         gravity = self._gravity.updated(guidance, moment.sensed, pose, gained, seconds)
         navigation = self._anchor @ moment.sensed if self._anchor else moment.sensed
         if full:
-            pose = tethered(pose, None if alone else navigation, gravity.error(moment.sensed, pose, self._anchor is not None))
+            pose = tethered(
+                pose, None if alone else navigation, gravity.error(moment.sensed, pose, self._anchor is not None)
+            )
         else:
             driven = math.dist(last.moment.sensed.translation, moment.sensed.translation)
-            measured = sigmas.any() and not fit.free and fit.agreement > _LEAST_AGREEMENT and abs(pose.translation[2] - navigation.translation[2]) < self._settings.fusion.max_drift and norm(pose.rotation[2] - navigation.rotation[2]) < _MAX_TILT
+            measured = (
+                sigmas.any()
+                and not fit.free
+                and fit.agreement > _LEAST_AGREEMENT
+                and abs(pose.translation[2] - navigation.translation[2]) < self._settings.fusion.max_drift
+                and norm(pose.rotation[2] - navigation.rotation[2]) < _MAX_TILT
+            )
             pose = tethered_in_altitude(pose if measured else expected, navigation, driven, bool(measured))
         restarted = lost and abs(moment.stamp - self._found) / 1e9 > (_PATIENCE_ALONE if alone else _PATIENCE)
         information = np.zeros((6, 6)) if lost else fit.information

@@ -42,7 +42,7 @@ class Pipeline:
         self.settings = settings
         self.graph = TileGraph(settings.resolution, settings.store.memory_mb)
         self._synchronizer = Synchronizer(settings, warn)
-        self._mapper = Mapper(settings, self.graph)
+        self._mapper = Mapper(settings, self.graph, warn)
         self._provisional: ProvisionalFrames | None = None
         self._stored: Mapping[str, Any] = {}
         self._closed = False
@@ -102,7 +102,7 @@ class Pipeline:
                 self._saver.close(save=self._synchronizer.tally.fused > 0)
 
     def report(self) -> dict[str, Any]:
-        return self._synchronizer.report() | {"tiles": len(self.graph)}
+        return self._synchronizer.report() | self._mapper.tracker.report() | {"tiles": len(self.graph)}
 
     def explanation(self) -> str:
         """Why frames are dropped or none is fused; empty when all is well."""
