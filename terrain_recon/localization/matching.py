@@ -15,14 +15,14 @@ from terrain_recon.localization.voxels import (
     fit_shape,
     locate,
     slot_of,
+    turned,
 )
 
-# What `match` adds up beside the normal equations.
-WEIGHT, NORMAL_NOISE, MATCHED, AGREEING, MATCHED_UPRIGHT, AGREEING_UPRIGHT, TOTALS = range(7)
+# Columns of a match, after the six derivatives of its distance by a shift and a turn.
+DISTANCE, VARIANCE, POINT_VARIANCE, NORMAL_NOISE, SHARE, COLUMNS = range(6, 12)
+ARM = 10.0  # m; a turn is given as the arc at this radius, which makes it comparable with a shift
 
 _LEAST_SIGMA = 0.02  # m; no real surface is flatter, and no map truer
-_OUTLIER = 2.0  # sigmas, at which a point's weight has fallen to a quarter
-_AGREEMENT = 0.1  # m beyond the point's own noise
 _EDGE_ON = 0.02  # sine; a plane through the sensor is made by the beams, and not by a surface
 
 
@@ -33,67 +33,45 @@ def _shape_at(voxels: Voxels, finest: int, x: float, y: float, z: float) -> tupl
     found = (-1, 0.0, 0.0, 0.0)
     for level in range(finest, LEVELS):
         key, u, v, w = locate(level, x, y, z)
-        row = np.int64(slots[slot_of(slots, keys, key)])
+        row = int(np.int64(slots[slot_of(slots, keys, key)]))
         if row >= 0 and shapes[row, RANK] < 0:
             fit_shape(moments, shapes, row, FINEST * (1 << level))
         rank = shapes[row, RANK] if row >= 0 else 0
         had_pole = found[0] >= 0  # which may be one column of returns from a wall, as the next level would show
         if rank == 1 or (rank == 2 and not had_pole):
-            found = (int(row), u - shapes[row, MEAN], v - shapes[row, MEAN + 1], w - shapes[row, MEAN + 2])
+            found = (row, u - shapes[row, MEAN], v - shapes[row, MEAN + 1], w - shapes[row, MEAN + 2])
         if rank == 1 or had_pole:
             break
     return found
 
 
 @lean_kernel
-def match(
-    voxels: Voxels,
-    points: Doubles,
-    rotation: Doubles,
-    origin: Doubles,
-    viewpoint: Doubles,
-    finest: int,
-    slack: float,
-    equations: Doubles,
-    totals: Doubles,
-    distances: Doubles,
-) -> None:
-    """Add up the normal equations, (6, 7), for a shift and a turn about `origin`.
+def match(voxels: Voxels, points: Doubles, pose: Doubles, viewpoint: Doubles, finest: int, matches: Doubles) -> int:
+    """Fill a column of `matches` for each point on a plane, and two for each on a pole. Returns how many.
 
-    `points` are x, y, z and variance, and lie at `rotation @ point + origin`. `slack` is how far off they may all be.
+    `points` are x, y, z and variance in the body's frame, as is `viewpoint`; `pose` is the body's, (3, 4).
     """
-    shapes = voxels.shapes
+    shapes, count = voxels.shapes, 0
+    eye_x, eye_y, eye_z = turned(pose, viewpoint[0], viewpoint[1], viewpoint[2])
     for index in range(len(points)):
-        a, b, c = points[index, 0], points[index, 1], points[index, 2]
-        x = rotation[0, 0] * a + rotation[0, 1] * b + rotation[0, 2] * c
-        y = rotation[1, 0] * a + rotation[1, 1] * b + rotation[1, 2] * c
-        z = rotation[2, 0] * a + rotation[2, 1] * b + rotation[2, 2] * c
-        row, u, v, w = _shape_at(voxels, finest, x + origin[0], y + origin[1], z + origin[2])
-        distances[index] = np.nan
-        if row < 0:
-            continue
-        a, b, c = x - viewpoint[0], y - viewpoint[1], z - viewpoint[2]
-        rank = int(shapes[row, RANK])
+        x, y, z = turned(pose, points[index, 0], points[index, 1], points[index, 2])
+        row, u, v, w = _shape_at(voxels, finest, x + pose[0, 3], y + pose[1, 3], z + pose[2, 3])
+        rank = int(shapes[row, RANK]) if row >= 0 else 0
+        a, b, c = x - eye_x, y - eye_y, z - eye_z
         for axis in range(AXES, AXES + 4 * rank, 4):
-            nx, ny, nz = (
-                np.float64(shapes[row, axis]),
-                np.float64(shapes[row, axis + 1]),
-                np.float64(shapes[row, axis + 2]),
-            )
+            nx, ny, nz = shapes[row, axis], shapes[row, axis + 1], shapes[row, axis + 2]
             if rank == 1 and (nx * a + ny * b + nz * c) ** 2 < _EDGE_ON**2 * (a * a + b * b + c * c):
                 continue
-            distance = nx * u + ny * v + nz * w
-            distances[index] = abs(distance)
-            variance = points[index, 3] + shapes[row, axis + 3] + _LEAST_SIGMA**2 + slack * slack
-            weight = 1 / (variance * (1 + distance * distance / (_OUTLIER**2 * variance)) ** 2)
-            terms = (nx, ny, nz, y * nz - z * ny, z * nx - x * nz, x * ny - y * nx, distance)
-            for i in range(6):
-                for j in range(7):
-                    equations[i, j] += weight * terms[i] * terms[j]
-            agreeing = 1 / (1 + (distance * distance / (_AGREEMENT**2 + 4 * points[index, 3])) ** 2) / rank
-            totals[WEIGHT] += weight
-            totals[NORMAL_NOISE] += weight * shapes[row, NORMAL_VARIANCE]
-            totals[MATCHED] += 1 / rank
-            totals[AGREEING] += agreeing
-            totals[MATCHED_UPRIGHT] += (1 - nz * nz) / rank
-            totals[AGREEING_UPRIGHT] += (1 - nz * nz) * agreeing
+            matches[0, count], matches[1, count], matches[2, count] = nx, ny, nz
+            matches[3, count] = (y * nz - z * ny) / ARM
+            matches[4, count] = (z * nx - x * nz) / ARM
+            matches[5, count] = (x * ny - y * nx) / ARM
+            matches[DISTANCE, count] = nx * u + ny * v + nz * w
+            matches[VARIANCE, count] = points[index, 3] + shapes[row, axis + 3] + _LEAST_SIGMA**2
+            matches[POINT_VARIANCE, count], matches[NORMAL_NOISE, count] = (
+                points[index, 3],
+                shapes[row, NORMAL_VARIANCE],
+            )
+            matches[SHARE, count] = 1 / rank
+            count += 1
+    return count

@@ -2,13 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.localization import matching
-from terrain_recon.localization.turns import Doubles, moved, norm, step_between
+from terrain_recon.localization.matching import (
+    ARM,
+    COLUMNS,
+    DISTANCE,
+    NORMAL_NOISE,
+    POINT_VARIANCE,
+    SHARE,
+    VARIANCE,
+    match,
+)
+from terrain_recon.localization.turns import Doubles, matrix_of, moved, norm, step_between
 from terrain_recon.localization.voxels import Voxels
 
 
@@ -16,17 +26,20 @@ class Stage(NamedTuple):
     finest: int  # level of voxels
     slack: float  # m by which the points may be off
     points: int
-    iterations: int
-    settled: float  # m; a smaller step ends the stage
+    rounds: int  # of matching, at the most
+    settled: float  # m; a round that moves the pose less is the last
 
 
-WIDE = (Stage(3, 1.0, 600, 6, 0.05),)
-COARSE = (Stage(2, 0.4, 800, 5, 0.04), Stage(1, 0.12, 1200, 4, 0.015))
-FINE = (Stage(0, 0.0, 10_000, 6, 0.002),)
+WIDE = (Stage(3, 1.0, 400, 4, 0.2),)
+COARSE = (Stage(2, 0.4, 500, 3, 0.15), Stage(1, 0.1, 800, 3, 0.06))
+FINE = (Stage(0, 0.0, 2500, 3, 0.02),)
 
+_ARCS = np.repeat([1.0, ARM], 3)
+_REWEIGHTINGS = 3  # on one round's matches
+_OUTLIER = 2.0  # sigmas, at which a point's weight has fallen to a quarter
+_AGREEMENT = 0.1  # m beyond the point's own noise
 _INDEPENDENT = 0.2  # neighbouring points share the errors of their voxel and their ring
 _NOISE_MARGIN = 3.0  # times what the noise of the normals alone would seem to tell
-_ARM = 10.0  # m; makes turns comparable with shifts
 _FEWEST_MATCHES = 20
 
 
@@ -41,31 +54,37 @@ class Fit:
     pose: Transform
     information: Doubles  # (6, 6), from the scene alone
     free: int  # directions that it leaves open, of those that are not locked
-    totals: Doubles
-    distances: Doubles  # of each point from the map; NaN where it has no match
+    points: int
+    matches: Doubles  # as `match` gives them, with the distances that remain
 
-    @property
+    @cached_property
+    def _agreeing(self) -> Doubles:
+        misfit = self.matches[DISTANCE] ** 2 / (_AGREEMENT**2 + 4 * self.matches[POINT_VARIANCE])
+        return self.matches[SHARE] / (1 + misfit * misfit)
+
+    @cached_property
     def support(self) -> float:
         """The share of all points that lie on the map."""
-        return float(self.totals[matching.AGREEING]) / max(len(self.distances), 1)
+        return float(self._agreeing.sum()) / max(self.points, 1)
 
-    @property
+    @cached_property
     def upright_support(self) -> float:
-        return float(self.totals[matching.AGREEING_UPRIGHT]) / max(len(self.distances), 1)
+        """The share that lie on walls and poles, which is what a wrong place or heading lowers."""
+        return float(self._agreeing @ (1 - self.matches[2] ** 2)) / max(self.points, 1)
 
-    @property
-    def matches(self) -> float:
-        return float(self.totals[matching.MATCHED])
+    @cached_property
+    def matched(self) -> float:
+        return float(self.matches[SHARE].sum())
 
     @property
     def agreement(self) -> float:
         """The share of the matched points that lie on the map."""
-        return float(self.totals[matching.AGREEING]) / max(self.matches, 1)
+        return self.support * self.points / max(self.matched, 1)
 
     @property
     def median_distance(self) -> float:
-        middle = int(self.matches + 0.5) // 2
-        return float(np.partition(self.distances, middle)[middle]) if self.matches >= _FEWEST_MATCHES else math.nan
+        distances, middle = np.abs(self.matches[DISTANCE]), self.matches.shape[1] // 2
+        return float(np.partition(distances, middle)[middle]) if len(distances) >= _FEWEST_MATCHES else math.nan
 
 
 @dataclass(frozen=True)
@@ -78,38 +97,47 @@ class Registration:
     prior: Prior
 
     def solve(self, start: Transform, stages: tuple[Stage, ...]) -> Fit:
-        pose, unlocked = start, self.prior.sigmas > 0
-        scale = np.repeat([1, 1 / _ARM], 3) * unlocked
+        pose = start
         for stage in stages:
-            sigmas = np.hypot(self.prior.sigmas * np.repeat([1, _ARM], 3), 2 * stage.slack)
-            for _ in range(stage.iterations):
-                equations, totals, distances = self._match(pose, stage)
-                hessian, gradient, fixed = self._trusted(equations * scale[:, None] * np.append(scale, 1), totals)
-                off = step_between(self.prior.pose, pose) * np.repeat([1, _ARM], 3) * unlocked
-                # A Cauchy loss: navigation that is evidently wrong must not hold the frame back.
-                stiffness = 1 / (sigmas**2 + off**2 / 4 + 1e-12)
-                step = np.linalg.solve(hessian + np.diag(stiffness), -gradient - stiffness * off)
-                pose = moved(pose, step * scale)
+            points = self.points[: stage.points]
+            for _ in range(stage.rounds):
+                matches = np.empty((COLUMNS, 2 * len(points)))
+                count = match(self.voxels, points, matrix_of(pose), self.viewpoint, stage.finest, matches)
+                step, hessian, fixed = self._step(pose, matches[:, :count], stage)
+                pose = moved(pose, step / _ARCS)
                 if norm(step) < stage.settled:
                     break
-        arms = np.repeat([1, _ARM], 3)
-        return Fit(pose, hessian * arms * arms[:, None], int(unlocked.sum()) - fixed, totals, distances)
+        free = int(np.count_nonzero(self.prior.sigmas)) - fixed
+        return Fit(pose, hessian * _ARCS * _ARCS[:, None], free, len(points), matches[:, :count])
 
-    def _match(self, pose: Transform, stage: Stage) -> tuple[Doubles, Doubles, Doubles]:
-        points = self.points[: stage.points]
-        equations, totals, distances = np.zeros((6, 7)), np.zeros(matching.TOTALS), np.empty(len(points))
-        matching.match(
-            self.voxels, points, np.ascontiguousarray(pose.rotation), pose.translation.copy(),
-            pose.rotation @ self.viewpoint, stage.finest, stage.slack, equations, totals, distances,
-        )  # fmt: skip
-        return equations, totals, distances
+    def _step(self, pose: Transform, matches: Doubles, stage: Stage) -> tuple[Doubles, Doubles, int]:
+        """The step that fits these matches best, whose distances it updates; the Hessian; the directions it fixes."""
+        unlocked = self.prior.sigmas > 0
+        off = step_between(self.prior.pose, pose) * _ARCS * unlocked
+        spread = (self.prior.sigmas * _ARCS) ** 2 + (2 * stage.slack) ** 2 + 1e-12
+        variances, distances = matches[VARIANCE] + stage.slack**2, matches[DISTANCE]
+        total, trust = np.zeros(6), None
+        for _ in range(_REWEIGHTINGS):
+            weights = variances / (variances + (distances / _OUTLIER) ** 2) ** 2
+            equations = (matches[:6] * weights) @ matches[: DISTANCE + 1].T
+            if trust is None:
+                trust, fixed = self._trust(equations[:, :6] * unlocked * unlocked[:, None], matches, weights)
+            equations = trust @ equations
+            hessian, gap = equations[:, :6] @ trust, off + total
+            # A Cauchy loss: navigation that is evidently wrong must not hold the frame back.
+            stiffness = 1 / (spread + gap * gap / 4)
+            step = np.linalg.solve(hessian + np.diag(stiffness), -trust @ equations[:, 6] - stiffness * gap) * unlocked
+            distances += step @ matches[:6]
+            total += step
+            if norm(step) < stage.settled / 4:
+                break
+        return total, hessian, fixed
 
-    def _trusted(self, equations: Doubles, totals: Doubles) -> tuple[Doubles, Doubles, int]:
-        """Without the directions that only noise, or a small part of the scene such as one car, seems to fix."""
-        if totals[matching.MATCHED] < _FEWEST_MATCHES:
-            return np.zeros((6, 6)), np.zeros(6), 0
-        values, directions = np.linalg.eigh(equations[:, :6])
-        least = _NOISE_MARGIN * totals[matching.NORMAL_NOISE] + self.prior.least_share * totals[matching.WEIGHT]
-        trust = _INDEPENDENT * np.minimum(np.maximum(values / least - 1, 0), 1) ** 2
-        gradient = directions @ (trust * (equations[:, 6] @ directions))
-        return directions * (trust * values) @ directions.T, gradient, int(np.count_nonzero(trust))
+    def _trust(self, hessian: Doubles, matches: Doubles, weights: Doubles) -> tuple[Doubles, int]:
+        """Projects out the directions that only noise, or a small part of the scene such as one car, seems to fix."""
+        if len(weights) < _FEWEST_MATCHES:
+            return np.zeros((6, 6)), 0
+        values, directions = np.linalg.eigh(hessian)
+        least = _NOISE_MARGIN * (weights @ matches[NORMAL_NOISE]) + self.prior.least_share * weights.sum()
+        trust = math.sqrt(_INDEPENDENT) * np.minimum(np.maximum(values / least - 1, 0), 1)
+        return directions * trust @ directions.T, int(np.count_nonzero(trust))

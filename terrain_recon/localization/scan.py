@@ -15,10 +15,10 @@ from terrain_recon.localization.turns import Doubles
 from terrain_recon.sensors.frames import HeightFrame, Placed, PointFrame
 from terrain_recon.sensors.height_maps.layout import layout_of, to_metres
 
-_LOOKED_AT = 24_000  # points of a cloud
-_PIXELS = 5000  # of a height map
-_MAPPED_SPACING, _MATCHED_SPACING = 0.15, 0.5  # m
-_FEWEST_MATCHED, _MOST_MATCHED = 1000, 3000
+_LOOKED_AT = 16_000  # points of a cloud
+_PIXELS = 3000  # of a height map
+_DENSE_SPACING, _SPARSE_SPACING = 0.15, 0.5  # m
+_FEWEST_SPARSE = 1000
 _LASER_REACH = 80.0  # m, or as far as is mapped
 _MOST_NOISE = 0.15  # m; a camera's useful range ends where its depth is this uncertain
 _ANGLE_SIGMA = 0.001  # rad
@@ -28,12 +28,12 @@ _ABOVE = np.array([0.0, 0.0, 1000.0])  # a height map has no rays; it shows the 
 
 @dataclass(frozen=True)
 class Scan:
-    """Points in the sensor's frame, in an order in which the first few are spread over all."""
+    """Points in the sensor's frame."""
 
     points: NDArray[np.float32]
     times: NDArray[np.float32]
     variances: Doubles
-    matched: NDArray[np.int64]  # the rows that are registered; all go into the map
+    sparse: NDArray[np.int64]  # evenly thinned rows, in an order in which the first few are spread over all
     has_rays: bool = True
     planar: bool = False
 
@@ -66,15 +66,17 @@ def scan_of(placed: Placed, settings: HeightMapSettings) -> Scan:
 
 def _from_points(frame: PointFrame, placed: Placed) -> Scan:
     cloud, model = frame.cloud, frame.model
-    rows = _scattered(len(cloud.points), _LOOKED_AT)
-    points = plain(cloud.points[rows], np.float32)
+    rows = _sample(len(cloud.points), _LOOKED_AT)
+    points = np.empty((len(rows), 3), np.float32)
+    for axis in range(3):  # several times as fast as whole rows, where the cloud has other fields between them
+        points[:, axis] = cloud.points[:, axis][rows]
     # A cloud that is already in the map's frame was seen from the vehicle.
     far_origin = math.dist(placed.sensor.translation, placed.body.translation) > 10
     centred = points - placed.sensor.inverse().apply(placed.body.translation).astype("f4") if far_origin else points
     reach = max(model.max_range, _LASER_REACH)
     if model.range_sigma_growth:
         reach = min(model.max_range, math.sqrt(_MOST_NOISE / model.range_sigma_growth))
-    spacing = _MAPPED_SPACING / (3 if frame.planar or model.range_sigma_growth else 1)
+    spacing = _DENSE_SPACING / (3 if frame.planar or model.range_sigma_growth else 1)
     kept = one_in_each_cube(centred, spacing, max(model.min_range, 1e-3), reach)
     rows, points, centred = rows[kept], points.take(kept, axis=0), centred.take(kept, axis=0)
     squares = np.einsum("ij,ij->i", centred, centred).astype(float)
@@ -86,7 +88,7 @@ def _from_points(frame: PointFrame, placed: Placed) -> Scan:
 def _from_heights(frame: HeightFrame, settings: HeightMapSettings) -> Scan:
     pixels = frame.height.pixels
     layout = layout_of(pixels.shape, settings)
-    down, across = np.divmod(_scattered(pixels.size, _PIXELS), pixels.shape[1])
+    down, across = np.divmod(_sample(pixels.size, _PIXELS), pixels.shape[1])
     picture = type(frame.height)(0, "", pixels[down, across], frame.height.encoding)
     x, y, z = (
         layout.front - layout.pixel * down,
@@ -96,28 +98,28 @@ def _from_heights(frame: HeightFrame, settings: HeightMapSettings) -> Scan:
     known = np.isfinite(z)
     points = np.column_stack([x[known], y[known], z[known]]).astype(np.float32)
     variances = (layout.sigma + layout.sigma_growth * (x * x + y * y)[known]) ** 2
-    matched = np.arange(min(len(points), _MOST_MATCHED // 2))
-    return Scan(points, np.zeros(len(points), np.float32), variances, matched, has_rays=False)
+    return Scan(points, np.zeros(len(points), np.float32), variances, _shuffled(len(points)), has_rays=False)
 
 
 def _spread(points: NDArray[np.float32]) -> NDArray[np.int64]:
-    rows = one_in_each_cube(points, _MATCHED_SPACING, 0.0, math.inf)
-    if len(rows) < _FEWEST_MATCHED:
-        rows = one_in_each_cube(points, _MATCHED_SPACING / 4, 0.0, math.inf)
-    return rows[_scattered(len(rows), _MOST_MATCHED)]
+    rows = one_in_each_cube(points, _SPARSE_SPACING, 0.0, math.inf)
+    if len(rows) < _FEWEST_SPARSE:
+        rows = one_in_each_cube(points, _SPARSE_SPACING / 4, 0.0, math.inf)
+    return rows[_shuffled(len(rows))]
 
 
-def _scattered(count: int, most: int) -> NDArray[np.int64]:
-    """Up to `most` rows of `count`, in no order. A stride would pick whole rings or columns of a scan."""
-    if count > 2 * most:
-        return (_fractions(most) * count).astype(np.int64)
-    stride = round(count * 0.618)
-    while count and math.gcd(stride, count) != 1:
-        stride += 1
-    return np.arange(min(count, most)) * stride % max(count, 1)
+def _sample(count: int, most: int) -> NDArray[np.int64]:
+    """Up to `most` rows of `count`. An even stride would pick whole rings or columns of a scan."""
+    return np.arange(count) if count <= most else (_fractions(most) * count).astype(np.int64)
 
 
 @functools.cache
 def _fractions(count: int) -> Doubles:
-    rng = np.random.default_rng(0)
-    return rng.permutation((np.arange(count) + rng.random(count)) / count)
+    return (np.arange(count) + np.random.default_rng(0).random(count)) / count
+
+
+def _shuffled(count: int) -> NDArray[np.int64]:
+    stride = round(count * 0.618)
+    while count and math.gcd(stride, count) != 1:
+        stride += 1
+    return np.arange(count) * stride % max(count, 1)

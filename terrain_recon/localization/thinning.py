@@ -32,8 +32,8 @@ def one_in_each_cube(points: NDArray[np.float32], size: float, nearest: float, f
 def place_points(points: NDArray[np.float32], times: NDArray[np.float32], terms: Doubles, placed: Doubles) -> None:
     """At time t the sensor's (3, 4) pose is `terms[0] + t * terms[1] + t * t * terms[2]`."""
     for index in range(len(points)):
-        x, y, z, t = points[index, 0], points[index, 1], points[index, 2], times[index]
-        t = t if abs(t) < _LONGEST_SWEEP else np.float32(0)
+        x, y, z, t = points[index, 0], points[index, 1], points[index, 2], float(times[index])
+        t = t if abs(t) < _LONGEST_SWEEP else 0.0
         for axis in range(3):
             total = 0.0
             for power in range(2, -1, -1):

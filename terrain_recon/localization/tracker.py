@@ -42,6 +42,7 @@ class _Refinement:
     gravity: Gravity
     step: Step
     points: Doubles  # in the body's frame
+    sparse: Any
     fit: Fit | None
     upright: bool
 
@@ -96,7 +97,7 @@ class Tracker:
             self._map.clear()
             self._usual = {}
         if done.step.restarted or not done.step.lost:
-            self._map.add(done.points[:, :3] @ pose.rotation.T, pose.translation.copy(), travelled, done.upright)
+            self._map.add(done.points, done.points.take(done.sparse, axis=0), pose, travelled, done.upright)
             self._found = done.motion.moment.stamp
         if done.fit and not done.step.lost:
             usual = self._usual.get(refined.frame.topic, done.fit.upright_support)
@@ -146,7 +147,14 @@ class Tracker:
         gravity = Gravity().updated(placed.guidance, moment.sensed, pose, np.zeros(3), 0.0)
         step = Step(restarted=True)
         return _Refinement(
-            Motion(moment, pose, np.zeros(6)), anchor, gravity, step, points, None, scan.is_level(placed.sensor)
+            Motion(moment, pose, np.zeros(6)),
+            anchor,
+            gravity,
+            step,
+            points,
+            scan.sparse,
+            None,
+            scan.is_level(placed.sensor),
         )
 
     def _follow(self, last: Motion, placed: Placed, scan: Scan, moment: Moment) -> _Refinement:
@@ -175,7 +183,7 @@ class Tracker:
                 scan.in_body(motion.place_frame(placed), motion.pose) if alone else scan.in_body(placed, moment.sensed)
             )
             return points, Registration(
-                self._map.voxels, points.take(scan.matched, axis=0), scan.viewpoint(placed), prior
+                self._map.voxels, points.take(scan.sparse, axis=0), scan.viewpoint(placed), prior
             )
 
         points, registration = registration_at(Motion(moment, expected, last.velocity))
@@ -192,7 +200,7 @@ class Tracker:
             and bool(sigmas.any())
             and usual is not None
             and fit.agreement < _LEAST_AGREEMENT
-            and (alone or fit.matches > 100)
+            and (alone or fit.matched > 100)
         )
         pose = expected if lost else fit.pose
         motion = last.advanced(moment, pose, gyro)
@@ -219,4 +227,4 @@ class Tracker:
         shift = 0.0 if alone else math.dist(pose.translation, moment.sensed.translation)
         step = Step(covariance, lost, restarted, fit.free, fit.median_distance, shift)
         motion = dataclasses.replace(motion, pose=pose)
-        return _Refinement(motion, self._anchor, gravity, step, points, fit, level)
+        return _Refinement(motion, self._anchor, gravity, step, points, scan.sparse, fit, level)

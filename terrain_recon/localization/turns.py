@@ -19,8 +19,14 @@ def norm(vector: Doubles) -> float:
 def rotation_of(turn: Doubles) -> Doubles:
     x, y, z = turn.tolist()
     angle = math.hypot(x, y, z) + 1e-30
-    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]) / angle
-    return np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
+    c, s, k = math.cos(angle), math.sin(angle) / angle, 2 * (math.sin(angle / 2) / angle) ** 2
+    return np.array(
+        [
+            [c + k * x * x, k * x * y - s * z, k * x * z + s * y],
+            [k * x * y + s * z, c + k * y * y, k * y * z - s * x],
+            [k * x * z - s * y, k * y * z + s * x, c + k * z * z],
+        ]
+    )
 
 
 def turn_of(rotation: Doubles) -> Doubles:
@@ -44,6 +50,12 @@ def moved(pose: Transform, step: Doubles) -> Transform:
 
 def step_between(start: Transform, end: Transform) -> Doubles:
     return np.concatenate([end.translation - start.translation, turn_of(end.rotation @ start.rotation.T)])
+
+
+def matrix_of(pose: Transform) -> Doubles:
+    matrix = np.empty((3, 4))
+    matrix[:, :3], matrix[:, 3] = pose.rotation, pose.translation
+    return matrix
 
 
 def squared_up(pose: Transform) -> Transform:

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.localization.turns import matrix_of
 from terrain_recon.localization.voxels import LAST_HIT, LEVELS, MOMENTS, SHAPE, Doubles, Voxels, add_points, index_rows
 
 _MEMORY = 40.0  # m of travel for which a voxel is kept after its last hit
@@ -17,16 +19,19 @@ class VoxelMap:
         self._odometer = 0.0  # m since the last clear-out; the voxels' last hits count from there too
         self.voxels = _allocate(1 << 12)
 
-    def add(self, points: Doubles, origin: Doubles, travelled: float, upright: bool = False) -> None:
-        """`points` are given from `origin`. With `upright`, each stands for a piece of wall."""
+    def add(self, dense: Doubles, sparse: Doubles, pose: Transform, travelled: float, upright: bool) -> None:
+        """Points in the body's frame, for the finest voxels and for the others. With `upright`, each is a wall's."""
         self._odometer += travelled
         if self._odometer > _TIDYING or self.count > 1.2 * _MOST_VOXELS:
             self._forget()
-        if (needed := self.count + LEVELS * len(points)) > len(self.voxels.keys):
+        if (needed := self.count + len(dense) + (LEVELS - 1) * len(sparse)) > len(self.voxels.keys):
             keys, moments = self.voxels.keys[: self.count], self.voxels.moments[: self.count]
             self.voxels = _allocate(1 << needed.bit_length())
             self._fill(keys, moments)
-        self.count = add_points(self.voxels, self.count, points, origin, self._odometer, upright)
+        matrix = matrix_of(pose)
+        for level in range(LEVELS):
+            points = sparse if level else dense
+            self.count = add_points(self.voxels, self.count, level, points, matrix, self._odometer, upright)
 
     def clear(self) -> None:
         self._fill(self.voxels.keys[:0], self.voxels.moments[:0])

@@ -35,10 +35,20 @@ class Voxels(NamedTuple):
 
 
 @inlined
+def turned(pose: Doubles, x: float, y: float, z: float) -> tuple[float, float, float]:
+    return (
+        pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z,
+        pose[1, 0] * x + pose[1, 1] * y + pose[1, 2] * z,
+        pose[2, 0] * x + pose[2, 1] * y + pose[2, 2] * z,
+    )
+
+
+@inlined
 def locate(level: int, x: float, y: float, z: float) -> tuple[int, float, float, float]:
     """A point's key, and its offset from that voxel's centre. Keys wrap round, far beyond the map's reach."""
     size, shift = FINEST * (1 << level), _STAGGER * (level + 1)
-    u, v, w = x / size + shift, y / size + shift, z / size + shift
+    per_metre = 1 / size
+    u, v, w = x * per_metre + shift, y * per_metre + shift, z * per_metre + shift
     i, j, k = math.floor(u), math.floor(v), math.floor(w)
     key = level << 60 | (i & 0xFFFFF) << 40 | (j & 0xFFFFF) << 20 | k & 0xFFFFF
     return key, (u - i - 0.5) * size, (v - j - 0.5) * size, (w - k - 0.5) * size
@@ -64,30 +74,31 @@ def index_rows(voxels: Voxels, count: int) -> None:
 
 
 @lean_kernel
-def add_points(voxels: Voxels, count: int, points: Doubles, origin: Doubles, odometer: float, upright: bool) -> int:
-    """`points` are given from `origin`. With `upright`, each stands for a piece of wall. Returns the rows in use."""
+def add_points(
+    voxels: Voxels, count: int, level: int, points: Doubles, pose: Doubles, odometer: float, upright: bool
+) -> int:
+    """`points` are in the frame of `pose`, (3, 4). With `upright`, each is a piece of wall. Returns the rows in use."""
     slots, keys, moments, shapes = voxels
-    for level in range(LEVELS):
-        size = FINEST * (1 << level)
-        for index in range(len(points)):
-            a, b, c = points[index, 0], points[index, 1], points[index, 2]
-            if a * a + b * b + c * c > (_REACH * size) ** 2:
-                continue
-            key, x, y, z = locate(level, a + origin[0], b + origin[1], c + origin[2])
-            slot = slot_of(slots, keys, key)
-            if slots[slot] < 0:
-                slots[slot], keys[count] = count, key
-                for column in range(MOMENTS):
-                    moments[count, column] = 0
-                count += 1
-            row = slots[slot]
-            moments[row, LAST_HIT] = odometer
-            if moments[row, COUNT] < _FULL:
-                height = size * size / 12 if upright else 0.0
-                terms = (1.0, x, y, z, x * x, y * y, z * z + height, x * y, x * z, y * z)
-                for column in range(len(terms)):
-                    moments[row, column] += terms[column]
-                shapes[row, RANK] = _STALE
+    size = FINEST * (1 << level)
+    height = size * size / 12 if upright else 0.0
+    for index in range(len(points)):
+        x, y, z = turned(pose, points[index, 0], points[index, 1], points[index, 2])
+        if x * x + y * y + z * z > (_REACH * size) ** 2:
+            continue
+        key, x, y, z = locate(level, x + pose[0, 3], y + pose[1, 3], z + pose[2, 3])
+        slot = slot_of(slots, keys, key)
+        if slots[slot] < 0:
+            slots[slot], keys[count] = count, key
+            for column in range(MOMENTS):
+                moments[count, column] = 0
+            count += 1
+        row = np.uint32(slots[slot])
+        moments[row, LAST_HIT] = odometer
+        if moments[row, COUNT] < _FULL:
+            terms = (1.0, x, y, z, x * x, y * y, z * z + height, x * y, x * z, y * z)
+            for column in range(len(terms)):
+                moments[row, column] += np.float32(terms[column])
+            shapes[row, RANK] = _STALE
     return count
 
 
