@@ -34,6 +34,7 @@ def start(context: LaunchContext) -> list[Any]:
 def generate_launch_description() -> LaunchDescription:
     arguments = launching.declare(
         output=("", "The map file to write"),
+        network=("false", "Let other machines see the topics, the recording's /tf among them"),
         rate=("1.0", "Times real time; 0 is as fast as the mapper goes"),
     )
     return LaunchDescription([*arguments, OpaqueFunction(function=start)])

@@ -18,6 +18,7 @@ def generate_launch_description() -> LaunchDescription:
     arguments = launching.declare(
         bag=(None, "A rosbag2 folder, an .mcap, .db3 or .bag file, a KITTI raw drive or a folder of scans"),
         output=("", "The map file to write"),
+        network=("false", "Let other machines see the topics, the recording's /tf among them"),
         rate=("1.0", "Times real time; 0 is as fast as the mapper goes"),
         loop=("false", "Start again at the end"),
         start=("0", "Where to begin, in seconds"),

@@ -1,6 +1,7 @@
 """A ROS parameter file to start from, with what the check-up found."""
 
 import json
+import re
 import statistics
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from terrain_recon.checkup.examine import OTHER_CLOCK, Checkup
 from terrain_recon.config.schema import entries
 from terrain_recon.config.settings import Settings
+from terrain_recon.files.text import printable
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.recordings.topics.image_roles import ImageRoles
@@ -31,18 +33,22 @@ def starter_file(checkup: Checkup, settings: Settings) -> str:
     }
     lines = ["# Parameters for terrain_recon, for --config and the launch files.", "/**:", "  ros__parameters:"]
     for key, value in values.items():
-        lines += [f"    # {notes.get(key) or notes['mounts']}", f"    {key}: {_yaml(value)}"]
+        lines += [f"    # {notes.get(key) or notes['mounts']}", f"    {_key(key)}: {_yaml(value)}"]
     noted = set()
     for key, value in _open_choices(checkup, values):
         if (note := notes.get(key) or notes["mounts"]) not in noted:
             noted.add(note)
             lines += ["", f"    # {note}"]
-        lines.append(f"    # {key}: {_yaml(value)}")
+        lines.append(f"    # {_key(key)}: {_yaml(value)}")
     return "\n".join(lines) + "\n"
 
 
 def _yaml(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return printable(json.dumps(value, ensure_ascii=False))
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[\w./-]+", key) else _yaml(key)
 
 
 def _chosen_topics(inputs: Inputs) -> dict[str, Any]:

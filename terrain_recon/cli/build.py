@@ -23,6 +23,10 @@ from terrain_recon.cli.options import (
 from terrain_recon.errors import TerrainError
 
 
+class _StoppedError(Exception):
+    """By a signal."""
+
+
 def build(
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Bags, KITTI drives or folders of scans.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="MAP", help="The .terrain file to write.")],
@@ -49,6 +53,7 @@ def build(
         raise TerrainError("--overwrite replaces a map and --resume adds to it; pass only one.")
     settings = resolve_settings(config, assignments, trajectory)
     jobs = [Job(path, settings, start, end) for path in inputs]
+    before = _version(output)
     try:
         with progress("Mapping") as show:
             advance = _interruptible(show)
@@ -58,11 +63,21 @@ def build(
                 from terrain_recon.pipeline.cluster import Cluster, build_many
 
                 result = build_many(jobs, output, Cluster(scheduler, workers), warn, advance, overwrite, resume)
+    except _StoppedError as stop:
+        if any(output.with_name(f"{output.name}-parts").glob("*.json")):
+            raise TerrainError(f"{stop}; the finished recordings are kept, and --resume goes on from them.") from None
+        if _version(output) not in (None, before):
+            raise TerrainError(f"{stop}; what was mapped is saved, and --resume goes on from there.") from None
+        raise TerrainError(f"{stop}, before anything was saved.") from None
     except NothingFusedError as error:
         write_report(report, error.report)
         raise
     print(f"{summarize(result)}\nMap: {output}")
     write_report(report, result)
+
+
+def _version(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _interruptible(show: Callable[[float], None]) -> Callable[[float], None]:
@@ -75,7 +90,7 @@ def _interruptible(show: Callable[[float], None]) -> Callable[[float], None]:
 
     def advance(fraction: float) -> None:
         if received:
-            raise TerrainError(f"Stopped at {fraction:.0%}; what was mapped is saved, and --resume adds to it.")
+            raise _StoppedError(f"Stopped at {fraction:.0%}")
         show(fraction)
 
     for number in (signal.SIGINT, signal.SIGTERM):

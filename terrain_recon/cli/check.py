@@ -41,7 +41,7 @@ def check(
     from terrain_recon.driving.collision import check_area
     from terrain_recon.driving.geojson import read_zones
     from terrain_recon.driving.routes import read_polygon, read_route
-    from terrain_recon.geometry.polygon import footprint_polygon, swept_area
+    from terrain_recon.geometry.polygon import footprint_polygon, grown, swept_area
     from terrain_recon.map.terrain_map import open_map
 
     if not 0 <= margin <= 1000:
@@ -64,7 +64,7 @@ def check(
             zones += (found := read_zones(file, terrain.crs))
             if not any(zone.shape.intersects(extent) for zone in found):
                 warn(f"No zone of {file} lies on the map; check its CRS, and that x or longitude comes first.")
-        verdict = check_area(terrain.graph, area.buffer(margin) if margin else area, vehicle, zones)
+        verdict = check_area(terrain.graph, grown(area, margin) if margin else area, vehicle, zones)
         if not area.intersects(extent):
             warn("The area lies off the map, which spans {:.1f},{:.1f} to {:.1f},{:.1f}.".format(*terrain.bounds))
         if damage := terrain.damage_warning():

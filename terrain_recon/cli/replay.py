@@ -39,10 +39,14 @@ def replay(
     trajectory: Trajectory = None,
     overwrite: Overwrite = False,
     resume: Resume = False,
+    network: Annotated[
+        bool, typer.Option("--network", help="Let other machines see the topics, the recording's /tf among them.")
+    ] = False,
 ) -> None:
     """Map a recording through the ROS 2 nodes, for RViz to watch."""
     from terrain_recon.map.store import check_writable
     from terrain_recon.pipeline.report import summarize
+    from terrain_recon.ros.environment import stay_on_this_machine
     from terrain_recon.ros.playback.replay import replay_recording
 
     settings = resolve_settings(config, assignments, trajectory)
@@ -58,6 +62,8 @@ def replay(
         check_output(path, MAP)
         check_writable(path, node.overwrite or node.resume)
     player = player_settings({"bag": str(recording), "rate": rate, "start": start, "end": end or 0})
+    if not network:
+        stay_on_this_machine()
     with progress("Replaying") as show:
         result = replay_recording(settings, player, warn, show)
     if result is None:

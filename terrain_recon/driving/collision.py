@@ -1,7 +1,6 @@
 """Whether an area is free to drive on: against the terrain, and against keep-out zones."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,6 +13,7 @@ from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.traversability import Layers, read_layers
+from terrain_recon.geometry.coverage import Grid, cell_cover, touched_cells
 from terrain_recon.geometry.polygon import contact
 from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.graph import TileGraph
@@ -70,7 +70,7 @@ def check_area(graph: TileGraph, area: BaseGeometry, vehicle: VehicleSettings, z
     patches: list[Obstacle] = []
     for part in _parts(graph, area):
         layers = read_layers(graph, *cell_span(part.bounds, graph.resolution), vehicle)
-        cover = _known_cover(layers.region, part)
+        cover = cell_cover(part, _grid(layers.region), graph.resolution) * ~np.isnan(layers.region.height)
         seen += float(cover.sum()) * graph.resolution**2
         patches += _patches(layers, layers.blocked & (cover > min(_GRAZE, cover.max() / 2)))
     obstacles += sorted(patches, key=lambda patch: -patch.cells)[:_LISTED_OBSTACLES]
@@ -91,8 +91,10 @@ def centers_within(region: Region, area: BaseGeometry) -> NDArray[np.bool_]:
 def zone_cells(region: Region, zones: Sequence[Zone]) -> NDArray[np.bool_]:
     """The cells that zones occupy in a costmap. A fence or a post takes an unbroken run of them too."""
     cells = np.zeros(region.height.shape, bool)
+    box = shapely.box(*region.bounds)
     for zone in zones:
-        cells |= centers_within(region, zone.shape.buffer(region.resolution * math.sqrt(0.5)))
+        if box.intersects(zone.shape.envelope):
+            cells |= touched_cells(zone.shape, _grid(region), region.resolution)
     return cells
 
 
@@ -109,18 +111,9 @@ def _parts(graph: TileGraph, area: BaseGeometry) -> Iterator[BaseGeometry]:
             yield part
 
 
-def _known_cover(region: Region, area: BaseGeometry) -> NDArray[np.float64]:
-    """The share of each known cell that lies in `area`."""
-    size = region.resolution
-    reach = size * math.sqrt(0.5) * 1.05
-    known = ~np.isnan(region.height)
-    whole = known & centers_within(region, area.buffer(-reach))
-    cover = whole.astype(float)
-    rows, columns = np.nonzero(known & ~whole & centers_within(region, area.buffer(reach)))
-    west, south = (region.ix + columns) * size, (region.iy + rows) * size
-    cells = shapely.box(west, south, west + size, south + size)
-    cover[rows, columns] = shapely.area(shapely.intersection(cells, area)) / size**2
-    return cover
+def _grid(region: Region) -> Grid:
+    rows, columns = region.height.shape
+    return region.ix, region.iy, columns, rows
 
 
 def _patches(layers: Layers, blocked: NDArray[np.bool_]) -> Iterator[Obstacle]:

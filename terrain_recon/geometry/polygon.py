@@ -12,13 +12,20 @@ from shapely.geometry.base import BaseGeometry
 from terrain_recon.errors import InputError
 
 MAX_COORDINATE = 1e9  # m
+MAX_CORNERS = 200_000
+MAX_SWEEP = 3_000_000  # corners of the footprint, times its poses and the stages of its turns
+_SLACK = 0.005  # m by which a long sweep may fall short
 _TURN_ARC = 0.04  # m that a corner moves in one stage of a turn; the swept area is right to half of it
+_FEW = 500
+_RUN = 16  # corners
 _MOST_STAGES = 180  # of one turn
 
 
 def make_polygon(outline: ArrayLike, holes: Sequence[ArrayLike] = (), what: str = "The polygon") -> shapely.Polygon:
     """From corners in either winding, closed or not. One that crosses itself or has no area is refused."""
     rings = [_checked(ring, what) for ring in (outline, *holes)]
+    if sum(map(len, rings)) > MAX_CORNERS:
+        raise InputError(f"{what} has more than the limit of {MAX_CORNERS:,} corners; simplify it.")
     if any(len(np.unique(ring, axis=0)) < 3 for ring in rings):
         raise InputError(f"{what} needs at least three different corners.")
     polygon = shapely.Polygon(rings[0], rings[1:])
@@ -63,7 +70,7 @@ def swept_area(footprint: shapely.Polygon, positions: ArrayLike, headings: Array
         raise InputError("The path has a heading that is not a number.")
     poses = _facing_along(points) if yaws is None else np.column_stack([points, yaws])
     corners = np.array(footprint.exterior.coords)
-    poses = _staged(poses, np.hypot(*corners.T).max())
+    poses = _staged(poses, np.hypot(*corners.T).max(), MAX_SWEEP // len(corners))
     cos, sin = np.cos(poses[:, 2:]), np.sin(poses[:, 2:])
     x, y = corners.T
     outlines = np.stack([cos * x - sin * y, sin * x + cos * y], axis=-1) + poses[:, None, :2]
@@ -76,7 +83,25 @@ def swept_area(footprint: shapely.Polygon, positions: ArrayLike, headings: Array
         moves = np.stack([starts[:-1], stops[:-1], starts[1:], stops[1:]], axis=2).reshape(-1, 4, 2)
         ends = list(shapely.polygons(outlines))
     hulls = shapely.convex_hull(shapely.linestrings(moves))
-    return shapely.union_all([*ends, *hulls[shapely.area(hulls) > 0]])
+    return _union(np.array([*ends, *hulls[shapely.area(hulls) > 0]]))
+
+
+def grown(area: BaseGeometry, margin: float) -> BaseGeometry:
+    """By `margin` metres all round. A long outline is grown in pieces, as its offset crosses itself without end."""
+    if shapely.get_num_coordinates(area) <= _FEW:
+        return area.buffer(margin)
+    rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(area)))
+    runs = [shapely.LineString(ring[at : at + _RUN + 1]) for ring in rings for at in range(0, len(ring) - 1, _RUN)]
+    return _union(shapely.buffer(runs, margin, quad_segs=16)).union(area)
+
+
+def _union(parts: NDArray[np.object_]) -> BaseGeometry:
+    """Of parts in order, which overlap heavily: a few cover most of the others, which then need no overlay."""
+    if len(parts) <= _FEW:
+        return shapely.union_all(parts)
+    coarse = _union(parts[::3])
+    shapely.prepare(loose := coarse.simplify(_SLACK / 4).buffer(_SLACK * 3 / 4, quad_segs=2))
+    return shapely.union_all(parts[~shapely.contains_properly(loose, parts)]).union(coarse)
 
 
 def _checked(points: ArrayLike, what: str) -> NDArray[np.float64]:
@@ -98,10 +123,15 @@ def _facing_along(points: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.column_stack([ends, np.repeat(yaws, 2)])
 
 
-def _staged(poses: NDArray[np.float64], radius: float) -> NDArray[np.float64]:
+def _staged(poses: NDArray[np.float64], radius: float, limit: int) -> NDArray[np.float64]:
     """With poses put in between, so that no stage turns far."""
     poses = np.column_stack([poses[:, :2], np.unwrap(poses[:, 2])])
     stage = max(_TURN_ARC / radius, math.pi / _MOST_STAGES)
     stages = np.maximum(np.ceil(np.abs(np.diff(poses[:, 2])) / stage), 1)
+    if stages.sum() > limit:
+        raise InputError(
+            f"The path takes {stages.sum():,.0f} steps and stages of turns, past the limit of {limit:,} for this "
+            "footprint; thin it out, or give its headings."
+        )
     marks = np.concatenate([[0], np.cumsum(stages)])
     return np.column_stack([np.interp(np.arange(marks[-1] + 1), marks, values) for values in poses.T])

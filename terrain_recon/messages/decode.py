@@ -83,7 +83,9 @@ def _read_header(message: Any) -> tuple[int, str]:
 
 
 def frame_name(name: str) -> str:
-    return name.strip().lstrip("/")
+    """A control character is spelled out, so that the name stays text in a terminal, a log or a file."""
+    name = name.strip().lstrip("/")
+    return name if name.isprintable() else repr(name)[1:-1]
 
 
 def _vector(value: Any) -> NDArray[np.float64]:

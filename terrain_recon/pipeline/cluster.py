@@ -2,9 +2,12 @@
 
 import contextlib
 import dataclasses
+import json
 import logging
 import os
+import shutil
 import tempfile
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from terrain_recon.errors import MapError, TerrainError
+from terrain_recon.files.writing import write_text
 from terrain_recon.map.store import check_writable
 from terrain_recon.pipeline.offline import Job, NothingFusedError, build_map
 from terrain_recon.pipeline.report import Warn
@@ -45,16 +49,19 @@ def build_many(
 ) -> dict[str, Any]:
     """Returns the summed report, with each recording's own under `recordings`."""
     check_writable(output, overwrite or resume)
-    with tempfile.TemporaryDirectory(prefix=f"{output.name}-parts", dir=output.parent) as folder:
-        parts = [Path(folder).resolve() / f"{index}-{job.recording.name}.terrain" for index, job in enumerate(jobs)]
-        with _connect(cluster, len(jobs), warn) as client:
-            results = _run(client, jobs, parts, warn, lambda fraction: progress(0.9 * fraction))
+    with _kept_parts(output, overwrite, resume) as (folder, adds):
+        parts = [folder / _part_name(index, job) for index, job in enumerate(jobs)]
+        done = _finished(parts)
+        if len(done) < len(jobs):
+            with _connect(cluster, len(jobs) - len(done), warn) as client:
+                _run(client, jobs, parts, done, warn, lambda fraction: progress(0.9 * fraction))
+        results = [done[index] for index in range(len(jobs))]
         good = [part for part, result in zip(parts, results, strict=True) if result.report]
         if not good:
             raise NothingFusedError(f"None of the {len(jobs)} recordings could be mapped. {results[0].error}")
         from terrain_recon.fusion.merge import merge_maps, refusal_to_merge
 
-        sources = [output] if resume and output.exists() else []
+        sources = [output] if adds else []
         for job, part, result in zip(jobs, parts, results, strict=True):
             if result.report and sources and (refusal := refusal_to_merge(sources[0], part)):
                 result.report, result.error = None, refusal.replace(f"{part.parent}{os.sep}", "")
@@ -65,6 +72,38 @@ def build_many(
             raise MapError(f"None of the recordings could be added to {output}. {results[0].error}")
         merged = merge_maps(sources, output, warn, lambda fraction: progress(0.9 + fraction / 10), overwrite or resume)
     return _total(jobs, results) | {"tiles": merged["tiles"]}
+
+
+@contextlib.contextmanager
+def _kept_parts(output: Path, overwrite: bool, resume: bool) -> Iterator[tuple[Path, bool]]:
+    """A folder for each recording's map, and whether they are added to `output`. It outlasts a run that stops."""
+    folder = output.with_name(f"{output.name}-parts").resolve()
+    replaced = folder / "replaces.txt"  # which map a stopped --overwrite was to replace, so that --resume still does
+    version = str(output.stat().st_mtime_ns) if output.exists() else ""
+    if any(folder.glob("[!.]*")) and not replaced.exists():
+        raise MapError(f"{folder} is in the way of the recordings' own maps; move it, or choose another name.")
+    adds = resume and bool(version) and not (replaced.exists() and replaced.read_text() == version)
+    if not resume:
+        shutil.rmtree(folder, ignore_errors=True)
+    write_text(replaced, "" if adds else version)
+    try:
+        yield folder, adds
+    except BaseException:
+        if not any(folder.glob("*.json")):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder)
+
+
+def _part_name(index: int, job: Job) -> str:
+    """Another recording, span or setting gives another name."""
+    given = repr((job.recording.resolve(), job.start, job.end, job.settings))
+    return f"{index}-{job.recording.name[:48]}-{zlib.crc32(given.encode()):08x}.terrain"
+
+
+def _finished(parts: list[Path]) -> dict[int, _Result]:
+    reports = {index: part.with_suffix(".json") for index, part in enumerate(parts) if part.exists()}
+    return {index: _Result(report=json.loads(file.read_text())) for index, file in reports.items() if file.exists()}
 
 
 @contextlib.contextmanager
@@ -98,15 +137,21 @@ def _connect(cluster: Cluster, jobs: int, warn: Warn) -> Iterator[Any]:
 
 
 def _run(
-    client: Any, jobs: Sequence[Job], parts: list[Path], warn: Warn, progress: Callable[[float], None]
-) -> list[_Result]:
+    client: Any,
+    jobs: Sequence[Job],
+    parts: list[Path],
+    results: dict[int, _Result],
+    warn: Warn,
+    progress: Callable[[float], None],
+) -> None:
+    """Adds those that `results` lacks."""
     import distributed
 
     futures = {
         client.submit(_map_one, dataclasses.replace(job, recording=job.recording.absolute()), part, pure=False): index
         for index, (job, part) in enumerate(zip(jobs, parts, strict=True))
+        if index not in results
     }
-    results: dict[int, _Result] = {}
     while futures:
         with contextlib.suppress(distributed.TimeoutError):
             distributed.wait(list(futures), _POLL, return_when="FIRST_COMPLETED")
@@ -118,13 +163,14 @@ def _run(
                 result = _Result(error=f"Its worker failed ({type(error).__name__}: {error}).")
             if result.contents is not None:
                 parts[index].write_bytes(result.contents)
+            if result.report:
+                write_text(parts[index].with_suffix(".json"), json.dumps(result.report))
             results[index] = dataclasses.replace(result, contents=None)
             for text in result.warnings:
                 warn(f"{jobs[index].recording}: {text}")
             if result.error:
                 warn(f"{jobs[index].recording} is left out: {result.error}")
         progress(len(results) / len(jobs))
-    return [results[index] for index in range(len(jobs))]
 
 
 def _map_one(job: Job, part: Path) -> _Result:

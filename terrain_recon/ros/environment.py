@@ -48,6 +48,15 @@ def parameter_file(values: Mapping[str, Any]) -> Path:
     return path
 
 
+def stay_on_this_machine() -> None:
+    """A recording's /tf and /clock must not reach robots nearby. Sourcing ROS sets these variables to allow that."""
+    for variable in ("ROS_LOCALHOST_ONLY", "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
+        os.environ.pop(variable, None)
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    if os.environ.get("ROS_DISTRO") == "humble":  # it knows no range, and the later ones deprecate this
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+
+
 def prepare_for_ros() -> None:
     if importlib.util.find_spec("rclpy") is None:
         raise TerrainError(
@@ -55,7 +64,8 @@ def prepare_for_ros() -> None:
             "`terrain-recon build` maps a recording without ROS."
         )
     if not any(os.environ.get(variable) for variable in _PROFILE_VARIABLES):
-        os.environ[_PROFILE_VARIABLES[0]] = str(config_file("fastdds.xml"))
+        is_fast_dds_3 = os.environ.get("ROS_DISTRO", "") >= "kilted"  # the names are in alphabetical order
+        os.environ[_PROFILE_VARIABLES[is_fast_dds_3]] = str(config_file("fastdds.xml"))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Fusion lets go of the GIL in every kernel, and would wait 5 ms for it each time the mesher has it.
     sys.setswitchinterval(0.0005)

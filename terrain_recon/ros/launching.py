@@ -14,7 +14,7 @@ from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.player import player_settings
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import TerrainError
-from terrain_recon.ros.environment import changed_settings, config_file, parameter_file
+from terrain_recon.ros.environment import changed_settings, config_file, parameter_file, stay_on_this_machine
 
 _SAVE_TIME = "60"  # s that the mapper gets to save before launch kills it
 
@@ -58,6 +58,8 @@ def player(context: LaunchContext, bag: str, ends_launch: bool) -> Node:
     }
     values |= changed_settings(_settings(context))
     player_settings(values)
+    if not is_true(context, "network"):
+        stay_on_this_machine()
 
     def on_exit(event: Any, context: LaunchContext) -> list[Any]:
         if ends_launch or event.returncode:

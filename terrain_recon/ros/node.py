@@ -14,6 +14,7 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from terrain_recon.errors import SettingsError
+from terrain_recon.files.text import printable
 
 _QUIET_TIME = 10.0  # s before the same warning is given again
 
@@ -49,10 +50,10 @@ class BaseNode(Node):
         self._spinner.spin_once(timeout)
 
     def info(self, text: str) -> None:
-        self.get_logger().info(text)
+        self.get_logger().info(printable(text))
 
     def warn(self, text: str) -> None:
-        self.get_logger().warning(text)
+        self.get_logger().warning(printable(text))
 
     def warn_rarely(self, text: str, kind: str | None = None) -> None:
         now = time.monotonic()
@@ -60,6 +61,10 @@ class BaseNode(Node):
         if (kind or text) not in self._warned:
             self._warned = self._warned | {kind or text: now}
             self.warn(text)
+
+    def report_fault(self, text: str) -> None:
+        """Some output is missing for this reason."""
+        self.warn_rarely(text)
 
     def run(self, stop: threading.Event) -> None:
         """Work until `stop` is set or there is no more to do, then release everything."""

@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 from terrain_recon.errors import InputError
-from terrain_recon.geometry.polygon import contact, footprint_polygon, make_polygon, placed, swept_area
+from terrain_recon.geometry.polygon import contact, footprint_polygon, grown, make_polygon, placed, swept_area
 
 SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 FORK = make_polygon([(0, -1), (2, -1), (2, -0.6), (0.5, -0.6), (0.5, 0.6), (2, 0.6), (2, 1), (0, 1)])
@@ -85,3 +85,13 @@ def test_a_concave_footprint_sweeps_only_what_it_passes_over():
 def test_headings_turn_the_short_way_round():
     area = swept_area(footprint_polygon((0, 2, -0.1, 0.1)), [(0, 0), (0, 0)], np.radians([179, -179]))
     assert area.bounds[2] < 0.01
+
+
+def test_a_dense_path_sweeps_what_its_two_ends_do():
+    line = np.linspace((0, 0), (30, 40), 3000)
+    assert swept_area(FORK, line).hausdorff_distance(swept_area(FORK, line[[0, -1]])) < 0.02
+
+
+def test_a_long_outline_grows_as_a_short_one_does():
+    ring = shapely.Point(0, 0).buffer(5, quad_segs=500)
+    assert grown(ring, 1).area == pytest.approx(np.pi * 36, rel=1e-3)

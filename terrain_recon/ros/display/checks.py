@@ -11,7 +11,7 @@ from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.driving.collision import Zone, check_area
 from terrain_recon.driving.geojson import read_zones
-from terrain_recon.errors import InputError
+from terrain_recon.errors import InputError, SettingsError
 from terrain_recon.geometry.polygon import footprint_polygon, placed, swept_area
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.region import heights_at
@@ -28,9 +28,13 @@ _PARTS = 3  # markers of one check: its outline, its verdict in words, and its o
 class KeepOut:
     """The zones of `vehicle.keep_out`, read again for each new coordinate system."""
 
-    def __init__(self, node: BaseNode) -> None:
-        self._node = node
+    def __init__(self, file: str) -> None:
         self._read: dict[str | None, list[Zone]] = {}
+        if file:  # a mapper that could publish no costmap must not start
+            try:
+                self._read[None] = read_zones(FilePath(file).expanduser(), None)
+            except InputError as error:
+                raise SettingsError(f"vehicle.keep_out: {error}") from error
 
     def zones(self, stage: Stage) -> list[Zone]:
         file, crs = stage.settings.vehicle.keep_out, stage.pipeline.crs

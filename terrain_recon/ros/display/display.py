@@ -77,7 +77,7 @@ class _Worker:
             try:
                 layer.update(stage)
             except TerrainError as error:
-                self._display.node.warn_rarely(str(error))
+                self._display.node.report_fault(str(error))
 
 
 class Display:
@@ -85,11 +85,12 @@ class Display:
         self.node = node
         self.closing = threading.Event()
         self.terrain, self.camera = TerrainLayer(node), CameraLayer(node)
-        self._path, self._models, keep_out = PathLayer(node), ModelsLayer(node), KeepOut(node)
-        others = (self._path, GraphLayer(node), self.camera, WindowLayer(node, keep_out), ChecksLayer(node, keep_out))
+        self._path, self._models, keep_out = PathLayer(node), ModelsLayer(node), KeepOut(settings.vehicle.keep_out)
+        others = (self._path, GraphLayer(node), self.camera, WindowLayer(node, keep_out))
         self._workers = (
             _Worker("mesh", self, (PoseLayer(node), self.terrain, self._models)),
             _Worker("display", self, others),
+            _Worker("checks", self, (ChecksLayer(node, keep_out),)),  # a long path must not hold up the costmap
         )
         self._pipeline: Pipeline | None = None
         self._parked: StampedPose | None = None
@@ -107,7 +108,7 @@ class Display:
 
     def show(self, pipeline: Pipeline | None, earlier: Sequence[StampedPose] = ()) -> None:
         """Turn to another map, whose file already holds the `earlier` drive. The last one is no longer read."""
-        with self._workers[0].lock, self._workers[1].lock:
+        with self._workers[0].lock, self._workers[1].lock, self._workers[2].lock:
             for worker in self._workers:
                 worker.clear()
             self._pipeline, self._offset = pipeline, None

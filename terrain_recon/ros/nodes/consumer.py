@@ -236,6 +236,10 @@ class ConsumerNode(BaseNode):
             if self._stopping and deadline is None:
                 deadline = now + (2.0 if self.inputs else 0.0)
 
+    def report_fault(self, text: str) -> None:
+        self._health.fail(text)
+        self.warn_rarely(text)
+
     def _fail(self, problem: str) -> None:
         self._health.fail(problem)
         if self._playback.inputs and (reply := self._playback.reply):

@@ -27,8 +27,6 @@ def replay_recording(
 ) -> dict[str, Any] | None:
     """The mapper's report; None if a signal ended the run, with what was mapped so far saved."""
     stop = stop_on_signals()
-    # A recording's /tf and /odom must not reach robots nearby unless the user asks for it.
-    os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
     prepare_for_ros()
     from terrain_recon.ros.node import ros_context
     from terrain_recon.ros.nodes.bag_player import BagPlayer

@@ -1,0 +1,28 @@
+"""What differs between ROS distributions, and what a mapper needs before it starts."""
+
+import os
+import re
+
+import pytest
+
+from terrain_recon.ros.environment import config_file, stay_on_this_machine
+
+
+@pytest.mark.parametrize(("distro", "localhost_only"), [("humble", "1"), ("jazzy", None), ("kilted", None)])
+def test_a_sourced_ros_does_not_open_a_replay_to_the_network(monkeypatch, distro, localhost_only):
+    sourced = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "SUBNET", "ROS_LOCALHOST_ONLY": "0", "ROS_STATIC_PEERS": "robot"}
+    monkeypatch.setattr(os, "environ", sourced | {"ROS_DISTRO": distro})
+    stay_on_this_machine()
+    assert [os.environ.get(name) for name in sourced] == ["LOCALHOST", localhost_only, None]
+
+
+def test_the_lossy_link_profiles_differ_in_their_spelling_alone():
+    old, new = (config_file(f"fastdds{version}_lossy_link.xml").read_text() for version in ("", 3))
+    old, new = (text[re.search("<participant", text).start() :] for text in (old, new))
+    assert old != new == old.replace("heartbeatPeriod", "heartbeat_period")
+
+
+def test_a_missing_keep_out_file_is_named_at_the_start(rig, tmp_path):
+    mapper = rig.start("terrain_mapper", {"vehicle.keep_out": str(tmp_path / "zones.geojson")})
+    assert mapper.popen.wait(120) == 1
+    assert re.search(r"vehicle\.keep_out: Cannot read .*zones\.geojson", mapper.log)
