@@ -21,11 +21,16 @@ class MeshOptions:
     smooth: bool = False  # Bézier patches, to which the tolerance does not apply
     level: int = 2  # quads along each side of a patch
     split: float | None = None  # m, the side of the square that each file holds
+    ground_only: bool = False
+    triangles: int | None = None  # at most, in all files together
 
     def __post_init__(self) -> None:
         _check("tolerance", self.tolerance, 0, 100, " m")
         _check("level", self.level, 1, 16)
         _check("split", self.split, 1, 1e6, " m")
+        _check("triangles", self.triangles, 100, 1e10)
+        if self.smooth and self.triangles:
+            raise SettingsError("--smooth has a fixed grid of triangles; leave out --triangles, or lower --level.")
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,15 @@ from terrain_recon.config.vehicle import DRIVING_LAYERS
 
 @dataclass(frozen=True)
 class MeshSettings:
-    color: str = setting("camera", "What colours the mesh", choices=("camera", "height", *DRIVING_LAYERS), live=True)
+    color: str = setting(
+        "camera", "What colours the mesh", choices=("camera", "intensity", "height", *DRIVING_LAYERS), live=True
+    )
+    structure: bool = setting(True, "Show what stands on or over the ground", live=True)
     tolerance: float = setting(0.03, "Largest height error near the vehicle", "m", (0.001, 10), live=True)
     color_tolerance: float = setting(24.0, "Largest colour error near the vehicle", "of 255", (1, 255), live=True)
     max_triangles: int = setting(500_000, "Triangles on screen", "", (40_000, 20_000_000), live=True)
     max_markers: int = setting(500, "Markers on screen", "", (16, 20_000), live=True)
-    max_bandwidth: float = setting(24.0, "Markers published", "MB/s", (0.01, 1000), live=True)
+    max_bandwidth: float = setting(10.0, "Markers published", "MB/s", (0.01, 1000), live=True)
     vehicle: str = setting("", "Model of the vehicle: `FILE`, or `FILE@x=0,y=0,z=0,yaw=0,scale=1`", live=True)
     props: tuple[str, ...] = setting((), "Models that stand in the map, each written as for the vehicle", live=True)
 

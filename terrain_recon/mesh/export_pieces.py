@@ -1,14 +1,16 @@
 """A map of any size as textured pieces that join without cracks, each small enough for memory."""
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from terrain_recon.config.film import MeshOptions
@@ -18,10 +20,13 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
 from terrain_recon.mesh import export_smooth
 from terrain_recon.mesh.shading import base_colors
+from terrain_recon.mesh.structure.meshing import Detail, StructureMesh, structure_blocks
 from terrain_recon.mesh.triangulation import triangulate
 
 PIECE_SIDE = 2048  # cells
 _MARGIN = 16  # cells read around a piece, and the most by which filled gaps reach out of a tile
+MOST_STRIDE = 16  # cells between the vertices of the coarsest ground
+_LEAST_TOLERANCE = 0.02  # m, once a budget calls for less detail
 _BLEED = 2  # texels
 _SPECK_SQUARE = 7  # cells
 
@@ -109,11 +114,23 @@ class Mesher:
     crop: Any = None  # a shapely shape; cells whose centre is outside it are left out
     paint: Paint = camera_colors
     color_tolerance: float = math.inf  # of 255, for meshes that are coloured at their vertices
+    coloring: str = "camera"  # of the structure
+    coarseness: int = 0  # each step gives about half the triangles
+
+    def structure(self, window: Window) -> Iterator[StructureMesh]:
+        if self.options.ground_only:
+            return iter(())
+        cells = (window.west, window.south, window.east - window.west, window.north - window.south)
+        detail = Detail.of(self.coarseness, self.graph.resolution)
+        looser = max(self.options.tolerance / MeshOptions.tolerance, 0.01)
+        detail = dataclasses.replace(detail, tolerance=detail.tolerance * looser)
+        keep = None if self.crop is None else functools.partial(shapely.intersects_xy, self.crop)
+        return structure_blocks(self.graph, cells, detail, self.coloring, keep)
 
     def piece(self, window: Window) -> Piece | None:
         """None where there is no ground. A smooth window's sides must lie on the edges of patches."""
         columns, rows = window.east - window.west + 1 + 2 * _MARGIN, window.north - window.south + 1 + 2 * _MARGIN
-        wide = read_region(self.graph, window.west - _MARGIN, window.south - _MARGIN, columns, rows, fill=True)
+        wide = read_region(self.graph, window.west - _MARGIN, window.south - _MARGIN, columns, rows, True, "ground")
         region = self._cropped(wide.trimmed(_MARGIN))
         known = np.isfinite(region.height)
         if not known.any():
@@ -125,8 +142,12 @@ class Mesher:
             vertices, faces, normals = export_smooth.smooth_surface(height, known, wide.resolution, self.options.level)
             vertices += (x[0], y[0], 0)
         else:
-            mesh = triangulate(region, self.options.tolerance, colors, self.color_tolerance)
-            column, row = (mesh.vertices[:, :2] / wide.resolution).astype(int).T
+            stride = min(1 << max(self.coarseness - 1, 0) // 2, MOST_STRIDE)
+            tolerance = max(self.options.tolerance, _LEAST_TOLERANCE * bool(self.coarseness)) * 1.4**self.coarseness
+            thinned = dataclasses.replace(region, height=region.height[::stride, ::stride])
+            color_tolerance = self.color_tolerance * (1 + self.coarseness / 2)
+            mesh = triangulate(thinned, tolerance, colors[::stride, ::stride], color_tolerance)
+            column, row = (mesh.vertices[:, :2] / wide.resolution).astype(int).T * stride
             vertices, faces = np.column_stack([x[column], y[row], mesh.vertices[:, 2]]), mesh.triangles
             normals = cell_normals(wide, row + _MARGIN, column + _MARGIN)
         return Piece(region, bled(colors, known), vertices, faces, normals) if len(faces) else None
@@ -134,8 +155,6 @@ class Mesher:
     def _cropped(self, region: Region) -> Region:
         if self.crop is None:
             return region
-        import shapely
-
         (x, y), (row, column) = region.centers(), np.nonzero(np.isfinite(region.height))
         outside = ~shapely.intersects_xy(self.crop, x[column], y[row])
         height = region.height.copy()

@@ -17,6 +17,9 @@ from terrain_recon.mesh.novelty import measured_heights, novel_cells
 from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square, ancestry
 from terrain_recon.mesh.scene import Scene, Update
+from terrain_recon.mesh.structure.live import LiveStructure
+from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
+from terrain_recon.mesh.structure.shell import COLUMNS
 from terrain_recon.mesh.triangulation import Mesh
 
 _MOVE = 0.4  # tiles that the vehicle goes before the squares are chosen anew
@@ -50,6 +53,7 @@ class LiveMesh:
         self._graph, self._settings = graph, settings.mesh
         self._changes = graph.watch()
         self._pyramid = Pyramid(graph, settings.mesh.color, settings.vehicle)
+        self._structure = LiveStructure(graph)
         for key in graph.keys():  # noqa: SIM118
             self._pyramid.add(key)
         self._position: Point = (0.0, 0.0)
@@ -123,6 +127,7 @@ class LiveMesh:
                 if touched.get(key, -1) < share:
                     touched[key] = share
         self._pyramid.invalidate(set(touched))
+        self._structure.invalidate(changed)
         for key, weight in touched.items():
             if square := self._square_of(key):
                 self._touch(square, weight / 4 ** square[0])
@@ -191,6 +196,7 @@ class LiveMesh:
             self._pyramid.deadline = math.inf if is_striking else began + work_time
             try:
                 mesh = mesh_patch(self._pyramid, square, self._layout[square], self._settings, self._graph.resolution)
+                mesh = self._structure.added_to(mesh, square, self._settings, self._pyramid.deadline)
             except OutOfTimeError:
                 continue
             if not self._make_room(square, mesh):
@@ -247,3 +253,6 @@ def warm_up_mesh() -> None:
     for now in (0.0, 1.0):
         graph.write((0, 0), tile)
         mesh.step((0.0, 0.0), now)
+    post = np.ones((4, COLUMNS))
+    post[:, 2] = range(4)
+    mesh_samples(post, (0.0, 0.0), (0.0, 0.0, 4.0, 4.0), 1.0, Detail.of(0, 1.0))

@@ -1,4 +1,4 @@
-"""The map's surface at every power-of-two spacing, in bounded memory.
+"""The map's ground at every power-of-two spacing, in bounded memory.
 
 A square (level, x, y) covers 2**level tiles a side with 64 by 64 samples. A sample has the height of
 the finer sample at its own position, so meshes of two levels agree wherever both have a vertex.
@@ -110,11 +110,10 @@ class Pyramid:
 
     def _cells(self, ix: int, iy: int, columns: int, rows: int) -> Samples:
         with_margin = (ix - 1, iy - 1, columns + 2, rows + 2)
+        region = read_region(self._graph, *with_margin, fill=True, layer="ground")
         if self._color_mode in DRIVING_LAYERS:
-            layers = read_layers(self._graph, *with_margin, self._vehicle)
-            region, colors = layers.region, layers.colors(self._color_mode)
+            colors = read_layers(self._graph, *with_margin, self._vehicle).colors(self._color_mode)
         else:
-            region = read_region(self._graph, *with_margin, fill=True)
             colors = base_colors(region, self._color_mode)
         return region.height[1:-1, 1:-1].copy(), shade(region, colors)[1:-1, 1:-1].copy()
 

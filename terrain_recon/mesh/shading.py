@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
-from terrain_recon.map.region import Region
+from terrain_recon.map.region import Region, Structure
 
 # The ramp repeats, so that a cell's colour never depends on how much of the map is known.
 _RAMP_PERIOD = 16.0  # m
@@ -22,8 +22,12 @@ _RAMP_STOPS = (
 )
 _RAMP_STEPS = 512
 _LIGHT = (-0.5, 0.5, math.sqrt(0.5))  # from the north-west, 45 degrees up
-_SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
+_NEAREST = ((0, 0), (0, 1), (1, 0), (0, -1), (-1, 0))
 _AMBIENT = 0.42
+_LEAST_FACING = 0.5  # the brightness of a structure's underside
+_PHOTO_LIGHT = 0.25  # how much of the shading a photo's colour gets, which has its own
+_NEUTRAL = (150, 150, 148)
+_INTENSITY_STOPS = ((70, 72, 76), (132, 133, 134), (190, 190, 188), (226, 225, 221), (246, 245, 240))
 
 
 def _blend(stops: tuple[tuple[int, int, int], ...], steps: int) -> NDArray[np.uint8]:
@@ -33,16 +37,38 @@ def _blend(stops: tuple[tuple[int, int, int], ...], steps: int) -> NDArray[np.ui
 
 
 _RAMP = _blend((*_RAMP_STOPS, _RAMP_STOPS[0]), _RAMP_STEPS)
+_GRAYS = np.r_[_blend(_INTENSITY_STOPS, 256), np.array([_NEUTRAL], np.uint8)]
 
 
 def base_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
-    """RGB for each cell: the camera's colour, or a height ramp in mode `height` and where no camera saw.
+    """RGB for each cell. Cells inside a margin of one look the same in any rectangle.
 
-    Cells inside a margin of one look the same in any rectangle.
+    Mode `camera` is gray where no camera saw, as mode `intensity` is everywhere. Mode `height` is a ramp.
     """
-    colors = np.zeros((*region.height.shape, 3), np.uint8)
-    _paint(region.height, region.color, region.has_color, mode == "camera", _RAMP, colors)
-    return colors
+    colors = _made_up(region.height, region.intensity, mode)
+    if mode == "camera":
+        _paint(np.ascontiguousarray(region.color), np.ascontiguousarray(region.has_color), colors)
+    return colors * np.isfinite(region.height)[..., None]
+
+
+def point_colors(structure: Structure, mode: str) -> NDArray[np.uint8]:
+    """As `base_colors`. A mode that speaks only of the ground leaves the structure gray."""
+    colors = _made_up(structure.points[:, 2], structure.intensity, mode)
+    return np.where(structure.has_color[:, None], structure.colors, colors) if mode == "camera" else colors
+
+
+def lit(colors: NDArray[np.uint8], normals: NDArray[np.float32], seen: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """Vertex colours in the light of `shade`, wrapped round so that walls in the lee keep their form."""
+    brightness = _LEAST_FACING + (1 - _LEAST_FACING) * (1 + normals @ _LIGHT) / (1 + _LIGHT[2])
+    brightness += (1 - brightness) * (1 - _PHOTO_LIGHT) * seen
+    return np.minimum(colors * brightness[:, None] + 0.5, 255).astype(np.uint8)
+
+
+def _made_up(height: NDArray[np.float32], intensity: NDArray[np.float32], mode: str) -> NDArray[np.uint8]:
+    if mode == "height":
+        steps = np.floor(np.where(np.isnan(height), 0, height) * (_RAMP_STEPS / _RAMP_PERIOD)).astype(int)
+        return _RAMP.take(steps % _RAMP_STEPS, axis=0)
+    return _GRAYS.take(np.where(np.isnan(intensity), -1, intensity * 255).astype(int), axis=0)
 
 
 def shaded_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
@@ -57,29 +83,17 @@ def shade(region: Region, colors: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 @kernel
-def _paint(
-    height: NDArray[np.float32],
-    camera: NDArray[np.uint8],
-    has_camera: NDArray[np.bool_],
-    use_camera: bool,
-    ramp: NDArray[np.uint8],
-    colors: NDArray[np.uint8],
-) -> None:
-    for row in range(height.shape[0]):
-        for column in range(height.shape[1]):
-            if use_camera and has_camera[row, column]:
-                for channel in range(3):
-                    colors[row, column, channel] = camera[row, column, channel]
-            elif math.isfinite(height[row, column]):
-                step = math.floor(height[row, column] * (_RAMP_STEPS / _RAMP_PERIOD)) & (_RAMP_STEPS - 1)
-                for channel in range(3):
-                    colors[row, column, channel] = ramp[step, channel]
-                # A cell that the camera just missed takes a neighbour's colour, or it would show as a speck.
-                for dy, dx in _SIDES:
-                    y, x = row + dy, column + dx
-                    if use_camera and 0 <= y < height.shape[0] and 0 <= x < height.shape[1] and has_camera[y, x]:
-                        for channel in range(3):
-                            colors[row, column, channel] = camera[y, x, channel]
+def _paint(camera: NDArray[np.uint8], has_camera: NDArray[np.bool_], colors: NDArray[np.uint8]) -> None:
+    """A cell that the camera just missed takes a neighbour's colour, or it would show as a speck."""
+    rows, columns = has_camera.shape
+    for row in range(rows):
+        for column in range(columns):
+            for dy, dx in _NEAREST:
+                y, x = row + dy, column + dx
+                if 0 <= y < rows and 0 <= x < columns and has_camera[y, x]:
+                    for channel in range(3):
+                        colors[row, column, channel] = camera[y, x, channel]
+                    break
 
 
 @inlined

@@ -1,5 +1,6 @@
 """Exports a map, or converts a model, to the mesh format that a file's suffix names."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -20,9 +21,11 @@ from terrain_recon.export.meshes.obj import write_obj
 from terrain_recon.export.meshes.ply import write_ply
 from terrain_recon.export.meshes.scene import WHITE, Floats, Material, Node, Surface, Track, compose, encode_png
 from terrain_recon.files.writing import drafted
-from terrain_recon.map.cells import Bounds, cell_span
+from terrain_recon.map.cells import TILE_SIZE, cell_span
+from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import TerrainMap
 from terrain_recon.mesh.export_pieces import (
+    MOST_STRIDE,
     Mesher,
     Paint,
     Piece,
@@ -33,10 +36,12 @@ from terrain_recon.mesh.export_pieces import (
     tile_windows,
 )
 from terrain_recon.mesh.export_smooth import PATCH
+from terrain_recon.mesh.structure.meshing import COARSEST, StructureMesh, joined
 
 _WRITERS = {".ply": write_ply, ".obj": write_obj, ".glb": write_glb, ".ase": write_ase, ".sdf": write_gazebo}
 _FAR_FROM_ORIGIN = 10_000.0  # m
 _OFFSET_STEP = 100.0  # m
+_PROBES = 50  # tiles whose heights set the offset
 _VERTEX_COLOR_TOLERANCE = 24.0  # of 255
 _LONGEST_PAUSE = 10.0  # s; a longer gap in the drive, as between two recordings, is cut to this
 
@@ -48,29 +53,40 @@ def export_mesh(
     *,
     crop: Any = None,
     paint: Paint | None = None,
+    coloring: str = "camera",
     progress: Callable[[float], None] = lambda _: None,
 ) -> str:
-    """Write the map, or its part within the shapely shape `crop`, and say what was written."""
+    """Write the map, or its part within the shapely shape `crop`, and say what was written.
+
+    `paint` colours the ground, and the mode `coloring` the structure.
+    """
     suffix = _checked_suffix(path)
-    offset = origin_offset(terrain.bounds)
+    offset = origin_offset(terrain)
     shift = np.array(offset or (0.0, 0.0, 0.0))
     # PLY has no texture, so its vertices must follow the colours as well as the heights.
     color_tolerance = _VERTEX_COLOR_TOLERANCE if suffix == ".ply" else math.inf
-    mesher = Mesher(terrain.graph, options, crop, paint or camera_colors, color_tolerance)
+    mesher = Mesher(terrain.graph, options, crop, paint or camera_colors, color_tolerance, coloring)
     plan = _plan(terrain, path, options, crop)
+    if options.triangles:
+        mesher = _within_budget(mesher, [window for windows in plan.values() for window in windows], options.triangles)
     count, done, triangles = sum(map(len, plan.values())), 0, 0
 
-    def ground(windows: list[Window]) -> Iterator[Node]:
+    def pieces(windows: list[Window]) -> Iterator[Node]:
         nonlocal done, triangles
         for window in windows:
+            label = "" if count == 1 else f"_{done}"
             if piece := mesher.piece(window):
                 triangles += len(piece.faces)
-                yield _piece_node(piece, "terrain" if count == 1 else f"terrain_{done}", shift)
+                yield _piece_node(piece, f"terrain{label}", shift)
+            corner = (window.west * terrain.resolution, window.south * terrain.resolution)
+            if len((structure := joined(list(mesher.structure(window)), corner)).triangles):
+                triangles += len(structure.triangles)
+                yield _structure_node(structure, f"structure{label}", shift)
             progress((done := done + 1) / count)
 
     written: list[Path] = []
     for target, windows in plan.items():
-        nodes = ground(windows)
+        nodes = pieces(windows)
         if first := next(nodes, None):
             drive = _drive_nodes(terrain.trajectory(), shift) if not written else []
             _write(target, itertools.chain([first], nodes, drive), offset)
@@ -93,13 +109,31 @@ def convert_model(source: Path, path: Path, warn: Callable[[str], None]) -> str:
     return f"Wrote {path}: {sum(len(surface.faces) for node in nodes for surface in node.surfaces):,} triangles."
 
 
-def origin_offset(bounds: Bounds) -> Offset:
+def origin_offset(terrain: TerrainMap) -> Offset:
     """A round point amid a map that lies too far from its frame's origin for 32-bit coordinates."""
-    west, south, east, north = bounds
+    west, south, east, north = terrain.bounds
     if math.hypot(max(west, -east, 0), max(south, -north, 0)) <= _FAR_FROM_ORIGIN:
         return None
     x, y = (round((low + high) / 2 / _OFFSET_STEP) * _OFFSET_STEP for low, high in ((west, east), (south, north)))
-    return x, y, 0.0
+    keys = terrain.graph.keys()
+    tiles = ((tx * TILE_SIZE, ty * TILE_SIZE, TILE_SIZE, TILE_SIZE) for tx, ty in keys[:: len(keys) // _PROBES + 1])
+    heights = np.concatenate([read_region(terrain.graph, *cells, layer="ground").height.ravel() for cells in tiles])
+    return x, y, float(round(np.nanmedian(heights))) if np.isfinite(heights).any() else 0.0
+
+
+def _within_budget(mesher: Mesher, windows: list[Window], budget: int) -> Mesher:
+    """The finest that fits. A try stops as soon as it is over, so all of them cost about two exports."""
+
+    def counts(mesher: Mesher) -> Iterator[int]:
+        for window in windows:
+            yield len(piece.faces) if (piece := mesher.piece(window)) else 0
+            yield from (len(block.triangles) for block in mesher.structure(window))
+
+    for coarseness in range(COARSEST + 1):
+        mesher = dataclasses.replace(mesher, coarseness=coarseness)
+        if all(total <= budget for total in itertools.accumulate(counts(mesher))):
+            return mesher
+    raise InputError(f"The map takes at least {sum(counts(mesher)):,} triangles; raise --triangles, or use --crop.")
 
 
 def _checked_suffix(path: Path) -> str:
@@ -113,14 +147,14 @@ def _checked_suffix(path: Path) -> str:
 
 def _plan(terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any) -> dict[Path, list[Window]]:
     """The windows of each file's pieces."""
-    windows = tile_windows(terrain.graph)
+    windows, step = tile_windows(terrain.graph), MOST_STRIDE if options.triangles else PATCH
     if crop is not None:
         ix, iy, columns, rows = cell_span(crop.bounds, terrain.resolution)
-        box = Window(*(cell // PATCH * PATCH for cell in (ix, iy, ix + columns + PATCH, iy + rows + PATCH)))
+        box = Window(*(cell // step * step for cell in (ix, iy, ix + columns + step, iy + rows + step)))
         windows = [part for window in windows if (part := window.within(box))]
     if options.split is None:
         return {path: piece_windows(windows, options)} if windows else {}
-    side = max(round(options.split / terrain.resolution / PATCH), 1) * PATCH
+    side = max(round(options.split / terrain.resolution / step), 1) * step
     squares = by_square(windows, side).items()
     return {_square_path(path, f"_{x}_{y}"): piece_windows(parts, options) for (x, y), parts in squares}
 
@@ -135,6 +169,11 @@ def _square_path(path: Path, label: str) -> Path:
 def _piece_node(piece: Piece, name: str, shift: Floats) -> Node:
     material = Material(name, WHITE, encode_png(Image.fromarray(piece.colors[::-1])))
     return Node(name, (Surface(piece.vertices - shift, piece.faces, piece.normals, material, piece.uv),))
+
+
+def _structure_node(mesh: StructureMesh, name: str, shift: Floats) -> Node:
+    vertices = mesh.vertices + (np.array([*mesh.origin, 0.0]) - shift)
+    return Node(name, (Surface(vertices, mesh.triangles, mesh.normals, Material(name), colors=mesh.colors),))
 
 
 def _drive_nodes(trajectory: Floats, shift: Floats) -> list[Node]:

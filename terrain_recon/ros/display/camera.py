@@ -14,6 +14,7 @@ from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 
 _PERIOD = 0.19  # s
+_REPEAT = 2.0  # s; RViz forgets the image at a reset
 _WIDEST = 800  # pixels
 
 
@@ -24,7 +25,7 @@ class CameraLayer(Layer):
 
     def update(self, stage: Stage) -> None:
         raw = self.latest
-        if raw is None or not self.outlet.is_due(stage.now, raw.received, _PERIOD, repeat=math.inf):
+        if raw is None or not self.outlet.is_due(stage.now, raw.received, _PERIOD, repeat=_REPEAT):
             return
         try:
             picture = decode(raw)

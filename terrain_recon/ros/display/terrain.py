@@ -1,5 +1,7 @@
 """/terrain/mesh"""
 
+import math
+
 import numpy as np
 from rclpy.duration import Duration
 from visualization_msgs.msg import MarkerArray
@@ -12,6 +14,7 @@ from terrain_recon.ros.node import BaseNode
 
 _WORK_WHILE_MAPPING, _WORK_AT_REST = 0.005, 0.040  # s of each tick
 _REST_AFTER = 0.5  # s
+_PERIOD = 0.24  # s; RViz takes one message for each frame that it draws, and may draw only five a second
 
 
 class TerrainLayer(Layer):
@@ -19,12 +22,15 @@ class TerrainLayer(Layer):
         self._outlet = Outlet(node, MarkerArray, "terrain/mesh", 20)
         self._mesh: LiveMesh | None = None
         self._resend = False
+        self._unsent: dict[int, Update] = {}  # the newest for each marker
+        self._clears = False
+        self._sent_at = -math.inf
         self._stamp, self._stamp_since = 0, 0.0
 
     @property
     def idle(self) -> bool:
         """Whether any subscriber has been sent the whole map."""
-        return not self._outlet.is_watched or bool(self._mesh and self._mesh.idle)
+        return not self._outlet.is_watched or bool(self._mesh and self._mesh.idle and not self._unsent)
 
     def resend(self) -> None:
         self._resend = True
@@ -33,17 +39,16 @@ class TerrainLayer(Layer):
         self._outlet.publisher.wait_for_all_acked(Duration(seconds=3))
 
     def clear(self, frame: str) -> None:
-        self._mesh = None
+        self._mesh, self._unsent = None, {}
         self._outlet.publish(marker_array(frame, [CLEAR]))
 
     def update(self, stage: Stage) -> None:
         self._resend |= self._outlet.has_newcomer(stage.now)
         if not self._outlet.is_watched or not len(stage.graph):
             return
-        markers = []
         if self._mesh is None:
             self._mesh = LiveMesh(stage.graph, stage.settings)
-            markers.append(CLEAR)  # of what an earlier mapper left
+            self._clears = True  # of what an earlier mapper left
         if self._resend:
             self._resend = False
             self._mesh.resend(stage.now)
@@ -51,8 +56,11 @@ class TerrainLayer(Layer):
             self._stamp, self._stamp_since = stage.vehicle.stamp, stage.now
         work_time = _WORK_AT_REST if stage.now - self._stamp_since > _REST_AFTER else _WORK_WHILE_MAPPING
         self._mesh.configure(stage.settings.mesh)
-        markers += (_marker(update, stage) for update in self._mesh.step(stage.position, stage.now, work_time))
-        if markers:
+        self._unsent |= {update.number: update for update in self._mesh.step(stage.position, stage.now, work_time)}
+        if self._unsent and stage.now - self._sent_at >= _PERIOD:
+            updates = sorted(self._unsent.values(), key=lambda update: update.mesh is not None)
+            markers = [CLEAR] * self._clears + [_marker(update, stage) for update in updates]
+            self._unsent, self._clears, self._sent_at = {}, False, stage.now
             self._outlet.publish(marker_array(stage.frame, markers))
 
 

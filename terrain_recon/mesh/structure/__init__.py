@@ -1,0 +1,1 @@
+"""Meshes of what stands on or over the ground."""

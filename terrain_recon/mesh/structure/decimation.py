@@ -1,0 +1,142 @@
+"""Fewer triangles where a surface is flat and of one colour, by edge collapses under quadric error.
+
+A vertex moves onto a neighbour, so the others keep their place, normal and colour. Borders stay as they are, which
+lets pieces made apart still join.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.jit import inlined, kernel
+
+_LIMITS = (0.15, 0.4, 0.7, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0)  # of the squared tolerances, pass by pass: cheap ones go first
+_MOST_TURN = 0.3  # the cosine of the angle by which a triangle may turn
+_MOST_FACES = 20  # around a vertex; more would be slivers
+# A vertex's sums over the faces that it stands for, by area: the plane quadric's ten, then these.
+_AREA, _COLOR, _COLOR_SQUARED = 10, 11, 14
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int32]
+
+
+@inlined
+def _normal(points: Floats, a: int, b: int, c: int) -> tuple[float, float, float]:
+    ux, uy, uz = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1], points[b, 2] - points[a, 2]
+    vx, vy, vz = points[c, 0] - points[a, 0], points[c, 1] - points[a, 1], points[c, 2] - points[a, 2]
+    return uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+
+
+@inlined
+def _dot(a: tuple[float, float, float], b: tuple[float, float, float]) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@kernel
+def _moments(points: Floats, colors: Floats, triangles: Indices) -> Floats:
+    sums = np.zeros((len(points), _COLOR_SQUARED + 1))
+    for face in range(len(triangles)):
+        first = triangles[face, 0]
+        x, y, z = normal = _normal(points, first, triangles[face, 1], triangles[face, 2])
+        area = max(_dot(normal, normal) ** 0.5, 1e-12)
+        d = -_dot(normal, (points[first, 0], points[first, 1], points[first, 2]))
+        terms = (x * x, y * y, z * z, x * y, x * z, y * z, x * d, y * d, z * d, d * d)
+        for corner in range(3):
+            vertex = triangles[face, corner]
+            for term in range(_AREA):
+                sums[vertex, term] += terms[term] / area
+            sums[vertex, _AREA] += area
+            for channel in range(3):
+                sums[vertex, _COLOR + channel] += area * colors[vertex, channel]
+                sums[vertex, _COLOR_SQUARED] += area * colors[vertex, channel] ** 2
+    return sums
+
+
+@inlined
+def _error(sums: Floats, vertex: int, points: Floats, colors: Floats, target: int) -> float:
+    """The mean squared error of shape or of colour, whichever is worse, were `vertex` moved to `target`."""
+    x, y, z = points[target, 0], points[target, 1], points[target, 2]
+    shape = x * x * sums[vertex, 0] + y * y * sums[vertex, 1] + z * z * sums[vertex, 2] + sums[vertex, 9]
+    shape += 2 * (x * y * sums[vertex, 3] + x * z * sums[vertex, 4] + y * z * sums[vertex, 5])
+    shape += 2 * (x * sums[vertex, 6] + y * sums[vertex, 7] + z * sums[vertex, 8])
+    color = sums[vertex, _COLOR_SQUARED]
+    for channel in range(3):
+        value = colors[target, channel]
+        color += value * (value * sums[vertex, _AREA] - 2 * sums[vertex, _COLOR + channel])
+    return max(shape, color / 3) / sums[vertex, _AREA]
+
+
+@kernel
+def _fans(triangles: Indices, count: int) -> tuple[Indices, Indices]:
+    """For each vertex, from starts[vertex] on: the other two corners of each of its triangles, in order."""
+    starts = np.zeros(count + 2, np.int32)
+    for vertex in triangles.ravel():
+        starts[vertex + 2] += 1
+    for vertex in range(count):
+        starts[vertex + 2] += starts[vertex + 1]
+    fans = np.empty((triangles.size, 2), np.int32)
+    for face in range(len(triangles)):
+        for corner in range(3):
+            vertex = triangles[face, corner]
+            at = starts[vertex + 1]
+            fans[at, 0], fans[at, 1] = triangles[face, (corner + 1) % 3], triangles[face, (corner + 2) % 3]
+            starts[vertex + 1] += 1
+    return starts, fans
+
+
+@inlined
+def _keeps_shape(points: Floats, starts: Indices, fans: Indices, vertex: int, target: int) -> bool:
+    """Whether no triangle flips, and no tube is pinched shut, as then the two share more than two neighbours."""
+    shared, turns = 0, False
+    for at in range(starts[vertex], starts[vertex + 1]):
+        b, c = fans[at, 0], fans[at, 1]
+        for other in range(starts[target], starts[target + 1]):
+            shared += fans[other, 0] == b
+        if b != target and c != target:
+            old, new = _normal(points, vertex, b, c), _normal(points, target, b, c)
+            turns |= _dot(old, new) <= _MOST_TURN * (_dot(old, old) * _dot(new, new)) ** 0.5
+    return shared == 2 and not turns
+
+
+@kernel
+def _collapse(points: Floats, colors: Floats, triangles: Indices, sums: Floats, limit: float) -> Indices:
+    """One pass. The neighbours of a vertex that moved wait for the next."""
+    starts, fans = _fans(triangles, len(points))
+    moved_to = np.arange(len(points)).astype(np.int32)
+    waits = np.zeros(len(points), np.bool_)
+    for vertex in range(len(points)):
+        first, last = starts[vertex], starts[vertex + 1]
+        if waits[vertex] or first == last:
+            continue
+        unpaired, best, least = 0, -1, limit
+        for at in range(first, last):
+            unpaired += fans[at, 0] - fans[at, 1]  # zero around an inner vertex
+        for at in range(first, first if unpaired else last):
+            target = fans[at, 0]
+            faces = last - first + starts[target + 1] - starts[target] - 4
+            if 3 <= faces <= _MOST_FACES:
+                error = _error(sums, vertex, points, colors, target)
+                if error < least and _keeps_shape(points, starts, fans, vertex, target):
+                    best, least = target, error
+        if best >= 0:
+            moved_to[vertex] = best
+            for term in range(sums.shape[1]):
+                sums[best, term] += sums[vertex, term]
+            for at in range(first, last):
+                waits[fans[at, 0]] = True
+    count = 0
+    for face in range(len(triangles)):
+        a, b, c = moved_to[triangles[face, 0]], moved_to[triangles[face, 1]], moved_to[triangles[face, 2]]
+        if a != b and b != c and c != a:
+            triangles[count, 0], triangles[count, 1], triangles[count, 2] = a, b, c
+            count += 1
+    return triangles[:count]
+
+
+def decimate(points: Floats, colors: Floats, triangles: Indices, tolerance: float, color_tolerance: float) -> Indices:
+    """The triangles that remain. Both tolerances bound the RMS error around each vertex that is removed."""
+    points, colors = points / tolerance, np.ascontiguousarray(colors / color_tolerance)
+    triangles = np.array(triangles, np.int32, order="C")
+    sums = _moments(points, colors, triangles)
+    for limit in _LIMITS:
+        triangles = _collapse(points, colors, triangles, sums, limit)
+    return triangles

@@ -1,0 +1,137 @@
+"""The structure of a rectangle as a mesh, at any detail."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.map.cells import TILE_SIZE
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.mesh.structure.decimation import decimate
+from terrain_recon.mesh.structure.samples import Cells, read_samples, shifted
+from terrain_recon.mesh.structure.shell import REACH, Samples, wrap
+from terrain_recon.mesh.triangulation import Mesh
+
+COARSEST = 12
+_BLOCK = 6 * TILE_SIZE  # cells a side that are meshed at once
+_TOLERANCE = 0.15  # of a cell
+_COLOR_TOLERANCE = 8.0  # of 255
+_SPARSE_LEVEL = 2  # doublings of the cell, which bridge the gaps between sparse returns
+
+Keep = Callable[[NDArray[np.float64], NDArray[np.float64]], NDArray[np.bool_]]
+
+
+@dataclass(frozen=True)
+class StructureMesh(Mesh):
+    """Its colours are unlit."""
+
+    normals: NDArray[np.float32]
+    seen: NDArray[np.float32]  # the share of each colour that is a photo's, and so has its light already
+
+
+@dataclass(frozen=True)
+class Detail:
+    level: int  # the finest cells are 2**level of the map's
+    sizes: int  # of cells, each twice the last
+    tolerance: float  # m, RMS
+    color_tolerance: float  # of 255, RMS
+
+    @classmethod
+    def of(cls, coarseness: int, resolution: float) -> "Detail":
+        """From 0 to COARSEST, each step gives about half the triangles."""
+        level = coarseness // 2
+        tolerance = _TOLERANCE * resolution * 2**level * (1 + 1.5 * (coarseness % 2))
+        sizes = max(_SPARSE_LEVEL + 1 - level, 2 if level <= _SPARSE_LEVEL else 1)
+        return cls(level, sizes, tolerance, _COLOR_TOLERANCE * (1 + level / 2 + coarseness % 2))
+
+    @property
+    def largest(self) -> int:
+        """The side of the largest cells, in the map's."""
+        return 1 << (self.level + self.sizes - 1)
+
+
+def mesh_samples(
+    samples: Samples,
+    origin: tuple[float, float],
+    bounds: tuple[float, float, float, float],
+    resolution: float,
+    detail: Detail,
+    keep: Keep | None = None,
+) -> StructureMesh:
+    """The triangles whose centre is within `bounds`. They and the samples count from `origin`; `keep` is the map's."""
+    parts = []
+    for shell in wrap(samples, resolution * 2**detail.level, detail.sizes, bounds):
+        x, y = (axis[shell.triangles].sum(axis=1) / 3 for axis in shell.vertices.T[:2])
+        inside = (x >= bounds[0]) & (y >= bounds[1]) & (x < bounds[2]) & (y < bounds[3])
+        if keep:
+            inside &= keep(x + origin[0], y + origin[1])
+        colors = shell.paint[:, :3]
+        # A sparse surface is known less exactly.
+        tolerance = detail.tolerance * math.sqrt(shell.size / resolution / 2**detail.level)
+        triangles = decimate(shell.vertices, colors, shell.triangles[inside], tolerance, detail.color_tolerance)
+        used = np.bincount(triangles.ravel(), minlength=len(colors)) > 0
+        normals = shell.normals[used] + (0, 0, 1e-20)
+        parts.append(
+            StructureMesh(
+                origin,
+                shell.vertices[used].astype(np.float32),
+                (colors[used] + 0.5).astype(np.uint8),
+                (np.cumsum(used, dtype=np.int32) - 1)[triangles],
+                (normals / np.linalg.norm(normals, axis=1, keepdims=True)).astype(np.float32),
+                shell.paint[used, 3].astype(np.float32),
+            )
+        )
+    return joined(parts, origin)
+
+
+def joined(parts: Sequence[StructureMesh], origin: tuple[float, float]) -> StructureMesh:
+    none = np.empty((0, 3), np.float32)
+    parts = [StructureMesh(origin, none, none.astype(np.uint8), none.astype(np.int32), none, none[:, 0]), *parts]
+    firsts = np.cumsum([0, *(len(part.vertices) for part in parts)], dtype=np.int32)
+    return StructureMesh(
+        origin,
+        np.concatenate([p.vertices + np.array([*np.subtract(p.origin, origin), 0], np.float32) for p in parts]),
+        np.concatenate([part.colors for part in parts]),
+        np.concatenate([part.triangles + first for part, first in zip(parts, firsts, strict=False)]),
+        np.concatenate([part.normals for part in parts]),
+        np.concatenate([part.seen for part in parts]),
+    )
+
+
+def structure_blocks(
+    graph: TileGraph, cells: Cells, detail: Detail, coloring: str = "camera", keep: Keep | None = None
+) -> Iterator[StructureMesh]:
+    """The rectangle's mesh, a block at a time. Meshes of one detail join exactly, however they are cut."""
+    resolution, margin = graph.resolution, REACH * detail.largest
+    west, south, east, north = cells[0], cells[1], cells[0] + cells[2], cells[1] + cells[3]
+    keys = np.array(graph.keys()).reshape(-1, 1, 2) * TILE_SIZE
+    corners = (keys + list(itertools.product((-margin, TILE_SIZE + margin), repeat=2))).reshape(-1, 2) // _BLOCK
+    for ix, iy in (np.unique(corners, axis=0) * _BLOCK).tolist():
+        box = np.array([max(ix, west), max(iy, south), min(ix + _BLOCK, east), min(iy + _BLOCK, north)])
+        if (box[:2] >= box[2:]).any():
+            continue
+        first, last = box[:2] // detail.largest * detail.largest - margin, box[2:] + detail.largest + margin
+        samples = read_samples(
+            graph, (*first.tolist(), *(last - first).tolist()), resolution * 2**detail.level, coloring
+        )
+        if len(samples):
+            samples = shifted(samples, *((first - (ix, iy)) * resolution))
+            bounds = tuple(((box - (ix, iy, ix, iy)) * resolution).tolist())
+            yield mesh_samples(samples, (ix * resolution, iy * resolution), bounds, resolution, detail, keep)
+
+
+def structure_within(graph: TileGraph, cells: Cells, most_triangles: int, coloring: str = "camera") -> StructureMesh:
+    """The rectangle at the finest detail that fits the budget; empty if none does."""
+    origin = (cells[0] * graph.resolution, cells[1] * graph.resolution)
+    for coarseness in range(COARSEST + 1):
+        parts, triangles = [], 0
+        for part in structure_blocks(graph, cells, Detail.of(coarseness, graph.resolution), coloring):
+            parts.append(part)
+            if (triangles := triangles + len(part.triangles)) > most_triangles:
+                break
+        else:
+            return joined(parts, origin)
+    return joined([], origin)
