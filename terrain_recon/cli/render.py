@@ -1,10 +1,9 @@
 """terrain-recon render"""
 
 import enum
-import functools
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,16 +11,15 @@ from terrain_recon.cli.console import progress, warn
 from terrain_recon.config.film import MOVIE_SUFFIXES, STILL_SUFFIXES, RenderOptions
 from terrain_recon.errors import SettingsError
 
-if TYPE_CHECKING:
-    from terrain_recon.mesh.export_pieces import Paint
-
 
 class Coloring(str, enum.Enum):
     CAMERA = "camera"
+    INTENSITY = "intensity"
     HEIGHT = "height"
 
 
-Color = Annotated[Coloring, typer.Option(help="What colours the ground.")]
+Color = Annotated[Coloring, typer.Option(help="What colours the map.")]
+GroundOnly = Annotated[bool, typer.Option("--ground-only", help="Leave out what stands on or over the ground.")]
 
 _SIZES = "{}x{}; for a GIF, {}x{}".format(*RenderOptions.size, *RenderOptions.GIF_SIZE)
 _RATES = f"{RenderOptions.fps:g}; for a GIF, {RenderOptions.GIF_FPS:g}"
@@ -50,6 +48,7 @@ def render(
     height: Annotated[float, typer.Option(help="Of the camera above the ground, m.")] = RenderOptions.height,
     fog: Annotated[float | None, typer.Option(help=f"How far a flight sees, m.  [default: {_FOGS}]")] = None,
     color: Color = Coloring.CAMERA,
+    ground_only: GroundOnly = False,
 ) -> None:
     """Make a picture or a fly-through of a map, with no display or GPU."""
     suffix = output.suffix.lower()
@@ -65,6 +64,8 @@ def render(
         at,
         height,
         fog,
+        color.value,
+        ground_only,
     )
 
     from terrain_recon.driving.routes import read_route
@@ -81,17 +82,10 @@ def render(
             [load_prop(text, warn) for text in prop or ()],
         )
         load_open3d()
-        summary = render_map(terrain, output, options, cast, colors=painter(color), warn=warn, progress=advance)
+        summary = render_map(terrain, output, options, cast, warn=warn, progress=advance)
         if damage := terrain.damage_warning():
             warn(damage)
     print(summary)
-
-
-def painter(color: Coloring) -> "Paint":
-    from terrain_recon.mesh.export_pieces import camera_colors
-    from terrain_recon.mesh.shading import base_colors
-
-    return camera_colors if color is Coloring.CAMERA else functools.partial(base_colors, mode=color.value)
 
 
 def _parse_size(text: str) -> tuple[int, int]:

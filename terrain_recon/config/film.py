@@ -41,6 +41,8 @@ class RenderOptions:
     at: float | None = None  # for a still: the share of the path flown; None shows the whole map
     height: float = 4.0  # m, of the camera above the ground
     fog: float | None = None  # m, where it hides everything; None chooses by the height
+    color: str = "camera"
+    ground_only: bool = False
 
     SPEED: ClassVar = 8.0  # m/s
     DURATIONS: ClassVar = (3.0, 30.0)  # s

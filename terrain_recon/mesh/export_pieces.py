@@ -24,7 +24,7 @@ from terrain_recon.mesh.structure.meshing import Detail, StructureMesh, structur
 from terrain_recon.mesh.triangulation import triangulate
 
 PIECE_SIDE = 2048  # cells
-_MARGIN = 16  # cells read around a piece, and the most by which filled gaps reach out of a tile
+MARGIN = 16  # cells read around a piece, and the most by which filled gaps reach out of a tile
 MOST_STRIDE = 16  # cells between the vertices of the coarsest ground
 _LEAST_TOLERANCE = 0.02  # m, once a budget calls for less detail
 _BLEED = 2  # texels
@@ -75,7 +75,7 @@ def camera_colors(region: Region) -> NDArray[np.uint8]:
 
 def tile_windows(graph: TileGraph) -> list[Window]:
     corners = np.array(graph.keys()).reshape(-1, 2) * TILE_SIZE
-    return [Window(*row) for row in np.c_[corners - _MARGIN, corners + TILE_SIZE + _MARGIN].tolist()]
+    return [Window(*row) for row in np.c_[corners - MARGIN, corners + TILE_SIZE + MARGIN].tolist()]
 
 
 def around(windows: list[Window]) -> Window:
@@ -129,16 +129,20 @@ class Mesher:
 
     def piece(self, window: Window) -> Piece | None:
         """None where there is no ground. A smooth window's sides must lie on the edges of patches."""
-        columns, rows = window.east - window.west + 1 + 2 * _MARGIN, window.north - window.south + 1 + 2 * _MARGIN
-        wide = read_region(self.graph, window.west - _MARGIN, window.south - _MARGIN, columns, rows, True, "ground")
-        region = self._cropped(wide.trimmed(_MARGIN))
+        columns, rows = window.east - window.west + 1 + 2 * MARGIN, window.north - window.south + 1 + 2 * MARGIN
+        cells = (window.west - MARGIN, window.south - MARGIN, columns, rows)
+        return self.piece_of(read_region(self.graph, *cells, fill=True, layer="ground"))
+
+    def piece_of(self, wide: Region) -> Piece | None:
+        """Of the cells within MARGIN."""
+        region = self._cropped(wide.trimmed(MARGIN))
         known = np.isfinite(region.height)
         if not known.any():
             return None
-        colors = self.paint(wide)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+        colors = self.paint(wide)[MARGIN:-MARGIN, MARGIN:-MARGIN]
         x, y = region.centers()
         if self.options.smooth:
-            height = wide.trimmed(_MARGIN - export_smooth.MARGIN).height
+            height = wide.trimmed(MARGIN - export_smooth.MARGIN).height
             vertices, faces, normals = export_smooth.smooth_surface(height, known, wide.resolution, self.options.level)
             vertices += (x[0], y[0], 0)
         else:
@@ -149,7 +153,7 @@ class Mesher:
             mesh = triangulate(thinned, tolerance, colors[::stride, ::stride], color_tolerance)
             column, row = (mesh.vertices[:, :2] / wide.resolution).astype(int).T * stride
             vertices, faces = np.column_stack([x[column], y[row], mesh.vertices[:, 2]]), mesh.triangles
-            normals = cell_normals(wide, row + _MARGIN, column + _MARGIN)
+            normals = cell_normals(wide, row + MARGIN, column + MARGIN)
         return Piece(region, bled(colors, known), vertices, faces, normals) if len(faces) else None
 
     def _cropped(self, region: Region) -> Region:

@@ -17,12 +17,12 @@ from terrain_recon.export.meshes.scene import Surface, matrix_of
 from terrain_recon.files.writing import drafted
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import TerrainMap
-from terrain_recon.mesh.export_pieces import Paint, Piece, camera_colors
 from terrain_recon.render.camera import Camera, overview
-from terrain_recon.render.coarse import piece_within
-from terrain_recon.render.flight import Chase, Flight, drive_route, heights_around, waypoint_route
+from terrain_recon.render.flight import Chase, Flight, drive_route, waypoint_route
 from terrain_recon.render.movie import check_gif_size, write_frames
-from terrain_recon.render.stage import Ground, paint
+from terrain_recon.render.obstacles import heights_around, is_obstructed
+from terrain_recon.render.scenery import Scenery, scenery_within
+from terrain_recon.render.stage import Landscape, paint
 
 _ORBIT_SECONDS = 8.0
 _OUTLINE_POINTS = 20_000
@@ -45,7 +45,6 @@ def render_map(
     options: RenderOptions,
     cast: Cast,
     *,
-    colors: Paint = camera_colors,
     warn: Callable[[str], None] = lambda _: None,
     progress: Callable[[float], None] = lambda _: None,
 ) -> str:
@@ -61,7 +60,7 @@ def render_map(
     shares = np.linspace(0, 1, count, endpoint=flight is not None).tolist()
     if is_still:
         shares = [options.at if options.at is not None else 0.5 if flight else 0.0]
-    film = _Film(terrain, cast, flight, colors, warn)
+    film = _Film(terrain, cast, flight, options, warn)
     rays = 2 if 4 * math.prod(options.size) <= _MOST_RAYS["still" if is_still else "movie"] else 1
 
     def frames() -> Iterator[NDArray[np.uint8]]:
@@ -80,11 +79,11 @@ def render_map(
     return f"Wrote {path}: {count} frames, {duration:.1f} s {motion}."
 
 
-def whole_map(terrain: TerrainMap, colors: Paint) -> Piece:
-    piece = piece_within(terrain.graph, terrain.bounds, colors)
-    if piece is None:
+def whole_map(terrain: TerrainMap, options: RenderOptions) -> Scenery:
+    scenery = scenery_within(terrain.graph, terrain.bounds, options.color, options.ground_only)
+    if scenery is None:
         raise MapError(f"{terrain.path} holds too little connected ground to draw; build it with a coarser resolution.")
-    return piece
+    return scenery
 
 
 def _plan_flight(
@@ -106,10 +105,15 @@ def _size(model: Prop) -> float:
 
 class _Film:
     def __init__(
-        self, terrain: TerrainMap, cast: Cast, flight: Flight | Chase | None, colors: Paint, warn: Callable[[str], None]
+        self,
+        terrain: TerrainMap,
+        cast: Cast,
+        flight: Flight | Chase | None,
+        options: RenderOptions,
+        warn: Callable[[str], None],
     ) -> None:
-        self._terrain, self._cast, self._flight, self._colors = terrain, cast, flight, colors
-        self._ground: Ground | None = None
+        self._terrain, self._cast, self._flight, self._options = terrain, cast, flight, options
+        self._landscape: Landscape | None = None
         self._loaded_around = np.full(2, np.inf)
         self._stands = [self._stand(prop, warn) for prop in cast.props]
         if cast.vehicle:
@@ -119,27 +123,31 @@ class _Film:
             if _size(model) > _LARGEST_LIKELY_MODEL:
                 warn(f"A model is {_size(model):.0f} m across; if its unit is the centimetre, add @scale=0.01.")
         if flight is None:
-            piece = whole_map(terrain, colors)
-            self._ground, self._outline = Ground(piece), piece.vertices[:: len(piece.vertices) // _OUTLINE_POINTS + 1]
+            scenery = whole_map(terrain, options)
+            outline = np.concatenate([scenery.ground.vertices, scenery.structure_vertices])
+            self._landscape, self._outline = Landscape(scenery), outline[:: len(outline) // _OUTLINE_POINTS + 1]
 
     def picture(self, share: float, seconds: float, size: tuple[int, int]) -> NDArray[np.uint8]:
         models = [_posed(prop, seconds, stand) for prop, stand in zip(self._cast.props, self._stands, strict=True)]
         if self._flight is None:
-            return paint(overview(self._outline, size, share * math.tau), size, self._ground, models)
+            return paint(overview(self._outline, size, share * math.tau), size, self._landscape, models)
         camera, pose = self._flight.camera(share), self._flight.vehicle(share)
         if self._cast.vehicle and pose:
             models.append(_posed(self._cast.vehicle, seconds, pose @ self._vehicle_stand))
-        self._load_ground(camera)
-        return paint(camera, size, self._ground, models)
+        self._load_landscape(camera)
+        return paint(camera, size, self._landscape, models)
 
-    def _load_ground(self, camera: Camera) -> None:
+    def _load_landscape(self, camera: Camera) -> None:
         """Only what the fog leaves visible is held, so a drive of any length fits in memory."""
         eye, slack = camera.pose.translation[:2], camera.fog_end / 2
         if np.abs(eye - self._loaded_around).max() > slack:
-            self._ground, self._loaded_around = None, eye
+            self._landscape, self._loaded_around = None, eye
             (west, south), (east, north) = eye - camera.fog_end - slack, eye + camera.fog_end + slack
-            piece = piece_within(self._terrain.graph, (west, south, east, north), self._colors)
-            self._ground = Ground(piece) if piece else None
+            options = self._options
+            scenery = scenery_within(
+                self._terrain.graph, (west, south, east, north), options.color, options.ground_only
+            )
+            self._landscape = Landscape(scenery) if scenery else None
 
     def _stand(self, prop: Prop, warn: Callable[[str], None]) -> Transform:
         """What sets a prop with no height of its own on the ground."""
@@ -149,6 +157,9 @@ class _Film:
         x, y, _ = (corners.min(axis=0) + corners.max(axis=0)) / 2
         for reach in (0.3, 3.0):
             if len(heights := heights_around(self._terrain, x, y, reach)):
+                *widths, height = np.ptp(corners, axis=0).tolist()
+                if is_obstructed(self._terrain, (x, y, float(np.median(heights))), min(widths) / 2, height):
+                    warn(f"The prop at ({x:.1f}, {y:.1f}) stands inside something; move it with @x=...,y=....")
                 return Transform.from_euler((0, 0, np.median(heights) - corners[:, 2].min()))
         warn(f"No ground is known under the prop at ({x:.1f}, {y:.1f}); place it with @x=...,y=..., or give its z.")
         return Transform.identity()

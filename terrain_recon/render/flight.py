@@ -1,4 +1,4 @@
-"""Where the camera and the vehicle are along a path, clear of the ground."""
+"""Where the camera and the vehicle are along a path, on the ground and clear of what stands on it."""
 
 import math
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from terrain_recon.geometry.bezier_path import BezierPath, frames_facing
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import TerrainMap
 from terrain_recon.render.camera import Camera
+from terrain_recon.render.obstacles import heights_around, is_obstructed, structure_around
 
 CLEARANCE = 1.0  # m that the camera keeps above anything within that distance, unless it was asked to fly lower
 _STEP = 0.5  # m between looks at the ground
@@ -24,6 +25,8 @@ _HIGHEST = 9000.0  # m
 _CAMERA_EASING, _VEHICLE_EASING = 6.0, 1.0  # m
 _CLIMB = 1.8  # m gained within one easing, on the way up to an obstacle
 _MOST_REACH = 3.0  # m searched for obstacles, however large a model is
+_DEEPEST_DIP, _WIDEST_DETOUR = 3.0, 5.0  # m
+_MOST_CLIMBS = 8
 _LOOK_AHEAD = 16.0  # m; the camera tilts down to the ground this far off
 _MOST_TILT = math.radians(17)  # keeps the horizon in the picture
 
@@ -65,7 +68,7 @@ class Flight:
 
     def __init__(self, terrain: TerrainMap, route: BezierPath, rise: float, options: RenderOptions) -> None:
         points = _samples(route) + np.array([0, 0, rise])
-        lift = _lift(terrain, points, CLEARANCE, min(CLEARANCE, options.height), _CAMERA_EASING)
+        lift = _avoiding(terrain, points, min(CLEARANCE, options.height), options.ground_only)
         self.path = _refitted(points, lift) if lift.any() else BezierPath(route.curves + np.array([0, 0, rise]))
         heights = points[:, 2] + lift - _ground(terrain, points)
         above = float(np.nanmedian(heights)) if np.isfinite(heights).any() else options.height
@@ -86,7 +89,9 @@ class Chase:
 
     def __init__(self, terrain: TerrainMap, route: BezierPath, size: float, options: RenderOptions) -> None:
         points = _samples(route)
-        self.path = _refitted(points, _lift(terrain, points, size / 8, 0.0, _VEHICLE_EASING))
+        if not options.ground_only and (detour := _detour(terrain, points, size)).any():
+            points = _samples(_on_ground(terrain, BezierPath.through(points + detour)))
+        self.path = _refitted(points, _eased(_shortfall(terrain, points, size / 8, 0.0), _VEHICLE_EASING))
         distances = _distances(self.path)
         self._shares = distances / self.path.length
         forward = self.path.frames(distances)[..., 0]
@@ -97,7 +102,7 @@ class Chase:
         height = max(options.height, size / 2)
         behind = 1.8 * height + 1.5 * size
         self._eyes = center - behind * ahead + (0, 0, height)
-        self._eyes[:, 2] += _lift(terrain, self._eyes, CLEARANCE, CLEARANCE, _CAMERA_EASING)
+        self._eyes[:, 2] += _avoiding(terrain, self._eyes, CLEARANCE, options.ground_only)
         self._targets = center + 0.4 * behind * ahead
         self._fog = options.fog_from(height)
 
@@ -110,12 +115,6 @@ class Chase:
 
     def vehicle(self, share: float) -> Transform | None:
         return _pose(self.path, share)
-
-
-def heights_around(terrain: TerrainMap, x: float, y: float, reach: float) -> Floats:
-    """The measured heights in a square."""
-    region = terrain.region((x - reach, y - reach, x + reach, y + reach))
-    return region.height[region.measured].astype(float)
 
 
 def _pose(path: BezierPath, share: float) -> Transform:
@@ -149,13 +148,55 @@ def _on_ground(terrain: TerrainMap, path: BezierPath) -> BezierPath:
     return _refitted(points, _smoothed(np.interp(np.arange(len(gap)), known, gap[known]), _DRIVE_SPACING))
 
 
-def _lift(terrain: TerrainMap, points: Floats, reach: float, clearance: float, easing: float) -> Floats:
-    """How far to raise each point to clear all within `reach`, begun early and ended late to keep the path smooth."""
+def _avoiding(terrain: TerrainMap, points: Floats, clearance: float, ground_only: bool) -> Floats:
+    """How far to raise each point of a flight. It ducks under a crown or a bridge where there is room."""
+    z, needed = points[:, 2], _shortfall(terrain, points, CLEARANCE, clearance)
+    columns = [] if ground_only else [structure_around(terrain, x, y, clearance + _STEP / 2) for x, y, _ in points]
+    dips = np.zeros(len(points))
+    for index, column in enumerate(columns):
+        tries = np.arange(0, -needed[index], _STEP / 2)
+        is_free = (np.abs(column[:, None] - (z[index] - tries)) >= clearance).all(axis=0)
+        dips[index] = tries[is_free.argmax()] if is_free.any() else 0.0
+    dips = _eased(dips, _CAMERA_EASING)
+    needed += dips
+    for _ in range(_MOST_CLIMBS):  # the way up to one obstacle may lead through another
+        lift = _eased(needed, _CAMERA_EASING) - dips
+        hits = [i for i, column in enumerate(columns) if (np.abs(column - z[i] - lift[i]) < clearance / 2).any()]
+        if not hits:
+            break
+        needed[hits] = np.array([columns[index].max() for index in hits]) + clearance - z[hits] + dips[hits]
+    return lift
+
+
+def _detour(terrain: TerrainMap, points: Floats, size: float) -> Floats:
+    """What to add to each point of a drive to pass beside what stands in its way, on the nearer side."""
+    left = np.cross((0, 0, 1), np.gradient(points, axis=0))
+    left /= np.maximum(np.linalg.norm(left, axis=1, keepdims=True), 1e-9)
+    radius, steps = min(size / 3, _MOST_REACH), np.arange(0, _WIDEST_DETOUR, _STEP / 2)
+
+    def way_round(index: int, side: int) -> float:
+        places = ((step, points[index] + side * step * left[index]) for step in steps)
+        return next((step for step, at in places if not is_obstructed(terrain, at, radius, size / 2)), math.inf)
+
+    needed = np.array([[way_round(index, side) for side in (1, -1)] for index in range(len(points))])
+    for run in np.split(needed, np.flatnonzero(np.diff(needed[:, 0] > 0)) + 1):
+        widest = run.max(axis=0)
+        run[:, (widest.argmin() != np.arange(2)) | np.isinf(widest)] = 0
+    return left * (_eased(needed[:, 0], _DRIVE_SPACING) - _eased(needed[:, 1], _DRIVE_SPACING))[:, None]
+
+
+def _shortfall(terrain: TerrainMap, points: Floats, reach: float, clearance: float) -> Floats:
+    """By how much each point fails to clear the ground within `reach`; negative where it has room to spare."""
     strides = np.linalg.norm(np.diff(points[:, :2], axis=0), axis=1)
     reaches = np.minimum(reach + np.maximum(np.r_[strides, 0], np.r_[0, strides]) / 2, _MOST_REACH) + terrain.resolution
     tops = [heights_around(terrain, x, y, r).max(initial=-np.inf) for (x, y, _), r in zip(points, reaches, strict=True)]
-    needed = np.maximum(np.array(tops) + clearance - points[:, 2], 0)
-    ramp = _CLIMB / easing * _STEP * np.arange(len(points))
+    return np.maximum(np.array(tops) + clearance - points[:, 2], -_DEEPEST_DIP)
+
+
+def _eased(needed: Floats, easing: float) -> Floats:
+    """At least `needed` and zero, begun early and ended late to keep a path smooth."""
+    needed = np.maximum(needed, 0)
+    ramp = _CLIMB / easing * _STEP * np.arange(len(needed))
     ramped = np.maximum(
         np.maximum.accumulate(needed + ramp) - ramp, np.maximum.accumulate((needed - ramp)[::-1])[::-1] + ramp
     )

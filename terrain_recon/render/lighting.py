@@ -11,6 +11,7 @@ from terrain_recon.export.meshes.scene import Floats, unit_vectors
 from terrain_recon.jit import kernel
 from terrain_recon.mesh.export_pieces import Piece, bled, cell_normals
 from terrain_recon.render.rays import Target
+from terrain_recon.render.scenery import Scenery
 
 SUN = unit_vectors(np.array([-0.45, -0.72, 0.52]))  # towards it: low, which brings out the relief
 _HORIZON = np.array([214, 224, 232], np.float32)  # and the fog
@@ -21,6 +22,10 @@ _SUN_LIGHT = np.array([1.08, 1.00, 0.82], np.float32)
 _FOG_START = 0.4  # of the distance at which it hides everything; in between it rises in a straight line
 _PLAIN_DEPTH = 0.2  # of that distance
 _HOLLOW_REACH = 0.6  # m
+_STRUCTURE_SHADOW = 0.6  # of the sunlight
+_SKIN_CLEARANCE = 0.3  # m from a vertex at which its shadow ray starts, clear of its own skin
+_BOUNCED = 0.3  # of the sunlight, which reaches walls in the shade
+_PHOTO_LIGHT = 0.2  # how much of the light a photo's colour gets, which has its own
 
 
 @kernel
@@ -46,20 +51,34 @@ def light(normals: Floats, sunlit: Any = 1.0, open_sky: Any = 1.0) -> NDArray[np
     return ((0.8 + 0.2 * normals[:, 2]) * open_sky)[:, None] * _SKY_LIGHT + facing[:, None] * _SUN_LIGHT
 
 
-def lit_colors(piece: Piece, ground: Target) -> NDArray[np.uint8]:
+def lit_colors(piece: Piece, ground: Target, structure: Target | None = None) -> NDArray[np.uint8]:
     """The piece's colours with slopes, shadows and the gloom of hollows baked in."""
     region = piece.region
     known = np.isfinite(region.height)
     row, column = np.nonzero(known)
     (x, y), z = region.centers(), region.height[known]
     # Starting a little above the cell, a ray clears the mesh's own tolerance.
-    sunlit = ~ground.blocks(np.column_stack([x[column], y[row], z + region.resolution]), SUN)
+    starts = np.column_stack([x[column], y[row], z + region.resolution])
+    sunlit = 1.0 - ground.blocks(starts, SUN)
+    if structure:
+        unseen = ~region.has_color[known]  # a photo has the shadows of its own day
+        sunlit[unseen] *= 1 - _STRUCTURE_SHADOW * structure.blocks(starts[unseen], SUN)
     depth = _blurred(z - z.mean(), known, _HOLLOW_REACH / region.resolution) - (z - z.mean())
     open_sky = 1 - 0.35 * np.tanh(np.maximum(depth, 0) / max(_HOLLOW_REACH / 2, region.resolution))
     lit = piece.colors.copy()
     factors = light(cell_normals(region, row, column), _blurred(sunlit, known, 0.9), open_sky)
     lit[known] = np.minimum(lit[known] * factors, 255)
     return bled(lit, known)
+
+
+def lit_structure(scenery: Scenery, structure: Target) -> NDArray[np.float32]:
+    """The colours of its vertices."""
+    mesh = scenery.structure
+    shadowed = structure.blocks(scenery.structure_vertices + _SKIN_CLEARANCE * (mesh.normals + SUN), SUN)
+    factors = light(mesh.normals, (1 - _STRUCTURE_SHADOW * shadowed) * (1 - _BOUNCED))
+    factors += _BOUNCED * (0.5 + 0.25 * (mesh.normals[:, 1:2] + mesh.normals[:, 2:])) * _SUN_LIGHT
+    factors += (1 - factors) * (1 - _PHOTO_LIGHT) * mesh.seen[:, None]
+    return np.minimum(mesh.colors * factors, 255).astype(np.float32)
 
 
 def _blurred(values: NDArray[Any], known: NDArray[np.bool_], sigma: float) -> NDArray[np.float32]:

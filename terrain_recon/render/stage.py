@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.export.meshes.scene import Surface, decode_png, sample_texture, unit_vectors
-from terrain_recon.mesh.export_pieces import Piece
 from terrain_recon.render.camera import Camera
-from terrain_recon.render.lighting import SUN, add_air, light, lit_colors
+from terrain_recon.render.lighting import SUN, add_air, light, lit_colors, lit_structure
 from terrain_recon.render.rays import Target
+from terrain_recon.render.scenery import Scenery
 
 Pixels = NDArray[np.float32]  # a row a ray
 
@@ -22,21 +22,34 @@ _WALL = 0.35, 0.7  # upward parts of a normal, between which a face turns from w
 _texture = functools.lru_cache(64)(decode_png)
 
 
-class Ground:
-    """A piece of terrain, ready to be looked at."""
+class Landscape:
+    """Scenery, ready to be looked at."""
 
-    def __init__(self, piece: Piece) -> None:
+    def __init__(self, scenery: Scenery) -> None:
+        piece, self._faces = scenery.ground, scenery.structure.triangles
         self._region = piece.region
         self._target = Target([(piece.vertices, piece.faces)])
-        self._plain, self._lit = piece.colors, lit_colors(piece, self._target)
+        self._structure = Target([(scenery.structure_vertices, self._faces)]) if len(self._faces) else None
+        self._plain, self.ground_colors = piece.colors, lit_colors(piece, self._target, self._structure)
+        self.structure_colors = lit_structure(scenery, self._structure) if self._structure else np.empty((0, 3))
 
     def look(self, eye: np.ndarray, directions: Pixels, width: int) -> tuple[Pixels, Pixels]:
         """The distance and colour along each ray."""
+        distance, colors = self._look_at_ground(eye, directions, width)
+        if self._structure:
+            hits = self._structure.cast(eye, directions)
+            rays = np.flatnonzero(hits.distance < distance)
+            a, b, c = (self.structure_colors[corner] for corner in self._faces[hits.face[rays]].T)
+            distance[rays] = hits.distance[rays]
+            colors[rays] = a + hits.weights[rays, :1] * (b - a) + hits.weights[rays, 1:] * (c - a)
+        return distance, colors
+
+    def _look_at_ground(self, eye: np.ndarray, directions: Pixels, width: int) -> tuple[Pixels, Pixels]:
         hits = self._target.cast(eye, directions)
         reach = np.where(np.isfinite(hits.distance), hits.distance, 0) / np.float32(self._region.resolution)
         start = ((eye[:2] - self._region.bounds[:2]) / self._region.resolution - 0.5).astype(np.float32)
         column, row = ((start[axis] + reach * directions[:, axis]).reshape(-1, width) for axis in (0, 1))
-        lit = cv2.remap(self._lit, column, row, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        lit = cv2.remap(self.ground_colors, column, row, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         colors = lit.reshape(-1, 3).astype(np.float32)
         # A wall is one cell wide, so the baked light of its top and its foot would streak down it.
         walls = np.flatnonzero((hits.normal[:, 2] < _WALL[1]) & (reach > 0))
@@ -48,7 +61,7 @@ class Ground:
 
 
 def paint(
-    camera: Camera, size: tuple[int, int], ground: Ground | None, models: Sequence[Sequence[Surface]] = ()
+    camera: Camera, size: tuple[int, int], landscape: Landscape | None, models: Sequence[Sequence[Surface]] = ()
 ) -> NDArray[np.uint8]:
     """An RGB picture. Each model is its surfaces, in the map frame."""
     width, height = size
@@ -58,8 +71,8 @@ def paint(
     for first in range(0, len(picture), _ROWS_AT_ONCE * width):
         band = np.s_[first : first + _ROWS_AT_ONCE * width]
         directions = all_directions[band]
-        if ground:
-            distance, colors = ground.look(eye, directions, width)
+        if landscape:
+            distance, colors = landscape.look(eye, directions, width)
         else:
             distance, colors = np.full(len(directions), np.inf, np.float32), np.zeros_like(directions)
         for target in targets:

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from terrain_recon.config.film import RenderOptions
 from terrain_recon.errors import TerrainError
 from terrain_recon.export.meshes.scene import matrix_of
 from terrain_recon.geometry.bezier import Floats
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import TerrainMap
-from terrain_recon.mesh.export_pieces import Paint, Piece
+from terrain_recon.mesh.export_pieces import Piece
 from terrain_recon.render.camera import Camera, overview
 from terrain_recon.render.engine import load_open3d
 from terrain_recon.render.film import whole_map
-from terrain_recon.render.lighting import UNKNOWN_GROUND, lit_colors
-from terrain_recon.render.rays import Target
+from terrain_recon.render.lighting import UNKNOWN_GROUND
+from terrain_recon.render.stage import Landscape
 
 _SIZE = (1280, 720)
 _OPTICAL_FROM_CAMERA = Transform(np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]), np.zeros(3))
@@ -26,7 +27,7 @@ _DRIVE_COLOR = (1.0, 0.25, 0.05)
 _DRIVE_RISE = 0.3  # m, so that a drive at ground level shows
 
 
-def show_map(terrain: TerrainMap, colors: Paint) -> None:
+def show_map(terrain: TerrainMap, options: RenderOptions) -> None:
     """Returns when the window is closed."""
     open3d = load_open3d()
     # With no display Open3D does not fail, but draws off screen for ever.
@@ -34,14 +35,18 @@ def show_map(terrain: TerrainMap, colors: Paint) -> None:
         display = os.environ.get("DISPLAY")
         raise _no_window(terrain, f"the display {display} does not answer" if display else "there is no display")
     os.environ["XDG_SESSION_TYPE"] = "x11"  # under Wayland, Open3D's window works only through XWayland
-    piece = whole_map(terrain, colors)
+    scenery = whole_map(terrain, options)
+    piece, landscape = scenery.ground, Landscape(scenery)
     middle = piece.vertices.mean(axis=0)  # OpenGL works in 32 bits
-    mesh = _textured_mesh(open3d, piece, middle)
     window = open3d.visualization.Visualizer()
     if not window.create_window(f"{terrain.path.name} - terrain_recon", *_SIZE):
         raise _no_window(terrain, "the display offers no OpenGL (libgl1-mesa-dri provides it)")
     try:
-        window.add_geometry(mesh)
+        window.add_geometry(_textured_mesh(open3d, piece, landscape.ground_colors, middle))
+        if len(scenery.structure.triangles):
+            structure = _mesh(open3d, scenery.structure_vertices - middle, scenery.structure.triangles)
+            structure.vertex_colors = open3d.utility.Vector3dVector(landscape.structure_colors.astype(float) / 255)
+            window.add_geometry(structure)
         if len(track := terrain.trajectory()[:, 1:4]) > 1:
             window.add_geometry(_line(open3d, track - middle + (0, 0, _DRIVE_RISE)), reset_bounding_box=False)
         look = window.get_render_option()
@@ -65,12 +70,14 @@ def _no_window(terrain: TerrainMap, cause: str) -> TerrainError:
     return TerrainError(f"Cannot open a window: {cause}; `terrain-recon render {terrain.path} -o map.png` needs none.")
 
 
-def _textured_mesh(open3d: Any, piece: Piece, middle: Floats) -> Any:
+def _mesh(open3d: Any, vertices: Floats, faces: np.ndarray) -> Any:
+    return open3d.geometry.TriangleMesh(open3d.utility.Vector3dVector(vertices), open3d.utility.Vector3iVector(faces))
+
+
+def _textured_mesh(open3d: Any, piece: Piece, texture: np.ndarray, middle: Floats) -> Any:
     vectors = open3d.utility
-    mesh = open3d.geometry.TriangleMesh(
-        vectors.Vector3dVector(piece.vertices - middle), vectors.Vector3iVector(piece.faces)
-    )
-    mesh.textures = [open3d.geometry.Image(lit_colors(piece, Target([(piece.vertices, piece.faces)])))]
+    mesh = _mesh(open3d, piece.vertices - middle, piece.faces)
+    mesh.textures = [open3d.geometry.Image(texture)]
     mesh.triangle_uvs = vectors.Vector2dVector(piece.uv[piece.faces.ravel()])
     mesh.triangle_material_ids = vectors.IntVector(np.zeros(len(piece.faces), np.int32))
     return mesh

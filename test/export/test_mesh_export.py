@@ -187,12 +187,12 @@ def test_a_far_map_is_written_from_an_offset_that_is_recorded_and_printed(tmp_pa
         summary = export_mesh(terrain, path := tmp_path / f"a{suffix}", MeshOptions())
         region = terrain.region()
     offset = [float(word) for word in re.search(r"offset (\S+) (\S+) (\S+)", summary).groups()]
-    assert offset == [456_800, 5_430_100, 0]
+    assert offset == [456_800, 5_430_100, 101]
     data = path.read_bytes()
     if suffix == ".glb":
         assert json.loads(data[20 : 20 + int.from_bytes(data[12:16], "little")])["asset"]["extras"]["offset"] == offset
     else:
-        assert b"offset 456800.000 5430100.000 0.000" in data[:200]
+        assert b"offset 456800.000 5430100.000 101.000" in data[:200]
     path = tmp_path / "meshes" / "a.obj" if suffix == ".sdf" else path
     corners = assimp_triangles(assimp_scene(path, tmp_path)) if suffix == ".ase" else read_back(path)[0]
     assert_matches(corners + offset, region, 0.05)

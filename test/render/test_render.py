@@ -16,8 +16,7 @@ from terrain_recon.driving.routes import Route
 from terrain_recon.errors import TerrainError
 from terrain_recon.export.meshes.models import load_prop
 from terrain_recon.map.terrain_map import open_map
-from terrain_recon.mesh.export_pieces import camera_colors
-from terrain_recon.render import coarse
+from terrain_recon.render import scenery
 from terrain_recon.render.engine import load_open3d
 from terrain_recon.render.film import Cast, render_map
 
@@ -91,9 +90,9 @@ def test_a_prop_stands_on_the_ground_and_plays_its_animation(still, tmp_path):
 
 
 def test_a_map_too_wide_for_one_piece_is_drawn_with_larger_cells(monkeypatch):
-    monkeypatch.setattr(coarse, "_MOST_CELLS_A_SIDE", 256)
+    monkeypatch.setattr(scenery, "_MOST_CELLS_A_SIDE", 256)
     graph = make_graph(lambda x, y: 0.1 * x, (-40, -3, 40, 3))
-    piece = coarse.piece_within(graph, graph.bounds(), camera_colors)
+    piece = scenery.scenery_within(graph, graph.bounds(), "camera").ground
     x, _, z = piece.vertices.T
     assert piece.region.resolution == pytest.approx(0.4)
     assert (x.min(), x.max()) == pytest.approx((-40, 40), abs=0.3)

@@ -69,8 +69,8 @@ def _error(sums: Floats, vertex: int, points: Floats, colors: Floats, target: in
 def _fans(triangles: Indices, count: int) -> tuple[Indices, Indices]:
     """For each vertex, from starts[vertex] on: the other two corners of each of its triangles, in order."""
     starts = np.zeros(count + 2, np.int32)
-    for vertex in triangles.ravel():
-        starts[vertex + 2] += 1
+    for used in triangles.ravel():
+        starts[used + 2] += 1
     for vertex in range(count):
         starts[vertex + 2] += starts[vertex + 1]
     fans = np.empty((triangles.size, 2), np.int32)

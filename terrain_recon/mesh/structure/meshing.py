@@ -123,10 +123,12 @@ def structure_blocks(
             yield mesh_samples(samples, (ix * resolution, iy * resolution), bounds, resolution, detail, keep)
 
 
-def structure_within(graph: TileGraph, cells: Cells, most_triangles: int, coloring: str = "camera") -> StructureMesh:
+def structure_within(
+    graph: TileGraph, cells: Cells, most_triangles: int, coloring: str = "camera", finest: int = 0
+) -> StructureMesh:
     """The rectangle at the finest detail that fits the budget; empty if none does."""
     origin = (cells[0] * graph.resolution, cells[1] * graph.resolution)
-    for coarseness in range(COARSEST + 1):
+    for coarseness in range(finest, COARSEST + 1):
         parts, triangles = [], 0
         for part in structure_blocks(graph, cells, Detail.of(coarseness, graph.resolution), coloring):
             parts.append(part)

@@ -1,5 +1,6 @@
 """/terrain/checks: whether the vehicle's footprint, and a Path sent to /terrain/check_path, are free."""
 
+import textwrap
 from pathlib import Path as FilePath
 
 import numpy as np
@@ -22,6 +23,7 @@ from terrain_recon.ros.node import BaseNode
 _COLORS = {"free": (0.2, 0.9, 0.3, 1.0), "blocked": (1.0, 0.15, 0.1, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
 _LIFT = 0.15  # m above the ground
 _MOST_OUTLINE_POINTS = 1500
+_LINE_LENGTH = 40  # characters
 _PARTS = 3  # markers of one check: its outline, its verdict in words, and its obstacles
 
 
@@ -98,8 +100,8 @@ class ChecksLayer(Layer):
         options = {"position": anchor.tolist(), "color": _COLORS[verdict.verdict]}
         words = verdict.describe() if name == "path" or verdict.obstacles else verdict.verdict
         return [
-            Marker(name, 0, LINE_LIST, scale=0.06, points=lines - anchor, **options),
-            _label(name, anchor + np.array([0, 0, 1.5]), words, verdict.verdict),
+            Marker(name, 0, LINE_LIST, scale=0.12, points=lines - anchor, **options),
+            _label(name, anchor + np.array([0, 0, 3.0]), words, verdict.verdict),
             Marker(name, 2, SPHERE_LIST, scale=0.3, points=spots - anchor, **options)
             if len(spots)
             else Marker(name, 2, action=DELETE),
@@ -107,13 +109,15 @@ class ChecksLayer(Layer):
 
 
 def _label(name: str, position: NDArray[np.float64], words: str, verdict: str) -> Marker:
-    return Marker(name, 1, TEXT, position=position.tolist(), scale=0.4, color=_COLORS[verdict], text=words)
+    text = textwrap.fill(words, _LINE_LENGTH)
+    return Marker(name, 1, TEXT, position=position.tolist(), scale=0.9, color=_COLORS[verdict], text=text)
 
 
 def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:
     frame = (path.header.frame_id or path.poses[0].header.frame_id or stage.map_frame).lstrip("/")
     known = {
         stage.settings.node.display_frame: Transform(np.eye(3), stage.offset),
+        f"{stage.settings.node.display_frame}_vehicle": stage.vehicle.pose,
         stage.pipeline.navigator.body_frame: stage.vehicle.pose,
         stage.map_frame: Transform.identity(),
     }
@@ -130,6 +134,6 @@ def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:
 
 def _draped(stage: Stage, points: NDArray[np.float64]) -> NDArray[np.float64]:
     """(x, y) in the map as points just over the ground, in the frame that is shown."""
-    heights = heights_at(stage.graph, points)
+    heights = heights_at(stage.graph, points, "ground")
     fallback = stage.vehicle.pose.translation[2] if np.isnan(heights).all() else np.nanmedian(heights)
     return np.column_stack([points, np.nan_to_num(heights, nan=float(fallback)) + _LIFT]) - stage.offset

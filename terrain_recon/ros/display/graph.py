@@ -11,7 +11,7 @@ from terrain_recon.ros.node import BaseNode
 
 _REACH = 32  # tiles shown to each side of the vehicle, once the map has more than such a square holds
 _READS_A_TICK = 24
-_LIFT = 0.06  # of a tile's side, above its ground
+_LIFT = 0.01  # of a tile's side, above its ground
 _OUTLINE = np.array([(0, 0), (1, 0), (1, 0), (1, 1), (1, 1), (0, 1), (0, 1), (0, 0)])
 
 
@@ -58,10 +58,10 @@ class GraphLayer(Layer):
         pairs = [(index[x, y], index[to]) for x, y in index for to in ((x + 1, y), (x, y + 1)) if to in index]
         first, last = ([index[n.key]] if n and n.key in index else [] for n in (graph.first, graph.last_updated))
         parts = (
-            ("tiles", LINE_LIST, outlines, 0.008, (1.0, 1.0, 1.0, 0.45)),
+            ("tiles", LINE_LIST, outlines, 0.004, (1.0, 1.0, 1.0, 0.2)),
             ("links", LINE_LIST, centers[np.array(pairs, int).ravel()], 0.008, (0.3, 0.75, 1.0, 0.7)),
-            ("first", SPHERE_LIST, centers[first], 0.1, (0.2, 0.9, 0.3, 1.0)),
-            ("last_updated", SPHERE_LIST, centers[last], 0.1, (1.0, 0.5, 0.1, 1.0)),
+            ("first", SPHERE_LIST, centers[first], 0.07, (0.2, 0.9, 0.3, 1.0)),
+            ("last_updated", SPHERE_LIST, centers[last], 0.07, (1.0, 0.5, 0.1, 1.0)),
         )
         position = (np.array([*here, 0]) * side - stage.offset).tolist()
         return [

@@ -71,7 +71,7 @@ def _marker(stage: Stage, kind: str, number: int, model: "Prop") -> Marker:
         origin = np.array([*corners.mean(axis=(0, 1))[:2], 0.0])
         corners = corners - origin
         if not model.has_height:
-            ground = heights_at(stage.graph, origin[None, :2])[0]
+            ground = heights_at(stage.graph, origin[None, :2], "ground")[0]
             origin[2] = stage.vehicle.pose.translation[2] if np.isnan(ground) else ground
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     facing = np.abs(normals @ _LIGHT) / np.maximum(np.linalg.norm(normals, axis=1), 1e-30)

@@ -1,0 +1,70 @@
+"""Any part of a map as meshes of bounded size, with larger cells where it is too wide."""
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from terrain_recon.config.film import MeshOptions
+from terrain_recon.map.cells import TILE_SIZE, Bounds, TileKey, tile_bounds
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.region import Region, read_region
+from terrain_recon.mesh.export_pieces import MARGIN, Mesher, Piece, Window, camera_colors
+from terrain_recon.mesh.shading import base_colors
+from terrain_recon.mesh.structure.meshing import StructureMesh, structure_within
+
+_MOST_CELLS_A_SIDE = 3072
+_TOLERANCE = 0.3  # of a cell's width
+_STRUCTURE_TRIANGLES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Scenery:
+    ground: Piece
+    structure: StructureMesh
+
+    @property
+    def structure_vertices(self) -> np.ndarray:
+        return self.structure.vertices + np.array([*self.structure.origin, 0.0])
+
+
+def scenery_within(graph: TileGraph, bounds: Bounds, coloring: str, ground_only: bool = False) -> Scenery | None:
+    """Whole tiles are taken, so that the triangles stay the same as `bounds` moves."""
+    keys = [key for key in graph.keys() if _overlap(tile_bounds(key, graph.resolution), bounds)]  # noqa: SIM118
+    if not keys:
+        return None
+    west, south, east, north = window = Window(*(np.r_[np.min(keys, 0), np.max(keys, 0) + 1] * TILE_SIZE).tolist())
+    halvings = max(math.ceil(math.log2(max(east - west, north - south) / _MOST_CELLS_A_SIDE)), 0)
+    paint = camera_colors if coloring == "camera" else functools.partial(base_colors, mode=coloring)
+    mesher = Mesher(graph, MeshOptions(min(_TOLERANCE * graph.resolution * 2**halvings, 100)), paint=paint)
+    ground = mesher.piece_of(_coarsened(graph, keys, window, halvings)) if halvings else mesher.piece(window)
+    cells = (west, south, 0, 0) if ground_only else (west, south, east - west, north - south)
+    finest = 2 * max(halvings - 1, 0)
+    if ground is None:
+        return None
+    return Scenery(ground, structure_within(graph, cells, _STRUCTURE_TRIANGLES, coloring, finest))
+
+
+def _overlap(a: Bounds, b: Bounds) -> bool:
+    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+
+
+def _coarsened(graph: TileGraph, keys: list[TileKey], window: Window, halvings: int) -> Region:
+    """The window and a margin. Each large cell takes the values of one known cell within it."""
+    ix, iy, east, north = (cell >> halvings for cell in window)
+    ix, iy = ix - MARGIN, iy - MARGIN
+    empty = TileGraph(graph.resolution * 2**halvings, memory_mb=1)
+    coarse = read_region(empty, ix, iy, east - ix + 1 + MARGIN, north - iy + 1 + MARGIN)
+    arrays: dict[str, Any] = {
+        name: value.copy() for name, value in vars(coarse).items() if isinstance(value, np.ndarray)
+    }
+    for tx, ty in sorted(keys):
+        fine = read_region(graph, tx * TILE_SIZE, ty * TILE_SIZE, TILE_SIZE, TILE_SIZE, layer="ground")
+        row, column = known = np.nonzero(np.isfinite(fine.height))
+        into = ((fine.iy + row) >> halvings) - iy, ((fine.ix + column) >> halvings) - ix
+        for name, array in arrays.items():
+            array[into] = getattr(fine, name)[known]
+    return dataclasses.replace(coarse, **arrays)
