@@ -18,6 +18,7 @@ def start(context: LaunchContext) -> list[Any]:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     bag = f"{folder}/drive"
     is_shown, viewer = launching.viewer(context, ends_launch=True)
+    mapper = launching.mapper(context)
     player = launching.player(context, bag, ends_launch=not is_shown)
 
     def play(event: Any, context: LaunchContext) -> list[Any]:
@@ -25,10 +26,10 @@ def start(context: LaunchContext) -> list[Any]:
             return []
         if event.returncode:
             raise TerrainError("The drive could not be simulated, for the reason above.")
-        return [player]
+        return [mapper, player]
 
     command = [ExecutableInPackage("terrain-recon", "terrain_recon"), "simulate", bag]
-    return [ExecuteProcess(cmd=command, output="screen", on_exit=play), launching.mapper(context), *viewer]
+    return [ExecuteProcess(cmd=command, output="screen", on_exit=play), *viewer]
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -8,7 +8,10 @@ from typing import Any
 
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
+from terrain_recon.errors import BadMessageError
 from terrain_recon.messages import ros_types
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.types import RawMessage
 
 BULKY_TYPES = (ros_types.POINT_CLOUD, ros_types.LASER_SCAN, *ros_types.IMAGE_TYPES)
 _BYTES_TYPE = "std_msgs/msg/UInt8MultiArray"
@@ -27,6 +30,17 @@ def message_class(type: str) -> Any:
         return getattr(importlib.import_module(module.replace("/", ".")), name)
     except ImportError:
         return None
+
+
+def is_for_display(raw: RawMessage, frame: str) -> bool:
+    """Whether it is a TF message with only the frames that a mapper publishes for RViz."""
+    if raw.type != ros_types.TF_MESSAGE or frame.encode() not in bytes(raw.data):
+        return False
+    try:
+        links: Any = decode(raw)
+    except BadMessageError:
+        return False
+    return all(link.child_frame in (frame, f"{frame}_vehicle") for link in links.links)
 
 
 class Carrier:

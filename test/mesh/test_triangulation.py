@@ -84,9 +84,11 @@ def test_level_ground_keeps_its_colour_and_slopes_are_lit_from_the_north_west():
     assert len(np.unique(base_colors(facing, "height").reshape(-1, 3), axis=0)) > 50
 
 
-def test_ground_that_no_camera_saw_takes_the_ramp_but_a_lone_cell_does_not():
+def test_ground_that_no_camera_saw_is_gray_by_its_intensity_but_a_lone_cell_is_not():
     region = region_of(lambda x, y: 0.0)
     region.has_color[10, 100] = region.has_color[50:, :20] = False
+    region.intensity[55:, :10], region.intensity[55:, 10:20] = 0.1, 0.8
     colors = base_colors(region)
     assert np.array_equal(colors[10, 100], region.color[10, 101])
-    assert np.array_equal(colors[52:, :18], base_colors(region, "height")[52:, :18])
+    assert np.ptp(colors[52:, :18], axis=-1).max() < 8
+    assert colors[56, 5, 0] + 30 < colors[53, 5, 0] < colors[56, 15, 0] - 30

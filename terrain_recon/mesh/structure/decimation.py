@@ -11,9 +11,11 @@ from terrain_recon.jit import inlined, kernel
 
 _LIMITS = (0.15, 0.4, 0.7, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0)  # of the squared tolerances, pass by pass: cheap ones go first
 _MOST_TURN = 0.3  # the cosine of the angle by which a triangle may turn
-_MOST_FACES = 20  # around a vertex; more would be slivers
-# A vertex's sums over the faces that it stands for, by area: the plane quadric's ten, then these.
-_AREA, _COLOR, _COLOR_SQUARED = 10, 11, 14
+_LONGEST_MOVE = 40  # tolerances; more would taper a post to a needle
+_MOST_AROUND = 20  # around a vertex; more would be slivers
+# A vertex's sums over the faces that it stands for: the plane quadric's ten, then these.
+# Every face counts the same. By area, the small cap of a post would count for nothing, and be worn away.
+_FACES, _COLOR, _COLOR_SQUARED = 10, 11, 14
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int32]
@@ -37,17 +39,17 @@ def _moments(points: Floats, colors: Floats, triangles: Indices) -> Floats:
     for face in range(len(triangles)):
         first = triangles[face, 0]
         x, y, z = normal = _normal(points, first, triangles[face, 1], triangles[face, 2])
-        area = max(_dot(normal, normal) ** 0.5, 1e-12)
+        squared = max(_dot(normal, normal), 1e-12)
         d = -_dot(normal, (points[first, 0], points[first, 1], points[first, 2]))
         terms = (x * x, y * y, z * z, x * y, x * z, y * z, x * d, y * d, z * d, d * d)
         for corner in range(3):
             vertex = triangles[face, corner]
-            for term in range(_AREA):
-                sums[vertex, term] += terms[term] / area
-            sums[vertex, _AREA] += area
+            for term in range(_FACES):
+                sums[vertex, term] += terms[term] / squared
+            sums[vertex, _FACES] += 1
             for channel in range(3):
-                sums[vertex, _COLOR + channel] += area * colors[vertex, channel]
-                sums[vertex, _COLOR_SQUARED] += area * colors[vertex, channel] ** 2
+                sums[vertex, _COLOR + channel] += colors[vertex, channel]
+                sums[vertex, _COLOR_SQUARED] += colors[vertex, channel] ** 2
     return sums
 
 
@@ -61,8 +63,8 @@ def _error(sums: Floats, vertex: int, points: Floats, colors: Floats, target: in
     color = sums[vertex, _COLOR_SQUARED]
     for channel in range(3):
         value = colors[target, channel]
-        color += value * (value * sums[vertex, _AREA] - 2 * sums[vertex, _COLOR + channel])
-    return max(shape, color / 3) / sums[vertex, _AREA]
+        color += value * (value * sums[vertex, _FACES] - 2 * sums[vertex, _COLOR + channel])
+    return max(shape, color / 3) / sums[vertex, _FACES]
 
 
 @kernel
@@ -113,7 +115,10 @@ def _collapse(points: Floats, colors: Floats, triangles: Indices, sums: Floats, 
         for at in range(first, first if unpaired else last):
             target = fans[at, 0]
             faces = last - first + starts[target + 1] - starts[target] - 4
-            if 3 <= faces <= _MOST_FACES:
+            move = 0.0
+            for axis in range(3):
+                move += (points[target, axis] - points[vertex, axis]) ** 2
+            if 3 <= faces <= _MOST_AROUND and move < _LONGEST_MOVE**2:
                 error = _error(sums, vertex, points, colors, target)
                 if error < least and _keeps_shape(points, starts, fans, vertex, target):
                     best, least = target, error

@@ -33,8 +33,8 @@ REACH = 5  # of the largest cells: how far off a sample may bear on a vertex
 _DENSE = 2.5  # occupied eighths of a cell, on average around it. A full wall has four
 _SPREAD = 0.55  # cells; the standard deviation of a vertex's weights
 _NORMAL_PASSES = 3
-_SWELL = 0.3  # of the way back to where a vertex began, which leaves the skin a thickness
-_MOST_SWELL = 0.05  # m
+_SWELL = 0.25  # cells by which a vertex goes back out, which leaves the skin a thickness
+_MOST_SWELL = 0.04  # m
 
 Samples = NDArray[np.float64]
 
@@ -87,7 +87,8 @@ def _skin(keys: Keys, sums: Samples, solid: NDArray[np.bool_], size: float) -> S
     quads = np.concatenate([find(cells, starts, steps) for starts, steps in edges])
     starts = (indices_of(cells) + 0.5) * size
     means, paint = _weighted_means(starts, find(keys, cells, AROUND), sums, size)
-    outward = _smoothed((starts - means) / size, quads, 1)
+    outward = _smoothed(starts - means, quads, 2)
+    outward /= np.maximum(np.linalg.norm(outward, axis=1, keepdims=True), size / 4)
     vertices = _smoothed(means, quads, 1) + min(_SWELL * size, _MOST_SWELL) * outward
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
     return Shell(size, vertices, normals, paint, _triangles(vertices, quads))

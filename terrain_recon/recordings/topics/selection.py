@@ -12,7 +12,7 @@ from terrain_recon.messages.inputs import TRAJECTORY_TOPIC, CameraTopics, Inputs
 from terrain_recon.recordings.topics.image_roles import ImageRoles, is_named_height_map
 from terrain_recon.recordings.topics.names import best, mentions, named, only, shared_depth, short_type
 
-_OUR_OUTPUT = re.compile(r".*/terrain/(pose|points|image|camera)")
+OUR_OUTPUT = re.compile(r".*/terrain/(pose|points|image|camera)")
 _NOT_THE_VEHICLE = ("goal*", "initial*", "target", "setpoint*", "clicked", "waypoint*", "dock")
 _FUSED = ("filtered", "fused", "global", "*slam", "ekf", "corrected")
 _UNDECODED = ("VelodyneScan", "CustomMsg", "PacketMsg", "PandarScan", "PointCloud")
@@ -49,7 +49,7 @@ class _MissingError(InputError):
 class _Chooser:
     def __init__(self, topics: Sequence[TopicInfo], settings: Settings) -> None:
         self._all = sorted(topics, key=lambda topic: topic.name)
-        self._usable = [topic for topic in self._all if topic.count != 0 and not _OUR_OUTPUT.fullmatch(topic.name)]
+        self._usable = [topic for topic in self._all if topic.count != 0 and not OUR_OUTPUT.fullmatch(topic.name)]
         self._settings = settings
         self._asked = settings.topics
         self._images = ImageRoles(self._usable)

@@ -3,14 +3,13 @@
 import dataclasses
 import time
 from collections.abc import Callable
-from typing import Any
 
 from rclpy.exceptions import NameValidationException
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError, InputError
 from terrain_recon.messages import ros_types
-from terrain_recon.messages.decode import decode, peek_stamp
+from terrain_recon.messages.decode import peek_stamp
 from terrain_recon.messages.inputs import Inputs, TopicInfo
 from terrain_recon.messages.types import SECOND, RawMessage
 from terrain_recon.recordings.topics.image_roles import front_camera
@@ -19,7 +18,7 @@ from terrain_recon.recordings.topics.voting import SAMPLED_TYPES, EncodingVote
 from terrain_recon.ros.environment import config_file
 from terrain_recon.ros.inputs.subscriptions import Subscriptions
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.ros.wire import BULKY_TYPES, message_class
+from terrain_recon.ros.wire import BULKY_TYPES, is_for_display, message_class
 
 _SETTLING_TIME = 0.3  # s without a new topic before a choice is made
 _SAMPLING_TIME = 1.0  # s that an image topic gets to show what it holds
@@ -46,7 +45,6 @@ class Discovery:
         self._problem = ""
         self._selected_from: list[TopicInfo] | None = None
         self._looked = self._first_frame = -1.0
-        self._own_frame = settings.node.display_frame.encode()
 
     def poll(self, keep_pose: bool, show_camera: bool) -> None:
         """Call it often. With `keep_pose`, frames have been used, so the poses must stay in their frame."""
@@ -89,7 +87,7 @@ class Discovery:
         return " ".join(filter(None, sentences))
 
     def _receive(self, raw: RawMessage) -> None:
-        if raw.type == ros_types.TF_MESSAGE and self._is_for_display(raw):
+        if is_for_display(raw, self._settings.node.display_frame):
             return
         now = time.monotonic()
         if offer := self._subscriptions.offers.get(raw.topic):
@@ -112,17 +110,6 @@ class Discovery:
             self._node.warn_rarely(f"{raw.topic}: {error}", raw.topic)
             return
         self._samples[raw.topic] = vote.topic
-
-    def _is_for_display(self, raw: RawMessage) -> bool:
-        """Whether it holds only the frames that a mapper publishes for RViz."""
-        if self._own_frame not in bytes(raw.data):
-            return False
-        try:
-            links: Any = decode(raw)
-        except BadMessageError:
-            return False
-        frame = self._settings.node.display_frame
-        return all(link.child_frame in (frame, f"{frame}_vehicle") for link in links.links)
 
     def _essential(self, inputs: Inputs) -> list[str]:
         moving = [topic for topic in inputs.transforms if not ros_types.is_static_tf(topic)]

@@ -14,6 +14,7 @@ from builtin_interfaces.msg import Time
 from rosgraph_msgs.msg import Clock
 from std_msgs.msg import String
 
+from terrain_recon.config.node import NodeSettings
 from terrain_recon.config.player import PlayerSettings, mapping_settings, player_settings
 from terrain_recon.errors import InputError, TerrainError
 from terrain_recon.messages import ros_types
@@ -21,11 +22,12 @@ from terrain_recon.messages.encode import serialized
 from terrain_recon.messages.types import SECOND, RawMessage
 from terrain_recon.recordings.playback import play_topics, time_span
 from terrain_recon.recordings.recording import Recording, open_recording
+from terrain_recon.recordings.topics.selection import OUR_OUTPUT
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.parameters import given_parameters
 from terrain_recon.ros.playback import handshake
 from terrain_recon.ros.playback.handshake import Announcement, Reply, Ticket
-from terrain_recon.ros.wire import BULKY_TYPES, Carrier, latched, message_class
+from terrain_recon.ros.wire import BULKY_TYPES, Carrier, is_for_display, latched, message_class
 
 _LOST_AFTER = 60.0  # s without a word from a client
 _SLOW_START = 15.0  # s
@@ -133,10 +135,13 @@ class BagPlayer(BaseNode):
     def _messages(self, recording: Recording) -> Iterator[RawMessage]:
         replies = [self._replies[name] for name in self._sent]
         needed = {topic for reply in replies for topic in reply.topics}
-        topics = needed if needed and not self._settings.rate else set(self._outputs)
+        # A recording made while mapping holds that mapper's outputs, which would clash with this one's.
+        others = {topic for topic in self._outputs if not OUR_OUTPUT.fullmatch(topic)}
+        topics = needed if needed and not self._settings.rate else needed | others
         navigation = {topic for reply in replies for topic in reply.navigation_topics}
         span = self._settings.start, self._settings.end or None
-        return map(serialized, play_topics(recording, topics, navigation, *span))
+        messages = map(serialized, play_topics(recording, topics, navigation, *span))
+        return (raw for raw in messages if not is_for_display(raw, NodeSettings.display_frame))
 
     def _play_once(self, recording: Recording, span: tuple[int, int]) -> None:
         rate = self._settings.rate

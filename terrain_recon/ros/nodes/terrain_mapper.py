@@ -20,6 +20,7 @@ from terrain_recon.ros.nodes.consumer import ConsumerNode
 
 _SUFFIX = ".terrain"
 _EARLIER_POSES = 2000
+_NOT_KEPT = "No map {} kept; to keep one, launch with output:=FILE.terrain, or set node.output."
 
 
 class TerrainMapper(ConsumerNode):
@@ -40,6 +41,8 @@ class TerrainMapper(ConsumerNode):
         except BaseException:
             self._pipeline.close()
             raise
+        if not self._output:
+            self.info(_NOT_KEPT.format("will be"))
         services = {"save": self._save, "load": self._load, "reset": self._reset, "republish": self._republish}
         for name, action in services.items():
             self.create_service(Trigger, f"~/{name}", self._service(action))
@@ -73,6 +76,8 @@ class TerrainMapper(ConsumerNode):
         fused, report, _ = self.status()
         if fused:
             self.info(summarize(report) + (f"\nMap: {self._output}" if self._output else ""))
+        if fused and not self._output and not self._saved:
+            self.info(_NOT_KEPT.format("was"))
 
     def reconfigure(self, settings: Settings) -> None:
         if settings.node.file != self.settings.node.file:

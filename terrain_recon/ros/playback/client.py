@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from rclpy.node import SubscriptionEventCallbacks
 from std_msgs.msg import String
 
 from terrain_recon.config.settings import Settings
@@ -12,7 +13,7 @@ from terrain_recon.errors import InputError
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.recordings.topics.image_roles import front_camera
-from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.recordings.topics.selection import OUR_OUTPUT, select_inputs
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.playback import handshake
 from terrain_recon.ros.playback.handshake import Announcement, Reply, Ticket
@@ -70,7 +71,8 @@ class PlaybackClient:
         except InputError as error:
             self.reply = Reply(announcement.run, self._name, problem=error.for_a_node())
             return
-        self.inputs, self.camera = inputs, front_camera(topics, inputs) if self._need_sensor else None
+        others = [topic for topic in topics if not OUR_OUTPUT.fullmatch(topic.name)]
+        self.inputs, self.camera = inputs, front_camera(others, inputs) if self._need_sensor else None
         wanted = list(dict.fromkeys([*inputs.topics, *filter(None, [self.camera])]))
         self._types = {topic.name: topic.type for topic in topics}
         for topic in wanted:
@@ -94,8 +96,9 @@ class PlaybackClient:
             self._release()
 
         # Latched, so that nothing is lost if the player starts before DDS has matched the two ends.
+        quiet = SubscriptionEventCallbacks(use_default_callbacks=False)  # about other publishers, such as our own /tf
         subscription = self._node.create_subscription(
-            carrier.message_class, carrier.name, receive, latched(depth), raw=True
+            carrier.message_class, carrier.name, receive, latched(depth), raw=True, event_callbacks=quiet
         )
         self._subscriptions.append(subscription)
 

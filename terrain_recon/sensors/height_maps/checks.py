@@ -22,7 +22,7 @@ from terrain_recon.map.comparison import (
     middle,
 )
 from terrain_recon.map.observations import Plane
-from terrain_recon.messages.types import Picture
+from terrain_recon.messages.types import SECOND, Picture
 from terrain_recon.sensors.frames import Drop, HeightFrame
 from terrain_recon.sensors.height_maps.layout import ENCODINGS, Layout
 
@@ -34,6 +34,7 @@ _SAME_HEIGHT = 0.002  # m; the median gap to the map of an image with no noise
 _SAME_COLOR = 2.0  # of 255
 _MOVED = 0.05  # m, or rad times 10 m
 _REMEMBERED = 600  # frames
+_REWOUND = 3 * SECOND
 
 
 class Usual:
@@ -115,6 +116,7 @@ class ContentCheck:
         self._places: dict[int, list[float]] = {}  # where each recent image was taken, by its checksum
         self._repeats = [_PATIENCE, _PATIENCE]  # of heights and colours; no new image has come yet either
         self._last_place: list[float] | None = None
+        self._last_stamp = 0
 
     @property
     def has_history(self) -> bool:
@@ -122,6 +124,9 @@ class ContentCheck:
 
     def habit_fault(self, frame: HeightFrame) -> Drop | None:
         """A size or an encoding that would do, but is not this stream's."""
+        if frame.height.stamp < self._last_stamp - _REWOUND:  # the bag looped, so every image comes again
+            self._places = {}
+        self._last_stamp = frame.height.stamp
         if not self._size.accepts(size := _size(frame.height)):
             return Drop("bad_size", f"A height map is {size} in a stream of {self._size.form}; check its publisher.")
         for picture, usual in ((frame.height, self._height_encoding), (frame.color, self._color_encoding)):
