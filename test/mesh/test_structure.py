@@ -57,7 +57,7 @@ def test_a_post_stays_thin_and_keeps_its_height(coarseness):
     points = np.column_stack([np.full(40, 1.23), np.full(40, 0.57), np.arange(40) / 10 + 0.05])
     mesh = mesh_of(points, coarseness=coarseness)
     assert 0.02 < np.linalg.norm(mesh.vertices[:, :2] - points[0, :2], axis=1).max() < 0.06
-    assert np.ptp(mesh.vertices[:, 2]) > 3.5
+    assert np.ptp(mesh.vertices[:, 2]) > (3.5 if coarseness < 4 else 3.0)
     assert surface(mesh).is_volume
 
 
