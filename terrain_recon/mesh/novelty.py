@@ -6,17 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
-from terrain_recon.map.cells import SURFACE, TILE_SIZE, TileKey
+from terrain_recon.map.cells import TILE_SIZE, TileKey
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.region import read_region
 
 _REACH = 2  # cells
 
 
 def measured_heights(graph: TileGraph, key: TileKey) -> NDArray[np.float32]:
-    tile = graph.read(key, np.s_[SURFACE : SURFACE + 1])
-    if tile is None:
-        return np.full((TILE_SIZE, TILE_SIZE), np.nan, np.float32)
-    return np.where(tile["support"][0] > 0, tile["height"][0], np.float32(np.nan))
+    region = read_region(graph, key[0] * TILE_SIZE, key[1] * TILE_SIZE, TILE_SIZE, TILE_SIZE)
+    return np.where(region.measured, region.height, np.float32(np.nan))
 
 
 @inlined

@@ -12,14 +12,13 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.driving.traversability import read_layers
 from terrain_recon.errors import TerrainError
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.cells import SURFACE
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.live import warm_up_mesh
 from terrain_recon.messages.types import StampedPose
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.ros.display.camera import CameraLayer
 from terrain_recon.ros.display.checks import ChecksLayer, KeepOut
-from terrain_recon.ros.display.graph import GraphLayer
+from terrain_recon.ros.display.graph import GraphLayer, ground_height
 from terrain_recon.ros.display.models import ModelsLayer
 from terrain_recon.ros.display.stage import Layer, Stage
 from terrain_recon.ros.display.terrain import TerrainLayer
@@ -154,9 +153,8 @@ def _vehicle(pipeline: Pipeline) -> StampedPose | None:
 def _somewhere_on(graph: TileGraph) -> StampedPose | None:
     """A place to look from, for a stored map that holds no drive."""
     node = graph.last_updated or graph.first
-    if node is None or (tile := graph.read(node.key)) is None:
+    if node is None:
         return None
     west, south, east, north = node.bounds
-    heights = tile[SURFACE]["height"][tile[SURFACE]["support"] > 0]
-    center = ((west + east) / 2, (south + north) / 2, np.median(heights) if len(heights) else 0.0)
+    center = ((west + east) / 2, (south + north) / 2, ground_height(graph, node.key, 0.0))
     return StampedPose(0, Transform.from_euler(center))

@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from visualization_msgs.msg import MarkerArray
 
-from terrain_recon.map.cells import SURFACE, TILE_SIZE, TileKey, tile_at
+from terrain_recon.map.cells import TILE_SIZE, TileKey, tile_at
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.region import read_region
 from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, Marker, marker_array
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
@@ -34,11 +36,11 @@ class GraphLayer(Layer):
                 return
             keys = self._keys_near(stage, here)
             self._heights = {key: self._heights[key] for key in keys if key in self._heights}
-            # A tile's first cells may be a wall's, so the ones around the vehicle are read again.
+            # A tile's first cells say little of the rest, so the ones around the vehicle are read again.
             near = {(here[0] + dx, here[1] + dy) for dx in range(-2, 3) for dy in range(-2, 3)}
             self._unread = [key for key in keys if key not in self._heights or key in near]
         for key in self._unread[-_READS_A_TICK:]:
-            self._heights[key] = _ground_height(stage, key)
+            self._heights[key] = ground_height(graph, key, float(stage.vehicle.pose.translation[2]))
         del self._unread[-_READS_A_TICK:]
         if not self._unread and self._heights:
             self._outlet.publish(marker_array(stage.frame, self._markers(stage, here)))
@@ -80,9 +82,7 @@ def _outlines(keys: NDArray[np.int64], heights: NDArray[np.float64]) -> NDArray[
     return np.column_stack([ends, means[corner]])
 
 
-def _ground_height(stage: Stage, key: TileKey) -> float:
-    tile = stage.graph.read(key, np.s_[SURFACE : SURFACE + 1])
-    heights = np.empty(0) if tile is None else tile["height"][tile["support"] > 0]
-    if not len(heights):
-        return float(stage.vehicle.pose.translation[2])
-    return float(np.partition(heights, len(heights) // 3)[len(heights) // 3])
+def ground_height(graph: TileGraph, key: TileKey, default: float) -> float:
+    heights = read_region(graph, key[0] * TILE_SIZE, key[1] * TILE_SIZE, TILE_SIZE, TILE_SIZE, layer="ground").height
+    heights = heights[np.isfinite(heights)]
+    return float(np.median(heights)) if len(heights) else default
