@@ -17,5 +17,5 @@ class TopicSettings:
     height_map: str = setting("", "Height-map image topic")
     color_map: str = setting("", "The height map's colour image, or `none`")
     camera: str = setting("", "Image topic that colours laser and depth points, or `none`")
-    pose: str = setting("", "Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or TF topic")
-    imu: str = setting("", "Imu topic: attitude for NavSatFix, a gyro otherwise; or `none`")
+    pose: str = setting("", "Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or TF topic; or `none`")
+    imu: str = setting("", "Imu topic: attitude for NavSatFix, a gyro and gravity otherwise; or `none`")

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from terrain_recon.localization.turns import (
     turn_of,
 )
 from terrain_recon.messages.types import SECOND
-from terrain_recon.sensors.frames import Placed
+from terrain_recon.sensors.frames import Guidance, Placed
 
 _LONGEST_COAST = 1.0  # s for which a velocity is kept up
-_VELOCITY_TIME, _GYRO_BIAS_TIME = 0.12, 10.0  # s over which each is averaged
+_VELOCITY_TIME = 0.12  # s over which it is averaged
 # Standard deviations of a step by navigation: at least, and for each metre and radian of it.
 _NAVIGATION_SHIFT, _NAVIGATION_TURN = (0.01, 0.05, 0.1), (0.002, 0.005, 0.03)
 _ACCELERATION, _TURN_ACCELERATION, _GYRO_DRIFT = 3.0, 1.0, 0.02  # m/s², rad/s², rad/s
@@ -46,9 +47,9 @@ class Moment:
 class Motion:
     moment: Moment
     pose: Transform  # the body in the local frame
-    velocity: Doubles  # linear and angular, in the body's frame; with a gyro alone, the angular part is its error
+    velocity: Doubles  # linear and angular, in the body's frame
 
-    @property
+    @cached_property
     def correction(self) -> Transform:
         return self.pose @ self.moment.sensed.inverse()
 
@@ -63,37 +64,37 @@ class Motion:
 
     def by_velocity(self, moment: Moment, has_gyro: bool) -> tuple[Transform, Doubles]:
         seconds = abs(self.seconds_to(moment))
-        turned = self._turn_to(moment) if has_gyro else np.eye(3)
-        turn = turn_of(turned) + self.velocity[3:] * min(seconds, _LONGEST_COAST)
+        turn = self.velocity[3:] * min(seconds, _LONGEST_COAST)
+        if has_gyro:
+            turn = turn_of(self.moment.sensed.rotation.T @ moment.sensed.rotation)
         shift = rotation_of(turn / 2) @ self.velocity[:3] * min(seconds, _LONGEST_COAST)
         turn_sigma = _GYRO_DRIFT * seconds if has_gyro else _TURN_ACCELERATION * seconds**2
         sigmas = np.repeat([0.02 + _ACCELERATION * seconds**2, 0.005 + turn_sigma], 3)
         return squared_up(self.pose @ Transform(rotation_of(turn), shift)), sigmas
 
-    def advanced(self, moment: Moment, pose: Transform, has_gyro: bool) -> "Motion":
+    def advanced(self, moment: Moment, pose: Transform) -> "Motion":
         seconds = self.seconds_to(moment)
         if seconds <= 0:
             return Motion(moment, pose, self.velocity)
         step = self.pose.inverse() @ pose
         turn = turn_of(step.rotation)
-        unsensed = turn - turn_of(self._turn_to(moment)) if has_gyro else turn
-        surprise = np.concatenate([step.translation @ rotation_of(turn / 2), unsensed]) - self.velocity * seconds
-        spans = np.repeat([_VELOCITY_TIME, _GYRO_BIAS_TIME if has_gyro else _VELOCITY_TIME], 3)
-        return Motion(moment, pose, self.velocity + surprise / np.maximum(spans, seconds))
+        surprise = np.concatenate([step.translation @ rotation_of(turn / 2), turn]) - self.velocity * seconds
+        return Motion(moment, pose, self.velocity + surprise / max(_VELOCITY_TIME, seconds))
 
-    def place(self, sensed: Transform, stamp: int, coasting: bool) -> Transform:
+    def place(self, sensed: Transform, stamp: int, guidance: Guidance) -> Transform:
         """A pose that navigation gave for a stamp near this one, in the local frame."""
-        if not coasting:
+        if guidance.has_position:
             return self.correction @ sensed
         step = self.velocity * ((stamp - self.moment.stamp) / SECOND)
-        return self.pose @ Transform(rotation_of(step[3:]), step[:3]) @ self.moment.sensed.inverse() @ sensed
+        turn = rotation_of(step[3:] * (guidance.gyro_since is None))
+        return self.pose @ Transform(turn, step[:3]) @ self.moment.sensed.inverse() @ sensed
 
     def place_frame(self, placed: Placed) -> Placed:
-        stamp, coasting = placed.frame.stamp, not placed.guidance.has_position
+        stamp, guidance = placed.frame.stamp, placed.guidance
         sweep = placed.sweep and {
-            time: self.place(pose, stamp + round(time * SECOND), coasting) for time, pose in placed.sweep.items()
+            time: self.place(pose, stamp + round(time * SECOND), guidance) for time, pose in placed.sweep.items()
         }
-        sensor, body = (self.place(pose, stamp, coasting) for pose in (placed.sensor, placed.body))
+        sensor, body = (self.place(pose, stamp, guidance) for pose in (placed.sensor, placed.body))
         return dataclasses.replace(placed, sensor=sensor, body=body, sweep=sweep)
 
     def state(self) -> dict[str, Any]:
@@ -104,6 +105,3 @@ class Motion:
     def from_state(state: dict[str, Any]) -> "Motion":
         moment = Moment(state["stamp"], pose_from_state(state["sensed"]))
         return Motion(moment, pose_from_state(state["pose"]), np.array(state["velocity"]))
-
-    def _turn_to(self, moment: Moment) -> Doubles:
-        return self.moment.sensed.rotation.T @ moment.sensed.rotation

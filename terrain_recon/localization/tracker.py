@@ -86,7 +86,7 @@ class Tracker:
         """Where in the local frame the camera was that colours the frame which was last refined."""
         assert self._pending is not None
         stamp = (placed.frame.shot or placed.frame).stamp
-        return self._pending.motion.place(sensed, stamp, not placed.guidance.has_position)
+        return self._pending.motion.place(sensed, stamp, placed.guidance)
 
     def accept(self, refined: Placed) -> None:
         """The frame that was last refined was fused."""
@@ -160,7 +160,7 @@ class Tracker:
     def _follow(self, last: Motion, placed: Placed, scan: Scan, moment: Moment) -> _Refinement:
         guidance, level = placed.guidance, scan.is_level(placed.sensor)
         alone, full = not guidance.has_position, self._settings.corrects_position
-        gyro = alone and guidance.has_turns
+        gyro = guidance.gyro_since is not None and guidance.gyro_since <= last.moment.stamp
         seconds = last.seconds_to(moment)
         usual = self._usual.get(placed.frame.topic)
         coasted, sigmas = last.by_velocity(moment, gyro)
@@ -193,7 +193,7 @@ class Tracker:
         else:
             fit = registration.solve(expected, _MEASURING)
         if alone and placed.sweep and self._usual:
-            points, registration = registration_at(last.advanced(moment, fit.pose, gyro))
+            points, registration = registration_at(last.advanced(moment, fit.pose))
             fit = registration.solve(fit.pose, FINE)
         lost = (
             full
@@ -203,7 +203,7 @@ class Tracker:
             and (alone or fit.matched > 100)
         )
         pose = expected if lost else fit.pose
-        motion = last.advanced(moment, pose, gyro)
+        motion = last.advanced(moment, pose)
         gained = motion.velocity[:3] - pose.rotation.T @ last.pose.rotation @ last.velocity[:3]
         gravity = self._gravity.updated(guidance, moment.sensed, pose, gained, seconds)
         navigation = self._anchor @ moment.sensed if self._anchor else moment.sensed

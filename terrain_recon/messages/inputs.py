@@ -26,9 +26,9 @@ class CameraTopics:
 
 @dataclass(frozen=True)
 class PoseInput:
-    kind: Literal["pose", "tf", "gnss", "fixed", "trajectory"]
+    kind: Literal["pose", "tf", "gnss", "fixed", "trajectory", "none"]
     topic: str | None = None  # the pose or NavSatFix topic
-    imu: str | None = None  # attitude for "gnss"; a gyro for the others
+    imu: str | None = None  # attitude for "gnss"; a gyro and gravity for the others
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from terrain_recon.config.settings import Settings
+from terrain_recon.errors import SettingsError
+from terrain_recon.geometry.crs import projected_crs
 from terrain_recon.geometry.transform import Transform, wrap_angle
 from terrain_recon.messages.inputs import PoseInput
 from terrain_recon.messages.types import (
@@ -17,6 +19,7 @@ from terrain_recon.messages.types import (
     PoseReading,
     StampedPose,
 )
+from terrain_recon.navigation.aiding import Aiding
 from terrain_recon.navigation.poses.clocks import Clocks, offset_hint
 from terrain_recon.navigation.poses.geodesy import UtmZone
 from terrain_recon.navigation.poses.history import History
@@ -54,6 +57,12 @@ class Navigator:
         self._first_zero: PoseReading | Fix | None = None
         self._tree = FrameTree(settings.mounts)
         self._mounting = Mounting(self._tree, self._warn)
+        aided = pose.imu is not None and pose.kind != "gnss" and settings.corrects_position
+        self.aiding = Aiding(self._tree, self._warn) if aided else None
+        self.has_poses = True
+        self._crs = projected_crs(settings.crs) if settings.crs else None
+        if self._crs and (pose.kind in ("gnss", "none") or settings.origin != "source"):
+            raise SettingsError("crs is for poses that are already projected, and kept so by origin: source; unset it.")
         self._clocks = Clocks(settings.pose.time_offset, self._warn)
         self._tf_poses = TfPoses(self._tree) if pose.kind == "tf" else None
         source = GnssSource if pose.kind == "gnss" else PoseSource
@@ -66,6 +75,8 @@ class Navigator:
         if pose.kind == "fixed":
             row = settings.pose.fixed or (0.0,) * 6
             self._fixed = self._history.fix(Transform.from_euler(row[:3], *row[3:]))
+        elif pose.kind == "none":
+            self.go_without_poses()
         elif pose.kind == "trajectory":
             self._history.keeps_all = True
             self._add_poses([PoseReading(p.stamp, "", "", p.pose.translation, p.pose.quaternion) for p in trajectory])
@@ -97,9 +108,9 @@ class Navigator:
 
     @property
     def crs(self) -> str | None:
-        """Set where map coordinates are true UTM."""
+        """Set where map coordinates are georeferenced."""
         zone = self._source.zone if isinstance(self._source, GnssSource) else None
-        return f"EPSG:{zone.epsg}" if zone and not self._history.from_first_pose else None
+        return f"EPSG:{zone.epsg}" if zone and not self._history.from_first_pose else self._crs
 
     def add(self, topic: str, message: NavigationMessage, received: int | None = None) -> list[StampedPose]:
         """Returns the corrected poses that became final. `received` is the time of arrival, for `align`."""
@@ -114,6 +125,8 @@ class Navigator:
             if topic == self._input.imu:
                 self._source.imu.add(message)
                 self._source.imu.attitudes.keep(self._history.span)
+                if self.aiding:
+                    self.aiding.inertia.add(message, self._history.span)
         elif topic == self._input.topic:
             self._zeros = 0 if message.stamp else self._zeros + 1
             if self._zeros == 1 and received:
@@ -130,6 +143,19 @@ class Navigator:
         self._take(self._source.release())
         return self._final_poses()
 
+    def go_without_poses(self) -> None:
+        """From now on the body stays at the origin, and turns only as a gyro says. The scans do the rest."""
+        self.has_poses, self._tf_poses = False, None
+        self._mounting.is_quiet = True
+        self._history.check_frame("map")
+        self._history.fix(Transform.identity())
+
+    def is_without_tf_poses(self, frame: str) -> bool:
+        """Whether poses are expected from TF, but nothing there places the vehicle."""
+        if self._tf_poses is None or self._history.frame not in ("", "map") or self._history.count:
+            return False
+        return not self._tf_poses.has_body() and not is_named(self._tree.ancestry(frame)[-1], WORLD_FRAMES)
+
     def settle(self) -> None:
         """Stop waiting for the heading bias. One that shows later eases in."""
         self._history.settle()
@@ -142,7 +168,7 @@ class Navigator:
 
     def align(self, topic: str, stamp: int, received: int) -> int | Unplaced:
         """The stamp to locate a frame by: mended if its driver gave none, refused if it is on another clock."""
-        return stamp if self._fixed else self._clocks.align(topic, stamp, received)
+        return stamp if self._fixed or not self.has_poses else self._clocks.align(topic, stamp, received)
 
     def locate(self, frame: str, stamp: int, force: bool = False) -> Placement | Unplaced:
         """Where `frame` and the body were at `stamp`. With `force`, nothing more is waited for."""
@@ -153,11 +179,17 @@ class Navigator:
         source, tree = self._source, self._tree
         world = source.frame or "map"
         to_body = tree.route(source.body, frame)
-        if not (to_body and to_body.is_fixed) and (to_world := tree.route(world, frame)) and to_world.is_fixed:
+        to_world = tree.route(world, frame) if self.has_poses and not (to_body and to_body.is_fixed) else None
+        if to_world and to_world.is_fixed:
             # Such points were placed with the sensed pose, so they take the same correction as the body.
             return Placement(body @ sensed().inverse() @ to_world.at(stamp), body)
         mount = self._mounting.find(source.body, frame, stamp, force, nameless=not source.child_frame)
         return mount if isinstance(mount, Unplaced) else Placement(body @ mount, body)
+
+    def root_link(self, frame: str) -> tuple[str, Transform]:
+        """The frame at the top of a sensor's TF tree, and its pose on the body."""
+        root = self._tree.ancestry(frame)[-1]
+        return root, self._tree.mount(self.body_frame, root) or Transform.identity()
 
     def report(self) -> dict[str, Any]:
         corrector = self._history.corrector
@@ -170,6 +202,7 @@ class Navigator:
                 "trouble": learner.trouble or None,
             },
             "poses": {
+                "source": self._input.kind if self.has_poses else "none",
                 "used": self._history.count,
                 "skipped": {reason: count for reason, count in self._source.skipped.items() if count},
                 "jumps": self._source.screen.jumps,
@@ -232,6 +265,9 @@ class Navigator:
 
     def _body_at(self, frame: str, stamp: int, force: bool) -> tuple[Transform, Callable[[], Transform]] | Unplaced:
         """map_from_body, and a way to the pose as it was sensed."""
+        if not self.has_poses:
+            turned = self.aiding.attitude(self.body_frame, frame, stamp) if self.aiding else Transform.identity()
+            return turned, lambda: turned
         if (fixed := self._fixed or (self._static_pose(frame) if force else None)) is not None:
             return self._history.origin @ fixed, lambda: fixed
         track = self._history.track

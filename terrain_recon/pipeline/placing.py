@@ -5,11 +5,15 @@ import time
 
 from terrain_recon.errors import BadMessageError
 from terrain_recon.fusion.painter import View, view_of
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.types import SECOND, Cloud, Picture
+from terrain_recon.navigation.inertia import GRAVITY
 from terrain_recon.navigation.navigator import Navigator, Placement, Unplaced
-from terrain_recon.sensors.frames import Drop, Frame, Placed, Sweep
+from terrain_recon.sensors.frames import Drop, Frame, Guidance, Placed, Sweep
 from terrain_recon.sensors.points.binning import LONGEST_SWEEP
+
+_PLAIN_ACCELERATION = (0.3, 5.0)  # m/s²; less may be the poses' noise, and more is
 
 
 def span_of(cloud: Cloud) -> tuple[float, float] | None:
@@ -36,8 +40,36 @@ def place(frame: Frame, navigator: Navigator, force: bool) -> Placed | Unplaced:
                 sweep[moment] = then.sensor
             elif then.may_wait and moment == last:
                 return then
+    guidance = _guidance(frame, navigator, found.body, force)
+    if isinstance(guidance, Unplaced):
+        return guidance
     frame.seconds += time.perf_counter() - began
-    return Placed(frame, found.sensor, found.body, sweep if len(sweep) > 1 else None)
+    return Placed(frame, found.sensor, found.body, sweep if len(sweep) > 1 else None, guidance)
+
+
+def _guidance(frame: Frame, navigator: Navigator, pose: Transform, force: bool) -> Guidance | Unplaced:
+    aiding, body, sensor = navigator.aiding, navigator.body_frame, frame.frame_id
+    if aiding is None:
+        return Guidance(navigator.has_poses)
+    if aiding.must_wait(frame.stamp + round(max(frame.span or (0.0,)) * SECOND), force):
+        return Unplaced("no_pose", "The IMU's readings have not reached the frame's stamp; check topics.imu.", True)
+    gyro_since = None if navigator.has_poses else aiding.turns_since(body, sensor, frame.stamp)
+    if (up := aiding.up(body, sensor, frame.stamp)) is None:
+        return Guidance(navigator.has_poses, gyro_since)
+    guidance = Guidance(navigator.has_poses, gyro_since, up.direction, up.is_force)
+    start, end = aiding.inertia.force_window(frame.stamp)
+    if not (up.is_force and navigator.has_poses and end > frame.stamp):
+        return guidance
+    # The first frames set the level, so for them the vehicle's own acceleration is worked out.
+    found = [navigator.locate(sensor, start + (end - start) * tenths // 10, force) for tenths in (9, 5, 1)]
+    places = [place.body.translation for place in found if isinstance(place, Placement)]
+    if len(places) < len(found):
+        return found[0] if isinstance(found[0], Unplaced) and found[0].may_wait else guidance
+    acceleration = (places[0] - 2 * places[1] + places[2]) / (0.4 * (end - start) / SECOND) ** 2 @ pose.rotation
+    if not _PLAIN_ACCELERATION[0] < math.hypot(*acceleration) < _PLAIN_ACCELERATION[1]:
+        return guidance
+    x, y, z = (acceleration / GRAVITY).tolist()
+    return guidance._replace(acceleration=(x, y, z))
 
 
 def camera_view(frame: Frame, navigator: Navigator) -> View | Drop | None:

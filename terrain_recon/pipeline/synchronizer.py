@@ -23,10 +23,12 @@ from terrain_recon.recordings.tum import read_tum
 from terrain_recon.sensors.frames import Drop, Frame, Placed, PointFrame, Shot
 
 _POSE_WAIT = 5 * SECOND // 2  # lets GNSS at 1 Hz miss a fix
+_FIRST_POSE_WAIT = 8 * SECOND
 _SENSOR_WAIT = 3 * SECOND // 20  # for the camera, and for other sensors' earlier frames
 _SILENT = SECOND  # a stream this far behind is not waited for
 _MOST_WAITING_BYTES = 256 * 2**20
 _MOST_WAITING_FRAMES = 512
+WITHOUT_POSES = "There are no poses, so the scans alone tell how the sensor moves; set topics.pose if there are some."
 
 
 class Synchronizer:
@@ -50,7 +52,7 @@ class Synchronizer:
         self.unplaced: dict[str, str] = {}  # by topic, why its first such frame could not be placed
         self._new_navigator = functools.partial(Navigator, settings, warn=warn, retroactive=retroactive, watch=watch)
         self.navigator = self._new_navigator(self.inputs.pose)
-        self._settings, self._on_pose = settings, on_pose
+        self._settings, self._on_pose, self._warn = settings, on_pose, warn
         self._assembler = FrameAssembler(settings, self.tally)
         self._camera = ImageBuffer()
         self._waiting: list[Arrival] = []
@@ -66,6 +68,8 @@ class Synchronizer:
             self.navigator = self._new_navigator(inputs.pose, trajectory=trajectory)
             if state:
                 self.navigator.restore(state)
+            if inputs.pose.kind == "none" and not self._settings.topics.pose:
+                self._warn(WITHOUT_POSES)
         self.inputs = inputs
 
     def restore(self, navigation: dict[str, Any]) -> None:
@@ -164,7 +168,11 @@ class Synchronizer:
     def _release(self, everything: bool = False) -> Iterator[Placed]:
         while self._waiting:
             head = self._waiting[0]
-            force = everything or self._is_overdue(head.stamp)
+            alone = self._may_go_alone() and self.navigator.is_without_tf_poses(head.frame_id)
+            force = everything or self._is_overdue(head.stamp, _FIRST_POSE_WAIT if alone else _POSE_WAIT)
+            if alone and force:
+                self.navigator.go_without_poses()
+                self._warn(WITHOUT_POSES)
             if not force and self._expects_earlier(head):
                 return
             outcome = self._place_first(force)
@@ -199,12 +207,17 @@ class Synchronizer:
             frame.calibration = self._assembler.calibrations.get(self.inputs.camera.info)
             frame.size += size_of(frame.shot.raw) if frame.shot else 0
 
-    def _is_overdue(self, stamp: int) -> bool:
+    def _may_go_alone(self) -> bool:
+        """Whether a lidar is mapped by itself if TF turns out to hold only the vehicle's own joints."""
+        has_laser = bool(self.inputs.clouds or self.inputs.scans)
+        return has_laser and self._settings.corrects_position and not self._settings.topics.pose
+
+    def _is_overdue(self, stamp: int, patience: int) -> bool:
         latest = self.navigator.latest
         # Poses from a file all exist from the start, so they tell nothing of how long a frame has waited.
         recorded = latest.stamp if latest and self.inputs.pose.kind not in ("fixed", "trajectory") else stamp
         return (
-            max(recorded, *self._newest.values(), stamp) - stamp > _POSE_WAIT
+            max(recorded, *self._newest.values(), stamp) - stamp > patience
             or len(self._waiting) > _MOST_WAITING_FRAMES
             or sum(item.size for item in self._waiting) > _MOST_WAITING_BYTES
         )

@@ -69,7 +69,7 @@ class Guidance(NamedTuple):
     """What navigation knows beside a frame's poses."""
 
     has_position: bool = True  # without, the poses stay at the origin
-    has_turns: bool = True  # from navigation or a gyro; without, the poses do not turn either
+    gyro_since: int | None = None  # and they turn only by a gyro, which has been unbroken since this stamp
     up: tuple[float, float, float] | None = None  # in the body's frame, by the IMU
     up_is_force: bool = False  # it is the specific force in g, and so holds the vehicle's acceleration too
     acceleration: tuple[float, float, float] = (0.0, 0.0, 0.0)  # in g and that frame, where the poses plainly show one

@@ -15,6 +15,7 @@ class Mounting:
     def __init__(self, tree: FrameTree, warn: Callable[[str], None]) -> None:
         self._tree = tree
         self._warn = warn
+        self.is_quiet = False  # with no poses, any frame may stand for the body
         self._assumed: set[str] = set()  # roots that were taken for the body
 
     def find(self, body: str, frame: str, stamp: int, force: bool, nameless: bool) -> Transform | Unplaced:
@@ -29,7 +30,8 @@ class Mounting:
         if assumable and (force or root in self._assumed) and (route := tree.route(root, frame)):
             if root not in self._assumed:
                 self._assumed.add(root)
-                self._warn(_assumption(root, body))
+                if not self.is_quiet:
+                    self._warn(_assumption(root, body))
             return self.follow(route, frame, stamp, force)
         known = tree.frames
         listed = ", ".join(known[:_LISTED_FRAMES]) + (", ..." if len(known) > _LISTED_FRAMES else "")

@@ -40,6 +40,12 @@ class TfPoses:
         self._waiting.clear()
         return readings
 
+    def has_body(self) -> bool:
+        """Whether some link moves the vehicle, and not only a wheel or a turret."""
+        if not self._body:
+            self._choose_frames()
+        return bool(self._body)
+
     def _choose_frames(self) -> None:
         tree = self._tree
         moving = [frame for frame in tree.moving_frames if not is_named(frame, WORLD_FRAMES)]

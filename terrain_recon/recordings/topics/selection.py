@@ -33,7 +33,7 @@ def select_inputs(topics: Sequence[TopicInfo], settings: Settings, need_sensor: 
     except InputError as error:
         problems.append(error)
     try:
-        inputs = dataclasses.replace(inputs, pose=chooser.pose())
+        inputs = dataclasses.replace(inputs, pose=chooser.pose(inputs))
     except InputError as error:
         problems.append(error)
     if problems:
@@ -80,17 +80,22 @@ class _Chooser:
         camera = None if is_explicit else self._images.camera(depths[0] if depths else None)
         return dataclasses.replace(inputs, camera=self._camera(camera) if camera else None)
 
-    def pose(self) -> PoseInput:
+    def pose(self, sensors: Inputs) -> PoseInput:
         if self._settings.pose.trajectory:
             has_rows = any(topic.name == TRAJECTORY_TOPIC for topic in self._all)
             return PoseInput("pose", TRAJECTORY_TOPIC) if has_rows else PoseInput("trajectory")
         if self._settings.pose.fixed:
             return PoseInput("fixed")
-        if self._asked.pose:
+        source: TopicInfo | None
+        if self._asked.pose.lower() == _NONE:
+            source = None
+        elif self._asked.pose:
             types = (*ros_types.POSE_TYPES, ros_types.NAV_SAT_FIX, ros_types.TF_MESSAGE)
             source = self._named(self._asked.pose, "pose", *types)
         else:
             source = self._find_pose()
+        if source is None:
+            return self._without_poses(sensors)
         if source.type == ros_types.TF_MESSAGE:
             return PoseInput("tf", None, self._imu(source))
         return PoseInput("gnss" if source.type == ros_types.NAV_SAT_FIX else "pose", source.name, self._imu(source))
@@ -162,24 +167,32 @@ class _Chooser:
         found = only(self._images.color_maps(height_map), "colour-map", "topics.color_map")
         return found.name if found else None
 
-    def _find_pose(self) -> TopicInfo:
+    def _find_pose(self) -> TopicInfo | None:
         """A pose topic, else GNSS, else TF, which on a robot with GNSS often holds only its wheels."""
         poses = [topic for topic in self.of(*ros_types.POSE_TYPES) if not mentions(topic, *_NOT_THE_VEHICLE)]
         fixes = best(self.of(ros_types.NAV_SAT_FIX), lambda fix: mentions(fix, *_FUSED))
         moving = [topic for topic in self.of(ros_types.TF_MESSAGE) if not ros_types.is_static_tf(topic.name)]
-        source = only(best(poses, _pose_merit) or fixes, "pose", "topics.pose") or next(iter(moving), None)
-        if source is None:
-            raise _MissingError(
-                "There are no poses: it takes Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or /tf; "
-                "or give ",
-                Setting("pose.trajectory", "FILE.tum", "--trajectory FILE.tum"),
-                ", or for a sensor that stood still ",
-                Setting("pose.fixed", "[0,0,0,0,0,0]"),
-                ".",
-            )
-        return source
+        return only(best(poses, _pose_merit) or fixes, "pose", "topics.pose") or next(iter(moving), None)
 
-    def _imu(self, source: TopicInfo) -> str | None:
+    def _without_poses(self, sensors: Inputs) -> PoseInput:
+        lasers = [topic for topic in self._all if topic.name in (*sensors.clouds, *sensors.scans)]
+        if lasers and self._settings.corrects_position:
+            return PoseInput("none", None, self._imu(lasers[0], is_of_laser=True))
+        why = ""
+        if lasers:
+            why = ", and position.correction does not let the scans stand in for them"
+        elif sensors.frame_topics:
+            why = ", and only a lidar can do without: a camera or a height map sees too little to tell how it moves"
+        raise _MissingError(
+            f"There are no poses{why}. It takes Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or /tf; "
+            "or give ",
+            Setting("pose.trajectory", "FILE.tum", "--trajectory FILE.tum"),
+            ", or for a sensor that stood still ",
+            Setting("pose.fixed", "[0,0,0,0,0,0]"),
+            ".",
+        )
+
+    def _imu(self, source: TopicInfo, is_of_laser: bool = False) -> str | None:
         if self._asked.imu.lower() == _NONE:
             return None
         if self._asked.imu:
@@ -187,7 +200,7 @@ class _Chooser:
 
         def merit(imu: TopicInfo) -> tuple[bool, int, bool]:
             in_a_sensor = mentions(imu, "cam*", "lidar", "ouster", "os", "livox", "zed")
-            return not in_a_sensor, shared_depth(imu, source), not mentions(imu, "raw")
+            return is_of_laser or not in_a_sensor, shared_depth(imu, source), not mentions(imu, "raw")
 
         imus = best(self.of(ros_types.IMU), merit)
         if source.type != ros_types.NAV_SAT_FIX and len(imus) > 1:

@@ -23,6 +23,7 @@ from terrain_recon.ros.wire import BULKY_TYPES, is_for_display, message_class
 _SETTLING_TIME = 0.3  # s without a new topic before a choice is made
 _SAMPLING_TIME = 1.0  # s that an image topic gets to show what it holds
 _SILENT_TIME = 3.0  # s after which a topic with no message counts as empty
+_POSE_TIME = 8.0  # s of frames with no source of poses in sight, before a lidar is mapped by itself
 _THOROUGH_PERIOD = 0.5  # s
 _WALL_TIME = 60 * SECOND  # a stamp this near to its arrival was taken from the computer's clock
 
@@ -43,6 +44,7 @@ class Discovery:
         self._on_wall_time: dict[str, bool] = {}
         self._candidate: Inputs | None = None
         self._problem = ""
+        self._has_told_of_poses = False
         self._selected_from: list[TopicInfo] | None = None
         self._looked = self._first_frame = -1.0
 
@@ -75,6 +77,8 @@ class Discovery:
         if fused and not inputs:
             return ""
         sentences = [self._silence(topic) for topic in self._essential(inputs)] if inputs else [self._problem]
+        if inputs and not self.inputs and inputs.pose.kind == "none":
+            sentences.append(f"There are no poses yet; if none come within {_POSE_TIME:g} s, the scans do without.")
         if not fused and any(message_class(offer.type) is None for offer in offers.values()):
             sentences.append("tf2_msgs is not installed, so TF cannot be read; set mounts.<frame> instead.")
         if not fused and inputs:
@@ -160,18 +164,28 @@ class Discovery:
             if not set(current.frame_topics) <= set(candidate.frame_topics):
                 return
             if keep_pose and (candidate.pose.kind, candidate.pose.topic) != (current.pose.kind, current.pose.topic):
+                if current.pose.kind == "none" and candidate.pose.topic and not self._has_told_of_poses:
+                    self._has_told_of_poses = True
+                    self._node.warn(
+                        f"{candidate.pose.topic} came after mapping began without poses; call ~/reset to use it."
+                    )
                 candidate = dataclasses.replace(candidate, pose=current.pose)
         self.inputs, self.camera = candidate, front_camera(self._in_reach(topics)[-1], candidate)
 
     def _select(self, topics: list[TopicInfo]) -> Inputs | None:
         """A silent topic is passed over only where another can stand in for it."""
+        without_poses = None
         for scope in self._in_reach(topics):
             for listed in (scope, [dataclasses.replace(topic, count=None) for topic in scope]):
                 try:
-                    return select_inputs(listed, self._settings, self._need_sensor)
+                    inputs = select_inputs(listed, self._settings, self._need_sensor)
                 except InputError as error:
                     self._problem = error.for_a_node()
-        return None
+                    continue
+                if inputs.pose.kind != "none":
+                    return inputs
+                without_poses = without_poses or inputs
+        return without_poses
 
     def _in_reach(self, topics: list[TopicInfo]) -> list[list[TopicInfo]]:
         """The topics of the node's namespace; failing those, all but the ones of its namesakes elsewhere."""
@@ -189,6 +203,8 @@ class Discovery:
         if any(now - offer.since < _SETTLING_TIME for offer in offers.values()):
             return False
         if candidate.frame_topics and not any(offers[topic].heard for topic in candidate.frame_topics):
+            return False
+        if candidate.pose.kind == "none" and not self._settings.topics.pose and now - self._first_frame < _POSE_TIME:
             return False
         unknown = [name for name in self._of_interest() if offers[name].type in SAMPLED_TYPES]
         return set(unknown) <= self._samples.keys() or now - self._first_frame > _SAMPLING_TIME
