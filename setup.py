@@ -13,7 +13,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["terrain_recon*"]),
-    package_data={"terrain_recon": ["py.typed"]},
+    package_data={"terrain_recon": ["py.typed", "export/web/assets/*"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/terrain_recon"]),
         ("share/terrain_recon", ["package.xml"]),
@@ -23,6 +23,7 @@ setup(
     ],
     install_requires=[
         "charset-normalizer>=3.3",
+        "contourpy>=1.0.7",
         "laspy[lazrs]>=2.5",
         "lz4>=3.1",
         "mcap>=1.2",
@@ -30,13 +31,14 @@ setup(
         "numba>=0.59",
         "numpy>=1.24",
         "opencv-python-headless>=4.8",
-        "pillow>=9.1",
+        "pillow>=10.1",
         "pypcd4>=1.4",
         "pyproj>=3.3",
         "pyyaml>=5.4",
         "rasterio>=1.3",
         "rich>=13",
         "rosbags>=0.10.11",
+        "scipy>=1.10",
         "shapely>=2",
         "transforms3d>=0.4.2",
         "trimesh>=4.6",
@@ -53,7 +55,7 @@ setup(
             "open3d>=0.18; sys_platform != 'linux' or platform_machine != 'x86_64'",
         ],
         "cluster": ["dask[distributed]>=2024.1"],
-        "test": ["hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "scipy", "types-pyyaml"],
+        "test": ["hypothesis", "import-linter", "mypy", "playwright", "psutil", "pytest", "ruff", "types-pyyaml"],
     },
     entry_points={
         "console_scripts": [

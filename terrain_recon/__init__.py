@@ -10,13 +10,13 @@ from terrain_recon.errors import TerrainError
 from terrain_recon.version import __version__
 
 if TYPE_CHECKING:
-    from terrain_recon.api import MapBuilder
-    from terrain_recon.map.terrain_map import TerrainMap, open_map
+    from terrain_recon.api.builder import MapBuilder
+    from terrain_recon.api.stored import TerrainMap, open_map
 
 __all__ = ["MapBuilder", "TerrainError", "TerrainMap", "__version__", "open_map"]
 
 # Imported on first use, so that the command line starts at once.
-_HOMES = {"MapBuilder": "api", "TerrainMap": "map.terrain_map", "open_map": "map.terrain_map"}
+_HOMES = {"MapBuilder": "api.builder", "TerrainMap": "api.stored", "open_map": "api.stored"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """The entry point. Commands import heavy libraries inside their functions, so that --help is quick."""
 
+import errno
 import functools
 import importlib
 import importlib.util
@@ -18,7 +19,9 @@ from terrain_recon.files.outputs import MAP, RECORDING, guarding
 from terrain_recon.version import __version__
 
 # Each is a module here with a function of the same name.
-COMMANDS = ("build", "replay", "info", "export", "check", "poses", "merge", "convert", "simulate", "render", "view")
+COMMANDS: tuple[str, ...]
+COMMANDS = ("build", "replay", "info", "export", "diff", "check", "edit", "poses", "merge", "convert", "simulate")
+COMMANDS += ("render", "view")
 # A command's parameters of these names are files that it writes. All other files that it is given are inputs.
 _OUTPUTS = ("output", "report", "plot", "write_config")
 _MAKES = dict.fromkeys(("build", "replay", "merge", "edit"), MAP) | dict.fromkeys(("convert", "simulate"), RECORDING)
@@ -81,7 +84,8 @@ def main() -> None:
         fail(str(error))
         sys.exit(1)
     except OSError as error:
-        fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        cure = "; check the free disk space" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else ""
+        fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}{cure}.")
         sys.exit(1)
     except MemoryError:
         fail("Out of memory; use a coarser resolution, a shorter range or a lower store.memory_mb.")

@@ -1,13 +1,22 @@
 """terrain-recon view"""
 
+import os
+import tempfile
+import webbrowser
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from terrain_recon.cli.console import warn
+from terrain_recon.cli.console import progress, warn
 from terrain_recon.cli.render import Color, Coloring, GroundOnly
-from terrain_recon.config.film import RenderOptions
+from terrain_recon.config.exports import ExportOptions
+from terrain_recon.config.film import MeshOptions, RenderOptions
+from terrain_recon.config.stored_vehicle import vehicle_for
+from terrain_recon.errors import TerrainError
+
+if TYPE_CHECKING:
+    from terrain_recon.map.terrain_map import TerrainMap
 
 
 def view(
@@ -15,11 +24,35 @@ def view(
     color: Color = Coloring.CAMERA,
     ground_only: GroundOnly = False,
 ) -> None:
-    """Open a map in a window: drag to turn, Ctrl-drag to move, scroll to zoom, Q to close."""
+    """Open a map in a window: drag to turn, Ctrl-drag to move, scroll to zoom, Q to close.
+
+    Without Open3D it opens as a web page.
+    """
     from terrain_recon.map.terrain_map import open_map
-    from terrain_recon.render.window import show_map
+    from terrain_recon.render.engine import load_open3d
 
     with open_map(map_file) as terrain:
-        show_map(terrain, RenderOptions(color=color.value, ground_only=ground_only))
+        try:
+            load_open3d()
+        except TerrainError as error:
+            warn(f"Showing a web page in place of a window. {error}")
+            _show_page(terrain, ground_only)
+        else:
+            from terrain_recon.render.window import show_map
+
+            show_map(terrain, RenderOptions(color=color.value, ground_only=ground_only))
         if damage := terrain.damage_warning():
             warn(damage)
+
+
+def _show_page(terrain: "TerrainMap", ground_only: bool) -> None:
+    """The page lies beside the map if it can: Ubuntu's browsers are snaps, which do not see /tmp."""
+    from terrain_recon.export.formats import export_map
+
+    folder = terrain.path.parent if os.access(terrain.path.parent, os.W_OK) else Path(tempfile.mkdtemp())
+    page, vehicle = folder / f"{terrain.path.name}.html", vehicle_for(terrain.settings, None, None)
+    with progress("Making the page") as show:
+        result = export_map(terrain, page, ExportOptions(), MeshOptions(ground_only=ground_only), vehicle, None, show)
+    print(result)
+    if not webbrowser.open(page.resolve().as_uri()):
+        warn(f"No browser was found; open {page} in one.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
+from terrain_recon.config.vehicle import DRIVING_LAYERS, LIMIT_COLORS, LIMIT_SHARES, VehicleSettings
 from terrain_recon.driving.relief import Grid, median_along, raise_tops, step_heights
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
@@ -22,8 +22,6 @@ _MOST_CELLS = 64  # of any reach, which bounds the work on very fine maps
 _SLACK = 0.98  # a step of exactly the limit blocks, though rounding may shave it
 
 _SIGMA_PER_MEDIAN = 1.15  # of white noise, for the measure in `_scatter`
-_SHARES = (0.0, 0.5, 0.99, 1.0)
-_RAMP = np.array([(70, 160, 90), (235, 220, 90), (240, 140, 50), (200, 30, 45)])
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,8 @@ class Layers:
     def colors(self, name: str) -> NDArray[np.uint8]:
         """Green through yellow to orange as the limit nears, and red where it is reached."""
         share = np.nan_to_num(self.share_of_limit(name))
-        return np.stack([np.interp(share, _SHARES, channel) for channel in _RAMP.T], axis=-1).astype(np.uint8)
+        channels = [np.interp(share, LIMIT_SHARES, channel) for channel in np.array(LIMIT_COLORS).T]
+        return np.stack(channels, axis=-1).astype(np.uint8)
 
 
 def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, vehicle: VehicleSettings) -> Layers:

@@ -48,8 +48,11 @@ def test_where_open3d_cannot_load_the_package_is_named_and_exports_still_work(cl
     (tmp_path / "open3d.py").write_text(f"raise {failure}")
     make_map(tmp_path / "a.terrain", lambda x, y: 0.0, (0, 0, 3, 3))
     paths = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
-    broken = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": paths}}
+    broken = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": paths, "BROWSER": "echo opened %s"}}
     assert cure in cli("render", "a.terrain", "-o", "a.png", ok=False, **broken).stderr
     if "libusb" in cure:  # the others fail alike
-        assert cure in cli("view", "a.terrain", ok=False, **broken).stderr
+        viewed, page = cli("view", "a.terrain", **broken), tmp_path / "a.terrain.html"
+        assert cure in viewed.stderr
+        assert f"opened {page.as_uri()}" in viewed.stdout
+        assert page.read_text().startswith("<!doctype html>")
         assert "triangles" in cli("export", "a.terrain", "a.glb", **broken).stdout

@@ -3,28 +3,30 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from terrain_recon.driving.collision import centers_within
 from terrain_recon.errors import InputError
 from terrain_recon.map.cells import TILE_SIZE, Bounds, cell_span
-from terrain_recon.map.region import Region
 from terrain_recon.map.terrain_map import TerrainMap
 
 MAX_SIDE = 2**21  # cells in one file: 210 km at 0.1 m
+_SAMPLES = 200_000
 
 Progress = Callable[[float], None]
+Cells = tuple[int, int, int, int]  # ix, iy, columns, rows
+Read = Callable[[Cells], NDArray[Any]]  # floats with NaN for no data, or RGBA; row 0 is the southern one
 
 
 @dataclass(frozen=True)
 class Block:
     """Cells of the map, and their place in an image whose row 0 is the northern one."""
 
-    cells: tuple[int, int, int, int]  # ix, iy, columns, rows
+    cells: Cells
     top: int
     left: int
 
@@ -91,10 +93,28 @@ class Cutout:
             )
         return pieces
 
-    def shown(self, region: Region, fill: bool) -> NDArray[np.bool_]:
-        """The cells of `region` that belong in the export."""
-        known = ~np.isnan(region.height) if fill else region.measured
-        return known if self.crop is None else known & centers_within(region, self.crop)
+    def within(self, cells: Cells) -> NDArray[np.bool_]:
+        """Which cells have their centre in the crop."""
+        ix, iy, columns, rows = cells
+        if self.crop is None:
+            return np.ones((rows, columns), bool)
+        size = self.terrain.resolution
+        x, y = (ix + 0.5 + np.arange(columns)) * size, (iy + 0.5 + np.arange(rows)) * size
+        return shapely.intersects_xy(self.crop, x[None, :], y[:, None])
+
+    def image(self, block: Block, read: Read) -> NDArray[Any]:
+        """A block's values, cropped, with the northern row first."""
+        values, within = read(block.cells), self.within(block.cells)
+        return (np.where(within, values, np.float32(np.nan)) if values.ndim == 2 else values * within[..., None])[::-1]
+
+    def sample(self, read: Read) -> NDArray[np.float32]:
+        """Some known values from all over, to choose a colour scale by."""
+        stride = len(self.tiles) * TILE_SIZE**2 // _SAMPLES + 1
+        images = (self.image(block, read) for block in self.blocks(256))
+        values = np.concatenate([image[~np.isnan(image)][::stride].copy() for image in images])
+        if not len(values):
+            raise InputError("There is no measured ground to export there; choose another area.")
+        return values
 
     def _block(self, row: int, column: int, side: int) -> Block:
         top, left = row * side, column * side

@@ -8,9 +8,8 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from terrain_recon.errors import InputError
-from terrain_recon.export.rasters.cutout import Cutout, Progress
+from terrain_recon.export.rasters.cutout import Cutout, Progress, Read
 from terrain_recon.files.writing import drafted
-from terrain_recon.map.region import read_region
 
 MAX_CELLS = 8192**2  # of one image
 PIECE_SIDE = 2048  # cells, where a map is larger than that
@@ -28,11 +27,11 @@ class HeightScale:
     scale: float
 
     @staticmethod
-    def spanning(cutout: Cutout) -> "HeightScale":
+    def spanning(cutout: Cutout, read: Read) -> "HeightScale":
         low, high = np.inf, -np.inf
         for block in cutout.blocks(_BLOCK):
-            region = read_region(cutout.terrain.graph, *block.cells, fill=True)
-            heights = region.height[cutout.shown(region, fill=True)]
+            heights = cutout.image(block, read)
+            heights = heights[~np.isnan(heights)]
             low, high = min(low, float(heights.min(initial=np.inf))), max(high, float(heights.max(initial=-np.inf)))
         if low > high:
             raise InputError("There is no measured ground to export there; choose another area.")
@@ -40,13 +39,12 @@ class HeightScale:
         return HeightScale(low - scale, scale)
 
 
-def write_height_png(cutout: Cutout, heights: HeightScale, path: Path, progress: Progress) -> list[Path]:
+def write_height_png(cutout: Cutout, read: Read, heights: HeightScale, path: Path, progress: Progress) -> list[Path]:
     cutout.check_size(MAX_CELLS)
     pixels = np.zeros((cutout.rows, cutout.columns), np.uint16)
     for block in cutout.blocks(_BLOCK, progress):
-        region = read_region(cutout.terrain.graph, *block.cells, fill=True)
-        values = np.clip(np.rint((region.height.astype(float) - heights.offset) / heights.scale), 1, 65535)
-        pixels[block.window] = np.where(cutout.shown(region, fill=True), values, _NO_DATA)[::-1]
+        values = np.rint((cutout.image(block, read).astype(float) - heights.offset) / heights.scale)
+        pixels[block.window] = np.nan_to_num(values.clip(1, 65535), nan=_NO_DATA)
     description = {
         "offset": heights.offset,
         "scale": heights.scale,

@@ -6,54 +6,100 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.config.exports import HEIGHT_LAYERS, LAYERS, PICTURE_LAYERS
 from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
+from terrain_recon.errors import InputError
+from terrain_recon.export.ramps import Ramp, intensity_ramp
+from terrain_recon.export.rasters.cutout import Cells
+from terrain_recon.export.rasters.holes import close_holes
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
 
-Cells = tuple[int, int, int, int]  # ix, iy, columns, rows
+_WIDEST_HOLE = 500  # cells
+_NEVER_CLOSED = ("photo", "variance", *DRIVING_LAYERS)  # they speak only of what was seen
 
 
 @dataclass(frozen=True)
 class LayerReader:
-    """Kernels are imported only when needed, so a plain height export never waits for numba."""
-
     graph: TileGraph
     name: str
-    vehicle: VehicleSettings
+    vehicle: VehicleSettings = VehicleSettings()
+    fill: bool = False
+    fill_size: float | None = None  # m
+    ramp: Ramp | None = None  # for heights, in place of the ramp that repeats
+
+    def __post_init__(self) -> None:
+        if self.name not in LAYERS:
+            raise InputError(f"There is no layer {self.name!r}; choose one of {', '.join(LAYERS)}.")
+        widest = _WIDEST_HOLE * self.graph.resolution
+        if self.fill_size is not None and not 0 <= self.fill_size <= widest:
+            raise InputError(f"--fill-size must lie between 0 and {widest:g} m, not {self.fill_size:g}.")
+        if self.fill_size and self.name in _NEVER_CLOSED:
+            raise InputError(f"The layer {self.name} holds only what was seen; leave out --fill-size.")
 
     @property
-    def is_picture(self) -> bool:
-        return self.name in ("color", "relief")
+    def surface(self) -> str:
+        return self.name if self.name in HEIGHT_LAYERS else "height"
 
-    def values(self, cells: Cells, fill: bool) -> tuple[Region, NDArray[Any]]:
-        """float32 (rows, columns), or for a picture uint8 (rows, columns, 3)."""
+    def region(self, cells: Cells) -> Region:
+        if not self.fill_size:
+            return read_region(self.graph, *cells, self.fill, layer=self.surface)
+        across = round(self.fill_size / self.graph.resolution)
+        wide = read_region(self.graph, *grown(cells, across + 1), fill=True, layer=self.surface)
+        return close_holes(wide, across).trimmed(across + 1)
+
+    def values(self, cells: Cells) -> NDArray[Any]:
+        """float32 with NaN for no data, or for a picture uint8 RGBA. Row 0 is the southern one."""
         if self.name in DRIVING_LAYERS:
             from terrain_recon.driving.traversability import read_layers
 
             layers = read_layers(self.graph, *cells, self.vehicle)
-            return layers.region, getattr(layers, self.name)
+            return np.where(self._shown(layers.region), getattr(layers, self.name), np.float32(np.nan))
         if self.name == "relief":
-            return self.shaded(cells)
-        region = read_region(self.graph, *cells, fill)
-        return region, self.paint(region) if self.name == "color" else getattr(region, self.name)
+            return self.picture(cells)
+        region = self.region(cells)
+        if self.name in PICTURE_LAYERS:
+            return with_alpha(self.paint(region), self._shown(region))
+        values = region.height if self.name in HEIGHT_LAYERS else getattr(region, self.name)
+        return np.where(self._shown(region), values, np.float32(np.nan))
 
     def paint(self, region: Region) -> NDArray[np.uint8]:
         """The layer's colours for the cells of `region`, unlit."""
         from terrain_recon.driving.traversability import read_layers
         from terrain_recon.mesh.shading import base_colors
 
-        if self.name not in DRIVING_LAYERS:
-            return base_colors(region, "camera" if self.name == "color" else "height")
-        rows, columns = region.height.shape
-        return read_layers(self.graph, region.ix, region.iy, columns, rows, self.vehicle).colors(self.name)
+        if self.name in DRIVING_LAYERS:
+            rows, columns = region.height.shape
+            return read_layers(self.graph, region.ix, region.iy, columns, rows, self.vehicle).colors(self.name)
+        if self.name == "intensity":
+            return intensity_ramp().paint(region.intensity)
+        if self.name == "photo":
+            return region.color
+        if self.ramp:
+            return self.ramp.paint(region.height)
+        return base_colors(region, "camera" if self.name == "color" else "height")
 
-    def shaded(self, cells: Cells) -> tuple[Region, NDArray[np.uint8]]:
-        """With small gaps filled and hill shading."""
+    def picture(self, cells: Cells) -> NDArray[np.uint8]:
+        """RGBA. Hill shading is left out where a shadow would read as another value."""
         from terrain_recon.mesh.shading import shade
 
-        ix, iy, columns, rows = cells
-        region = read_region(self.graph, ix - 1, iy - 1, columns + 2, rows + 2, fill=True)
+        region = self.region(grown(cells, 1))
         colors = self.paint(region)
-        if self.name not in DRIVING_LAYERS:  # shadows would read as other values
+        if self.name in ("color", "relief", *HEIGHT_LAYERS):
             colors = shade(region, colors)
-        return region.trimmed(1), colors[1:-1, 1:-1]
+        return with_alpha(colors, self._shown(region))[1:-1, 1:-1]
+
+    def _shown(self, region: Region) -> NDArray[np.bool_]:
+        known = ~np.isnan(region.height) if self.fill or self.fill_size else region.measured
+        if self.name == "intensity":
+            return known & ~np.isnan(region.intensity)
+        return known & region.has_color if self.name == "photo" else known
+
+
+def grown(cells: Cells, margin: int) -> Cells:
+    ix, iy, columns, rows = cells
+    return ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin
+
+
+def with_alpha(colors: NDArray[np.uint8], shown: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    return np.dstack([colors * shown[..., None], shown * np.uint8(255)])

@@ -18,16 +18,20 @@ MAX_CELLS = 400_000_000  # the format is dense, and Nav2 holds it in memory seve
 
 _OCCUPIED, _UNKNOWN, _FREE = 0, 205, 254
 _THRESHOLDS = {"occupied_thresh": 0.65, "free_thresh": 0.196}  # 205 reads as 0.19608, between the two
+_BLOCKED_COST, _UNKNOWN_COST = 100, 255
 _BLOCK = 256
 
 
-def write_nav2_map(cutout: Cutout, vehicle: VehicleSettings, path: Path, progress: Progress) -> list[Path]:
-    """`path` names either file. Returns both."""
+def write_nav2_map(
+    cutout: Cutout, vehicle: VehicleSettings, graded: bool, path: Path, progress: Progress
+) -> list[Path]:
+    """`path` names either file. Returns both. Graded pixels are costs, which Nav2's raw mode takes as they are."""
     cutout.check_size(MAX_CELLS)
     image, description = (path, path.with_suffix(".yaml"))
     if path.suffix.lower() != ".pgm":
         image, description = path.with_suffix(".pgm"), path
     zones = read_zones(Path(vehicle.keep_out).expanduser(), cutout.terrain.crs) if vehicle.keep_out else []
+    occupied, unknown = (_BLOCKED_COST, _UNKNOWN_COST) if graded else (_OCCUPIED, _UNKNOWN)
     for file_path in (image, description):
         check_output(file_path)
     strips = itertools.groupby(cutout.blocks(_BLOCK, progress), key=lambda block: block.top)
@@ -35,18 +39,23 @@ def write_nav2_map(cutout: Cutout, vehicle: VehicleSettings, path: Path, progres
     with drafted(image) as draft, draft.open("wb") as file:
         file.write(f"P5\n{cutout.columns} {cutout.rows}\n255\n".encode())
         for top in range(0, cutout.rows, _BLOCK):
-            strip = np.full((min(_BLOCK, cutout.rows - top), cutout.columns), _UNKNOWN, np.uint8)
+            strip = np.full((min(_BLOCK, cutout.rows - top), cutout.columns), unknown, np.uint8)
             if top == next_top:
                 for block in blocks:
                     layers = read_layers(cutout.terrain.graph, *block.cells, vehicle)
-                    values = np.where(layers.blocked, _OCCUPIED, _FREE)
-                    values[~cutout.shown(layers.region, fill=True)] = _UNKNOWN
-                    values[zone_cells(layers.region, zones)] = _OCCUPIED
+                    costs = layers.costs().astype(int)
+                    values = costs if graded else np.where(costs == _BLOCKED_COST, _OCCUPIED, _FREE)
+                    values[(costs < 0) | ~cutout.within(block.cells)] = unknown
+                    values[zone_cells(layers.region, zones)] = occupied
                     strip[::-1, block.window[1]] = values
                 next_top, blocks = next(strips, (-1, blocks))
             file.write(strip.data)
     west, south, _, _ = cutout.bounds
-    fields = {"image": image.name, "mode": "trinary", "resolution": cutout.terrain.resolution}
+    fields: dict[str, object] = {
+        "image": image.name,
+        "mode": "raw" if graded else "trinary",
+        "resolution": cutout.terrain.resolution,
+    }
     fields |= {"origin": [west, south, 0.0], "negate": 0, **_THRESHOLDS}
     with drafted(description) as draft:
         draft.write_text(yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, allow_unicode=True), "utf-8")

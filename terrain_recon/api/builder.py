@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from terrain_recon.api.queries import Queries
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.decode import frame_name
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, Picture, PoseReading
@@ -18,9 +20,11 @@ from terrain_recon.pipeline.pipeline import Pipeline
 
 _FRAME, _VEHICLE = "map", "base_link"
 _POSE, _POINTS, _HEIGHTS, _COLORS = "poses", "points", "height maps", "colour maps"
+_LONGEST_SWEEP = 10.0  # s
+_ROUNDING = 1e-2  # of a rotation matrix that was printed with few digits
 
 
-class MapBuilder:
+class MapBuilder(Queries):
     """Feeds poses and frames to the pipeline that the nodes use. Stamps are in seconds, in rising order.
 
     `settings` takes the keys of a parameter file. The map is complete after `close`, or the end of `with`.
@@ -37,20 +41,41 @@ class MapBuilder:
         self._inputs = Inputs(PoseInput("pose", _POSE))
         resolved = Settings().updated(settings or {})
         self._pipeline = Pipeline(resolved, self._inputs, Path(path), overwrite=overwrite, resume=resume)
+        self.graph, self.settings = self._pipeline.graph, resolved.flat()
+
+    @property
+    def crs(self) -> str | None:  # type: ignore[override]
+        return self._pipeline.crs
 
     def add_pose(self, stamp: float, position: ArrayLike, quaternion: ArrayLike = (0, 0, 0, 1)) -> None:
-        """The vehicle in the map frame. The quaternion is x, y, z, w."""
+        """The vehicle in the map frame: a position and a quaternion x, y, z, w, or a 4 by 4 matrix alone."""
+        if np.ndim(position) == 2:
+            pose = _rigid(_shaped("A pose's matrix", position, float, (4, 4)))
+            position, quaternion = pose.translation, pose.quaternion
         xyz, xyzw = _shaped("position", position, float, (3,)), _shaped("quaternion", quaternion, float, (4,))
         self._feed(_POSE, PoseReading(round(stamp * SECOND), _FRAME, _VEHICLE, xyz, xyzw))
 
     def add_points(
-        self, stamp: float, points: ArrayLike, colors: ArrayLike | None = None, frame: str = _VEHICLE
+        self,
+        stamp: float,
+        points: ArrayLike,
+        colors: ArrayLike | None = None,
+        frame: str = _VEHICLE,
+        *,
+        times: ArrayLike | None = None,
     ) -> None:
-        """A scan: (n, 3) metres, and RGB for each. Any frame but the vehicle's needs a `mounts.<frame>` setting."""
-        xyz = _shaped("points", points, np.float32, (None, 3))
-        rgb = None if colors is None else _shaped("colors", colors, np.uint8, xyz.shape)
+        """A scan: (n, 3) metres, or (n, 4) with intensity; RGB for each point, and its seconds after the stamp.
+
+        Any frame but the vehicle's needs a `mounts.<frame>` setting.
+        """
+        table = _shaped("points", points, np.float32, (None, 4 if np.shape(points)[1:] == (4,) else 3))
+        rgb = None if colors is None else _shaped("colors", colors, np.uint8, (len(table), 3))
+        offsets = None if times is None else _shaped("times", times, np.float32, (len(table),))
+        if offsets is not None and not (np.abs(offsets) <= _LONGEST_SWEEP).all():
+            raise InputError(f"times must be seconds from the scan's stamp, within {_LONGEST_SWEEP:g} s of it.")
+        intensity = table[:, 3] if table.shape[1] == 4 else None
         self._use(clouds=(_POINTS,))
-        self._feed(_POINTS, Cloud(round(stamp * SECOND), frame_name(frame), xyz, colors=rgb))
+        self._feed(_POINTS, Cloud(round(stamp * SECOND), frame_name(frame), table[:, :3], offsets, rgb, intensity))
 
     def add_height_map(
         self, stamp: float, heights: ArrayLike, colors: ArrayLike | None = None, frame: str = _VEHICLE
@@ -84,6 +109,14 @@ class MapBuilder:
         if inputs != self._inputs:
             self._pipeline.use_inputs(inputs)
             self._inputs = inputs
+
+
+def _rigid(matrix: Any) -> Transform:
+    rotation = matrix[:3, :3]
+    is_rotation = np.allclose(rotation @ rotation.T, np.eye(3), atol=_ROUNDING) and np.linalg.det(rotation) > 0
+    if not (is_rotation and np.allclose(matrix[3], (0, 0, 0, 1))):
+        raise InputError("A pose's matrix must hold a rotation and a translation, above a last row of 0, 0, 0, 1.")
+    return Transform(rotation, matrix[:3, 3])
 
 
 def _shaped(name: str, values: ArrayLike, kind: Any, shape: tuple[int | None, ...]) -> Any:

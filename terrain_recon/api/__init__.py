@@ -1,0 +1,1 @@
+"""The public Python API; docs/python-api.md describes it."""

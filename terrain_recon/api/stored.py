@@ -1,0 +1,60 @@
+"""A stored map, with all that the commands do to one."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from terrain_recon.api.queries import Queries, warn
+from terrain_recon.config.exports import ExportOptions
+from terrain_recon.config.film import MeshOptions
+from terrain_recon.errors import InputError
+from terrain_recon.map import terrain_map
+
+if TYPE_CHECKING:
+    from terrain_recon.driving.checking import Shape
+
+
+class TerrainMap(Queries, terrain_map.TerrainMap):  # type: ignore[misc]
+    """Tiles are read on demand, so a map of any size opens at once. Close it, or use `with`."""
+
+    def export(self, path: str | os.PathLike[str], *, crop: "Shape | None" = None, **options: Any) -> str:
+        """As `terrain-recon export`, whose flags are the options. Returns what it would print."""
+        from terrain_recon.export.formats import export_map
+
+        vehicle = self._vehicle(options.pop("vehicle", None))
+        own, of_mesh = ([field.name for field in dataclasses.fields(kind)] for kind in (ExportOptions, MeshOptions))
+        if unknown := sorted(options.keys() - {*own, *of_mesh}):
+            raise InputError(f"export has no option {unknown[0]}; it has {', '.join(own + of_mesh)}, crop and vehicle.")
+        chosen = ExportOptions(**{name: options.pop(name) for name in own if name in options})
+        return export_map(self, Path(path), chosen, MeshOptions(**options), vehicle, self._area(crop))
+
+    def diff(
+        self,
+        after: "terrain_map.TerrainMap | str | os.PathLike[str]",
+        *,
+        crop: "Shape | None" = None,
+        output: str | os.PathLike[str] | None = None,
+        layer: str = "ground",
+        align: bool = True,
+    ) -> dict[str, Any]:
+        """What `diff --json` prints, with this map as the earlier visit."""
+        from terrain_recon.export.change.report import compare
+
+        if not isinstance(after, terrain_map.TerrainMap):
+            with open_map(after) as later:
+                return self.diff(later, crop=crop, output=output, layer=layer, align=align)
+        return compare(self, after, self._area(crop), [Path(output)] if output else [], layer, align, warn)
+
+    def __enter__(self) -> "TerrainMap":
+        return self
+
+    def _area(self, crop: "Shape | None") -> Any:
+        from terrain_recon.driving.checking import as_area
+
+        return None if crop is None else as_area(crop, self.crs)
+
+
+def open_map(path: str | os.PathLike[str]) -> TerrainMap:
+    """Open a `.terrain` file for reading. A mapper may still be writing it."""
+    return TerrainMap(path)

@@ -1,0 +1,40 @@
+"""terrain-recon diff"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from terrain_recon.cli.console import progress, warn
+
+
+def diff(
+    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The map of the earlier visit.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="The map of the later one.")],
+    crop: Annotated[
+        str | None,
+        typer.Option(metavar='"x,y x,y ..."', help="Measure within this polygon of BEFORE, or a GeoJSON file's."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="CHANGE.tif", help="Write after less before as a raster.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option("--picture", metavar="CHANGE.png", help="Draw the change, with a legend.")
+    ] = None,
+    layer: Annotated[str, typer.Option(metavar="ground|height|surface", help="What is compared.")] = "ground",
+    align: Annotated[bool, typer.Option(help="First take out a small misalignment, by what did not change.")] = True,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Measure the cut and the fill between two visits."""
+    from terrain_recon.driving.routes import read_polygon
+    from terrain_recon.export.change.report import compare, describe
+    from terrain_recon.map.terrain_map import open_map
+
+    outputs = [path for path in (output, plot) if path]
+    with open_map(before) as early, open_map(after) as late, progress("Comparing") as show:
+        area = None if crop is None else read_polygon(crop, early.crs)
+        figures = compare(early, late, area, outputs, layer, align, warn, show)
+        for damage in filter(None, (early.damage_warning(), late.damage_warning())):
+            warn(damage)
+    print(json.dumps(figures) if as_json else "\n".join([describe(figures), *(f"Wrote {o}" for o in outputs)]))

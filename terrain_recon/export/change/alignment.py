@@ -1,0 +1,155 @@
+"""Finds how a later visit is displaced from an earlier one, by the ground that did not change.
+
+Odometry drifts, so the displacement is a smooth field: thin plates for x, y and z, on a grid of nodes. It starts
+stiff, and is let go as the ground that disagrees with it is set aside.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from terrain_recon.export.rasters.cutout import Cutout
+from terrain_recon.export.rasters.layers import LayerReader
+from terrain_recon.export.rasters.scaling import scaled_down
+from terrain_recon.map.cells import TILE_SIZE
+
+Floats = NDArray[np.float64]
+
+_SAMPLE_SIDE = 0.4  # m, at the least
+_MOST_SAMPLES = 400_000
+_NODE_SPACING = 16  # samples
+_BLOCK = 256  # cells
+_AXES = np.eye(2, dtype=np.int64)
+_FEWEST_SAMPLES = 100
+_LEAST_NOISE = 0.002  # m
+_NOISE_QUANTILE, _SIGMAS_AT_QUANTILE = 0.3, 0.385  # below the median, so that half the ground may have changed
+_OUTLIER = 3.5  # sigmas
+_INDEPENDENT = 0.05  # the share of samples whose errors count as independent
+_USUAL_SHIFT = 10.0  # m, of one node
+# In each round, in metres: how far off a place may still be, and how much the field may bend at a node.
+_ROUNDS = tuple(zip(np.geomspace(1.0, 0.03, 16), np.geomspace(1e-4, 3e-3, 16), strict=True))
+_SIDEWAYS_BEND = 3.0  # times the vertical one
+
+
+class Grid:
+    """Values at scattered points of a square grid, whose point (0, 0) lies at `first`."""
+
+    def __init__(self, points: NDArray[np.int64], values: Floats, spacing: float, first: float = 0.0) -> None:
+        self._keys, order = np.unique(_keys(points), return_index=True)
+        self.points, self.values, self.spacing, self._first = points[order], values[order], spacing, first
+
+    @property
+    def places(self) -> Floats:
+        return self.points * self.spacing + self._first
+
+    def find(self, points: NDArray[np.int64]) -> NDArray[np.intp]:
+        """Each point's index, or -1."""
+        keys = _keys(points)
+        found = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        return np.where(self._keys[found] == keys, found, -1)
+
+    def corners(self, places: Floats) -> tuple[NDArray[np.intp], Floats]:
+        """The four points around each place, and their bilinear weights, which are NaN for one that is missing."""
+        whole, part = np.divmod((places - self._first) / self.spacing, 1)
+        steps = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])[:, None]
+        found = self.find(whole.astype(np.int64) + steps)
+        return found, np.where(found < 0, np.nan, np.where(steps, part, 1 - part).prod(axis=-1))
+
+    def at(self, places: Floats) -> Floats:
+        found, weights = self.corners(places)
+        return np.einsum("cn,cn...->n...", weights, self.values[found])
+
+
+@dataclass(frozen=True)
+class Alignment:
+    field: Grid  # from a place of the earlier visit to the same place of the later one: x, y and z
+    horizontal: float  # m, the median shift
+    vertical: float
+    unchanged: float  # the share of the common ground that agrees
+
+
+def align(before: Cutout, after: Cutout) -> Alignment | None:
+    """None where the two share too little ground."""
+    area = len(before.tiles) * (TILE_SIZE * before.terrain.resolution) ** 2
+    side = max(_SAMPLE_SIDE, math.sqrt(area / _MOST_SAMPLES))
+    early, late = _coarse_ground(before, side), _coarse_ground(after, side)
+    if min(len(early.points), len(late.points)) < _FEWEST_SAMPLES:
+        return None
+    heights = np.append(early.values, np.nan)
+    rises = [heights[early.find(early.points + step)] - heights[early.find(early.points - step)] for step in _AXES]
+    slopes = np.column_stack(rises) / (2 * early.spacing)
+    usable = np.isfinite(slopes).all(axis=1)
+    places, heights, slopes = early.places[usable], early.values[usable], slopes[usable]
+    field = _nodes(before, _NODE_SPACING * early.spacing)
+    found, weights = field.corners(places)
+    rows = np.tile(np.arange(len(places)), 4)
+    spread = sparse.csr_matrix((weights.ravel(), (rows, found.ravel())), (len(places), len(field.points)))
+    effect = sparse.hstack([sparse.diags(part) @ spread for part in (*slopes.T, -np.ones(len(places)))]).tocsr()
+    bending, steepness = _bending(field), np.hypot(*slopes.T)
+    shifts = sparse.kron(sparse.diags([_USUAL_SHIFT**-2] * 2 + [1e-6]), sparse.identity(len(field.points)))
+    for turn, (misplacement, bend) in enumerate(_ROUNDS):
+        shift = spread @ field.values
+        errors = late.at(places + shift[:, :2]) - shift[:, 2] - heights
+        if (common := np.isfinite(errors)).sum() < _FEWEST_SAMPLES:
+            return None
+        if turn == 0:
+            field.values[:, 2] = np.median(errors[common])
+            errors -= field.values[0, 2]
+        noise = max(np.quantile(np.abs(errors[common]), _NOISE_QUANTILE) / _SIGMAS_AT_QUANTILE, _LEAST_NOISE)
+        errors, sigmas = np.nan_to_num(errors), np.hypot(noise, steepness * misplacement)
+        agreement = common * np.maximum(1 - (errors / (_OUTLIER * sigmas)) ** 2, 0) ** 2  # Tukey's biweight
+        weighted = effect.T @ sparse.diags(_INDEPENDENT * agreement / sigmas**2)
+        prior = sparse.kron(sparse.diags((bend * np.array([_SIDEWAYS_BEND] * 2 + [1])) ** -2), bending) + shifts
+        step = spsolve((weighted @ effect + prior).tocsc(), -weighted @ errors - prior @ field.values.T.ravel())
+        field.values += step.reshape(3, -1).T
+    horizontal, vertical = np.median(np.hypot(*shift[common, :2].T)), np.median(np.abs(shift[common, 2]))
+    return Alignment(field, float(horizontal), float(vertical), float((agreement[common] > 0).mean()))
+
+
+def _keys(points: NDArray[np.int64]) -> NDArray[np.int64]:
+    return (points[..., 0] << 32) + points[..., 1]
+
+
+def _coarse_ground(cutout: Cutout, side: float) -> Grid:
+    """The means of squares that are wholly known: on a slope, that of a part would be off."""
+    size = cutout.terrain.resolution
+    factor = min(2 ** max(round(math.log2(side / size)), 0), _BLOCK)
+    ground = LayerReader(cutout.terrain.graph, "ground", fill=True)
+    points, heights = [], []
+    for ix, iy in (np.unique(cutout.tiles * TILE_SIZE // _BLOCK, axis=0) * _BLOCK).tolist():
+        values = ground.values((ix, iy, _BLOCK, _BLOCK))
+        rows, columns = np.nonzero(scaled_down(np.isnan(values).astype(np.float32), factor) == 0)
+        points.append(np.column_stack([ix // factor + columns, iy // factor + rows]))
+        heights.append(scaled_down(values, factor)[rows, columns])
+    return Grid(np.concatenate(points), np.concatenate(heights).astype(float), factor * size, factor * size / 2)
+
+
+def _nodes(cutout: Cutout, spacing: float) -> Grid:
+    """All that lie around the cutout's tiles."""
+    side = TILE_SIZE * cutout.terrain.resolution
+    reach = math.ceil(side / spacing) + 3
+    corners = np.unique(np.floor(cutout.tiles * side / spacing).astype(np.int64), axis=0)
+    points = (corners[:, None] + np.array(list(np.ndindex(reach, reach))) - 1).reshape(-1, 2)
+    return Grid(points, np.zeros((len(points), 3)), spacing)
+
+
+def _bending(field: Grid) -> sparse.spmatrix:
+    """The sum of squared second differences, which a shift, a turn or a tilt of the whole leaves at zero."""
+    stencils: list[dict[tuple[int, int], float]] = [
+        {(-1, 0): 1, (0, 0): -2, (1, 0): 1},
+        {(0, -1): 1, (0, 0): -2, (0, 1): 1},
+        {(x, y): math.sqrt(2) * (-1) ** (x + y) for x in (0, 1) for y in (0, 1)},
+    ]
+    nodes, total = sparse.identity(len(field.points), format="csr"), 0
+    for stencil in stencils:
+        found = field.find(field.points + np.array(list(stencil))[:, None])
+        found = found[:, (found >= 0).all(axis=0)]
+        differences: sparse.spmatrix = sum(
+            weight * nodes[indices] for weight, indices in zip(stencil.values(), found, strict=True)
+        )
+        total += differences.T @ differences
+    return total

@@ -1,0 +1,141 @@
+"""The later ground less the earlier one, on the earlier map's cells, and the volumes that stand out of the noise."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+from shapely.geometry.base import BaseGeometry
+
+from terrain_recon.errors import InputError
+from terrain_recon.export.change.alignment import Floats, align
+from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
+from terrain_recon.export.rasters.layers import LayerReader, grown
+from terrain_recon.export.rasters.scaling import blurred
+from terrain_recon.map.cells import cell_span
+from terrain_recon.map.terrain_map import TerrainMap
+
+_BLOCK = 256  # cells
+_SURROUNDINGS = 60.0  # m around a crop that help to align, since all within it may have changed
+_BLUR_REACH = 5  # cells
+_CORE = 5  # cells a side, of the least patch that counts as changed
+_FRINGE = 10  # cells around such a patch, in which a fainter change of the same sign counts too
+_CORE_SIGMAS, _FRINGE_SIGMAS = 4.0, 1.5
+_LEAST_CHANGE = 0.015  # m
+_MISPLACEMENT = 0.05  # m that alignment may leave; on a slope it looks like a change
+_SIGMA_QUANTILE, _SIGMAS_AT_QUANTILE = 0.3, 0.385
+
+
+class Volumes(NamedTuple):
+    cut: float  # m³
+    fill: float
+    changed: float  # m²
+    compared: float
+    unseen: float
+
+
+class Difference:
+    def __init__(
+        self, before: TerrainMap, after: TerrainMap, crop: BaseGeometry | None, layer: str, aligned: bool
+    ) -> None:
+        if before.crs != after.crs:
+            early, late = (terrain.crs or "no CRS" for terrain in (before, after))
+            raise InputError(f"{before.path} has {early}, but {after.path} has {late}; build both in one frame.")
+        self._early, self._late = (LayerReader(terrain.graph, layer, fill=True) for terrain in (before, after))
+        self._size = before.resolution
+        self.cutout = _covering(Cutout.of(before, crop), Cutout.of(after, crop))
+        around = None if crop is None else shapely.box(*crop.bounds).buffer(_SURROUNDINGS)
+        self._surroundings = Cutout.of(before, around)
+        self.alignment = align(self._surroundings, Cutout.of(after, around)) if aligned else None
+        self.noise = self._noise()
+
+    def values(self, cells: Cells) -> NDArray[np.float32]:
+        """In metres; NaN where either visit did not see."""
+        early, late = self._heights(cells)
+        return (late - early).astype(np.float32)
+
+    def counted(self, cells: Cells) -> NDArray[np.float32]:
+        """As `values`, but 0 where the change is within the noise."""
+        return self._judged(cells)[0]
+
+    def volumes(self, progress: Progress) -> Volumes:
+        totals = np.zeros(len(Volumes._fields))
+        for block in self.cutout.blocks(_BLOCK, progress):
+            change, direction, seen = (part[self.cutout.within(block.cells)] for part in self._judged(block.cells))
+            compared = np.isfinite(change)
+            cut, fill = -change[direction < 0].sum(dtype=float), change[direction > 0].sum(dtype=float)
+            totals += cut, fill, np.count_nonzero(direction), compared.sum(), (seen & ~compared).sum()
+        volumes = Volumes(*(totals * self._size**2 + 0).tolist())
+        crop = self.cutout.crop
+        return volumes if crop is None else volumes._replace(unseen=max(crop.area - volumes.compared, 0.0))
+
+    @property
+    def least_change(self) -> float:
+        """In metres, on level ground."""
+        return max(_CORE_SIGMAS * self.noise, _LEAST_CHANGE)
+
+    def _judged(self, cells: Cells) -> tuple[NDArray[np.float32], NDArray[np.int8], NDArray[np.bool_]]:
+        """The change that counts, whether it is cut (-1) or fill (1), and what any visit saw."""
+        margin = _BLUR_REACH + _CORE + _FRINGE
+        early, late = self._heights(grown(cells, margin))
+        change = late - early
+        smooth = blurred(change, _BLUR_REACH)
+        # The lesser slope: the wall of a new pit is no reason for doubt.
+        doubt = _MISPLACEMENT * np.minimum(self._steepness(early), self._steepness(late))
+        direction = np.zeros(change.shape, np.int8)
+        for sign in (-1, 1):
+            clear = (sign * smooth > self.least_change + doubt) & (sign * change > 0)
+            core = cv2.morphologyEx(clear.astype(np.uint8), cv2.MORPH_OPEN, np.ones((_CORE, _CORE), np.uint8))
+            faint = sign * smooth > _FRINGE_SIGMAS * self.noise
+            direction[ndimage.binary_dilation(core, iterations=_FRINGE, mask=faint)] = sign
+        # Blurring moves the border between a pit and the heap beside it.
+        direction[direction * change < -self.least_change] *= -1
+        counted = (change * (direction != 0)).astype(np.float32)
+        inner = np.s_[margin:-margin, margin:-margin]
+        return counted[inner], direction[inner], (np.isfinite(early) | np.isfinite(late))[inner]
+
+    def _steepness(self, heights: Floats) -> Floats:
+        return np.nan_to_num(np.hypot(*np.gradient(blurred(heights, _BLUR_REACH), self._size)))
+
+    def _heights(self, cells: Cells) -> tuple[Floats, Floats]:
+        """Of the earlier visit, and of the later one at the same places."""
+        ix, iy, columns, rows = cells
+        x, y = np.meshgrid((ix + 0.5 + np.arange(columns)) * self._size, (iy + 0.5 + np.arange(rows)) * self._size)
+        rise = np.zeros(x.shape)
+        if self.alignment:
+            shift = np.nan_to_num(self.alignment.field.at(np.column_stack([x.ravel(), y.ravel()])))
+            east, north, rise = shift.T.reshape(3, rows, columns)
+            x, y = x + east, y + north
+        size = self._late.graph.resolution
+        window = grown(cell_span((x.min(), y.min(), x.max(), y.max()), size), 2)
+        late, at = self._late.values(window).astype(float), [y / size - window[1] - 0.5, x / size - window[0] - 0.5]
+        sums, weights = (ndimage.map_coordinates(a, at, order=1) for a in (np.nan_to_num(late), 1.0 - np.isnan(late)))
+        late = np.where(weights > 0.5, sums / np.maximum(weights, 0.5), np.nan) - rise
+        return self._early.values(cells).astype(float), late
+
+    def _noise(self) -> float:
+        """Of the blurred change, in metres. A low quantile is that of the ground that did not change."""
+        parts = []
+        for block in self._surroundings.blocks(_BLOCK):
+            smooth = blurred(self.values(block.cells), _BLUR_REACH)[::_BLUR_REACH, ::_BLUR_REACH]
+            parts.append(smooth[np.isfinite(smooth)].astype(np.float32))
+        changes = np.concatenate(parts)
+        if not len(changes):
+            raise InputError("The two maps share no ground; `terrain-recon info` shows where each lies.")
+        return float(np.quantile(np.abs(changes - np.median(changes)), _SIGMA_QUANTILE) / _SIGMAS_AT_QUANTILE)
+
+
+def _covering(early: Cutout, late: Cutout) -> Cutout:
+    """The earlier map's cells over both."""
+    size = early.terrain.resolution
+    ratio = late.terrain.resolution / size
+    reach = math.ceil(ratio) + (ratio % 1 > 0)
+    others = np.floor(late.tiles * ratio).astype(np.int64)[:, None] + np.array(list(np.ndindex(reach, reach)))
+    tiles = np.unique(np.concatenate([early.tiles, others.reshape(-1, 2)]), axis=0)
+    bounds = shapely.total_bounds([shapely.box(*cutout.bounds) for cutout in (early, late)])
+    ix, iy, columns, rows = cell_span(tuple(bounds), size)
+    return dataclasses.replace(early, tiles=tiles, ix=ix, iy=iy, columns=columns, rows=rows)

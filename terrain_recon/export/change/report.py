@@ -1,0 +1,87 @@
+"""Compares two visits: the figures, a raster and a picture."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from terrain_recon.config.exports import GEOTIFF_SUFFIXES, HEIGHT_LAYERS
+from terrain_recon.errors import InputError
+from terrain_recon.export.change.difference import Difference
+from terrain_recon.export.ramps import change_ramp
+from terrain_recon.export.rasters.cutout import Cells, Progress
+from terrain_recon.export.rasters.geotiff import write_geotiff
+from terrain_recon.export.rasters.layers import with_alpha
+from terrain_recon.export.rasters.legend import Legend
+from terrain_recon.export.rasters.picture import write_picture
+from terrain_recon.files.outputs import check_output
+from terrain_recon.map.terrain_map import TerrainMap
+
+_MOST_NOISE = 0.05  # m; more says that the visits do not lie on each other
+_LEAST_REACH = 0.05  # m, of the picture's colours
+
+
+def compare(
+    before: TerrainMap,
+    after: TerrainMap,
+    crop: BaseGeometry | None,
+    outputs: Sequence[Path],
+    layer: str,
+    aligned: bool,
+    warn: Callable[[str], None],
+    progress: Progress = lambda _: None,
+) -> dict[str, Any]:
+    if layer not in HEIGHT_LAYERS:
+        raise InputError(f"Volumes need a layer of heights; choose one of {', '.join(HEIGHT_LAYERS)}.")
+    for path in outputs:
+        if path.suffix.lower() not in (*GEOTIFF_SUFFIXES, ".png"):
+            raise InputError(f"The change is written as a raster (.tif) or a picture (.png), not as {path.name}.")
+        check_output(path)
+    difference = Difference(before, after, crop, layer, aligned)
+    volumes, alignment = difference.volumes(progress), difference.alignment
+    if not volumes.compared:
+        raise InputError("The two maps share no ground within the polygon; choose another area.")
+    if aligned and not alignment:
+        warn("The visits share too little ground to be aligned, so they are compared as they lie.")
+    if difference.noise > _MOST_NOISE:
+        warn(
+            f"Even the ground that agrees best differs by {difference.noise:.2f} m, so the volumes are doubtful. "
+            "Check that both visits start from one place, or have GNSS."
+        )
+    figures = {f"{name}_m3": value for name, value in (("cut", volumes.cut), ("fill", volumes.fill))}
+    figures |= {f"{name}_m2": getattr(volumes, name) for name in ("unseen", "compared", "changed")}
+    figures["least_change_m"] = difference.least_change
+    figures["horizontal_shift_m"] = alignment.horizontal if alignment else 0.0
+    figures["vertical_shift_m"] = alignment.vertical if alignment else 0.0
+    for path in outputs:
+        if path.suffix.lower() == ".png":
+            _write_picture(difference, figures, path, progress)
+        else:
+            write_geotiff(difference.cutout, "change", difference.values, path, progress)
+    return {name: round(value, 3) for name, value in figures.items()}
+
+
+def describe(figures: dict[str, Any]) -> str:
+    return (
+        "Cut {cut_m3:,.2f} m³ and fill {fill_m3:,.2f} m³, on {changed_m2:,.0f} of the {compared_m2:,.0f} m² that both "
+        "visits saw.\nNot seen by one visit or the other: {unseen_m2:,.0f} m².\n"
+        "Misalignment taken out: {horizontal_shift_m:.2f} m across and {vertical_shift_m:.2f} m in height. "
+        "Changes under {least_change_m:.3f} m count as noise."
+    ).format(**figures)
+
+
+def _write_picture(difference: Difference, figures: dict[str, float], path: Path, progress: Progress) -> None:
+    """The colours span twice the mean depth of what changed."""
+    depth = (figures["cut_m3"] + figures["fill_m3"]) / max(figures["changed_m2"], 1e-9)
+    ramp = change_ramp(max(2 * depth, _LEAST_REACH))
+
+    def read(cells: Cells) -> NDArray[np.uint8]:
+        change = difference.counted(cells)
+        return with_alpha(ramp.paint(change), ~np.isnan(change))
+
+    note = "Cut {cut_m3:,.2f} and fill {fill_m3:,.2f} cubic metres. Grey is unchanged; white was not seen twice."
+    legend = Legend(ramp, note.format(**figures), bool(difference.cutout.terrain.crs))
+    write_picture(difference.cutout, read, legend, path, progress)

@@ -1,0 +1,85 @@
+"""Contours of the ground, as GeoJSON."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import contourpy
+import numpy as np
+import pyproj
+import shapely
+
+from terrain_recon.errors import InputError
+from terrain_recon.export.datum import height_datum
+from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
+from terrain_recon.export.rasters.layers import LayerReader, grown
+from terrain_recon.export.rasters.scaling import blurred
+from terrain_recon.files.writing import drafted
+
+_BLOCK = 256  # cells
+_BLUR_REACH = 4  # cells; without it the noise of level ground draws a maze
+_SIMPLIFIED_TO = 0.2  # cells
+_SHORTEST = 10  # cells
+_MOST_LEVELS = 20_000  # in one block
+_INDEX_EVERY = 5  # contours
+# GIS tools take GeoJSON that names no CRS for degrees.
+_LOCAL_METRES = 'LOCAL_CS["Map frame",UNIT["metre",1],AXIS["Easting",EAST],AXIS["Northing",NORTH]]'
+
+
+def write_contours(cutout: Cutout, interval: float, fill_size: float | None, path: Path, progress: Progress) -> str:
+    """In longitude and latitude where the map has a CRS. Returns the text for the user."""
+    ground = LayerReader(cutout.terrain.graph, "ground", fill=True, fill_size=fill_size)
+    parts = defaultdict(list)
+    for block in cutout.blocks(_BLOCK, progress):
+        for level, lines in _trace(ground, block.cells, interval):
+            parts[level].append(lines)
+    crs = cutout.terrain.crs
+    collection: dict[str, Any] = {"type": "FeatureCollection", "height_reference": height_datum(cutout.terrain)}
+    if not crs:
+        collection["crs"] = {"type": "name", "properties": {"name": _LOCAL_METRES}}
+    to_degrees = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True) if crs else None
+    count = 0
+    with drafted(path) as draft, draft.open("w") as file:
+        file.write(json.dumps(collection)[:-1] + ', "features": [')
+        for level in sorted(parts):
+            properties = {"elevation": round(level * interval, 6), "index": level % _INDEX_EVERY == 0}
+            for line in _joined(parts.pop(level), cutout):
+                points = shapely.get_coordinates(line)
+                points = np.column_stack(to_degrees.transform(*points.T)).round(8) if to_degrees else points.round(3)
+                geometry = {"type": "LineString", "coordinates": points.tolist()}
+                feature = {"type": "Feature", "properties": properties, "geometry": geometry}
+                file.write(",\n"[count == 0 :] + json.dumps(feature, separators=(",", ":")))
+                count += 1
+        file.write("\n]}\n")
+    advice = "" if count else "; the ground crosses no level, so choose a smaller --interval"
+    return f"Wrote {path}: {count:,} contours, {interval:g} m apart{advice}"
+
+
+def _trace(ground: LayerReader, cells: Cells, interval: float) -> Iterator[tuple[int, Any]]:
+    """Each level's lines, in cells. A block takes a row and a column of its neighbours, so that lines meet."""
+    ix, iy, columns, rows = cells
+    heights = ground.values(grown((ix, iy, columns + 1, rows + 1), _BLUR_REACH))
+    heights = blurred(heights, _BLUR_REACH)[_BLUR_REACH:-_BLUR_REACH, _BLUR_REACH:-_BLUR_REACH]
+    if np.isnan(heights).all():
+        return
+    levels = range(math.ceil(np.nanmin(heights) / interval), math.floor(np.nanmax(heights) / interval) + 1)
+    if len(levels) > _MOST_LEVELS:
+        raise InputError(f"Contours {interval:g} m apart are too many for this relief; choose a larger --interval.")
+    tracer = contourpy.contour_generator(z=np.ma.masked_invalid(heights), line_type="Separate")
+    for level in levels:
+        # Just off the level, or ground that lies exactly on it would be traced by its rounding errors.
+        if lines := tracer.lines(level * interval - 1e-5):
+            placed = shapely.MultiLineString([(line + np.array([ix + 0.5, iy + 0.5])).round(2) for line in lines])
+            yield level, shapely.simplify(placed, _SIMPLIFIED_TO, preserve_topology=False)
+
+
+def _joined(parts: list[Any], cutout: Cutout) -> Any:
+    lines = shapely.get_parts(shapely.line_merge(shapely.multilinestrings(shapely.get_parts(parts))))
+    lines = lines[shapely.length(lines) >= _SHORTEST]
+    lines = shapely.transform(lines, lambda cells: cells * cutout.terrain.resolution)
+    if cutout.crop is not None:
+        lines = shapely.get_parts(shapely.intersection(lines, cutout.crop))
+    return lines[shapely.length(lines) > 0]

@@ -1,0 +1,13 @@
+"""What a map's heights are counted from."""
+
+from terrain_recon.map.terrain_map import TerrainMap
+
+
+def is_from_gnss(terrain: TerrainMap) -> bool:
+    return bool(terrain.crs) and not terrain.settings.get("crs")
+
+
+def height_datum(terrain: TerrainMap) -> str:
+    if is_from_gnss(terrain):
+        return "above the WGS 84 ellipsoid, not above sea level"
+    return "as in the poses, with no vertical datum"

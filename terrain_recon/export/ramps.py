@@ -1,0 +1,51 @@
+"""The colours that stand for values, shared by pictures, their legends and the web page."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.vehicle import LIMIT_COLORS, LIMIT_SHARES, VehicleSettings
+
+_ELEVATION = ((44, 84, 140), (48, 150, 160), (116, 190, 120), (232, 218, 120), (222, 140, 76), (168, 72, 64))
+_CHANGE = ((170, 30, 40), (240, 150, 110), (232, 232, 228), (120, 175, 215), (25, 85, 160))
+_LEAST_RANGE = 0.5  # m, so that the noise of level ground is not painted as hills
+
+
+@dataclass(frozen=True)
+class Ramp:
+    title: str
+    values: list[float]  # rising
+    colors: list[list[int]]
+
+    def paint(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        channels = [np.interp(np.nan_to_num(values), self.values, channel) for channel in np.array(self.colors).T]
+        return np.stack(channels, axis=-1).astype(np.uint8)
+
+
+def height_ramp(low: float, high: float) -> Ramp:
+    spare = max(_LEAST_RANGE - (high - low), 0) / 2
+    return _even("Height, m", low - spare, high + spare, _ELEVATION)
+
+
+def change_ramp(reach: float) -> Ramp:
+    return _even("Change, m: cut is red, fill is blue", -reach, reach, _CHANGE)
+
+
+def intensity_ramp() -> Ramp:
+    """Steep at first, since most ground returns little."""
+    return Ramp("Laser intensity", [0, 0.25, 0.5, 1], [[grey] * 3 for grey in (30, 135, 205, 255)])
+
+
+def driving_ramp(layer: str, vehicle: VehicleSettings) -> Ramp:
+    """Red at the vehicle's limit."""
+    colors = [list(color) for color in LIMIT_COLORS]
+    if layer == "traversability":
+        return Ramp("Traversability: 0 is blocked", [1 - share for share in LIMIT_SHARES[::-1]], colors[::-1])
+    limit, unit = getattr(vehicle, f"max_{layer}"), "degrees" if layer == "slope" else "m"
+    return Ramp(f"{layer.capitalize()}, {unit}", [share * limit for share in LIMIT_SHARES], colors)
+
+
+def _even(title: str, low: float, high: float, colors: tuple[tuple[int, int, int], ...]) -> Ramp:
+    return Ramp(title, np.linspace(low, high, len(colors)).tolist(), [list(color) for color in colors])

@@ -1,0 +1,88 @@
+"""Puts a picture on a white sheet, above its legend, a scale bar and a north arrow."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from terrain_recon.export.ramps import Ramp
+
+_LEAST_WIDTH = 900  # pixels; the sizes below are for that width, and grow with it
+_MARGIN, _STRIP, _TEXT, _BAR = 24, 116, 15, 14
+_RAMP_WIDTH, _LONGEST_SCALE_BAR = 400, 260
+_MOST_TICKS = 6
+_INK, _FAINT_INK = (30, 34, 40), (105, 110, 118)
+
+
+@dataclass(frozen=True)
+class Legend:
+    key: Ramp | str  # what the colours mean
+    note: str
+    has_north: bool  # with no CRS, up is only the frame's y
+
+
+def with_legend(picture: Image.Image, pixel_size: float, legend: Legend) -> Image.Image:
+    zoom = max(_LEAST_WIDTH // max(picture.size), 1)
+    picture = picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
+    unit = max(picture.width / _LEAST_WIDTH, 1)
+    margin, width = round(_MARGIN * unit), round(_LEAST_WIDTH * unit)
+    sheet = Image.new("RGB", (width + 2 * margin, picture.height + 2 * margin + round(_STRIP * unit)), "white")
+    sheet.paste(picture, ((sheet.width - picture.width) // 2, margin), picture)
+    pen = _Pen(sheet, (margin, picture.height + 2 * margin), unit)
+    pen.box(0, 0, _LEAST_WIDTH, 0.5, (210, 213, 218))
+    if isinstance(legend.key, Ramp):
+        _draw_ramp(pen, legend.key)
+    else:
+        pen.text(0, 12, legend.key)
+    _draw_scale_bar(pen, pixel_size / zoom * unit)
+    pen.shape([(880, 32), (891, 72), (880, 63), (869, 72)], _INK)
+    pen.text(880, 12, "N" if legend.has_north else "+y", "ma")
+    pen.text(0, 84, legend.note, color=_FAINT_INK)
+    return sheet
+
+
+class _Pen:
+    """Draws in the strip's own units."""
+
+    def __init__(self, sheet: Image.Image, corner: tuple[int, int], unit: float) -> None:
+        self._draw, self._corner, self._unit = ImageDraw.Draw(sheet), corner, unit
+        self._font = ImageFont.load_default(_TEXT * unit)
+
+    def text(self, x: float, y: float, text: str, anchor: str = "la", color: tuple[int, ...] = _INK) -> None:
+        self._draw.text(self._at(x, y), text, color, self._font, anchor)
+
+    def shape(self, corners: list[tuple[float, float]], color: tuple[int, ...]) -> None:
+        self._draw.polygon([self._at(*corner) for corner in corners], color)
+
+    def box(self, x: float, y: float, width: float, height: float, color: tuple[int, ...]) -> None:
+        self._draw.rectangle([self._at(x, y), self._at(x + width, y + height)], color)
+
+    def _at(self, x: float, y: float) -> tuple[float, float]:
+        return self._corner[0] + x * self._unit, self._corner[1] + y * self._unit
+
+
+def _draw_ramp(pen: _Pen, ramp: Ramp) -> None:
+    low, high = ramp.values[0], ramp.values[-1]
+    pen.text(0, 12, ramp.title)
+    for x, color in enumerate(ramp.paint(np.linspace(low, high, _RAMP_WIDTH)).tolist()):
+        pen.box(x, 36, 1, _BAR, tuple(color))
+    step = next(step for step in _round_lengths((high - low) / _MOST_TICKS) if (high - low) / step <= _MOST_TICKS)
+    for tick in range(math.ceil(low / step - 1e-6), math.floor(high / step + 1e-6) + 1):
+        at = (tick * step - low) / (high - low) * _RAMP_WIDTH
+        pen.box(at, 36 + _BAR, 0.5, 4, _INK)
+        pen.text(at, 56, f"{tick * step:g}", "ma")
+
+
+def _draw_scale_bar(pen: _Pen, metres_a_unit: float) -> None:
+    longest = _LONGEST_SCALE_BAR * metres_a_unit
+    length = max(length for length in _round_lengths(longest) if length <= longest)
+    width, left = length / metres_a_unit, 520
+    pen.box(left, 42, width, 8, _INK)
+    pen.box(left + width / 2, 43, width / 2 - 1, 6, (255, 255, 255))
+    pen.text(left, 56, "0", "ma")
+    pen.text(left + width, 56, f"{length:g} m" if length < 1000 else f"{length / 1000:g} km", "ma")
+
+
+def _round_lengths(near: float) -> list[float]:
+    return [digit * 10.0 ** math.floor(math.log10(near)) for digit in (1, 2, 5, 10)]

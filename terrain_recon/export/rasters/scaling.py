@@ -1,0 +1,47 @@
+"""Averages rasters that have holes: floats with NaN, or RGBA."""
+
+import math
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+
+def scaled_down(values: NDArray[Any], factor: int) -> NDArray[Any]:
+    """The means of squares, from the first row and column on. One known cell is enough, so a thin route stays."""
+    if factor == 1:
+        return values
+    if values.ndim == 2:
+        known = ~np.isnan(values)
+        counts = _sums(known, factor)
+        means = _sums(np.where(known, values, 0), factor) / np.maximum(counts, 1)
+        return np.where(counts > 0, means, np.nan).astype(np.float32)
+    sums = _sums(values * (values[..., 3:] > 0), factor)
+    return (sums * 255 / np.maximum(sums[..., 3:], 1) + 0.5).astype(np.uint8)
+
+
+def blurred(values: NDArray[Any], reach: int) -> NDArray[np.float64]:
+    """A Gaussian mean of the known cells within `reach`. Unknown cells stay unknown."""
+    known = ~np.isnan(values)
+    sums, weights = (
+        cv2.GaussianBlur(part.astype(float), (2 * reach + 1,) * 2, reach / 2.5, borderType=cv2.BORDER_CONSTANT)
+        for part in (np.where(known, values, 0), known)
+    )
+    return np.where(known, sums / np.maximum(weights, 1e-12), np.nan)
+
+
+def blank(shape: tuple[int, ...], like: NDArray[Any]) -> NDArray[Any]:
+    return np.full((*shape, *like.shape[2:]), np.nan if like.ndim == 2 else 0, like.dtype)
+
+
+def holds_data(values: NDArray[Any]) -> bool:
+    return not np.isnan(values).all() if values.ndim == 2 else bool(values[..., 3].any())
+
+
+def _sums(values: NDArray[Any], factor: int) -> NDArray[np.float64]:
+    rows, columns = (math.ceil(side / factor) for side in values.shape[:2])
+    padded = np.zeros((rows * factor, columns * factor, *values.shape[2:]))
+    padded[: values.shape[0], : values.shape[1]] = values
+    along = padded.reshape(rows, factor, -1).sum(axis=1).reshape(rows, -1, *values.shape[2:])
+    return np.add.reduceat(along, np.arange(0, columns * factor, factor), axis=1)

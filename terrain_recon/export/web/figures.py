@@ -1,0 +1,63 @@
+"""What the page says of the run."""
+
+from collections import Counter
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+
+from terrain_recon.export.datum import height_datum
+from terrain_recon.map.terrain_map import TerrainMap
+
+_CALENDAR = (1e9, 4e9)  # s; other stamps count from a start-up, or are simulated
+_VERDICTS = {
+    "good": "The scans agreed with the map.",
+    "fair": "The scans agreed with most of the map.",
+    "poor": "The scans often disagreed with the map. Measure with care.",
+    "unknown": "The run did not check its scans against the map.",
+}
+_SPACING = 0.5  # m between the points of the path
+_LONGEST_STEP, _LONGEST_PAUSE = 25.0, 60.0  # m and s; past either, another drive begins
+
+
+def run_figures(terrain: TerrainMap, area: float, path_length: float) -> list[tuple[str, str]]:
+    report, stamps = terrain.reader.meta.get("report") or {}, terrain.trajectory()[:, 0]
+    figures = [("Ground", f"{area:,.0f} m²" if area < 1e5 else f"{area / 1e4:,.1f} ha")]
+    if len(stamps):
+        figures.append(("Drive", f"{path_length:,.0f} m" if path_length < 1e4 else f"{path_length / 1e3:,.1f} km"))
+        if _CALENDAR[0] < stamps[0] < _CALENDAR[1]:
+            figures.append(("Recorded", f"{datetime.fromtimestamp(stamps[0], timezone.utc):%Y-%m-%d %H:%M} UTC"))
+    if frames := report.get("frames"):
+        figures.append(("Frames fused", f"{frames['fused']:,} of {frames['received']:,}"))
+    if report.get("alignment_cm") is not None:
+        figures.append(("Scans from the map", f"{report['alignment_cm']:.1f} cm, median"))
+    if report.get("loops"):
+        figures.append(("Loops closed", f"{report['loops']:,}"))
+    figures.append(("Cell size", f"{terrain.resolution:g} m"))
+    figures.append(("Coordinates", terrain.crs or f"Local, in the frame {terrain.frame_id}"))
+    datum = height_datum(terrain)
+    return [*figures, ("Heights", datum[0].upper() + datum[1:])]
+
+
+def quality(terrain: TerrainMap) -> dict[str, Any]:
+    """The verdict of the run that made the map."""
+    found = (terrain.reader.meta.get("report") or {}).get("quality") or {}
+    verdict = found.get("verdict", "unknown")
+    troubles = Counter(stretch["trouble"].replace("_", " ") for stretch in found.get("stretches", ()))
+    listed = ", ".join(f"{trouble} ({count})" for trouble, count in troubles.items())
+    text = _VERDICTS.get(verdict, _VERDICTS["unknown"]) + (f" Stretches with trouble: {listed}." if listed else "")
+    return {"verdict": verdict, "text": text}
+
+
+def drives(terrain: TerrainMap, most_points: int) -> tuple[list[np.ndarray], float]:
+    """The path in unbroken runs of points, and its length."""
+    rows = terrain.trajectory()
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    steps, pauses = np.linalg.norm(np.diff(rows[:, 1:4], axis=0), axis=1), np.diff(rows[:, 0])
+    breaks = (steps > _LONGEST_STEP) | ((pauses < 0) | (pauses > _LONGEST_PAUSE)) & (steps > _SPACING)
+    along = np.r_[0, np.cumsum(np.where(breaks, 0, steps))][: len(rows)]
+    length = float(along.max(initial=0))
+    marks = along // max(_SPACING, length / most_points)
+    runs = np.split(np.arange(len(rows)), np.flatnonzero(breaks) + 1)
+    kept = [run[np.unique(marks[run], return_index=True)[1]] for run in runs]
+    return [rows[run, 1:4] for run in kept if len(run) > 1], length
