@@ -19,7 +19,8 @@ MAX_ROWS = 3_000_000
 MAX_LINE = 100_000  # characters
 
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*|,[0-9]+)?|[.,][0-9]+)(e[+-]?[0-9]{1,3})?|nan|inf|infinity)", re.I)
-_COMMENT = re.compile(r"^\s*(%|//)|(?<!\S)#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #REF!
+_COMMENT = re.compile(r"^\s*(%|//|```)|(?<!\S)#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #REF!
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")  # beside a decimal point, its comma may part thousands
 _FILLERS = {"field", "header", "pose", "pos", "position", "coord", "coordinate", "utm", "map", "local", "world", "in"}
 _UNITS = {"m s sec seconds meters metres rad radians": "1", "km": "1e3", "cm": "1e-2", "mm ms": "1e-3", "us": "1e-6"}
 _UNITS |= {"ns": "1e-9", "ft feet": "0.3048", "deg degrees °": str(math.pi / 180)}
@@ -40,8 +41,9 @@ class Table:
 
     def numbers(self, names: list[str]) -> Iterator[tuple[str, list[Decimal]]]:
         """Where each row is, and its named values. With no header, the names are those of the cells in order."""
-        start = next((place for place, cell in enumerate(self.first) if cell), 0)
-        places = [self.columns[name] for name in names] if self.columns else range(start, start + len(names))
+        filled = [place for place, cell in enumerate(self.first) if cell]
+        in_order = filled[: len(names)] if len(filled) >= len(names) else range(len(names))
+        places = [self.columns[name] for name in names] if self.columns else in_order
         scales, last = self.scales or [Decimal(1)] * (places[-1] + 1), max(places)
         for line, cells in self.rows:
             where = f"Line {line} of {self.path}"
@@ -50,8 +52,9 @@ class Table:
             if not last < len(cells) <= len(scales):
                 raise InputError(f"{where} has {len(cells)} values; write `{' '.join(names)}`, or name the columns.")
             for name, place in zip(names, places, strict=True):
-                if not _NUMBER.fullmatch(cells[place]):
-                    raise InputError(f"{where}: {name} is {cells[place][:40]!r}; write a plain number, like 12.5.")
+                cell = cells[place]
+                if not _NUMBER.fullmatch(cell) or (_GROUPED.fullmatch(cell) and any("." in cells[at] for at in places)):
+                    raise InputError(f"{where}: {name} is {cell[:40]!r}; write a plain number, like 12.5.")
             yield where, [Decimal(cells[place].replace(",", ".")) * scales[place] for place in places]
 
 
@@ -78,7 +81,11 @@ def read_table(path: Path, spellings: dict[str, str], wanted: list[str]) -> Tabl
         if any(set(entry.split()) <= columns.keys() for entry in wanted):
             return Table(path, (row for row in rows if row[1] != names), first[1], columns, scales)
     for number, line, (names, *_) in above:
-        if len(names) == width and (_columns(names, spellings)[0] or (_without_comment(line) and separator != " ")):
+        if (
+            names
+            and len(names) == width
+            and (_columns(names, spellings)[0] or (_without_comment(line) and separator != " "))
+        ):
             raise InputError(
                 f"Line {number} of {path} names the columns {', '.join(names)[:80]!r}; "
                 f"name them {' or '.join(f'`{entry}`' for entry in wanted)}, in any order."
@@ -94,7 +101,7 @@ def _lines(text: str, path: Path) -> Iterator[str]:
 
 
 def _without_comment(line: str) -> str:
-    comment = ("#" in line or "%" in line or "//" in line) and _COMMENT.search(line)
+    comment = ("#" in line or "%" in line or "//" in line or "`" in line) and _COMMENT.search(line)
     return line[: comment.start()] if comment and line.count('"', 0, comment.start()) % 2 == 0 else line
 
 
@@ -105,8 +112,11 @@ def _split(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
-            if cells := "\0".join([cell.strip(" \t'") for cell in row]).rstrip("\0"):
-                yield reader.line_num, cells.split("\0")
+            cells = [cell.strip(" \t'") for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"Line {reader.line_num} of {path} is not a row of a table; save it as CSV.") from error
 
@@ -125,7 +135,7 @@ def _headers(line: str, separator: str, path: Path) -> list[list[str]]:
     """The ways to part a line into names: as the data is parted, or at any separator."""
     line = line[:2000].lstrip("#%/ ")
     loose = re.split(r"[\s;|,]+", re.sub(r"\s+(?=[(\[])", "", line.strip()))
-    return [cells for _, cells in _split([line], separator, path) if separator != " "] + [loose]
+    return [loose] if separator == " " else [next(_split([line], separator, path), (0, []))[1], loose]
 
 
 def _columns(names: list[str], spellings: dict[str, str]) -> tuple[dict[str, int], list[Decimal]]:

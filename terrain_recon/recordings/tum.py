@@ -1,7 +1,6 @@
 """Trajectory files: TUM lines, `stamp x y z qx qy qz qw` with the stamp in seconds, or KITTI rows with none."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -34,21 +33,14 @@ def is_tum_file(path: Path) -> bool:
     return not path.stat().st_size or (len(cells) == len(SPELLINGS) and all(map(is_number, cells)))
 
 
-def read_tum(path: Path, scan_stamps: Sequence[int] = ()) -> list[StampedPose]:
+def read_tum(path: Path) -> list[StampedPose]:
     """The file's poses in stamp order, without the rows in which tracking was lost (NaN, or a zero quaternion).
 
-    A header row that names all eight columns sets their order. KITTI rows take `scan_stamps`, one each.
+    A header row that names all eight columns sets their order.
     """
-    table = read_table(path, SPELLINGS, [_LAYOUT])
-    if not is_kitti(table):
-        return table_poses(table)
-    poses = kitti_poses(table)
-    if len(poses) != len(scan_stamps):
-        raise InputError(
-            f"{path} has {len(poses)} KITTI rows for {len(scan_stamps)} scans; "
-            f"give one row for each scan, or stamped poses as `{_LAYOUT}`."
-        )
-    return sorted(map(StampedPose, scan_stamps, poses), key=lambda stamped: stamped.stamp)
+    if is_kitti(table := read_table(path, SPELLINGS, [_LAYOUT])):
+        raise InputError(f"{path} holds KITTI rows, which need a recording's scans; give stamped poses, `{_LAYOUT}`.")
+    return table_poses(table)
 
 
 def is_kitti(table: Table) -> bool:

@@ -121,6 +121,8 @@ def test_what_is_not_points_is_refused(text):
     "text",
     [
         "1.5,2\n3,-4.5\n",
+        "Route,\n,\n1.5,2\n3,-4.5\n",
+        ",1.5,,2\n,3,,-4.5\n",
         "\ufeff# waypoints\r\n1.5 2\r\n\r\n3 -4.5  # the gate\r\n",
         'Route 7\n\nname;Y (m);X (m)\n"start";2;1,5\n;;\nend;-4,5;3\n',
         'x,y\n"1,5",2\n3,"-4,5"',
@@ -149,6 +151,7 @@ def test_named_columns_give_headings_and_geographic_positions(tmp_path):
         ("name,x,y\na,1,2\nTotal,1,2\n", "totals"),
         ("#DIV/0!,2\n3,4\n", "Line 1"),
         ("x,y\n", "no points"),
+        ("1,250;2.5\n", "x is '1,250'"),
     ],
 )
 def test_a_bad_row_of_a_path_is_named(tmp_path, text, words):

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from terrain_recon.errors import InputError
+from terrain_recon.files.table import read_table
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import StampedPose
-from terrain_recon.recordings.tum import read_tum, tum_line
+from terrain_recon.recordings.tum import kitti_poses, read_tum, tum_line
 
 PLAIN = "1700000000.123456789 1.5 -2 3 0 0 0.6 0.8\n1700000001 500000.001 5500000.002 1e1 0 0 0 1\n"
 HEADER = "timestamp tx ty tz qx qy qz qw\n"
@@ -110,17 +111,16 @@ KITTI = "1 0 0 0 0 1 0 0 0 0 1 0\n2.8e-01 -9.6e-01 0 1.5 9.6e-01 2.8e-01 0 -2 0 
 
 
 @pytest.mark.parametrize("text", [KITTI, KITTI.replace(" ", ";"), KITTI.replace("\n", " 0 0 0 1\n")])
-def test_kitti_rows_take_the_stamps_of_the_scans(tmp_path, text):
-    (tmp_path / "poses.txt").write_text(text)
-    poses = [(p.stamp, *p.pose.translation, round(p.pose.yaw, 6)) for p in read_tum(tmp_path / "poses.txt", [7, 9])]
-    assert poses == [(7, 0, 0, 0, 0), (9, 1.5, -2, 3, 1.287002)]
+def test_kitti_rows_give_poses(tmp_path, text):
+    poses = [(*pose.translation, round(pose.yaw, 6)) for pose in kitti_rows(tmp_path, text)]
+    assert poses == [(0, 0, 0, 0), (1.5, -2, 3, 1.287002)]
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [(KITTI * 2, "4 KITTI rows for 2 scans"), (KITTI.replace("1 3", "-1 3"), "Line 2 .* no rigid pose")],
-)
-def test_kitti_rows_that_do_not_fit_are_refused(tmp_path, text, words):
-    (tmp_path / "poses.txt").write_text(text)
-    with pytest.raises(InputError, match=words):
-        read_tum(tmp_path / "poses.txt", [7, 9])
+def test_a_kitti_row_that_mirrors_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"Line 2 .* no rigid pose"):
+        kitti_rows(tmp_path, KITTI.replace("1 3", "-1 3"))
+
+
+def kitti_rows(folder, text):
+    (folder / "poses.txt").write_text(text)
+    return kitti_poses(read_table(folder / "poses.txt", {}, []))
