@@ -11,6 +11,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.messages.inputs import Inputs, TopicInfo
 from terrain_recon.messages.types import SECOND
+from terrain_recon.navigation.poses.clocks import OFFSET_DOUBT, pace_hint
 from terrain_recon.recordings.recording import Recording
 from terrain_recon.recordings.topics.selection import select_inputs
 
@@ -117,11 +118,14 @@ def _compare_clocks(survey: Survey, inputs: Inputs, time_offset: float, problems
                 f"{name} and the poses were never recorded at the same time; set topics.pose or pose.fixed."
             )
             continue
+        if pace := pace_hint(round(seen.pace / poses.pace * seen.duration), seen.duration):
+            problems.append(f"{name}: {pace}")
+            continue
         offsets[name] = offset = round(poses.lag - seen.lag, 3) + 0.0
         if name in inputs.frame_topics and abs(offset + time_offset) > OTHER_CLOCK:
             problems.append(
                 f"The stamps of {name} are {offset:+.3f} s off the poses'; "
-                f"unless it is really that late, set pose.time_offset={-offset:.3f}."
+                f"unless it is really that late, set pose.time_offset={-offset:.3f}. {OFFSET_DOUBT}"
             )
     return offsets
 

@@ -33,6 +33,18 @@ class TopicSurvey:
         return float(np.median(np.array(self.received, float) - np.array(self.stamps, float))) / SECOND
 
     @property
+    def duration(self) -> int:
+        return self.received[-1] - self.received[0]
+
+    @property
+    def pace(self) -> float:
+        """How fast its stamps go on, against the time of recording."""
+        half = len(self.stamps) // 2
+        stamped, passed = (np.subtract(times[half : 2 * half], times[:half]) for times in (self.stamps, self.received))
+        is_steady = half > 2 and not self.steps_back and np.median(passed) > 0 and np.median(stamped) > 0
+        return float(np.median(stamped) / np.median(passed)) if is_steady else 1.0
+
+    @property
     def has_stamps(self) -> bool:
         return any(self.stamps)
 

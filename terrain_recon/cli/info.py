@@ -23,6 +23,7 @@ _POSE_SOURCES = {
     "trajectory": "a trajectory file",
 }
 _WIDTH = 110
+_DEEPEST = 30  # indents of the frame tree
 _LISTED_DAMAGE = 20
 
 
@@ -140,12 +141,14 @@ def _table(rows: list[list[str]]) -> Iterator[str]:
 
 def _tree_lines(links: list[dict[str, Any]]) -> Iterator[str]:
     unlisted = {link["child"]: link for link in links}
-    while unlisted:
-        # Frames that form a loop have no root; any of them will do.
-        root = min((link["parent"] for link in unlisted.values()), key=lambda frame: (frame in unlisted, frame))
-        pending = [(root, 1, "")]
+    children: dict[str, list[str]] = {}
+    for link in reversed(links):
+        children.setdefault(link["parent"], []).append(link["child"])
+    # Frames that form a loop have no root; any of them will do.
+    for root in sorted(children, key=lambda frame: (frame in unlisted, frame)):
+        pending = [(root, 1, "")] if root in children else []
         while pending:
             frame, depth, note = pending.pop()
-            yield f"{'  ' * depth}{frame}{note}"
-            for child in [child for child, link in reversed(unlisted.items()) if link["parent"] == frame]:
-                pending.append((child, depth + 1, " (static)" if unlisted.pop(child)["static"] else " (moving)"))
+            yield f"{'  ' * min(depth, _DEEPEST)}{frame}{note}"
+            for child in children.pop(frame, ()):
+                pending.append((child, depth + 1, " (static)" if unlisted[child]["static"] else " (moving)"))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,14 +21,15 @@ from terrain_recon.messages.types import (
     StampedPose,
 )
 from terrain_recon.navigation.aiding import Aiding
-from terrain_recon.navigation.poses.clocks import Clocks, offset_hint
+from terrain_recon.navigation.poses.clocks import Clocks
+from terrain_recon.navigation.poses.conflict import ConflictWatch
 from terrain_recon.navigation.poses.geodesy import UtmZone
 from terrain_recon.navigation.poses.history import History
 from terrain_recon.navigation.poses.sources import GnssSource, PoseSource, Source
 from terrain_recon.navigation.sample import Placement, Sample, Unplaced, corrected_pose
 from terrain_recon.navigation.tf.mounting import Mounting
 from terrain_recon.navigation.tf.poses import TfPoses
-from terrain_recon.navigation.tf.tree import WORLD_FRAMES, FrameTree, is_named
+from terrain_recon.navigation.tf.tree import MAX_FRAMES, WORLD_FRAMES, FrameTree, is_named
 
 __all__ = ["Navigator", "Placement", "Unplaced"]
 
@@ -64,6 +66,8 @@ class Navigator:
         if self._crs and (pose.kind in ("gnss", "none") or settings.origin != "source"):
             raise SettingsError("crs is for poses that are already projected, and kept so by origin: source; unset it.")
         self._clocks = Clocks(settings.pose.time_offset, self._warn)
+        self._conflict = ConflictWatch()
+        self._skipped_before: Counter[str] = Counter()  # as of the last good pose
         self._tf_poses = TfPoses(self._tree) if pose.kind == "tf" else None
         source = GnssSource if pose.kind == "gnss" else PoseSource
         self._source: Source = source(self._tree, pose.imu is not None, self._warn)
@@ -112,12 +116,22 @@ class Navigator:
         zone = self._source.zone if isinstance(self._source, GnssSource) else None
         return f"EPSG:{zone.epsg}" if zone and not self._history.from_first_pose else self._crs
 
+    @property
+    def problems(self) -> dict[str, str]:
+        """What is wrong with the poses or their clock, by cause."""
+        found = {"poses_conflict": self._conflict.problem, "clocks": self._clocks.problem}
+        return {cause: text for cause, text in found.items() if text}
+
     def add(self, topic: str, message: NavigationMessage, received: int | None = None) -> list[StampedPose]:
         """Returns the corrected poses that became final. `received` is the time of arrival, for `align`."""
         stamp = None
         if isinstance(message, FrameLinks):
             for link in message.links:
                 self._tree.add(link, message.static)
+                if self._tf_poses and not self._tree.is_overfull:
+                    self._conflict.add_link(link)
+            if self._tree.is_overfull:
+                self._warn(f"TF has more than the limit of {MAX_FRAMES:,} frames; the later ones are left out.")
             if self._tf_poses and not message.static and message.links:
                 self._add_poses(self._tf_poses.add(message.links))
                 stamp = min(link.stamp for link in message.links)
@@ -243,6 +257,7 @@ class Navigator:
         if isinstance(self._source, PoseSource):
             for reading in readings:
                 self._source.add(reading)
+                self._conflict.add_pose(reading, self._input.topic or "/tf")
 
     def _flush(self, until: int | None = None) -> None:
         if self._tf_poses:
@@ -253,6 +268,8 @@ class Navigator:
         source = self._source
         if samples:
             self._history.check_frame(source.frame)
+            if source.skipped != self._skipped_before:
+                self._skipped_before = source.skipped.copy()
         for sample in samples:
             self._history.add(sample, from_course=isinstance(source, GnssSource) and source.uses_course)
 
@@ -309,8 +326,13 @@ class Navigator:
         if self._history.keeps_all:
             span = f"{stamps[0] / SECOND:.2f} to {stamps[-1] / SECOND:.2f} s"
             return f"The trajectory covers {span}, but the frame is at {stamp / SECOND:.2f} s; see pose.time_offset."
-        hint = offset_hint(stamps[-1] - stamp, self._settings.pose.time_offset)
-        return f"No pose from {where} lies near the frame's stamp. {hint}"
+        last = f"{stamps[-1] / SECOND:.2f} s"
+        if stamp > stamps[-1] and (since := self._source.skipped - self._skipped_before):
+            reason = since.most_common(1)[0][0].replace("not_finite", "NaN or infinite")
+            return f"The poses from {where} have been unusable ({reason}) since {last}; check their source."
+        if stamp > stamps[-1] and self._clocks.agree:
+            return f"The poses from {where} stopped at {last}; check their source."
+        return f"No pose from {where} lies near the frame's stamp. {self._clocks.offset_hint(stamps[-1] - stamp)}"
 
 
 def _degrees(angle: float) -> float:

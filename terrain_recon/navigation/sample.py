@@ -21,6 +21,7 @@ class Unplaced:
     reason: str  # "no_pose" or "no_transform"
     hint: str
     may_wait: bool = False  # later messages may still supply what is missing
+    is_guess: bool = False  # later messages may show another cause, so it is too early to warn
 
 
 @dataclass(slots=True)

@@ -33,7 +33,7 @@ class Tally:
         self._stamps: dict[str, deque[int]] = {}
         self._skipped: Counter[str] = Counter()  # by topic, since its last message
 
-    def count(self, drop: Drop | None, frames: int = 1) -> None:
+    def count(self, drop: Drop | None, frames: int = 1, quietly: bool = False) -> None:
         """None stands for fused. A negative number takes an earlier count back."""
         if drop is None:
             self.fused += frames
@@ -41,6 +41,7 @@ class Tally:
         self.dropped[drop.reason] += frames
         if frames > 0:
             self._hints[drop.reason] = drop.hint
+        if frames > 0 and not quietly:
             self.warn(drop.reason, f"{drop.reason} ({self.dropped[drop.reason]} so far): {drop.hint}")
 
     def count_skipped(self, topic: str, drop: Drop, frames: int) -> None:
@@ -53,6 +54,17 @@ class Tally:
         if now - self._warned.get(kind, -_WARNING_PERIOD) >= _WARNING_PERIOD:
             self._warned[kind] = now
             self._warn(text)
+
+    def note(self, text: str) -> None:
+        """Pass a warning on, once."""
+        if text not in self._warned:
+            self._warned[text] = 0.0
+            self._warn(text)
+
+    def period(self, topic: str) -> float | None:
+        """Seconds between a topic's frames, once two have come."""
+        gaps = [b - a for a, b in pairwise(self._stamps.get(topic, ())) if b > a]
+        return statistics.median_low(gaps) / SECOND if gaps else None
 
     def time(self, what: str, seconds: float) -> None:
         self._milliseconds.setdefault(what, deque(maxlen=_TIMED_FRAMES)).append(seconds * 1e3)

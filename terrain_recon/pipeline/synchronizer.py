@@ -49,7 +49,7 @@ class Synchronizer:
     ) -> None:
         self.tally = tally or Tally(warn)
         self.inputs = Inputs(PoseInput("tf"))
-        self.unplaced: dict[str, str] = {}  # by topic, why its first such frame could not be placed
+        self.unplaced: dict[str, str] = {}  # by topic, why its last such frame could not be placed
         self._new_navigator = functools.partial(Navigator, settings, warn=warn, retroactive=retroactive, watch=watch)
         self.navigator = self._new_navigator(self.inputs.pose)
         self._settings, self._on_pose, self._warn = settings, on_pose, warn
@@ -198,8 +198,8 @@ class Synchronizer:
         return place(head, self.navigator, force)
 
     def _refuse(self, topic: str, why: Unplaced | Drop) -> None:
-        self.unplaced.setdefault(topic, why.hint)
-        self.tally.count(Drop(why.reason, why.hint))
+        self.unplaced[topic] = why.hint
+        self.tally.count(Drop(why.reason, why.hint), quietly=isinstance(why, Unplaced) and why.is_guess)
 
     def _attach_shot(self, frame: Frame) -> None:
         if self.inputs.camera and isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None:

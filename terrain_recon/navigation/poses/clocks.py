@@ -10,14 +10,21 @@ from terrain_recon.navigation.sample import Unplaced
 _MAX_LAG = 5 * SECOND // 2  # more than any driver takes to deliver a frame, or SLAM a pose
 _USUAL_LAG = SECOND // 4
 _FRESH = 3 * SECOND // 2
+_PACE_TOLERANCE = 0.03
+_PACE_TIME = 4 * SECOND  # over which two clocks' speeds are compared before an offset is offered
+OFFSET_DOUBT = (
+    "That comes from the times of arrival, so it is uncertain by the sensor's delay, about 0.1 s; "
+    "if walls double in turns, lower it by that much."
+)
 
 
-def offset_hint(offset: int, time_offset: float) -> str:
-    """`offset` is what must be added to a sensor's stamps, beyond the present `pose.time_offset`."""
-    seconds = offset / SECOND
+def pace_hint(stamped: int, passed: int) -> str | None:
+    """The sensor's stamps went on by `stamped` while the poses' did by `passed`."""
+    if min(stamped, passed) <= 0 or abs(stamped - passed) < _PACE_TOLERANCE * passed + _USUAL_LAG:
+        return None
     return (
-        f"The sensor's stamps are {abs(seconds):.1f} s {'behind' if seconds > 0 else 'ahead of'} the poses'; "
-        f"if their clocks differ, set pose.time_offset to {seconds + time_offset:.2f}."
+        f"The sensor's clock runs at {stamped / passed:.0%} of the poses' speed, as when one is in simulated time and "
+        "the other in wall time; start all their publishers with use_sim_time:=true."
     )
 
 
@@ -27,6 +34,7 @@ class _Sensor:
     last: int | None = None  # as its driver gave it
     repeated: bool = False  # it gives several frames the same whole second
     trusted: bool = False  # from now on a late frame is a delayed one, and its stamp is right
+    began: tuple[int, int] | None = None  # a stamp, and the poses' clock as it arrived
 
 
 class Clocks:
@@ -36,6 +44,8 @@ class Clocks:
         self._poses: deque[tuple[int, int]] = deque(maxlen=3)  # stamp and arrival
         self._earliest_pose: int | None = None
         self._sensors: dict[str, _Sensor] = {}
+        self._received = 0  # when the last frame arrived
+        self.problem = ""  # set once two clocks run at different speeds
 
     def note_pose(self, stamp: int, received: int) -> None:
         self._poses.append((stamp, received))
@@ -44,6 +54,7 @@ class Clocks:
     def align(self, name: str, stamp: int, received: int) -> int | Unplaced:
         shift = round(self._time_offset * SECOND)
         own, arrival = stamp - shift, self._on_pose_clock(received)
+        self._received = received
         guess = received if arrival is None else arrival
         sensor = self._sensors.setdefault(name, _Sensor(stamp))
         repeats = own == sensor.last or (sensor.last is None and guess - stamp > _USUAL_LAG)
@@ -59,12 +70,29 @@ class Clocks:
         if arrival is None or shift or sensor.trusted:
             return stamp
         if abs(arrival - stamp) >= _MAX_LAG:
-            hint = offset_hint(arrival - stamp, self._time_offset)
+            sensor.began = sensor.began or (stamp, arrival)
+            passed = arrival - sensor.began[1]
+            self.problem = pace_hint(stamp - sensor.began[0], passed) or ""
+            hint = self.offset_hint(arrival - stamp)
             if stamp > arrival or sensor.first < (self._earliest_pose or 0) - SECOND:
-                return Unplaced("no_pose", hint)
+                return Unplaced("no_pose", hint, is_guess=not self.problem and passed < _PACE_TIME)
             self._warn(f"Frames on {name} come late, and are mapped by their stamps. {hint}")
         sensor.trusted = True
         return stamp
+
+    @property
+    def agree(self) -> bool:
+        """Whether a missing pose cannot be put down to the clocks: they matched, or no pose arrives any more."""
+        is_silent = bool(self._poses) and self._received - self._poses[-1][1] > _FRESH
+        return is_silent or (bool(self._sensors) and all(sensor.trusted for sensor in self._sensors.values()))
+
+    def offset_hint(self, offset: int) -> str:
+        """`offset` is what must be added to a sensor's stamps, beyond the present `pose.time_offset`."""
+        seconds = offset / SECOND
+        return self.problem or (
+            f"The sensor's stamps are {abs(seconds):.1f} s {'behind' if seconds > 0 else 'ahead of'} the poses'; "
+            f"if their clocks differ, set pose.time_offset to {seconds + self._time_offset:.2f}. {OFFSET_DOUBT}"
+        )
 
     def _on_pose_clock(self, received: int) -> int | None:
         if not self._poses or abs(received - self._poses[-1][1]) > _FRESH:

@@ -20,7 +20,9 @@ class Imu:
 
     def add(self, reading: ImuReading) -> None:
         self.frame, self.newest = reading.frame, reading.stamp
-        if reading.quaternion is not None and (quaternion := unit(reading.quaternion)):
+        quaternion = None if reading.quaternion is None else unit(reading.quaternion)
+        # Beside raw readings, as on a Livox, an orientation that has only ever been the identity was never filled in.
+        if quaternion and (any(quaternion[:3]) or self.attitudes or reading.acceleration is None):
             self.attitudes.insert(reading.stamp, quaternion)
         rate = finite(reading.angular_velocity, _MAX_RATE)
         # A gyro that has only ever read zero was never filled in.

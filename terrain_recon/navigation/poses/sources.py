@@ -26,9 +26,11 @@ from terrain_recon.navigation.rotations import (
 )
 from terrain_recon.navigation.sample import Sample
 from terrain_recon.navigation.tf.tree import VEHICLE_FRAMES, FrameTree, is_named
+from terrain_recon.navigation.tf.upright import Upright
 
 PATIENCE = SECOND // 2  # how long a pose waits for its IMU reading or its mounts
 _MAX_ALTITUDE = 100_000.0
+_STATUS_NOT_SET = -2  # NavSatStatus's default since Jazzy
 
 
 class Source:
@@ -120,12 +122,20 @@ class PoseSource(Source):
     """Odometry, PoseStamped and PoseWithCovarianceStamped."""
 
     _has_velocity = _has_rate = False  # a twist that has only ever been zero was never filled in
+    _upright: Upright | None = None
 
     def add(self, reading: PoseReading) -> None:
         position = finite(reading.position)
         if position is None or unit(reading.quaternion) is None:
             self.skipped["not_finite" if position is None else "bad_quaternion"] += 1
             return
+        if not self.frame:
+            self._given, self._upright = (reading.frame, reading.child_frame), Upright.of(reading, self._tree)
+            if self._upright:
+                self._warn(f"The poses in {reading.frame!r} have z down, so the map is in {self._upright.frame!r}.")
+        if self._upright and (reading.frame, reading.child_frame) == self._given:
+            reading = self._upright.apply(reading)
+            position = finite(reading.position) or position
         if not self.frame:
             self.frame, self.child_frame = reading.frame or "map", reading.child_frame
             self._tree.set_body(self.child_frame)
@@ -180,7 +190,7 @@ class GnssSource(Source):
         return not self.imu.attitudes
 
     def add(self, fix: Fix) -> None:
-        if fix.status < 0 or fix.latitude == fix.longitude == 0:
+        if (fix.status < 0 and fix.status != _STATUS_NOT_SET) or fix.latitude == fix.longitude == 0:
             self.skipped["no_fix"] += 1
             return
         if not (abs(fix.latitude) <= 90 and abs(fix.longitude) <= 360):
@@ -208,7 +218,9 @@ class GnssSource(Source):
 
     def _complete(self, candidate: Candidate) -> list[Sample]:
         samples = super()._complete(candidate)
-        return [done for sample in samples for done in self.course.add(sample)] if self.uses_course else samples
+        if not self.uses_course:
+            return self.course.flush() + samples
+        return [done for sample in samples for done in self.course.add(sample)]
 
     def _sample(self, candidate: Candidate) -> Sample | None:
         fix: Fix = candidate.reading

@@ -9,6 +9,7 @@ from terrain_recon.navigation.rotations import finite, unit
 from terrain_recon.navigation.tf.tree import VEHICLE_FRAMES, WORLD_FRAMES, FrameTree, is_named
 
 _MAX_WAITING = 10_000
+_MOST_CANDIDATES = 100
 
 
 class TfPoses:
@@ -20,13 +21,14 @@ class TfPoses:
     def __init__(self, tree: FrameTree) -> None:
         self._tree = tree
         self._world = self._body = ""
+        self._first: dict[str, int] = {}  # stamp, by child frame
         self._waiting: deque[PoseReading] = deque(maxlen=_MAX_WAITING)
 
     def add(self, links: tuple[PoseReading, ...]) -> list[PoseReading]:
         self._waiting += (link for link in links if not self._body or link.child_frame == self._body)
         if not self._body and links:
-            stamps = [link.stamp for link in self._waiting if link.child_frame == links[-1].child_frame]
-            if abs(stamps[-1] - stamps[0]) >= PATIENCE:
+            last = links[-1]
+            if abs(last.stamp - self._first.setdefault(last.child_frame, last.stamp)) >= PATIENCE:
                 self._choose_frames()
         readings = []
         while self._body and self._waiting and not self._must_wait(self._waiting[0]):
@@ -47,13 +49,14 @@ class TfPoses:
         return bool(self._body)
 
     def _choose_frames(self) -> None:
-        tree = self._tree
-        moving = [frame for frame in tree.moving_frames if not is_named(frame, WORLD_FRAMES)]
+        tree, self._first = self._tree, {}
+        moves = dict.fromkeys(tree.moving_frames)
+        moving = [frame for frame in moves if not is_named(frame, WORLD_FRAMES)]
         if is_named(tree.vehicle, VEHICLE_FRAMES) and tree.vehicle in tree.frames:
             # What moves below the vehicle is a wheel or a turret.
-            moving = [frame for frame in tree.ancestry(tree.vehicle) if frame in tree.moving_frames][:1]
+            moving = [frame for frame in tree.ancestry(tree.vehicle) if frame in moves][:1]
         if moving:
-            self._body = min(moving, key=lambda frame: len(tree.ancestry(frame)))
+            self._body = min(moving[:_MOST_CANDIDATES], key=lambda frame: len(tree.ancestry(frame)))
             above = tree.ancestry(self._body)[1:] or [self._body]
             self._world = next((frame for frame in above if is_named(frame, ("map",))), above[-1])
             self._waiting = deque((link for link in self._waiting if link.child_frame == self._body), _MAX_WAITING)

@@ -16,7 +16,7 @@ _DISPLAY_FRAMES = ("terrain", "terrain_vehicle")  # the mapper's own, which a re
 
 _HISTORY = 30 * SECOND
 _USED_HISTORY = 600 * SECOND  # frames that wait for the heading bias are located again
-_MAX_FRAMES = 10_000
+MAX_FRAMES = 10_000
 
 
 def is_named(frame: str, names: tuple[str, ...]) -> bool:
@@ -75,6 +75,10 @@ class Route:
         return result
 
 
+def _vehicle_rank(frame: str) -> tuple[int, str]:
+    return VEHICLE_FRAMES.index(frame.rpartition("/")[2]), frame
+
+
 def _climb(links: list[Link], stamp: int) -> Transform:
     result = Transform.identity()
     for link in links:
@@ -90,7 +94,9 @@ class FrameTree:
         self._links: dict[str, Link] = {}
         self._routes: dict[tuple[str, str], Route | None] = {}
         self._body = ""
+        self._named = ""  # the frame that is most plainly named as the vehicle
         self.vehicle = VEHICLE_FRAMES[0]
+        self.is_overfull = False
 
     @property
     def has_tf(self) -> bool:
@@ -133,14 +139,14 @@ class FrameTree:
 
     def ancestry(self, frame: str, fixed_only: bool = False) -> list[str]:
         """The frame, its parent, and so on up to the root."""
-        chain = [frame]
-        while (link := self.link(chain[-1])) and link.parent not in chain and (link.fixed or not fixed_only):
-            chain.append(link.parent)
-        return chain
+        chain = {frame: None}
+        while (link := self.link(frame)) and link.parent not in chain and (link.fixed or not fixed_only):
+            chain[frame := link.parent] = None
+        return list(chain)
 
     def route(self, target: str, source: str) -> Route | None:
         if (target, source) not in self._routes:
-            if len(self._routes) > _MAX_FRAMES:
+            if len(self._routes) > MAX_FRAMES:
                 self._routes.clear()
             self._routes[target, source] = self._find_route(target, source)
         return self._routes[target, source]
@@ -160,22 +166,23 @@ class FrameTree:
                 self._set(name, Link(parent, Transform(np.array(rotation), np.array(translation))))
 
     def _set(self, child: str, link: Link) -> None:
-        if child in self._links or len(self._links) < _MAX_FRAMES:
+        if child in self._links or len(self._links) < MAX_FRAMES:
             self._links[child] = link
+            named = (
+                f for f in (self._named, child, link.parent) if is_named(f, VEHICLE_FRAMES) and f not in self._mounts
+            )
+            self._named = min(named, key=_vehicle_rank, default="")
             self._changed()
+        else:
+            self.is_overfull = True
 
     def _changed(self) -> None:
         self._routes.clear()
-        if self._body and self._body not in self._mounts:
-            self.vehicle = self._body
-            return
-        frames = [frame for frame in self.frames if frame not in self._mounts]
-        named = (frame for name in VEHICLE_FRAMES for frame in frames if is_named(frame, (name,)))
-        self.vehicle = next(named, VEHICLE_FRAMES[0])
+        self.vehicle = self._body if self._body and self._body not in self._mounts else self._named or VEHICLE_FRAMES[0]
 
     def _find_route(self, target: str, source: str) -> Route | None:
         above_source, above_target = self.ancestry(source), self.ancestry(target)
-        shared = next((frame for frame in above_source if frame in above_target), None)
+        shared = next(filter(set(above_target).__contains__, above_source), None)
         if shared is None:
             return None
         chains = (above[: above.index(shared)] for above in (above_source, above_target))
