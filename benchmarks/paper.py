@@ -12,7 +12,6 @@ import numpy as np
 
 from benchmarks.quadtree import Quadtree
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import TILE_BYTES
 from terrain_recon.mesh.live import LiveMesh, warm_up_mesh
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
@@ -59,7 +58,7 @@ def run(frames: int) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
         if (index + 1) % (frames // CHECKPOINTS) == 0:
             for name, series in rates.items():
                 series.append(spent["frames"] / spent[name])
-            memory[GRAPH].append(pipeline.graph.resident * TILE_BYTES / 2**20)
+            memory[GRAPH].append(sum(active.patch.cells.nbytes for active in pipeline.atlas.active.values()) / 2**20)
             memory["quadtree"].append(tree.allocated / 2**20)
             spent.clear()
     pipeline.close()

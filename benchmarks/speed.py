@@ -13,11 +13,11 @@ from unittest import mock
 
 import numpy as np
 from scipy.stats import binned_statistic_2d
+from terrain_recon.fusion.neighborhood import Neighborhood
 
 from benchmarks import baseline
 from benchmarks.common import data_option, kitti_drive
 from terrain_recon.config.settings import Settings
-from terrain_recon.fusion.neighborhood import Neighborhood
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import serialized
 from terrain_recon.messages.inputs import Inputs

@@ -25,11 +25,6 @@ def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
-def _lowest_bit(_typing: Any, word: Any) -> Any:
-    """The position of the lowest bit that is set."""
-    return word(word), lambda context, builder, signature, arguments: builder.cttz(arguments[0], cgutils.false_bit)
-
-
 def _chooser(comparison: str) -> Any:
     """`max` or `min` of two floats in one instruction. Where either is NaN it gives the second."""
 
@@ -64,4 +59,3 @@ def _mix_color(_typing: Any, into: Any, other: Any, eighths: Any) -> Any:
 mix_color: Any = intrinsic(_mix_color)
 larger, smaller = _chooser(">"), _chooser("<")
 prefetch: Any = intrinsic(_prefetch)
-lowest_bit: Any = intrinsic(_lowest_bit)

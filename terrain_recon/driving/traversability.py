@@ -1,5 +1,6 @@
 """Slope, step height and roughness, and what they mean for a vehicle."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.vehicle import DRIVING_LAYERS, LIMIT_COLORS, LIMIT_SHARES, VehicleSettings
 from terrain_recon.driving.relief import Grid, median_along, raise_tops, step_heights
+from terrain_recon.map.cells import HEADROOM_STEP, RISE_STEP
+from terrain_recon.map.gaps import fill_gaps
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.region import Region, read_region
+from terrain_recon.map.region import MAX_GAP, Region, as_region, gap_reach, read_cells
 
 _SLOPE_SAMPLES = 2  # on each side: the fewest of which a step is a minority, so a rise is either a step or a slope
 # In metres.
@@ -18,6 +21,10 @@ _TREND_REACH = 0.5  # of the ground that a step stands on
 _STEP_REACH = 0.3
 _STEP_GAP = 1.2
 _TOP_REACH = 2.5
+_SHADOW_RISE = 0.08  # between the ends of a gap, beyond the slope: it is then a shadow, and may hide anything
+_USUAL_SIGMA = 0.02  # of a cell's height; only more than this counts as uncertainty
+
+_SIGMAS = 2  # of the ground's height, by which a step may be larger or smaller than it reads
 _MOST_CELLS = 64  # of any reach, which bounds the work on very fine maps
 _SLACK = 0.98  # a step of exactly the limit blocks, though rounding may shave it
 
@@ -26,18 +33,23 @@ _SIGMA_PER_MEDIAN = 1.15  # of white noise, for the measure in `_scatter`
 
 @dataclass(frozen=True)
 class Layers:
-    """Each is NaN where `region`, whose small gaps are filled, has no height."""
+    """Each is NaN where `region` has no height: in shadows, and where it is too uncertain whether the ground blocks.
+
+    Gaps between scan lines are filled.
+    """
 
     region: Region
     vehicle: VehicleSettings
     slope: Grid  # degrees
     step: Grid  # m
     roughness: Grid  # m
+    uncertainty: Grid  # as a share of the step that blocks
 
     def share_of_limit(self, name: str) -> Grid:
         """How near a layer comes to the vehicle's limit, from 0 to 1. For traversability, the worst of the three."""
         if name == "traversability":
-            return np.maximum.reduce([self.share_of_limit(layer) for layer in DRIVING_LAYERS[:3]])
+            worst = np.maximum.reduce([self.share_of_limit(layer) for layer in DRIVING_LAYERS[:3]])
+            return np.minimum(worst + self.uncertainty, np.float32(1))
         limit = getattr(self.vehicle, f"max_{name}") * (_SLACK if name == "step" else 1)
         return np.minimum(getattr(self, name) / np.float32(limit), np.float32(1))
 
@@ -68,9 +80,10 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     stride = min(_cells(_SAMPLE_SPACING, size), _MOST_CELLS // 8)
     half = max(_cells(_TREND_REACH, max(size, _SAMPLE_SPACING)), _SLOPE_SAMPLES)
     gap, top = _cells(_STEP_GAP, size), _cells(_TOP_REACH, size)
-    margin = top + max(gap, (half + 1) * stride)
-    region = read_region(graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, fill=True)
-    height = np.ascontiguousarray(region.height)
+    margin = top + max(gap, (half + 1) * stride) + gap_reach(size)
+    region, standing = _as_met(graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, vehicle)
+    height = region.height
+    gap_rises = fill_gaps(height, region.color, region.has_color, region.intensity, gap_reach(size), size)
     measured = np.where(region.measured, height, np.float32(np.nan))
 
     differences = ((_rise_along_rows(height, stride), (0, stride)), (_rise_along_rows(height.T, stride).T, (stride, 0)))
@@ -84,10 +97,39 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     step = raise_tops(height, rise_x, rise_y, step, vehicle.max_step * _SLACK, top)
     roughness = _median(_scatter(measured, stride), (0, stride), half)
 
-    region = region.trimmed(margin)
-    inner, unknown = np.s_[margin:-margin, margin:-margin], np.isnan(region.height)
-    layers = (np.where(unknown, np.float32(np.nan), layer[inner]) for layer in (slope, step, roughness))
-    return Layers(region, vehicle, *layers)
+    inner = np.s_[margin:-margin, margin:-margin]
+    is_shadow = gap_rises[inner] > _SHADOW_RISE + np.hypot(rise_x[inner], rise_y[inner]) * np.float32(MAX_GAP / size)
+    region, slope, step, roughness = (
+        region.trimmed(margin),
+        slope[inner],
+        np.fmax(step, standing)[inner],
+        roughness[inner],
+    )
+    excess = np.fmax(np.sqrt(region.variance) - np.float32(_USUAL_SIGMA), np.float32(0))
+    uncertainty = excess * np.float32(_SIGMAS / vehicle.max_step)
+    shares = slope / vehicle.max_slope, step / (vehicle.max_step * _SLACK), roughness / vehicle.max_roughness
+    is_unsure = (np.abs(np.maximum.reduce(shares) - 1) < uncertainty) & (standing[inner] < vehicle.max_step)
+    unknown = np.isnan(region.height) | is_shadow | is_unsure
+    height, slope, step, roughness = (
+        np.where(unknown, np.float32(np.nan), grid) for grid in (region.height, slope, step, roughness)
+    )
+    return Layers(dataclasses.replace(region, height=height), vehicle, slope, step, roughness, uncertainty)
+
+
+def _as_met(
+    graph: TileGraph, ix: int, iy: int, columns: int, rows: int, vehicle: VehicleSettings
+) -> tuple[Region, Grid]:
+    """The surface that this vehicle would meet, and how far that stands over the ground."""
+    cells = read_cells(graph, ix, iy, columns, rows, "height")
+    headroom = np.where(cells["headroom"], (cells["headroom"] - np.float32(1)) * np.float32(HEADROOM_STEP), np.inf)
+    standing = cells["rise"] * np.float32(RISE_STEP)
+    passes = headroom >= vehicle.height
+    if (beneath := passes & (standing > 0)).any() | (too_low := ~passes & (standing == 0) & (headroom > 0)).any():
+        ground = read_cells(graph, ix, iy, columns, rows, "ground")
+        cells[beneath | too_low] = ground[beneath | too_low]
+        standing = np.where(too_low, headroom, np.where(beneath, np.float32(0), standing)).astype(np.float32)
+        cells["height"] += np.where(too_low, standing, np.float32(0))
+    return as_region(cells, ix, iy, graph.resolution), standing
 
 
 def _cells(length: float, size: float) -> int:

@@ -1,121 +1,124 @@
-"""Removes what a scan's rays pass through. What they cannot reach is left alone."""
+"""Evidence against things: rays that passed through the place where they are, after them or before."""
 
+from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.fusion.cell_update import ESTABLISHED, SEEN_THROUGH, has_shifted
-from terrain_recon.intrinsics import lowest_bit
-from terrain_recon.jit import lean_kernel
-from terrain_recon.map.cells import HAS_RIVAL, RAISED, RIVAL, SURFACE, TILE_SIZE
-from terrain_recon.map.hypotheses import weaken_rival, weaken_surface
-from terrain_recon.map.observations import NearbyTops, Plane, Records, Window, from_sensor, plane_at
-from terrain_recon.map.rays import Table, polar_bin, rings_per_metre
+from terrain_recon.fusion.voxel_table import Corner, Table, centroid, slot_of
+from terrain_recon.jit import inlined, lean_kernel
+from terrain_recon.map.patch import FIRM_EVIDENCE, GROUND_VOTE, Records
+from terrain_recon.messages.types import SECOND
+from terrain_recon.sensors.points.ground import OTHER
+from terrain_recon.sensors.points.range_image import Floats, RangeImage, range_towards
+from terrain_recon.sensors.points.scan import Scan
 
 f32 = np.float32
 
-# A ray must pass this far below a top, to allow for noise and for errors of attitude.
-_MARGIN = 0.08  # m
-_MARGIN_PER_METRE = 0.006
-_EVERY_SCAN_WITHIN = 10.0  # m
-_LONGEST_PERIOD = 4  # scans
-_HIGHEST_SCREEN = 0.5  # m; something nearer that reaches this far above the ray may hide the cell
+SEEN_THROUGH = 2  # the evidence that a voxel loses to a scan which shows it gone
+_MARGIN, _MARGIN_SIGMAS = 0.25, 3.0  # m, and sigmas of range, by which a ray must reach past a voxel
+_STUMP = 0.35  # m; rays cannot pass under what is left this low, so it goes with what stood on it
+_TALLEST = 4.0  # m; nor do they come back from the sky behind a lorry's top
+_REMEMBERED, _REMEMBER_EVERY = 4, 2 * SECOND // 5  # range images
+
+
+@inlined
+def _margin(noise: Floats, squared: Any) -> Any:
+    return f32(_MARGIN) + f32(_MARGIN_SIGMAS) * (noise[0] + noise[1] * squared)
 
 
 @lean_kernel
-def clear_tile(
-    tile: Records,
-    clearable: NDArray[np.uint64],
-    first_column: int,
-    first_row: int,
-    window: Window,
-    correction: Plane,
-    lowest: Table,
-    highest: Table,
-    level: bool,
-    nearby: NearbyTops,
-) -> tuple[int, int]:
-    """Returns how many cells lost support, and how many of those now look different."""
-    per_metre = rings_per_metre(window)
-    weakened = changed = 0
-    for row in range(TILE_SIZE):
-        waiting = clearable[row]
-        while waiting:
-            column = lowest_bit(waiting)
-            bit = np.uint64(1) << column
-            waiting ^= bit
-            x, y = from_sensor(window, first_column + np.int64(column), first_row + row)
-            distance, ring, sector = polar_bin(x, y, per_metre)
-            lowest_slope = lowest[ring, sector]
-            # The tables lie in the cache and the cells do not, so they are asked first.
-            ray: Any = lowest_slope * distance
-            screen = highest[min(ring + np.uint32(1), np.uint32(len(highest) - 1)), sector] * distance
-            if not (screen < ray + f32(_HIGHEST_SCREEN) and ray < f32(np.inf) and distance < window.reach):
-                continue
-            surface, rival = tile[SURFACE, row, column], tile[RIVAL, row, column]
-            if not surface.flags & (RAISED | HAS_RIVAL):
-                clearable[row] ^= bit
-                continue
-            margin = f32(_MARGIN) + f32(_MARGIN_PER_METRE) * distance
-            if level:
-                ray -= margin + f32(0.05)  # a level scanner's rays pass through its old hits, never below them
-            # A top is seen through if the ray is below it, and nothing nearer reaches half way up to it.
-            shift = plane_at(correction, x, y)
-            gone_above = max(ray + margin, 2 * screen - ray) + f32(window.z) + shift
-            if surface.flags & HAS_RIVAL and rival.flags & RAISED and rival.height > gone_above:
-                weaken_rival(surface, rival, SEEN_THROUGH)
-                weakened += 1
-            if surface.flags & RAISED and surface.height > gone_above:
-                if surface.support >= ESTABLISHED and has_shifted(
-                    surface,
-                    nearby,
-                    first_column + np.int64(column),
-                    first_row + row,
-                    ray + f32(window.z) + shift,
-                    shift,
-                ):
-                    continue
-                changed += surface.support <= SEEN_THROUGH
-                weaken_surface(surface, rival, SEEN_THROUGH)
-                weakened += 1
-    return weakened, changed
+def _take_along(voxels: Records, table: Table, key: Any, way: int, levels: int, firmest: int) -> None:
+    """Take the evidence of the voxels that go on from `key` in its column, up to a gap or a firmer one."""
+    gaps = 0
+    for step in range(1, levels + 1):
+        index = table[slot_of(key + way * step, voxels, table)]
+        if index < 0:
+            gaps += 1
+            if gaps > 2:
+                return
+        elif voxels[index].vote >= GROUND_VOTE or voxels[index].evidence > firmest:
+            return
+        else:
+            voxels[index].evidence, gaps = min(voxels[index].evidence, -1), 0
 
 
 @lean_kernel
-def clear_window(
-    window: Window,
-    correction: Plane,
-    slots: NDArray[np.int32],
-    pool: Records,
-    clearable: NDArray[np.uint64],
-    lowest: Table,
-    highest: Table,
-    level: bool,
-    touched: NDArray[np.bool_],
-    changes: NDArray[np.int32],
-    nearby: NearbyTops,
-    scan: int,
+def clear(
+    voxels: Records, table: Table, corner: Corner, free: Floats, first_row: int, noise: Floats, reach: float, least: int
+) -> int:
+    """Weaken the voxels that the scan saw through, to no less than `least`. Returns how many ceased to show."""
+    gone = 0
+    for voxel in voxels:
+        if voxel.evidence <= least:
+            continue
+        x, y, z = centroid(voxel, corner)
+        squared = x * x + y * y + z * z
+        beyond = range_towards(free, first_row, x, y, z, f32(0)) - _margin(noise, squared)
+        if beyond > 0 and squared < beyond * beyond and squared < reach * reach:
+            before = voxel.evidence
+            voxel.evidence = max(before - SEEN_THROUGH, least)
+            if voxel.evidence <= 0:
+                gone += before > 0
+                if before > 0:
+                    _take_along(voxels, table, np.int64(voxel.key), -1, int(_STUMP / corner[4]), 127)
+                if z > -_STUMP:
+                    _take_along(voxels, table, np.int64(voxel.key), 1, int(_TALLEST / corner[4]), FIRM_EVIDENCE - 1)
+    return gone
+
+
+@lean_kernel
+def _doubt(
+    xyz: Floats, others: Table, shift: Floats, free: Floats, first_row: int, noise: Floats, least: int, doubts: Any
 ) -> None:
-    """Far tiles take turns, by the number of the `scan`: they hold most of the cells, and matter least."""
-    for row in range(slots.shape[0]):
-        for column in range(slots.shape[1]):
-            slot = slots[row, column]
-            first_column, first_row = column * TILE_SIZE, row * TILE_SIZE
-            x, y = from_sensor(window, first_column + TILE_SIZE // 2, first_row + TILE_SIZE // 2)
-            period = 1 + int(np.sqrt(x * x + y * y) / _EVERY_SCAN_WITHIN)
-            if slot >= 0 and (scan + row + column) % min(period, _LONGEST_PERIOD) == 0:
-                weakened, changed = clear_tile(
-                    pool[slot],
-                    clearable[slot],
-                    first_column,
-                    first_row,
-                    window,
-                    correction,
-                    lowest,
-                    highest,
-                    level,
-                    nearby,
-                )
-                touched[row, column] |= weakened > 0
-                changes[row, column] += changed
+    for signed in others:
+        point = np.uint32(signed)
+        x, y, z = xyz[0, point] + shift[0], xyz[1, point] + shift[1], xyz[2, point] + shift[2]
+        squared = x * x + y * y + z * z
+        own = xyz[0, point] ** 2 + xyz[1, point] ** 2
+        beyond = range_towards(free, first_row, x, y, z, f32(0)) - _margin(noise, max(squared, own))
+        if beyond > 0 and squared < beyond * beyond:
+            doubts[point] = max(doubts[point] - SEEN_THROUGH, least)
+
+
+@dataclass(frozen=True)
+class _Earlier:
+    stamp: int
+    viewpoint: NDArray[np.float64]
+    free: RangeImage
+
+
+class FreeSpaceMemory:
+    """One sensor's last few range images. A follower hides its own trail, but it drives where they saw nothing."""
+
+    def __init__(self) -> None:
+        self._images: deque[_Earlier] = deque(maxlen=_REMEMBERED)
+
+    def doubts(self, scan: Scan, noise: Floats, least: int) -> NDArray[np.int8]:
+        """For each point, the evidence against a voxel that it makes: zero, down to `least`."""
+        doubts, others = np.zeros(len(scan.labels), np.int8), np.flatnonzero(scan.labels == OTHER).astype(np.int32)
+        for image in self._images:
+            _doubt(scan.xyz, others, (scan.viewpoint - image.viewpoint).astype(f32), *image.free, noise, least, doubts)
+        return doubts
+
+    def add(self, stamp: int, scan: Scan) -> None:
+        if scan.free and not (self._images and 0 <= stamp - self._images[-1].stamp < _REMEMBER_EVERY):
+            self._images.append(_Earlier(stamp, scan.viewpoint, scan.free))
+
+    def state(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "stamp": i.stamp,
+                "viewpoint": i.viewpoint.tolist(),
+                "ranges": i.free.ranges,
+                "first_row": i.free.first_row,
+            }
+            for i in self._images
+        ]
+
+    def restore(self, state: list[dict[str, Any]]) -> None:
+        for image in state:
+            free = RangeImage(image["ranges"], image["first_row"])
+            self._images.append(_Earlier(image["stamp"], np.array(image["viewpoint"]), free))

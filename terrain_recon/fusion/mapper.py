@@ -2,140 +2,111 @@
 
 import dataclasses
 import statistics
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.fusion.cell_update import ESTABLISHED
-from terrain_recon.fusion.drift import Drift
-from terrain_recon.fusion.neighborhood import NO_SKYLINE, Neighborhood
-from terrain_recon.fusion.painter import Painter, View
+from terrain_recon.fusion.height_fusion import HeightFusion
+from terrain_recon.fusion.painter import Painter
+from terrain_recon.fusion.point_fusion import PointFusion
 from terrain_recon.localization.tracker import Tracker
-from terrain_recon.map.comparison import Samples
-from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.observations import MAX_REACH_CELLS, Observations, Plane
-from terrain_recon.map.trajectory import Trajectory
+from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.patch import MOST_EVIDENCE
 from terrain_recon.messages.types import SECOND, StampedPose
+from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, HeightFrame, Placed, PointFrame
-from terrain_recon.sensors.height_maps.checks import ContentCheck
-from terrain_recon.sensors.height_maps.layout import layout_of, reach_of, to_metres, to_rgb
-from terrain_recon.sensors.height_maps.sampling import reduce_height_map
-from terrain_recon.sensors.points.point_reducer import PointReducer
+from terrain_recon.sensors.points.ground import GROUND
+from terrain_recon.sensors.points.scan import Scan, ScanSplitter
 
 _USUAL_PERIOD = SECOND // 10
 
 
 class Mapper:
-    def __init__(self, settings: Settings, graph: TileGraph, warn: Callable[[str], None] = lambda text: None) -> None:
-        self.tracker, self.painter, self.trajectory = Tracker(settings, warn), Painter(), Trajectory()
-        self._settings, self._graph = settings, graph
-        self._observations = Observations(graph.resolution)
-        self._points = PointReducer(settings, self._observations)
-        self._checks = ContentCheck()
-        self._drift = Drift(settings.fusion.max_drift)
+    def __init__(self, settings: Settings, warn: Callable[[str], None] = lambda text: None) -> None:
+        self.atlas = Atlas(settings.resolution, settings.fusion.clearance, settings.store.memory_mb)
+        self.atlas.reuses_patches = True
+        self.tracker, self.painter = Tracker(settings, warn), Painter()
+        self.latest: dict[str, tuple[int, Scan]] = {}  # each topic's last stamp and scan
+        self._settings = settings
+        self._scans, self._points = ScanSplitter(settings.vehicle.footprint), PointFusion(self.atlas)
+        self._heights = HeightFusion(self.atlas, settings.height_map)
         self._stamps: dict[str, deque[int]] = {}
-        self._scans: Counter[str] = Counter()
+        self._reach = 0.0  # m, of the sensor that sees farthest
 
     def integrate(self, placed: Placed, views: Sequence[View] = ()) -> Drop | None:
         """Returns why the frame was not used, if it was not."""
         refined = self.tracker.refine(placed)
         if isinstance(refined, Drop):
             return refined
-        content = refined.frame.content
         views = [dataclasses.replace(view, pose=self.tracker.place_camera(view.pose, placed)) for view in views]
+        content = refined.frame.content
         if isinstance(content, HeightFrame):
             fault = self._fuse_heights(content, refined)
         else:
             fault = self._fuse_points(content, refined, views)
         if fault is None:
             self.tracker.accept(refined)
-            self.trajectory.append(StampedPose(refined.frame.stamp, refined.body))
+            self.atlas.trajectory.append(StampedPose(refined.frame.stamp, refined.body), self.atlas.keyframe)
         return fault
+
+    def _fuse_points(self, frame: PointFrame, placed: Placed, views: Sequence[View]) -> Drop | None:
+        scan, topic = self._scans.split(frame, placed), placed.frame.topic
+        if not (scan.labels <= GROUND).any():
+            limits = f"{frame.model.min_range:g} and {frame.model.max_range:g} m"
+            return Drop("empty", f"A frame on {topic} has no point between {limits}; check its units.")
+        confirm = self._scans_to_confirm(placed)
+        if self._settings.fusion.clearing:
+            self._points.clear(scan, topic, confirm)
+        self._points.add(scan, topic, confirm)
+        if self._settings.fusion.clearing:
+            self._points.remember(scan, topic, placed.frame.stamp)
+        self.painter.paint(views, scan, self.atlas)
+        self._follow(placed, scan.underfoot, frame.model.max_range)
+        self.latest[topic] = placed.frame.stamp, scan
+        return None
+
+    def _fuse_heights(self, frame: HeightFrame, placed: Placed) -> Drop | None:
+        if fault := self._heights.sample(frame, placed):
+            return fault
+        self._heights.fuse(self._scans_to_confirm(placed))
+        self._follow(placed, float(placed.body.translation[2]), self._heights.reach)
+        return None
 
     def checkpoint(self) -> Callable[[bool], None]:
         """Call the result once: with True to undo all that was integrated since, or False to keep it."""
-        state, rows = self.state() | {"tracker": self.tracker.state()}, len(self.trajectory)
-        self._graph.begin_trial()
+        state, end_atlas = self.state(), self.atlas.checkpoint()
 
         def end(undo: bool) -> None:
-            self._graph.end_trial(keep=not undo)
+            end_atlas(undo)
             if undo:
                 self.restore(state)
-                self.trajectory.truncate(rows)
 
         return end
 
     def cannot_check(self, placed: Placed) -> bool:
         """Whether this frame would be checked, had any come before it."""
         is_checked = isinstance(placed.frame.content, HeightFrame) and self._settings.height_map.checks
-        return is_checked and not self._checks.has_history
+        return is_checked and not self._heights.checks.has_history
 
     def state(self) -> dict[str, Any]:
-        """All that the next frame's result depends on, beside the tiles."""
+        """All that the next frame's result depends on, beside the atlas."""
         stamps = {topic: list(stamps) for topic, stamps in self._stamps.items()}
-        parts = {"drift": self._drift.state(), "checks": self._checks.state(), "bodies": self._points.state()}
-        parts["tracker"] = self.tracker.state() | {"map": {"keys": [], "moments": [], "odometer": 0.0}}
-        return parts | {"stamps": stamps, "scans": dict(self._scans)}
+        parts = {"checks": self._heights.checks.state(), "bodies": self._scans.state()} | self._points.state()
+        return parts | {"tracker": self.tracker.state(), "stamps": stamps, "reach": self._reach}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.tracker.restore(state.get("tracker") or state["drift"])
-        self._checks.restore(state["checks"])
-        self._points.restore(state["bodies"])
-        self._scans = Counter(state["scans"])
+        self._heights.checks.restore(state["checks"])
+        self._scans.restore(state["bodies"])
+        self._points.restore(state)
         self._stamps = {topic: deque(stamps, maxlen=6) for topic, stamps in state["stamps"].items()}
+        self._reach = state.get("reach", 0.0)
 
-    def _fuse_points(self, frame: PointFrame, placed: Placed, views: Sequence[View]) -> Drop | None:
-        points, fusion = self._points, self._settings.fusion
-        points.reduce(frame, placed.sensor, placed.body, placed.sweep)
-        if not self._observations.touched.any():
-            limits = f"{frame.model.min_range:g} and {frame.model.max_range:g} m"
-            return Drop("empty", f"A frame on {placed.frame.topic} has no point between {limits}; check its units.")
-        around = Neighborhood(self._graph, self._observations)
-        # A single line of points overlaps the map too little to measure anything.
-        measured = None if frame.planar else self._measure(around.overlap(), placed)
-        correction = self._drift.correct(measured, placed.body.translation)
-        skyline = points.highest if points.has_rays else NO_SKYLINE
-        around.fuse(correction, self._scans_to_confirm(placed), fusion.clearance, skyline)
-        if fusion.clearing and points.has_rays:
-            around.clear(correction, points.lowest, points.highest, points.level, self._scans[placed.frame.topic])
-        self._scans[placed.frame.topic] += 1
-        for view in views:
-            self.painter.paint_map(view, around, correction)
-        around.publish()
-        return None
-
-    def _fuse_heights(self, frame: HeightFrame, placed: Placed) -> Drop | None:
-        settings = self._settings.height_map
-        shape = frame.height.pixels.shape
-        if reach_of(shape, settings) / self._graph.resolution > MAX_REACH_CELLS:
-            size = f"A {shape[1]}x{shape[0]} height map of {settings.resolution:g} m pixels"
-            return Drop("too_large", f"{size} covers too many cells; check height_map.resolution, or raise resolution.")
-        if settings.checks and (fault := self._checks.habit_fault(frame)):
-            return fault
-        heights = to_metres(frame.height, settings.scale)
-        colors = to_rgb(frame.color) if frame.color else None
-        if settings.checks and (fault := self._checks.noise_fault(heights, layout_of(shape, settings))):
-            return fault
-        reduce_height_map(heights, colors, placed.sensor, settings, self._observations)
-        if not self._observations.count:
-            return Drop("empty", f"A height map on {placed.frame.topic} holds no data; check its source.")
-        around = Neighborhood(self._graph, self._observations)
-        samples = around.overlap()
-        measured = self._measure(samples, placed)
-        if settings.checks:
-            x, y, _ = placed.sensor.translation.tolist()
-            place, alignment = [x, y, placed.sensor.yaw], measured or Plane(self._drift.offset)
-            if fault := self._checks.map_fault(heights, colors, place, samples, alignment):
-                return fault
-        correction = self._drift.correct(measured, placed.body.translation)
-        around.fuse(correction, self._scans_to_confirm(placed), self._settings.fusion.clearance)
-        around.publish()
-        return None
-
-    def _measure(self, samples: Samples, placed: Placed) -> Plane | None:
-        return None  # the tracker has done it
+    def _follow(self, placed: Placed, underfoot: float, reach: float) -> None:
+        self._reach = max(self._reach, reach)
+        self.atlas.follow(placed.body.translation, underfoot, self._reach)
 
     def _scans_to_confirm(self, placed: Placed) -> int:
         """`fusion.confirm_time` in frames of this sensor."""
@@ -143,4 +114,4 @@ class Mapper:
         stamps.append(placed.frame.stamp)
         period = statistics.median_low([b - a for a, b in pairwise(stamps) if b > a] or [_USUAL_PERIOD])
         wanted = self._settings.fusion.confirm_time
-        return min(max(round(wanted * SECOND / period), 2 if wanted else 1), ESTABLISHED)
+        return min(max(round(wanted * SECOND / period), 2 if wanted else 1), MOST_EVIDENCE - 2)

@@ -1,4 +1,4 @@
-"""What a cell holds, and how cells and tiles are indexed.
+"""What a tile holds, and how cells and tiles are indexed.
 
 Cell (ix, iy) covers x in [ix, ix + 1) and y in [iy, iy + 1), times the resolution. Tile (tx, ty)
 holds the cells with ix // 64 == tx and iy // 64 == ty. Arrays are indexed [y, x], so row 0 is the
@@ -6,54 +6,76 @@ southern one.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 TILE_SHIFT = 6
 TILE_SIZE = 1 << TILE_SHIFT
 TILE_MASK = TILE_SIZE - 1
+MAX_REACH_CELLS = 1500  # of a sensor; the patches within so many take hundreds of MB
 
 TileKey = tuple[int, int]
 Bounds = tuple[float, float, float, float]  # west, south, east, north
 
-# One belief about a cell's height. A `support` of zero means that there is none.
-HYPOTHESIS = np.dtype(
+CELL = np.dtype(
     [
-        ("height", "<f4"),
+        ("height", "<f4"),  # NaN where unknown
         ("variance", "<f4"),
         ("red", "u1"),
         ("green", "u1"),
         ("blue", "u1"),
-        ("color_range", "u1"),  # how near the nearest camera was, in COLOR_RANGE_STEP; 0 for no colour
-        ("best_sigma", "<u2"),  # of the best single measurement, in SIGMA_STEP
-        ("support", "u1"),  # scans for it, less scans against it
+        ("intensity", "u1"),  # 1 to 255; 0 for none
+        ("rise", "<u2"),  # in the HEIGHT layer: how far it stands over the ground, in RISE_STEP
+        ("headroom", "u1"),  # in the HEIGHT layer: from the ground to the lowest structure, in HEADROOM_STEP, plus one
         ("flags", "u1"),
     ],
     align=True,
 )
-COLOR_RANGE_STEP = 0.25
-SIGMA_STEP = 1e-4
+RISE_STEP, HEADROOM_STEP = 0.001, 0.05  # m
+MEASURED, COLORED = 1, 2
 
-HAS_RIVAL = 1  # on the surface: the cell's rival is in use, which spares most cells a look at it
-RAISED = 2  # stood above the ground around it, so rays may clear it
-ALOFT = 4  # nothing was seen to hold it up, so ground far below replaces it at once
+# The bare earth; what a vehicle would meet, without overhangs; and the highest thing that stays.
+LAYERS = ("ground", "height", "surface")
+GROUND, HEIGHT, SURFACE = range(len(LAYERS))
 
-# A tile is a (2, 64, 64) array of hypotheses: what the map shows, and what competes with that.
-SURFACE, RIVAL = 0, 1
-TILE_SHAPE = (2, TILE_SIZE, TILE_SIZE)
-TILE_BYTES = math.prod(TILE_SHAPE) * HYPOTHESIS.itemsize
-Tile = NDArray[Any]
+STRUCTURE = np.dtype(
+    [
+        ("x", "<f4"),  # m from the tile's corner
+        ("y", "<f4"),
+        ("z", "<f4"),
+        ("red", "u1"),
+        ("green", "u1"),
+        ("blue", "u1"),
+        ("intensity", "u1"),
+        ("has_color", "?"),
+    ],
+    align=True,
+)
+UNKNOWN_WORDS = np.array([(np.nan, np.nan, 0, 0, 0, 0, 0, 0, 0)], CELL).view(np.uint64)  # an unknown cell
+
+
+class Tile(NamedTuple):
+    cells: NDArray[Any]  # [layer, y, x]
+    structure: NDArray[Any] = np.zeros(0, STRUCTURE)  # all that stands on or over the ground
+
+
+def unknown_cells(*shape: int) -> NDArray[Any]:
+    return np.tile(UNKNOWN_WORDS, math.prod(shape)).view(CELL).reshape(shape)
 
 
 def empty_tile() -> Tile:
-    return np.zeros(TILE_SHAPE, HYPOTHESIS)
+    return Tile(unknown_cells(len(LAYERS), TILE_SIZE, TILE_SIZE))
 
 
-def copy_cells(cells: NDArray[Any]) -> NDArray[Any]:
-    """Copy hypotheses as plain words: numpy copies records field by field, many times slower."""
-    return cells.view(np.uint64).copy().view(HYPOTHESIS)
+def flat_tile(heights: ArrayLike, variance: float = 1e-4) -> Tile:
+    """A tile with nothing but measured ground, which has no colour."""
+    cells = empty_tile().cells
+    cells["height"] = heights
+    known = np.isfinite(cells["height"])
+    cells["variance"][known], cells["flags"][known] = variance, MEASURED
+    return Tile(cells)
 
 
 def cell_index(coordinate: float, resolution: float) -> int:

@@ -22,15 +22,16 @@ def fill_gaps(
     height: NDArray[np.float32],
     color: NDArray[np.uint8],
     has_color: NDArray[np.bool_],
-    measured: NDArray[np.bool_],
+    intensity: NDArray[np.float32],
     reach: int,
     resolution: float,
-) -> None:
+) -> NDArray[np.float32]:
     """Interpolate, in place, across the shortest gap of at most `reach` cells through each unknown cell.
 
     Only cells between two measured ones are filled, so the map's outline does not grow. A border
-    of `reach` cells is left as it is.
+    of `reach` cells is left as it is. Returns how much higher one end of each filled gap is than the other.
     """
+    measured, rises = ~np.isnan(height), np.zeros(height.shape, np.float32)
     for row in range(reach, height.shape[0] - reach):
         for column in range(reach, height.shape[1] - reach):
             if measured[row, column]:
@@ -50,9 +51,11 @@ def fill_gaps(
                 if abs(rise) > _STEEPEST_FILL * shortest * resolution:
                     share = 0.0 if rise > 0 else 1.0
                 height[row, column] = height[a] + share * rise
+                intensity[row, column], rises[row, column] = intensity[a if share < 0.5 else b], abs(rise)
                 if has_color[a] != has_color[b]:
                     share = 0.0 if has_color[a] else 1.0
                 has_color[row, column] = has_color[a] or has_color[b]
                 for channel in range(3):
                     mixed = (1 - share) * color[a[0], a[1], channel] + share * color[b[0], b[1], channel]
                     color[row, column, channel] = int(mixed + 0.5)
+    return rises

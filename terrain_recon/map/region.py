@@ -9,19 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.map.cells import (
-    HYPOTHESIS,
-    SURFACE,
+    COLORED,
+    LAYERS,
+    MEASURED,
+    STRUCTURE,
     TILE_MASK,
     TILE_SHIFT,
     TILE_SIZE,
     Bounds,
-    Tile,
     cell_index,
+    unknown_cells,
 )
 from terrain_recon.map.graph import TileGraph
 
+Slices = tuple[slice, slice]
+
 MAX_GAP = 0.6  # m; wider gaps between measured cells stay holes
 _MAX_GAP_CELLS = 16
+_INTENSITIES = np.r_[np.nan, np.linspace(0, 1, 255)].astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Region:
     iy: int  # of row 0
     resolution: float
     height: NDArray[np.float32]  # NaN where unknown
-    variance: NDArray[np.float32]  # NaN where not measured
+    variance: NDArray[np.float32]  # NaN where unknown, or filled in by `fill`
     color: NDArray[np.uint8]  # (rows, columns, 3) RGB
     has_color: NDArray[np.bool_]
     measured: NDArray[np.bool_]  # False where unknown or filled in
@@ -61,35 +66,35 @@ class Region:
         return dataclasses.replace(self, ix=self.ix + margin, iy=self.iy + margin, **arrays)
 
 
+def gap_reach(resolution: float) -> int:
+    """The widest gap that is filled, in cells."""
+    return min(max(cell_index(MAX_GAP, resolution), 1), _MAX_GAP_CELLS)
+
+
 def read_region(
     graph: TileGraph, ix: int, iy: int, columns: int, rows: int, fill: bool = False, layer: str = "height"
 ) -> Region:
-    """The given cells. With `fill`, small gaps are filled, the same way whatever rectangle is read."""
-    reach = min(max(cell_index(MAX_GAP, graph.resolution), 1), _MAX_GAP_CELLS) if fill else 0
-    cells = read_surface(graph, ix - reach, iy - reach, columns + 2 * reach, rows + 2 * reach)
-    measured = cells["support"] > 0
-    inner = np.s_[reach : reach + rows, reach : reach + columns]
-    unknown = np.float32(np.nan)
-    height = np.where(measured, cells["height"], unknown)
-    color = np.empty((*cells.shape, 3), np.uint8)
-    color[..., 0], color[..., 1], color[..., 2] = cells["red"], cells["green"], cells["blue"]
-    has_color = measured & (cells["color_range"] > 0)
-    if fill and not measured[inner].all():
+    """The given cells of one layer. With `fill`, small gaps are filled, the same way whatever rectangle is read."""
+    reach = gap_reach(graph.resolution) if fill else 0
+    region = as_region(
+        read_cells(graph, ix - reach, iy - reach, columns + 2 * reach, rows + 2 * reach, layer),
+        ix - reach,
+        iy - reach,
+        graph.resolution,
+    )
+    if fill and np.isnan(region.trimmed(reach).height).any():
         from terrain_recon.map.gaps import fill_gaps  # numba is slow to import
 
-        fill_gaps(height, color, has_color, measured, reach, graph.resolution)
-    variance = np.where(measured[inner], cells["variance"][inner], unknown)
-    return Region(
-        ix,
-        iy,
-        graph.resolution,
-        height[inner],
-        variance,
-        color[inner],
-        has_color[inner],
-        measured[inner],
-        np.full_like(variance, np.nan),
-    )
+        fill_gaps(region.height, region.color, region.has_color, region.intensity, reach, graph.resolution)
+    return region.trimmed(reach)
+
+
+def as_region(cells: NDArray[Any], ix: int, iy: int, resolution: float) -> Region:
+    color = np.empty((*cells.shape, 3), np.uint8)
+    color[..., 0], color[..., 1], color[..., 2] = cells["red"], cells["green"], cells["blue"]
+    flags = cells["flags"].copy()
+    height, variance, intensity = cells["height"].copy(), cells["variance"].copy(), _INTENSITIES[cells["intensity"]]
+    return Region(ix, iy, resolution, height, variance, color, flags & COLORED > 0, flags & MEASURED > 0, intensity)
 
 
 @dataclass(frozen=True)
@@ -104,21 +109,26 @@ class Structure:
 
 
 def read_structure(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> Structure:
-    origin, none = (ix * graph.resolution, iy * graph.resolution), np.zeros((0, 3), np.float32)
-    return Structure(origin, none, none.astype(np.uint8), np.zeros(0, np.bool_), none[:, 0])
+    size, parts = graph.resolution, [np.zeros(0, STRUCTURE)]
+    for tx, ty, _, (from_y, from_x) in _overlaps(ix, iy, columns, rows):
+        if (tile := graph.read((tx, ty))) is not None and len(points := tile.structure):
+            column, row = (np.minimum(points[axis] / size, TILE_MASK) for axis in "xy")
+            inside = (column >= from_x.start) & (column < from_x.stop) & (row >= from_y.start) & (row < from_y.stop)
+            parts.append(part := points.compress(inside))
+            part["x"] += (tx * TILE_SIZE - ix) * size
+            part["y"] += (ty * TILE_SIZE - iy) * size
+    found = np.concatenate([part.view(np.uint32) for part in parts]).view(STRUCTURE)
+    xyz, colors = (np.column_stack([found[name] for name in names]) for names in ("xyz", ("red", "green", "blue")))
+    return Structure((ix * size, iy * size), xyz, colors, found["has_color"].copy(), _INTENSITIES[found["intensity"]])
 
 
-def read_surface(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> Tile:
-    """The hypotheses that the map shows in the given cells."""
-    words = np.zeros((rows, columns, 2), np.uint64)
-    across = [
-        (tx, *_overlap(tx, ix, columns)) for tx in range(ix >> TILE_SHIFT, ((ix + columns - 1) >> TILE_SHIFT) + 1)
-    ]
-    for ty in range(iy >> TILE_SHIFT, ((iy + rows - 1) >> TILE_SHIFT) + 1):
-        into_y, from_y = _overlap(ty, iy, rows)
-        for tx, into_x, from_x in across:
-            graph.copy_surface((tx, ty), from_y, from_x, words[into_y, into_x])
-    return words.view(HYPOTHESIS)[..., 0]
+def read_cells(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, layer: str) -> NDArray[Any]:
+    """One layer's records for the given cells."""
+    cells, index = unknown_cells(rows, columns), LAYERS.index(layer)
+    for tx, ty, into, part in _overlaps(ix, iy, columns, rows):
+        if (tile := graph.read((tx, ty))) is not None:
+            cells[into].view(np.uint64)[...] = tile.cells[index][part].view(np.uint64)  # far faster than records
+    return cells
 
 
 def heights_at(graph: TileGraph, points: ArrayLike, layer: str = "height") -> NDArray[np.float32]:
@@ -136,8 +146,9 @@ def heights_at(graph: TileGraph, points: ArrayLike, layer: str = "height") -> ND
     for group in np.split(order, starts) if len(order) else ():
         tile = graph.read((int(tx[group[0]]), int(ty[group[0]])))
         if tile is not None:
-            found = tile[SURFACE, iy[group] & TILE_MASK, ix[group] & TILE_MASK]
-            heights[usable[group]] = np.where(found["support"] > 0, found["height"], np.nan)
+            heights[usable[group]] = tile.cells[LAYERS.index(layer), iy[group] & TILE_MASK, ix[group] & TILE_MASK][
+                "height"
+            ]
     return heights.reshape(xy.shape[:-1])
 
 
@@ -146,6 +157,17 @@ def occupied_blocks(graph: TileGraph, tiles_a_side: int = 8) -> Iterator[tuple[i
     side = tiles_a_side * TILE_SIZE
     for by, bx in sorted({(ty // tiles_a_side, tx // tiles_a_side) for tx, ty in graph.keys()}):  # noqa: SIM118
         yield bx * side, by * side, side, side
+
+
+def _overlaps(ix: int, iy: int, columns: int, rows: int) -> Iterator[tuple[int, int, Slices, Slices]]:
+    """Each tile under the given cells, and where they meet: within the cells, and within the tile."""
+    across = [
+        (tx, *_overlap(tx, ix, columns)) for tx in range(ix >> TILE_SHIFT, ((ix + columns - 1) >> TILE_SHIFT) + 1)
+    ]
+    for ty in range(iy >> TILE_SHIFT, ((iy + rows - 1) >> TILE_SHIFT) + 1):
+        into_y, from_y = _overlap(ty, iy, rows)
+        for tx, into_x, from_x in across:
+            yield tx, ty, (into_y, into_x), (from_y, from_x)
 
 
 def _overlap(tile: int, first: int, count: int) -> tuple[slice, slice]:

@@ -6,45 +6,43 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zstandard
 
 from terrain_recon.errors import MapError, Setting
 from terrain_recon.files.writing import drafted
-from terrain_recon.map.cells import HYPOTHESIS, TILE_BYTES, TILE_SHAPE, Tile, TileKey
+from terrain_recon.map.cells import TileKey
+from terrain_recon.map.codec import DamageError, decode_patch, encode_patch, from_json, to_json
+from terrain_recon.map.edits import Edits, KeyframeRow, PatchRow, TrajectoryRow
+from terrain_recon.map.patch import Patch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"TERR", "big")
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _OVERWRITE, _RESUME = (Setting(f"node.{name}", "true", f"--{name}") for name in ("overwrite", "resume"))
-_SCHEMA = f"""
+_FORMAT_1 = f"""
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE tiles (id INTEGER PRIMARY KEY, x INTEGER NOT NULL, y INTEGER NOT NULL, cells BLOB NOT NULL, UNIQUE (x, y));
 CREATE TABLE trajectory (
     id INTEGER PRIMARY KEY, stamp INTEGER NOT NULL, x REAL, y REAL, z REAL, qx REAL, qy REAL, qz REAL, qw REAL
 );
 """
-
-TrajectoryRow = Sequence[Any]  # stamp, x, y, z, qx, qy, qz, qw
-
-
-def encode_tile(tile: Tile) -> bytes:
-    # Byte planes compress far better than records do.
-    planes = np.ascontiguousarray(tile.view(np.uint8).reshape(-1, HYPOTHESIS.itemsize).T)
-    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(planes.data)
-
-
-def decode_tile(blob: bytes) -> Tile:
-    if zstandard.frame_content_size(blob) != TILE_BYTES:
-        raise zstandard.ZstdError("wrong size")
-    planes = np.frombuffer(zstandard.ZstdDecompressor().decompress(blob), np.uint8).reshape(HYPOTHESIS.itemsize, -1)
-    return np.ascontiguousarray(planes.T).view(HYPOTHESIS).reshape(TILE_SHAPE)
+# A new map is made by this migration too, so that there is one way to the present layout.
+_TO_FORMAT_2 = (
+    "CREATE TABLE patches (id INTEGER PRIMARY KEY, x INTEGER NOT NULL, y INTEGER NOT NULL, keyframe INTEGER NOT NULL, "
+    "altitude REAL NOT NULL, active INTEGER NOT NULL, data BLOB NOT NULL)",
+    "CREATE INDEX patch_index ON patches (x, y, keyframe, altitude, active)",
+    "CREATE TABLE keyframes (id INTEGER PRIMARY KEY, hidden INTEGER NOT NULL, correction BLOB NOT NULL)",
+    "CREATE TABLE records (name TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    "ALTER TABLE trajectory ADD COLUMN keyframe INTEGER NOT NULL DEFAULT 0",
+    "PRAGMA user_version = 2",
+)
+_ARRAYS = "arrays"  # the record that holds the arrays within `meta`
 
 
 def is_map_file(path: Path) -> bool:
@@ -63,7 +61,7 @@ class MapReader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.damaged: set[TileKey] = set()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         if not path.is_file():
             raise MapError(f"There is no map file at {path}.")
         with _explained(path, "read"):
@@ -74,26 +72,58 @@ class MapReader:
             self.close()
             raise
 
-    def keys(self) -> list[TileKey]:
-        """In order of creation, read from the index alone, which damage to a tile's pages leaves whole."""
-        rows = self._query("SELECT id, x, y FROM tiles ORDER BY x, y")
-        return [(x, y) for _, x, y in sorted(rows)]
+    def patches(self) -> list[PatchRow]:
+        """In order of creation, read from the index alone, which damage to a patch's pages leaves whole."""
+        with self._versioned() as version:
+            columns = "0, 0.0, 0 FROM tiles" if version == 1 else "keyframe, altitude, active FROM patches"
+            rows = self._query(f"SELECT id, x, y, {columns} ORDER BY x, y")
+        return [PatchRow(number, (x, y), *rest) for number, x, y, *rest in sorted(rows)]
 
-    def tile(self, key: TileKey) -> Tile | None:
-        """None for a tile that is absent or damaged. A damaged one is noted in `damaged`."""
+    def patch(self, number: int, key: TileKey) -> Patch | None:
+        """None for a patch that is absent or damaged. A damaged one is noted in `damaged`."""
         try:
-            rows = self._query("SELECT cells FROM tiles WHERE x = ? AND y = ?", key)
-            return decode_tile(rows[0][0]) if rows else None
+            with self._versioned() as version:
+                source = "cells FROM tiles" if version == 1 else "data FROM patches"
+                rows = self._query(f"SELECT {source} WHERE id = ?", (number,))
+            return decode_patch(key, rows[0][0]) if rows else None
         except MapError as error:
             if isinstance(error.__cause__, sqlite3.OperationalError | sqlite3.ProgrammingError):
                 raise
-        except (zstandard.ZstdError, TypeError):
+        except DamageError:
             pass
         self.damaged.add(key)
         return None
 
+    def keyframes(self) -> list[KeyframeRow]:
+        with self._versioned() as version:
+            rows = self._query("SELECT id, hidden, correction FROM keyframes ORDER BY id") if version > 1 else []
+        try:
+            return [
+                KeyframeRow(number, bool(hidden), np.frombuffer(data).reshape(3, 4)) for number, hidden, data in rows
+            ]
+        except (ValueError, TypeError) as error:
+            raise MapError(f"{self.path} is damaged: its keyframes are unreadable. Build it again.") from error
+
+    def record(self, name: str) -> bytes | None:
+        with self._versioned() as version:
+            rows = self._query("SELECT data FROM records WHERE name = ?", (name,)) if version > 1 else []
+        return rows[0][0] if rows else None
+
+    def record_names(self) -> list[str]:
+        with self._versioned() as version:
+            rows = self._query("SELECT name FROM records WHERE name != ?", (_ARRAYS,)) if version > 1 else []
+        return [name for (name,) in rows]
+
+    def state(self) -> dict[str, Any]:
+        """What resuming needs, with its arrays. Raises ValueError if it is damaged."""
+        state: dict[str, Any] = from_json(self.meta.get("state", {}), self.record(_ARRAYS))
+        return state
+
     def trajectory(self) -> list[TrajectoryRow]:
-        return self._query("SELECT stamp, x, y, z, qx, qy, qz, qw FROM trajectory ORDER BY id")
+        """In the local frame."""
+        with self._versioned() as version:
+            keyframe = "keyframe" if version > 1 else "0"
+            return self._query(f"SELECT stamp, x, y, z, qx, qy, qz, qw, {keyframe} FROM trajectory ORDER BY id")
 
     def trajectory_length(self) -> int:
         return int(self._query("SELECT coalesce(max(id), 0) FROM trajectory")[0][0])
@@ -101,6 +131,16 @@ class MapReader:
     def close(self) -> None:
         with self._lock:
             self._database.close()
+
+    @contextlib.contextmanager
+    def _versioned(self) -> Iterator[int]:
+        """One transaction and its format, as a mapper that resumes may migrate the file at any moment."""
+        with self._lock:
+            self._query("BEGIN")
+            try:
+                yield self.version if self.version == FORMAT_VERSION else self._query("PRAGMA user_version")[0][0]
+            finally:
+                self._database.rollback()
 
     def _query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         with self._lock, _explained(self.path, "read"):
@@ -144,32 +184,35 @@ class MapWriter:
     def create(path: Path, meta: Mapping[str, Any], overwrite: bool) -> "MapWriter":
         """Start an empty map. It takes its name only once it is valid."""
         with _replacing(path, overwrite) as database:
-            database.executescript(_SCHEMA)
+            database.executescript(_FORMAT_1)
+            _migrate(database)
             _write_meta(database, meta)
         return MapWriter(path)
 
-    def commit(
-        self,
-        tiles: Iterable[tuple[TileKey, Tile | None]],
-        meta: Mapping[str, Any],
-        trajectory: Sequence[TrajectoryRow] = (),
-        trajectory_from: int | None = None,
-    ) -> None:
-        """Write tiles (None removes one) and `meta`, and replace the trajectory from the given row on."""
+    def commit(self, edits: Edits, meta: Mapping[str, Any]) -> None:
+        """A map of an older format is migrated by its first commit."""
         with _explained(self.path, "write"):
             with self._database as database:
-                for key, tile in tiles:
-                    if tile is None:
-                        database.execute("DELETE FROM tiles WHERE x = ? AND y = ?", key)
+                database.execute("BEGIN IMMEDIATE")
+                _migrate(database)
+                for number, entry in edits.patches.items():
+                    if entry is None:
+                        database.execute("DELETE FROM patches WHERE id = ?", (number,))
                     else:
-                        database.execute(
-                            "INSERT INTO tiles (x, y, cells) VALUES (?, ?, ?) "
-                            "ON CONFLICT (x, y) DO UPDATE SET cells = excluded.cells",
-                            (*key, encode_tile(tile)),
-                        )
-                if trajectory_from is not None:
-                    database.execute("DELETE FROM trajectory WHERE id > ?", (trajectory_from,))
-                database.executemany("INSERT INTO trajectory VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", trajectory)
+                        row, patch = entry
+                        values = (number, *row.key, row.keyframe, row.altitude, row.active, encode_patch(patch))
+                        database.execute("INSERT OR REPLACE INTO patches VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+                if edits.keyframe_count is not None:
+                    database.execute("DELETE FROM keyframes WHERE id >= ?", (edits.keyframe_count,))
+                rows = [(row.number, row.hidden, row.correction.tobytes()) for row in edits.keyframes.values()]
+                database.executemany("INSERT OR REPLACE INTO keyframes VALUES (?, ?, ?)", rows)
+                for name, data in edits.records.items():
+                    _write_record(database, name, data)
+                if edits.trajectory_from is not None:
+                    database.execute("DELETE FROM trajectory WHERE id > ?", (edits.trajectory_from,))
+                database.executemany(
+                    "INSERT INTO trajectory VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", edits.trajectory
+                )
                 _write_meta(database, meta)
             # Keeps the main file current, for someone who copies it alone after a crash.
             self._database.execute("PRAGMA wal_checkpoint(PASSIVE)")
@@ -232,9 +275,27 @@ def _replacing(path: Path, overwrite: bool) -> Iterator[sqlite3.Connection]:
         yield database
 
 
+def _migrate(database: sqlite3.Connection) -> None:
+    """Each tile of format 1 becomes a retired patch of the first keyframe, with its bytes as they are."""
+    if database.execute("PRAGMA user_version").fetchone()[0] == 1:
+        for statement in _TO_FORMAT_2:
+            database.execute(statement)
+        database.execute("INSERT INTO patches SELECT id, x, y, 0, 0.0, 0, cells FROM tiles")
+        database.execute("DROP TABLE tiles")
+
+
+def _write_record(database: sqlite3.Connection, name: str, data: bytes | None) -> None:
+    if data is None:
+        database.execute("DELETE FROM records WHERE name = ?", (name,))
+    else:
+        database.execute("INSERT OR REPLACE INTO records VALUES (?, ?)", (name, data))
+
+
 def _write_meta(database: sqlite3.Connection, meta: Mapping[str, Any]) -> None:
-    rows = [(key, json.dumps(value)) for key, value in meta.items()]
-    database.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", rows)
+    texts, arrays = to_json(meta)
+    database.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", texts.items())
+    if "state" in meta:
+        _write_record(database, _ARRAYS, arrays)
 
 
 def _connect_to_read(path: Path) -> sqlite3.Connection:

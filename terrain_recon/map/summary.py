@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.map.cells import SURFACE
+from terrain_recon.map.cells import COLORED, HEIGHT, MEASURED
 from terrain_recon.map.terrain_map import TerrainMap
 
 
@@ -17,10 +17,10 @@ def summarize_map(terrain: TerrainMap, progress: Callable[[float], None]) -> dic
     for done, key in enumerate(keys):
         progress(done / len(keys))
         if (tile := terrain.graph.read(key)) is not None:
-            known = tile[SURFACE]["support"] > 0
-            heights = tile[SURFACE]["height"][known]
+            cells = tile.cells[HEIGHT]
+            heights = cells["height"][cells["flags"] & MEASURED > 0]
             measured += len(heights)
-            colored += int(np.count_nonzero(tile[SURFACE]["color_range"][known]))
+            colored += int(np.count_nonzero(cells["flags"] & COLORED))
             low, high = min(low, float(heights.min(initial=np.inf))), max(high, float(heights.max(initial=-np.inf)))
     positions = terrain.trajectory()[:, 1:4]
     return {

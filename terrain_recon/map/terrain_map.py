@@ -1,6 +1,5 @@
 """A stored map, opened for reading."""
 
-import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from terrain_recon.config.mapping import FusionSettings
 from terrain_recon.errors import MapError
+from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import Bounds, cell_span, tile_bounds
 from terrain_recon.map.graph import TileGraph, TileNode
 from terrain_recon.map.region import Region, heights_at, read_region
 from terrain_recon.map.store import MapReader
+from terrain_recon.map.trajectory import in_map_frame
 
 MAX_REGION_CELLS = 100_000_000
-_CACHED_TILES = 256
 
 
 class TerrainMap:
@@ -30,10 +31,13 @@ class TerrainMap:
         self.frame_id: str = meta.get("frame_id") or "map"
         self.crs: str | None = meta.get("crs")  # such as "EPSG:32632"
         self.settings: dict[str, Any] = meta.get("settings", {})
-        self.graph = TileGraph(self.resolution)
-        last = meta.get("last_updated")
-        load = functools.lru_cache(_CACHED_TILES)(self.reader.tile)
-        self.graph.attach(self.reader.keys(), load, last_updated=(last[0], last[1]) if last else None)
+        self.atlas = Atlas(self.resolution, self.settings.get("fusion.clearance", FusionSettings().clearance))
+        try:
+            self.atlas.load(self.reader)
+        except MapError:
+            self.close()
+            raise
+        self.graph: TileGraph = self.atlas.graph
 
     @property
     def bounds(self) -> Bounds:
@@ -60,7 +64,7 @@ class TerrainMap:
 
     def trajectory(self) -> NDArray[np.float64]:
         """The vehicle's pose at the fused frames, as rows of stamp (s), x, y, z, qx, qy, qz, qw."""
-        rows = np.array(self.reader.trajectory(), float).reshape(-1, 8)
+        rows = in_map_frame(self.reader.trajectory(), self.atlas.keyframes)
         rows[:, 0] /= 1e9
         return rows
 

@@ -1,18 +1,56 @@
 """The vehicle's pose at each fused frame: the recent ones for display, the new ones for the file."""
 
 from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from terrain_recon.map.store import TrajectoryRow
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.edits import TrajectoryRow
+from terrain_recon.map.keyframes import Keyframes
 from terrain_recon.messages.types import StampedPose
 
 _RECENT = 20_000
 
 
+@dataclass(slots=True)
+class _Entry:
+    local: StampedPose
+    keyframe: int
+    shown: tuple[Transform, StampedPose] | None = None  # a correction, and the pose in the map by it
+
+
+class RecentPoses:
+    """The last poses in the map frame. Each stays the same object until its keyframe moves."""
+
+    def __init__(self, keyframes: Keyframes) -> None:
+        self.entries: deque[_Entry] = deque(maxlen=_RECENT)
+        self._keyframes = keyframes
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, index: int) -> StampedPose:
+        return self._in_map(self.entries[index])
+
+    def __iter__(self) -> Iterator[StampedPose]:
+        return map(self._in_map, list(self.entries))
+
+    def _in_map(self, entry: _Entry) -> StampedPose:
+        corrections = self._keyframes.corrections
+        correction = corrections[min(entry.keyframe, len(corrections) - 1)]  # an undo may just have taken it back
+        if entry.shown is None or entry.shown[0] is not correction:
+            entry.shown = correction, StampedPose(entry.local.stamp, correction @ entry.local.pose)
+        return entry.shown[1]
+
+
 class Trajectory:
-    def __init__(self) -> None:
-        self.recent: deque[StampedPose] = deque(maxlen=_RECENT)
+    def __init__(self, keyframes: Keyframes) -> None:
+        self.recent = RecentPoses(keyframes)
         self._saved = 0
-        self._new: list[StampedPose] = []
+        self._new: list[TrajectoryRow] = []
 
     def __len__(self) -> int:
         return self._saved + len(self._new)
@@ -20,13 +58,17 @@ class Trajectory:
     def continue_after(self, rows: int) -> None:
         self._saved = rows
 
-    def append(self, pose: StampedPose) -> None:
-        self.recent.append(pose)
-        self._new.append(pose)
+    def append(self, local: StampedPose, keyframe: int) -> None:
+        self.recent.entries.append(_Entry(local, keyframe))
+        self._new.append((local.stamp, *local.pose.translation.tolist(), *local.pose.quaternion.tolist(), keyframe))
+
+    def extend(self, rows: Sequence[TrajectoryRow]) -> None:
+        """Add the rows of another drive."""
+        self._new += rows
 
     def truncate(self, length: int) -> None:
         for _ in range(min(len(self) - length, len(self.recent))):
-            self.recent.pop()
+            self.recent.entries.pop()
         self._saved = min(self._saved, length)
         del self._new[length - self._saved :]
 
@@ -34,4 +76,17 @@ class Trajectory:
         """The rows that the file lacks, and how many come before them."""
         first, new = self._saved, self._new
         self._saved, self._new = len(self), []
-        return first, [(at.stamp, *at.pose.translation.tolist(), *at.pose.quaternion.tolist()) for at in new]
+        return first, new
+
+
+def in_map_frame(stored: Sequence[TrajectoryRow], keyframes: Keyframes) -> NDArray[np.float64]:
+    """Rows of stamp (ns), x, y, z, qx, qy, qz, qw, without those of hidden keyframes."""
+    rows = np.array(stored, float).reshape(-1, 9)
+    rows = rows[~np.isin(rows[:, 8], list(keyframes.hidden))]
+    for part in np.split(rows, np.flatnonzero(np.diff(rows[:, 8])) + 1) if len(rows) else ():
+        if not keyframes.is_identity(number := min(int(part[0, 8]), len(keyframes) - 1)):
+            correction = keyframes.corrections[number]
+            x, y, z, w = correction.quaternion
+            turn = np.array([[w, -z, y, x], [z, w, -x, y], [-y, x, w, z], [-x, -y, -z, w]])
+            part[:, 1:4], part[:, 4:8] = correction.apply(part[:, 1:4]), part[:, 4:8] @ turn.T
+    return rows[:, :8].copy()

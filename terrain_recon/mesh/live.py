@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import SURFACE, TILE_SIZE, TileKey, empty_tile
+from terrain_recon.map.cells import TILE_SIZE, TileKey, flat_tile
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.layout import MAX_COARSENESS, Point, choose_squares, distance, neighbor_steps
 from terrain_recon.mesh.novelty import measured_heights, novel_cells
@@ -246,8 +246,7 @@ class LiveMesh:
 
 def warm_up_mesh() -> None:
     """Compile the kernels, or load them from the cache."""
-    graph, tile = TileGraph(1.0, memory_mb=1), empty_tile()
-    tile[SURFACE]["support"] = 1
+    graph, tile = TileGraph(1.0), flat_tile(0.0)
     graph.write((9, 0), tile)
     mesh = LiveMesh(graph, Settings())
     for now in (0.0, 1.0):

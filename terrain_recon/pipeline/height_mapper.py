@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.fusion.painter import Painter
-from terrain_recon.map.observations import Observations
+from terrain_recon.fusion.painter import colors_of
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import SECOND, Incoming, Picture
 from terrain_recon.pipeline.limits import check_ranges
@@ -15,7 +14,7 @@ from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
 from terrain_recon.sensors.frames import Drop, Placed, PointFrame
 from terrain_recon.sensors.height_maps.canvas import HeightCanvas
-from terrain_recon.sensors.points.point_reducer import PointReducer
+from terrain_recon.sensors.points.scan import ScanSplitter
 
 MapPair = tuple[Picture, Picture]
 
@@ -28,9 +27,7 @@ class HeightMapper:
     def __init__(self, settings: Settings, inputs: Inputs | None = None, warn: Warn = log_warning) -> None:
         self._settings = settings.updated({"resolution": max(settings.height_map.resolution, 0.005)})
         self._front = Synchronizer(settings, warn)
-        self._observations = Observations(self._settings.resolution)
-        self._points = PointReducer(settings, self._observations)
-        self._painter = Painter()
+        self._scans = ScanSplitter(settings.vehicle.footprint)
         self._canvas: HeightCanvas | None = None
         self._drawn: set[str] = set()
         if inputs:
@@ -73,10 +70,10 @@ class HeightMapper:
             if self._canvas is None:
                 body_frame = self._front.navigator.body_frame
                 self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, placed.body)
-            self._points.reduce(frame.content, placed.sensor, placed.body, placed.sweep)
+            scan, colors = self._scans.split(frame.content, placed), frame.content.cloud.colors
             if view := self._front.view_for(frame):
-                self._painter.paint_observations(view, self._observations)
-            self._canvas.draw(self._observations)
+                colors = colors_of(view, scan)
+            self._canvas.draw(scan, colors, self._settings.fusion.clearance)
             tally.count(None)
             tally.time("frame_ms", frame.seconds + time.perf_counter() - began)
             self._drawn.add(frame.topic)

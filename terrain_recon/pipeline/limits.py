@@ -2,7 +2,7 @@
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import SettingsError
-from terrain_recon.map.observations import MAX_REACH_CELLS
+from terrain_recon.map.cells import MAX_REACH_CELLS
 from terrain_recon.messages.inputs import Inputs
 
 

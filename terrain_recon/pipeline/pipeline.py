@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,11 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
 from terrain_recon.fusion.mapper import Mapper
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.saver import Saver, Snapshot
+from terrain_recon.map.saver import Saver
 from terrain_recon.map.store import MapReader
+from terrain_recon.map.trajectory import RecentPoses
 from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import Incoming, StampedPose
+from terrain_recon.messages.types import Incoming
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.provisional import ProvisionalFrames
@@ -40,13 +39,13 @@ class Pipeline:
         warn: Warn = log_warning,
     ) -> None:
         self.settings = settings
-        self.graph = TileGraph(settings.resolution, settings.store.memory_mb)
         self._synchronizer = Synchronizer(settings, warn)
-        self._mapper = Mapper(settings, self.graph, warn)
+        self._mapper = Mapper(settings, warn)
+        self.atlas, self.graph = self._mapper.atlas, self._mapper.atlas.graph
         self._provisional: ProvisionalFrames | None = None
         self._stored: Mapping[str, Any] = {}
         self._closed = False
-        self._saver = Saver(self.graph, output, self._snapshot, settings.store.save_period, overwrite, resume)
+        self._saver = Saver(self.atlas, output, self._describe, settings.store.save_period, overwrite, resume)
         try:
             if self._saver.reader:
                 self._resume(self._saver.reader)
@@ -78,6 +77,7 @@ class Pipeline:
         with self._saver.mapping():
             self._map(self._synchronizer.finish())
             self._settle()
+            self.graph.refresh(everything=True)
 
     def save(self, path: Path | None = None, overwrite: bool = False) -> Path:
         """Bring the map file up to date, or write a copy to `path`."""
@@ -123,11 +123,11 @@ class Pipeline:
     @property
     def correction(self) -> Transform:
         """map_from_navigation, at the vehicle."""
-        return self._mapper.tracker.correction
+        return self.atlas.keyframes.corrections[-1] @ self._mapper.tracker.correction
 
     @property
-    def trajectory(self) -> deque[StampedPose]:
-        return self._mapper.trajectory.recent
+    def trajectory(self) -> RecentPoses:
+        return self.atlas.trajectory.recent
 
     def _map(self, ready: Iterable[Placed]) -> None:
         for placed in ready:
@@ -165,9 +165,9 @@ class Pipeline:
         if provisional:
             provisional.settle(self.navigator, self._synchronizer.tally, self._fuse)
 
-    def _snapshot(self) -> Snapshot:
+    def _describe(self) -> dict[str, Any]:
         last = self.graph.last_updated
-        meta = {
+        return {
             "resolution": self.graph.resolution,
             "frame_id": self.frame_id,
             "crs": self.crs,
@@ -177,7 +177,6 @@ class Pipeline:
             "report": self.report(),
             "state": {"navigation": self._synchronizer.navigation_state(), "mapper": self._mapper.state()},
         }
-        return Snapshot(meta, *self._mapper.trajectory.take_new())
 
     def _resume(self, reader: MapReader) -> None:
         self._stored = meta = reader.meta
@@ -186,9 +185,8 @@ class Pipeline:
                 f"{reader.path} has a resolution of {meta['resolution']:g} m, not {self.settings.resolution:g} m; "
                 f"set resolution={meta['resolution']:g} to add to it."
             )
-        self._mapper.trajectory.continue_after(reader.trajectory_length())
-        state = meta.get("state", {})
         try:
+            state = reader.state()
             if "navigation" in state:
                 self._synchronizer.restore(state["navigation"])
             if "mapper" in state:

@@ -4,14 +4,14 @@ import math
 import time
 
 from terrain_recon.errors import BadMessageError
-from terrain_recon.fusion.painter import View, view_of
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.types import SECOND, Cloud, Picture
 from terrain_recon.navigation.inertia import GRAVITY
 from terrain_recon.navigation.navigator import Navigator, Placement, Unplaced
+from terrain_recon.sensors.cameras.lens import View, view_of
 from terrain_recon.sensors.frames import Drop, Frame, Guidance, Placed, Sweep
-from terrain_recon.sensors.points.binning import LONGEST_SWEEP
+from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
 _PLAIN_ACCELERATION = (0.3, 5.0)  # m/s²; less may be the poses' noise, and more is
 

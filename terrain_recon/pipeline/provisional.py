@@ -7,7 +7,6 @@ import numpy as np
 from terrain_recon.config.settings import Settings
 from terrain_recon.fusion.mapper import Mapper
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.graph import TileGraph
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.pipeline.placing import place
 from terrain_recon.pipeline.report import Tally
@@ -80,7 +79,7 @@ class ProvisionalFrames:
         first = [index for index in fused if isinstance(frames[index].frame.content, HeightFrame)][:_COMPARED]
         if len(first) < _JUDGED + 3:
             return {}
-        mapper = Mapper(self._settings, TileGraph(self._settings.resolution, memory_mb=16))
+        mapper = Mapper(self._settings)
         outcomes = {index: mapper.integrate(frames[index]) for index in reversed(first)}
         if any(outcomes[index] for index in first[_JUDGED:]):  # the others do not agree among themselves
             return {}

@@ -9,7 +9,6 @@ from typing import Any
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError
-from terrain_recon.fusion.painter import View
 from terrain_recon.messages.decode import decode, peek_stamp, size_of
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Incoming, NavigationMessage, StampedPose
@@ -20,6 +19,7 @@ from terrain_recon.pipeline.image_buffer import ImageBuffer
 from terrain_recon.pipeline.placing import camera_view, place
 from terrain_recon.pipeline.report import Tally, Warn
 from terrain_recon.recordings.tum import read_tum
+from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, Frame, Placed, PointFrame, Shot
 
 _POSE_WAIT = 5 * SECOND // 2  # lets GNSS at 1 Hz miss a fix

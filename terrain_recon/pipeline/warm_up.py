@@ -4,20 +4,21 @@ import numpy as np
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.fusion.mapper import Mapper
-from terrain_recon.fusion.painter import Painter, View, view_of
+from terrain_recon.fusion.painter import colors_of
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.observations import Observations
+from terrain_recon.map.region import read_region
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import Calibration, Cloud, Picture
 from terrain_recon.sensors.cameras.depth import depth_frame
+from terrain_recon.sensors.cameras.lens import View, view_of
 from terrain_recon.sensors.frames import Frame, HeightFrame, Placed, PointFrame, RangeModel
+from terrain_recon.sensors.points.scan import ScanSplitter
 
 
 def warm_up_kernels() -> None:
     settings = Settings()
-    mapper = Mapper(settings, TileGraph(settings.resolution, memory_mb=8))
+    mapper = Mapper(settings)
     pose = Transform.identity()
     colors = np.random.default_rng(0).integers(1, 255, (32, 32, 3), np.uint8)
     picture, heights = Picture(0, "", colors, "rgb8"), Picture(0, "", np.ones((32, 32), np.int16), "16SC1")
@@ -32,6 +33,15 @@ def warm_up_kernels() -> None:
         mapper.integrate(Placed(Frame("", 0, "", content, 0, 0.0), pose, pose, None), [view])
     for message in (cloud.cloud, picture, calibration):  # each type's decoder is generated at first use
         decode(encode("", message))
-    seen = Observations(settings.resolution)
-    seen.begin(pose.translation, 1.0)
-    Painter().paint_observations(view, seen)
+    colors_of(
+        view,
+        ScanSplitter(settings.vehicle.footprint).split(
+            cloud, Placed(Frame("", 0, "", cloud, 0, 0.0), pose, pose, None)
+        ),
+    )
+    atlas = mapper.atlas
+    atlas.retire_all()
+    deck = atlas.add_keyframe(Transform.from_euler((0, 0, 3), yaw=0.1))
+    for patch in filter(None, [atlas.patch(number) for number in atlas.rows]):
+        atlas.add(patch, deck)
+    read_region(atlas.graph.at_level(2.0), -32, -32, 64, 64, fill=True)

@@ -56,7 +56,7 @@ def _coarsened(graph: TileGraph, keys: list[TileKey], window: Window, halvings: 
     """The window and a margin. Each large cell takes the values of one known cell within it."""
     ix, iy, east, north = (cell >> halvings for cell in window)
     ix, iy = ix - MARGIN, iy - MARGIN
-    empty = TileGraph(graph.resolution * 2**halvings, memory_mb=1)
+    empty = TileGraph(graph.resolution * 2**halvings)
     coarse = read_region(empty, ix, iy, east - ix + 1 + MARGIN, north - iy + 1 + MARGIN)
     arrays: dict[str, Any] = {
         name: value.copy() for name, value in vars(coarse).items() if isinstance(value, np.ndarray)

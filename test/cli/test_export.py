@@ -2,18 +2,18 @@ import contextlib
 import json
 import resource
 import sqlite3
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
 import rasterio
 import yaml
-from made_maps import make_graph, make_map
+from made_maps import make_map, make_patches, store_patches
 from memory_cap import capped
 
 from terrain_recon.cli.export import Layer, export
 from terrain_recon.errors import InputError
-from terrain_recon.map.store import MapWriter
 from terrain_recon.map.terrain_map import open_map
 
 EAST, NORTH = 499_990, 5_499_990
@@ -178,10 +178,8 @@ def test_a_damaged_tile_is_reported_and_the_rest_exported(cli, tmp_path):
 
 
 def test_a_route_across_40_km_exports_under_a_memory_cap(cli, tmp_path):
-    tile = make_graph(lambda x, y: x, (0, 0, 6.4, 6.4)).read((0, 0))
-    writer = MapWriter.create(path := tmp_path / "m.terrain", {"resolution": 0.1}, False)
-    writer.commit((((step, step), tile) for step in range(0, 4421, 260)), {})
-    writer.close()
+    (patch,) = make_patches(lambda x, y: x, (0, 0, 6.4, 6.4))
+    path = store_patches(tmp_path / "m.terrain", [replace(patch, key=(step, step)) for step in range(0, 4421, 260)])
     for name in ("h.tif", "p.png"):
         cli("export", path, tmp_path / name, **capped(700))
         assert (tmp_path / name).stat().st_size < 20e6

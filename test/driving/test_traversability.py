@@ -127,9 +127,9 @@ def test_a_pit_blocks_at_its_rim_and_a_raised_track_stays_free():
     )
 
 
-def test_the_filled_shadow_of_a_rock_is_no_slope():
+def test_the_shadow_of_a_rock_is_unknown_and_no_slope():
     graph = make_graph(lambda x, y: np.where((x > 0.5) & (x < 1) & (abs(y) < 0.9), np.nan, ROCKS["box"](x, y)), GROUND)
-    assert verdict(graph, 0.6, -0.3, 3, 0.3) == "free"
+    assert (verdict(graph, 0.6, -0.3, 3, 0.3), verdict(graph, 1, -0.3, 3, 0.3)) == ("unknown", "free")
 
 
 def test_a_wall_whose_foot_was_not_seen_still_blocks():

@@ -12,7 +12,7 @@ keys = st.lists(st.tuples(st.integers(-4, 4), st.integers(-4, 4)), min_size=1, m
 
 
 def graph_of(tiles):
-    graph = TileGraph(0.1, memory_mb=8)
+    graph = TileGraph(0.1)
     for key in tiles:
         graph.write(key, empty_tile())
     return graph
@@ -47,17 +47,9 @@ def test_a_walk_goes_outward():
     assert graph.node((-2, 1)).bounds == pytest.approx((-12.8, 6.4, -6.4, 12.8))
 
 
-def test_an_undone_trial_leaves_the_graph_as_it_was():
+def test_points_off_the_map_have_no_height():
     graph = make_graph(lambda x, y: x, (0, 0, 6, 6))
-    changes = graph.watch()
-    graph.begin_trial()
-    graph.write((0, 0), empty_tile())
-    graph.write((5, 5), empty_tile())
-    changes.take()
-    graph.end_trial(keep=False)
-    assert graph.keys() == [(0, 0)]
     assert heights_at(graph, [(1.05, 1), (np.nan, 0), (1e300, 0)]) == pytest.approx([1.05, np.nan, np.nan], nan_ok=True)
-    assert set(changes.take()) == {(0, 0), (5, 5)}
 
 
 def test_small_gaps_are_filled_and_kept_apart_from_measured_cells():

@@ -119,10 +119,10 @@ def test_a_file_that_is_no_map_is_named_and_left_alone(rig, tmp_path, kind):
     assert path.read_bytes() == before
 
 
-@pytest.mark.parametrize("blob", ["x'00'", "'text'", "substr(cells, 1, 100)", "zeroblob(length(cells))"])
+@pytest.mark.parametrize("blob", ["x'00'", "'text'", "substr(data, 1, 100)", "zeroblob(length(data))"])
 def test_a_damaged_tile_is_named_and_the_rest_is_read(stored, blob):
     with sqlite3.connect(stored) as database:
-        database.execute(f"UPDATE tiles SET cells = {blob} WHERE x = 1 AND y = 1")
+        database.execute(f"UPDATE patches SET data = {blob} WHERE x = 1 AND y = 1")
     with open_map(stored) as terrain:
         assert terrain.region().measured.sum() == 8 * 64 * 64
         assert terrain.damage_warning().startswith("1 of the 9 tiles")

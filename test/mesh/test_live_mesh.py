@@ -7,7 +7,7 @@ from mesh_checks import sample_meshes
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import SURFACE, empty_tile
+from terrain_recon.map.cells import Tile, empty_tile, flat_tile
 from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.mesh.live import LiveMesh
@@ -114,7 +114,7 @@ def test_a_stored_map_is_meshed_in_slices_of_time_without_loading_it(tmp_path):
     with open_map(make_map(tmp_path / "a.terrain", hills, (0, 0, 200, 13))) as terrain:
         sliced, whole = Viewer(terrain.graph).settle(work_time=0.004), Viewer(terrain.graph).settle()
         assert sliced.triangles == whole.triangles > 0
-        assert terrain.graph.resident == 0
+        assert not terrain.atlas.active
 
 
 def test_the_nearest_go_first_and_the_bandwidth_holds(field):
@@ -129,12 +129,12 @@ def test_a_change_nearby_goes_at_once_and_an_emptied_tile_is_removed():
     graph = make_graph(lambda x, y: 0.0, (0, 0, 6.4, 6.4))
     viewer = Viewer(graph).settle()
     assert viewer.step() == []
-    tile = graph.read((0, 0))
-    tile[SURFACE]["height"][10:14, 10:14] = 0.4
+    tile = flat_tile(0.0)
+    tile.cells["height"][:, 10:14, 10:14] = 0.4
     graph.write((0, 0), tile)
     assert viewer.step()[0].mesh.vertices[:, 2].max() == pytest.approx(0.4)
     lone = empty_tile()
-    lone[SURFACE]["support"][5, 5] = 3
+    lone.cells["height"][:, 5, 5] = 0
     for remains in (lone, empty_tile(), None):
         graph.write((0, 0), remains)
         assert viewer.settle().meshes == {}
@@ -147,10 +147,10 @@ def test_a_new_obstacle_nearby_goes_ahead_of_a_backlog_of_noise():
     viewer = Viewer(graph, max_bandwidth=1.5).settle()
     for step in range(20):
         for key in graph.keys():  # noqa: SIM118
-            tile = graph.read(key)
-            tile[SURFACE]["height"] += 0.001
+            tile = Tile(graph.read(key).cells.copy())
+            tile.cells["height"] += 0.001
             if key == (1, 0) and step == 19:
-                tile[SURFACE]["height"][10:13, 10:13] = 9
+                tile.cells["height"][:, 10:13, 10:13] = 9
             graph.write(key, tile)
         updates = viewer.step()
     assert len(updates) < 10

@@ -99,7 +99,7 @@ def test_the_first_tile_is_still_there_after_a_kilometre(rig, tmp_path):
     vehicle = rig(HEIGHT_MAPS, {"store.memory_mb": 1}, output=tmp_path / "long.terrain")
     for step in range(500):
         vehicle.show(*vehicle.height_pair(2.0 * step, size=40))
-        assert vehicle.pipeline.graph.resident <= 12
+        assert len(vehicle.pipeline.atlas.active) <= 12
     vehicle.pipeline.close()
     with open_map(tmp_path / "long.terrain") as terrain:
         xs = np.array([0.05, 998.05])

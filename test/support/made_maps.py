@@ -2,15 +2,21 @@
 
 import numpy as np
 
-from terrain_recon.map.cells import SURFACE, TILE_SIZE, cell_span, empty_tile
+from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.cells import TILE_SIZE, cell_span
+from terrain_recon.map.compose.sheet import POINT, encode
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.patch import CELLS_SHAPE, HYPOTHESIS, SHOWN, Patch, base_near, voxel_height
 from terrain_recon.map.store import MapWriter
 
 
-def make_graph(height, bounds, resolution=0.1, color=None, variance=1e-4):
-    """`height(x, y)` gives metres or NaN at cell centres; `color(x, y)` gives (..., 3) RGB."""
-    graph = TileGraph(resolution)
+def make_patches(height, bounds, resolution=0.1, color=None, variance=1e-4, structure=(), structure_color=None):
+    """`height(x, y)` gives metres or NaN at cell centres; `color(x, y)` gives (..., 3) RGB.
+
+    `structure` is (n, 3) points on or over that ground, about one a voxel.
+    """
     ix, iy, columns, rows = cell_span(bounds, resolution)
+    structure, side, patches = np.reshape(structure, (-1, 3)), TILE_SIZE * resolution, []
     for ty in range(iy // TILE_SIZE, (iy + rows - 1) // TILE_SIZE + 1):
         for tx in range(ix // TILE_SIZE, (ix + columns - 1) // TILE_SIZE + 1):
             cx, cy = np.meshgrid(tx * TILE_SIZE + np.arange(TILE_SIZE), ty * TILE_SIZE + np.arange(TILE_SIZE))
@@ -19,21 +25,52 @@ def make_graph(height, bounds, resolution=0.1, color=None, variance=1e-4):
             known = np.isfinite(z) & (cx >= ix) & (cx < ix + columns) & (cy >= iy) & (cy < iy + rows)
             if not known.any():
                 continue
-            tile = empty_tile()
+            cells = np.zeros(CELLS_SHAPE, HYPOTHESIS)
             values = {"height": z, "variance": variance, "support": 5, "best_sigma": 200}
             if color is not None:
                 rgb = np.broadcast_to(color(x, y), (*x.shape, 3))
                 values |= {"red": rgb[..., 0], "green": rgb[..., 1], "blue": rgb[..., 2], "color_range": 20}
             for name, value in values.items():
-                tile[SURFACE][name] = np.where(known, value, 0)
-            graph.write((tx, ty), tile)
+                cells[SHOWN][name] = np.where(known, value, 0)
+            level = float(np.median(z[known]))
+            patches.append(patch := Patch((tx, ty), base_near(level, resolution), level, cells=cells))
+            if (inside := (structure[:, :2] // side == (tx, ty)).all(axis=1)).any():
+                points = np.zeros(inside.sum(), POINT)
+                points["x"], points["y"], points["z"] = (structure[inside] - (tx * side, ty * side, 0)).T
+                points["variance"], points["sigma"] = 1e-4, 0.01
+                if structure_color is not None:
+                    rgb = np.broadcast_to(structure_color, structure.shape)[inside]
+                    (points["red"], points["green"], points["blue"]), points["color_weight"] = rgb.T, 50
+                patch.voxels = encode(points, resolution, voxel_height(resolution), patch.base)
+    return patches
+
+
+def make_atlas(patches, resolution=0.1):
+    atlas = Atlas(resolution, clearance=2.0)
+    for patch in patches:
+        atlas.add(patch, 0)
+    return atlas
+
+
+def make_graph(height, bounds, resolution=0.1, color=None, variance=1e-4, **structure):
+    """As `make_patches`, composed into tiles that can be written over."""
+    composed = make_atlas(make_patches(height, bounds, resolution, color, variance, **structure), resolution).graph
+    graph = TileGraph(resolution)
+    for key in composed.keys():  # noqa: SIM118
+        graph.write(key, composed.read(key))
     return graph
 
 
-def make_map(path, height, bounds, resolution=0.1, color=None, crs=None, trajectory=(), variance=1e-4):
-    """As `make_graph`, stored. Trajectory rows are stamp (ns), x, y, z, qx, qy, qz, qw."""
-    graph = make_graph(height, bounds, resolution, color, variance)
+def store_patches(path, patches, resolution=0.1, crs=None, trajectory=()):
+    atlas = make_atlas(patches, resolution)
+    atlas.trajectory.extend([(*row, 0) for row in trajectory])
     writer = MapWriter.create(path, {"resolution": resolution, "frame_id": "utm" if crs else "map", "crs": crs}, False)
-    writer.commit(((node.key, graph.read(node.key)) for node in graph.breadth_first()), {}, trajectory)
+    writer.commit(atlas.take_edits(), {})
     writer.close()
     return path
+
+
+def make_map(path, height, bounds, resolution=0.1, color=None, crs=None, trajectory=(), variance=1e-4, **structure):
+    """As `make_patches`, stored. Trajectory rows are stamp (ns), x, y, z, qx, qy, qz, qw."""
+    patches = make_patches(height, bounds, resolution, color, variance, **structure)
+    return store_patches(path, patches, resolution, crs, trajectory)

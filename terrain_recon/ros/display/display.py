@@ -35,7 +35,7 @@ _FLUSH_TIME = 15.0  # s
 def warm_up_display() -> None:
     """Compile the kernels now: the compiler holds the GIL, and would stall fusion later."""
     warm_up_mesh()
-    read_layers(TileGraph(1.0, memory_mb=1), 0, 0, 8, 8, Settings().vehicle)
+    read_layers(TileGraph(1.0), 0, 0, 8, 8, Settings().vehicle)
 
 
 class _Worker:

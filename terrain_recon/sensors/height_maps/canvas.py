@@ -1,12 +1,17 @@
-"""Draws observations into a height map and a colour map that are fixed to the vehicle."""
+"""Draws scans into a height map and a colour map that are fixed to the vehicle."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.observations import Observations
 from terrain_recon.messages.types import Picture
 from terrain_recon.sensors.height_maps.layout import NO_DATA, layout_of
+from terrain_recon.sensors.points.ground import GROUND, OTHER
+from terrain_recon.sensors.points.scan import Scan
+
+_COMPANY = 0.3  # m; a return that is alone in such a cube, and off the ground, is dust
+_TOP = 0.05  # m; returns this near to a pixel's highest are averaged
 
 
 class HeightCanvas:
@@ -16,23 +21,27 @@ class HeightCanvas:
         self._heights = np.full((settings.size, settings.size), NO_DATA, np.int16)
         self._colors = np.zeros((settings.size, settings.size, 3), np.uint8)  # black means no colour
 
-    def draw(self, seen: Observations) -> None:
-        """Each pixel keeps the highest top that falls in it."""
-        window, layout = seen.window, layout_of(self._heights.shape, self._settings)
-        cells = seen.cells[~np.isnan(seen.cells["top"])]
-        east = (window.ix + 0.5 + cells["column"].astype(float)) * window.resolution
-        north = (window.iy + 0.5 + cells["row"].astype(float)) * window.resolution
-        x, y, z = self._pose.inverse().apply(np.column_stack([east, north, cells["top"]])).T
+    def draw(self, scan: Scan, colors: NDArray[np.uint8] | None, clearance: float) -> None:
+        """Each pixel keeps the top of what falls in it, without overhangs."""
+        things = np.flatnonzero((scan.labels == OTHER) & (scan.above < clearance))
+        cubes = (1, 2**20, 2**40) @ np.floor(scan.xyz[:, things] / _COMPANY).astype(np.int64)
+        _, cube, company = np.unique(cubes, return_inverse=True, return_counts=True)
+        used = np.r_[np.flatnonzero(scan.labels == GROUND), things[(company[cube] > 1) | scan.frame.planar]]
+        x, y, z = self._pose.inverse().apply(scan.xyz[:, used].T + scan.viewpoint).T
+        layout, size, scale = layout_of(self._heights.shape, self._settings), self._settings.size, self._settings.scale
         rows, columns = np.rint((layout.front - x) / layout.pixel), np.rint((layout.left - y) / layout.pixel)
-        units, size = np.rint(z / self._settings.scale), self._settings.size
-        inside = (rows >= 0) & (rows < size) & (columns >= 0) & (columns < size) & (np.abs(units) < -NO_DATA)
-        pixels, heights = (rows[inside].astype(int), columns[inside].astype(int)), units[inside].astype(np.int16)
-        np.maximum.at(self._heights, pixels, heights)
-        cells = cells[inside]
-        shown = (self._heights[pixels] == heights) & (cells["color_range"] > 0)
-        colors = np.column_stack([cells["red"], cells["green"], cells["blue"]])[shown]
-        colors[~colors.any(axis=1)] = 1
-        self._colors[pixels[0][shown], pixels[1][shown]] = colors
+        inside = (rows >= 0) & (rows < size) & (columns >= 0) & (columns < size) & (np.abs(z / scale) < -NO_DATA - 1)
+        used, z = used[inside], z[inside]
+        pixels, pixel = np.unique((rows * size + columns)[inside].astype(int), return_inverse=True)
+        highest = np.full(len(pixels), -np.inf)
+        np.maximum.at(highest, pixel, z)
+        on_top = z > highest[pixel] - _TOP
+        heights = np.rint(np.bincount(pixel, z * on_top) / np.bincount(pixel, on_top) / scale).astype(np.int16)
+        is_higher = heights >= self._heights.flat[pixels]
+        self._heights.flat[pixels[is_higher]] = heights[is_higher]
+        if colors is not None:
+            shown = on_top & is_higher[pixel] & colors[used].any(axis=1)
+            self._colors.reshape(-1, 3)[pixels[pixel[shown]]] = colors[used[shown]]
 
     def pictures(self) -> tuple[Picture, Picture]:
         stamp, frame = self.stamp, self._frame

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.map.comparison import (
+from terrain_recon.messages.types import SECOND, Picture
+from terrain_recon.sensors.frames import Drop, HeightFrame
+from terrain_recon.sensors.height_maps.comparison import (
     COLOR,
     GAP,
     MAP_COLOR,
     SIGMA,
+    Plane,
     Samples,
     color_misfit,
     height_misfits,
     hue_gap,
     middle,
 )
-from terrain_recon.map.observations import Plane
-from terrain_recon.messages.types import SECOND, Picture
-from terrain_recon.sensors.frames import Drop, HeightFrame
 from terrain_recon.sensors.height_maps.layout import ENCODINGS, Layout
 
 _PATIENCE = 4  # frames in a row that are refused before the change is believed

@@ -15,8 +15,8 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.intrinsics import larger, smaller
 from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_SHIFT
-from terrain_recon.map.observations import Observations, Records, Window, color_range_of, from_sensor
 from terrain_recon.sensors.height_maps.layout import layout_of, reach_of
+from terrain_recon.sensors.height_maps.observations import Observations, Records, Window, color_range_of, from_sensor
 
 f32 = np.float32
 Floats = NDArray[np.float32]
@@ -165,8 +165,8 @@ def _sample_cells(
             if sigma > f32(_NOISY):
                 height = _mean_around(heights, pixel, image.columns, height, f32(3) * sigma)
             seen, column = cells[np.uint32(count)], np.uint32(first + cell)
-            seen.row, seen.column, seen.sigma, seen.flags, seen.color_range = row, column, sigma, 0, 0
-            seen.top = seen.bottom = _linear(image.altitude, down, across, height)
+            seen.row, seen.column, seen.sigma, seen.color_range = row, column, sigma, 0
+            seen.top = _linear(image.altitude, down, across, height)
             if len(colors):
                 at = np.uint32(3) * pixel
                 red, green, blue = colors[at], colors[at + np.uint32(1)], colors[at + np.uint32(2)]
@@ -224,7 +224,6 @@ def reduce_height_map(
         seen.count = _sample_cells(
             _padded(heights, np.nan), flat_colors, image, spans, window, seen.lookup, seen.touched, seen.buffer
         )
-    seen.end(every=7)
 
 
 def _padded(pixels: NDArray[Any], value: float) -> NDArray[Any]:

@@ -1,13 +1,12 @@
-"""What can be done to one hypothesis of a cell's height: test, refine, restart, weaken and swap."""
+"""What can be done to one hypothesis of a cell's height: test, average, restart, weaken and swap."""
 
 from typing import Any
 
 import numpy as np
 
 from terrain_recon.intrinsics import larger, mix_color, smaller
-from terrain_recon.jit import inlined, kernel, lean_kernel
-from terrain_recon.map.cells import ALOFT, HAS_RIVAL, RAISED, SIGMA_STEP
-from terrain_recon.map.observations import Records
+from terrain_recon.jit import inlined, lean_kernel
+from terrain_recon.map.patch import HAS_CANDIDATE, SIGMA_STEP
 
 f32 = np.float32
 
@@ -24,10 +23,10 @@ def gate_slack(resolution: float) -> Any:
 
 
 @inlined
-def fits(belief: Any, height: Any, sigma: Any, slack: Any) -> bool:
+def fits(belief: Any, seen: Any, slack: Any) -> bool:
     # The best single sigma, not the fused one: errors of repeated far views do not average out.
     best = f32(belief.best_sigma) * f32(SIGMA_STEP)
-    gap = height - belief.height
+    gap, sigma = seen.top - belief.height, seen.sigma
     return gap * gap <= f32(GATE_SIGMAS**2) * (sigma * sigma + best * best) + slack * slack
 
 
@@ -48,35 +47,29 @@ def blend_color(belief: Any, seen: Any) -> None:
 
 
 @inlined
-def restart(belief: Any, seen: Any, height: Any, support: int) -> None:
-    belief.height = height
+def restart(belief: Any, seen: Any, support: int) -> None:
+    belief.height = seen.top
     belief.variance = seen.sigma * seen.sigma
     belief.red, belief.green, belief.blue, belief.color_range = seen.red, seen.green, seen.blue, seen.color_range
     belief.best_sigma = _sigma_steps(seen.sigma)
     belief.support = support
-    belief.flags = (belief.flags & HAS_RIVAL) | seen.flags
+    belief.flags = belief.flags & HAS_CANDIDATE
 
 
 @inlined
-def average(belief: Any, seen: Any, height: Any) -> None:
+def average(belief: Any, seen: Any) -> None:
     """A Kalman update that weighs by the cube of sigma, not its square: far views share their errors."""
     steps = _sigma_steps(seen.sigma)
     best = np.int32(belief.best_sigma)
     if steps < _NEGLIGIBLE * best:
         weight, noise = belief.variance * f32(best), seen.sigma * seen.sigma
         gain = weight / (weight + noise * f32(steps))
-        belief.height += gain * (height - belief.height)
+        belief.height += gain * (seen.top - belief.height)
         fused = larger(gain * noise, (f32(1) - gain) * belief.variance)
         belief.variance = larger(fused, smaller(belief.variance, noise * f32(1 / _MOST_AVERAGED)))
         belief.best_sigma = min(best, steps)
     belief.support = min(belief.support + 1, MAX_SUPPORT)
     blend_color(belief, seen)
-
-
-@inlined
-def refine(belief: Any, seen: Any, height: Any) -> None:
-    average(belief, seen, height)
-    belief.flags = (belief.flags & ~ALOFT) | (belief.flags & seen.flags & ALOFT) | (seen.flags & RAISED)
 
 
 @lean_kernel
@@ -87,51 +80,26 @@ def swap(a: Any, b: Any) -> None:
     a.color_range, b.color_range = b.color_range, a.color_range
     a.best_sigma, b.best_sigma = b.best_sigma, a.best_sigma
     a.support, b.support = b.support, a.support
-    a.flags, b.flags = b.flags | HAS_RIVAL, a.flags & ~HAS_RIVAL
+    a.flags, b.flags = b.flags | HAS_CANDIDATE, a.flags & ~HAS_CANDIDATE
 
 
 @lean_kernel
-def weaken_rival(surface: Any, rival: Any, amount: int) -> None:
-    if rival.support > amount:
-        rival.support -= amount
+def weaken_candidate(shown: Any, candidate: Any, amount: int) -> None:
+    if candidate.support > amount:
+        candidate.support -= amount
         return
     # Zeros throughout, which cost nothing in the file.
-    rival.height = rival.variance = 0
-    rival.red = rival.green = rival.blue = rival.color_range = 0
-    rival.best_sigma = rival.support = rival.flags = 0
-    surface.flags &= ~HAS_RIVAL
+    candidate.height = candidate.variance = 0
+    candidate.red = candidate.green = candidate.blue = candidate.color_range = 0
+    candidate.best_sigma = candidate.support = candidate.flags = 0
+    shown.flags &= ~HAS_CANDIDATE
 
 
 @lean_kernel
-def weaken_surface(surface: Any, rival: Any, amount: int) -> None:
-    """When its support runs out, the rival takes its place, or the cell is unknown again."""
-    if surface.support > amount:
-        surface.support -= amount + (surface.support - amount) // 4 * (amount > 1)
+def weaken_shown(shown: Any, candidate: Any, amount: int) -> None:
+    """When its support runs out, the candidate takes its place, or the cell is unknown again."""
+    if shown.support > amount:
+        shown.support -= amount + (shown.support - amount) // 4 * (amount > 1)
     else:
-        swap(surface, rival)
-        weaken_rival(surface, rival, 255)
-
-
-@kernel
-def merge_cells(surfaces: Records, rivals: Records, others: Records, resolution: float) -> None:
-    """Add another map's surface. Where the two disagree the surer one shows, and the other is its rival."""
-    slack = gate_slack(resolution)
-    for index in range(len(others)):
-        surface, other = surfaces[index], others[index]
-        if not other.support:
-            continue
-        other.flags &= ~HAS_RIVAL
-        if not surface.support:
-            surfaces[index] = other
-        elif fits(surface, other.height, f32(other.best_sigma * SIGMA_STEP), slack):
-            gain = surface.variance / (surface.variance + other.variance)
-            surface.height += gain * (other.height - surface.height)
-            surface.variance = gain * other.variance
-            surface.best_sigma = min(surface.best_sigma, other.best_sigma)
-            surface.support = min(surface.support + other.support, MAX_SUPPORT)
-            blend_color(surface, other)
-        else:
-            rivals[index] = other
-            surface.flags |= HAS_RIVAL
-            if other.variance < surface.variance:
-                swap(surface, rivals[index])
+        swap(shown, candidate)
+        weaken_candidate(shown, candidate, 255)

@@ -1,48 +1,37 @@
 """Compares a frame with the map: the plane between them, and how much that leaves unexplained."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import kernel
-from terrain_recon.map.cells import HAS_RIVAL, SIGMA_STEP, SURFACE, TILE_MASK, TILE_SHIFT
-from terrain_recon.map.hypotheses import gate_slack
-from terrain_recon.map.observations import Plane, Records, Window, from_sensor
 
-_MOST_SAMPLES = 1500
 # Columns of a sample: where it is, the map's height less the frame's, their noise, and both colours.
-X, Y, GAP, SIGMA, COLOR, MAP_COLOR, _COLUMNS = 0, 1, 2, 3, 4, 7, 10
+X, Y, GAP, SIGMA, COLOR, MAP_COLOR, COLUMNS = 0, 1, 2, 3, 4, 7, 10
 Samples = NDArray[np.float32]
 
 _TILT_SIGMA = 0.005  # rad; what roll and pitch errors are expected to be
 _INDEPENDENT_SAMPLES = 50  # neighbouring cells share their errors, so all samples count as this many
 _OUTLIER_SIGMAS = 3.0
+_LEAST_SAMPLES = 40
+_LEAST_AGREEMENT = 0.3  # of the samples, on the fitted plane
 
 
-@kernel
-def sample_overlap(cells: Records, window: Window, slots: NDArray[np.int32], pool: Records) -> Samples:
-    """An even pick of the flat cells that both the frame and the map know."""
-    samples = np.full((_MOST_SAMPLES, _COLUMNS), np.nan, np.float32)
-    flat = gate_slack(window.resolution)
-    count = 0
-    for index in range(0, len(cells), (len(cells) // _MOST_SAMPLES + 1) | 1):
-        seen = cells[index]
-        slot = slots[seen.row >> TILE_SHIFT, seen.column >> TILE_SHIFT]
-        if slot < 0 or not seen.top - seen.bottom < flat + seen.sigma:
-            continue
-        surface = pool[slot, SURFACE, seen.row & TILE_MASK, seen.column & TILE_MASK]
-        if not surface.support or (surface.flags & HAS_RIVAL and surface.support < 3):
-            continue
-        sample = samples[count]
-        sample[X], sample[Y] = from_sensor(window, seen.column, seen.row)
-        sample[GAP] = surface.height - seen.top
-        sample[SIGMA] = np.sqrt(seen.sigma**2 + (surface.best_sigma * SIGMA_STEP) ** 2 + 0.01**2)
-        if seen.color_range and surface.color_range:
-            sample[COLOR], sample[COLOR + 1], sample[COLOR + 2] = seen.red, seen.green, seen.blue
-            sample[MAP_COLOR], sample[MAP_COLOR + 1], sample[MAP_COLOR + 2] = surface.red, surface.green, surface.blue
-        count += 1
-    return samples[:count]
+class Plane(NamedTuple):
+    """A height to add to a frame: `offset` at the sensor, rising by the slopes along x and y."""
+
+    offset: float = 0.0
+    slope_x: float = 0.0
+    slope_y: float = 0.0
+
+
+def alignment_of(samples: Samples) -> Plane:
+    """What is left of a frame's error in altitude and tilt, which is no fault of its content."""
+    if len(samples) < _LEAST_SAMPLES:
+        return Plane()
+    *plane, agreement = fit_plane(samples, 0.0)
+    return Plane(*plane) if agreement >= _LEAST_AGREEMENT else Plane()
 
 
 @kernel

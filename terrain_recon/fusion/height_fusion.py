@@ -1,0 +1,87 @@
+"""Puts height maps into the atlas, unless they are faulty."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.mapping import HeightMapSettings
+from terrain_recon.fusion.cell_update import fuse_cells, sample_overlap
+from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.cells import MAX_REACH_CELLS, TILE_SHIFT, TileKey
+from terrain_recon.map.patch import CELLS_SHAPE, HYPOTHESIS, Records
+from terrain_recon.sensors.frames import Drop, HeightFrame, Placed
+from terrain_recon.sensors.height_maps.checks import ContentCheck
+from terrain_recon.sensors.height_maps.comparison import alignment_of
+from terrain_recon.sensors.height_maps.layout import layout_of, reach_of, to_metres, to_rgb
+from terrain_recon.sensors.height_maps.observations import Observations
+from terrain_recon.sensors.height_maps.sampling import reduce_height_map
+
+
+class HeightFusion:
+    """The cells of the active patches lie in one pool, which kernels index by slot."""
+
+    def __init__(self, atlas: Atlas, settings: HeightMapSettings) -> None:
+        self.checks = ContentCheck()
+        self._atlas, self._settings = atlas, settings
+        self._seen = Observations(atlas.resolution)
+        self._pool = np.zeros((0, *CELLS_SHAPE), HYPOTHESIS)
+        self._lent: dict[TileKey, tuple[int, Records]] = {}  # the slot, and the view of it that the patch was given
+
+    @property
+    def reach(self) -> float:
+        """Of the last frame, from the vehicle."""
+        return self._seen.window.reach + math.hypot(*self._settings.center)
+
+    def sample(self, frame: HeightFrame, placed: Placed) -> Drop | None:
+        """Reduce the frame to cells for `fuse`, or say what is wrong with it."""
+        settings, seen, shape = self._settings, self._seen, frame.height.pixels.shape
+        if reach_of(shape, settings) / self._atlas.resolution > MAX_REACH_CELLS:
+            size = f"A {shape[1]}x{shape[0]} height map of {settings.resolution:g} m pixels"
+            return Drop("too_large", f"{size} covers too many cells; check height_map.resolution, or raise resolution.")
+        if settings.checks and (fault := self.checks.habit_fault(frame)):
+            return fault
+        heights = to_metres(frame.height, settings.scale)
+        colors = to_rgb(frame.color) if frame.color else None
+        if settings.checks and (fault := self.checks.noise_fault(heights, layout_of(shape, settings))):
+            return fault
+        reduce_height_map(heights, colors, placed.sensor, settings, seen)
+        if not seen.count:
+            return Drop("empty", f"A height map on {placed.frame.topic} holds no data; check its source.")
+        if not settings.checks:
+            return None
+        slots = self._slots(create=False)
+        samples = sample_overlap(seen.cells, seen.window, slots, self._pool)
+        x, y, _ = placed.sensor.translation.tolist()
+        return self.checks.map_fault(heights, colors, [x, y, placed.sensor.yaw], samples, alignment_of(samples))
+
+    def fuse(self, confirm: int) -> None:
+        seen, slots = self._seen, self._slots(create=True)
+        changes = np.zeros(slots.shape, np.int32)
+        fuse_cells(seen.cells, seen.lookup, seen.window.resolution, slots, self._pool.ravel(), changes, confirm)
+        self._atlas.touch(dict(zip(self._touched(), changes[seen.touched].tolist(), strict=True)))
+
+    def _touched(self) -> list[TileKey]:
+        (rows, columns), window = np.nonzero(self._seen.touched), self._seen.window
+        xs, ys = columns + (window.ix >> TILE_SHIFT), rows + (window.iy >> TILE_SHIFT)
+        return list(zip(xs.tolist(), ys.tolist(), strict=True))
+
+    def _slots(self, create: bool) -> NDArray[np.int32]:
+        """For each tile of the window; -1 where the frame has no data, or there is no patch yet."""
+        atlas, touched = self._atlas, self._touched()
+        keys = [key for key in touched if create or atlas.can_activate(key)]
+        patches = {key: atlas.activate(key, self._seen.window.z).patch for key in keys}
+        lent = {key: loan for key, loan in self._lent.items() if key in atlas.active}
+        self._lent = {key: loan for key, loan in lent.items() if atlas.active[key].patch.cells is loan[1]}
+        if len(needed := self._lent.keys() | patches.keys()) > len(self._pool):
+            patches |= {key: atlas.active[key].patch for key in self._lent}
+            self._pool, self._lent = np.zeros((2 * len(needed), *CELLS_SHAPE), HYPOTHESIS), {}
+        if waiting := [key for key in patches if key not in self._lent]:
+            free = set(range(len(self._pool))) - {slot for slot, _ in self._lent.values()}
+            for key, slot in zip(waiting, sorted(free), strict=False):
+                patch, cells = patches[key], self._pool[slot]
+                cells.view(np.uint32)[:] = 0 if patch.cells is None else patch.cells.view(np.uint32)
+                patch.cells, self._lent[key] = cells, (slot, cells)
+        slots = np.full(self._seen.touched.shape, -1, np.int32)
+        slots[self._seen.touched] = [self._lent[key][0] if key in patches else -1 for key in touched]
+        return slots

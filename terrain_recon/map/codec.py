@@ -1,0 +1,94 @@
+"""Patches and state as the bytes that a map file holds."""
+
+import io
+import json
+import struct
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from terrain_recon.map.cells import TileKey
+from terrain_recon.map.patch import CELLS_SHAPE, HYPOTHESIS, SHOWN, VOXEL, Patch, Records, copy_records
+
+_MAGIC = b"PAT2"  # a tile of format 1 begins as a zstd frame does
+_HEADER = struct.Struct("<dddI?")  # base, underfoot, nearest, the number of voxels, and whether cells follow
+_MOST_BYTES = 2**30
+_ARRAY = "$array"
+
+
+class DamageError(Exception):
+    """The bytes are no patch."""
+
+
+def encode_patch(patch: Patch) -> bytes:
+    voxels = copy_records(patch.voxels)
+    voxels["key"][1:] = np.diff(voxels["key"])
+    header = _HEADER.pack(patch.base, patch.underfoot, patch.nearest, len(voxels), patch.cells is not None)
+    planes = [plane for part in (voxels, patch.cells) if part is not None for plane in _planes(part)]
+    packer = zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj(len(header) + sum(map(len, planes)))
+    parts = [_MAGIC, packer.compress(header)]
+    for plane in planes:  # a block for each, so that each gets a code of its own
+        parts += packer.compress(plane.data), packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+    return b"".join([*parts, packer.flush()])
+
+
+def decode_patch(key: TileKey, blob: bytes) -> Patch:
+    try:
+        if not blob.startswith(_MAGIC):
+            cells = _records(_unpacked(blob), HYPOTHESIS).reshape(CELLS_SHAPE)
+            heights = cells[SHOWN]["height"][cells[SHOWN]["support"] > 0]
+            return Patch(key, 0.0, float(np.median(heights)) if len(heights) else 0.0, cells=cells)
+        data = _unpacked(blob[len(_MAGIC) :])
+        base, underfoot, nearest, count, has_cells = _HEADER.unpack_from(data)
+        end = _HEADER.size + count * VOXEL.itemsize
+        voxels = _records(data[_HEADER.size : end], VOXEL)
+        voxels["key"] = np.cumsum(voxels["key"], dtype=np.uint32)
+        found = _records(data[end:], HYPOTHESIS).reshape(CELLS_SHAPE) if has_cells else None
+        return Patch(key, base, underfoot, voxels, found, nearest)
+    except (zstandard.ZstdError, struct.error, ValueError, TypeError, AttributeError) as error:
+        raise DamageError from error
+
+
+def to_json(meta: Mapping[str, Any]) -> tuple[dict[str, str], bytes | None]:
+    """Each value as JSON, and the arrays that those refer to as one .npz."""
+    arrays: list[Any] = []
+
+    def refer(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        arrays.append(value)
+        return {_ARRAY: f"arr_{len(arrays) - 1}"}
+
+    texts = {key: json.dumps(value, default=refer) for key, value in meta.items()}
+    if not arrays:
+        return texts, None
+    np.savez(stream := io.BytesIO(), *arrays)
+    return texts, zstandard.ZstdCompressor(level=1, write_checksum=True).compress(stream.getbuffer())
+
+
+def from_json(value: Any, packed: bytes | None) -> Any:
+    """Put the arrays back into a value. Raises ValueError if they are damaged."""
+    try:
+        arrays = np.load(io.BytesIO(_unpacked(packed))) if packed else {}
+        return json.loads(json.dumps(value), object_hook=lambda item: arrays[item[_ARRAY]] if _ARRAY in item else item)
+    except (zstandard.ZstdError, zipfile.BadZipFile, KeyError, TypeError) as error:
+        raise ValueError("arrays") from error
+
+
+def _unpacked(frame: bytes) -> memoryview:
+    if not 0 < zstandard.frame_content_size(frame) <= _MOST_BYTES:
+        raise ValueError("size")
+    return memoryview(zstandard.ZstdDecompressor().decompress(frame))
+
+
+def _planes(records: Records) -> Records:
+    """Plane k holds byte k of every record. Planes compress far better than records do."""
+    return np.ascontiguousarray(records.view(np.uint8).reshape(-1, records.itemsize).T)
+
+
+def _records(planes: memoryview, kind: np.dtype[Any]) -> Records:
+    rows = np.frombuffer(planes, np.uint8).reshape(kind.itemsize, len(planes) // kind.itemsize)
+    return rows.T.copy().ravel().view(kind)

@@ -1,0 +1,1 @@
+"""Makes the tiles of the map from the patches over them."""

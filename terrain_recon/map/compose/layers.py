@@ -1,0 +1,103 @@
+"""A tile's three layers and its structure, from its sheet and the ground."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from terrain_recon.jit import kernel
+from terrain_recon.map.cells import (
+    GROUND,
+    HEADROOM_STEP,
+    HEIGHT,
+    MEASURED,
+    RISE_STEP,
+    STRUCTURE,
+    SURFACE,
+    TILE_SIZE,
+    Tile,
+    empty_tile,
+)
+from terrain_recon.map.compose.ground import MARGIN, believable_floor, fill_ground, show
+from terrain_recon.map.compose.sheet import POINT, Sheet, cell_of
+from terrain_recon.map.compose.standing import Grid, standing_tops
+from terrain_recon.map.patch import Records
+
+_ON_THE_GROUND = 0.06  # m, beyond the noise; a point this near is part of the ground
+_UNDERFOOT_VARIANCE = 0.1**2  # m², where the ground is only known beneath the vehicle
+_INTO = np.s_[:MARGIN], np.s_[MARGIN:-MARGIN], np.s_[-MARGIN:]
+_FROM = np.s_[-MARGIN:], np.s_[:], np.s_[:MARGIN]
+_NO_FLOOR = np.array([(0, 0, np.nan, *[0] * 8)], POINT).view(np.uint32)
+
+
+def make_tile(around: Sequence[Any], resolution: float, clearance: float) -> Tile:
+    """From the sheets of three rows of three tiles, south-west first. All but the middle one may be None."""
+    sheet: Sheet = around[4]
+    words = np.empty((TILE_SIZE + 2 * MARGIN, TILE_SIZE + 2 * MARGIN, len(_NO_FLOOR)), np.uint32)
+    for other, (y, x) in zip(around, itertools.product(range(3), repeat=2), strict=True):
+        part = _NO_FLOOR if other is None else other.floor[..., None].view(np.uint32)[_FROM[y], _FROM[x]]
+        words[_INTO[y], _INTO[x]] = part
+    floor = words.view(POINT)[..., 0]
+    cells = empty_tile().cells
+    z = believable_floor(floor, resolution)
+    guess = fill_ground(floor, z, resolution, cells[GROUND])
+    inner = np.s_[MARGIN:-MARGIN, MARGIN:-MARGIN]
+    return Tile(cells, _stack(sheet.floor, z[inner], sheet.rest, guess, sheet.underfoot, resolution, clearance, cells))
+
+
+@kernel
+def _stack(
+    floor: Records,
+    z: Grid,
+    rest: Records,
+    guess: Grid,
+    underfoot: float,
+    resolution: float,
+    clearance: float,
+    cells: Records,
+) -> Records:
+    """Fill the upper layers, and return the structure."""
+    points, count = np.empty(len(rest) + TILE_SIZE**2, POINT), 0
+    for index in range(len(rest) + TILE_SIZE**2):
+        if index < len(rest):
+            point = rest[index]
+            row, column = cell_of(point, resolution)
+        else:  # a floor that was not believed stands on the ground too
+            row, column = divmod(index - len(rest), TILE_SIZE)
+            point = floor[row, column]
+            if np.isnan(point.z) or z[row, column] == point.z:
+                continue
+        ground, rise = cells[GROUND, row, column], point.z - guess[row, column]
+        band = _ON_THE_GROUND + 2 * point.sigma
+        if not rise < band:
+            points[count] = point
+            count += 1
+        elif rise > -band and not ground.flags & MEASURED:
+            show(ground, point)
+    points = points[:count]
+
+    level = np.where(np.isnan(guess), np.float32(underfoot), guess)
+    tops = standing_tops(points, level, resolution, clearance)
+    for row in range(TILE_SIZE):
+        for column in range(TILE_SIZE):
+            if cells[GROUND, row, column].flags & MEASURED:
+                cells[HEIGHT, row, column] = cells[SURFACE, row, column] = cells[GROUND, row, column]
+    structure = np.empty(count, STRUCTURE)
+    for index in range(count):
+        point, out = points[index], structure[index]
+        out.x, out.y, out.z, out.intensity = point.x, point.y, point.z, point.intensity
+        out.red, out.green, out.blue, out.has_color = point.red, point.green, point.blue, point.color_weight > 0
+        row, column = cell_of(point, resolution)
+        ground, met, top = cells[GROUND, row, column], cells[HEIGHT, row, column], cells[SURFACE, row, column]
+        rise = max(point.z - level[row, column], 0.0)
+        if not top.height > point.z:
+            show(top, point)
+        if point.z <= tops[row, column] and not met.height > point.z:
+            show(met, point)
+            met.rise = min(rise / RISE_STEP, 65535)
+        headroom = min(rise / HEADROOM_STEP + 1, 255)
+        met.headroom = min(met.headroom, headroom) if met.headroom else headroom
+        if np.isnan(ground.height) and rise < clearance and guess[row, column] == guess[row, column]:
+            ground.height, ground.variance = guess[row, column], _UNDERFOOT_VARIANCE  # so that a wall has a foot
+    return structure

@@ -1,0 +1,186 @@
+"""A sheet is a patch, or several laid over each other, as a floor of cells and the points of everything else."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.jit import inlined, kernel
+from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
+from terrain_recon.map.compose.evidence import believed
+from terrain_recon.map.patch import (
+    GROUND_VOTE,
+    LEVEL_BITS,
+    LEVEL_MASK,
+    MOST_EVIDENCE,
+    SHOWN,
+    SIGMA_STEP,
+    SIGMAS,
+    SIGMAS_AN_OCTAVE,
+    VOXEL,
+    WEIGHT_UNIT,
+    ZERO_LEVEL,
+    Patch,
+    Records,
+    voxel_height,
+)
+
+f32 = np.float32
+
+POINT = np.dtype(
+    [
+        ("x", "f4"),  # m from the sheet's corner
+        ("y", "f4"),
+        ("z", "f4"),  # NaN in a cell with no floor
+        ("variance", "f4"),
+        ("sigma", "f4"),  # of the best single measurement
+        ("red", "u1"),
+        ("green", "u1"),
+        ("blue", "u1"),
+        ("color_weight", "u1"),
+        ("intensity", "u1"),
+        ("kind", "u1"),
+    ],
+    align=True,
+)
+THING, BARE, TOP = 0, 1, 2  # kinds: not taken for ground; taken for it; a height map's word, which is not doubted
+
+STOREY = 2.5  # m; surfaces this far apart are two levels
+_OUTWEIGHED = 16  # a lower vote for the floor wins, unless another has this many times its weight
+_SAME_SURFACE = 0.06  # m, beyond the noise
+_HEIGHT_MAP_COLOR = 64  # the weight of its colours
+
+
+class Sheet(NamedTuple):
+    floor: Records  # (64, 64) POINT
+    rest: Records  # (n,) POINT
+    underfoot: float
+
+
+def sheet_of(patch: Patch, resolution: float) -> Sheet:
+    step, floor = voxel_height(resolution), empty_floor()
+    points = decode(patch.voxels, believed(patch.voxels, resolution, step), resolution, step, patch.base)
+    rest = _take_floor(points, floor, resolution)
+    if patch.cells is not None:
+        _add_cells(patch.cells[SHOWN], floor, resolution)
+    return Sheet(floor, rest, patch.underfoot)
+
+
+@kernel
+def empty_floor() -> Records:
+    floor: Records = np.zeros((TILE_SIZE, TILE_SIZE), POINT)
+    for cell in floor.ravel():
+        cell.z = np.nan
+    return floor
+
+
+@inlined
+def cell_of(point: Any, resolution: float) -> tuple[int, int]:
+    return min(max(int(point.y / resolution), 0), TILE_MASK), min(max(int(point.x / resolution), 0), TILE_MASK)
+
+
+@inlined
+def same_surface(a: Any, b: Any) -> Any:
+    """How far apart two measurements of one surface may lie."""
+    return f32(_SAME_SURFACE) + f32(2) * max(a.sigma, b.sigma)
+
+
+@inlined
+def blend(into: Any, other: Any) -> None:
+    """Add another measurement of the same surface. Weights go by the cube of sigma: far views share their errors."""
+    weight = into.variance * into.sigma
+    gain = weight / (weight + other.variance * other.sigma)
+    into.z += gain * (other.z - into.z)
+    into.variance = max(gain * other.variance, (f32(1) - gain) * into.variance)
+    into.sigma = min(into.sigma, other.sigma)
+    if other.intensity:
+        into.intensity = (
+            into.intensity + (gain if into.intensity else 1) * (f32(other.intensity) - into.intensity) + 0.5
+        )
+    if other.color_weight:
+        share = f32(other.color_weight) / (f32(into.color_weight) + other.color_weight)
+        into.red = into.red + share * (f32(other.red) - into.red) + 0.5
+        into.green = into.green + share * (f32(other.green) - into.green) + 0.5
+        into.blue = into.blue + share * (f32(other.blue) - into.blue) + 0.5
+        into.color_weight = max(into.color_weight, other.color_weight)
+
+
+@kernel
+def decode(voxels: Records, kept: NDArray[np.bool_], resolution: float, step: float, base: float) -> Records:
+    points, count = np.zeros(kept.sum(), POINT), 0
+    for index in range(len(voxels)):
+        if kept[index]:
+            voxel, point = voxels[index], points[count]
+            point.x = (((voxel.key >> LEVEL_BITS) & TILE_MASK) + (voxel.x + 0.5) / 256) * resolution
+            point.y = ((voxel.key >> (LEVEL_BITS + TILE_SHIFT)) + (voxel.y + 0.5) / 256) * resolution
+            point.z = base + ((voxel.key & LEVEL_MASK) - ZERO_LEVEL + (voxel.z + 0.5) / 256) * step
+            point.sigma = SIGMAS[voxel.sigma]
+            point.variance = point.sigma**2 * WEIGHT_UNIT / max(voxel.weight, 1)
+            point.red, point.green, point.blue = voxel.red, voxel.green, voxel.blue
+            point.color_weight, point.intensity = voxel.color_weight, voxel.intensity
+            point.kind = BARE if voxel.vote >= GROUND_VOTE else THING
+            count += 1
+    return points
+
+
+@kernel
+def encode(points: Records, resolution: float, step: float, base: float) -> Records:
+    """Points as firm voxels. Two may share a key."""
+    voxels = np.zeros(len(points), VOXEL)
+    for index in range(len(points)):
+        point, voxel = points[index], voxels[index]
+        (row, column), up = cell_of(point, resolution), (point.z - base) / step + ZERO_LEVEL
+        voxel.key = (((row << TILE_SHIFT) | column) << LEVEL_BITS) | (int(up) & LEVEL_MASK)
+        voxel.x = min(max((point.x / resolution - column) * 256, 0), 255)
+        voxel.y = min(max((point.y / resolution - row) * 256, 0), 255)
+        voxel.z = (up - int(up)) * 256
+        voxel.sigma = max(np.log2(point.sigma / SIGMAS[0]) * SIGMAS_AN_OCTAVE + 0.5, 0)
+        voxel.weight = min(max(point.sigma**2 * WEIGHT_UNIT / point.variance + 0.5, 1), 255)
+        voxel.evidence, voxel.vote = MOST_EVIDENCE, 0 if point.kind == THING else 255
+        voxel.red, voxel.green, voxel.blue = point.red, point.green, point.blue
+        voxel.color_weight, voxel.intensity = point.color_weight, point.intensity
+    return voxels
+
+
+@kernel
+def _take_floor(points: Records, floor: Records, resolution: float) -> Records:
+    """Each cell's floor is its lowest well-founded vote for ground. Returns the points that are not part of it."""
+    doubt = np.full((TILE_SIZE, TILE_SIZE), np.inf, np.float32)
+    chosen = np.full((TILE_SIZE, TILE_SIZE), -1, np.int32)
+    for point in points:
+        if point.kind == BARE:
+            cell = cell_of(point, resolution)
+            doubt[cell] = min(doubt[cell], point.variance * point.sigma)
+    for index in range(len(points)):
+        point = points[index]
+        cell = cell_of(point, resolution)
+        is_founded = point.kind == BARE and point.variance * point.sigma <= _OUTWEIGHED * doubt[cell]
+        if is_founded and (chosen[cell] < 0 or point.z < floor[cell].z):
+            floor[cell], chosen[cell] = point, index
+    rest, count = np.empty(len(points), POINT), 0
+    for index in range(len(points)):
+        point = points[index]
+        cell = cell_of(point, resolution)
+        if index == chosen[cell]:
+            continue
+        lowest = points[max(chosen[cell], 0)]
+        if point.kind == BARE and abs(point.z - lowest.z) < same_surface(point, lowest) + resolution / 4:
+            blend(floor[cell], point)
+        else:
+            rest[count] = point
+            count += 1
+    return rest[:count].copy()
+
+
+@kernel
+def _add_cells(cells: Records, floor: Records, resolution: float) -> None:
+    for row in range(TILE_SIZE):
+        for column in range(TILE_SIZE):
+            cell, point = cells[row, column], floor[row, column]
+            if cell.support and (point.kind == THING or cell.variance < point.variance):
+                point.z, point.variance, point.kind = cell.height, cell.variance, TOP
+                point.x, point.y = (column + 0.5) * resolution, (row + 0.5) * resolution
+                point.sigma = max(cell.best_sigma, 1) * SIGMA_STEP
+                if cell.color_range:
+                    point.red, point.green, point.blue = cell.red, cell.green, cell.blue
+                    point.color_weight = _HEIGHT_MAP_COLOR

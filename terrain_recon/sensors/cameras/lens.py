@@ -1,0 +1,108 @@
+"""Where a place lies in a camera's image, minding the lens."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.jit import inlined, kernel, plain
+from terrain_recon.messages.types import Calibration, Picture
+from terrain_recon.sensors.cameras.depth import pinhole_of
+from terrain_recon.sensors.frames import Drop
+from terrain_recon.sensors.height_maps.layout import to_rgb
+
+_NEAREST = 0.05  # m
+_FISHEYE_MODELS = ("equidistant", "fisheye", "kannala brandt4", "kannala_brandt4")
+
+
+class Lens(NamedTuple):
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    k1: float = 0.0
+    k2: float = 0.0
+    p1: float = 0.0
+    p2: float = 0.0
+    k3: float = 0.0
+    k4: float = 0.0
+    k5: float = 0.0
+    k6: float = 0.0
+    fisheye: bool = False
+    widest: float = np.inf  # squared tangent; past it the polynomial folds back into the image
+
+
+@dataclass(frozen=True)
+class View:
+    pixels: NDArray[np.uint8]
+    lens: Lens
+    pose: Transform  # of the optical frame, in the map
+
+
+@inlined
+def _distort(lens: Lens, a: Any, b: Any) -> tuple[Any, Any]:
+    r2 = a * a + b * b
+    if lens.fisheye:  # its four coefficients stand in k1, k2, p1 and p2
+        angle = np.arctan(np.sqrt(r2))
+        t2 = angle * angle
+        gain = angle * (1 + t2 * (lens.k1 + t2 * (lens.k2 + t2 * (lens.p1 + t2 * lens.p2)))) / np.sqrt(r2 + 1e-18)
+        return a * gain, b * gain
+    gain = (1 + r2 * (lens.k1 + r2 * (lens.k2 + r2 * lens.k3))) / (1 + r2 * (lens.k4 + r2 * (lens.k5 + r2 * lens.k6)))
+    return (
+        a * gain + 2 * lens.p1 * a * b + lens.p2 * (r2 + 2 * a * a),
+        b * gain + 2 * lens.p2 * a * b + lens.p1 * (r2 + 2 * b * b),
+    )
+
+
+@kernel
+def _widest(lens: Lens) -> float:
+    previous = 0.0
+    for step in range(1, 356):
+        tangent = np.tan(step * np.pi / 720)
+        radius = _distort(lens, tangent, 0.0)[0]
+        if not radius > previous:
+            break
+        previous = radius
+    return tangent * tangent
+
+
+def lens_of(calibration: Calibration, picture: Picture, rectified: bool) -> Lens | Drop:
+    pinhole = pinhole_of(calibration, picture.pixels.shape)
+    if isinstance(pinhole, Drop):
+        return pinhole
+    if rectified or not calibration.intrinsics[0, 0] > 0:
+        return Lens(*pinhole)
+    scale = pinhole[0] / calibration.projection[0, 0]
+    (fx, _, cx), (_, fy, cy), _ = (calibration.intrinsics * scale).tolist()
+    terms = [*np.nan_to_num(calibration.distortion).tolist(), *[0.0] * 8][:8]
+    fisheye = calibration.distortion_model.lower() in _FISHEYE_MODELS
+    lens = Lens._make([fx, fy, cx + (scale - 1) / 2, cy + (scale - 1) / 2, *terms, fisheye, np.inf])
+    return lens._replace(widest=_widest(lens))
+
+
+def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transform) -> View | Drop:
+    if picture.encoding not in ("rgb8", "mono8"):
+        return Drop("bad_encoding", f"{topic} is {picture.encoding}; colour needs 8 bits a channel.")
+    lens = lens_of(calibration, picture, rectified="rect" in topic)
+    if isinstance(lens, Drop):
+        return lens
+    # The right camera of a pair shares the left one's frame, and states its offset in P.
+    offset = -calibration.projection[0, 3] / calibration.projection[0, 0]
+    return View(plain(to_rgb(picture), np.uint8), lens, pose @ Transform(np.eye(3), np.array([offset, 0.0, 0.0])))
+
+
+@inlined
+def pixel_at(x: Any, y: Any, z: Any, axes: NDArray[np.float32], lens: Lens, pixels: NDArray[np.uint8]) -> Any:
+    """The row and column that show (x, y, z) from the camera; -1 outside the picture."""
+    depth = axes[0, 2] * x + axes[1, 2] * y + axes[2, 2] * z
+    if not depth > _NEAREST:
+        return -1, -1
+    a = (axes[0, 0] * x + axes[1, 0] * y + axes[2, 0] * z) / depth
+    b = (axes[0, 1] * x + axes[1, 1] * y + axes[2, 1] * z) / depth
+    u, v = _distort(lens, a, b) if lens.widest < np.inf else (a, b)
+    column, row = u * lens.fx + lens.cx + 0.5, v * lens.fy + lens.cy + 0.5
+    if not (a * a + b * b < lens.widest and 0 <= column < pixels.shape[1] and 0 <= row < pixels.shape[0]):
+        return -1, -1
+    return int(row), int(column)

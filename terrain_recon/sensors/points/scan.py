@@ -1,0 +1,76 @@
+"""A cloud made ready for fusion: deskewed, split into ground and the rest, and with its rays at hand."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.sensors.frames import Placed, PointFrame
+from terrain_recon.sensors.points.ground import OTHER, REFLECTION, UNUSED, ground_below, label_ground
+from terrain_recon.sensors.points.own_body import OwnBody
+from terrain_recon.sensors.points.placement import place_cloud
+from terrain_recon.sensors.points.range_image import Floats, RangeImage, free_space, sort_into_pixels
+
+_LEVEL = 0.9986  # cosine of 3 degrees
+_FARTHEST_MOUNT = 10.0  # m from the vehicle; a cloud whose origin is farther is in a world frame
+_LOWEST_VIEWPOINT = 0.15  # m; a cloud whose origin is lower was moved to base_link, and its rays are not real
+_USUAL_VIEWPOINT = 1.5  # m over the ground, from where such clouds are looked at
+_MOST_FRAME_IDS = 64  # a driver that changes its frame id must not use up memory
+
+
+@dataclass(frozen=True)
+class Scan:
+    frame: PointFrame
+    viewpoint: NDArray[np.float64]
+    xyz: Floats  # (3, n), from the viewpoint
+    labels: NDArray[np.uint8]  # only OTHER and GROUND are mapped
+    above: Floats  # m over the ground
+    underfoot: float  # the altitude of the ground beneath the vehicle
+    free: RangeImage | None  # None where the rays are not known
+
+
+class ScanSplitter:
+    def __init__(self, footprint: tuple[float, ...]) -> None:
+        self._footprint = footprint
+        self._bodies: dict[str, OwnBody] = {}
+
+    def split(self, frame: PointFrame, placed: Placed) -> Scan:
+        sensor, body = placed.sensor, placed.body
+        sweep = placed.sweep or {0.0: sensor}
+        is_mounted = np.linalg.norm(sensor.translation - body.translation) <= _FARTHEST_MOUNT
+        viewpoint = np.mean([pose.translation for pose in sweep.values()], axis=0) if is_mounted else body.translation
+        xyz = place_cloud(frame.cloud, sweep, viewpoint, frame.model.min_range)
+        returns = sort_into_pixels(xyz)
+        up = body.rotation[:, 2]
+        slopes = (float(-up[0] / up[2]), float(-up[1] / up[2])) if up[2] > 0.5 else (0.0, 0.0)
+        below = ground_below(xyz, returns, *slopes)
+        has_rays = frame.planar or (is_mounted and below < -_LOWEST_VIEWPOINT)
+        if not has_rays and (lift := below + _USUAL_VIEWPOINT) > 0:
+            xyz[2] -= np.float32(lift)
+            viewpoint, below, returns = np.add(viewpoint, (0, 0, lift)), below - lift, sort_into_pixels(xyz)
+        if frame.planar and abs(sensor.rotation[2, 2]) > _LEVEL:  # all that it hits stands on ground that it cannot see
+            below = min(float(body.translation[2] - viewpoint[2]), -_LOWEST_VIEWPOINT)
+            labels, above = np.where(returns.pixels < 0, UNUSED, OTHER).astype(np.uint8), xyz[2] - np.float32(below)
+        else:
+            labels, above = label_ground(xyz, returns, below, *slopes)
+        free = free_space(returns, labels != REFLECTION, frame.planar) if has_rays else None
+        labels[returns.ranges > frame.model.max_range] = UNUSED
+        if is_mounted and not frame.planar:
+            labels[self._body_seen_from(frame.cloud.frame).mask(xyz, (below, *slopes), sensor, body)] = UNUSED
+        return Scan(frame, viewpoint, xyz, labels, above, float(viewpoint[2] + below), free)
+
+    def state(self) -> dict[str, Any]:
+        return {frame: body.state() for frame, body in self._bodies.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._bodies = {}
+        for frame, body in state.items():
+            self._body_seen_from(frame).restore(body)
+
+    def _body_seen_from(self, frame: str) -> OwnBody:
+        if frame not in self._bodies:
+            if len(self._bodies) >= _MOST_FRAME_IDS:
+                self._bodies.clear()
+            self._bodies[frame] = OwnBody(self._footprint)
+        return self._bodies[frame]
