@@ -24,6 +24,7 @@ setup(
     install_requires=[
         "charset-normalizer>=3.3",
         "contourpy>=1.0.7",
+        "coverage>=7.6.1",  # numba cannot be imported beside an older one, such as Ubuntu installs with colcon
         "laspy[lazrs]>=2.5",
         "lz4>=3.1",
         "mcap>=1.2",
@@ -42,7 +43,7 @@ setup(
         "shapely>=2",
         "transforms3d>=0.4.2",
         "trimesh>=4.6",
-        "typer>=0.15",
+        "typer>=0.16",
         "zstandard>=0.21",
     ],
     extras_require={

@@ -14,7 +14,7 @@ from terrain_recon.driving.collision import Verdict, check_area
 from terrain_recon.driving.geojson import read_zones
 from terrain_recon.driving.routes import read_polygon, read_route
 from terrain_recon.errors import InputError
-from terrain_recon.geometry.polygon import footprint_polygon, grown, make_polygon, swept_area
+from terrain_recon.geometry.polygon import MAX_STEPS, footprint_polygon, grown, make_polygon, swept_area
 from terrain_recon.map.graph import TileGraph
 
 Shape: TypeAlias = "str | os.PathLike[str] | ArrayLike | BaseGeometry"  # text is typed points, or a file's name
@@ -64,5 +64,5 @@ def _swept(footprint: BaseGeometry, path: Shape, crs: str | None) -> BaseGeometr
         raise InputError("The polygon file holds several polygons; a footprint is one.")
     if not isinstance(path, str | os.PathLike):
         return swept_area(footprint, shapely.get_coordinates(path) if isinstance(path, BaseGeometry) else path)
-    route = read_route(os.fspath(path), crs)
+    route = read_route(os.fspath(path), crs, MAX_STEPS)
     return swept_area(footprint, route.positions, route.headings)

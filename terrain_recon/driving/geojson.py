@@ -15,16 +15,17 @@ from shapely.geometry.base import BaseGeometry
 from terrain_recon.driving.collision import Zone
 from terrain_recon.errors import InputError
 from terrain_recon.files.text import read_text
-from terrain_recon.geometry.polygon import MAX_COORDINATE, make_polygon
+from terrain_recon.geometry.polygon import MAX_COORDINATE, MAX_CORNERS, make_polygon
 
 MAX_GEOJSON_BYTES = 30_000_000
 
 _WGS84 = "OGC:CRS84"
 _HAS_AREA = {"polygon": True, "linestring": False, "point": False}
 # Files edited by hand have comments and trailing commas. Each pattern matches strings first, to keep them.
-_STRING = r'("(?:[^"\\\n]|\\.)*")'
+_STRING = r'("[^"\\\n]*(?:\\.[^"\\\n]*)*"?)'
 _LOOSE = [
-    re.compile(f"{_STRING}|{loose}", re.DOTALL) for loose in (r"//[^\n]*|#[^\n]*|/\*.*?\*/|\x1e", r",(?=\s*[\]}])")
+    re.compile(f"{_STRING}|{loose}", re.DOTALL)
+    for loose in (r"//[^\n]*|#[^\n]*|/\*.*?(?:\*/|\Z)|\x1e", r",(?=\s*[\]}])")
 ]
 
 
@@ -59,6 +60,8 @@ def read_area(path: Path, crs: str | None) -> BaseGeometry:
 def _documents(path: Path) -> Iterator[Any]:
     """One, or one a line in newline-delimited GeoJSON."""
     text = read_text(path, MAX_GEOJSON_BYTES)
+    if text.count("[") > MAX_CORNERS:
+        raise InputError(f"{path} has more than the limit of {MAX_CORNERS:,} corners; simplify or clip it.")
     for pattern in _LOOSE:
         text = pattern.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
     if not text.strip():

@@ -12,9 +12,9 @@ from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.driving.geojson import read_area, read_zones, to_map_coordinates
 from terrain_recon.errors import InputError
-from terrain_recon.files.table import MAX_TABLE_BYTES, is_number, read_table
+from terrain_recon.files.table import MAX_ROWS, MAX_TABLE_BYTES, is_number, read_table
 from terrain_recon.files.text import read_text
-from terrain_recon.geometry.polygon import make_polygon
+from terrain_recon.geometry.polygon import MAX_CORNERS, make_polygon
 from terrain_recon.recordings.tum import SPELLINGS, is_kitti, kitti_poses, table_poses
 
 _SPELLINGS = SPELLINGS | {"lon": "lon lng long longitude", "lat": "lat latitude", "yaw": "yaw theta"}
@@ -47,10 +47,10 @@ def read_polygon(given: str, crs: str | None) -> BaseGeometry:
     """From typed corners, a table of corners or a GeoJSON file. `crs` is the map's."""
     if (path := _as_file(given)) and _is_json(path):
         return read_area(path, crs)
-    return make_polygon(read_route(given, crs).positions)
+    return make_polygon(read_route(given, crs, MAX_CORNERS).positions)
 
 
-def read_route(given: str, crs: str | None) -> Route:
+def read_route(given: str, crs: str | None, most_rows: int = MAX_ROWS) -> Route:
     """From typed points, or from a table, a TUM file or a GeoJSON line. `crs` is the map's."""
     path = _as_file(given)
     if path is None:
@@ -61,7 +61,7 @@ def read_route(given: str, crs: str | None) -> Route:
         if {shape.geom_type for shape in shapes} not in ({"LineString"}, {"Point"}):
             raise InputError(f"{path} must hold a line, or points in order, to serve as a path.")
         return Route(shapely.get_coordinates(shapes))
-    return _read_table(path, crs)
+    return _read_table(path, crs, most_rows)
 
 
 def _as_file(given: str) -> Path | None:
@@ -76,9 +76,9 @@ def _is_json(path: Path) -> bool:
     return "json" in path.suffix.lower() or read_text(path, MAX_TABLE_BYTES).lstrip().startswith("{")
 
 
-def _read_table(path: Path, crs: str | None) -> Route:
+def _read_table(path: Path, crs: str | None, most_rows: int) -> Route:
     """Columns are x, y and perhaps z, or those of a TUM file, unless a header names them."""
-    table = read_table(path, _SPELLINGS, ["x y", "lon lat"])
+    table = read_table(path, _SPELLINGS, ["x y", "lon lat"], most_rows)
     if not table.first:
         raise InputError(f"{path} holds no points; write one x,y on each line.")
     filled = 0 if table.columns else sum(map(bool, table.first))

@@ -62,11 +62,11 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def read_table(path: Path, spellings: dict[str, str], wanted: list[str]) -> Table:
+def read_table(path: Path, spellings: dict[str, str], wanted: list[str], most_rows: int = MAX_ROWS) -> Table:
     """A header must name all of one entry of `wanted`, such as "x y". `spellings` lists names, the best first."""
     text = read_text(path, MAX_TABLE_BYTES)
-    if text.count("\n") > MAX_ROWS:
-        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows; thin it out.")
+    if text.count("\n") > most_rows + _TOP_ROWS:
+        raise InputError(f"{path} has more than the limit of {most_rows:,} rows; thin it out.")
     sample = list(itertools.islice(filter(str.strip, map(_without_comment, _lines(text, path))), _TOP_ROWS))
     separator = max(";\t|, ", key=lambda mark: _share_of_numbers(_split(sample, mark, path)))
     widths = [len(cells) for _, cells in _split(sample, separator, path) if any(map(is_number, cells))]

@@ -12,8 +12,8 @@ from shapely.geometry.base import BaseGeometry
 from terrain_recon.errors import InputError
 
 MAX_COORDINATE = 1e9  # m
-MAX_CORNERS = 200_000
-MAX_SWEEP = 3_000_000  # corners of the footprint, times its poses and the stages of its turns
+MAX_CORNERS = 500_000
+MAX_STEPS = 600_000  # of a path and its turns, for a footprint of four corners; fewer for one of more
 _SLACK = 0.005  # m by which a long sweep may fall short
 _TURN_ARC = 0.04  # m that a corner moves in one stage of a turn; the swept area is right to half of it
 _FEW = 500
@@ -70,7 +70,7 @@ def swept_area(footprint: shapely.Polygon, positions: ArrayLike, headings: Array
         raise InputError("The path has a heading that is not a number.")
     poses = _facing_along(points) if yaws is None else np.column_stack([points, yaws])
     corners = np.array(footprint.exterior.coords)
-    poses = _staged(poses, np.hypot(*corners.T).max(), MAX_SWEEP // len(corners))
+    poses = _staged(poses, np.hypot(*corners.T).max(), MAX_STEPS * 5 // max(len(corners), 5))
     cos, sin = np.cos(poses[:, 2:]), np.sin(poses[:, 2:])
     x, y = corners.T
     outlines = np.stack([cos * x - sin * y, sin * x + cos * y], axis=-1) + poses[:, None, :2]
