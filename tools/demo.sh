@@ -1,18 +1,30 @@
 #!/bin/sh
-# Maps a simulated drive through the ROS 2 nodes into out/demo, and shows it growing where RViz can run.
+# Maps two simulated drives through the ROS 2 nodes into out/demo, and shows them growing where RViz can run.
 set -e
-run=.venv/bin/terrain-recon
+run=${TERRAIN_RECON:-.venv/bin/terrain-recon}
 out=out/demo
 mkdir -p $out
 
+echo "Simulating height maps over hills, and a lidar's drive round a town."
 $run simulate $out/drive --overwrite
+$run simulate $out/town_drive --overwrite --clean --terrain town --sensor lidar --intensity --odometry wheels \
+    --loop 240 --duration 54
+
 rate=0
 if [ -n "$DISPLAY$WAYLAND_DISPLAY" ] && command -v rviz2 >/dev/null; then
     AMENT_PREFIX_PATH=$RVIZ_AMENT_PREFIX_PATH LD_LIBRARY_PATH=$RVIZ_LD_LIBRARY_PATH \
-        rviz2 -d config/terrain.rviz >$out/rviz.log 2>&1 &
-    trap "kill $! 2>/dev/null || true" EXIT
+        rviz2 -d config/terrain.rviz >$out/rviz.log 2>&1 </dev/null &
     rate=1
 fi
-$run replay $out/drive -o $out/demo.terrain --overwrite --rate $rate
-$run export $out/demo.terrain $out/demo.png
-echo "The map is $PWD/$out/demo.terrain, and its picture is $PWD/$out/demo.png"
+
+map() {
+    $run replay $out/$1 -o $out/$2.terrain --overwrite --rate $rate
+    $run export $out/$2.terrain $out/$2.png
+    $run export $out/$2.terrain $out/$2.html
+}
+map drive demo
+map town_drive town
+$run render $out/town.terrain -o $out/town_street.png --at 0.3 --height 2.5 || echo "The view of the street is left out."
+
+echo "In $PWD/$out: demo and town, each as a map (.terrain), a picture (.png) and a web page (.html)."
+[ $rate = 0 ] || echo "RViz stays open on the town."
