@@ -49,6 +49,9 @@ def render(
     fog: Annotated[float | None, typer.Option(help=f"How far a flight sees, m.  [default: {_FOGS}]")] = None,
     color: Color = Coloring.CAMERA,
     ground_only: GroundOnly = False,
+    photos: Annotated[
+        Path | None, typer.Option(metavar="RECORDING", help="Take its camera's own view, and put the photo above it.")
+    ] = None,
 ) -> None:
     """Make a picture or a fly-through of a map, with no display or GPU."""
     suffix = output.suffix.lower()
@@ -56,6 +59,10 @@ def render(
         raise SettingsError(f"Cannot render to {output}; name a {', '.join(STILL_SUFFIXES + MOVIE_SUFFIXES)} file.")
     if at is not None and suffix in MOVIE_SUFFIXES:
         raise SettingsError("--at picks one frame of the flight; leave it out, or render a .png.")
+    if photos and (waypoints or vehicle or prop or duration):
+        raise SettingsError(
+            "--photos shows the drive as recorded; leave out --waypoints, --vehicle, --prop and --duration."
+        )
     is_gif = suffix == ".gif"
     options = RenderOptions(
         _parse_size(size) if size else RenderOptions.GIF_SIZE if is_gif else RenderOptions.size,
@@ -82,7 +89,15 @@ def render(
             [load_prop(text, warn) for text in prop or ()],
         )
         load_open3d()
-        summary = render_map(terrain, output, options, cast, warn=warn, progress=advance)
+        if photos:
+            from terrain_recon.pipeline.photos import recorded_views
+            from terrain_recon.render.comparison import render_beside_photos
+
+            start = 0.0 if suffix in MOVIE_SUFFIXES else 0.5 if at is None else at
+            views = recorded_views(terrain, photos, warn, advance, start, one_camera=True)
+            summary = render_beside_photos(terrain, output, options, views)
+        else:
+            summary = render_map(terrain, output, options, cast, warn=warn, progress=advance)
         if damage := terrain.damage_warning():
             warn(damage)
     print(summary)

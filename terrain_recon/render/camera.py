@@ -28,6 +28,20 @@ class Camera:
         return _pixel_directions(size, self.view) @ self.pose.rotation.T.astype(np.float32)
 
 
+@dataclass(frozen=True)
+class RecordedCamera(Camera):
+    """Its pose is that of an optical frame: x is right, y down and z ahead."""
+
+    lens: tuple[float, ...] = ()  # fx, fy, cx and cy
+    image_size: tuple[int, int] = (0, 0)
+
+    def directions(self, size: tuple[int, int]) -> NDArray[np.float32]:
+        axes = zip(size, self.image_size, self.lens[:2], self.lens[2:], strict=True)
+        right, down = np.meshgrid(*(((np.arange(n) + 0.5) * side / n - 0.5 - c) / f for n, side, f, c in axes))
+        directions = np.stack([right, down, np.ones_like(right)], axis=-1).reshape(-1, 3) @ self.pose.rotation.T
+        return (directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
+
+
 def overview(points: Floats, size: tuple[int, int], turn: float = 0.0) -> Camera:
     """Sees all (n, 3) points from the side on which they spread widest, or `turn` radians further round."""
     heading = broadside(points) + turn

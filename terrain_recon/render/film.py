@@ -22,7 +22,7 @@ from terrain_recon.render.flight import Chase, Flight, drive_route, waypoint_rou
 from terrain_recon.render.movie import check_gif_size, write_frames
 from terrain_recon.render.obstacles import heights_around, is_obstructed
 from terrain_recon.render.scenery import Scenery, scenery_within
-from terrain_recon.render.stage import Landscape, paint
+from terrain_recon.render.stage import Landscape, Surroundings, paint
 
 _ORBIT_SECONDS = 8.0
 _OUTLINE_POINTS = 20_000
@@ -112,9 +112,8 @@ class _Film:
         options: RenderOptions,
         warn: Callable[[str], None],
     ) -> None:
-        self._terrain, self._cast, self._flight, self._options = terrain, cast, flight, options
-        self._landscape: Landscape | None = None
-        self._loaded_around = np.full(2, np.inf)
+        self._terrain, self._cast, self._flight = terrain, cast, flight
+        self._surroundings = Surroundings(terrain.graph, options)
         self._stands = [self._stand(prop, warn) for prop in cast.props]
         if cast.vehicle:
             lowest = 0.0 if cast.vehicle.has_height else cast.vehicle.triangles_at(0)[..., 2].min()
@@ -134,20 +133,7 @@ class _Film:
         camera, pose = self._flight.camera(share), self._flight.vehicle(share)
         if self._cast.vehicle and pose:
             models.append(_posed(self._cast.vehicle, seconds, pose @ self._vehicle_stand))
-        self._load_landscape(camera)
-        return paint(camera, size, self._landscape, models)
-
-    def _load_landscape(self, camera: Camera) -> None:
-        """Only what the fog leaves visible is held, so a drive of any length fits in memory."""
-        eye, slack = camera.pose.translation[:2], camera.fog_end / 2
-        if np.abs(eye - self._loaded_around).max() > slack:
-            self._landscape, self._loaded_around = None, eye
-            (west, south), (east, north) = eye - camera.fog_end - slack, eye + camera.fog_end + slack
-            options = self._options
-            scenery = scenery_within(
-                self._terrain.graph, (west, south, east, north), options.color, options.ground_only
-            )
-            self._landscape = Landscape(scenery) if scenery else None
+        return paint(camera, size, self._surroundings.seen_by(camera), models)
 
     def _stand(self, prop: Prop, warn: Callable[[str], None]) -> Transform:
         """What sets a prop with no height of its own on the ground."""

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.export.meshes.scene import Surface, decode_png, sample_texture, unit_vectors
+from terrain_recon.config.film import RenderOptions
+from terrain_recon.map.graph import TileGraph
 from terrain_recon.render.camera import Camera
 from terrain_recon.render.lighting import SUN, add_air, light, lit_colors, lit_structure
 from terrain_recon.render.rays import Target
-from terrain_recon.render.scenery import Scenery
+from terrain_recon.render.scenery import Scenery, scenery_within
 
 Pixels = NDArray[np.float32]  # a row a ray
 
@@ -58,6 +60,25 @@ class Landscape:
         plain = self._plain[np.rint(row.ravel()[walls]).astype(int), np.rint(column.ravel()[walls]).astype(int)]
         colors[walls] += share * (plain * light(normals) - colors[walls])
         return hits.distance, colors
+
+
+class Surroundings:
+    """Holds only what the fog leaves visible, so a drive of any length fits in memory."""
+
+    def __init__(self, graph: TileGraph, options: RenderOptions) -> None:
+        self._graph, self._options = graph, options
+        self._landscape: Landscape | None = None
+        self._loaded_around = np.full(2, np.inf)
+
+    def seen_by(self, camera: Camera) -> Landscape | None:
+        eye, slack = camera.pose.translation[:2], camera.fog_end / 2
+        if np.abs(eye - self._loaded_around).max() > slack:
+            self._landscape, self._loaded_around = None, eye
+            (west, south), (east, north) = eye - camera.fog_end - slack, eye + camera.fog_end + slack
+            options = self._options
+            scenery = scenery_within(self._graph, (west, south, east, north), options.color, options.ground_only)
+            self._landscape = Landscape(scenery) if scenery else None
+        return self._landscape
 
 
 def paint(

@@ -165,6 +165,20 @@ def test_the_footprint_and_a_path_are_checked(rig):
             stamped.pose.position.x, stamped.pose.position.y = EAST + x, NORTH + y
         publisher.publish(path)
         assert shows("path", words)
+    path.header.frame_id = "terrain_vehicle"
+    for stamped, x in zip(path.poses, (0, 8), strict=True):
+        stamped.pose.position.x, stamped.pose.position.y = float(x), 0.8
+    publisher.publish(path)
+    assert shows("path", "blocked")
+
+
+def test_the_costmap_is_draped_on_the_ground(rig):
+    screen = rig.watch("/terrain/draped_costmap")
+    (shown,) = wait_for(lambda: screen.markers).values()
+    x, y, z = (shown.points + shown.position + (EAST, NORTH, 0)).T
+    is_red, from_rock = shown.colors[:, 1] < 0.3, np.hypot(x - ROCK[0], y - ROCK[1])
+    assert (z - ground(x, y))[from_rock > 1] == pytest.approx(0.1, abs=0.01)
+    assert is_red.any() and from_rock[is_red].max() < 1.5
 
 
 def test_display_settings_change_at_run_time_and_others_are_refused(rig, folder):

@@ -184,6 +184,22 @@ class Rig:
         self.node.create_subscription(MarkerArray, topic, screen.receive, 100, raw=True)
         return screen
 
+    def watch_slowly(self, period: float) -> tuple[Screen, list[int]]:
+        """As RViz does: it queues a few messages, and takes one a frame. Also gives when each was sent, in ns."""
+        screen, sent = Screen(), []
+        node = rclpy.create_node("viewer", context=self._context)
+        subscription = node.create_subscription(MarkerArray, "/terrain/mesh", screen.receive, 5, raw=True)
+
+        def draw() -> None:
+            with subscription.handle:
+                taken = subscription.handle.take_message(MarkerArray, True)
+            if taken:
+                screen.receive(taken[0])
+                sent.append(taken[1]["source_timestamp"])
+
+        self.node.create_timer(period, draw)
+        return screen, sent
+
     def record(self, message_type: Any, topic: str, qos: Any = 200) -> list[Any]:
         messages: list[Any] = []
         self.node.create_subscription(message_type, topic, lambda message: messages.append(message), qos)

@@ -1,0 +1,46 @@
+"""Renders the recorded camera's own view, beneath its photo."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.config.film import STILL_SUFFIXES, RenderOptions
+from terrain_recon.files.writing import drafted
+from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.render.camera import RecordedCamera
+from terrain_recon.render.movie import check_gif_size, write_frames
+from terrain_recon.render.stage import Surroundings, paint
+from terrain_recon.sensors.cameras.lens import View
+from terrain_recon.sensors.cameras.lookup import colors_towards
+
+_FOG = 120.0  # m
+
+
+def render_beside_photos(terrain: TerrainMap, path: Path, options: RenderOptions, views: Iterator[View]) -> str:
+    """A still of the first view, or a movie of all. The photo is undistorted, and at most as wide as `options.size`."""
+    first, surroundings = next(views), Surroundings(terrain.graph, options)
+    height, width = first.pixels.shape[:2]
+    scale = min(options.size[0] / width, 1.0)
+    size = math.ceil(width * scale), math.ceil(height * scale)
+    is_still = path.suffix.lower() in STILL_SUFFIXES
+    rays = (2 * size[0], 2 * size[1]) if is_still else size
+    count = 0
+
+    def frames() -> Iterator[NDArray[np.uint8]]:
+        nonlocal count
+        for count, view in enumerate(itertools.chain([first], () if is_still else views), 1):
+            if path.suffix.lower() == ".gif":
+                check_gif_size((size[0], 2 * size[1]), count, options.fps)
+            camera = RecordedCamera(view.pose, options.fog or _FOG, lens=view.lens[:4], image_size=(width, height))
+            photo = colors_towards(view, camera.directions(rays))[:, :3].reshape(rays[1], rays[0], 3)
+            pair = np.concatenate([photo, paint(camera, rays, surroundings.seen_by(camera))])
+            yield np.asarray(cv2.resize(pair, (size[0], 2 * size[1]), interpolation=cv2.INTER_AREA), np.uint8)
+
+    with drafted(path) as draft:
+        write_frames(draft, frames(), (size[0], 2 * size[1]), options.fps)
+    return f"Wrote {path}: {'a photo' if is_still else f'{count} photos'} above the map as that camera sees it."
