@@ -23,11 +23,16 @@ class TerrainMap(Queries, terrain_map.TerrainMap):  # type: ignore[misc]
         from terrain_recon.export.formats import export_map
 
         vehicle = self._vehicle(options.pop("vehicle", None))
+        views = None
+        if photos := options.pop("photos", None):
+            from terrain_recon.pipeline.photos import recorded_views
+
+            views = recorded_views(self, Path(photos), warn, lambda share: None)
         own, of_mesh = ([field.name for field in dataclasses.fields(kind)] for kind in (ExportOptions, MeshOptions))
         if unknown := sorted(options.keys() - {*own, *of_mesh}):
             raise InputError(f"export has no option {unknown[0]}; it has {', '.join(own + of_mesh)}, crop and vehicle.")
         chosen = ExportOptions(**{name: options.pop(name) for name in own if name in options})
-        return export_map(self, Path(path), chosen, MeshOptions(**options), vehicle, self._area(crop))
+        return export_map(self, Path(path), chosen, MeshOptions(**options), vehicle, self._area(crop), views=views)
 
     def diff(
         self,

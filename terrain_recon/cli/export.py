@@ -55,6 +55,12 @@ def export(
         bool, typer.Option("--ground-only", help="Leave the structure out of a mesh, a point cloud or a page.")
     ] = False,
     triangles: Annotated[int | None, typer.Option(metavar="N", help="The most triangles that a mesh may have.")] = None,
+    photos: Annotated[
+        Path | None, typer.Option(metavar="RECORDING", help="Give a mesh finer texels from the recording's camera.")
+    ] = None,
+    texels: Annotated[
+        int, typer.Option(metavar="N", help="With --photos: texels along each side of a cell.")
+    ] = MeshOptions.texels,
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
@@ -64,7 +70,7 @@ def export(
     from terrain_recon.map.terrain_map import open_map
 
     options = ExportOptions(layer.value if layer else None, fill, fill_size, legend, graded, interval, altitude)
-    mesh = MeshOptions(tolerance, smooth, level, split, ground_only=ground_only, triangles=triangles)
+    mesh = MeshOptions(tolerance, smooth, level, split, ground_only=ground_only, triangles=triangles, texels=texels)
     check_request(output, options, mesh)
     if source.is_file() and not is_map_file(source) and (converted := _convert_model(source, output)):
         print(converted)
@@ -76,7 +82,12 @@ def export(
 
             area = read_polygon(crop, terrain.crs)
         vehicle = vehicle_for(terrain.settings, config, assignments)
-        result = export_map(terrain, output, options, mesh, vehicle, area, show)
+        views = None
+        if photos:
+            from terrain_recon.pipeline.photos import recorded_views
+
+            views = recorded_views(terrain, photos, warn, lambda share: None)
+        result = export_map(terrain, output, options, mesh, vehicle, area, show, views)
         if damage := terrain.damage_warning():
             warn(damage)
     print(result)

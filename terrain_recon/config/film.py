@@ -23,11 +23,13 @@ class MeshOptions:
     split: float | None = None  # m, the side of the square that each file holds
     ground_only: bool = False
     triangles: int | None = None  # at most, in all files together
+    texels: int = 4  # along each side of a cell, where photos give them
 
     def __post_init__(self) -> None:
         _check("tolerance", self.tolerance, 0, 100, " m")
         _check("level", self.level, 1, 16)
         _check("split", self.split, 1, 1e6, " m")
+        _check("texels", self.texels, 2, 8)
         _check("triangles", self.triangles, 100, 1e10)
         if self.smooth and self.triangles:
             raise SettingsError("--smooth has a fixed grid of triangles; leave out --triangles, or lower --level.")

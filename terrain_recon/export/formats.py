@@ -1,7 +1,9 @@
 """Writes a map in the format that a file's suffix names. Each writer is imported only when it is needed."""
 
 import copy
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shapely.geometry.base import BaseGeometry
 
@@ -14,6 +16,9 @@ from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.files.outputs import check_output
 from terrain_recon.files.writing import drafted
 from terrain_recon.map.terrain_map import TerrainMap
+
+if TYPE_CHECKING:
+    from terrain_recon.sensors.cameras.lens import View
 
 _MESH_COLORINGS = dict.fromkeys(("color", "photo"), "camera") | dict.fromkeys(
     ("relief", *exports.HEIGHT_LAYERS), "height"
@@ -28,10 +33,13 @@ def export_map(
     vehicle: VehicleSettings,
     crop: BaseGeometry | None = None,
     progress: Progress = lambda _: None,
+    views: "Iterable[View] | None" = None,
 ) -> str:
     """Says what was written."""
     check_request(path, options, mesh)
     suffix = path.suffix.lower()
+    if views and (suffix not in MESH_SUFFIXES or suffix == ".ply" or options.layer not in (None, "color", "photo")):
+        raise InputError("--photos refines the colour texture of a .glb, .obj, .ase or .sdf mesh; leave it out here.")
     if options.altitude is not None:
         terrain = copy.copy(terrain)
         terrain.graph = terrain.graph.at_level(options.altitude)
@@ -46,7 +54,14 @@ def export_map(
         coloring = _MESH_COLORINGS.get(options.layer or "color")
         paint = None if coloring == "camera" else LayerReader(terrain.graph, str(options.layer), vehicle).paint
         return export_mesh(
-            terrain, path, mesh, crop=crop, paint=paint, coloring=coloring or "intensity", progress=progress
+            terrain,
+            path,
+            mesh,
+            crop=crop,
+            paint=paint,
+            coloring=coloring or "intensity",
+            progress=progress,
+            views=views,
         )
     cutout = Cutout.of(terrain, crop)
     if suffix in exports.RASTER_SUFFIXES:

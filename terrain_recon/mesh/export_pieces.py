@@ -97,9 +97,9 @@ def by_square(
     return dict(sorted(parts.items()))
 
 
-def piece_windows(windows: list[Window], options: MeshOptions) -> list[Window]:
+def piece_windows(windows: list[Window], options: MeshOptions, texels: int = 1) -> list[Window]:
     """A few large windows that cover the given ones: a single one, where that is small enough."""
-    side = PIECE_SIDE
+    side = PIECE_SIDE // texels // MOST_STRIDE * MOST_STRIDE
     if options.smooth:
         side = min(side, PIECE_SIDE // 2 // options.level * export_smooth.PATCH)
     return [around(parts) for parts in by_square(windows, side, around(windows)[:2]).values()]

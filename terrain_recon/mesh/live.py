@@ -17,6 +17,7 @@ from terrain_recon.mesh.novelty import measured_heights, novel_cells
 from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square, ancestry
 from terrain_recon.mesh.scene import Scene, Update
+from terrain_recon.mesh.snapshot import Snapshot
 from terrain_recon.mesh.structure.live import LiveStructure
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
 from terrain_recon.mesh.structure.shell import COLUMNS
@@ -43,6 +44,7 @@ class _Change:
     since: float
     cells: float = 0.0
     striking_cells: int = 0  # near the vehicle, and moved by more than noise
+    is_renewed: bool = False  # only once, or a square that takes several steps might never be done
 
 
 class LiveMesh:
@@ -52,8 +54,10 @@ class LiveMesh:
         self.scene = Scene()
         self._graph, self._settings = graph, settings.mesh
         self._changes = graph.watch()
-        self._pyramid = Pyramid(graph, settings.mesh.color, settings.vehicle)
-        self._structure = LiveStructure(graph)
+        self._snapshot = Snapshot(graph)
+        self._stale: set[TileKey] = set()  # changed since the snapshot took them
+        self._pyramid = Pyramid(self._snapshot, settings.mesh.color, settings.vehicle)
+        self._structure = LiveStructure(self._snapshot)
         for key in graph.keys():  # noqa: SIM118
             self._pyramid.add(key)
         self._position: Point = (0.0, 0.0)
@@ -126,13 +130,29 @@ class LiveMesh:
             for key in itertools.product((x - 1, x, x + 1), (y - 1, y, y + 1)):
                 if touched.get(key, -1) < share:
                     touched[key] = share
-        self._pyramid.invalidate(set(touched))
-        self._structure.invalidate(changed)
+        self._stale.update(key for key in touched if key in self._graph)
+        self._renew({key for key in changed if key not in self._graph})
         for key, weight in touched.items():
             if square := self._square_of(key):
                 self._touch(square, weight / 4 ** square[0])
                 if changed.get(key) and square in self._meshed and distance(square, center) < _NEAR:
                     self._pending[square].striking_cells = self._striking_cells(square)
+
+    def _stale_within(self, square: Square) -> set[TileKey]:
+        level, x, y = square
+        if level == 0:
+            return self._stale & {(x, y)}
+        return {key for key in self._stale if key[0] >> level == x and key[1] >> level == y}
+
+    def _renew(self, keys: set[TileKey]) -> None:
+        """Take in these tiles' changes. Their neighbours' meshes must then meet them anew."""
+        around = {near for x, y in keys for near in itertools.product((x - 1, x, x + 1), (y - 1, y, y + 1))}
+        self._stale -= keys
+        self._snapshot.renew(keys)
+        self._structure.invalidate(keys)
+        self._pyramid.invalidate(around)
+        for square in filter(None, map(self._square_of, around)):
+            self._touch(square, 0.0)
 
     def _striking_cells(self, square: Square) -> int:
         """Every scan touches every tile nearby, far more than can be sent, so the count of updates does not tell."""
@@ -191,8 +211,11 @@ class LiveMesh:
             is_overdue = not count and self._now - self._pending[square].since >= _LONGEST_WAIT and not self.scene.owes
             if is_late or not self._can_send(0 if is_striking or is_overdue else _RESERVE):
                 continue
+            if square[0] == 0 or not self._pending[square].is_renewed:
+                self._pending[square].is_renewed = True
+                self._renew(self._stale_within(square))
             if square[0] == 0:
-                self._meshed[square] = measured_heights(self._graph, square[1:])
+                self._meshed[square] = measured_heights(self._snapshot, square[1:])
             self._pyramid.deadline = math.inf if is_striking else began + work_time
             try:
                 mesh = mesh_patch(self._pyramid, square, self._layout[square], self._settings, self._graph.resolution)
@@ -205,6 +228,8 @@ class LiveMesh:
                 break
             self.scene.show(square, mesh, self._now)
             del self._pending[square]
+            if self._stale_within(square):
+                self._touch(square, 1.0)
         for square, heirs in list(self._replaced.items()):
             if heirs <= self.scene.meshes.keys():
                 self._retire(square)

@@ -6,8 +6,9 @@ whatever hid the ground, and leaves no seams of exposure.
 
 import itertools
 import math
+import tempfile
 from collections.abc import Iterable
-from typing import IO, Any
+from typing import Any
 
 import cv2
 import numpy as np
@@ -28,14 +29,15 @@ _AGREEMENT = 28.0  # of 255
 
 
 class PhotoTexture:
-    """Holds its texels in the file `scratch`, so memory does not grow with the map."""
+    """Holds its texels in a scratch file, so memory does not grow with the map."""
 
-    def __init__(self, graph: TileGraph, texels_a_cell: int, views: Iterable[View], scratch: IO[bytes]) -> None:
+    def __init__(self, graph: TileGraph, texels_a_cell: int, views: Iterable[View]) -> None:
         self._graph, self._factor = graph, texels_a_cell
         self._slots: dict[TileKey, int] = {}
         side = TILE_SIZE * texels_a_cell
         # RGB, and how near the photo was taken; 0 for none.
-        self._texels = np.memmap(scratch, np.uint8, "w+", shape=(len(graph), side, side, 4))
+        with tempfile.TemporaryFile() as scratch:
+            self._texels = np.memmap(scratch, np.uint8, "w+", shape=(len(graph), side, side, 4))
         used: list[NDArray[np.float64]] = []
         for view in views:
             place = np.r_[view.pose.translation, view.pose.rotation[:, 2]]
@@ -67,7 +69,8 @@ class PhotoTexture:
 
     def _add(self, view: View, key: TileKey) -> None:
         side, factor = TILE_SIZE + 2 * _MARGIN, self._factor
-        region = read_region(self._graph, *(k * TILE_SIZE - _MARGIN for k in key), side, side, True, "ground")
+        ix, iy = (index * TILE_SIZE - _MARGIN for index in key)
+        region = read_region(self._graph, ix, iy, side, side, fill=True, layer="ground")
         steps = (np.arange(side * factor) + 0.5) * region.resolution / factor
         rays = np.empty((len(steps), len(steps), 3), np.float32)
         east, north, up = view.pose.translation - (*region.bounds[:2], 0)

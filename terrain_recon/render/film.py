@@ -17,7 +17,7 @@ from terrain_recon.export.meshes.scene import Surface, matrix_of
 from terrain_recon.files.writing import drafted
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import TerrainMap
-from terrain_recon.render.camera import Camera, overview
+from terrain_recon.render.camera import overview
 from terrain_recon.render.flight import Chase, Flight, drive_route, waypoint_route
 from terrain_recon.render.movie import check_gif_size, write_frames
 from terrain_recon.render.obstacles import heights_around, is_obstructed

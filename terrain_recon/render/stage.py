@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.export.meshes.scene import Surface, decode_png, sample_texture, unit_vectors
 from terrain_recon.config.film import RenderOptions
+from terrain_recon.export.meshes.scene import Surface, decode_png, sample_texture, unit_vectors
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.render.camera import Camera
 from terrain_recon.render.lighting import SUN, add_air, light, lit_colors, lit_structure

@@ -23,8 +23,14 @@ def drive(xs, y=0.0):
     return [(step * 10**8, x, y, slope(x, y) + 0.9, 0, 0, 0, 1) for step, x in enumerate(xs)]
 
 
-def opened(folder, height, trajectory=()):
-    return open_map(make_map(folder / "a.terrain", height, (0, -5, 60, 5), trajectory=trajectory))
+def opened(folder, height, trajectory=(), **structure):
+    return open_map(make_map(folder / "a.terrain", height, (0, -5, 60, 5), trajectory=trajectory, **structure))
+
+
+def block(x, y, z):
+    """The voxels of a box, with heights from the ground."""
+    points = np.stack(np.meshgrid(*(np.arange(low + 0.05, high, 0.1) for low, high in (x, y, z))), -1).reshape(-1, 3)
+    return points + np.outer(slope(*points.T[:2]), (0, 0, 1))
 
 
 def assert_even(points):
@@ -84,3 +90,23 @@ def test_of_two_drives_far_apart_the_wider_is_followed(tmp_path):
 def test_waypoints_that_make_no_path_are_refused(tmp_path, points, words):
     with opened(tmp_path, slope) as terrain, pytest.raises(InputError, match=words):
         waypoint_route(terrain, Route(np.array(points, float)))
+
+
+@pytest.mark.parametrize(("bottom", "ducks"), [(3.5, True), (0.0, False)], ids=["a crown", "a wall"])
+def test_the_camera_ducks_under_what_leaves_room_and_climbs_over_the_rest(tmp_path, bottom, ducks):
+    obstacle = block((30, 30.4), (-3, 3), (bottom, 6))
+    with opened(tmp_path, slope, drive(range(2, 58)), structure=obstacle) as terrain:
+        flight = Flight(terrain, drive_route(terrain, pytest.fail), 4.0, RenderOptions())
+    eyes = np.array([flight.camera(share).pose.translation for share in SHARES])
+    heights = eyes[:, 2] - slope(*eyes.T[:2])
+    assert np.linalg.norm(eyes[:, None] - obstacle[::7], axis=-1).min() > 0.9
+    assert (heights.min() > 1, heights.max() < 4.1, heights[0]) == (True, ducks, pytest.approx(4, abs=0.1))
+
+
+def test_a_vehicle_stays_on_the_ground_and_swerves_round_a_parked_car(tmp_path):
+    with opened(tmp_path, slope, drive(range(2, 58)), structure=block((28, 32), (-1.5, 0.3), (0.2, 1))) as terrain:
+        chase = Chase(terrain, drive_route(terrain, pytest.fail), 2.0, RenderOptions())
+    x, y, z = np.array([chase.vehicle(share).translation for share in SHARES]).T
+    assert z == pytest.approx(slope(x, y), abs=0.1)
+    assert y[np.abs(x - 30) < 2].min() > 0.85
+    assert np.abs(y[np.abs(x - 30) > 15]).max() < 0.05

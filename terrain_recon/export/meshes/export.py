@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from terrain_recon.config.film import MESH_SUFFIXES, MeshOptions
@@ -36,7 +37,9 @@ from terrain_recon.mesh.export_pieces import (
     tile_windows,
 )
 from terrain_recon.mesh.export_smooth import PATCH
+from terrain_recon.mesh.photo_texture import PhotoTexture
 from terrain_recon.mesh.structure.meshing import COARSEST, StructureMesh, joined
+from terrain_recon.sensors.cameras.lens import View
 
 _WRITERS = {".ply": write_ply, ".obj": write_obj, ".glb": write_glb, ".ase": write_ase, ".sdf": write_gazebo}
 _FAR_FROM_ORIGIN = 10_000.0  # m
@@ -54,11 +57,12 @@ def export_mesh(
     crop: Any = None,
     paint: Paint | None = None,
     coloring: str = "camera",
+    views: Iterable[View] | None = None,
     progress: Callable[[float], None] = lambda _: None,
 ) -> str:
     """Write the map, or its part within the shapely shape `crop`, and say what was written.
 
-    `paint` colours the ground, and the mode `coloring` the structure.
+    `paint` colours the ground, and the mode `coloring` the structure. `views` give the ground finer texels.
     """
     suffix = _checked_suffix(path)
     offset = origin_offset(terrain)
@@ -66,7 +70,8 @@ def export_mesh(
     # PLY has no texture, so its vertices must follow the colours as well as the heights.
     color_tolerance = _VERTEX_COLOR_TOLERANCE if suffix == ".ply" else math.inf
     mesher = Mesher(terrain.graph, options, crop, paint or camera_colors, color_tolerance, coloring)
-    plan = _plan(terrain, path, options, crop)
+    plan = _plan(terrain, path, options, crop, options.texels if views else 1)
+    photos = PhotoTexture(terrain.graph, options.texels, views) if views else None
     if options.triangles:
         mesher = _within_budget(mesher, [window for windows in plan.values() for window in windows], options.triangles)
     count, done, triangles = sum(map(len, plan.values())), 0, 0
@@ -77,7 +82,7 @@ def export_mesh(
             label = "" if count == 1 else f"_{done}"
             if piece := mesher.piece(window):
                 triangles += len(piece.faces)
-                yield _piece_node(piece, f"terrain{label}", shift)
+                yield _piece_node(piece, photos.of(piece) if photos else piece.colors, f"terrain{label}", shift)
             corner = (window.west * terrain.resolution, window.south * terrain.resolution)
             if len((structure := joined(list(mesher.structure(window)), corner)).triangles):
                 triangles += len(structure.triangles)
@@ -145,7 +150,7 @@ def _checked_suffix(path: Path) -> str:
     return suffix
 
 
-def _plan(terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any) -> dict[Path, list[Window]]:
+def _plan(terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any, texels: int) -> dict[Path, list[Window]]:
     """The windows of each file's pieces."""
     windows, step = tile_windows(terrain.graph), MOST_STRIDE if options.triangles else PATCH
     if crop is not None:
@@ -153,10 +158,10 @@ def _plan(terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any) -> d
         box = Window(*(cell // step * step for cell in (ix, iy, ix + columns + step, iy + rows + step)))
         windows = [part for window in windows if (part := window.within(box))]
     if options.split is None:
-        return {path: piece_windows(windows, options)} if windows else {}
+        return {path: piece_windows(windows, options, texels)} if windows else {}
     side = max(round(options.split / terrain.resolution / step), 1) * step
     squares = by_square(windows, side).items()
-    return {_square_path(path, f"_{x}_{y}"): piece_windows(parts, options) for (x, y), parts in squares}
+    return {_square_path(path, f"_{x}_{y}"): piece_windows(parts, options, texels) for (x, y), parts in squares}
 
 
 def _square_path(path: Path, label: str) -> Path:
@@ -166,8 +171,8 @@ def _square_path(path: Path, label: str) -> Path:
     return path.with_stem(path.stem + label)
 
 
-def _piece_node(piece: Piece, name: str, shift: Floats) -> Node:
-    material = Material(name, WHITE, encode_png(Image.fromarray(piece.colors[::-1])))
+def _piece_node(piece: Piece, texture: NDArray[np.uint8], name: str, shift: Floats) -> Node:
+    material = Material(name, WHITE, encode_png(Image.fromarray(texture[::-1])))
     return Node(name, (Surface(piece.vertices - shift, piece.faces, piece.normals, material, piece.uv),))
 
 

@@ -27,6 +27,7 @@ from terrain_recon.ros.display.window import WindowLayer
 from terrain_recon.ros.node import BaseNode
 
 _TICK = 0.05  # s
+_COMPOSING_PERIOD = 0.25  # s between changes to a tile near the vehicle
 _FAR = 10_000.0  # m from the map's origin, where float32 steps by a millimetre
 _LOST = 100_000.0  # m from the display frame's origin, where that is moved
 _FLUSH_TIME = 15.0  # s
@@ -111,6 +112,8 @@ class Display:
             for worker in self._workers:
                 worker.clear()
             self._pipeline, self._offset = pipeline, None
+            if pipeline:
+                pipeline.graph.period = _COMPOSING_PERIOD
             self._parked = earlier[-1] if earlier else _somewhere_on(pipeline.graph) if pipeline else None
             self._path.begin_with(list(earlier))
 

@@ -11,6 +11,7 @@ from nav_msgs.msg import OccupancyGrid
 from numpy.typing import NDArray
 from sensor_msgs.msg import PointCloud2, PointField
 from std_msgs.msg import Float32MultiArray, Header, MultiArrayDimension
+from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.config.vehicle import DRIVING_LAYERS
 from terrain_recon.driving.collision import zone_cells
@@ -20,6 +21,7 @@ from terrain_recon.mesh.shading import base_colors
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import SECOND, Cloud
 from terrain_recon.ros.display.checks import KeepOut
+from terrain_recon.ros.display.costmap import draped_costmap
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.wire import latched, message_class
@@ -36,6 +38,7 @@ class WindowLayer(Layer):
         self._outlets: list[tuple[Outlet, Callable[[Stage, Layers], Any]]] = [
             (Outlet(node, OccupancyGrid, "terrain/costmap", latched()), self._costmap),
             (Outlet(node, PointCloud2, "terrain/points", 2), _points),
+            (Outlet(node, MarkerArray, "terrain/draped_costmap", 2), self._draped),
         ]
         if grid_map := message_class(_GRID_MAP):
             self._outlets.append((Outlet(node, grid_map, "terrain/grid_map", latched()), _grid_map))
@@ -51,9 +54,16 @@ class WindowLayer(Layer):
             for outlet, make in due:
                 outlet.publish(make(stage, layers))
 
-    def _costmap(self, stage: Stage, layers: Layers) -> OccupancyGrid:
+    def _costs(self, stage: Stage, layers: Layers) -> NDArray[np.int8]:
         costs = layers.costs()
         costs[zone_cells(layers.region, self._keep_out.zones(stage))] = _LETHAL
+        return costs
+
+    def _draped(self, stage: Stage, layers: Layers) -> bytes:
+        return draped_costmap(stage, layers.region, self._costs(stage, layers))
+
+    def _costmap(self, stage: Stage, layers: Layers) -> OccupancyGrid:
+        costs = self._costs(stage, layers)
         grid = OccupancyGrid(header=_header(stage, stage.map_frame))
         grid.info.map_load_time, grid.info.resolution = grid.header.stamp, layers.region.resolution
         grid.info.height, grid.info.width = costs.shape
