@@ -12,7 +12,7 @@ Cells = tuple[int, int, int, int]  # ix, iy, columns, rows
 
 _STANDING = 0.3  # m; what comes this near to the ground stands on it
 _FOOT_DEPTH = 0.8  # of a cell of the skin, whose rim draws back from the last samples
-_UNSEEN_PAINT = 0.01  # so that a voxel which the camera just missed makes no speck
+_UNSEEN_PAINT = 0.002  # so that a voxel which the camera just missed makes no speck
 
 
 def read_samples(graph: TileGraph, cells: Cells, size: float, coloring: str) -> Samples:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
+from terrain_recon.jit import inlined, kernel
 from terrain_recon.mesh.structure.lattice import (
     AROUND,
     AXES,
@@ -28,9 +28,14 @@ from terrain_recon.mesh.structure.lattice import (
 # A sample is a row of sums, so that samples merge by adding. Colours are weighted by PAINT.
 POSITION, COUNT, COLOR, SEEN, PAINT = slice(0, 3), 3, slice(4, 7), 7, 8
 COLUMNS = 9
-REACH = 5  # of the largest cells: how far off a sample may bear on a vertex
+REACH = 6  # of the largest cells: how far off a sample may bear on a vertex
 
 _DENSE = 2.5  # occupied eighths of a cell, on average around it. A full wall has four
+_STACKED = 0.55  # of the cells, with another right above
+_ABOVE = AROUND.tolist().index(AXES[2])
+_FEWEST_CELLS = 3  # among 27 of the largest; fewer would be a speck
+_COLOR_SPREAD = 0.35  # cells, around where a vertex ends up
+_BLEED, _BLEED_PASSES = 0.1, 4  # how much, and how far, a photo's colour runs into what the camera just missed
 _SPREAD = 0.55  # cells; the standard deviation of a vertex's weights
 _NORMAL_PASSES = 3
 _SWELL = 0.25  # cells by which a vertex goes back out, which leaves the skin a thickness
@@ -57,13 +62,13 @@ def wrap(samples: Samples, size: float, sizes: int, bounds: tuple[float, float, 
     waiting = np.ones(len(keys), bool)
     shells = []
     for remaining in range(sizes - 1, -1, -1):
+        near = find(keys, keys, AROUND)
         if remaining:
             parents, parent_sums, groups = merged(parents_of(keys), sums)
-            near = find(parents, parents, AROUND)
-            children = np.append(np.bincount(groups), 0)
-            solid = waiting & (children[near].sum(axis=1) >= _DENSE * (near >= 0).sum(axis=1))[groups]
+            is_dense = _is_dense(parents, groups, near[:, _ABOVE] >= 0)
+            solid = waiting & _count(is_dense, near).astype(bool)
         else:
-            solid = waiting & ((find(keys, keys, AROUND) >= 0).sum(axis=1) > 1)  # a lone cell would be a speck
+            solid = waiting & (_count(waiting, near) >= _FEWEST_CELLS)
         middles = (indices_of(keys)[:, :2] + 0.5) * size
         is_near = (np.abs(middles - middles.clip(bounds[:2], bounds[2:])) < REACH * size).all(axis=1)
         if (solid & is_near).any():
@@ -72,6 +77,17 @@ def wrap(samples: Samples, size: float, sizes: int, bounds: tuple[float, float, 
             break
         keys, sums, size, waiting = parents, parent_sums, 2 * size, np.bincount(groups, waiting) > 0
     return shells
+
+
+def _count(flags: NDArray[np.bool_], near: NDArray[np.int32]) -> NDArray[np.int64]:
+    return np.append(flags, False)[near].sum(axis=1)
+
+
+def _is_dense(parents: Keys, groups: Keys, is_stacked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """For each cell: whether those around its parent fill a surface, or stand on each other as in a post."""
+    near = find(parents, parents, AROUND)
+    cells, stacked = (np.append(np.bincount(groups, weights), 0)[near].sum(axis=1) for weights in (None, is_stacked))
+    return ((cells >= _DENSE * (near >= 0).sum(axis=1)) | (stacked >= _STACKED * cells))[groups]
 
 
 def _skin(keys: Keys, sums: Samples, solid: NDArray[np.bool_], size: float) -> Shell:
@@ -87,34 +103,42 @@ def _skin(keys: Keys, sums: Samples, solid: NDArray[np.bool_], size: float) -> S
     quads = np.concatenate([find(cells, starts, steps) for starts, steps in edges])
     starts = (indices_of(cells) + 0.5) * size
     means, paint = _weighted_means(starts, find(keys, cells, AROUND), sums, size)
+    paint += _BLEED * _smoothed(paint, quads, _BLEED_PASSES)
     outward = _smoothed(starts - means, quads, 2)
     outward /= np.maximum(np.linalg.norm(outward, axis=1, keepdims=True), size / 4)
     vertices = _smoothed(means, quads, 1) + min(_SWELL * size, _MOST_SWELL) * outward
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
-    return Shell(size, vertices, normals, paint, _triangles(vertices, quads))
+    return Shell(size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads))
+
+
+@inlined
+def _blend(
+    sums: Samples, cells: NDArray[np.int32], center: NDArray[np.float64], spread: float, first: int, mean: NDArray[np.float64]
+) -> None:
+    """Into `mean`: the cells' columns from `first` on, with Gaussian weights. Each cell counts the same."""
+    total = 0.0
+    for cell in cells:
+        if cell >= 0:
+            share, squared = 1 / sums[cell, COUNT], 0.0
+            for axis in range(3):
+                squared += (sums[cell, axis] * share - center[axis]) ** 2
+            weight = math.exp(-squared / (2 * spread**2))
+            total += weight
+            for column in range(len(mean)):
+                mean[column] += weight * share * sums[cell, first + column]
+    for column in range(len(mean)):
+        mean[column] /= total
 
 
 @kernel
 def _weighted_means(
     starts: NDArray[np.float64], near: NDArray[np.int32], sums: Samples, size: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    vertices, paint = np.empty((len(starts), 3)), np.empty((len(starts), 4))
-    total = np.empty(COLUMNS)
+    """Each vertex's place, and its columns from COLOR to PAINT."""
+    vertices, paint = np.zeros((len(starts), 3)), np.zeros((len(starts), COLUMNS - COUNT - 1))
     for vertex in range(len(starts)):
-        total[:] = 0
-        for cell in near[vertex]:
-            if cell < 0:
-                continue
-            share, squared = 1 / sums[cell, COUNT], 0.0
-            for axis in range(3):
-                squared += (sums[cell, axis] * share - starts[vertex, axis]) ** 2
-            weight = share * math.exp(-squared / (2 * (_SPREAD * size) ** 2))
-            for column in range(COLUMNS):
-                total[column] += weight * sums[cell, column]
-        for axis in range(3):
-            vertices[vertex, axis] = total[axis] / total[COUNT]
-        for channel in range(4):
-            paint[vertex, channel] = total[COUNT + 1 + channel] / total[PAINT]
+        _blend(sums, near[vertex], starts[vertex], _SPREAD * size, 0, vertices[vertex])
+        _blend(sums, near[vertex], vertices[vertex], _COLOR_SPREAD * size, COUNT + 1, paint[vertex])
     return vertices, paint
 
 
@@ -127,10 +151,10 @@ def _smoothed(vectors: NDArray[np.float64], quads: NDArray[np.int32], passes: in
             for corner in range(4):
                 vertex, neighbor = quads[quad, corner], quads[quad, (corner + 1) & 3]
                 counts[vertex] += 1
-                for axis in range(3):
+                for axis in range(vectors.shape[1]):
                     sums[vertex, axis] += vectors[neighbor, axis]
         for vertex in range(len(sums)):
-            for axis in range(3):
+            for axis in range(vectors.shape[1]):
                 sums[vertex, axis] /= counts[vertex]
         vectors = sums
     return vectors
