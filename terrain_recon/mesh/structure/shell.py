@@ -34,6 +34,7 @@ _DENSE = 2.5  # occupied eighths of a cell, on average around it. A full wall ha
 _STACKED = 0.55  # of the cells, with another right above
 _ABOVE = AROUND.tolist().index(AXES[2])
 _FEWEST_CELLS = 3  # among 27 of the largest; fewer would be a speck
+_THINNING_SPREAD = 0.8  # cells
 _COLOR_SPREAD = 0.35  # cells, around where a vertex ends up
 _BLEED, _BLEED_PASSES = 0.1, 4  # how much, and how far, a photo's colour runs into what the camera just missed
 _SPREAD = 0.55  # cells; the standard deviation of a vertex's weights
@@ -72,7 +73,7 @@ def wrap(samples: Samples, size: float, sizes: int, bounds: tuple[float, float, 
         middles = (indices_of(keys)[:, :2] + 0.5) * size
         is_near = (np.abs(middles - middles.clip(bounds[:2], bounds[2:])) < REACH * size).all(axis=1)
         if (solid & is_near).any():
-            shells.append(_skin(keys, sums, solid & is_near, size))
+            shells.append(_skin(keys, _thinned(sums, near, size), solid & is_near, size))
         if not remaining or not (waiting := waiting & ~solid).any():
             break
         keys, sums, size, waiting = parents, parent_sums, 2 * size, np.bincount(groups, waiting) > 0
@@ -106,14 +107,19 @@ def _skin(keys: Keys, sums: Samples, solid: NDArray[np.bool_], size: float) -> S
     paint += _BLEED * _smoothed(paint, quads, _BLEED_PASSES)
     outward = _smoothed(starts - means, quads, 2)
     outward /= np.maximum(np.linalg.norm(outward, axis=1, keepdims=True), size / 4)
-    vertices = _smoothed(means, quads, 1) + min(_SWELL * size, _MOST_SWELL) * outward
+    vertices = means + min(_SWELL * size, _MOST_SWELL) * outward
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
     return Shell(size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads))
 
 
 @inlined
 def _blend(
-    sums: Samples, cells: NDArray[np.int32], center: NDArray[np.float64], spread: float, first: int, mean: NDArray[np.float64]
+    sums: Samples,
+    cells: NDArray[np.int32],
+    center: NDArray[np.float64],
+    spread: float,
+    first: int,
+    mean: NDArray[np.float64],
 ) -> None:
     """Into `mean`: the cells' columns from `first` on, with Gaussian weights. Each cell counts the same."""
     total = 0.0
@@ -128,6 +134,19 @@ def _blend(
                 mean[column] += weight * share * sums[cell, first + column]
     for column in range(len(mean)):
         mean[column] /= total
+
+
+@kernel
+def _thinned(sums: Samples, near: NDArray[np.int32], size: float) -> Samples:
+    """Each cell moves towards its neighbours' mean, since noise makes a post or a wall several cells thick."""
+    thinned, center, mean = sums.copy(), np.empty(3), np.empty(3)
+    for cell in range(len(sums)):
+        for axis in range(3):
+            center[axis], mean[axis] = sums[cell, axis] / sums[cell, COUNT], 0.0
+        _blend(sums, near[cell], center, _THINNING_SPREAD * size, 0, mean)
+        for axis in range(3):
+            thinned[cell, axis] = mean[axis] * sums[cell, COUNT]
+    return thinned
 
 
 @kernel
