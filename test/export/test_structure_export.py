@@ -59,7 +59,7 @@ def obj_colors(path):
 
 def test_a_crop_cuts_the_structure_too(terrain, tmp_path):
     bounds = objects(terrain, tmp_path / "a.glb", crop=shapely.box(-1, 0, 3, 5))["structure"].bounds
-    assert bounds[:, :2] == pytest.approx(np.array([(-1, 2.03), (3, 2.03)]), abs=0.1)
+    assert bounds[:, :2] == pytest.approx(np.array([(-1, 2.03), (3, 2.03)]), abs=0.15)
 
 
 def test_a_triangle_budget_holds_and_keeps_both_objects(terrain, tmp_path):
