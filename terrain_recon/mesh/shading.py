@@ -27,6 +27,7 @@ _AMBIENT = 0.42
 _LEAST_FACING = 0.5  # the brightness of a structure's underside
 _PHOTO_LIGHT = 0.25  # how much of the shading a photo's colour gets, which has its own
 _NEUTRAL = (150, 150, 148)
+_PLAIN_STRUCTURE = 0.5  # as an intensity: lighter than plain ground, so that it stands out
 _INTENSITY_STOPS = ((70, 72, 76), (132, 133, 134), (190, 190, 188), (226, 225, 221), (246, 245, 240))
 
 
@@ -53,7 +54,7 @@ def base_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
 
 def point_colors(structure: Structure, mode: str) -> NDArray[np.uint8]:
     """As `base_colors`. A mode that speaks only of the ground leaves the structure gray."""
-    colors = _made_up(structure.points[:, 2], structure.intensity, mode)
+    colors = _made_up(structure.points[:, 2], np.nan_to_num(structure.intensity, nan=_PLAIN_STRUCTURE), mode)
     return np.where(structure.has_color[:, None], structure.colors, colors) if mode == "camera" else colors
 
 

@@ -115,10 +115,11 @@ def _collapse(points: Floats, colors: Floats, triangles: Indices, sums: Floats, 
         for at in range(first, first if unpaired else last):
             target = fans[at, 0]
             faces = last - first + starts[target + 1] - starts[target] - 4
+            fewest = 6 if waits[target] else 3  # its fan may have shrunk in this pass
             move = 0.0
             for axis in range(3):
                 move += (points[target, axis] - points[vertex, axis]) ** 2
-            if 3 <= faces <= _MOST_AROUND and move < _LONGEST_MOVE**2:
+            if fewest <= faces <= _MOST_AROUND and move < _LONGEST_MOVE**2:
                 error = _error(sums, vertex, points, colors, target)
                 if error < least and _keeps_shape(points, starts, fans, vertex, target):
                     best, least = target, error

@@ -38,7 +38,8 @@ _THINNING_SPREAD = 0.8  # cells
 _COLOR_SPREAD = 0.35  # cells, around where a vertex ends up
 _BLEED, _BLEED_PASSES = 0.1, 4  # how much, and how far, a photo's colour runs into what the camera just missed
 _SPREAD = 0.55  # cells; the standard deviation of a vertex's weights
-_NORMAL_PASSES = 3
+_NORMAL_PASSES, _ROUNDING_PASSES = 3, 2
+_FOLIAGE_SWELL = 2.0  # depths
 _SWELL = 0.25  # cells by which a vertex goes back out, which leaves the skin a thickness
 _MOST_SWELL = 0.04  # m
 
@@ -73,7 +74,9 @@ def wrap(samples: Samples, size: float, sizes: int, bounds: tuple[float, float, 
         middles = (indices_of(keys)[:, :2] + 0.5) * size
         is_near = (np.abs(middles - middles.clip(bounds[:2], bounds[2:])) < REACH * size).all(axis=1)
         if (solid & is_near).any():
-            shells.append(_skin(keys, _thinned(sums, near, size), solid & is_near, size))
+            is_sparse = remaining < sizes - 1
+            depths = _depths(sums, near) if is_sparse else None
+            shells.append(_skin(keys, _thinned(sums, near, size), solid & is_near, size, depths))
         if not remaining or not (waiting := waiting & ~solid).any():
             break
         keys, sums, size, waiting = parents, parent_sums, 2 * size, np.bincount(groups, waiting) > 0
@@ -91,8 +94,13 @@ def _is_dense(parents: Keys, groups: Keys, is_stacked: NDArray[np.bool_]) -> NDA
     return ((cells >= _DENSE * (near >= 0).sum(axis=1)) | (stacked >= _STACKED * cells))[groups]
 
 
-def _skin(keys: Keys, sums: Samples, solid: NDArray[np.bool_], size: float) -> Shell:
-    """Each lattice edge that leaves the solid corners gives a quad, whose vertices are the four cells around it."""
+def _skin(
+    keys: Keys, sums: Samples, solid: NDArray[np.bool_], size: float, depths: NDArray[np.float64] | None
+) -> Shell:
+    """Each lattice edge that leaves the solid corners gives a quad, whose vertices are the four cells around it.
+
+    With `depths`, the skin is rounded off and swells by them, which turns scattered leaves into a crown.
+    """
     corners = distinct(keys[solid, None] + CORNERS)
     is_open = find(corners, corners, np.r_[AXES, -AXES]) < 0
     edges = []
@@ -103,11 +111,15 @@ def _skin(keys: Keys, sums: Samples, solid: NDArray[np.bool_], size: float) -> S
     cells = distinct(np.concatenate([(starts[:, None] + steps).ravel() for starts, steps in edges]))
     quads = np.concatenate([find(cells, starts, steps) for starts, steps in edges])
     starts = (indices_of(cells) + 0.5) * size
-    means, paint = _weighted_means(starts, find(keys, cells, AROUND), sums, size)
+    near = find(keys, cells, AROUND)
+    means, paint = _weighted_means(starts, near, sums, size)
     paint += _BLEED * _smoothed(paint, quads, _BLEED_PASSES)
     outward = _smoothed(starts - means, quads, 2)
     outward /= np.maximum(np.linalg.norm(outward, axis=1, keepdims=True), size / 4)
     vertices = means + min(_SWELL * size, _MOST_SWELL) * outward
+    if depths is not None:
+        swell = np.append(depths, 0)[near].sum(axis=1) / (near >= 0).sum(axis=1)
+        vertices = _smoothed(vertices + _FOLIAGE_SWELL * swell[:, None] * outward, quads, _ROUNDING_PASSES)
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
     return Shell(size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads))
 
@@ -134,6 +146,30 @@ def _blend(
                 mean[column] += weight * share * sums[cell, first + column]
     for column in range(len(mean)):
         mean[column] /= total
+
+
+@kernel
+def _depths(sums: Samples, near: NDArray[np.int32]) -> NDArray[np.float64]:
+    """How far the cells around each one scatter from a plane, as an RMS: next to nothing on a wall."""
+    depths, first, second, offset = np.zeros(len(sums)), np.empty(3), np.empty((3, 3)), np.empty(3)
+    for cell in range(len(sums)):
+        first[:], second[:], count = 0.0, 0.0, 0
+        for other in near[cell]:
+            if other >= 0:
+                count += 1
+                for u in range(3):
+                    offset[u] = sums[other, u] / sums[other, COUNT] - sums[cell, u] / sums[cell, COUNT]
+                    first[u] += offset[u]
+                    for v in range(u + 1):
+                        second[u, v] += offset[u] * offset[v]
+        for u in range(3):
+            for v in range(u + 1):
+                second[u, v] = (second[u, v] - first[u] * first[v] / count) / count
+        xx, yy, zz, xy, xz, yz = second[0, 0], second[1, 1], second[2, 2], second[1, 0], second[2, 0], second[2, 1]
+        determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
+        minors = xx * yy + yy * zz + zz * xx - xy * xy - xz * xz - yz * yz
+        depths[cell] = math.sqrt(max(determinant, 0.0) / max(minors, 1e-12))  # near the least eigenvalue
+    return depths
 
 
 @kernel
