@@ -18,7 +18,9 @@ from numpy.typing import DTypeLike, NDArray
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
-_IMPORT = re.compile(rb"^from terrain_recon\.([\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(rb"^from terrain_recon\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+_CONSTANT = re.compile(rb"\b[A-Z][A-Z_\d]*\b")
+_COMPILED = re.compile(rb"^from numba[ .]|^from terrain_recon\.jit ", re.MULTILINE)
 # No "nnan" or "ninf": NaN means no data throughout.
 _FAST_MATH = {"nsz", "arcp", "contract"}
 
@@ -94,7 +96,7 @@ def _is_ours(folder: Path) -> bool:
 
 @functools.cache
 def _fingerprint(source: Path) -> str:
-    """Hash a module with all that it imports from this package.
+    """Hash a module with those of this package from which it imports constants or kernels.
 
     numba alone would serve stale code after a callee or constant in another file changed.
     """
@@ -104,6 +106,8 @@ def _fingerprint(source: Path) -> str:
         path = pending.pop()
         if path not in texts and path.is_file():
             texts[path] = path.read_bytes()
-            names = (name.decode().replace(".", "/") for name in _IMPORT.findall(texts[path]))
-            pending += (_PACKAGE / f"{name}.py" for name in names)
+            for module, names in _IMPORT.findall(texts[path]):
+                other = _PACKAGE / f"{module.decode().replace('.', '/')}.py"
+                if other.is_file() and (_CONSTANT.search(names) or _COMPILED.search(other.read_bytes())):
+                    pending.append(other)
     return hashlib.sha256(b"".join(sorted(texts.values()))).hexdigest()[:16]

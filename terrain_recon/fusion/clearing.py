@@ -1,19 +1,16 @@
 """Evidence against things: rays that passed through the place where they are, after them or before."""
 
-from collections import deque
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.fusion.voxel_table import Corner, Table, centroid, slot_of
-from terrain_recon.jit import inlined, lean_kernel
+from terrain_recon.fusion.voxel_table import BATCH, Floats, Table, place_voxels, slot_of, table_of
+from terrain_recon.intrinsics import larger
+from terrain_recon.jit import kernel, lean_kernel
+from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.patch import FIRM_EVIDENCE, GROUND_VOTE, Records
-from terrain_recon.messages.types import SECOND
-from terrain_recon.sensors.points.ground import OTHER
-from terrain_recon.sensors.points.range_image import Floats, RangeImage, range_towards
-from terrain_recon.sensors.points.scan import Scan
+from terrain_recon.sensors.points.range_image import ranges_towards
 
 f32 = np.float32
 
@@ -21,12 +18,23 @@ SEEN_THROUGH = 2  # the evidence that a voxel loses to a scan which shows it gon
 _MARGIN, _MARGIN_SIGMAS = 0.25, 3.0  # m, and sigmas of range, by which a ray must reach past a voxel
 _STUMP = 0.35  # m; rays cannot pass under what is left this low, so it goes with what stood on it
 _TALLEST = 4.0  # m; nor do they come back from the sky behind a lorry's top
-_REMEMBERED, _REMEMBER_EVERY = 4, 2 * SECOND // 5  # range images
+_EVERY_SCAN_WITHIN = 14.0  # m; farther patches take turns, as they hold most of the voxels and matter least
 
 
-@inlined
-def _margin(noise: Floats, squared: Any) -> Any:
-    return f32(_MARGIN) + f32(_MARGIN_SIGMAS) * (noise[0] + noise[1] * squared)
+@kernel
+def _overshoot(
+    xyz: Floats, count: int, shift: Floats, free: Floats, first_row: int, noise: Floats, reach: float, past: Floats
+) -> None:
+    """By how much the image's rays went past each place, beyond the margin."""
+    xs, ys, zs = xyz[0, :count], xyz[1, :count], xyz[2, :count]
+    ranges_towards(free, first_row, xs, ys, zs, shift, 0.0, past)
+    margin, growth = f32(_MARGIN) + f32(_MARGIN_SIGMAS) * noise[0], f32(_MARGIN_SIGMAS) * noise[1]
+    east, north, up, farthest = shift[0], shift[1], shift[2], f32(reach * reach)
+    for index in range(count):
+        x, y, z = xs[index], ys[index], zs[index]
+        squared = (x + east) * (x + east) + (y + north) * (y + north) + (z + up) * (z + up)
+        blur = margin + growth * larger(squared, x * x + y * y + z * z)
+        past[index] = past[index] - np.sqrt(squared) - blur if squared < farthest else f32(0)
 
 
 @lean_kernel
@@ -45,80 +53,68 @@ def _take_along(voxels: Records, table: Table, key: Any, way: int, levels: int, 
             voxels[index].evidence, gaps = min(voxels[index].evidence, -1), 0
 
 
-@lean_kernel
+@kernel
 def clear(
-    voxels: Records, table: Table, corner: Corner, free: Floats, first_row: int, noise: Floats, reach: float, least: int
-) -> int:
-    """Weaken the voxels that the scan saw through, to no less than `least`. Returns how many ceased to show."""
-    gone = 0
-    for voxel in voxels:
-        if voxel.evidence <= least:
-            continue
-        x, y, z = centroid(voxel, corner)
-        squared = x * x + y * y + z * z
-        beyond = range_towards(free, first_row, x, y, z, f32(0)) - _margin(noise, squared)
-        if beyond > 0 and squared < beyond * beyond and squared < reach * reach:
-            before = voxel.evidence
-            voxel.evidence = max(before - SEEN_THROUGH, least)
-            if voxel.evidence <= 0:
-                gone += before > 0
-                if before > 0:
-                    _take_along(voxels, table, np.int64(voxel.key), -1, int(_STUMP / corner[4]), 127)
-                if z > -_STUMP:
-                    _take_along(voxels, table, np.int64(voxel.key), 1, int(_TALLEST / corner[4]), FIRM_EVIDENCE - 1)
-    return gone
-
-
-@lean_kernel
-def _doubt(
-    xyz: Floats, others: Table, shift: Floats, free: Floats, first_row: int, noise: Floats, least: int, doubts: Any
+    pool: Records,
+    tables: Table,
+    extents: Records,
+    corners: Floats,
+    sizes: Floats,
+    free: Floats,
+    first_row: int,
+    noise: Floats,
+    reach: float,
+    least: int,
+    scan: int,
 ) -> None:
-    for signed in others:
-        point = np.uint32(signed)
-        x, y, z = xyz[0, point] + shift[0], xyz[1, point] + shift[1], xyz[2, point] + shift[2]
-        squared = x * x + y * y + z * z
-        own = xyz[0, point] ** 2 + xyz[1, point] ** 2
-        beyond = range_towards(free, first_row, x, y, z, f32(0)) - _margin(noise, max(squared, own))
-        if beyond > 0 and squared < beyond * beyond:
-            doubts[point] = max(doubts[point] - SEEN_THROUGH, least)
+    """Weaken the voxels that a scan saw through, to no less than `least`.
+
+    With a `scan` number, far patches take turns.
+    """
+    xyz, past, no_shift = np.empty((3, BATCH), np.float32), np.empty(BATCH, np.float32), np.zeros(3, np.float32)
+    side, stump, tallest = TILE_SIZE * sizes[0], int(_STUMP / sizes[1]), int(_TALLEST / sizes[1])
+    for at in range(len(extents)):
+        extent, corner = extents[at], corners[at]
+        distance = np.hypot(corner[0] + side / 2, corner[1] + side / 2)
+        if distance > reach + side or (scan and (scan + extent.turn) % (1 + int(distance / _EVERY_SCAN_WITHIN))):
+            continue
+        voxels, table = pool[extent.start : extent.start + extent.count], table_of(tables, extent)
+        for first in range(0, len(voxels), BATCH):
+            batch = voxels[first : first + BATCH]
+            place_voxels(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
+            _overshoot(xyz, len(batch), no_shift, free, first_row, noise, reach, past)
+            for index in range(len(batch)):
+                if past[index] > 0 and batch[index].evidence > least:
+                    voxel, before = batch[index], batch[index].evidence
+                    voxel.evidence = max(before - SEEN_THROUGH, least)
+                    extent.changes = max(extent.changes, 0) + (voxel.evidence <= 0 < before)
+                    if voxel.evidence <= 0 < before:
+                        _take_along(voxels, table, np.int64(voxel.key), -1, stump, 127)
+                    if voxel.evidence <= 0 and xyz[2, index] > -_STUMP:
+                        _take_along(voxels, table, np.int64(voxel.key), 1, tallest, FIRM_EVIDENCE - 1)
 
 
-@dataclass(frozen=True)
-class _Earlier:
-    stamp: int
-    viewpoint: NDArray[np.float64]
-    free: RangeImage
-
-
-class FreeSpaceMemory:
-    """One sensor's last few range images. A follower hides its own trail, but it drives where they saw nothing."""
-
-    def __init__(self) -> None:
-        self._images: deque[_Earlier] = deque(maxlen=_REMEMBERED)
-
-    def doubts(self, scan: Scan, noise: Floats, least: int) -> NDArray[np.int8]:
-        """For each point, the evidence against a voxel that it makes: zero, down to `least`."""
-        doubts, others = np.zeros(len(scan.labels), np.int8), np.flatnonzero(scan.labels == OTHER).astype(np.int32)
-        for image in self._images:
-            _doubt(scan.xyz, others, (scan.viewpoint - image.viewpoint).astype(f32), *image.free, noise, least, doubts)
-        return doubts
-
-    def add(self, stamp: int, scan: Scan) -> None:
-        if scan.free and not (self._images and 0 <= stamp - self._images[-1].stamp < _REMEMBER_EVERY):
-            self._images.append(_Earlier(stamp, scan.viewpoint, scan.free))
-
-    def state(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "stamp": i.stamp,
-                "viewpoint": i.viewpoint.tolist(),
-                "ranges": i.free.ranges,
-                "first_row": i.free.first_row,
-            }
-            for i in self._images
-        ]
-
-    def restore(self, state: list[dict[str, Any]]) -> None:
-        for image in state:
-            free = RangeImage(image["ranges"], image["first_row"])
-            self._images.append(_Earlier(image["stamp"], np.array(image["viewpoint"]), free))
+@kernel
+def doubt(
+    pool: Records,
+    extents: Records,
+    counts_before: NDArray[np.int64],
+    corners: Floats,
+    sizes: Floats,
+    shift: Floats,
+    free: Floats,
+    first_row: int,
+    noise: Floats,
+    least: int,
+) -> None:
+    """Weaken the voxels that a scan has just made, where an earlier one saw nothing."""
+    xyz, past = np.empty((3, BATCH), np.float32), np.empty(BATCH, np.float32)
+    for at in range(len(extents)):
+        new = pool[extents[at].start + counts_before[at] : extents[at].start + extents[at].count]
+        for first in range(0, len(new), BATCH):
+            batch = new[first : first + BATCH]
+            place_voxels(batch, corners[at], sizes, xyz[0], xyz[1], xyz[2])
+            _overshoot(xyz, len(batch), shift, free, first_row, noise, np.inf, past)
+            for index in range(len(batch)):
+                if past[index] > 0:
+                    batch[index].evidence = max(batch[index].evidence - SEEN_THROUGH, least)

@@ -17,7 +17,7 @@ from terrain_recon.map.patch import MOST_EVIDENCE
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, HeightFrame, Placed, PointFrame
-from terrain_recon.sensors.points.ground import GROUND
+from terrain_recon.sensors.points.labels import GROUND
 from terrain_recon.sensors.points.scan import Scan, ScanSplitter
 
 _USUAL_PERIOD = SECOND // 10
@@ -62,7 +62,8 @@ class Mapper:
         self._points.add(scan, topic, confirm)
         if self._settings.fusion.clearing:
             self._points.remember(scan, topic, placed.frame.stamp)
-        self.painter.paint(views, scan, self.atlas)
+        self.painter.paint(views, scan, self._points.pool)
+        self._points.pool.publish()
         self._follow(placed, scan.underfoot, frame.model.max_range)
         self.latest[topic] = placed.frame.stamp, scan
         return None

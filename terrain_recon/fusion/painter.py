@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.fusion.voxel_table import Corner, centroid, corner_from
+from terrain_recon.fusion.voxel_pool import VoxelPool
+from terrain_recon.fusion.voxel_table import BATCH, place_voxels
 from terrain_recon.fusion.voxel_update import add_color
-from terrain_recon.jit import inlined, kernel, lean_kernel
-from terrain_recon.map.atlas import Atlas
-from terrain_recon.map.cells import TILE_SIZE, TileKey
+from terrain_recon.jit import inlined, kernel
+from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.patch import Records
 from terrain_recon.sensors.cameras.lens import Lens, View, pixel_at
-from terrain_recon.sensors.points.ground import GROUND, REFLECTION
+from terrain_recon.sensors.points.labels import GROUND, REFLECTION
 from terrain_recon.sensors.points.range_image import (
     Floats,
     RangeImage,
     bracketed,
     least_ranges,
-    range_towards,
+    ranges_towards,
     sort_into_pixels,
 )
 from terrain_recon.sensors.points.scan import Scan
@@ -40,27 +40,19 @@ class Painter:
     def __init__(self) -> None:
         self.seconds = 0.0  # spent so far
 
-    def paint(self, views: Iterable[View], scan: Scan, atlas: Atlas) -> None:
+    def paint(self, views: Iterable[View], scan: Scan, pool: VoxelPool) -> None:
         """Colours all voxels in view, as a scan hits most only after they have left the picture."""
-        began, side, reach = time.perf_counter(), TILE_SIZE * atlas.resolution, scan.frame.model.max_range
+        began = time.perf_counter()
         for view in views:
-            camera, axes = view.pose.translation, np.ascontiguousarray(view.pose.rotation, f32)
-            changes: dict[TileKey, int] = {}
-            nearest, (east, north, up) = _occluders(view, scan), axes[:, 2].tolist()
-            for key, active in atlas.active.items():
-                corner = corner_from(camera, active.patch, atlas.resolution)
-                x, y = (corner[:2] + side / 2).tolist()
-                # A camera that looks nearly level sees nothing behind it.
-                if east * x + north * y > -side or abs(up) > 0.5:
-                    painted = _paint(active.patch.voxels, corner, axes, view.lens, view.pixels, *nearest, reach)
-                    changes |= {key: painted // _COLOR_SHARE} if painted else {}
-            atlas.touch(changes)
+            corners, axes = pool.corners_from(view.pose.translation), np.ascontiguousarray(view.pose.rotation, f32)
+            sight = axes, view.lens, view.pixels, *_occluders(view, scan)
+            _paint(pool.voxels, pool.extents, corners, pool.sizes, *sight, scan.frame.model.max_range)
         self.seconds += time.perf_counter() - began
 
 
 def colors_of(view: View, scan: Scan) -> Pixels:
     """The colour of each of the scan's own points; black where the camera does not see it."""
-    xyz = scan.xyz + (scan.viewpoint - view.pose.translation).astype(f32)[:, None]
+    xyz = np.nan_to_num(scan.xyz + (scan.viewpoint - view.pose.translation).astype(f32)[:, None])
     axes = np.ascontiguousarray(view.pose.rotation, f32)
     return _look_up(xyz, axes, view.lens, view.pixels, *_occluders(view, scan))
 
@@ -86,42 +78,55 @@ def _ahead(xyz: Floats, labels: Pixels, shift: Floats, forward: Floats) -> Float
 
 
 @inlined
-def _is_hidden(nearest: Floats, first_row: int, x: Any, y: Any, z: Any, distance: Any) -> bool:
-    screen = range_towards(nearest, first_row, x, y, z, f32(np.inf))
+def _is_hidden(screen: Any, distance: Any) -> bool:
     return screen < distance * f32(1 - _HIDDEN_GROWTH) - f32(_HIDDEN_BY)
 
 
-@lean_kernel
+@kernel
 def _paint(
-    voxels: Records,
-    corner: Corner,
+    pool: Records,
+    extents: Records,
+    corners: Floats,
+    sizes: Floats,
     axes: Floats,
     lens: Lens,
     pixels: Pixels,
     nearest: Floats,
     first_row: int,
     reach: float,
-) -> int:
-    painted = 0
-    for voxel in voxels:
-        x, y, z = centroid(voxel, corner)
-        row, column = pixel_at(x, y, z, axes, lens, pixels)
-        if row >= 0:
-            distance = np.sqrt(x * x + y * y + z * z)
-            if distance < reach and not _is_hidden(nearest, first_row, x, y, z, distance):
-                pixel = pixels[np.uint32(row), np.uint32(column)]
-                add_color(voxel, f32(pixel[0]), f32(pixel[1]), f32(pixel[2]), distance)
-                painted += 1
-    return painted
+) -> None:
+    xs, ys, zs, screens = np.empty(BATCH, f32), np.empty(BATCH, f32), np.empty(BATCH, f32), np.empty(BATCH, f32)
+    side, no_shift = TILE_SIZE * sizes[0], np.zeros(3, np.float32)
+    for at in range(len(extents)):
+        extent, corner, painted = extents[at], corners[at], 0
+        # A camera that looks nearly level sees nothing behind it.
+        if axes[0, 2] * (corner[0] + side / 2) + axes[1, 2] * (corner[1] + side / 2) < -side and abs(axes[2, 2]) < 0.5:
+            continue
+        for first in range(extent.start, extent.start + extent.count, BATCH):
+            batch = pool[first : min(first + BATCH, extent.start + extent.count)]
+            place_voxels(batch, corner, sizes, xs, ys, zs)
+            ranges_towards(nearest, first_row, xs[: len(batch)], ys, zs, no_shift, np.inf, screens)
+            for index in range(len(batch)):
+                x, y, z = xs[index], ys[index], zs[index]
+                distance = np.sqrt(x * x + y * y + z * z)
+                if distance < reach and not _is_hidden(screens[index], distance):
+                    row, column = pixel_at(x, y, z, axes, lens, pixels)
+                    if row >= 0:
+                        red, green, blue = pixels[row, column, 0], pixels[row, column, 1], pixels[row, column, 2]
+                        add_color(batch[index], f32(red), f32(green), f32(blue), distance)
+                        painted += 1
+        if painted:
+            extent.changes = max(extent.changes, 0) + painted // _COLOR_SHARE
 
 
 @kernel
 def _look_up(xyz: Floats, axes: Floats, lens: Lens, pixels: Pixels, nearest: Floats, first_row: int) -> Pixels:
-    colors = np.zeros((xyz.shape[1], 3), np.uint8)
+    colors, screens = np.zeros((xyz.shape[1], 3), np.uint8), np.empty(xyz.shape[1], np.float32)
+    ranges_towards(nearest, first_row, xyz[0], xyz[1], xyz[2], np.zeros(3, np.float32), np.inf, screens)
     for point in range(len(colors)):
         x, y, z = xyz[0, point], xyz[1, point], xyz[2, point]
         row, column = pixel_at(x, y, z, axes, lens, pixels)
-        if row >= 0 and not _is_hidden(nearest, first_row, x, y, z, np.sqrt(x * x + y * y + z * z)):
+        if row >= 0 and not _is_hidden(screens[point], np.sqrt(x * x + y * y + z * z)):
             for channel in range(3):
                 colors[point, channel] = max(pixels[row, column, channel], 1)
     return colors

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.fusion.voxel_table import Corner, Table, slot_of
-from terrain_recon.intrinsics import larger, smaller
+from terrain_recon.fusion.voxel_table import Floats, Table, home_of, slot_of, table_of
+from terrain_recon.intrinsics import AHEAD, larger, prefetch, smaller
 from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_SHIFT, TILE_SIZE
 from terrain_recon.map.patch import (
@@ -19,11 +19,11 @@ from terrain_recon.map.patch import (
     ZERO_LEVEL,
     Records,
 )
-from terrain_recon.sensors.points.ground import GROUND
-from terrain_recon.sensors.points.range_image import Floats
+from terrain_recon.sensors.points.labels import GROUND
 
 f32 = np.float32
 Bytes = NDArray[np.uint8]
+Keys = NDArray[np.uint32]
 
 _LEAST_SIGMA = 0.01  # m; no cell is flatter than this
 _MOST_RETURNS = 3  # of one scan in one voxel that count as separate measurements
@@ -35,7 +35,7 @@ _VIEW_WEIGHT = 48  # of that view
 _WEIGHTS = (2.0 ** (-3 * np.arange(256) / SIGMAS_AN_OCTAVE)).astype(np.float32)
 
 # A scan's sums for one voxel.
-_VOXEL, _COUNT, _X, _Y, _Z, _VOTES, _INTENSITY, _COLOR, SUMS = 0, 1, 2, 3, 4, 5, 6, 7, 10
+_COUNT, _X, _Y, _Z, _VOTES, _INTENSITY, _COLOR, _SUMS = 0, 1, 2, 3, 4, 5, 6, 9
 
 
 @kernel
@@ -77,79 +77,131 @@ def add_color(voxel: Any, red: Any, green: Any, blue: Any, distance: Any) -> Non
     voxel.blue, voxel.color_weight = _towards(voxel.blue, blue, gain), np.uint8(total)
 
 
-@lean_kernel
-def gather(
-    voxels: Records,
-    count: int,
-    table: Table,
-    corner: Corner,
+@kernel
+def add_returns(
+    pool: Records,
+    tables: Table,
+    extents: Records,
+    corners: Floats,
+    sizes: Floats,
+    hit: NDArray[np.int64],
+    spans: Table,
     order: Table,
     xyz: Floats,
     labels: Bytes,
-    doubts: NDArray[np.int8],
     intensity: Floats,
     colors: Bytes,
-    places: Table,
-    sums: Floats,
-) -> tuple[int, int]:
-    """Sum the points of `order` by voxel. Returns the new count of voxels, and that of the rows of `sums`.
-
-    A voxel that is made begins with its first point's doubt as evidence. `places` must hold -1 throughout.
-    """
-    across, up, edge = f32(1) / corner[3], f32(1) / corner[4], f32(TILE_SIZE - 1e-3)
-    rows, last_key, row = 0, np.int64(-1), 0
-    for signed in order:
-        point = np.uint32(signed)
-        x = smaller(larger((xyz[0, point] - corner[0]) * across, f32(0)), edge)
-        y = smaller(larger((xyz[1, point] - corner[1]) * across, f32(0)), edge)
-        z = (xyz[2, point] - corner[2]) * up
-        column, line, level = np.int64(x), np.int64(y), np.floor(z)
-        key = (((line << TILE_SHIFT) | column) << LEVEL_BITS) | ((np.int64(level) + ZERO_LEVEL) & LEVEL_MASK)
-        if key != last_key:
-            last_key, slot = key, slot_of(key, voxels, table)
-            if table[slot] < 0:
-                table[slot], new = count, voxels[count]
-                new.key, new.evidence, new.sigma = key, doubts[point], 255
-                new.x = new.y = new.z = new.weight = new.vote = new.intensity = 0
-                new.red = new.green = new.blue = new.color_weight = 0
-                count += 1
-            index = np.uint32(table[slot])
-            if places[index] < 0:
-                places[index], sums[rows, _VOXEL] = rows, index
-                for term in range(_COUNT, SUMS):
-                    sums[rows, term] = 0
-                rows += 1
-            row = places[index]
-        total = sums[np.uint32(row)]
-        total[_COUNT] += f32(1)
-        total[_X] += x - f32(column)
-        total[_Y] += y - f32(line)
-        total[_Z] += z - level
-        total[_VOTES] += f32(labels[point] == GROUND)
-        if len(intensity):
-            total[_INTENSITY] += smaller(larger(intensity[point], f32(0)), f32(1))
-        if len(colors):
-            for channel in range(3):
-                total[_COLOR + channel] += colors[point, channel]
-    return count, rows
-
-
-@lean_kernel
-def update(
-    voxels: Records, corner: Corner, sums: Floats, noise: Floats, places: Table, has_intensity: bool, has_color: bool
-) -> int:
-    """Each voxel takes its row of `sums` as one measurement. Returns how many came to show.
+    noise: Floats,
+) -> None:
+    """For each extent that was `hit`, `spans` holds where its points begin and end in `order`.
 
     `noise` is the sigma along the beam, its growth with the squared range, and the sigma of the beam's direction.
     """
+    most = room = 0
+    for at in range(len(hit)):
+        most, room = max(most, spans[at, 1] - spans[at, 0]), max(room, extents[hit[at]].size)
+    keys, parts = np.zeros(most + 2 * AHEAD, np.uint32), np.empty((most, 3), np.float32)
+    rows, indices, sums = np.full(room, -1, np.int32), np.empty(most, np.uint32), np.empty((most, _SUMS), np.float32)
+    for at in range(len(hit)):
+        extent, corner, points = extents[hit[at]], corners[hit[at]], order[spans[at, 0] : spans[at, 1]]
+        voxels, table = pool[extent.start : extent.start + extent.size], table_of(tables, extent)
+        _find_keys(points, xyz, corner, sizes, keys, parts)
+        extent.count = _find_voxels(keys, len(points), voxels, extent.count, table)
+        count = _sum_by_voxel(points, keys, parts, labels, intensity, colors, rows, indices, sums)
+        appeared = _update(voxels, corner, sizes, indices[:count], sums, noise, len(intensity) > 0, len(colors) > 0)
+        extent.changes = max(extent.changes, 0) + appeared
+
+
+@lean_kernel
+def _find_keys(points: Table, xyz: Floats, corner: Floats, sizes: Floats, keys: Keys, parts: Floats) -> None:
+    """Each point's voxel, and its place within that."""
+    across, up, edge = f32(1) / sizes[0], f32(1) / sizes[1], f32(TILE_SIZE - 1e-3)
+    west, south, base = corner[0], corner[1], corner[2]
+    for index in range(len(points)):
+        point = np.uint32(points[index])
+        x = smaller(larger((xyz[0, point] - west) * across, f32(0)), edge)
+        y = smaller(larger((xyz[1, point] - south) * across, f32(0)), edge)
+        z = (xyz[2, point] - base) * up
+        column, row, level = np.floor(x), np.floor(y), np.floor(z)
+        cell = np.int32(row) << TILE_SHIFT | np.int32(column)
+        keys[index] = cell << LEVEL_BITS | (np.int32(level) + ZERO_LEVEL) & LEVEL_MASK
+        parts[index, 0], parts[index, 1], parts[index, 2] = x - column, y - row, z - level
+
+
+@lean_kernel
+def _find_voxels(keys: Keys, points: int, voxels: Records, count: int, table: Table) -> int:
+    """Replace each key by its voxel's index, making the voxel if need be. Returns the new count."""
+    for index in range(points):
+        prefetch(table, home_of(keys[index + 2 * AHEAD], table))
+        prefetch(voxels, table[home_of(keys[index + AHEAD], table)])
+        slot = slot_of(keys[index], voxels, table)
+        if table[slot] < 0:
+            table[slot], new = count, voxels[count]
+            new.key, new.sigma = keys[index], 255
+            new.x = new.y = new.z = new.weight = new.evidence = new.vote = new.intensity = 0
+            new.red = new.green = new.blue = new.color_weight = 0
+            count += 1
+        keys[index] = table[slot]
+    return count
+
+
+@lean_kernel
+def _sum_by_voxel(
+    points: Table,
+    homes: Keys,
+    parts: Floats,
+    labels: Bytes,
+    intensity: Floats,
+    colors: Bytes,
+    rows: Table,
+    indices: Keys,
+    sums: Floats,
+) -> int:
+    """Fill a row of `indices` and `sums` for each voxel, and count them. `rows` holds -1 before and after."""
+    count = 0
+    for index in range(len(points)):
+        point, home = np.uint32(points[index]), homes[index]
+        # No branch on whether the voxel has a row, as that cannot be predicted: the next row is kept empty.
+        for term in range(_SUMS):
+            sums[count, term] = 0
+        known = rows[home]
+        row = np.uint32(count if known < 0 else known)
+        rows[home], indices[row] = row, home
+        count += known < 0
+        sums[row, _COUNT] += f32(1)
+        for axis in range(3):
+            sums[row, _X + axis] += parts[index, axis]
+        sums[row, _VOTES] += f32(labels[point] == GROUND)
+        if len(intensity):
+            sums[row, _INTENSITY] += intensity[point]
+        if len(colors):
+            for channel in range(3):
+                sums[row, _COLOR + channel] += colors[point, channel]
+    for index in range(count):
+        rows[indices[index]] = -1
+    return count
+
+
+@lean_kernel
+def _update(
+    voxels: Records,
+    corner: Floats,
+    sizes: Floats,
+    indices: Keys,
+    sums: Floats,
+    noise: Floats,
+    has_intensity: bool,
+    has_color: bool,
+) -> int:
+    """Each voxel takes its row of `sums` as one measurement. Returns how many came to show."""
     appeared = 0
-    for total in sums:
-        index = np.uint32(total[_VOXEL])
-        voxel, share, places[index] = voxels[index], f32(1) / total[_COUNT], -1
+    for row in range(len(indices)):
+        voxel, total = voxels[indices[row]], sums[row]
+        share = f32(1) / total[_COUNT]
         key = np.int64(voxel.key)
-        x = corner[0] + f32((key >> LEVEL_BITS) & (TILE_SIZE - 1)) * corner[3]
-        y = corner[1] + f32(key >> (LEVEL_BITS + TILE_SHIFT)) * corner[3]
-        z = corner[2] + f32((key & LEVEL_MASK) - ZERO_LEVEL) * corner[4]
+        x = corner[0] + f32((key >> LEVEL_BITS) & (TILE_SIZE - 1)) * sizes[0]
+        y = corner[1] + f32(key >> (LEVEL_BITS + TILE_SHIFT)) * sizes[0]
+        z = corner[2] + f32((key & LEVEL_MASK) - ZERO_LEVEL) * sizes[1]
         run = x * x + y * y
         squared = run + z * z + f32(1e-6)
         along = noise[0] + noise[1] * squared

@@ -14,7 +14,7 @@ from terrain_recon.map.cells import TILE_SIZE, TileKey
 from terrain_recon.map.composed_graph import ComposedGraph
 from terrain_recon.map.edits import Edits, PatchRow
 from terrain_recon.map.keyframes import Keyframes
-from terrain_recon.map.patch import Patch, Records, base_near
+from terrain_recon.map.patch import Patch, base_near
 from terrain_recon.map.store import MapReader
 from terrain_recon.map.trajectory import Trajectory
 
@@ -28,8 +28,6 @@ class Active:
 
     number: int
     patch: Patch
-    buffer: Records | None = None  # begins with the patch's voxels, and has room for more
-    table: NDArray[np.int32] | None = None  # finds them by key
 
 
 class Atlas:
@@ -45,6 +43,7 @@ class Atlas:
         self.trajectory = Trajectory(self.keyframes)
         self.rows: dict[int, PatchRow] = {}
         self.active: dict[TileKey, Active] = {}
+        self.generation = 0  # changes whenever `active` does
         self.reuses_patches = False
         self.graph = ComposedGraph(resolution, clearance, memory_mb, self.keyframes, self.patch)
         self.lock = self.graph.lock
@@ -263,6 +262,7 @@ class Atlas:
         if self._before is not None and number not in self._before:
             was = self.patch(number)
             self._before[number] = (old, was) if old and was else None
+        self.generation += 1
         if old and old.active:
             self.active.pop(old.key, None)
             self._dirty.discard(old.key)

@@ -23,11 +23,14 @@ _LEAST_SUPPORT = 3  # of a neighbourhood; less is dust, or the remains of someth
 
 @kernel
 def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool_]:
-    """Ground and firm voxels stand alone. One that few scans hit needs neighbours that were not seen through."""
+    """Firm voxels and the lowest ground stand alone. Others need neighbours that were not seen through."""
     kept = np.zeros(len(voxels), np.bool_)
     across, up = max(round(np.log2(_BLOCK / resolution)), 0), max(round(np.log2(_BLOCK / step)), 0)
     low, high = LEVEL_MASK, 0
+    lowest = np.full(1 << 2 * TILE_SHIFT, LEVEL_MASK, np.int32)  # of each column's ground
     for voxel in voxels:
+        if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE:
+            lowest[voxel.key >> LEVEL_BITS] = min(lowest[voxel.key >> LEVEL_BITS], voxel.key & LEVEL_MASK)
         low, high = min(low, (voxel.key & LEVEL_MASK) >> up), max(high, (voxel.key & LEVEL_MASK) >> up)
     side = (TILE_MASK >> across) + 3
     sums = np.zeros((side, side, max(high - low, 0) + 3), np.int16)
@@ -37,7 +40,8 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
             row = (voxel.key >> (LEVEL_BITS + TILE_SHIFT)) >> across
             column = ((voxel.key >> LEVEL_BITS) & TILE_MASK) >> across
             level = ((voxel.key & LEVEL_MASK) >> up) - low
-            if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE:
+            is_low = (voxel.key & LEVEL_MASK) <= lowest[voxel.key >> LEVEL_BITS] + 1
+            if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE and is_low:
                 kept[index] = True
             elif counting:
                 sums[row + 1, column + 1, level + 1] += min(max(voxel.evidence, -_MOST_SAY), _MOST_SAY)

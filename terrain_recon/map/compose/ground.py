@@ -3,22 +3,19 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import COLORED, MEASURED, TILE_SIZE
-from terrain_recon.map.compose.sheet import BARE
+from terrain_recon.map.compose.sheet import BARE, FOOT, TOP
 from terrain_recon.map.compose.standing import Grid
 from terrain_recon.map.patch import Records
 
 f32 = np.float32
 
 MARGIN = 48  # cells of floor around the tile
-_FARTHEST = 32  # cells, and
-_REACH = 3.2  # m, over which the ground is carried on from a measured cell
-_FRINGE = 0.15  # m that it goes on with nothing on the other side
-_WIDEST_PHOTO_GAP = 0.6  # m; across a wider one a colour would be invented
-_ROUGHNESS = 0.03  # m of height for each metre from the nearest measurement, as a standard deviation
+ROUGHNESS = 0.03  # m of height for each metre from the nearest measurement, as a standard deviation
+_NARROW, _MOST_CELLS = 0.7, 12  # m, and cells, between the two ends of a gap that is bridged by lines
+_FOOT_REACH, _FOOT_RISE = 3, 0.04  # cells, and m over the bare ground that near, within which a foot is believed
 _BLOCK, _BLOCKS_AROUND = 4, 3  # cells, and how many blocks each way a floor is compared with
 _PROUD = 0.25  # m by which a floor must stand out to be doubted
 _AXES = ((0, 1), (1, 0), (1, 1), (1, -1))
@@ -54,24 +51,35 @@ def believable_floor(floor: Records, resolution: float) -> Grid:
             if high[y, x] > ceiling + proud:
                 for row in range(y * _BLOCK, (y + 1) * _BLOCK):
                     for column in range(x * _BLOCK, (x + 1) * _BLOCK):
-                        if floor[row, column].kind == BARE and z[row, column] > ceiling + proud:
+                        if floor[row, column].kind != TOP and z[row, column] > ceiling + proud:
                             z[row, column] = np.nan
-    return z
+    edge, doubted = _BLOCK * _BLOCKS_AROUND, z.copy()
+    for row in range(edge, side - edge):
+        for column in range(edge, side - edge):
+            if floor[row, column].kind == FOOT and not _is_true_foot(floor, z, row, column):
+                doubted[row, column] = np.nan
+    return doubted
 
 
-@kernel
-def _steps_to_floor(z: Grid, dy: int, dx: int) -> NDArray[np.uint8]:
-    """From each cell of the tile to the next measured one that way; more than `_FARTHEST` for none."""
-    first, side = MARGIN - _FARTHEST, TILE_SIZE + 2 * _FARTHEST
-    steps = np.full((side + 2, side + 2), _FARTHEST + 1, np.uint8)
-    for down in range(side):
-        row = side - 1 - down if dy > 0 else down
-        for across in range(side):
-            column = side - 1 - across if dx > 0 else across
-            there = z[first + row + dy, first + column + dx]
-            onward = min(steps[row + 1 + dy, column + 1 + dx], _FARTHEST) + 1
-            steps[row + 1, column + 1] = 1 if there == there else onward
-    return steps[_FARTHEST + 1 :, _FARTHEST + 1 :]
+@inlined
+def _is_true_foot(floor: Records, z: Grid, row: int, column: int) -> bool:
+    """The lowest return of a wall is often a little way up it. In tall grass, though, there is nothing better."""
+    floors = bare = level = 0
+    for y in range(row - _FOOT_REACH, row + _FOOT_REACH + 1):
+        for x in range(column - _FOOT_REACH, column + _FOOT_REACH + 1):
+            if z[y, x] == z[y, x]:
+                floors += 1
+                bare += floor[y, x].kind == BARE
+                level += floor[y, x].kind == BARE and z[y, x] > z[row, column] - _FOOT_RISE
+    return 2 * level >= bare if bare else floors > 3 * (2 * _FOOT_REACH + 1)
+
+
+@inlined
+def _steps_to_floor(z: Grid, row: int, column: int, dy: int, dx: int, most: int) -> int:
+    for step in range(1, most + 1):
+        if z[row + step * dy, column + step * dx] == z[row + step * dy, column + step * dx]:
+            return step
+    return 0
 
 
 @inlined
@@ -83,40 +91,32 @@ def show(cell: Any, point: Any) -> None:
 
 
 @kernel
-def fill_ground(floor: Records, z: Grid, resolution: float, cells: Records) -> Grid:
-    """Fill `cells`, between measurements too. Returns the ground's height, guessed also past its outline.
+def fill_narrow_gaps(floor: Records, z: Grid, resolution: float, cells: Records) -> None:
+    """Fill `cells` where the floor was measured, and between scan lines.
 
-    Lines of four directions are drawn through each unknown cell, and the shortest counts most. So a kerb goes on
-    under a parked car.
+    Lines of four directions are drawn through each unknown cell. Short and level ones count most, so that a kerb
+    goes on through a gap.
     """
-    guess = np.empty((TILE_SIZE, TILE_SIZE), np.float32)
-    steps = [_steps_to_floor(z, dy * way, dx * way) for dy, dx in _AXES for way in (1, -1)]
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
             cell, y, x = cells[row, column], row + MARGIN, column + MARGIN
             if z[y, x] == z[y, x]:
                 show(cell, floor[y, x])
-                guess[row, column] = z[y, x]
                 continue
-            total = height = 0.0
-            nearest, shortest, source = np.inf, np.inf, floor[y, x]
-            for axis in range(len(_AXES)):
-                dy, dx = _AXES[axis]
+            total = height = best = 0.0
+            for dy, dx in _AXES:
                 stride = resolution * (1.414 if dy and dx else 1.0)
-                most = min(_FARTHEST, max(int(_REACH / stride), 1))
-                ahead, behind = np.int64(steps[2 * axis][row, column]), np.int64(steps[2 * axis + 1][row, column])
-                closer = ahead if ahead < behind else -behind
-                if abs(closer) <= most and abs(closer) * stride < nearest:
-                    nearest, source = abs(closer) * stride, floor[y + closer * dy, x + closer * dx]
-                if ahead <= most and behind <= most:
+                most = min(max(int(_NARROW / stride + 0.01), 2), _MOST_CELLS)
+                ahead = _steps_to_floor(z, y, x, dy, dx, most - 1)
+                behind = _steps_to_floor(z, y, x, -dy, -dx, most - ahead) if ahead else 0
+                if behind:
                     a, b = z[y + ahead * dy, x + ahead * dx], z[y - behind * dy, x - behind * dx]
-                    weight = 1 / (((ahead + behind) * stride) ** 2 * (_ROUGHNESS + abs(a - b))) ** 2
+                    weight = 1 / ((ahead + behind) * stride * (ROUGHNESS + abs(a - b))) ** 2
                     total, height = total + weight, height + weight * (a * behind + b * ahead) / (ahead + behind)
-                    shortest = min(shortest, (ahead + behind) * stride)
-            guess[row, column] = height / total if total else source.z if nearest < np.inf else np.nan
-            cell.height = cell.variance = np.nan
-            if total or nearest <= _FRINGE:
-                show(cell, source)
-                cell.height, cell.variance = guess[row, column], source.variance + (_ROUGHNESS * nearest) ** 2
-                cell.flags &= COLORED if shortest <= _WIDEST_PHOTO_GAP + resolution else 0
-    return guess
+                    if weight > best:
+                        best, closer = weight, ahead if ahead < behind else -behind
+                        show(cell, floor[y + closer * dy, x + closer * dx])
+                        cell.variance += (ROUGHNESS * closer * stride) ** 2
+                        cell.flags &= COLORED
+            if total:
+                cell.height = height / total

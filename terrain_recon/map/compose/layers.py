@@ -19,7 +19,8 @@ from terrain_recon.map.cells import (
     Tile,
     empty_tile,
 )
-from terrain_recon.map.compose.ground import MARGIN, believable_floor, fill_ground, show
+from terrain_recon.map.compose.ground import MARGIN, believable_floor, fill_narrow_gaps, show
+from terrain_recon.map.compose.shadows import fill_shadows
 from terrain_recon.map.compose.sheet import POINT, Sheet, cell_of
 from terrain_recon.map.compose.standing import Grid, standing_tops
 from terrain_recon.map.patch import Records
@@ -41,7 +42,8 @@ def make_tile(around: Sequence[Any], resolution: float, clearance: float) -> Til
     floor = words.view(POINT)[..., 0]
     cells = empty_tile().cells
     z = believable_floor(floor, resolution)
-    guess = fill_ground(floor, z, resolution, cells[GROUND])
+    fill_narrow_gaps(floor, z, resolution, cells[GROUND])
+    guess = fill_shadows(floor, z, resolution, cells[GROUND])
     inner = np.s_[MARGIN:-MARGIN, MARGIN:-MARGIN]
     return Tile(cells, _stack(sheet.floor, z[inner], sheet.rest, guess, sheet.underfoot, resolution, clearance, cells))
 
@@ -73,7 +75,7 @@ def _stack(
         if not rise < band:
             points[count] = point
             count += 1
-        elif rise > -band and not ground.flags & MEASURED:
+        elif -band < rise < band / 2 and not ground.flags & MEASURED:
             show(ground, point)
     points = points[:count]
 

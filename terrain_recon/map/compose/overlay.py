@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SIZE
 from terrain_recon.map.compose.sheet import (
-    BARE,
     POINT,
     STOREY,
     THING,
+    TOP,
     Sheet,
     blend,
     cell_of,
@@ -107,7 +107,7 @@ def _add_later(
             if np.isnan(new.z):
                 continue
             overrules = new.sigma <= max(_CLOSE_LOOK, old.sigma)
-            if abs(new.z - old.z) > STOREY and new.kind == BARE:
+            if abs(new.z - old.z) > STOREY and new.kind != TOP:
                 points[count] = new if new.z > old.z else old
                 count += 1
                 overrules = new.z < old.z

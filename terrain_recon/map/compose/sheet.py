@@ -43,11 +43,13 @@ POINT = np.dtype(
     ],
     align=True,
 )
-THING, BARE, TOP = 0, 1, 2  # kinds: not taken for ground; taken for it; a height map's word, which is not doubted
+# Kinds: not taken for ground; taken for it; the same, but at the foot of something; and a height map's word.
+THING, BARE, FOOT, TOP = 0, 1, 2, 3
 
 STOREY = 2.5  # m; surfaces this far apart are two levels
 _OUTWEIGHED = 16  # a lower vote for the floor wins, unless another has this many times its weight
 _SAME_SURFACE = 0.06  # m, beyond the noise
+_FOOT = 0.4  # m; a floor with things both within this over it and within twice this is the foot of them
 _HEIGHT_MAP_COLOR = 64  # the weight of its colours
 
 
@@ -158,6 +160,7 @@ def _take_floor(points: Records, floor: Records, resolution: float) -> Records:
         if is_founded and (chosen[cell] < 0 or point.z < floor[cell].z):
             floor[cell], chosen[cell] = point, index
     rest, count = np.empty(len(points), POINT), 0
+    stacked = np.zeros((TILE_SIZE, TILE_SIZE), np.uint8)
     for index in range(len(points)):
         point = points[index]
         cell = cell_of(point, resolution)
@@ -169,6 +172,9 @@ def _take_floor(points: Records, floor: Records, resolution: float) -> Records:
         else:
             rest[count] = point
             count += 1
+            if 0 < point.z - floor[cell].z < 2 * _FOOT:
+                stacked[cell] |= 1 if point.z - floor[cell].z < _FOOT else 2
+                floor[cell].kind = FOOT if stacked[cell] == 3 else BARE
     return rest[:count].copy()
 
 

@@ -7,7 +7,7 @@ from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Picture
 from terrain_recon.sensors.height_maps.layout import NO_DATA, layout_of
-from terrain_recon.sensors.points.ground import GROUND, OTHER
+from terrain_recon.sensors.points.labels import GROUND, OTHER
 from terrain_recon.sensors.points.scan import Scan
 
 _COMPANY = 0.3  # m; a return that is alone in such a cube, and off the ground, is dust

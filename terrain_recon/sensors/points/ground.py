@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.intrinsics import smaller
+from terrain_recon.intrinsics import larger, smaller
 from terrain_recon.jit import inlined, kernel, lean_kernel
+from terrain_recon.sensors.points.labels import GROUND, OTHER, REFLECTION, UNUSED
 from terrain_recon.sensors.points.range_image import Floats, Returns
 
 f32 = np.float32
-
-OTHER, GROUND, REFLECTION, UNUSED = 0, 1, 2, 3
 
 _KERB = 0.2  # m that the ground may rise at once
 _BEND = 0.1  # m more for each metre that was not seen
@@ -28,7 +27,7 @@ _STEEPEST = 2.1  # rise over run; 65 degrees
 _HILLSIDE = 2.0  # m; an even run this long is ground at any slope
 _LONGEST_LINK = 2.5  # m between two returns of one surface
 _BENEATH = 0.3  # m by which a lower ray must outreach a return to have passed beneath it
-_SUNKEN, _SUNKEN_GROWTH = 0.12, 0.015  # m under the ground, and more a metre, from which a hidden return is false
+_SUNKEN, _SUNKEN_GROWTH = 0.12, 0.025  # m under the ground, and more a metre, from which a hidden return is false
 _SCREEN_COLUMNS = 2
 
 # What the walk leaves for each pixel: the last ground's range, height and slope, and the nearest screen.
@@ -95,7 +94,9 @@ def _walk(runs: Floats, zs: Floats, screens: Floats, z: Any, slope: Any, ground:
             if index > even_from:
                 along, up = here - runs[even_from], height - zs[even_from]
                 even_slope = up / max(along, f32(_LEVEL))
-                is_long = index - even_from >= 3 and along * along + up * up > _HILLSIDE**2
+                # Without its first link, which may be the leap from the ground to a thing.
+                onward = (here - runs[even_from + 1]) ** 2 + (height - zs[even_from + 1]) ** 2
+                is_long = index - even_from >= 3 and onward > _HILLSIDE**2
                 # A car's roof is even too, but level and short.
                 if not ground[index] and is_long and (even_slope > _BEND or along > 3 * _HILLSIDE):
                     ground[even_from : index + 1] = True
@@ -140,7 +141,8 @@ def label_ground(
             point = returns.nearest[row, column]
             if point >= 0:
                 line[0, count], line[1, count], line_rows[count] = distances[point], zs[point], row
-                line[2, count] = smaller(screens[row, column], smaller(screens[row, left], screens[row, right]))
+                a, b, c = screens[row, left], screens[row, column], screens[row, right]
+                line[2, count] = larger(smaller(a, b), smaller(larger(a, b), c))  # the median: a post screens nothing
                 slope = f32((slope_x * xs[point] + slope_y * ys[point]) / (distances[point] + 1e-6))
                 count += 1
         _walk(line[0, :count], line[1, :count], line[2, :count], f32(below), slope, line_ground, trail)

@@ -56,11 +56,21 @@ def pixel_of(x: Any, y: Any, z: Any, quarter: Any) -> tuple[Any, Any]:
     return np.int32((f32(1) + (rise if z >= 0 else -rise)) * quarter + f32(0.5)), np.int32(turn * quarter)
 
 
-@inlined
-def range_towards(ranges: Floats, first_row: int, x: Any, y: Any, z: Any, outside: Any) -> Any:
-    row, column = pixel_of(x, y, z, f32(ranges.shape[1] >> 2))
-    row -= first_row
-    return ranges[np.uint32(row), np.uint32(column)] if 0 <= row < len(ranges) else outside
+@kernel
+def ranges_towards(
+    ranges: Floats, first_row: int, xs: Floats, ys: Floats, zs: Floats, shift: Floats, outside: float, found: Floats
+) -> None:
+    """Look places up that lie at `shift` more from the image's viewpoint. Rows that it lacks give `outside`."""
+    rows, columns, quarter = np.int32(len(ranges)), np.int32(ranges.shape[1]), f32(ranges.shape[1] >> 2)
+    east, north, up, pixels = shift[0], shift[1], shift[2], found.view(np.int32)
+    for index in range(len(xs)):
+        row, column = pixel_of(xs[index] + east, ys[index] + north, zs[index] + up, quarter)
+        row = np.int32(row - first_row)
+        pixels[index] = np.int32(row * columns + column) if (row >= 0) & (row < rows) else np.int32(-1)
+    flat = ranges.reshape(-1)
+    for index in range(len(xs)):
+        pixel = pixels[index]
+        found[index] = flat[np.uint32(pixel)] if pixel >= 0 else f32(outside)
 
 
 def sort_into_pixels(xyz: Floats) -> Returns:

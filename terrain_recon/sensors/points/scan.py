@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.sensors.frames import Placed, PointFrame
-from terrain_recon.sensors.points.ground import OTHER, REFLECTION, UNUSED, ground_below, label_ground
+from terrain_recon.sensors.points.ground import ground_below, label_ground
+from terrain_recon.sensors.points.labels import OTHER, REFLECTION, UNUSED
 from terrain_recon.sensors.points.own_body import OwnBody
 from terrain_recon.sensors.points.placement import place_cloud
 from terrain_recon.sensors.points.range_image import Floats, RangeImage, free_space, sort_into_pixels
