@@ -9,7 +9,8 @@ from typing import Any
 
 from terrain_recon.errors import MapError
 from terrain_recon.map.atlas import Atlas
-from terrain_recon.map.store import MapReader, MapWriter, check_writable
+from terrain_recon.map.edits import Edits
+from terrain_recon.map.store import MapReader, MapWriter, check_writable, repair, write_map
 
 _WRITE_SOON = 128  # retired patches that wait for the disk
 _WRITE_NOW = 512  # the mapper waits here, so memory stays bounded on a slow disk
@@ -36,6 +37,7 @@ class Saver:
         self._atlas, self._describe, self._period, self._overwrite = atlas, describe, period, overwrite
         self._writer: MapWriter | None = None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._earlier: list[MapReader | MapWriter] = []
         self._error: MapError | None = None
         self._mapping, self._turnstile, self._one_write = threading.Lock(), threading.Lock(), threading.Lock()
         self._wake = threading.Event()
@@ -50,7 +52,9 @@ class Saver:
     @contextlib.contextmanager
     def mapping(self) -> Iterator[None]:
         """Held while the map changes, so that each write sees tiles and state of the same moment."""
-        if self._atlas.backlog >= _WRITE_NOW or self._error:
+        if self._error:  # the saving thread tries again
+            raise MapError(*self._error.args)
+        if self._atlas.backlog >= _WRITE_NOW:
             self.write()
         elif self._atlas.backlog >= _WRITE_SOON:
             self._wake.set()
@@ -64,12 +68,18 @@ class Saver:
     def write(self) -> None:
         """Save all that changed. After a failure nothing is lost, and the next call tries again."""
         with self._one_write:
-            with self._turnstile, self._mapping, self._atlas.lock:
-                if not self._writer and not len(self._atlas):
-                    return
-                edits, meta = self._atlas.take_edits(), self._describe()
+            if not self._writer and not len(self._atlas):
+                return
+            edits, meta = self._snapshot()
             try:
-                (self._writer or self._create(meta)).commit(edits, meta)
+                if self._writer is None:
+                    self._move_to(self.path or self._scratch_file(), edits, meta, self._overwrite)
+                elif self._writer.is_in_place:
+                    self._writer.commit(edits, meta)
+                elif self._writer.path.exists():
+                    raise MapError(f"Another file has taken the place of {self._writer.path}, so the map is not saved.")
+                else:
+                    self._move_to(self._writer.path, edits, meta, overwrite=False)
             except MapError as error:
                 self._error = error
                 raise
@@ -77,11 +87,18 @@ class Saver:
             self._atlas.mark_saved(self.reader)
 
     def copy_to(self, path: Path, overwrite: bool) -> None:
-        self.write()
+        """Where the map's own file cannot be written, the copy becomes that file."""
+        with contextlib.suppress(MapError):
+            self.write()
         with self._one_write:
-            if self._writer is None:
+            if self._error:
+                self._move_to(path, *self._snapshot(), overwrite)
+                self.path, self._error = path, None
+                self._atlas.mark_saved(self.reader)
+            elif self._writer is None:
                 raise MapError("Nothing has been mapped yet, so there is nothing to save.")
-            self._writer.copy_to(path, overwrite)
+            else:
+                self._writer.copy_to(path, Edits(), {}, overwrite)
 
     def close(self, save: bool = True) -> None:
         self._closing = True
@@ -91,13 +108,16 @@ class Saver:
             if save and self.path:
                 self.write()
         finally:
-            for resource in (self.reader, self._writer):
+            for resource in (*self._earlier, self.reader, self._writer):
                 if resource:
                     resource.close()
             if self._scratch:
                 self._scratch.cleanup()
 
     def _open_existing(self, path: Path) -> None:
+        with contextlib.closing(MapReader(path)) as reader:
+            if reader.is_cut_short:
+                repair(reader)
         self.reader = MapReader(path)
         try:
             self._atlas.load(self.reader, resume=True)
@@ -106,14 +126,21 @@ class Saver:
             self.reader.close()
             raise
 
-    def _create(self, meta: dict[str, Any]) -> MapWriter:
-        path = self.path
-        if path is None:
-            self._scratch = tempfile.TemporaryDirectory(prefix="terrain_recon-")
-            path = Path(self._scratch.name) / "paged.terrain"
-        self._writer = MapWriter.create(path, meta, self._overwrite)
+    def _snapshot(self) -> tuple[Edits, dict[str, Any]]:
+        with self._turnstile, self._mapping, self._atlas.lock:
+            return self._atlas.take_edits(), self._describe()
+
+    def _scratch_file(self) -> Path:
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="terrain_recon-")
+        return Path(self._scratch.name) / "paged.terrain"
+
+    def _move_to(self, path: Path, edits: Edits, meta: dict[str, Any], overwrite: bool) -> None:
+        """Go on in a new file, which holds all that the last one does, and the edits."""
+        old = self._writer
+        (old.copy_to if old else write_map)(path, edits, meta, overwrite)
+        self._writer = MapWriter(path)
+        self._earlier += filter(None, (self.reader, old))  # other threads may be reading
         self.reader = MapReader(path)
-        return self._writer
 
     def _run(self) -> None:
         while True:
@@ -121,6 +148,6 @@ class Saver:
             self._wake.clear()
             if self._closing:
                 return
-            if self._atlas.has_edits:
+            if self._atlas.has_edits or self._error or (self._writer and not self._writer.is_in_place):
                 with contextlib.suppress(MapError):  # `mapping` raises it on the mapper's thread
                     self.write()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from terrain_recon.config.mapping import FusionSettings
 from terrain_recon.errors import MapError
 from terrain_recon.map.atlas import Atlas
-from terrain_recon.map.cells import Bounds, cell_span, tile_bounds
+from terrain_recon.map.cells import Bounds, cell_span
 from terrain_recon.map.graph import TileGraph, TileNode
 from terrain_recon.map.region import Region, heights_at, read_region
 from terrain_recon.map.store import MapReader
@@ -70,13 +70,7 @@ class TerrainMap:
 
     def damage_warning(self) -> str | None:
         """A sentence on the damaged tiles met so far, which read as unknown ground."""
-        if not self.reader.damaged:
-            return None
-        west, south, _, _ = tile_bounds(min(self.reader.damaged), self.resolution)
-        return (
-            f"{len(self.reader.damaged)} of the {len(self.graph)} tiles in {self.path} are damaged and were left out, "
-            f"the first at ({west:.1f}, {south:.1f}); build the map again to restore them."
-        )
+        return self.reader.damage_warning(len(self.graph))
 
     def close(self) -> None:
         self.reader.close()

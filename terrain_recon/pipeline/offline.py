@@ -1,15 +1,19 @@
 """Maps one recording, as fast as the machine goes."""
 
 import contextlib
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
+from terrain_recon.messages.inputs import Inputs
+from terrain_recon.messages.types import SECOND, Incoming
 from terrain_recon.pipeline.report import Warn
-from terrain_recon.recordings.playback import play, time_span
+from terrain_recon.pipeline.resuming import new_progress, where_to_resume
+from terrain_recon.recordings.playback import POSE_OVERRUN, play, time_span
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs
 
@@ -44,12 +48,33 @@ def build_map(
         from terrain_recon.pipeline.pipeline import Pipeline
 
         first, last = time_span(recording, job.start, job.end)
-        pipeline = Pipeline(job.settings, inputs, output, overwrite=overwrite, resume=resume, warn=warn)
+        begun = new_progress(recording, inputs, first)
+        if resume and output.exists():
+            first, begun, overwrite = where_to_resume(output, job.settings, begun, last, warn)
+        pipeline = Pipeline(
+            job.settings, inputs, output, overwrite=overwrite, resume=resume and not overwrite, warn=warn
+        )
+        pipeline.progress = begun
         with announcing(warn), contextlib.closing(pipeline):
-            for raw in play(recording, inputs, job.start, job.end):
+            messages = play(recording, inputs, (first - recording.start) / SECOND, job.end)
+            for raw in messages:
                 pipeline.feed(raw)
-                progress(min(max((raw.received - first) / (last - first), 0.0), 1.0))
+                try:
+                    progress(min(max((raw.received - first) / (last - first), 0.0), 1.0))
+                except BaseException:
+                    for more in _after_a_stop(messages, inputs, raw.received):
+                        pipeline.feed(more)
+                    raise
+            pipeline.progress = pipeline.progress and pipeline.progress | {"end": last}
     report = pipeline.report()
-    if not report["frames"]["fused"]:
+    was_at_the_end = first > begun["start"] and not report["frames"]["received"]
+    if not report["frames"]["fused"] and not was_at_the_end:
         raise NothingFusedError(f"No frame of {job.recording} could be used. {pipeline.explanation()}", report)
     return report
+
+
+def _after_a_stop(messages: Iterator[Incoming], inputs: Inputs, stop: int) -> Iterator[Incoming]:
+    """The rest of that moment, and the poses that the last frames wait for, as with --end."""
+    for raw in itertools.takewhile(lambda raw: raw.received < stop + POSE_OVERRUN, messages):
+        if raw.received <= stop or raw.topic in inputs.navigation_topics:
+            yield raw

@@ -44,7 +44,9 @@ class Pipeline:
         self.atlas, self.graph = self._mapper.atlas, self._mapper.atlas.graph
         self._provisional: ProvisionalFrames | None = None
         self._stored: Mapping[str, Any] = {}
-        self._closed = False
+        self._closed, self._warn = False, warn
+        self.progress: dict[str, Any] | None = None  # how far into which recording; saved for a later resume
+        self._began_empty, self._is_provisional = not (resume and output and output.exists()), False
         self._saver = Saver(self.atlas, output, self._describe, settings.store.save_period, overwrite, resume)
         try:
             if self._saver.reader:
@@ -67,6 +69,9 @@ class Pipeline:
     def feed(self, raw: Incoming) -> None:
         with self._saver.mapping():
             self._map(self._synchronizer.feed(raw))
+            self._is_provisional = not self.navigator.settled
+            if self.progress and raw.topic in self.progress["topics"]:
+                self.progress = self.progress | {"end": max(raw.received + 1, self.progress["end"])}
 
     def skip(self, topic: str, reason: str, count: int = 1) -> None:
         """Count frames that were lost before they got here."""
@@ -86,6 +91,8 @@ class Pipeline:
             raise MapError(f"Nothing has been mapped yet, so there is nothing to save. {self.explanation()}")
         if path and not (own and os.path.realpath(path) == os.path.realpath(own)):
             self._saver.copy_to(path, overwrite)
+            if own != self._saver.path:
+                self._warn(f"{own or 'The temporary map file'} cannot be written, so mapping goes on in {path}.")
             return path
         if own is None:
             raise MapError("This run has no map file; name one to save to.")
@@ -99,7 +106,10 @@ class Pipeline:
             try:
                 self.finish()
             finally:
+                reader = self._saver.reader
                 self._saver.close(save=self._synchronizer.tally.fused > 0)
+            if reader and (damage := reader.damage_warning(len(self.graph))):
+                self._warn(damage)
 
     def report(self) -> dict[str, Any]:
         return self._synchronizer.report() | self._mapper.tracker.report() | {"tiles": len(self.graph)}
@@ -107,6 +117,10 @@ class Pipeline:
     def explanation(self) -> str:
         """Why frames are dropped or none is fused; empty when all is well."""
         return self._synchronizer.explanation()
+
+    @property
+    def output(self) -> Path | None:
+        return self._saver.path
 
     @property
     def navigator(self) -> Navigator:
@@ -174,6 +188,8 @@ class Pipeline:
             "last_updated": last.key if last else None,
             "settings": self.settings.flat(),
             "software": __version__,
+            "progress": self.progress,
+            "provisional": self._began_empty and self._is_provisional,
             "report": self.report(),
             "state": {"navigation": self._synchronizer.navigation_state(), "mapper": self._mapper.state()},
         }

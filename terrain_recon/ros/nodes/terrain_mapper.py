@@ -133,6 +133,7 @@ class TerrainMapper(ConsumerNode):
             raise MapError(f"{path} already exists; set node.file to another name.")
         self._pipeline.save(path, overwrite=may_replace)
         self._saved.add(path)
+        self._output = self._pipeline.output
         return f"Saved {len(self._pipeline.graph)} tiles to {path}."
 
     def _load(self) -> str:
