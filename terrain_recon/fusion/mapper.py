@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from terrain_recon.config.settings import Settings
 from terrain_recon.fusion.height_fusion import HeightFusion
 from terrain_recon.fusion.painter import Painter
@@ -20,6 +23,7 @@ from terrain_recon.sensors.frames import Drop, HeightFrame, Placed, PointFrame
 from terrain_recon.sensors.points.labels import GROUND
 from terrain_recon.sensors.points.scan import Scan, ScanSplitter
 
+_LOW_MARGIN = 0.15  # m; one scan knows the ground under a thing no better than this
 _USUAL_PERIOD = SECOND // 10
 
 
@@ -28,7 +32,7 @@ class Mapper:
         self.atlas = Atlas(settings.resolution, settings.fusion.clearance, settings.store.memory_mb)
         self.atlas.reuses_patches = True
         self.tracker, self.painter = Tracker(settings, warn), Painter()
-        self.latest: dict[str, tuple[int, Scan]] = {}  # each topic's last stamp and scan
+        self._latest: dict[str, tuple[int, Scan]] = {}  # each topic's last stamp and scan
         self._settings = settings
         self._scans, self._points = ScanSplitter(settings.vehicle.footprint), PointFusion(self.atlas)
         self._heights = HeightFusion(self.atlas, settings.height_map)
@@ -65,7 +69,7 @@ class Mapper:
         self.painter.paint(views, scan, self._points.pool)
         self._points.pool.publish()
         self._follow(placed, scan.underfoot, frame.model.max_range)
-        self.latest[topic] = placed.frame.stamp, scan
+        self._latest[topic] = placed.frame.stamp, scan
         return None
 
     def _fuse_heights(self, frame: HeightFrame, placed: Placed) -> Drop | None:
@@ -74,6 +78,16 @@ class Mapper:
         self._heights.fuse(self._scans_to_confirm(placed))
         self._follow(placed, float(placed.body.translation[2]), self._heights.reach)
         return None
+
+    def standing_now(self) -> NDArray[np.float64]:
+        """The returns of each sensor's last scan that are in the vehicle's way, in the map. Any thread may ask."""
+        scans, vehicle = list(self._latest.values()), self._settings.vehicle
+        points = [np.zeros((0, 3))]
+        for stamp, scan in scans:
+            if max(other for other, _ in scans) - stamp < SECOND:
+                lowest = 0.0 if scan.frame.planar else vehicle.max_step + _LOW_MARGIN
+                points.append(scan.xyz[:, scan.things(lowest, vehicle.height)].T + scan.viewpoint)
+        return self.atlas.keyframes.corrections[-1].apply(np.concatenate(points))
 
     def checkpoint(self) -> Callable[[bool], None]:
         """Call the result once: with True to undo all that was integrated since, or False to keep it."""

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
 from terrain_recon.fusion.mapper import Mapper
@@ -117,6 +120,10 @@ class Pipeline:
     def explanation(self) -> str:
         """Why frames are dropped or none is fused; empty when all is well."""
         return self._synchronizer.explanation()
+
+    def standing_now(self) -> NDArray[np.float64]:
+        """Points of the map frame that the last scans found in the vehicle's way, whether they stay or not."""
+        return self._mapper.standing_now()
 
     @property
     def output(self) -> Path | None:

@@ -90,7 +90,8 @@ class ChecksLayer(Layer):
             self._path_due = stage.now + 1 + self._path_area.length / 200  # a long one is costly
 
     def _check(self, name: str, stage: Stage, area: BaseGeometry) -> list[Marker]:
-        verdict = check_area(stage.graph, area, stage.settings.vehicle, self._keep_out.zones(stage))
+        level = stage.graph.at_level(float(stage.vehicle.pose.translation[2]))
+        verdict = check_area(level, area, stage.settings.vehicle, self._keep_out.zones(stage))
         spacing = max(0.5, area.length / _MOST_OUTLINE_POINTS)
         outline = shapely.segmentize(area.simplify(spacing / 25).boundary, spacing)
         rings = [_draped(stage, shapely.get_coordinates(ring)) for ring in shapely.get_parts(outline)]

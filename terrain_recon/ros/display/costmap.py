@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
 from terrain_recon.mesh.triangulation import triangulate
 from terrain_recon.ros.display.cdr import DELETE, Marker, marker_array, rgba
@@ -18,10 +19,10 @@ _BANDS = (0, 50, 100)  # the least cost of each colour; few colours make few tri
 _COLORS = np.array([(60, 200, 90), (250, 200, 40), (235, 40, 30)], np.uint8)
 
 
-def draped_costmap(stage: Stage, window: Region, costs: NDArray[np.int8]) -> bytes:
+def draped_costmap(stage: Stage, graph: TileGraph, window: Region, costs: NDArray[np.int8]) -> bytes:
     """`costs` are those of the window's cells. A wide window is thinned, keeping the worst cost of each block."""
     rows, columns = costs.shape
-    ground = read_region(stage.graph, window.ix, window.iy, columns, rows, fill=True, layer="ground")
+    ground = read_region(graph, window.ix, window.iy, columns, rows, fill=True, layer="ground")
     stride = -(-max(rows, columns) // _MOST_CELLS)
     worst = np.maximum.reduceat(np.maximum.reduceat(costs, range(0, rows, stride)), range(0, columns, stride), axis=1)
     height = np.where(worst >= 0, ground.height[::stride, ::stride] + np.float32(_LIFT), np.float32(np.nan))

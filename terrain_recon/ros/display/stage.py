@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rclpy.node import PublisherEventCallbacks
 
 from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.messages.types import StampedPose
 from terrain_recon.pipeline.pipeline import Pipeline
@@ -32,6 +33,16 @@ class Stage:
     @property
     def graph(self) -> TileGraph:
         return self.pipeline.graph
+
+    @property
+    def poses_frame(self) -> str:
+        """That in which the robot steers."""
+        return self.pipeline.navigator.frame_id if self.pipeline.navigator.latest else self.map_frame
+
+    @property
+    def correction(self) -> Transform:
+        """map_from_poses_frame, at the vehicle."""
+        return self.pipeline.correction if self.pipeline.navigator.latest else Transform.identity()
 
     @property
     def position(self) -> tuple[float, float]:

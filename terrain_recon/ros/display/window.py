@@ -14,9 +14,9 @@ from std_msgs.msg import Float32MultiArray, Header, MultiArrayDimension
 from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.config.vehicle import DRIVING_LAYERS
-from terrain_recon.driving.collision import zone_cells
-from terrain_recon.driving.traversability import Layers, read_layers
-from terrain_recon.map.cells import cell_index
+from terrain_recon.driving.window import Window, read_window
+from terrain_recon.map.cells import LAYERS
+from terrain_recon.map.region import read_region
 from terrain_recon.mesh.shading import base_colors
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import SECOND, Cloud
@@ -28,17 +28,16 @@ from terrain_recon.ros.wire import latched, message_class
 
 _MOST_CELLS = 2000  # a side
 _GRID_MAP = "grid_map_msgs/msg/GridMap"
-_LETHAL = 100
 
 
 class WindowLayer(Layer):
     def __init__(self, node: BaseNode, keep_out: KeepOut) -> None:
         self._keep_out = keep_out
         # Latched, as Nav2's static layer asks for that.
-        self._outlets: list[tuple[Outlet, Callable[[Stage, Layers], Any]]] = [
-            (Outlet(node, OccupancyGrid, "terrain/costmap", latched()), self._costmap),
+        self._outlets: list[tuple[Outlet, Callable[[Stage, Window], Any]]] = [
+            (Outlet(node, OccupancyGrid, "terrain/costmap", latched()), _costmap),
             (Outlet(node, PointCloud2, "terrain/points", 2), _points),
-            (Outlet(node, MarkerArray, "terrain/draped_costmap", 2), self._draped),
+            (Outlet(node, MarkerArray, "terrain/draped_costmap", 2), _draped),
         ]
         if grid_map := message_class(_GRID_MAP):
             self._outlets.append((Outlet(node, grid_map, "terrain/grid_map", latched()), _grid_map))
@@ -49,29 +48,25 @@ class WindowLayer(Layer):
         due = [pair for pair in self._outlets if pair[0].is_due(stage.now, version, node.window_period, repeat=1.0)]
         if due:
             side = min(max(round(node.window / size), 1), _MOST_CELLS)
-            ix, iy = (cell_index(coordinate, size) - side // 2 for coordinate in stage.position)
-            layers = read_layers(stage.graph, ix, iy, side, side, stage.settings.vehicle)
+            vehicle, zones = stage.settings.vehicle, self._keep_out.zones(stage)
+            standing = stage.pipeline.standing_now()
+            window = read_window(stage.graph, stage.vehicle.pose, stage.correction, side, vehicle, zones, standing)
             for outlet, make in due:
-                outlet.publish(make(stage, layers))
+                outlet.publish(make(stage, window))
 
-    def _costs(self, stage: Stage, layers: Layers) -> NDArray[np.int8]:
-        costs = layers.costs()
-        costs[zone_cells(layers.region, self._keep_out.zones(stage))] = _LETHAL
-        return costs
 
-    def _draped(self, stage: Stage, layers: Layers) -> bytes:
-        return draped_costmap(stage, layers.region, self._costs(stage, layers))
+def _draped(stage: Stage, window: Window) -> bytes:
+    return draped_costmap(stage, window.graph, window.layers.region, window.map_costs)
 
-    def _costmap(self, stage: Stage, layers: Layers) -> OccupancyGrid:
-        costs = self._costs(stage, layers)
-        grid = OccupancyGrid(header=_header(stage, stage.map_frame))
-        grid.info.map_load_time, grid.info.resolution = grid.header.stamp, layers.region.resolution
-        grid.info.height, grid.info.width = costs.shape
-        origin = grid.info.origin.position
-        origin.x, origin.y = layers.region.bounds[:2]
-        origin.z = float(stage.vehicle.pose.translation[2])
-        grid.data = array.array("b", costs.tobytes())
-        return grid
+
+def _costmap(stage: Stage, window: Window) -> OccupancyGrid:
+    costs, grid = window.costs(), OccupancyGrid(header=_header(stage, stage.poses_frame))
+    grid.info.map_load_time, grid.info.resolution = grid.header.stamp, window.resolution
+    grid.info.height, grid.info.width = costs.shape
+    origin = grid.info.origin.position
+    origin.x, origin.y, origin.z = window.ix * window.resolution, window.iy * window.resolution, window.altitude
+    grid.data = array.array("b", costs.tobytes())
+    return grid
 
 
 def _header(stage: Stage, frame: str) -> Header:
@@ -84,8 +79,8 @@ def _packed(colors: NDArray[np.uint8]) -> NDArray[np.float32]:
     return (colors.astype(np.uint32) @ np.array([1 << 16, 1 << 8, 1], np.uint32)).view(np.float32)
 
 
-def _points(stage: Stage, layers: Layers) -> Any:
-    region = layers.region
+def _points(stage: Stage, window: Window) -> Any:
+    region = window.layers.region
     rows, columns = np.nonzero(region.measured)
     x, y = region.centers()
     points = (np.column_stack([x[columns], y[rows], region.height[rows, columns]]) - stage.offset).astype(np.float32)
@@ -100,19 +95,25 @@ def _points(stage: Stage, layers: Layers) -> Any:
     return create_cloud(_header(stage, stage.frame), fields, table)
 
 
-def _grid_map(stage: Stage, layers: Layers) -> Any:
+def _grid_map(stage: Stage, window: Window) -> Any:
     """grid_map's index (0, 0) is the north-eastern cell, its first index runs along -x, and it stores by column."""
-    region = layers.region
+    region = window.layers.region
+    cells = region.ix, region.iy, *region.height.shape[::-1]
+    surfaces = {name: read_region(window.graph, *cells, fill=True, layer=name).height for name in LAYERS}
     colors = np.where(np.isnan(region.height), np.float32(np.nan), _packed(base_colors(region)))
-    grids = {"elevation": region.height, "variance": region.variance, "color": colors}
-    grids |= {name: getattr(layers, name) for name in DRIVING_LAYERS}
-    message = message_class(_GRID_MAP)(header=_header(stage, stage.map_frame), layers=list(grids))
+    others = {"variance": region.variance, "color": colors} | {n: getattr(window.layers, n) for n in DRIVING_LAYERS}
+    grids = {"elevation": window.heights(region.height)} | {name: window.take(grid) for name, grid in others.items()}
+    grids |= {name: window.heights(grid) for name, grid in surfaces.items()}
+    grids["intensity"] = window.take(region.intensity)
+    message = message_class(_GRID_MAP)(header=_header(stage, stage.poses_frame), layers=list(grids))
     message.basic_layers = ["elevation"]
-    west, south, east, north = region.bounds
-    along_y, along_x = region.height.shape
+    along_y, along_x = grids["elevation"].shape
     info = message.info
     info.resolution, info.length_x, info.length_y = (cells * region.resolution for cells in (1, along_x, along_y))
-    info.pose.position.x, info.pose.position.y = (west + east) / 2, (south + north) / 2
+    info.pose.position.x, info.pose.position.y = (
+        (window.ix + along_x / 2) * region.resolution,
+        (window.iy + along_y / 2) * region.resolution,
+    )
     for grid in grids.values():
         layer = Float32MultiArray(data=array.array("f", grid[::-1, ::-1].astype(np.float32).tobytes()))
         layer.layout.dim = [

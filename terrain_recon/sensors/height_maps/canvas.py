@@ -7,10 +7,9 @@ from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Picture
 from terrain_recon.sensors.height_maps.layout import NO_DATA, layout_of
-from terrain_recon.sensors.points.labels import GROUND, OTHER
+from terrain_recon.sensors.points.labels import GROUND
 from terrain_recon.sensors.points.scan import Scan
 
-_COMPANY = 0.3  # m; a return that is alone in such a cube, and off the ground, is dust
 _TOP = 0.05  # m; returns this near to a pixel's highest are averaged
 
 
@@ -23,10 +22,7 @@ class HeightCanvas:
 
     def draw(self, scan: Scan, colors: NDArray[np.uint8] | None, clearance: float) -> None:
         """Each pixel keeps the top of what falls in it, without overhangs."""
-        things = np.flatnonzero((scan.labels == OTHER) & (scan.above < clearance))
-        cubes = (1, 2**20, 2**40) @ np.floor(scan.xyz[:, things] / _COMPANY).astype(np.int64)
-        _, cube, company = np.unique(cubes, return_inverse=True, return_counts=True)
-        used = np.r_[np.flatnonzero(scan.labels == GROUND), things[(company[cube] > 1) | scan.frame.planar]]
+        used = np.r_[np.flatnonzero(scan.labels == GROUND), scan.things(-np.inf, clearance)]
         x, y, z = self._pose.inverse().apply(scan.xyz[:, used].T + scan.viewpoint).T
         layout, size, scale = layout_of(self._heights.shape, self._settings), self._settings.size, self._settings.scale
         rows, columns = np.rint((layout.front - x) / layout.pixel), np.rint((layout.left - y) / layout.pixel)

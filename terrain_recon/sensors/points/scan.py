@@ -17,6 +17,7 @@ _LEVEL = 0.9986  # cosine of 3 degrees
 _FARTHEST_MOUNT = 10.0  # m from the vehicle; a cloud whose origin is farther is in a world frame
 _LOWEST_VIEWPOINT = 0.15  # m; a cloud whose origin is lower was moved to base_link, and its rays are not real
 _USUAL_VIEWPOINT = 1.5  # m over the ground, from where such clouds are looked at
+_COMPANY = 0.3  # m; a return that is alone in such a cube is dust
 _MOST_FRAME_IDS = 64  # a driver that changes its frame id must not use up memory
 
 
@@ -29,6 +30,15 @@ class Scan:
     above: Floats  # m over the ground
     underfoot: float  # the altitude of the ground beneath the vehicle
     free: RangeImage | None  # None where the rays are not known
+
+    def things(self, lowest: float, highest: float) -> NDArray[np.intp]:
+        """The returns that lie between these heights over the ground, and are neither ground nor dust."""
+        found = np.flatnonzero((self.labels == OTHER) & (self.above >= lowest) & (self.above < highest))
+        if self.frame.planar:
+            return found
+        cubes = (1, 2**20, 2**40) @ np.floor(self.xyz[:, found] / _COMPANY).astype(np.int64)
+        _, cube, company = np.unique(cubes, return_inverse=True, return_counts=True)
+        return found[company[cube] > 1]
 
 
 class ScanSplitter:
