@@ -16,6 +16,7 @@ from terrain_recon.recordings.recording import Recording
 from terrain_recon.recordings.topics.selection import select_inputs
 
 OTHER_CLOCK = 1.0  # s between a sensor's stamps and the poses'; latency alone makes less
+_NOTABLE_LOSS = 0.1  # of the frames; a few at either end have no pose in any recording
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Checkup:
     placed: dict[str, int]  # frames that have a pose and a mount, by topic
     offsets: dict[str, float]  # each sensor's stamps less the poses' at the same moment, s
     problems: list[str]
+    causes: tuple[str, ...] = ()
 
     @property
     def roles(self) -> dict[str, str]:
@@ -43,6 +45,7 @@ class Checkup:
             "placed_frames": self.placed,
             "stamp_offsets_s": self.offsets,
             "problems": self.problems,
+            "causes": list(self.causes),
         }
 
     def _describe(self, topic: TopicInfo) -> dict[str, Any]:
@@ -55,6 +58,7 @@ class Checkup:
 def examine(recording: Recording, settings: Settings, progress: Callable[[float], None]) -> Checkup:
     problems: list[str] = []
     inputs = _choose(recording, settings, problems)
+    causes = ["topics"] if problems else []
     survey = Survey()
     types = {topic.name: topic.type for topic in recording.topics if topic.count}
     rehearsal = Rehearsal(settings, inputs, problems.append) if inputs else None
@@ -65,13 +69,21 @@ def examine(recording: Recording, settings: Settings, progress: Callable[[float]
             rehearsal.add(raw, seen.frame, seen.stamps[-1])
         progress((raw.received - recording.start) / max(recording.end - recording.start, 1))
     if not (inputs and rehearsal):
-        return Checkup(recording, survey, None, {}, {}, problems)
+        return Checkup(recording, survey, None, {}, {}, problems, ("topics",))
     rehearsal.finish()
-    offsets = _compare_clocks(survey, inputs, settings.pose.time_offset, problems)
+    clocks: list[str] = []
+    offsets = _compare_clocks(survey, inputs, settings.pose.time_offset, clocks)
+    problems += clocks
     problems += _navigation_problems(rehearsal)
     problems += _topic_problems(survey, inputs)
     placed = {topic: rehearsal.placed[topic] for topic in inputs.frame_topics}
-    return Checkup(recording, survey, inputs, placed, offsets, problems)
+    found = rehearsal.problems
+    lost = rehearsal.front.tally.dropped
+    causes += [*found, *["clocks"] * bool(clocks)]
+    causes += [reason for reason, count in lost.items() if count > _NOTABLE_LOSS * rehearsal.received.total()]
+    causes += ["unreadable"] * any(seen.fault for name, seen in survey.topics.items() if name in inputs.topics)
+    problems = [*(text for cause, text in found.items() if cause != "clocks"), *problems]
+    return Checkup(recording, survey, inputs, placed, offsets, problems, tuple(dict.fromkeys(causes)))
 
 
 def _choose(recording: Recording, settings: Settings, problems: list[str]) -> Inputs | None:

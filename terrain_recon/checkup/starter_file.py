@@ -72,7 +72,7 @@ def _chosen_topics(inputs: Inputs) -> dict[str, Any]:
 def _open_choices(checkup: Checkup, values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     topics = [topic for topic in checkup.recording.topics if topic.count and topic.name not in checkup.roles]
     images = ImageRoles(topics)
-    yield from (("topics.points", [t.name]) for t in topics if t.type == ros_types.POINT_CLOUD)
+    yield from (("topics.points", [t.name]) for t in topics if t.type in ros_types.CLOUD_TYPES)
     yield from (("topics.scan", [t.name]) for t in topics if t.type == ros_types.LASER_SCAN)
     yield from (("topics.depth", [image.name]) for image in images.depths)
     yield from (("topics.height_map", image.name) for image in images.height_maps)

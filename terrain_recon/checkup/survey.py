@@ -14,7 +14,6 @@ from terrain_recon.messages.types import SECOND, Cloud, FrameLinks, Incoming, Me
 
 _GAP_PERIODS = 2.5  # a longer wait between messages is a gap
 _SHORTEST_GAP = 0.1  # s; a fast topic arrives in bursts
-_BULKY_TYPES = (ros_types.POINT_CLOUD, ros_types.LASER_SCAN, *ros_types.IMAGE_TYPES)
 _BULKY_SAMPLING = 50  # after the first good one, one in so many is decoded
 
 
@@ -73,7 +72,9 @@ class Survey:
 
     def add(self, raw: Incoming, type: str) -> None:
         topic = self.topics[raw.topic]
-        is_sampled = type not in _BULKY_TYPES or topic.frame is None or len(topic.received) % _BULKY_SAMPLING == 0
+        is_sampled = (
+            type not in ros_types.BULKY_TYPES or topic.frame is None or len(topic.received) % _BULKY_SAMPLING == 0
+        )
         topic.received.append(raw.received)
         topic.stamps.append(peek_stamp(raw) or 0)
         if not is_sampled:

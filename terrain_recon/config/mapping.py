@@ -46,7 +46,7 @@ class ScanSettings:
 @dataclass(frozen=True)
 class DepthSettings:
     max_range: float = setting(8.0, "Farther pixels are not mapped", "m", (0.2, 300))
-    scale: float = setting(0.001, "Depth of one 16-bit unit", "m", (1e-6, 1))
+    scale: float = setting(0.001, "Depth of one 16-bit unit, or of a float that cannot be metres", "m", (1e-6, 1))
     noise: float = setting(0.004, "Standard deviation at 1 m; it grows with the square of depth", "m", (1e-5, 1))
     intrinsics: tuple[float, ...] = setting(
         (), "fx, fy, cx, cy, for a depth image with no CameraInfo", "pixels", (0.1, 1e5), lengths=(0, 4)

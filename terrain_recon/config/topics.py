@@ -9,11 +9,11 @@ from terrain_recon.config.schema import setting
 class TopicSettings:
     """Empty means found by type. When any sensor topic is set, only the sensors that are set are used."""
 
-    points: tuple[str, ...] = setting((), "PointCloud2 topics")
+    points: tuple[str, ...] = setting((), "PointCloud2 or Livox CustomMsg topics")
     scan: tuple[str, ...] = setting((), "LaserScan topics")
     depth: tuple[str, ...] = setting((), "Depth image topics")
-    left: str = setting("", "Left image of a rectified stereo pair")
-    right: str = setting("", "Right image of a rectified stereo pair")
+    left: str = setting("", "Left image of a stereo pair")
+    right: str = setting("", "Right image of a stereo pair")
     height_map: str = setting("", "Height-map image topic")
     color_map: str = setting("", "The height map's colour image, or `none`")
     camera: str = setting("", "Image topic that colours laser and depth points, or `none`")

@@ -1,5 +1,6 @@
 """Serialised ROS messages into the pipeline's own."""
 
+import dataclasses
 import math
 import struct
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from terrain_recon.errors import BadMessageError
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.clouds import check_count, read_cloud, read_scan
 from terrain_recon.messages.images import check_size, read_compressed_image, read_image
+from terrain_recon.messages.livox import read_livox
 from terrain_recon.messages.types import (
     SECOND,
     Calibration,
@@ -35,6 +37,9 @@ def decode(raw: Incoming) -> Message:
             return _within_limits(raw.message)
         if raw.type not in ros_types.READABLE_TYPES:
             raise BadMessageError("bad_message", f"{raw.type} is not a type that terrain_recon reads")
+        if raw.type in ros_types.LIVOX_TYPES:
+            cloud = read_livox(raw.data, peek_stamp(raw) or 0)
+            return dataclasses.replace(cloud, frame=frame_name(cloud.frame))
         message = ros_types.typestore().deserialize_cdr(memoryview(raw.data), raw.type)
         if raw.type == ros_types.TF_MESSAGE:
             return FrameLinks(tuple(map(_read_link, message.transforms)), ros_types.is_static_tf(raw.topic))

@@ -16,6 +16,7 @@ class TopicInfo:
     encoding: str | None = None  # an image topic's usual `Picture.encoding`, once one was seen
     size: tuple[int, int] | None = None  # width and height of its images, or those of a CameraInfo
     frame: str | None = None  # of its images or its CameraInfo
+    moves: bool | None = None  # whether its poses or fixes ever do; None where that is unclear
 
 
 @dataclass(frozen=True)

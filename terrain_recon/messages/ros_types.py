@@ -17,9 +17,12 @@ POSE_STAMPED = "geometry_msgs/msg/PoseStamped"
 POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 
+LIVOX_TYPES = tuple(f"livox_{package}/msg/CustomMsg" for package in ("ros_driver", "ros_driver2", "interfaces"))
+CLOUD_TYPES = (POINT_CLOUD, *LIVOX_TYPES)
 IMAGE_TYPES = (IMAGE, COMPRESSED_IMAGE)
 POSE_TYPES = (ODOMETRY, POSE_WITH_COVARIANCE, POSE_STAMPED)
-READABLE_TYPES = (POINT_CLOUD, LASER_SCAN, *IMAGE_TYPES, CAMERA_INFO, NAV_SAT_FIX, IMU, *POSE_TYPES, TF_MESSAGE)
+BULKY_TYPES = (*CLOUD_TYPES, LASER_SCAN, *IMAGE_TYPES)
+READABLE_TYPES = (*BULKY_TYPES, CAMERA_INFO, NAV_SAT_FIX, IMU, *POSE_TYPES, TF_MESSAGE)
 
 
 @functools.cache

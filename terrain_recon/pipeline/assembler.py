@@ -1,9 +1,13 @@
 """Turns sensor messages into frames: decoded, paired with their partners, or dropped for a reason."""
 
+import dataclasses
+import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import numpy as np
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError
@@ -13,7 +17,8 @@ from terrain_recon.messages.inputs import CameraTopics, Inputs
 from terrain_recon.messages.types import Calibration, Cloud, Incoming, Picture
 from terrain_recon.pipeline.placing import span_of
 from terrain_recon.pipeline.report import Tally
-from terrain_recon.sensors.cameras.depth import depth_frame
+from terrain_recon.sensors.cameras.depth import depth_frame, is_in_units
+from terrain_recon.sensors.cameras.rectify import is_rectified, needs_rectifying, rectified, turned_back
 from terrain_recon.sensors.cameras.stereo import stereo_frame
 from terrain_recon.sensors.frames import Drop, Frame, HeightFrame, PointFrame, RangeModel
 from terrain_recon.sensors.height_maps.checks import form_fault
@@ -91,9 +96,7 @@ class FrameAssembler:
             return Frame(*head, content, max(size_of(raw), message.points.nbytes), time.perf_counter() - began, span)
         info = next((depth.info for depth in inputs.depths if depth.image == raw.topic), None)
 
-        def make() -> PointFrame | Drop:
-            return depth_frame(message, self.calibrations.get(info), self._settings.depth)
-
+        make = functools.partial(self._depth_points, raw.topic, message, info)
         return CameraFrame(*head, make, max(size_of(raw), message.pixels.nbytes), time.perf_counter() - began)
 
     def _pair(self, pairer: Pairer, stream: int, raw: Incoming) -> list[Pairing]:
@@ -144,12 +147,25 @@ class FrameAssembler:
         if isinstance(right, Drop):
             return right
 
-        def make() -> PointFrame | Drop:
-            calibrations = self.calibrations.get(left_topics.info), self.calibrations.get(right_topics.info)
-            return stereo_frame(left, right, calibrations, self._settings.stereo)
-
+        make = functools.partial(self._stereo_points, (left, right), (left_topics, right_topics))
         size, seconds = left.pixels.nbytes + right.pixels.nbytes, pairing.first.seconds + pairing.second.seconds
         return CameraFrame(left_topics.image, left.stamp, left.frame, make, size, seconds)
+
+    def _depth_points(self, topic: str, picture: Picture, info: str | None) -> PointFrame | Drop:
+        settings, calibration = self._settings.depth, self.calibrations.get(info)
+        if is_in_units(picture, settings):
+            self._tally.note(f"The depths of {topic} cannot be metres, so they are taken in units of depth.scale.")
+        if calibration and not settings.intrinsics and calibration.distortion.any() and not is_rectified(topic):
+            calibration = dataclasses.replace(calibration, rectification=np.eye(3))  # depths are along the real axis
+            picture = rectified(picture, calibration, is_depth=True)
+        return depth_frame(picture, calibration, settings)
+
+    def _stereo_points(self, pair: tuple[Picture, Picture], cameras: tuple[CameraTopics, ...]) -> PointFrame | Drop:
+        left, right = (self.calibrations.get(camera.info) for camera in cameras)
+        if left and right and (needs_rectifying(cameras[0].image, left) or needs_rectifying(cameras[1].image, right)):
+            pair = rectified(pair[0], left), rectified(pair[1], right)
+            return turned_back(stereo_frame(*pair, (left, right), self._settings.stereo), left)
+        return stereo_frame(*pair, (left, right), self._settings.stereo)
 
     def _first_missing(self, drop: Drop) -> Drop | None:
         counted, self.counted_already = self.counted_already, max(self.counted_already - 1, 0)

@@ -1,7 +1,10 @@
 """Gives a frame its poses: at its stamp, over its sweep, and for the camera that colours it."""
 
+import dataclasses
 import math
 import time
+
+import numpy as np
 
 from terrain_recon.errors import BadMessageError
 from terrain_recon.geometry.transform import Transform
@@ -10,9 +13,10 @@ from terrain_recon.messages.types import SECOND, Cloud, Picture
 from terrain_recon.navigation.inertia import GRAVITY
 from terrain_recon.navigation.navigator import Navigator, Placement, Unplaced
 from terrain_recon.sensors.cameras.lens import View, view_of
-from terrain_recon.sensors.frames import Drop, Frame, Guidance, Placed, Sweep
+from terrain_recon.sensors.frames import Drop, Frame, Guidance, Placed, PointFrame, Sweep
 from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
+_FAST_STREAM = 0.6  # s between frames
 _PLAIN_ACCELERATION = (0.3, 5.0)  # m/s²; less may be the poses' noise, and more is
 
 
@@ -24,6 +28,17 @@ def span_of(cloud: Cloud) -> tuple[float, float] | None:
     sample = sorted(filter(math.isfinite, times[:: len(times) // 100 | 1].tolist())) or [0.0]
     first, last = sample[len(sample) // 50], sample[-1 - len(sample) // 50]
     return (first, last) if -LONGEST_SWEEP < first < last - 1e-4 and last < LONGEST_SWEEP else None
+
+
+def fit_times_to_period(frame: Frame, period: float) -> None:
+    """Times that fill a second, in a stream of several frames a second, are shares of the sweep."""
+    if isinstance(content := frame.content, PointFrame) and content.cloud.times is not None and period < _FAST_STREAM:
+        cloud = dataclasses.replace(content.cloud, times=content.cloud.times * np.float32(period))
+        frame.content, frame.span = dataclasses.replace(content, cloud=cloud), span_of(cloud)
+
+
+def fills_a_second(frame: Frame) -> bool:
+    return frame.span is not None and 0.7 < frame.span[1] - frame.span[0] <= 1
 
 
 def place(frame: Frame, navigator: Navigator, force: bool) -> Placed | Unplaced:

@@ -107,6 +107,8 @@ def summarize(report: dict[str, Any]) -> str:
         lines.append("Dropped: " + ", ".join(f"{count} {reason}" for reason, count in frames["dropped"].items()) + ".")
     if frames.get("missed"):
         lines.append(f"About {frames['missed']} more never arrived.")
+    if report.get("causes"):
+        lines.append(f"The map may be wrong ({', '.join(report['causes'])}); see the warnings.")
     if report.get("heading_bias_deg"):
         lines.append(f"Heading bias: {report['heading_bias_deg']:.2f} degrees.")
     return "\n".join(lines)

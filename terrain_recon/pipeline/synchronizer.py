@@ -11,19 +11,22 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError
 from terrain_recon.messages.decode import decode, peek_stamp, size_of
 from terrain_recon.messages.inputs import Inputs, PoseInput
+from terrain_recon.messages.ros_types import is_static_tf
 from terrain_recon.messages.types import SECOND, Incoming, NavigationMessage, StampedPose
 from terrain_recon.navigation.navigator import Navigator, Unplaced
 from terrain_recon.navigation.sample import Sample
 from terrain_recon.pipeline.assembler import Arrival, CameraFrame, FrameAssembler
 from terrain_recon.pipeline.image_buffer import ImageBuffer
-from terrain_recon.pipeline.placing import camera_view, place
+from terrain_recon.pipeline.placing import camera_view, fills_a_second, fit_times_to_period, place
 from terrain_recon.pipeline.report import Tally, Warn
 from terrain_recon.recordings.tum import read_tum
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, Frame, Placed, PointFrame, Shot
+from terrain_recon.sensors.plausibility.first_frames import FirstFramesCheck
 
 _POSE_WAIT = 5 * SECOND // 2  # lets GNSS at 1 Hz miss a fix
 _FIRST_POSE_WAIT = 8 * SECOND
+_MOUNT_WAIT = 10 * SECOND
 _SENSOR_WAIT = 3 * SECOND // 20  # for the camera, and for other sensors' earlier frames
 _SILENT = SECOND  # a stream this far behind is not waited for
 _MOST_WAITING_BYTES = 256 * 2**20
@@ -49,6 +52,7 @@ class Synchronizer:
     ) -> None:
         self.tally = tally or Tally(warn)
         self.inputs = Inputs(PoseInput("tf"))
+        self.check = FirstFramesCheck(warn)
         self.unplaced: dict[str, str] = {}  # by topic, why its last such frame could not be placed
         self._new_navigator = functools.partial(Navigator, settings, warn=warn, retroactive=retroactive, watch=watch)
         self.navigator = self._new_navigator(self.inputs.pose)
@@ -58,6 +62,7 @@ class Synchronizer:
         self._waiting: list[Arrival] = []
         self._newest: dict[str, int] = {}  # stamp, by topic
         self._bad_navigation = 0
+        self._first_stamp: int | None = None  # of the frames that were overdue
         self._resumed: dict[str, Any] | None = None
 
     def use_inputs(self, inputs: Inputs) -> None:
@@ -96,6 +101,7 @@ class Synchronizer:
         for pose in self.navigator.finish():
             self._on_pose(pose)
         yield from self._release(everything=True)
+        self.check.finish()
 
     def skip(self, topic: str, reason: str, count: int) -> None:
         if topic in self.inputs.frame_topics:
@@ -112,11 +118,20 @@ class Synchronizer:
         return view
 
     def report(self) -> dict[str, Any]:
-        report = self.tally.report() | self.navigator.report()
+        report = self.tally.report() | self.navigator.report() | {"causes": list(self.problems)}
         return report | ({"unreadable_poses": self._bad_navigation} if self._bad_navigation else {})
 
     def explanation(self) -> str:
-        """Why frames are dropped, or why none has been used."""
+        """What is wrong with the inputs, why frames are dropped, or why none has been used."""
+        reasons = self._why_unused()
+        return " ".join([*(text for text in self.problems.values() if text not in reasons), reasons]).strip()
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """By cause."""
+        return self.check.problems | self.navigator.problems
+
+    def _why_unused(self) -> str:
         if reasons := self.tally.explanation():
             return reasons
         if self._waiting:
@@ -138,6 +153,8 @@ class Synchronizer:
         if isinstance(message, NavigationMessage):
             for pose in self.navigator.add(raw.topic, message, raw.received):
                 self._on_pose(pose)
+        if conflict := self.navigator.problems.get("poses_conflict"):
+            self.check.report("poses_conflict", conflict)
 
     def _add_shot(self, raw: Incoming) -> None:
         stamp = peek_stamp(raw)
@@ -170,6 +187,8 @@ class Synchronizer:
             head = self._waiting[0]
             alone = self._may_go_alone() and self.navigator.is_without_tf_poses(head.frame_id)
             force = everything or self._is_overdue(head.stamp, _FIRST_POSE_WAIT if alone else _POSE_WAIT)
+            if force and not everything and self._awaits_mount(head):
+                return
             if alone and force:
                 self.navigator.go_without_poses()
                 self._warn(WITHOUT_POSES)
@@ -181,6 +200,7 @@ class Synchronizer:
             del self._waiting[0]
             if isinstance(outcome, Placed):
                 self._attach_shot(outcome.frame)
+                self._examine(outcome)
                 yield outcome
             else:
                 self._refuse(head.topic, outcome)
@@ -195,11 +215,29 @@ class Synchronizer:
                 return content
             size, seconds = max(head.size, content.cloud.points.nbytes), head.seconds + time.perf_counter() - began
             head = self._waiting[0] = Frame(head.topic, head.stamp, head.frame_id, content, size, seconds)
+        if fills_a_second(head):
+            if period := self.tally.period(head.topic):
+                fit_times_to_period(head, period)
+            elif not force:
+                return Unplaced("no_pose", "The second frame has yet to come.", may_wait=True)
         return place(head, self.navigator, force)
 
     def _refuse(self, topic: str, why: Unplaced | Drop) -> None:
         self.unplaced[topic] = why.hint
         self.tally.count(Drop(why.reason, why.hint), quietly=isinstance(why, Unplaced) and why.is_guess)
+
+    def _examine(self, placed: Placed) -> None:
+        topic, inputs = placed.frame.topic, self.inputs
+        if self.check.is_done(topic):
+            return
+        calibrations = self._assembler.calibrations
+        shaping = {camera.image: calibrations.get(camera.info) for camera in (*inputs.depths, *(inputs.stereo or ()))}
+        shaping = {} if self._settings.depth.intrinsics and not inputs.stereo else shaping
+        colouring = {inputs.camera.image: calibrations.get(inputs.camera.info)} if inputs.camera else {}
+        for image, calibration in (shaping | colouring).items():
+            if calibration:
+                self.check.add_camera(image, calibration)
+        self.check.add(placed, shaping.get(topic))
 
     def _attach_shot(self, frame: Frame) -> None:
         if self.inputs.camera and isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None:
@@ -211,6 +249,14 @@ class Synchronizer:
         """Whether a lidar is mapped by itself if TF turns out to hold only the vehicle's own joints."""
         has_laser = bool(self.inputs.clouds or self.inputs.scans)
         return has_laser and self._settings.corrects_position and not self._settings.topics.pose
+
+    def _awaits_mount(self, head: Arrival) -> bool:
+        """A latched /tf_static can take seconds to be delivered, so at the start a frame with no mount waits longer."""
+        self._first_stamp = head.stamp if self._first_stamp is None else self._first_stamp
+        if not any(map(is_static_tf, self.inputs.transforms)) or self._is_overdue(self._first_stamp, _MOUNT_WAIT):
+            return False
+        found = self.navigator.locate(head.frame_id, head.stamp)
+        return isinstance(found, Unplaced) and found.reason == "no_transform"
 
     def _is_overdue(self, stamp: int, patience: int) -> bool:
         latest = self.navigator.latest

@@ -12,11 +12,13 @@ from typing import Any, Final
 from rosbags import interfaces
 from rosbags.rosbag2 import StoragePlugin, Writer
 
-from terrain_recon.errors import InputError
+from terrain_recon.errors import BadMessageError, InputError
 from terrain_recon.files.outputs import RECORDING
 from terrain_recon.files.writing import drafted
 from terrain_recon.messages import ros_types
-from terrain_recon.messages.types import RawMessage
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import serialized
+from terrain_recon.messages.types import Decoded, RawMessage
 
 _BAG_FILE = re.compile(r"metadata\.yaml|.*\.(mcap|db3)(\.zstd|-wal|-shm)?")
 _METADATA_VERSION: Final = 8  # the newest that Humble reads
@@ -37,6 +39,10 @@ class BagWriter:
         self._connections: dict[tuple[str, str], Any] = {}
 
     def write(self, raw: RawMessage) -> None:
+        if raw.type in ros_types.LIVOX_TYPES:  # as a type that every tool knows
+            with contextlib.suppress(BadMessageError):
+                self.write(serialized(Decoded(raw.topic, decode(raw), raw.received)))
+            return
         key = raw.topic, raw.type
         if key not in self._connections:
             profiles = [_latched()] if ros_types.is_static_tf(raw.topic) else []

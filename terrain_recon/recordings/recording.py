@@ -24,7 +24,7 @@ from terrain_recon.recordings.scans.pose_rows import MismatchError, WithPoses, l
 from terrain_recon.recordings.scans.readers import READERS
 from terrain_recon.recordings.source import FOREVER, Source, Warn
 from terrain_recon.recordings.topics.selection import select_inputs
-from terrain_recon.recordings.topics.voting import MOST_SAMPLES, SAMPLED_TYPES, EncodingVote
+from terrain_recon.recordings.topics.voting import MOST_SAMPLES, MOVING_TYPES, SAMPLED_TYPES, EncodingVote, MotionVote
 from terrain_recon.recordings.tum import read_tum
 
 _OWN_POSES = "/poses"
@@ -130,10 +130,15 @@ class Recording:
                 yield from recent or deque(self._source.read({topic}, -FOREVER, start), maxlen=1)
 
     def _sampled(self, topic: TopicInfo) -> TopicInfo:
-        if topic.type not in SAMPLED_TYPES or not topic.count:
+        vote: EncodingVote | MotionVote
+        rivals = sum(self._contents.types[name] in MOVING_TYPES for name, n in self._contents.counts.items() if n) > 1
+        if topic.type in SAMPLED_TYPES and topic.count:
+            vote, most = EncodingVote(topic), min(MOST_SAMPLES, topic.count)
+        elif topic.type in MOVING_TYPES and topic.count and rivals:
+            vote, most = MotionVote(topic), topic.count
+        else:
             return topic
-        vote = EncodingVote(topic)
-        for raw in itertools.islice(self.read({topic.name}), min(MOST_SAMPLES, topic.count)):
+        for raw in itertools.islice(self.read({topic.name}), most):
             with contextlib.suppress(BadMessageError):
                 vote.add(raw)
             if vote.is_settled:

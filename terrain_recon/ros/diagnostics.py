@@ -48,7 +48,7 @@ class Health:
     def status(self, name: str, silence: str, inputs: Inputs | None, delay: float) -> DiagnosticStatus:
         """`silence` says why inputs do not arrive."""
         now = time.monotonic()
-        is_troubled = inputs and (not self.used or now - self._troubled_at < _RECENT)
+        is_troubled = inputs and (not self.used or self._report.get("causes") or now - self._troubled_at < _RECENT)
         trouble = " ".join(filter(None, (silence, self._explanation if is_troubled else "")))
         if now - self._failed_at < _RECENT:
             level, message = DiagnosticStatus.ERROR, self._error

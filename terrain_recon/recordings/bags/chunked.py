@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from terrain_recon.messages import ros_types
+from terrain_recon.messages.livox import livox_from_ros1
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.recordings.bags.compression import MAX_BLOCK, unpack_message
 from terrain_recon.recordings.source import FOREVER, Contents, Warn, in_record_order, topic_name
@@ -143,6 +144,8 @@ def _from_ros1(data: memoryview, type: str) -> bytes:
     from rosbags.serde import SerdeError
 
     try:
+        if type in ros_types.LIVOX_TYPES:
+            return livox_from_ros1(data)
         return bytes(ros_types.typestore().ros1_to_cdr(data, type))
-    except (SerdeError, AssertionError, IndexError, MemoryError):
+    except (SerdeError, AssertionError, IndexError, MemoryError, ValueError, struct.error):
         return b""

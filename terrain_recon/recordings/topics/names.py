@@ -10,7 +10,7 @@ from terrain_recon.errors import InputError, Setting
 from terrain_recon.messages.inputs import TopicInfo
 from terrain_recon.recordings.source import topic_name
 
-_TRANSPORT = re.compile(r"/(compressed|compressedDepth)$")
+_TRANSPORT = re.compile(r"/(compressed|compressedDepth|zstd)$")
 
 
 def mentions(topic: TopicInfo, *patterns: str) -> bool:

@@ -15,7 +15,9 @@ from terrain_recon.recordings.topics.names import best, mentions, named, only, s
 OUR_OUTPUT = re.compile(r".*/terrain/(pose|points|image|camera)")
 _NOT_THE_VEHICLE = ("goal*", "initial*", "target", "setpoint*", "clicked", "waypoint*", "dock")
 _FUSED = ("filtered", "fused", "global", "*slam", "ekf", "corrected")
-_UNDECODED = ("VelodyneScan", "CustomMsg", "PacketMsg", "PandarScan", "PointCloud")
+# Clouds that costmaps, planners and other mappers publish.
+_DERIVED = ("*map", "cost", "clearing", "marked", "obstacle*", "matched", "particle*", "keypoint*", "trajector*")
+_UNDECODED = ("VelodyneScan", "PacketMsg", "PandarScan", "PointCloud")
 _LISTED_TOPICS = 12
 _NONE = "none"
 
@@ -65,7 +67,7 @@ class _Chooser:
         depths = [self._image(name, "depth") for name in asked.depth]
         inputs = dataclasses.replace(
             inputs,
-            clouds=tuple(self._named(name, "points", ros_types.POINT_CLOUD).name for name in asked.points),
+            clouds=tuple(self._named(name, "points", *ros_types.CLOUD_TYPES).name for name in asked.points),
             scans=tuple(self._named(name, "scan", ros_types.LASER_SCAN).name for name in asked.scan),
             depths=tuple(self._camera(depth, is_depth=True) for depth in depths),
             stereo=self._stereo(asked) if asked.left or asked.right else None,
@@ -110,8 +112,10 @@ class _Chooser:
         """The settings that the user would have written: height maps or a lidar, else scans and depth, else stereo."""
         asked, images = self._asked, self._images
         clouds = (
-            [] if asked.color_map.lower() not in ("", _NONE) else best(self.of(ros_types.POINT_CLOUD), _cloud_merit)
+            [] if asked.color_map.lower() not in ("", _NONE) else best(self.of(*ros_types.CLOUD_TYPES), _cloud_merit)
         )
+        has_sensor = self.of(ros_types.LASER_SCAN) or images.depths or images.height_maps or images.stereo_pairs()
+        clouds = [cloud for cloud in clouds if not (has_sensor and mentions(cloud, *_DERIVED))]
         height_maps = best(images.height_maps, lambda image: image.encoding == "16SC1" or is_named_height_map(image))
         if clouds:
             height_maps = [image for image in height_maps if image.encoding == "16SC1" or is_named_height_map(image)]
@@ -172,6 +176,8 @@ class _Chooser:
         poses = [topic for topic in self.of(*ros_types.POSE_TYPES) if not mentions(topic, *_NOT_THE_VEHICLE)]
         fixes = best(self.of(ros_types.NAV_SAT_FIX), lambda fix: mentions(fix, *_FUSED))
         moving = [topic for topic in self.of(ros_types.TF_MESSAGE) if not ros_types.is_static_tf(topic.name)]
+        if any(topic.moves for topic in (*poses, *fixes)):
+            poses, fixes = ([topic for topic in some if topic.moves is not False] for some in (poses, fixes))
         return only(best(poses, _pose_merit) or fixes, "pose", "topics.pose") or next(iter(moving), None)
 
     def _without_poses(self, sensors: Inputs) -> PoseInput:
@@ -209,9 +215,10 @@ class _Chooser:
         return found.name if found else None
 
 
-def _cloud_merit(cloud: TopicInfo) -> tuple[bool, bool]:
+def _cloud_merit(cloud: TopicInfo) -> tuple[bool, bool, bool]:
     """A sensor's cloud before another mapper's, and a laser's before a camera's."""
-    return not mentions(cloud, "*map"), not mentions(cloud, "depth", "stereo", "camera", "zed")
+    is_laser = not mentions(cloud, "depth", "stereo", "camera", "zed")
+    return not mentions(cloud, *_DERIVED), is_laser, cloud.type == ros_types.POINT_CLOUD
 
 
 def _pose_merit(pose: TopicInfo) -> tuple[bool, bool, bool]:

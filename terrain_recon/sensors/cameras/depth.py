@@ -14,6 +14,8 @@ Pinhole = tuple[float, float, float, float]
 
 _MOST_PIXELS = 400_000  # larger images are thinned: a cell gets hundreds of points as it is
 _NEAREST = 0.1  # m
+_FARTHEST = 50.0  # m that a depth camera sees
+_STRAYS = 0.02  # of the pixels
 _EDGE_JUMP = 0.1  # of the depth; a pixel that far from both neighbours is a blend of near and far
 
 
@@ -54,6 +56,18 @@ def thinning(shape: tuple[int, ...]) -> int:
     return math.ceil(math.sqrt(shape[0] * shape[1] / _MOST_PIXELS))
 
 
+def is_in_units(picture: Picture, settings: DepthSettings) -> bool:
+    """Whether float depths, which should be metres, make sense only in units of `depth.scale`."""
+    if picture.encoding != "32FC1":
+        return False
+    sample = picture.pixels[::7, ::7]
+    sample = sample[(sample > 0) & (sample < np.inf)]
+    sample = sample[sample < sample.max(initial=0)]  # a simulator's sky
+    if not len(sample) or np.mean(sample < settings.max_range) > _STRAYS:
+        return False
+    return bool(np.median(sample) > max(_FARTHEST, 3 * _NEAREST / settings.scale))
+
+
 def depth_frame(picture: Picture, calibration: Calibration | None, settings: DepthSettings) -> PointFrame | Drop:
     if picture.encoding not in ("16UC1", "mono16", "32FC1"):
         return Drop("bad_encoding", f"A depth image is {picture.encoding}; it must be 16UC1, mono16 or 32FC1.")
@@ -71,6 +85,7 @@ def depth_frame(picture: Picture, calibration: Calibration | None, settings: Dep
     depths = picture.pixels[::step, ::step].astype(np.float32, order="C")
     if picture.encoding != "32FC1":
         depths[depths == 0xFFFF] = 0  # some drivers' mark for out of range
+    if picture.encoding != "32FC1" or is_in_units(picture, settings):
         depths *= np.float32(settings.scale)
     points = unproject(depths, *pinhole, step)
     model = RangeModel(_NEAREST, settings.max_range, 0.002, settings.noise)

@@ -1,0 +1,1 @@
+"""Checks the first frames against common sense."""
