@@ -106,7 +106,7 @@ def _roles(inputs: Inputs) -> dict[str, str]:
         **dict.fromkeys(inputs.scans, "scan"),
         **{depth.image: "depth" for depth in inputs.depths},
         **{camera.image: role for camera, role in stereo},
-        inputs.camera.image if inputs.camera else None: "colour",
+        **{camera.image: "colour" for camera in inputs.color_cameras},
         inputs.height_map: "height map",
         inputs.color_map: "colour map",
         inputs.pose.topic: "position" if inputs.pose.kind == "gnss" else "pose",

@@ -60,7 +60,7 @@ def _chosen_topics(inputs: Inputs) -> dict[str, Any]:
         "right": inputs.stereo and inputs.stereo[1].image,
         "height_map": inputs.height_map,
         "color_map": inputs.color_map,
-        "camera": inputs.camera and inputs.camera.image,
+        "camera": ",".join(camera.image for camera in inputs.color_cameras),
         "pose": inputs.pose.topic,
         "imu": inputs.pose.imu,
     }

@@ -16,6 +16,6 @@ class TopicSettings:
     right: str = setting("", "Right image of a stereo pair")
     height_map: str = setting("", "Height-map image topic")
     color_map: str = setting("", "The height map's colour image, or `none`")
-    camera: str = setting("", "Image topic that colours laser and depth points, or `none`")
+    camera: str = setting("", "Image topics that colour laser and depth points, with commas between; or `none`")
     pose: str = setting("", "Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or TF topic; or `none`")
     imu: str = setting("", "Imu topic: attitude for NavSatFix, a gyro and gravity otherwise; or `none`")

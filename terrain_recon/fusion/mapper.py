@@ -44,7 +44,9 @@ class Mapper:
         refined = self.tracker.refine(placed)
         if isinstance(refined, Drop):
             return refined
-        views = [dataclasses.replace(view, pose=self.tracker.place_camera(view.pose, placed)) for view in views]
+        views = [
+            dataclasses.replace(view, pose=self.tracker.place_camera(view.pose, placed, view.stamp)) for view in views
+        ]
         content = refined.frame.content
         if isinstance(content, HeightFrame):
             fault = self._fuse_heights(content, refined)

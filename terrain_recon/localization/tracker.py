@@ -82,10 +82,10 @@ class Tracker:
             return Drop("tracking_lost", "A scan fits nowhere on the map, and there are no poses to go by.")
         return self._pending.motion.place_frame(placed)
 
-    def place_camera(self, sensed: Transform, placed: Placed) -> Transform:
-        """Where in the local frame the camera was that colours the frame which was last refined."""
+    def place_camera(self, sensed: Transform, placed: Placed, stamp: int | None) -> Transform:
+        """Where in the local frame a camera was that colours the frame which was last refined."""
         assert self._pending is not None
-        stamp = (placed.frame.shot or placed.frame).stamp
+        stamp = stamp or placed.frame.stamp
         return self._pending.motion.place(sensed, stamp, placed.guidance)
 
     def accept(self, refined: Placed) -> None:

@@ -16,6 +16,7 @@ class TopicInfo:
     encoding: str | None = None  # an image topic's usual `Picture.encoding`, once one was seen
     size: tuple[int, int] | None = None  # width and height of its images, or those of a CameraInfo
     frame: str | None = None  # of its images or its CameraInfo
+    has_baseline: bool = False  # a CameraInfo of the right camera of a pair
     moves: bool | None = None  # whether its poses or fixes ever do; None where that is unclear
 
 
@@ -43,6 +44,7 @@ class Inputs:
     height_map: str | None = None
     color_map: str | None = None
     camera: CameraTopics | None = None  # colours clouds, scans and depth images
+    other_cameras: tuple[CameraTopics, ...] = ()  # do so too, where they look another way
 
     @property
     def navigation_topics(self) -> tuple[str, ...]:
@@ -53,6 +55,10 @@ class Inputs:
         """The topics on which each message counts as one frame."""
         left = self.stereo[0].image if self.stereo else None
         return _present(*self.clouds, *self.scans, *(d.image for d in self.depths), left, self.height_map)
+
+    @property
+    def color_cameras(self) -> tuple[CameraTopics, ...]:
+        return (self.camera, *self.other_cameras) if self.camera else ()
 
     @property
     def calibration_topics(self) -> tuple[str, ...]:
@@ -66,7 +72,7 @@ class Inputs:
 
     @property
     def _cameras(self) -> tuple[CameraTopics, ...]:
-        return (*self.depths, *(self.stereo or ()), *([self.camera] if self.camera else []))
+        return (*self.depths, *(self.stereo or ()), *self.color_cameras)
 
 
 def _present(*topics: str | None) -> tuple[str, ...]:

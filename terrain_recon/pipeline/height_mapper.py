@@ -71,7 +71,7 @@ class HeightMapper:
                 body_frame = self._front.navigator.body_frame
                 self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, placed.body)
             scan, colors = self._scans.split(frame.content, placed), frame.content.cloud.colors
-            if view := self._front.view_for(frame):
+            for view in self._front.views_for(frame):
                 colors = colors_of(view, scan)
             self._canvas.draw(scan, colors, self._settings.fusion.clearance)
             tally.count(None)

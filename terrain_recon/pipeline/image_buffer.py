@@ -1,4 +1,4 @@
-"""The colour camera's latest images. Only those that a scan picks are ever decoded."""
+"""A colour camera's latest images. Only those that a scan picks are ever decoded."""
 
 from collections import deque
 
@@ -16,10 +16,11 @@ class ImageBuffer:
         self.newest: int | None = None
         self._shots: deque[Shot] = deque(maxlen=_KEPT_IMAGES)
 
-    def add(self, shot: Shot) -> None:
+    def add(self, shot: Shot, cameras: int = 1) -> None:
+        """So many `cameras` share the memory."""
         self.newest = shot.stamp
         self._shots.append(shot)
-        while len(self._shots) > max(2, _KEPT_BYTES // max(size_of(shot.raw), 1)):
+        while len(self._shots) > max(2, _KEPT_BYTES // cameras // max(size_of(shot.raw), 1)):
             self._shots.popleft()
 
     def take(self, stamp: int) -> Shot | None:

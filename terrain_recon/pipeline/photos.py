@@ -42,7 +42,7 @@ def recorded_views(
         if index < len(rows) and rows[index, 0] < seconds + _SAME_STAMP:
             progress(index / len(rows))
             correction = Transform.from_quaternion(rows[index, 1:4], rows[index, 4:]) @ placed.body.inverse()
-            for view in [*filter(None, [synchronizer.view_for(placed.frame)])][: 1 if one_camera else None]:
+            for view in synchronizer.views_for(placed.frame)[: 1 if one_camera else None]:
                 found = True
                 yield dataclasses.replace(view, pose=correction @ view.pose)
     if not found:

@@ -166,14 +166,14 @@ class Pipeline:
     def _fuse(self, placed: Placed) -> Drop | None:
         tally, painter = self._synchronizer.tally, self._mapper.painter
         began, painter.seconds = time.perf_counter(), 0.0
-        view = self._synchronizer.view_for(placed.frame)
+        views = self._synchronizer.views_for(placed.frame)
         viewed = time.perf_counter()
         with self.graph.lock:
-            outcome = self._mapper.integrate(placed, [view] if view else [])
+            outcome = self._mapper.integrate(placed, views)
         tally.count(outcome)
         if outcome is None:
             tally.time("frame_ms", placed.frame.seconds + time.perf_counter() - viewed - painter.seconds)
-            if view:
+            if views:
                 tally.time("camera_ms", viewed - began + painter.seconds)
         return outcome
 

@@ -3,19 +3,21 @@
 import dataclasses
 import math
 import time
+from collections.abc import Iterator
 
 import numpy as np
 
 from terrain_recon.errors import BadMessageError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.decode import decode
-from terrain_recon.messages.types import SECOND, Cloud, Picture
+from terrain_recon.messages.types import SECOND, Calibration, Cloud, Picture
 from terrain_recon.navigation.inertia import GRAVITY
 from terrain_recon.navigation.navigator import Navigator, Placement, Unplaced
 from terrain_recon.sensors.cameras.lens import View, view_of
-from terrain_recon.sensors.frames import Drop, Frame, Guidance, Placed, PointFrame, Sweep
+from terrain_recon.sensors.frames import Drop, Frame, Guidance, Placed, PointFrame, Shot, Sweep
 from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
+_SAME_WAY = math.cos(math.radians(12))  # between two cameras' axes
 _FAST_STREAM = 0.6  # s between frames
 _PLAIN_ACCELERATION = (0.3, 5.0)  # m/s²; less may be the poses' noise, and more is
 
@@ -87,20 +89,35 @@ def _guidance(frame: Frame, navigator: Navigator, pose: Transform, force: bool) 
     return guidance._replace(acceleration=(x, y, z))
 
 
-def camera_view(frame: Frame, navigator: Navigator) -> View | Drop | None:
-    """What the frame's image shows and from where, or why it cannot be used."""
-    if frame.shot is None:
-        return None
-    topic = frame.shot.raw.topic
-    if frame.calibration is None:
-        return Drop("no_calibration", f"{topic} has no CameraInfo yet.")
+def camera_views(frame: Frame, navigator: Navigator) -> Iterator[View | Drop]:
+    """What each of the frame's images shows and from where, or why it cannot be used."""
+    poses: list[Transform] = []
+    for shot in frame.shots:
+        topic, calibration = shot.raw.topic, shot.calibration
+        if calibration is None:
+            yield Drop("no_calibration", f"{topic} has no CameraInfo yet.")
+            continue
+        found = navigator.locate(calibration.frame, shot.stamp, force=True) if poses else None
+        if isinstance(found, Placement) and any(_sees_the_same(found.sensor, pose) for pose in poses):
+            continue  # and is spared the decoding
+        view = _view(shot, calibration, navigator)
+        poses += [view.pose] if isinstance(view, View) else []
+        yield view
+
+
+def _view(shot: Shot, calibration: Calibration, navigator: Navigator) -> View | Drop:
     try:
-        picture = decode(frame.shot.raw)
+        picture = decode(shot.raw)
     except BadMessageError as error:
         return Drop(error.reason, str(error))
     if not isinstance(picture, Picture):
-        return None
-    found = navigator.locate(picture.frame or frame.calibration.frame, frame.shot.stamp, force=True)
+        return Drop("bad_message", f"{shot.raw.topic} holds no images.")
+    found = navigator.locate(picture.frame or calibration.frame, shot.stamp, force=True)
     if isinstance(found, Unplaced):
         return Drop(found.reason, found.hint)
-    return view_of(picture, frame.calibration, topic, found.sensor)
+    view = view_of(picture, calibration, shot.raw.topic, found.sensor)
+    return dataclasses.replace(view, stamp=shot.stamp) if isinstance(view, View) else view
+
+
+def _sees_the_same(a: Transform, b: Transform) -> bool:
+    return bool(a.rotation[:, 2] @ b.rotation[:, 2] > _SAME_WAY)

@@ -17,7 +17,7 @@ from terrain_recon.navigation.navigator import Navigator, Unplaced
 from terrain_recon.navigation.sample import Sample
 from terrain_recon.pipeline.assembler import Arrival, CameraFrame, FrameAssembler
 from terrain_recon.pipeline.image_buffer import ImageBuffer
-from terrain_recon.pipeline.placing import camera_view, fills_a_second, fit_times_to_period, place
+from terrain_recon.pipeline.placing import camera_views, fills_a_second, fit_times_to_period, place
 from terrain_recon.pipeline.report import Tally, Warn
 from terrain_recon.recordings.tum import read_tum
 from terrain_recon.sensors.cameras.lens import View
@@ -58,7 +58,7 @@ class Synchronizer:
         self.navigator = self._new_navigator(self.inputs.pose)
         self._settings, self._on_pose, self._warn = settings, on_pose, warn
         self._assembler = FrameAssembler(settings, self.tally)
-        self._camera = ImageBuffer()
+        self._cameras: dict[str, ImageBuffer] = {}  # by image topic
         self._waiting: list[Arrival] = []
         self._newest: dict[str, int] = {}  # stamp, by topic
         self._bad_navigation = 0
@@ -76,6 +76,7 @@ class Synchronizer:
             if inputs.pose.kind == "none" and not self._settings.topics.pose:
                 self._warn(WITHOUT_POSES)
         self.inputs = inputs
+        self._cameras = {at.image: self._cameras.get(at.image) or ImageBuffer() for at in inputs.color_cameras}
 
     def restore(self, navigation: dict[str, Any]) -> None:
         self._resumed = navigation
@@ -89,7 +90,7 @@ class Synchronizer:
         if raw.topic in self.inputs.navigation_topics:
             self._add_navigation(raw)
         else:
-            if self.inputs.camera and raw.topic == self.inputs.camera.image:
+            if raw.topic in self._cameras:
                 self._add_shot(raw)
             for arrival in self._assembler.add(raw, self.inputs):
                 yield from self._admit(arrival, raw.received)
@@ -110,12 +111,11 @@ class Synchronizer:
             if topic not in (*self.inputs.clouds, *self.inputs.scans):
                 self._assembler.counted_already += count
 
-    def view_for(self, frame: Frame) -> View | None:
-        view = camera_view(frame, self.navigator)
-        if isinstance(view, Drop):
-            self.tally.warn("camera", f"The camera gives no colour: {view.hint}")
-            return None
-        return view
+    def views_for(self, frame: Frame) -> list[View]:
+        views = list(camera_views(frame, self.navigator))
+        for fault in (view for view in views if isinstance(view, Drop)):
+            self.tally.warn("camera", f"A camera gives no colour: {fault.hint}")
+        return [view for view in views if isinstance(view, View)]
 
     def report(self) -> dict[str, Any]:
         report = self.tally.report() | self.navigator.report() | {"causes": list(self.problems)}
@@ -160,7 +160,7 @@ class Synchronizer:
         stamp = peek_stamp(raw)
         aligned = None if stamp is None else self._on_pose_clock(raw.topic, stamp, raw.received)
         if isinstance(aligned, int):
-            self._camera.add(Shot(aligned, raw))
+            self._cameras[raw.topic].add(Shot(aligned, raw), len(self._cameras))
 
     def _on_pose_clock(self, topic: str, stamp: int, received: int | None) -> int | Unplaced:
         stamp += round(self._settings.pose.time_offset * SECOND)
@@ -199,7 +199,7 @@ class Synchronizer:
                 return
             del self._waiting[0]
             if isinstance(outcome, Placed):
-                self._attach_shot(outcome.frame)
+                self._attach_shots(outcome.frame)
                 self._examine(outcome)
                 yield outcome
             else:
@@ -233,17 +233,18 @@ class Synchronizer:
         calibrations = self._assembler.calibrations
         shaping = {camera.image: calibrations.get(camera.info) for camera in (*inputs.depths, *(inputs.stereo or ()))}
         shaping = {} if self._settings.depth.intrinsics and not inputs.stereo else shaping
-        colouring = {inputs.camera.image: calibrations.get(inputs.camera.info)} if inputs.camera else {}
+        colouring = {camera.image: calibrations.get(camera.info) for camera in inputs.color_cameras}
         for image, calibration in (shaping | colouring).items():
             if calibration:
                 self.check.add_camera(image, calibration)
         self.check.add(placed, shaping.get(topic))
 
-    def _attach_shot(self, frame: Frame) -> None:
-        if self.inputs.camera and isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None:
-            frame.shot = self._camera.take(frame.stamp)
-            frame.calibration = self._assembler.calibrations.get(self.inputs.camera.info)
-            frame.size += size_of(frame.shot.raw) if frame.shot else 0
+    def _attach_shots(self, frame: Frame) -> None:
+        if isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None:
+            for camera in self.inputs.color_cameras:
+                if shot := self._cameras[camera.image].take(frame.stamp):
+                    frame.shots += (Shot(shot.stamp, shot.raw, self._assembler.calibrations.get(camera.info)),)
+                    frame.size += size_of(shot.raw)
 
     def _may_go_alone(self) -> bool:
         """Whether a lidar is mapped by itself if TF turns out to hold only the vehicle's own joints."""
@@ -273,6 +274,6 @@ class Synchronizer:
         if max(self._newest.values(), default=head.stamp) - head.stamp > _SENSOR_WAIT:
             return False
         others = [self._newest.get(topic) for topic in self.inputs.frame_topics if topic != head.topic]
-        streams = [*others, self._camera.newest] if self.inputs.camera else others
+        streams = [*others, *(camera.newest for camera in self._cameras.values())]
         starting = not self.tally.fused and not self.tally.dropped
         return any(starting if newest is None else 0 < head.stamp - newest < _SILENT for newest in streams)

@@ -44,6 +44,7 @@ class Shot:
 
     stamp: int
     raw: Incoming
+    calibration: Calibration | None = None
 
 
 @dataclass
@@ -57,8 +58,7 @@ class Frame:
     size: int  # bytes that it holds on to
     seconds: float  # spent on it so far
     span: tuple[float, float] | None = None  # of its points' times
-    shot: Shot | None = None
-    calibration: Calibration | None = None  # of the shot's camera
+    shots: tuple[Shot, ...] = ()  # at most one of each camera
 
 
 # Where the sensor was at two or three times of a scan, in seconds after its stamp.

@@ -1,9 +1,15 @@
+import dataclasses
+
 import pytest
+from made_messages import write_ros2
+from made_poses import straight
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.messages import ros_types as types
+from terrain_recon.messages.encode import encode
 from terrain_recon.messages.inputs import CameraTopics, PoseInput, TopicInfo
+from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs
 
 
@@ -138,3 +144,41 @@ def test_a_refusal_names_the_choices_or_what_is_missing(topics, settings, words)
     with pytest.raises(InputError) as refusal:
         select(*topics, **settings)
     assert [word for word in words if word not in str(refusal.value)] == []
+
+
+@pytest.mark.parametrize("name", ["/local_costmap/clearing_endpoints", "/rtabmap/cloud_map", "/scan_matched_points2"])
+def test_another_nodes_cloud_gives_way_to_the_sensors(name):
+    depth = camera("/depth", encoding="16UC1")
+    assert select(cloud(name), SCAN, *depth).frame_topics == ("/scan", "/depth/image_rect")
+    assert select(cloud(name), LIDAR).clouds == (LIDAR.name,)
+    assert select(cloud(name)).clouds == (name,)
+
+
+def test_a_zstd_twin_is_the_same_image():
+    twin = TopicInfo("/depth/image/zstd", types.COMPRESSED_IMAGE, 10)
+    assert select(*camera("/depth", "image", "16UC1"), twin).frame_topics == ("/depth/image",)
+
+
+def test_one_image_of_every_camera_colours_the_points():
+    def framed(folder, frame, has_baseline=False):
+        topics = [*camera(folder), image(f"{folder}/image_raw", "rgb8", (640, 480))]
+        return [dataclasses.replace(topic, frame=frame, has_baseline=has_baseline) for topic in topics]
+
+    rig = [
+        *framed("/front/left", "a"),
+        *framed("/front/right", "b", True),
+        *framed("/left", "c"),
+        *framed("/right", "d"),
+    ]
+    chosen = [camera.image for camera in select(LIDAR, *rig).color_cameras]
+    assert chosen == ["/front/left/image_rect", "/left/image_rect", "/right/image_rect"]
+    assert len(select(LIDAR, *rig, camera="/left/image_raw, /right/image_raw").color_cameras) == 2
+
+
+@pytest.mark.parametrize(("speed", "chosen"), [(0, "/pose"), (1, "/odom")])
+def test_odometry_that_never_moves_gives_way_to_a_pose_that_does(tmp_path, speed, chosen):
+    messages = []
+    for still, moving in zip(straight(3, speed), straight(3), strict=True):
+        messages += [encode("/odom", still), encode("/pose", moving, types.POSE_STAMPED)]
+    with open_recording(write_ros2(tmp_path / "bag", messages), pytest.fail) as recording:
+        assert select_inputs(recording.topics, Settings(), need_sensor=False).pose.topic == chosen

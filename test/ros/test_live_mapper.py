@@ -14,7 +14,7 @@ from sensor_msgs.msg import Image
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
-from terrain_recon.messages.types import SECOND, Cloud, PoseReading
+from terrain_recon.messages.types import SECOND, Cloud, Picture, PoseReading
 from terrain_recon.ros.wire import message_class
 
 PATIENT = {"node.max_delay": 600}  # a busy test machine is no overload
@@ -110,6 +110,25 @@ def test_in_a_namespace_it_takes_its_own_robots_topics_and_names_a_clock_mixup(r
     wait_for(lambda: rig.figure("frames.fused", "/a/terrain_mapper") >= 4 and screen.markers)
     assert "/b/" not in mapper.log
     assert {shown.frame for shown in screen.markers.values()} == {"odom"}
+
+
+def test_of_a_cameras_forms_one_is_subscribed_and_a_still_odometry_is_named(rig):
+    picture = Picture(0, "camera", np.zeros((8, 8, 3), np.uint8), "rgb8")
+    forms = [f"/camera/image/{form}" for form in ("compressed", "compressedDepth", "zstd")]
+    images = [encode(topic, picture, "sensor_msgs/msg/CompressedImage") for topic in forms]
+    messages, turn = frames(0, 30), np.array([0, 0, 0, 1.0])
+    for step, stamp in enumerate(raw.received for raw in messages[:60:2]):
+        moved = PoseReading(stamp, "map", "", np.array([max(step - 20, 0) / 2, 0, 0]), turn)
+        messages.append(encode("/pose", moved, "geometry_msgs/msg/PoseStamped"))
+    rig.advertise(messages + images)
+    rig.start("terrain_mapper", PATIENT).wait_for_log("Ready")
+    rig.wait_for_subscribers("/odom", "/pose", "/points", forms[0])
+    assert [rig.node.count_subscribers(topic) for topic in forms] == [1, 0, 0]
+    messages.sort(key=lambda raw: raw.received)
+    rig.play(messages[:60])
+    wait_for(lambda: rig.figure("frames.fused"))
+    rig.play(messages[60:])
+    said(rig, "/odom has never moved, but /pose has")
 
 
 def test_under_overload_the_delay_is_bounded_and_every_frame_is_counted(rig):

@@ -10,10 +10,11 @@ from scenes import LIDAR, MAST, beams, box, ranges, scan
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.encode import encode
-from terrain_recon.messages.inputs import CameraTopics, Inputs
-from terrain_recon.messages.types import Calibration, Cloud, Picture
+from terrain_recon.messages.inputs import CameraTopics, Inputs, PoseInput
+from terrain_recon.messages.types import Calibration, Cloud, Decoded, Picture
 from terrain_recon.pipeline.height_mapper import HeightMapper
 from terrain_recon.pipeline.synchronizer import Synchronizer
+from terrain_recon.sensors.cameras.rectify import is_rectified
 from terrain_recon.sensors.cameras.stereo import stereo_frame
 from terrain_recon.sensors.frames import Drop
 
@@ -90,6 +91,64 @@ def test_a_stereo_pair_gives_shape_and_colour(rig):
     assert np.nanpercentile(np.abs(ground.height), 95) < 0.03
     assert ground.color[ground.has_color].mean(axis=0) == pytest.approx((127, 63, 31), abs=8)
     assert vehicle.highest(4, -0.3, 5, 0.3) == pytest.approx(0.5, abs=0.05)
+
+
+def placed_frames(inputs, messages, settings=SETTINGS):
+    """Of a vehicle that stands at the origin."""
+    front = Synchronizer(Settings().updated(settings), lambda _: None)
+    front.use_inputs(inputs)
+    frames = [placed for topic, message in messages for placed in front.feed(Decoded(topic, message, 0))]
+    return front, [*frames, *front.finish()]
+
+
+def ground_error(placed, reach):
+    points = placed.sensor.apply(placed.frame.content.cloud.points)
+    points = points[(points[:, 0] < reach) & (np.abs(points[:, 1]) < 0.6 * points[:, 0])]
+    assert len(points) > 10_000
+    return max(abs(np.median(points[points[:, 0] // 1 == metre, 2])) for metre in range(3, reach))
+
+
+def test_a_raw_stereo_pair_is_rectified_first():
+    distortion, turn = [-0.17, 0.02, 0, 0, 0], Transform.from_euler((0.3, 0.003, 0), 0.004, 0.007, 0.002)
+    lens, inverse = (K, np.array(distortion)), turn.inverse()
+    fitted = cv2.stereoRectify(*lens, *lens, (WIDTH, HEIGHT), inverse.rotation, inverse.translation[:, None])
+    grain, messages = np.random.default_rng(0).integers(0, 255, (256, 256), np.uint8), []
+    for side, name in enumerate(("/left", "/right")):
+        _, points = render(CAMERA @ turn if side else CAMERA, distortion=distortion)
+        u, v = (points[..., axis].astype(np.float32) * scale % 255 for axis, scale in ((0, 6), (1, 15)))
+        info = dataclasses.replace(calibration(distortion), rectification=fitted[side], projection=fitted[2 + side])
+        picture = Picture(1, "camera", cv2.remap(grain, u, v, cv2.INTER_LINEAR), "mono8")
+        messages += [(f"{name}/info", info), (f"{name}/image_raw", picture)]
+    stereo = tuple(CameraTopics(f"{name}/image_raw", f"{name}/info") for name in ("/left", "/right"))
+    assert ground_error(placed_frames(Inputs(PoseInput("fixed"), stereo=stereo), messages)[1][0], 8) < 0.02
+
+
+@pytest.mark.parametrize(("unit", "distortion"), [(1e-3, None), (1.0, [-0.17, 0.02, 0, 0, 0])])
+def test_float_depths_in_millimetres_and_raw_depth_images_give_flat_ground(unit, distortion):
+    depth = Picture(1, "camera", (render(CAMERA, distortion=distortion)[0] / unit).astype(np.float32), "32FC1")
+    messages = [("/info", calibration(distortion or [0] * 5)), ("/depth/image_raw", depth)]
+    inputs = Inputs(PoseInput("fixed"), depths=(CameraTopics("/depth/image_raw", "/info"),))
+    assert ground_error(placed_frames(inputs, messages)[1][0], 7) < 0.01
+
+
+def test_only_a_word_of_the_name_says_that_an_image_is_rectified():
+    assert all(map(is_rectified, ("/left/image_rect_color", "/rectified/left", "/infra1/image_rect_raw")))
+    assert not any(map(is_rectified, ("/cam/color_corrected/image_raw", "/direct/image", "/left/image_color")))
+
+
+def test_each_camera_that_looks_another_way_gives_a_scan_its_nearest_image():
+    yaws = {"front": 0, "twin": 0.05, "rear": np.pi}
+    first, *others = (CameraTopics(f"/{name}/image", f"/{name}/info") for name in yaws)
+    mounts = {f"mounts.{name}": [*MOUNT[:5], MOUNT[5] + yaw] for name, yaw in yaws.items()}
+    messages = [(f"/{name}/info", dataclasses.replace(calibration(), frame=name)) for name in yaws]
+    for index, name in enumerate(yaws):
+        for stamp in (10**8 + index, 2 * 10**8 + index):
+            messages.append((f"/{name}/image", Picture(stamp, name, np.zeros((HEIGHT, WIDTH, 3), np.uint8), "rgb8")))
+    messages.append(("/points", Cloud(18 * 10**7, "base_link", np.ones((5, 3), np.float32))))
+    inputs = Inputs(PoseInput("fixed"), clouds=("/points",), camera=first, other_cameras=tuple(others))
+    front, (placed,) = placed_frames(inputs, messages, mounts)
+    views = front.views_for(placed.frame)
+    assert [(view.stamp, round(view.pose.rotation[0, 2])) for view in views] == [(2 * 10**8, 1), (2 * 10**8 + 2, -1)]
 
 
 def test_swapped_stereo_cameras_are_named():

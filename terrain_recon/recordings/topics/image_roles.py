@@ -86,10 +86,20 @@ class ImageRoles:
                     return candidate
         return None
 
-    def camera(self, depth: TopicInfo | None) -> TopicInfo | None:
-        """The camera to colour points from. Colour is optional, so a tie goes to the first by name."""
+    def cameras(self, depth: TopicInfo | None) -> list[TopicInfo]:
+        """One image of each camera to colour points from, the best first. A tie goes to the first by name."""
         visible = [image for image in self._calibrated if not mentions(image, "infra*", "ir")]
-        return max(visible, key=lambda image: _camera_merit(image, depth), default=None)
+        chosen: list[TopicInfo] = []
+        for image in sorted(visible, key=lambda image: _camera_merit(image, depth), reverse=True):
+            if not chosen or (image.frame and not any(self._adds_nothing(image, other) for other in chosen)):
+                chosen.append(image)
+        return chosen
+
+    def _adds_nothing(self, image: TopicInfo, chosen: TopicInfo) -> bool:
+        info = self.info(image)
+        is_partner = info and info.has_baseline and self.partner(image, of_right=True)
+        is_duller = image.encoding == "mono8" != chosen.encoding
+        return bool(image.frame == chosen.frame or info == self.info(chosen) or is_partner or is_duller)
 
     def _is_height_map(self, image: TopicInfo) -> bool:
         if image.encoding is not None and image.encoding not in _MEASURING:
@@ -131,7 +141,14 @@ def _is_depth(image: TopicInfo) -> bool:
     return image.encoding in _MEASURING and (mentions(image, "depth") or not mentions(image, "ir", "infra*", "mono"))
 
 
-def _twin_merit(image: TopicInfo) -> tuple[bool, int, bool, bool]:
-    """The fuller twin, and of equals the one that needs no unpacking."""
-    plenty = (image.count or 0).bit_length()
-    return image.encoding is not None, plenty, image.type == ros_types.IMAGE, image.name.endswith("Depth")
+def transport_rank(image: TopicInfo) -> int:
+    """Among the forms of one image: 3 needs no unpacking, 2 is the packing made for it, and 0 cannot be read."""
+    holds_depth = image.encoding in _MEASURING if image.encoding else "depth" in base_name(image).lower()
+    transport = image.name.removeprefix(base_name(image))
+    fitting = "/compressedDepth" if holds_depth else "/compressed"
+    return 3 if image.type == ros_types.IMAGE else 2 if transport == fitting else int(transport != "/zstd")
+
+
+def _twin_merit(image: TopicInfo) -> tuple[bool, int, int]:
+    """The fuller twin, and of equals the one that is easiest to read."""
+    return image.encoding is not None, (image.count or 0).bit_length(), transport_rank(image)

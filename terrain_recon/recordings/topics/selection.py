@@ -78,9 +78,11 @@ class _Chooser:
         if asked.camera.lower() == _NONE or not (inputs.clouds or inputs.scans or depths):
             return inputs
         if asked.camera:
-            return dataclasses.replace(inputs, camera=self._camera(self._image(asked.camera, "camera")))
-        camera = None if is_explicit else self._images.camera(depths[0] if depths else None)
-        return dataclasses.replace(inputs, camera=self._camera(camera) if camera else None)
+            images = [self._image(name.strip(), "camera") for name in asked.camera.split(",")]
+        else:
+            images = [] if is_explicit else self._images.cameras(depths[0] if depths else None)
+        cameras = [self._camera(image) for image in images]
+        return dataclasses.replace(inputs, camera=next(iter(cameras), None), other_cameras=tuple(cameras[1:]))
 
     def pose(self, sensors: Inputs) -> PoseInput:
         if self._settings.pose.trajectory:

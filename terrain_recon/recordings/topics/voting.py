@@ -11,7 +11,7 @@ from terrain_recon.messages.types import Calibration, Fix, Incoming, Picture, Po
 SAMPLED_TYPES = (*ros_types.IMAGE_TYPES, ros_types.CAMERA_INFO)
 MOVING_TYPES = (*ros_types.POSE_TYPES, ros_types.NAV_SAT_FIX)
 MOST_SAMPLES = 9
-_STILL, _POSE_MOVES, _FIX_MOVES = 0.01, 0.5, 5.0  # m; a fix wanders
+_STILL, _POSE_MOVES, _FIX_MOVES = 0.01, 1.5, 5.0  # m; a fix wanders
 _DEGREE = 111_000.0  # m
 _AGREEING_SAMPLES = 3
 
@@ -35,6 +35,7 @@ class EncodingVote:
             seen = dataclasses.replace(seen, encoding=message.encoding, size=(width, height), frame=message.frame)
         elif isinstance(message, Calibration):
             seen = dataclasses.replace(seen, size=(message.width, message.height), frame=message.frame)
+            seen = dataclasses.replace(seen, has_baseline=bool(message.projection[0, 3]))
         self._samples.append(seen)
         self.topic = max(reversed(self._samples), key=self._samples.count)
 

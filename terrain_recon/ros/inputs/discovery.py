@@ -12,9 +12,10 @@ from terrain_recon.messages import ros_types
 from terrain_recon.messages.decode import peek_stamp
 from terrain_recon.messages.inputs import Inputs, TopicInfo
 from terrain_recon.messages.types import SECOND, RawMessage
-from terrain_recon.recordings.topics.image_roles import front_camera
+from terrain_recon.recordings.topics.image_roles import front_camera, transport_rank
+from terrain_recon.recordings.topics.names import base_name
 from terrain_recon.recordings.topics.selection import select_inputs
-from terrain_recon.recordings.topics.voting import SAMPLED_TYPES, EncodingVote
+from terrain_recon.recordings.topics.voting import MOVING_TYPES, SAMPLED_TYPES, EncodingVote, MotionVote
 from terrain_recon.ros.environment import config_file
 from terrain_recon.ros.inputs.subscriptions import Subscriptions
 from terrain_recon.ros.node import BaseNode
@@ -40,7 +41,7 @@ class Discovery:
         self._settings = _with_remapped_topics(node, settings)
         self._subscriptions = Subscriptions(node, self._receive)
         self._samples: dict[str, TopicInfo] = {}
-        self._votes: dict[str, EncodingVote] = {}
+        self._votes: dict[str, EncodingVote | MotionVote] = {}
         self._on_wall_time: dict[str, bool] = {}
         self._candidate: Inputs | None = None
         self._problem = ""
@@ -79,8 +80,12 @@ class Discovery:
         sentences = [self._silence(topic) for topic in self._essential(inputs)] if inputs else [self._problem]
         if inputs and not self.inputs and inputs.pose.kind == "none":
             sentences.append(f"There are no poses yet; if none come within {_POSE_TIME:g} s, the scans do without.")
-        if not fused and any(message_class(offer.type) is None for offer in offers.values()):
-            sentences.append("tf2_msgs is not installed, so TF cannot be read; set mounts.<frame> instead.")
+        for type in sorted({offer.type for offer in offers.values() if not fused and not message_class(offer.type)}):
+            cure = "set mounts.<frame> instead" if type == ros_types.TF_MESSAGE else "source the driver's workspace"
+            sentences.append(f"{type.partition('/')[0]} is not installed, so its messages cannot be read; {cure}.")
+        still = self._samples.get(self._pose_topic)
+        if still and still.moves is False and self._candidate and self._is_settled(rival := self._candidate.pose.topic):
+            sentences.append(f"{still.name} has never moved, but {rival} has; restart with topics.pose set to it.")
         if not fused and inputs:
             on_wall_time = {self._on_wall_time[t]: t for t in self._essential(inputs) if t in self._on_wall_time}
             if len(on_wall_time) == 2:
@@ -104,10 +109,21 @@ class Discovery:
         self._deliver(raw)
 
     def _needs_sample(self, topic: str, type: str) -> bool:
-        return type in SAMPLED_TYPES and not (topic in self._votes and self._votes[topic].is_settled)
+        if type in MOVING_TYPES:  # rivals are watched until the chosen one has shown that it moves
+            has_rivals = sum(offer.type in MOVING_TYPES for offer in self._subscriptions.offers.values()) > 1
+            return has_rivals and not (self._is_settled(topic) or self._is_settled(self._pose_topic))
+        return type in SAMPLED_TYPES and not self._is_settled(topic)
+
+    @property
+    def _pose_topic(self) -> str:
+        return (self.inputs.pose.topic or "") if self.inputs else ""
+
+    def _is_settled(self, topic: str | None) -> bool:
+        return topic in self._votes and self._votes[topic].is_settled
 
     def _sample(self, raw: RawMessage) -> None:
-        vote = self._votes.setdefault(raw.topic, EncodingVote(TopicInfo(raw.topic, raw.type)))
+        kind = MotionVote if raw.type in MOVING_TYPES else EncodingVote
+        vote = self._votes.setdefault(raw.topic, kind(TopicInfo(raw.topic, raw.type)))
         try:
             vote.add(raw)
         except BadMessageError as error:
@@ -215,14 +231,27 @@ class Discovery:
         named = [*asked.points, *asked.scan, *asked.depth, asked.left, asked.right, asked.height_map]
         offers = self._subscriptions.offers
         if self._need_sensor and not any(named):
-            return list(offers)
-        endings = tuple(name for name in (*named, asked.color_map, asked.camera) if name and self._need_sensor)
+            return self._one_form_each(list(offers))
+        cameras = map(str.strip, asked.camera.split(","))
+        endings = tuple(name for name in (*named, asked.color_map, *cameras) if name and self._need_sensor)
         chosen = self._candidate.topics if self._candidate else ()
         return [
             name
             for name, offer in offers.items()
             if offer.type not in BULKY_TYPES or name in chosen or name.endswith(endings)
         ]
+
+    def _one_form_each(self, names: list[str]) -> list[str]:
+        """A subscriber makes a driver compress every frame, so a lesser form is tried only if the best stays silent."""
+        offers, now = self._subscriptions.offers, time.monotonic()
+        forms: dict[str, list[TopicInfo]] = {}
+        for topic in (TopicInfo(name, offers[name].type) for name in names):
+            forms.setdefault(base_name(topic), []).append(topic)
+        kept = []
+        for first, *others in (sorted(twins, key=transport_rank, reverse=True) for twins in forms.values()):
+            is_silent = not offers[first.name].heard and now - offers[first.name].since > _SILENT_TIME
+            kept += [first.name, *(other.name for other in others if is_silent and transport_rank(other) == 2)]
+        return kept
 
     def _wanted(self, show_camera: bool) -> set[str]:
         offers = self._subscriptions.offers

@@ -10,11 +10,11 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import inlined, kernel, plain
 from terrain_recon.messages.types import Calibration, Picture
 from terrain_recon.sensors.cameras.depth import pinhole_of
+from terrain_recon.sensors.cameras.rectify import FISHEYE_MODELS, is_rectified
 from terrain_recon.sensors.frames import Drop
 from terrain_recon.sensors.height_maps.layout import to_rgb
 
 _NEAREST = 0.05  # m
-_FISHEYE_MODELS = ("equidistant", "fisheye", "kannala brandt4", "kannala_brandt4")
 
 
 class Lens(NamedTuple):
@@ -39,6 +39,7 @@ class View:
     pixels: NDArray[np.uint8]
     lens: Lens
     pose: Transform  # of the optical frame, in the map
+    stamp: int | None = None  # on the poses' clock, where it is not the scan's
 
 
 @inlined
@@ -77,7 +78,7 @@ def lens_of(calibration: Calibration, picture: Picture, rectified: bool) -> Lens
     scale = pinhole[0] / calibration.projection[0, 0]
     (fx, _, cx), (_, fy, cy), _ = (calibration.intrinsics * scale).tolist()
     terms = [*np.nan_to_num(calibration.distortion).tolist(), *[0.0] * 8][:8]
-    fisheye = calibration.distortion_model.lower() in _FISHEYE_MODELS
+    fisheye = calibration.distortion_model.lower() in FISHEYE_MODELS
     lens = Lens._make([fx, fy, cx + (scale - 1) / 2, cy + (scale - 1) / 2, *terms, fisheye, np.inf])
     return lens._replace(widest=_widest(lens))
 
@@ -85,7 +86,7 @@ def lens_of(calibration: Calibration, picture: Picture, rectified: bool) -> Lens
 def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transform) -> View | Drop:
     if picture.encoding not in ("rgb8", "mono8"):
         return Drop("bad_encoding", f"{topic} is {picture.encoding}; colour needs 8 bits a channel.")
-    lens = lens_of(calibration, picture, rectified="rect" in topic)
+    lens = lens_of(calibration, picture, rectified=is_rectified(topic))
     if isinstance(lens, Drop):
         return lens
     # The right camera of a pair shares the left one's frame, and states its offset in P.

@@ -41,7 +41,7 @@ def contradiction(a: Sample, b: Sample) -> float:
     if b.ground is None:
         return 0.0
     standing, confirmed = _standing(a, a.position, 1.0), _grown(_grown(_standing(b, a.position)))
-    bare = np.isfinite(_ground_heights(b, a.position)) & ~confirmed
+    bare = _grown(np.isfinite(_ground_heights(b, a.position))) & ~confirmed
     against, along = (standing & bare).sum(), (standing & confirmed).sum()
     return float(against / (against + along)) if against >= _LEAST_CELLS else 0.0
 

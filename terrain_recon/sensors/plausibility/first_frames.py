@@ -61,7 +61,8 @@ class FirstFramesCheck:
         findings = [out_of_range(frame.topic, beyond, calibration is not None)] if beyond else []
         if not beyond and len(sample.points) >= _LEAST_POINTS:
             findings += [] if content.planar else ground_faults(placed, sample, before, calibration)
-            findings += motion_faults(placed, sample, before) if before and placed.guidance.has_position else []
+            if before and placed.guidance.has_position and not findings:
+                findings += motion_faults(placed, sample, before)
             for topic, other in self._sensors.items():
                 if other is not sensor and other.last and abs(other.last.stamp - sample.stamp) < _PAUSE:
                     findings += disagreements(placed, sample, topic, other.frame, other.last)
