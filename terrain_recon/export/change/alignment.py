@@ -6,6 +6,7 @@ stiff, and is let go as the ground that disagrees with it is set aside.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,13 +27,27 @@ _BLOCK = 256  # cells
 _AXES = np.eye(2, dtype=np.int64)
 _FEWEST_SAMPLES = 100
 _LEAST_NOISE = 0.002  # m
-_NOISE_QUANTILE, _SIGMAS_AT_QUANTILE = 0.3, 0.385  # below the median, so that half the ground may have changed
+_CLUSTER_SHARE, _CLUSTER_SIGMAS = 0.3, 0.77  # of a normal distribution: its middle share, and how wide that is
 _OUTLIER = 3.5  # sigmas
 _INDEPENDENT = 0.05  # the share of samples whose errors count as independent
 _USUAL_SHIFT = 10.0  # m, of one node
-# In each round, in metres: how far off a place may still be, and how much the field may bend at a node.
-_ROUNDS = tuple(zip(np.geomspace(1.0, 0.03, 16), np.geomspace(1e-4, 3e-3, 16), strict=True))
-_SIDEWAYS_BEND = 3.0  # times the vertical one
+_PAIR_SPAN = 3  # samples
+
+
+class _Round(NamedTuple):
+    misplacement: float  # m by which a place may still be off
+    sideways_bend: float  # m that the field may bend at a node
+    vertical_bend: float
+    by_pairs: bool = False
+
+
+# A stiff field finds the places. One that bends would sink into a wide and thin layer, so it is first shaped by the
+# differences between pairs of near samples, which such a layer alters only along its edge.
+_ROUNDS = (
+    *(_Round(off, 0.005 / off, 3e-4) for off in np.geomspace(1.0, 0.1, 7)),
+    *(_Round(off, 0.1, 3e-3, by_pairs=True) for off in np.geomspace(0.3, 0.03, 6)),
+    *(_Round(0.03, 0.1, bend) for bend in np.geomspace(2e-3, 1e-2, 6)),
+)
 
 
 class Grid:
@@ -69,7 +84,6 @@ class Alignment:
     field: Grid  # from a place of the earlier visit to the same place of the later one: x, y and z
     horizontal: float  # m, the median shift
     vertical: float
-    unchanged: float  # the share of the common ground that agrees
 
 
 def align(before: Cutout, after: Cutout) -> Alignment | None:
@@ -89,25 +103,43 @@ def align(before: Cutout, after: Cutout) -> Alignment | None:
     rows = np.tile(np.arange(len(places)), 4)
     spread = sparse.csr_matrix((weights.ravel(), (rows, found.ravel())), (len(places), len(field.points)))
     effect = sparse.hstack([sparse.diags(part) @ spread for part in (*slopes.T, -np.ones(len(places)))]).tocsr()
-    bending, steepness = _bending(field), np.hypot(*slopes.T)
+    bending, singles, pairs = _bending(field), sparse.identity(len(places), format="csr"), _pairs(early, usable)
     shifts = sparse.kron(sparse.diags([_USUAL_SHIFT**-2] * 2 + [1e-6]), sparse.identity(len(field.points)))
-    for turn, (misplacement, bend) in enumerate(_ROUNDS):
+    for misplacement, sideways_bend, vertical_bend, by_pairs in _ROUNDS:
         shift = spread @ field.values
         errors = late.at(places + shift[:, :2]) - shift[:, 2] - heights
         if (common := np.isfinite(errors)).sum() < _FEWEST_SAMPLES:
             return None
-        if turn == 0:
-            field.values[:, 2] = np.median(errors[common])
-            errors -= field.values[0, 2]
-        noise = max(np.quantile(np.abs(errors[common]), _NOISE_QUANTILE) / _SIGMAS_AT_QUANTILE, _LEAST_NOISE)
-        errors, sigmas = np.nan_to_num(errors), np.hypot(noise, steepness * misplacement)
-        agreement = common * np.maximum(1 - (errors / (_OUTLIER * sigmas)) ** 2, 0) ** 2  # Tukey's biweight
-        weighted = effect.T @ sparse.diags(_INDEPENDENT * agreement / sigmas**2)
-        prior = sparse.kron(sparse.diags((bend * np.array([_SIDEWAYS_BEND] * 2 + [1])) ** -2), bending) + shifts
-        step = spsolve((weighted @ effect + prior).tocsc(), -weighted @ errors - prior @ field.values.T.ravel())
+        field.values[:, 2] += (level := commonest(errors[common])[0])
+        view = pairs if by_pairs else singles
+        view = view[abs(view) @ ~common == 0]
+        errors, seen = view @ np.nan_to_num(errors - level), view @ effect
+        noise = max(commonest(errors)[1], _LEAST_NOISE)
+        sigmas = np.hypot(noise, np.hypot(*(view @ slopes).T) * misplacement)
+        agreement = np.maximum(1 - (errors / (_OUTLIER * sigmas)) ** 2, 0) ** 2  # Tukey's biweight
+        weighted = seen.T @ sparse.diags(_INDEPENDENT * agreement / sigmas**2)
+        prior = sparse.kron(sparse.diags([sideways_bend**-2] * 2 + [vertical_bend**-2]), bending) + shifts
+        step = spsolve((weighted @ seen + prior).tocsc(), -weighted @ errors - prior @ field.values.T.ravel())
         field.values += step.reshape(3, -1).T
     horizontal, vertical = np.median(np.hypot(*shift[common, :2].T)), np.median(np.abs(shift[common, 2]))
-    return Alignment(field, float(horizontal), float(vertical), float((agreement[common] > 0).mean()))
+    return Alignment(field, float(horizontal), float(vertical))
+
+
+def commonest(values: Floats) -> tuple[float, float]:
+    """The centre and the sigma of the densest cluster, which is that of the ground that did not change."""
+    ordered, count = np.sort(values), int(_CLUSTER_SHARE * len(values))
+    if not count:
+        return 0.0, 0.0
+    first = int(np.argmin(ordered[count:] - ordered[:-count]))
+    return float(ordered[first + count // 2]), float(ordered[first + count] - ordered[first]) / _CLUSTER_SIGMAS
+
+
+def _pairs(samples: Grid, usable: NDArray[np.bool_]) -> sparse.spmatrix:
+    """Takes the usable samples' values to the differences between those that lie near each other."""
+    points, each = samples.points[usable], sparse.identity(usable.sum(), format="csr")
+    grid = Grid(points, samples.values[usable], samples.spacing)
+    partners = (grid.find(points + _PAIR_SPAN * axis) for axis in _AXES)
+    return sparse.vstack([each[found[found >= 0]] - each[found >= 0] for found in partners]).tocsr()
 
 
 def _keys(points: NDArray[np.int64]) -> NDArray[np.int64]:

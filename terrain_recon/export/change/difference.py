@@ -12,7 +12,7 @@ from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.errors import InputError
-from terrain_recon.export.change.alignment import Floats, align
+from terrain_recon.export.change.alignment import Floats, align, commonest
 from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
 from terrain_recon.export.rasters.layers import LayerReader, grown
 from terrain_recon.export.rasters.scaling import blurred
@@ -27,7 +27,6 @@ _FRINGE = 10  # cells around such a patch, in which a fainter change of the same
 _CORE_SIGMAS, _FRINGE_SIGMAS = 4.0, 1.5
 _LEAST_CHANGE = 0.015  # m
 _MISPLACEMENT = 0.05  # m that alignment may leave; on a slope it looks like a change
-_SIGMA_QUANTILE, _SIGMAS_AT_QUANTILE = 0.3, 0.385
 
 
 class Volumes(NamedTuple):
@@ -118,7 +117,7 @@ class Difference:
         return self._early.values(cells).astype(float), late
 
     def _noise(self) -> float:
-        """Of the blurred change, in metres. A low quantile is that of the ground that did not change."""
+        """Of the blurred change, in metres."""
         parts = []
         for block in self._surroundings.blocks(_BLOCK):
             smooth = blurred(self.values(block.cells), _BLUR_REACH)[::_BLUR_REACH, ::_BLUR_REACH]
@@ -126,7 +125,7 @@ class Difference:
         changes = np.concatenate(parts)
         if not len(changes):
             raise InputError("The two maps share no ground; `terrain-recon info` shows where each lies.")
-        return float(np.quantile(np.abs(changes - np.median(changes)), _SIGMA_QUANTILE) / _SIGMAS_AT_QUANTILE)
+        return commonest(changes)[1]
 
 
 def _covering(early: Cutout, late: Cutout) -> Cutout:
