@@ -13,6 +13,7 @@ from terrain_recon.api.queries import Queries
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.graph import TileGraph
 from terrain_recon.messages.decode import frame_name
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, Picture, PoseReading
@@ -20,6 +21,7 @@ from terrain_recon.pipeline.pipeline import Pipeline
 
 _FRAME, _VEHICLE = "map", "base_link"
 _POSE, _POINTS, _HEIGHTS, _COLORS = "poses", "points", "height maps", "colour maps"
+_WAIT_FOR_POSES, _MOST_HELD = 10 * SECOND, 200
 _LONGEST_SWEEP = 10.0  # s
 _ROUNDING = 1e-2  # of a rotation matrix that was printed with few digits
 
@@ -27,7 +29,8 @@ _ROUNDING = 1e-2  # of a rotation matrix that was printed with few digits
 class MapBuilder(Queries):
     """Feeds poses and frames to the pipeline that the nodes use. Stamps are in seconds, in rising order.
 
-    `settings` takes the keys of a parameter file. The map is complete after `close`, or the end of `with`.
+    `settings` takes the keys of a parameter file. Scans need no poses.
+    The map is complete after `close`, or the end of `with`.
     """
 
     def __init__(
@@ -41,7 +44,20 @@ class MapBuilder(Queries):
         self._inputs = Inputs(PoseInput("pose", _POSE))
         resolved = Settings().updated(settings or {})
         self._pipeline = Pipeline(resolved, self._inputs, Path(path), overwrite=overwrite, resume=resume)
-        self.graph, self.settings = self._pipeline.graph, resolved.flat()
+        self.settings = resolved.flat()
+        self._closed = False
+        # The first scans wait here, until it shows whether poses come.
+        self._held: list[Cloud] | None = [] if resolved.corrects_position else None
+        if resolved.topics.pose.lower() == "none":
+            self._release(PoseInput("none"))
+
+    @property
+    def graph(self) -> TileGraph:  # type: ignore[override]
+        if self._closed:
+            raise InputError("This MapBuilder is closed; read its file with open_map.")
+        if self._held:
+            self._release(PoseInput("none"))
+        return self._pipeline.graph
 
     @property
     def crs(self) -> str | None:  # type: ignore[override]
@@ -53,6 +69,12 @@ class MapBuilder(Queries):
             pose = _rigid(_shaped("A pose's matrix", position, float, (4, 4)))
             position, quaternion = pose.translation, pose.quaternion
         xyz, xyzw = _shaped("position", position, float, (3,)), _shaped("quaternion", quaternion, float, (4,))
+        if self._inputs.pose.kind == "none":
+            raise InputError(
+                "This map was begun without poses; add the first pose with the first scans, "
+                "or set position.correction to never."
+            )
+        self._release(self._inputs.pose)
         self._feed(_POSE, PoseReading(round(stamp * SECOND), _FRAME, _VEHICLE, xyz, xyzw))
 
     def add_points(
@@ -75,7 +97,13 @@ class MapBuilder(Queries):
             raise InputError(f"times must be seconds from the scan's stamp, within {_LONGEST_SWEEP:g} s of it.")
         intensity = table[:, 3] if table.shape[1] == 4 else None
         self._use(clouds=(_POINTS,))
-        self._feed(_POINTS, Cloud(round(stamp * SECOND), frame_name(frame), table[:, :3], offsets, rgb, intensity))
+        cloud = Cloud(round(stamp * SECOND), frame_name(frame), table[:, :3], offsets, rgb, intensity)
+        if self._held is None:
+            self._feed(_POINTS, cloud)
+            return
+        self._held.append(cloud)
+        if cloud.stamp - self._held[0].stamp > _WAIT_FOR_POSES or len(self._held) > _MOST_HELD:
+            self._release(PoseInput("none"))
 
     def add_height_map(
         self, stamp: float, heights: ArrayLike, colors: ArrayLike | None = None, frame: str = _VEHICLE
@@ -93,7 +121,12 @@ class MapBuilder(Queries):
         return self._pipeline.report()
 
     def close(self) -> None:
-        self._pipeline.close()
+        try:
+            if self._held:
+                self._release(PoseInput("none"))
+        finally:
+            self._closed = True
+            self._pipeline.close()
 
     def __enter__(self) -> "MapBuilder":
         return self
@@ -103,6 +136,12 @@ class MapBuilder(Queries):
 
     def _feed(self, topic: str, message: PoseReading | Cloud | Picture) -> None:
         self._pipeline.feed(Decoded(topic, message, message.stamp))
+
+    def _release(self, pose: PoseInput) -> None:
+        held, self._held = self._held, None
+        self._use(pose=pose)
+        for cloud in held or ():
+            self._feed(_POINTS, cloud)
 
     def _use(self, **topics: Any) -> None:
         inputs = dataclasses.replace(self._inputs, **topics)

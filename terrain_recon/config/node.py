@@ -28,6 +28,7 @@ class NodeSettings:
     resume: bool = setting(False, "Add to the output if it exists")
     folder: str = setting("", "The only folder that the save and load services use; by default the output's")
     file: str = setting("", "The map in that folder that the next save or load uses", live=True)
+    polygon: str = setting("", 'What the next clearing takes, as "x,y x,y ..." in the map\'s coordinates', live=True)
     inbox_mb: float = setting(128.0, "Memory for sensor messages that wait to be fused", "MB", (1, 16384))
     max_delay: float = setting(
         0.5, "Under lasting overload, a frame that waits longer gives way to newer ones", "s", (0.01, 3600)

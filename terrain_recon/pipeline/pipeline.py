@@ -19,6 +19,7 @@ from terrain_recon.map.trajectory import RecentPoses
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Incoming
 from terrain_recon.navigation.navigator import Navigator
+from terrain_recon.pipeline.editing import clear
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.provisional import ProvisionalFrames
 from terrain_recon.pipeline.report import Warn, log_warning
@@ -101,6 +102,17 @@ class Pipeline:
             raise MapError("This run has no map file; name one to save to.")
         self._saver.write()
         return own
+
+    def clear(self, area: Any, structure_only: bool) -> str:
+        """Remove what lies within a shapely shape, and say so."""
+        with self._saver.mapping(), self.atlas.lock:
+            if self._provisional:  # they would be fused anew
+                self.navigator.settle()
+                self._settle()
+            cleared = clear(self.atlas, area, structure_only)
+            self.graph.refresh(everything=True)
+        self._saver.write()
+        return cleared
 
     def close(self) -> None:
         """Finish, save, and let go of the file."""

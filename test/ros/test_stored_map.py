@@ -204,6 +204,28 @@ def test_display_settings_change_at_run_time_and_others_are_refused(rig, folder)
         assert (shown.points + shown.position).mean(axis=0) == pytest.approx(center, abs=0.02)
 
 
+def test_a_polygon_is_cleared_live_and_in_the_file(tmp_path):
+    post = np.mgrid[2.05:2.3:0.1, 2.05:2.3:0.1, 0.25:2:0.1].reshape(3, -1).T
+    path = make_map(tmp_path / "m.terrain", lambda x, y: 0.0, (0, 0, 6, 6), structure=post)
+    with Rig() as rig:
+        mapper = rig.start("terrain_mapper", {"node.output": path, "node.resume": True}).wait_for_log("Ready")
+        screen = rig.watch()
+
+        def highest():
+            return max(((m.points + m.position)[:, 2].max() for m in list(screen.markers.values())), default=np.nan)
+
+        wait_for(lambda: highest() > 1)
+        assert "node.polygon" in rig.trigger("/terrain_mapper/clear").message
+        assert rig.set_parameter("node.polygon", "1,1 3,1 3,3 1,3").successful
+        assert rig.trigger("/terrain_mapper/clear_structure").success
+        wait_for(lambda: highest() < 0.2)
+        assert rig.set_parameter("node.polygon", "4,4 7,4 7,7 4,7").successful
+        assert rig.trigger("/terrain_mapper/clear").success
+        assert mapper.stop() == 0
+    with open_map(path) as terrain:
+        assert terrain.heights_at([(2.15, 2.15), (5, 5)]) == pytest.approx([0, np.nan], abs=1e-3, nan_ok=True)
+
+
 def test_save_reset_and_load_stay_in_the_folder_and_lose_nothing(rig, folder, tmp_path, region):
     def call(service, file=""):
         assert rig.set_parameter("node.file", file).successful

@@ -1,6 +1,5 @@
 """The node that fuses frames into the map, shows it, and saves it."""
 
-import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,14 @@ from typing import Any
 from std_srvs.srv import Trigger
 
 from terrain_recon.config.settings import Settings
+from terrain_recon.driving.routes import parse_points
 from terrain_recon.errors import MapError, SettingsError, TerrainError
+from terrain_recon.geometry.polygon import make_polygon
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import SECOND, RawMessage, StampedPose
+from terrain_recon.pipeline.editing import free_name_beside
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.pipeline.report import summarize
 from terrain_recon.ros.display.display import Display
@@ -44,6 +46,7 @@ class TerrainMapper(ConsumerNode):
         if not self._output:
             self.info(_NOT_KEPT.format("will be"))
         services = {"save": self._save, "load": self._load, "reset": self._reset, "republish": self._republish}
+        services |= {"clear": lambda: self._clear(False), "clear_structure": lambda: self._clear(True)}
         for name, action in services.items():
             self.create_service(Trigger, f"~/{name}", self._service(action))
 
@@ -152,10 +155,15 @@ class TerrainMapper(ConsumerNode):
             return "The map is empty again."
         aside = None
         if kept.exists():
-            names = (kept.with_suffix(f".{number}{kept.suffix}") for number in itertools.count(1))
-            aside = kept.rename(next(name for name in names if not name.exists()))
+            aside = kept.rename(free_name_beside(kept))
         self._turn_to(self._open(kept), kept)
         return "The map is empty again" + (f"; the last one is kept as {aside}." if aside else ".")
+
+    def _clear(self, structure_only: bool) -> str:
+        """Anyone on the network may set the polygon, so it is never a file's name."""
+        if not (corners := self.settings.node.polygon):
+            raise SettingsError('Set node.polygon first, to corners such as "0,0 5,0 5,5".')
+        return self._pipeline.clear(make_polygon(parse_points(corners)), structure_only)
 
     def _republish(self) -> str:
         self._display.terrain.resend()
