@@ -23,8 +23,8 @@ def test_every_layer_is_an_array_on_the_cells_of_the_region(site):
     assert {values.shape[:2] for values in layers.values()} == {site.region(bounds).height.shape} == {(50, 120)}
     assert (layers["photo"][20, 10].tolist(), layers["slope"][20, 10]) == ([*PAINT, 255], pytest.approx(2.86, abs=0.05))
     hole = (HOLE[1] - 14) * 10, (HOLE[0] - 14) * 10
-    assert np.isnan(layers["ground"][hole])
-    assert site.layer("ground", bounds, fill_size=4)[hole] == pytest.approx(101.1, abs=0.01)
+    assert np.isnan(layers["height"][hole])
+    assert site.layer("height", bounds, fill_size=4)[hole] == pytest.approx(101.1, abs=0.01)
 
 
 def test_check_takes_arrays_and_another_vehicle(site):

@@ -3,7 +3,7 @@ import pyproj
 import pytest
 from browser import CHROMIUM, PHONE, chromium, number, visiting
 from made_maps import make_map
-from made_site import CRS, EAST, HEAP, HEAP_VOLUME, HOLE, NORTH, PAINT, ROOF, ROOF_HEIGHT, ground, make_site
+from made_site import CRS, EAST, HEAP, HEAP_VOLUME, NORTH, PAINT, ROOF, ROOF_HEIGHT, ground, make_site
 
 from terrain_recon import open_map
 from terrain_recon.export.web import page as web_page
@@ -52,7 +52,8 @@ def from_above(visitor):
 def test_names_stay_text_and_the_panel_gives_the_run(laptop):
     assert laptop.text("h1") == laptop.page.title() == NAME
     assert laptop.page.locator("img").count() == 0
-    assert all(words in laptop.text("#figures") for words in ("593 m²", "26 m", "2023-11-14", CRS, "ellipsoid"))
+    assert all(words in laptop.text("#figures") for words in ("26 m", "2023-11-14", CRS, "ellipsoid"))
+    assert number(laptop.text("#figures dd >> nth=0")) == pytest.approx(30 * 20, rel=0.03)
     assert (laptop.text("#verdict"), laptop.text("#thinning")) == ("Quality: unknown", "")
 
 
@@ -63,7 +64,7 @@ def test_a_click_gives_the_place_that_the_scale_bar_and_north_point_to(laptop):
     assert (found["Height"], found["Slope"]) == pytest.approx((ground(14, 17), 3), abs=0.011)
     degrees = pyproj.Transformer.from_crs(CRS, "EPSG:4326").transform(found["Easting"], found["Northing"])
     assert (found["Latitude"], found["Longitude"]) == pytest.approx(degrees, abs=2e-7)
-    assert not laptop.place(pixel(*HOLE)).size
+    assert not laptop.place(pixel(15, 21)).size
 
 
 def test_two_clicks_give_a_distance_and_a_profile(laptop):

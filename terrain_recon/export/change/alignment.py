@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
+from terrain_recon.export.change.seen import read_seen
 from terrain_recon.export.rasters.cutout import Cutout
-from terrain_recon.export.rasters.layers import LayerReader
 from terrain_recon.export.rasters.scaling import scaled_down
 from terrain_recon.map.cells import TILE_SIZE
 
@@ -150,10 +150,9 @@ def _coarse_ground(cutout: Cutout, side: float) -> Grid:
     """The means of squares that are wholly known: on a slope, that of a part would be off."""
     size = cutout.terrain.resolution
     factor = min(2 ** max(round(math.log2(side / size)), 0), _BLOCK)
-    ground = LayerReader(cutout.terrain.graph, "ground", fill=True)
     points, heights = [], []
     for ix, iy in (np.unique(cutout.tiles * TILE_SIZE // _BLOCK, axis=0) * _BLOCK).tolist():
-        values = ground.values((ix, iy, _BLOCK, _BLOCK))
+        values = read_seen(cutout.terrain.graph, (ix, iy, _BLOCK, _BLOCK), "ground")
         rows, columns = np.nonzero(scaled_down(np.isnan(values).astype(np.float32), factor) == 0)
         points.append(np.column_stack([ix // factor + columns, iy // factor + rows]))
         heights.append(scaled_down(values, factor)[rows, columns])

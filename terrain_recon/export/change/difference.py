@@ -13,8 +13,9 @@ from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.errors import InputError
 from terrain_recon.export.change.alignment import Floats, align, commonest
+from terrain_recon.export.change.seen import read_seen
 from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
-from terrain_recon.export.rasters.layers import LayerReader, grown
+from terrain_recon.export.rasters.layers import grown
 from terrain_recon.export.rasters.scaling import blurred
 from terrain_recon.map.cells import cell_span
 from terrain_recon.map.terrain_map import TerrainMap
@@ -44,7 +45,7 @@ class Difference:
         if before.crs != after.crs:
             early, late = (terrain.crs or "no CRS" for terrain in (before, after))
             raise InputError(f"{before.path} has {early}, but {after.path} has {late}; build both in one frame.")
-        self._early, self._late = (LayerReader(terrain.graph, layer, fill=True) for terrain in (before, after))
+        self._early, self._late, self._layer = before.graph, after.graph, layer
         self._size = before.resolution
         self.cutout = _covering(Cutout.of(before, crop), Cutout.of(after, crop))
         around = None if crop is None else shapely.box(*crop.bounds).buffer(_SURROUNDINGS)
@@ -109,12 +110,13 @@ class Difference:
             shift = np.nan_to_num(self.alignment.field.at(np.column_stack([x.ravel(), y.ravel()])))
             east, north, rise = shift.T.reshape(3, rows, columns)
             x, y = x + east, y + north
-        size = self._late.graph.resolution
+        size = self._late.resolution
         window = grown(cell_span((x.min(), y.min(), x.max(), y.max()), size), 2)
-        late, at = self._late.values(window).astype(float), [y / size - window[1] - 0.5, x / size - window[0] - 0.5]
+        late = read_seen(self._late, window, self._layer).astype(float)
+        at = [y / size - window[1] - 0.5, x / size - window[0] - 0.5]
         sums, weights = (ndimage.map_coordinates(a, at, order=1) for a in (np.nan_to_num(late), 1.0 - np.isnan(late)))
         late = np.where(weights > 0.5, sums / np.maximum(weights, 0.5), np.nan) - rise
-        return self._early.values(cells).astype(float), late
+        return read_seen(self._early, cells, self._layer).astype(float), late
 
     def _noise(self) -> float:
         """Of the blurred change, in metres."""

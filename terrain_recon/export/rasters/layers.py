@@ -90,7 +90,8 @@ class LayerReader:
         return with_alpha(colors, self._shown(region))[1:-1, 1:-1]
 
     def _shown(self, region: Region) -> NDArray[np.bool_]:
-        known = ~np.isnan(region.height) if self.fill or self.fill_size else region.measured
+        is_whole = self.fill or self.fill_size or self.name == "ground"  # the bare earth goes on under things
+        known = ~np.isnan(region.height) if is_whole else region.measured
         if self.name == "intensity":
             return known & ~np.isnan(region.intensity)
         return known & region.has_color if self.name == "photo" else known
