@@ -81,8 +81,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         figures = long_and_short(folder)
-        seconds, peak = command("export", folder / "long.terrain", folder / "long.tif")
-        figures |= {"40 km to GeoTIFF: s": seconds, "40 km to GeoTIFF: peak MB": peak}
+        for suffix in ("tif", "laz", "geojson", "html"):
+            seconds, peak = command("export", folder / "long.terrain", folder / f"long.{suffix}")
+            figures |= {f"40 km to .{suffix}: s": seconds, f"40 km to .{suffix}: peak MB": peak}
         figures["map file, MB a hectare"] = bytes_a_hectare(folder / "short.terrain") / 1e6
         show("A long drive of 300x300 height maps", figures)
         show("Four recordings of 1,200 frames, mapped and merged", second_worker(folder))

@@ -23,7 +23,7 @@ def works(x, y, pit, gravel):
     return GRAVEL[2] * ((abs(x - gravel[0]) < GRAVEL[0] / 2) & (abs(y - gravel[1]) < GRAVEL[1] / 2)) - bowl
 
 
-def map_two_visits(folder, seconds, **sensor):
+def map_two_visits(folder, seconds, changed=True, **sensor):
     """The maps before and after, and the true cut and fill. Each visit's odometry drifts its own way."""
     x, y = np.meshgrid(*(sign * (np.arange(SIDE / PIXEL) + 0.5 - SIDE / PIXEL / 2) * PIXEL for sign in (1, -1)))
 
@@ -50,7 +50,7 @@ def map_two_visits(folder, seconds, **sensor):
         return place.real, place.imag
 
     route = visit("before", hills(x, y), 1)
-    change = works(x, y, beside(0.3, 4), beside(0.7, -3))
+    change = changed * works(x, y, beside(0.3, 4), beside(0.7, -3))
     visit("after", hills(x, y) + change, -1)
     cut, fill = (float(np.maximum(sign * change, 0).sum()) * PIXEL**2 for sign in (-1, 1))
     return folder / "before.terrain", folder / "after.terrain", cut, fill
