@@ -30,7 +30,7 @@ def run_figures(terrain: TerrainMap, area: float, path_length: float) -> list[tu
     if frames := report.get("frames"):
         figures.append(("Frames fused", f"{frames['fused']:,} of {frames['received']:,}"))
     if report.get("alignment_cm") is not None:
-        figures.append(("Scans from the map", f"{report['alignment_cm']:.1f} cm, median"))
+        figures.append(("Scan fit", f"{report['alignment_cm']:.1f} cm, median"))
     if report.get("loops"):
         figures.append(("Loops closed", f"{report['loops']:,}"))
     figures.append(("Cell size", f"{terrain.resolution:g} m"))

@@ -72,6 +72,9 @@ class Camera {
       const offset = minus(point, this.target), nearer = this.view === "top" ? 0 : -dot(offset, forward);
       return Math.max(distance, nearer + Math.abs(dot(offset, right)) / room[0], nearer + Math.abs(dot(offset, up)) / room[1]);
     }, 5);
+    // Perspective pushes the near side outwards.
+    const rows = this.outline.map(this.projection()).map(pixel => pixel[1]);
+    this.pan(0, (height - rows.reduce((a, b) => Math.min(a, b)) - rows.reduce((a, b) => Math.max(a, b))) / 2);
   }
 
   // Turns so that the map's length lies along the window's, a little askew.

@@ -2,6 +2,8 @@
 
 const LIGHT = [-0.5, 0.5, Math.SQRT1_2];  // from the north-west, 45 degrees up
 const NEUTRAL = [150, 152, 154], NEUTRAL_STRUCTURE = [196, 199, 203];
+// By intensity, where no camera saw. The structure is lighter, to stand out from the ground.
+const GREYS = [[72, 76, 82], [172, 174, 176]], STRUCTURE_GREYS = [[186, 186, 184], [244, 242, 236]];
 const RAMP_STEPS = 512;
 // How much the slope darkens the ground. A photo has its own shadows, and some layers' would read as other values.
 const SHADING = { photo: 0.3, height: 0.6, intensity: 0.25, slope: 0.15, traversability: 0.15 };
@@ -21,7 +23,8 @@ function painter(site, layer, columns) {
   const { flags, red, green, blue } = columns, photo = [0, 0, 0];
   const neutral = columns === site.ground ? NEUTRAL : NEUTRAL_STRUCTURE;
   const ramp = site.ramps[layer] && rampLookup(site.ramps[layer]);
-  const grey = site.ramps.intensity && rampLookup({ ...site.ramps.intensity, colors: [[88, 90, 94], [205, 205, 202]] });
+  const greys = columns === site.ground ? GREYS : STRUCTURE_GREYS;
+  const grey = site.ramps.intensity && rampLookup({ ...site.ramps.intensity, colors: greys });
   return {
     photo: i => {
       if (!(flags[i] & HAS_PHOTO)) return grey && flags[i] & HAS_INTENSITY ? grey(columns.intensity[i] / 255) : neutral;
@@ -60,7 +63,7 @@ function structureColors(site, layer) {
   for (let i = 0; i < flags.length; i++) {
     const x = normals[3 * i], y = normals[3 * i + 1], z = normals[3 * i + 2], length = Math.sqrt(x * x + y * y + z * z) || 1;
     const facing = (0.7 * Math.abs(x * LIGHT[0] + y * LIGHT[1] + z * LIGHT[2]) + 0.3 * Math.abs(z)) / length;
-    const shading = layer === "photo" && flags[i] & HAS_PHOTO ? 0.1 : 0.45;
+    const shading = layer === "photo" && flags[i] & HAS_PHOTO ? 0.1 : 0.55;
     put(pixels, i, paint(i), 1 - shading + shading * facing / LIGHT[2], 255);
   }
   return pixels;

@@ -40,7 +40,8 @@ function showLegend(site, layer) {
   let ticks = [`Grey: ${unseen}`];
   if (ramp) {
     const low = ramp.values[0], span = ramp.values.at(-1) - low;
-    const stops = ramp.colors.map((color, i) => `rgb(${color}) ${100 * (ramp.values[i] - low) / span}%`);
+    // The ends are widened, or the red of a limit would be a hairline.
+    const stops = ramp.colors.map((color, i) => `rgb(${color}) ${4 + 92 * (ramp.values[i] - low) / span}%`);
     byId("legend-ramp").style.background = `linear-gradient(to right, ${stops})`;
     ticks = [0, 0.5, 1].map(share => fixed(low + share * span, span >= 20 ? 0 : span > 2 ? 1 : 2));
   }
@@ -159,7 +160,9 @@ function run(site, gl) {
 
 (async () => {
   try {
-    const gl = byId("map").getContext("webgl2");
+    // With no graphics card, smooth edges would take most of each frame's time.
+    const isFast = !!document.createElement("canvas").getContext("webgl2", { failIfMajorPerformanceCaveat: true });
+    const gl = byId("map").getContext("webgl2", { antialias: isFast });
     if (!gl) throw new Error("the browser offers no WebGL 2. Turn on its hardware acceleration, or try another one.");
     run(await Site.load(JSON.parse(byId("data").textContent)), gl);
   } catch (error) {

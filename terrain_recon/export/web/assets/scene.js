@@ -65,7 +65,7 @@ class Scene {
   showPath = true;
 
   constructor(site, camera, gl) {
-    Object.assign(this, { site, camera, gl });
+    Object.assign(this, { site, camera, gl, isFast: gl.getContextAttributes().antialias });
     this.painting = Object.fromEntries(Object.keys(SHADERS).map(kind => [kind, this.#program(kind, PAINTING)]));
     this.picking = Object.fromEntries(["ground", "structure"].map(kind => [kind, this.#program(kind, PICKING)]));
     this.grids = Array.from({ length: COARSEST_LEVEL + 1 }, (_, level) => this.#grid(site.chunkSide >> level));
@@ -101,7 +101,8 @@ class Scene {
 
   paint(layer) {
     const { gl, site } = this, paint = painter(site, layer, site.ground);
-    const sharper = gl.getExtension("EXT_texture_filter_anisotropic");
+    const sharper = this.isFast && gl.getExtension("EXT_texture_filter_anisotropic");
+    this.drawn = "";
     site.chunks.forEach((chunk, i) => {
       const pixels = chunkColors(site, chunk, paint, SHADING[layer]);
       gl.bindTexture(gl.TEXTURE_2D, this.textures[i][1]);
@@ -117,7 +118,10 @@ class Scene {
 
   draw() {
     const { gl, camera } = this, canvas = gl.canvas, rows = camera.rows;
-    const [width, height] = camera.size.map(side => Math.round(side * Math.min(devicePixelRatio, 2)));
+    const [width, height] = camera.size.map(side => Math.round(side * Math.min(devicePixelRatio, this.isFast ? 2 : 1)));
+    const state = `${[rows, camera.eye, width, height, this.showStructure, this.showPath]}`;
+    if (state === this.drawn) return;
+    this.drawn = state;
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     gl.bindFramebuffer(gl.FRAMEBUFFER, null);
     gl.viewport(0, 0, width, height);
@@ -157,12 +161,13 @@ class Scene {
   #drawSolids(programs, rows, withStructure) {
     const { gl, site, camera } = this, { eye, focalLength } = camera, uniform = this.#use(programs.ground, rows);
     const sides = [0, 1].flatMap(axis => [1, -1].map(sign => plus(rows[3], rows[axis], sign)));
+    const isInView = ({ middle, radius }) =>
+      sides.every(side => dot(side, [...minus(middle, eye), 1]) > -(radius + site.spacing) * Math.hypot(...side.slice(0, 3)));
     gl.uniform1f(uniform("spacing"), site.spacing);
     gl.uniform1i(uniform("colors"), 1);
     site.chunks.forEach((chunk, i) => {
-      const offset = minus(chunk.middle, eye);
-      if (sides.some(side => dot(side, [...offset, 1]) < -(chunk.radius + site.spacing) * Math.hypot(...side.slice(0, 3)))) return;
-      const distance = camera.view === "top" ? camera.distance : Math.max(Math.hypot(...offset) - chunk.radius, 0);
+      if (!isInView(chunk)) return;
+      const distance = camera.view === "top" ? camera.distance : Math.max(Math.hypot(...minus(chunk.middle, eye)) - chunk.radius, 0);
       const level = clamp(Math.floor(Math.log2(QUAD_PIXELS * distance / focalLength / site.spacing)), 0, COARSEST_LEVEL);
       this.textures[i].forEach((texture, unit) => {
         gl.activeTexture(gl.TEXTURE0 + unit);
@@ -176,7 +181,7 @@ class Scene {
     if (!withStructure || !site.structure) return;
     this.#use(programs.structure, rows);
     gl.bindVertexArray(this.structure);
-    gl.drawElements(gl.TRIANGLES, site.structure.faces.length, gl.UNSIGNED_INT, 0);
+    for (const { first, count } of site.structure.batches.filter(isInView)) gl.drawElements(gl.TRIANGLES, count, gl.UNSIGNED_INT, 4 * first);
   }
 
   // Returns a function from a uniform's name to its location.

@@ -1,6 +1,7 @@
 // The map's data, unpacked. Coordinates are metres from `origin`, with z up.
 
 const KNOWN = 1, HAS_PHOTO = 2, HAS_INTENSITY = 4, IS_JUDGED = 8;
+const BATCH = 3 * 4096;  // corners of the structure that are drawn, or skipped, together
 const PATH_RISE = 0.15;  // m above the ground
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
@@ -125,6 +126,12 @@ class Site {
         normals[a + axis] += part; normals[b + axis] += part; normals[c + axis] += part;
       }
     }
+    structure.batches = Array.from({ length: Math.ceil(faces.length / BATCH) }, (_, i) => {
+      const corners = faces.subarray(i * BATCH, (i + 1) * BATCH);
+      const [low, high] = [Math.min, Math.max].map(extreme =>
+        [0, 1, 2].map(axis => corners.reduce((end, vertex) => extreme(end, at[3 * vertex + axis]), at[3 * corners[0] + axis])));
+      return { first: i * BATCH, count: corners.length, middle: between(low, high, 0.5), radius: Math.hypot(...minus(high, low)) / 2 };
+    });
   }
 
   // Poses may be those of a sensor on a mast, so the path is let down by its usual height above the ground.
