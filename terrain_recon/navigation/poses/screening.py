@@ -109,8 +109,8 @@ class Screen:
             if self.jumps == 1:
                 self._warn(
                     f"The poses jumped by {math.dist(first.position, last.position):.1f} m at "
-                    f"{first.stamp / SECOND:.2f} s and stayed there. Mapping goes on from the new place; "
-                    "a smooth pose source, or --trajectory, avoids the seam."
+                    f"{first.stamp / SECOND:.2f} s and stayed there. The map is kept whole only where "
+                    "position.correction can register the scans; a smooth pose source avoids the risk."
                 )
 
     def _drop_held(self, believed: list[Candidate]) -> None:
@@ -151,5 +151,8 @@ def _follows(track: list[Candidate], candidate: Candidate) -> bool:
 
 def _continues(last: Candidate, first: Candidate, second: Candidate) -> bool:
     """Whether the odd step was only the first at a new speed."""
-    speed = math.dist(first.position, second.position) / max(second.stamp - first.stamp, 1)
-    return math.dist(last.position, first.position) < _TOLERANCE + 1.5 * speed * (first.stamp - last.stamp)
+    steps = (first.stamp - last.stamp) / max(second.stamp - first.stamp, 1)
+    before, stride = lerp(first.position, second.position, -steps), math.dist(first.position, second.position)
+    # A change of speed leaves the last pose anywhere between the new track's past and its start.
+    places = (lerp(before, first.position, share / 4) for share in range(-2, 5))
+    return min(math.dist(last.position, place) for place in places) < _TOLERANCE + stride * steps / 8

@@ -43,7 +43,7 @@ def contradiction(a: Sample, b: Sample) -> float:
     standing, confirmed = _standing(a, a.position, 1.0), _grown(_grown(_standing(b, a.position)))
     bare = _grown(np.isfinite(_ground_heights(b, a.position))) & ~confirmed
     against, along = (standing & bare).sum(), (standing & confirmed).sum()
-    return float(against / (against + along)) if against >= _LEAST_CELLS else 0.0
+    return float(against / (against + along)) if against >= _LEAST_CELLS / 2 else 0.0
 
 
 def _cells(points: Points) -> tuple[tuple[NDArray[np.int64], ...], NDArray[np.bool_]]:
