@@ -94,3 +94,10 @@ def test_a_chain_of_frames_up_to_the_limit_is_followed_and_more_are_left_out():
     assert "limit of 10,000 frames" in fed.warnings[0]
     lines = list(_tree_lines([{"parent": at.frame, "child": at.child_frame, "static": True} for at in links]))
     assert len(lines) == 10_002 and max(map(len, lines)) < 100
+
+
+@pytest.mark.parametrize("sideways", [3.5, -4.0, 12.0])
+def test_fixes_that_jump_for_good_give_one_warning_and_no_pose_in_between(sideways):
+    track = [reading(step / 10, (0.4 * step, sideways * (step > 25), 0)) for step in range(60)]
+    fed = feed(as_gnss(track), GNSS).finish()
+    assert (fed.counts["used"], fed.counts["jumps"], len(fed.warnings)) == (60, 1, 1)

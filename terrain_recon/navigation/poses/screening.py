@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from terrain_recon.messages.types import SECOND
-from terrain_recon.navigation.rotations import Vector, lerp
+from terrain_recon.navigation.rotations import Vector, lerp, minus
 from terrain_recon.navigation.timeline import REWIND
 
 _TOLERANCE = 3.0  # m from where the last velocity leads
@@ -38,7 +38,7 @@ class Screen:
         self.jumps = 0
 
     def add(self, candidate: Candidate) -> list[Candidate]:
-        if self._passed and _follows(self._passed, candidate):
+        if self._passed and _follows(self._passed, candidate) and not self._sides_with_held(candidate):
             self._drop_held([])
             self._passed = [self._passed[-1], candidate]
             return [candidate]
@@ -66,6 +66,18 @@ class Screen:
         if until is None:
             self._drop_held([])
         return []
+
+    def _sides_with_held(self, candidate: Candidate) -> bool:
+        """The allowance grows with time, and would soon cover a jump that is only a little too long for it."""
+        first, last = self._passed[0], self._passed[-1]
+        if not self._held or first is last or not last.stamp < self._held[-1].stamp < candidate.stamp:
+            return False
+
+        def offset(pose: Candidate) -> Vector:
+            expected = lerp(first.position, last.position, (pose.stamp - first.stamp) / (last.stamp - first.stamp))
+            return minus(pose.position, expected)
+
+        return math.dist(offset(candidate), offset(self._held[-1])) < math.hypot(*offset(candidate)) / 4
 
     def _is_vouched_for(self, lone: Candidate, frame_stamp: int | None) -> bool:
         """A leap in time is believed when a frame made the same one, or when it is forward and the input has ended."""
