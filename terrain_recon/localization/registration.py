@@ -40,13 +40,14 @@ _OUTLIER = 2.0  # sigmas, at which a point's weight has fallen to a quarter
 _AGREEMENT = 0.1  # m beyond the point's own noise
 _INDEPENDENT = 0.2  # neighbouring points share the errors of their voxel and their ring
 _NOISE_MARGIN = 3.0  # times what the noise of the normals alone would seem to tell
+_LEAST_SHARE = 0.0003  # of the matches' weight, for the scene to fix a direction
 _FEWEST_MATCHES = 20
 
 
 class Prior(NamedTuple):
     pose: Transform
     sigmas: Doubles  # of a shift in x, y, z and a turn about them; zero locks that axis
-    least_share: float  # of the points' weight, for the scene to fix a direction
+    leverage: float  # the most that one match counts toward fixing a direction; 1 is a plane that faces it
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,7 @@ class Registration:
         if len(weights) < _FEWEST_MATCHES:
             return np.zeros((6, 6)), 0
         values, directions = np.linalg.eigh(hessian)
-        least = _NOISE_MARGIN * (weights @ matches[NORMAL_NOISE]) + self.prior.least_share * weights.sum()
+        values = np.minimum((directions.T @ matches[:6]) ** 2, self.prior.leverage) @ weights * (values > 1e-9)
+        least = _NOISE_MARGIN * (weights @ matches[NORMAL_NOISE]) + _LEAST_SHARE * weights.sum()
         trust = math.sqrt(_INDEPENDENT) * np.minimum(np.maximum(values / least - 1, 0), 1)
         return directions * trust @ directions.T, int(np.count_nonzero(trust))

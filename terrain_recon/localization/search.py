@@ -1,5 +1,6 @@
 """Chooses where registration starts, and which of its results to believe."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
@@ -21,7 +22,8 @@ def find_pose(registration: Registration, others: Sequence[Transform], usual: fl
     prior = registration.prior
     best = registration.solve(prior.pose, COARSE + FINE)
     if _surprise(registration, best.pose) > _SURPRISE:
-        best = max(best, registration.solve(prior.pose, FINE), key=lambda fit: _merit(registration, fit))
+        cautious = dataclasses.replace(registration, prior=prior._replace(leverage=prior.leverage / 6))
+        best = max(best, cautious.solve(prior.pose, FINE), key=lambda fit: _merit(registration, fit))
     starts = list(others)
     if wide and (usual is None or best.upright_support < _POOR * usual):
         starts += _starts_around(registration)

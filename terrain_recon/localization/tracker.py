@@ -22,7 +22,7 @@ from terrain_recon.localization.voxel_map import VoxelMap
 from terrain_recon.sensors.frames import Drop, Placed
 
 _LEVEL_AXES, _UPRIGHT_AXES = np.array([1.0, 1, 0, 0, 0, 1]), np.array([0.0, 0, 1, 1, 1, 0])
-_LEAST_SHARE, _LEAST_SHARE_ALONE = 0.004, 0.0005  # of the points' weight to fix a direction; with poses and without
+_LEAST_SHARE, _LEAST_SHARE_ALONE = 0.1, 1.0  # of the points' weight to fix a direction; with poses and without
 _MEASURING = (Stage(0, 0.0, 1000, 1, 0.0),)
 _UNKNOWN_SPEED = 15.0  # m/s
 _JUMP = 1.0  # m between where navigation and the velocity lead
