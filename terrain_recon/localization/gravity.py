@@ -1,19 +1,20 @@
 """Which way is up: by navigation if it has tilt and the IMU does not contradict it, else by the IMU."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.localization.turns import UP, Doubles, levelling, norm, rotation_of
+from terrain_recon.localization.motion import Motion
+from terrain_recon.localization.turns import UP, Doubles, leans, levelling, norm, rotation_of
+from terrain_recon.navigation.inertia import GRAVITY
 from terrain_recon.sensors.frames import Guidance
 
-_G = 9.81  # m/s²
-_NO_TILT = 1e-4  # rad; planar odometry leans less
 # How far an IMU may differ from poses that are level, with tilt of their own and without.
 _MOUNT_ERROR, _PLANAR_ERROR = math.radians(2.0), math.radians(0.5)
+_WILD = math.radians(30)  # an IMU this far from the map's vertical is not mounted as TF says
 _ATTITUDE_TIME, _FORCE_TIME = 2.0, 20.0  # s over which each is averaged
 _NEAR_ORIGIN = 10.0  # m
 
@@ -30,13 +31,15 @@ class Gravity:
     seconds: float = 0.0  # that the averages cover
     is_known: bool = False  # they cover enough
 
-    def updated(self, guidance: Guidance, sensed: Transform, pose: Transform, gained: Doubles, dt: float) -> "Gravity":
-        """`gained` is the change of velocity over the last `dt` seconds, in the body's frame."""
-        has_tilt = self.has_tilt or (guidance.has_position and _leans(sensed))
+    def updated(self, guidance: Guidance, before: Motion, now: Motion) -> "Gravity":
+        sensed, pose, dt = now.moment.sensed, now.pose, before.seconds_to(now.moment)
+        has_tilt = self.has_tilt or (guidance.has_position and leans(sensed))
         if guidance.up is None or not 0 < dt < _ATTITUDE_TIME:
-            return Gravity(has_tilt, self.in_local, self.in_navigation, self.seconds, self.is_known)
-        span = _FORCE_TIME if guidance.up_is_force else _ATTITUDE_TIME
-        up = np.array(guidance.up) - (gained / dt / _G if guidance.up_is_force and self.seconds else 0.0)
+            return replace(self, has_tilt=has_tilt)
+        up, span = np.array(guidance.up), _FORCE_TIME if guidance.up_is_force else _ATTITUDE_TIME
+        if guidance.up_is_force and self.seconds:
+            gained = now.velocity[:3] - before.pose.rotation @ before.velocity[:3] @ pose.rotation
+            up -= gained / (dt * GRAVITY)
         seconds = min(self.seconds + dt, span)
         in_local, in_navigation = (
             tuple((mean + (body.rotation @ up - mean) * (dt / seconds)).tolist())
@@ -44,12 +47,14 @@ class Gravity:
         )
         return Gravity(has_tilt, in_local, in_navigation, seconds, seconds >= span / 2)
 
-    def error(self, sensed: Transform, pose: Transform, levelled: bool) -> Doubles | None:
-        """The turn that would make `pose` true to gravity, if that is known."""
-        contradicted = _lean_of(np.array(self.in_navigation)) > _MOUNT_ERROR if self.is_known else levelled
+    def error(self, motion: Motion, levelled: bool) -> Doubles | None:
+        """The turn that would make the pose true to gravity, if that is known."""
+        by_imu = levelling(np.array(self.in_local))
+        is_known = self.is_known and norm(by_imu) < _WILD
+        contradicted = _lean_of(np.array(self.in_navigation)) > _MOUNT_ERROR if is_known else levelled
         if self.has_tilt and not contradicted:
-            return levelling(pose.rotation @ sensed.rotation[2])
-        return levelling(np.array(self.in_local)) if self.is_known else None
+            return levelling(motion.pose.rotation @ motion.moment.sensed.rotation[2])
+        return by_imu if is_known else None
 
     def state(self) -> dict[str, Any]:
         means = {"in_local": self.in_local, "in_navigation": self.in_navigation}
@@ -61,14 +66,20 @@ class Gravity:
         return Gravity(state["has_tilt"], *means, state["seconds"], state["is_known"])
 
 
-def first_levelling(guidance: Guidance, sensed: Transform, points: Doubles | None) -> Transform | None:
+def first_levelling(guidance: Guidance, sensed: Transform, points: Doubles) -> Transform | None:
     """local_from_navigation at the first frame, unless navigation is level. `points` are in the body's frame."""
     if guidance.up is not None:
         up = sensed.rotation @ (np.array(guidance.up) - guidance.acceleration)
-        tolerance = _MOUNT_ERROR if _leans(sensed) or guidance.up_is_force else _PLANAR_ERROR
+        tolerance = _MOUNT_ERROR if leans(sensed) or guidance.up_is_force else _PLANAR_ERROR
         if guidance.has_position and _lean_of(up) < tolerance:
             return None
-    elif guidance.has_position or points is None or (normal := ground_normal(points)) is None:
+        if (
+            _lean_of(up) > 2 * _WILD
+            and _has_ground(points, sensed.rotation[2])
+            and not _has_ground(points, up @ sensed.rotation)
+        ):
+            return None  # the IMU's mount is wrong, and not the poses
+    elif guidance.has_position or (normal := ground_normal(points)) is None:
         return None
     else:
         up = sensed.rotation @ normal
@@ -78,8 +89,8 @@ def first_levelling(guidance: Guidance, sensed: Transform, points: Doubles | Non
 
 
 def ground_normal(points: Doubles) -> Doubles | None:
-    """Of the largest plane that lies below the sensor, with next to nothing beneath it."""
-    points = points[np.linalg.norm(points[:, :3], axis=1) < _GROUND_REACH, :3][:2000]
+    """Of the largest plane that lies below the body, with next to nothing beneath it."""
+    points = points[np.linalg.norm(points, axis=1) < _GROUND_REACH][:2000]
     if len(points) < 50:
         return None
     a, b, c = points[np.random.default_rng(0).integers(len(points), size=(3, 10 * _GROUND_TRIALS))]
@@ -96,8 +107,9 @@ def ground_normal(points: Doubles) -> Doubles | None:
     return normal * np.sign(normal @ UP)
 
 
-def _leans(pose: Transform) -> bool:
-    return norm(pose.rotation[2, :2]) > _NO_TILT
+def _has_ground(points: Doubles, up: Doubles) -> bool:
+    normal = ground_normal(points @ rotation_of(levelling(up)).T)
+    return normal is not None and _lean_of(normal) < _WILD
 
 
 def _lean_of(up: Doubles) -> float:

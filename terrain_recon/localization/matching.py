@@ -1,5 +1,7 @@
 """The kernel that matches points to the registration map's planes and poles."""
 
+import math
+
 import numpy as np
 
 from terrain_recon.jit import inlined, lean_kernel
@@ -19,7 +21,7 @@ from terrain_recon.localization.voxels import (
 )
 
 # Columns of a match, after the six derivatives of its distance by a shift and a turn.
-DISTANCE, VARIANCE, POINT_VARIANCE, NORMAL_NOISE, SHARE, COLUMNS = range(6, 12)
+DISTANCE, VARIANCE, POINT_VARIANCE, NORMAL_NOISE, SHARE, BY_ELEVATION, COLUMNS = range(6, 13)
 ARM = 10.0  # m; a turn is given as the arc at this radius, which makes it comparable with a shift
 
 _LEAST_SIGMA = 0.02  # m; no real surface is flatter, and no map truer
@@ -46,13 +48,14 @@ def _shape_at(voxels: Voxels, finest: int, x: float, y: float, z: float) -> tupl
 
 
 @lean_kernel
-def match(voxels: Voxels, points: Doubles, pose: Doubles, viewpoint: Doubles, finest: int, matches: Doubles) -> int:
+def match(voxels: Voxels, points: Doubles, pose: Doubles, sensor: Doubles, finest: int, matches: Doubles) -> int:
     """Fill a column of `matches` for each point on a plane, and two for each on a pole. Returns how many.
 
-    `points` are x, y, z and variance in the body's frame, as is `viewpoint`; `pose` is the body's, (3, 4).
+    `points` are x, y, z and variance in the body's frame. `pose` is the body's and `sensor` its mount, both (3, 4).
     """
     shapes, count = voxels.shapes, 0
-    eye_x, eye_y, eye_z = turned(pose, viewpoint[0], viewpoint[1], viewpoint[2])
+    eye_x, eye_y, eye_z = turned(pose, sensor[0, 3], sensor[1, 3], sensor[2, 3])
+    up_x, up_y, up_z = turned(pose, sensor[0, 2], sensor[1, 2], sensor[2, 2])
     for index in range(len(points)):
         x, y, z = turned(pose, points[index, 0], points[index, 1], points[index, 2])
         row, u, v, w = _shape_at(voxels, finest, x + pose[0, 3], y + pose[1, 3], z + pose[2, 3])
@@ -73,5 +76,7 @@ def match(voxels: Voxels, points: Doubles, pose: Doubles, viewpoint: Doubles, fi
                 shapes[row, NORMAL_VARIANCE],
             )
             matches[SHARE, count] = 1 / rank
+            outward = math.sqrt(max(a * a + b * b + c * c - (a * up_x + b * up_y + c * up_z) ** 2, 0.0))
+            matches[BY_ELEVATION, count] = outward * (nx * up_x + ny * up_y + nz * up_z)
             count += 1
     return count

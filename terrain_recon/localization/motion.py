@@ -10,6 +10,7 @@ import numpy as np
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.localization.turns import (
     Doubles,
+    leans,
     norm,
     pose_from_state,
     pose_to_state,
@@ -20,10 +21,12 @@ from terrain_recon.localization.turns import (
 from terrain_recon.messages.types import SECOND
 from terrain_recon.sensors.frames import Guidance, Placed
 
+_NO_AXES, _SHIFTS, _TILTS = np.zeros(6), np.array([1.0, 1, 1, 0, 0, 0]), np.array([0.0, 0, 0, 1, 1, 0])
 _LONGEST_COAST = 1.0  # s for which a velocity is kept up
 _VELOCITY_TIME = 0.12  # s over which it is averaged
 # Standard deviations of a step by navigation: at least, and for each metre and radian of it.
 _NAVIGATION_SHIFT, _NAVIGATION_TURN = (0.01, 0.05, 0.1), (0.002, 0.005, 0.03)
+_UNSENSED_TILT = 0.03  # rad a metre, under planar odometry
 _ACCELERATION, _TURN_ACCELERATION, _GYRO_DRIFT = 3.0, 1.0, 0.02  # m/s², rad/s², rad/s
 
 
@@ -60,7 +63,9 @@ class Motion:
         """The expected pose, and its standard deviations."""
         step = self.moment.sensed.inverse() @ moment.sensed
         sizes = np.array([1.0, norm(step.translation), norm(turn_of(step.rotation))])
-        return squared_up(self.pose @ step), np.repeat([sizes @ _NAVIGATION_SHIFT, sizes @ _NAVIGATION_TURN], 3)
+        sigmas = np.repeat([sizes @ _NAVIGATION_SHIFT, sizes @ _NAVIGATION_TURN], 3)
+        sigmas[3:5] += 0.0 if leans(moment.sensed) else _UNSENSED_TILT * sizes[1]
+        return squared_up(self.pose @ step), sigmas
 
     def by_velocity(self, moment: Moment, has_gyro: bool) -> tuple[Transform, Doubles]:
         seconds = abs(self.seconds_to(moment))
@@ -83,11 +88,16 @@ class Motion:
 
     def place(self, sensed: Transform, stamp: int, guidance: Guidance) -> Transform:
         """A pose that navigation gave for a stamp near this one, in the local frame."""
-        if guidance.has_position:
+        if not (unsensed := self.unsensed_axes(guidance)).any():
             return self.correction @ sensed
-        step = self.velocity * ((stamp - self.moment.stamp) / SECOND)
-        turn = rotation_of(step[3:] * (guidance.gyro_since is None))
-        return self.pose @ Transform(turn, step[:3]) @ self.moment.sensed.inverse() @ sensed
+        step = self.velocity * unsensed * ((stamp - self.moment.stamp) / SECOND)
+        return self.pose @ Transform(rotation_of(step[3:]), step[:3]) @ self.moment.sensed.inverse() @ sensed
+
+    def unsensed_axes(self, guidance: Guidance) -> Doubles:
+        """Those along which only the velocity tells how the vehicle moves during a sweep."""
+        if guidance.has_position:
+            return _NO_AXES if leans(self.moment.sensed) else _TILTS
+        return _SHIFTS if guidance.gyro_since is not None else np.ones(6)
 
     def place_frame(self, placed: Placed) -> Placed:
         stamp, guidance = placed.frame.stamp, placed.guidance

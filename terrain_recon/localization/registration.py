@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.localization.matching import (
     ARM,
+    BY_ELEVATION,
     COLUMNS,
     DISTANCE,
     NORMAL_NOISE,
@@ -34,14 +35,17 @@ WIDE = (Stage(3, 1.0, 400, 4, 0.2),)
 COARSE = (Stage(2, 0.4, 500, 3, 0.15), Stage(1, 0.1, 800, 3, 0.06))
 FINE = (Stage(0, 0.0, 2500, 3, 0.02),)
 
-_ARCS = np.repeat([1.0, ARM], 3)
+ARCS = np.repeat([1.0, ARM], 3)
 _REWEIGHTINGS = 3  # on one round's matches
 _OUTLIER = 2.0  # sigmas, at which a point's weight has fallen to a quarter
 _AGREEMENT = 0.1  # m beyond the point's own noise
 _INDEPENDENT = 0.2  # neighbouring points share the errors of their voxel and their ring
 _NOISE_MARGIN = 3.0  # times what the noise of the normals alone would seem to tell
 _LEAST_SHARE = 0.0003  # of the matches' weight, for the scene to fix a direction
+_ELEVATION_SIGMA = 0.001  # rad
 _FEWEST_MATCHES = 20
+_FEWEST_JUDGED, _LEAST_JUDGED = 50, 0.05  # matches, and their share of the points
+_LEAST_AGREEMENT = 0.35
 
 
 class Prior(NamedTuple):
@@ -73,19 +77,33 @@ class Fit:
         """The share that lie on walls and poles, which is what a wrong place or heading lowers."""
         return float(self._agreeing @ (1 - self.matches[2] ** 2)) / max(self.points, 1)
 
+    @property
+    def is_blind(self) -> bool:
+        return self.matches.shape[1] < _FEWEST_MATCHES
+
     @cached_property
-    def matched(self) -> float:
-        return float(self.matches[SHARE].sum())
+    def is_contradicted(self) -> bool:
+        """Whether most of the points that meet the map, or most of those that meet its walls, lie off it."""
+        shares = self.matches[SHARE]
+        pairs = ((self.support, shares.sum()), (self.upright_support, shares @ (1 - self.matches[2] ** 2)))
+        return any(
+            met > max(_FEWEST_JUDGED, _LEAST_JUDGED * self.points) and support * self.points < _LEAST_AGREEMENT * met
+            for support, met in pairs
+        )
 
     @property
-    def agreement(self) -> float:
-        """The share of the matched points that lie on the map."""
-        return self.support * self.points / max(self.matched, 1)
+    def elevation_error(self) -> float:
+        """The angle by which all beams would have to be raised, were the pose free to follow."""
+        rows = self.matches[[*range(6), BY_ELEVATION, DISTANCE]]
+        equations = (rows[:-1] * _weights(self.matches[VARIANCE], rows[-1])) @ rows.T
+        return -float(
+            np.linalg.solve(equations[:, :-1] + np.diag([1.0] * 6 + [_ELEVATION_SIGMA**-2]), equations[:, -1])[-1]
+        )
 
     @property
     def median_distance(self) -> float:
         distances, middle = np.abs(self.matches[DISTANCE]), self.matches.shape[1] // 2
-        return float(np.partition(distances, middle)[middle]) if len(distances) >= _FEWEST_MATCHES else math.nan
+        return float(np.partition(distances, middle)[middle]) if not self.is_blind else math.nan
 
 
 @dataclass(frozen=True)
@@ -94,8 +112,11 @@ class Registration:
 
     voxels: Voxels
     points: Doubles
-    viewpoint: Doubles
+    mount: Doubles  # of the sensor, (3, 4)
     prior: Prior
+
+    def with_prior(self, **changes: Any) -> "Registration":
+        return Registration(self.voxels, self.points, self.mount, self.prior._replace(**changes))
 
     def solve(self, start: Transform, stages: tuple[Stage, ...]) -> Fit:
         pose = start
@@ -103,23 +124,23 @@ class Registration:
             points = self.points[: stage.points]
             for _ in range(stage.rounds):
                 matches = np.empty((COLUMNS, 2 * len(points)))
-                count = match(self.voxels, points, matrix_of(pose), self.viewpoint, stage.finest, matches)
+                count = match(self.voxels, points, matrix_of(pose), self.mount, stage.finest, matches)
                 step, hessian, fixed = self._step(pose, matches[:, :count], stage)
-                pose = moved(pose, step / _ARCS)
+                pose = moved(pose, step / ARCS)
                 if norm(step) < stage.settled:
                     break
         free = int(np.count_nonzero(self.prior.sigmas)) - fixed
-        return Fit(pose, hessian * _ARCS * _ARCS[:, None], free, len(points), matches[:, :count])
+        return Fit(pose, hessian * ARCS * ARCS[:, None], free, len(points), matches[:, :count])
 
     def _step(self, pose: Transform, matches: Doubles, stage: Stage) -> tuple[Doubles, Doubles, int]:
         """The step that fits these matches best, whose distances it updates; the Hessian; the directions it fixes."""
         unlocked = self.prior.sigmas > 0
-        off = step_between(self.prior.pose, pose) * _ARCS * unlocked
-        spread = (self.prior.sigmas * _ARCS) ** 2 + (2 * stage.slack) ** 2 + 1e-12
+        off = step_between(self.prior.pose, pose) * ARCS * unlocked
+        spread = (self.prior.sigmas * ARCS) ** 2 + (2 * stage.slack) ** 2 + 1e-12
         variances, distances = matches[VARIANCE] + stage.slack**2, matches[DISTANCE]
         total, trust = np.zeros(6), None
         for _ in range(_REWEIGHTINGS):
-            weights = variances / (variances + (distances / _OUTLIER) ** 2) ** 2
+            weights = _weights(variances, distances)
             equations = (matches[:6] * weights) @ matches[: DISTANCE + 1].T
             if trust is None:
                 trust, fixed = self._trust(equations[:, :6] * unlocked * unlocked[:, None], matches, weights)
@@ -139,7 +160,13 @@ class Registration:
         if len(weights) < _FEWEST_MATCHES:
             return np.zeros((6, 6)), 0
         values, directions = np.linalg.eigh(hessian)
-        values = np.minimum((directions.T @ matches[:6]) ** 2, self.prior.leverage) @ weights * (values > 1e-9)
-        least = _NOISE_MARGIN * (weights @ matches[NORMAL_NOISE]) + _LEAST_SHARE * weights.sum()
-        trust = math.sqrt(_INDEPENDENT) * np.minimum(np.maximum(values / least - 1, 0), 1)
+        widespread = np.minimum((directions.T @ matches[:6]) ** 2, self.prior.leverage) @ weights * (values > 1e-9)
+        noise = _NOISE_MARGIN * (weights @ matches[NORMAL_NOISE]) + 1e-9
+        margins = np.minimum(values / noise, widespread / (_LEAST_SHARE * weights.sum()))
+        trust = math.sqrt(_INDEPENDENT) * np.minimum(np.maximum(margins - 1, 0), 1)
         return directions * trust @ directions.T, int(np.count_nonzero(trust))
+
+
+def _weights(variances: Doubles, distances: Doubles) -> Doubles:
+    """Geman and McClure's."""
+    return variances / (variances + (distances / _OUTLIER) ** 2) ** 2

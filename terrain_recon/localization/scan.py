@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +11,19 @@ from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import plain
 from terrain_recon.localization.thinning import one_in_each_cube, place_points
-from terrain_recon.localization.turns import Doubles
+from terrain_recon.localization.turns import Doubles, matrix_of
 from terrain_recon.sensors.frames import HeightFrame, Placed, PointFrame
 from terrain_recon.sensors.height_maps.layout import layout_of, to_metres
 
 _LOOKED_AT = 16_000  # points of a cloud
 _PIXELS = 3000  # of a height map
-_DENSE_SPACING, _SPARSE_SPACING = 0.15, 0.5  # m
+_DENSE_SPACING, _SPARSE_SPACINGS = 0.15, (1.0, 0.5, 0.2)  # m
 _FEWEST_SPARSE = 1000
 _LASER_REACH = 80.0  # m, or as far as is mapped
 _MOST_NOISE = 0.15  # m; a camera's useful range ends where its depth is this uncertain
 _ANGLE_SIGMA = 0.001  # rad
 _LEVEL = math.cos(math.radians(6))
-_ABOVE = np.array([0.0, 0.0, 1000.0])  # a height map has no rays; it shows the ground as from here
+_ABOVE = np.c_[np.eye(3), [0, 0, 1000]]  # what has no rays shows the ground as from this mount
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,11 @@ class Scan:
     times: NDArray[np.float32]
     variances: Doubles
     sparse: NDArray[np.int64]  # evenly thinned rows, in an order in which the first few are spread over all
-    has_rays: bool = True
+    mount: Doubles  # the sensor in the body's frame, (3, 4)
+    is_lidar: bool = False  # a laser with beams at many elevations
+    is_height_map: bool = False
     planar: bool = False
-
-    def is_level(self, sensor: Transform) -> bool:
-        """Whether this is a 2D laser that sees only walls."""
-        return self.planar and abs(sensor.rotation[2, 2]) > _LEVEL
+    is_level: bool = False  # a 2D laser that sees only walls
 
     def in_body(self, placed: Placed, body: Transform) -> Doubles:
         """Rows of x, y, z and variance as seen from `body`, with the motion during the sweep undone."""
@@ -54,17 +53,18 @@ class Scan:
         rows[:, 3] = self.variances
         return rows
 
-    def viewpoint(self, placed: Placed) -> Doubles:
-        """In the body's frame."""
-        return placed.body.inverse().apply(placed.sensor.translation) if self.has_rays else _ABOVE
 
-
-def scan_of(placed: Placed, settings: HeightMapSettings) -> Scan:
+def scan_of(placed: Placed, settings: HeightMapSettings, elevation: float) -> Scan:
+    """A lidar's beams are raised by `elevation`."""
     content = placed.frame.content
-    return _from_heights(content, settings) if isinstance(content, HeightFrame) else _from_points(content, placed)
+    return (
+        _from_heights(content, settings)
+        if isinstance(content, HeightFrame)
+        else _from_points(content, placed, elevation)
+    )
 
 
-def _from_points(frame: PointFrame, placed: Placed) -> Scan:
+def _from_points(frame: PointFrame, placed: Placed, elevation: float) -> Scan:
     cloud, model = frame.cloud, frame.model
     rows = _sample(len(cloud.points), _LOOKED_AT)
     points = np.empty((len(rows), 3), np.float32)
@@ -82,14 +82,20 @@ def _from_points(frame: PointFrame, placed: Placed) -> Scan:
     squares = np.einsum("ij,ij->i", centred, centred).astype(float)
     variances = (model.range_sigma + model.range_sigma_growth * squares) ** 2 + _ANGLE_SIGMA**2 * squares
     times = np.zeros(len(rows), np.float32) if cloud.times is None or not placed.sweep else cloud.times[rows]
-    return Scan(points, plain(times, np.float32), variances, _spread(centred), not far_origin, frame.planar)
+    sparse = _spread(centred)
+    mount = _ABOVE if far_origin else matrix_of(placed.body.inverse() @ placed.sensor)
+    is_lidar = not (far_origin or frame.planar or model.range_sigma_growth)
+    if is_lidar:
+        points[:, 2] += elevation * np.sqrt(points[:, 0] ** 2 + points[:, 1] ** 2)
+    is_level = frame.planar and abs(mount[2, 2]) > _LEVEL
+    return Scan(points, plain(times, np.float32), variances, sparse, mount, is_lidar, False, frame.planar, is_level)
 
 
 def _from_heights(frame: HeightFrame, settings: HeightMapSettings) -> Scan:
     pixels = frame.height.pixels
     layout = layout_of(pixels.shape, settings)
     down, across = np.divmod(_sample(pixels.size, _PIXELS), pixels.shape[1])
-    picture = type(frame.height)(0, "", pixels[down, across], frame.height.encoding)
+    picture = replace(frame.height, pixels=pixels[down, across])
     x, y, z = (
         layout.front - layout.pixel * down,
         layout.left - layout.pixel * across,
@@ -98,13 +104,16 @@ def _from_heights(frame: HeightFrame, settings: HeightMapSettings) -> Scan:
     known = np.isfinite(z)
     points = np.column_stack([x[known], y[known], z[known]]).astype(np.float32)
     variances = (layout.sigma + layout.sigma_growth * (x * x + y * y)[known]) ** 2
-    return Scan(points, np.zeros(len(points), np.float32), variances, _shuffled(len(points)), has_rays=False)
+    return Scan(
+        points, np.zeros(len(points), np.float32), variances, _shuffled(len(points)), _ABOVE, is_height_map=True
+    )
 
 
 def _spread(points: NDArray[np.float32]) -> NDArray[np.int64]:
-    rows = one_in_each_cube(points, _SPARSE_SPACING, 0.0, math.inf)
-    if len(rows) < _FEWEST_SPARSE:
-        rows = one_in_each_cube(points, _SPARSE_SPACING / 4, 0.0, math.inf)
+    """As far apart as leaves enough of them, so that near ground does not outweigh all else."""
+    for spacing in _SPARSE_SPACINGS:
+        if len(rows := one_in_each_cube(points, spacing, 0.0, math.inf)) >= min(_FEWEST_SPARSE, len(points)):
+            break
     return rows[_shuffled(len(rows))]
 
 

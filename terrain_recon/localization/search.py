@@ -1,8 +1,8 @@
 """Chooses where registration starts, and which of its results to believe."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,22 +10,46 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.localization.registration import COARSE, FINE, WIDE, Fit, Registration
 from terrain_recon.localization.turns import moved, norm, step_between
 
+LEVEL_AXES, UPRIGHT_AXES = np.array([1.0, 1, 0, 0, 0, 1]), np.array([0.0, 0, 1, 1, 1, 0])
+
 _SURPRISE = 3.0  # sigmas from the prior
 _CLEARLY_BETTER = 0.02  # of the points, which it takes to overrule the prior
+_CAUTION = 0.15  # of the usual leverage; it leaves out what a lorry alone would tell
 _POOR = 0.7  # of the usual support
+_FADING = 0.2
+_ELEVATION_GAIN, _MOST_ELEVATION = 0.2, math.radians(0.4)  # for each metre
 _SHIFT_SPACING, _TURN_SPACING = 1.5, math.radians(12)  # between starts
 _MOST_STARTS = 24
 
 
-def find_pose(registration: Registration, others: Sequence[Transform], usual: float | None, wide: bool) -> Fit:
-    """`others` are more places to start from, and `usual` the support of upright things in the last frames."""
+class Usual(NamedTuple):
+    """What one sensor's last frames were like."""
+
+    support: float
+    upright_support: float
+    # A lidar whose beams all point a little low sees level ground as a cone, which bends the drive into a bowl.
+    elevation: float = 0.0
+
+    def updated(self, fit: Fit, lidar_travel: float) -> "Usual":
+        elevation = self.elevation
+        if lidar_travel:
+            elevation += fit.elevation_error * min(lidar_travel, 1.0) * _ELEVATION_GAIN
+        return Usual(
+            self.support + _FADING * (fit.support - self.support),
+            self.upright_support + _FADING * (fit.upright_support - self.upright_support),
+            min(max(elevation, -_MOST_ELEVATION), _MOST_ELEVATION),
+        )
+
+
+def find_pose(registration: Registration, usual: Usual | None, others: Sequence[Transform] = ()) -> Fit:
+    """`others` are more places to start from."""
     prior = registration.prior
     best = registration.solve(prior.pose, COARSE + FINE)
-    if _surprise(registration, best.pose) > _SURPRISE:
-        cautious = dataclasses.replace(registration, prior=prior._replace(leverage=prior.leverage / 6))
+    if _surprise(registration, best) > _SURPRISE:
+        cautious = registration.with_prior(leverage=_CAUTION * prior.leverage)
         best = max(best, cautious.solve(prior.pose, FINE), key=lambda fit: _merit(registration, fit))
     starts = list(others)
-    if wide and (usual is None or best.upright_support < _POOR * usual):
+    if usual is None or best.support < _POOR * usual.support or best.upright_support < _POOR * usual.upright_support:
         starts += _starts_around(registration)
     if starts:
         rough = max((registration.solve(start, WIDE + COARSE) for start in starts), key=lambda fit: fit.support)
@@ -34,13 +58,30 @@ def find_pose(registration: Registration, others: Sequence[Transform], usual: fl
     return best
 
 
-def _surprise(registration: Registration, pose: Transform) -> float:
+def nudge_pose(registration: Registration, usual: Usual | None, standing: bool) -> Fit:
+    """For frames that may be faulty, and so must not be slid to wherever they fit.
+
+    A pose that stood still cannot have drifted, so then a large gap is a change in the world.
+    """
     prior = registration.prior
-    return norm(step_between(prior.pose, pose) / (prior.sigmas + 1e-9) * (prior.sigmas > 0))
+    fit = registration.solve(prior.pose, FINE if standing else COARSE[1:] + FINE)
+    upright = registration.with_prior(sigmas=prior.sigmas * UPRIGHT_AXES)
+    if _surprise(registration, fit) > _SURPRISE:
+        fit = upright.solve(prior.pose, FINE if standing else COARSE[1:] + FINE)
+    if usual and not standing and fit.support < _POOR * usual.support:
+        found = upright.solve(prior.pose, WIDE + COARSE + FINE)
+        fit = found if found.support > _POOR * usual.support else fit
+    return fit
+
+
+def _surprise(registration: Registration, fit: Fit) -> float:
+    """Along the ground, where traffic and faulty frames pull."""
+    prior = registration.prior
+    return norm(step_between(prior.pose, fit.pose) / (prior.sigmas + 1e-9) * (prior.sigmas * LEVEL_AXES > 0))
 
 
 def _merit(registration: Registration, fit: Fit) -> float:
-    return fit.support - _CLEARLY_BETTER * min(_surprise(registration, fit.pose) / _SURPRISE, 1.0) ** 2
+    return fit.support - _CLEARLY_BETTER * min(_surprise(registration, fit) / _SURPRISE, 1.0) ** 2
 
 
 def _starts_around(registration: Registration) -> Iterator[Transform]:

@@ -11,7 +11,7 @@ import numpy as np
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.localization.turns import Doubles, levelling, moved, norm, step_between
 
-_SHIFT, _RISE, _TURN, _TILT = 0.02, 0.02, 0.001, 0.001  # m and rad in one frame
+_SHIFT, _RISE, _TURN, _TILT = 0.008, 0.008, 0.0005, 0.001  # m and rad in one frame
 _SHIFT_ZONE, _RISE_ZONE, _TURN_ZONE, _TILT_ZONE = 0.5, 0.3, math.radians(1), math.radians(1)
 
 # With only altitude and tilt corrected, navigation is never let go.

@@ -10,6 +10,7 @@ from terrain_recon.geometry.transform import Transform
 Doubles = NDArray[np.float64]
 
 UP = np.array([0.0, 0.0, 1.0])
+_NO_TILT = 1e-4  # rad
 
 
 def norm(vector: Doubles) -> float:
@@ -46,6 +47,15 @@ def levelling(up: Doubles) -> Doubles:
 def moved(pose: Transform, step: Doubles) -> Transform:
     """`pose` shifted by the first three values, and turned where it stands by the last three."""
     return Transform(rotation_of(step[3:]) @ pose.rotation, pose.translation + step[:3])
+
+
+def leans(pose: Transform) -> bool:
+    """Planar odometry never does."""
+    return norm(pose.rotation[2, :2]) > _NO_TILT
+
+
+def raised(pose: Transform, height: float) -> Transform:
+    return Transform(pose.rotation, pose.translation + height * UP)
 
 
 def step_between(start: Transform, end: Transform) -> Doubles:

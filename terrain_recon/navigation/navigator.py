@@ -103,6 +103,15 @@ class Navigator:
         return self._history.in_map(samples[-1]) if samples else None
 
     @property
+    def latest_with_sensed(self) -> tuple[StampedPose, Transform] | None:
+        """`latest`, and the same pose before heading correction."""
+        if not (samples := self._history.track.values[-1:]):
+            return None
+        return self._history.in_map(samples[0]), self._history.in_map(
+            dataclasses.replace(samples[0], correction=0.0)
+        ).pose
+
+    @property
     def frame_id(self) -> str:
         return "first_pose" if self._history.from_first_pose else self._source.frame or self._history.frame or "map"
 
@@ -200,10 +209,14 @@ class Navigator:
         mount = self._mounting.find(source.body, frame, stamp, force, nameless=not source.child_frame)
         return mount if isinstance(mount, Unplaced) else Placement(body @ mount, body)
 
-    def root_link(self, frame: str) -> tuple[str, Transform]:
-        """The frame at the top of a sensor's TF tree, and its pose on the body."""
-        root = self._tree.ancestry(frame)[-1]
-        return root, self._tree.mount(self.body_frame, root) or Transform.identity()
+    def has_parent(self, frame: str) -> bool:
+        return self._tree.link(frame) is not None
+
+    def root_link(self) -> tuple[str, Transform]:
+        """The frame at the top of the vehicle's TF tree, and its pose on the body."""
+        body = min(self._mounting.assumed.copy(), default="") or self.body_frame
+        root = self._tree.ancestry(body)[-1]
+        return root, self._tree.mount(body, root) or Transform.identity()
 
     def report(self) -> dict[str, Any]:
         corrector = self._history.corrector

@@ -202,4 +202,6 @@ def _total(jobs: Sequence[Job], results: list[_Result]) -> dict[str, Any]:
         {"input": str(job.recording)} | (result.report or {"error": result.error})
         for job, result in zip(jobs, results, strict=True)
     ]
-    return {"frames": frames, **{key: longest[key] for key in ("heading_bias_deg", "frame_ms")}, "recordings": each}
+    worst = min(reports, key=lambda report: report["quality"]["frames"]["tracked"] / report["frames"]["fused"])
+    figures = {key: longest[key] for key in ("heading_bias_deg", "frame_ms")}
+    return {"frames": frames, **figures, **{key: worst[key] for key in ("alignment_cm", "quality")}, "recordings": each}

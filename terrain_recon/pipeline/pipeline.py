@@ -131,7 +131,7 @@ class Pipeline:
 
     def explanation(self) -> str:
         """Why frames are dropped or none is fused; empty when all is well."""
-        return self._synchronizer.explanation()
+        return " ".join(filter(None, (self._synchronizer.explanation(), self._mapper.tracker.explanation())))
 
     def standing_now(self) -> NDArray[np.float64]:
         """Points of the map frame that the last scans found in the vehicle's way, whether they stay or not."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from terrain_recon.localization.quality import describe_quality
 from terrain_recon.messages.types import SECOND
 from terrain_recon.sensors.frames import Drop
 
@@ -111,4 +112,6 @@ def summarize(report: dict[str, Any]) -> str:
         lines.append(f"The map may be wrong ({', '.join(report['causes'])}); see the warnings.")
     if report.get("heading_bias_deg"):
         lines.append(f"Heading bias: {report['heading_bias_deg']:.2f} degrees.")
+    if frames["fused"] and "quality" in report:
+        lines.append(describe_quality(report))
     return "\n".join(lines)

@@ -33,14 +33,15 @@ def message_class(type: str) -> Any:
 
 
 def is_for_display(raw: RawMessage, frame: str) -> bool:
-    """Whether it is a TF message with only the frames that a mapper publishes for RViz."""
+    """Whether it is a TF message that a mapper published."""
     if raw.type != ros_types.TF_MESSAGE or frame.encode() not in bytes(raw.data):
         return False
     try:
         links: Any = decode(raw)
     except BadMessageError:
         return False
-    return all(link.child_frame in (frame, f"{frame}_vehicle") for link in links.links)
+    children = {link.child_frame for link in links.links}
+    return children == {frame} or f"{frame}_vehicle" in children
 
 
 class Carrier:

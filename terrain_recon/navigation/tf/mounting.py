@@ -16,7 +16,7 @@ class Mounting:
         self._tree = tree
         self._warn = warn
         self.is_quiet = False  # with no poses, any frame may stand for the body
-        self._assumed: set[str] = set()  # roots that were taken for the body
+        self.assumed: set[str] = set()  # roots that were taken for the body
 
     def find(self, body: str, frame: str, stamp: int, force: bool, nameless: bool) -> Transform | Unplaced:
         """body_from_frame. `nameless` says that the poses do not name their body, so `body` is a guess."""
@@ -26,10 +26,10 @@ class Mounting:
         root = [frame, *(above for above in tree.ancestry(frame) if not is_named(above, WORLD_FRAMES))][-1]
         assumable = not frame or not tree.has_tf or (nameless and body not in tree.frames and frame in tree.frames)
         if nameless and not tree.has_tf and is_named(root, VEHICLE_FRAMES):
-            self._assumed.add(root)
-        if assumable and (force or root in self._assumed) and (route := tree.route(root, frame)):
-            if root not in self._assumed:
-                self._assumed.add(root)
+            self.assumed.add(root)
+        if assumable and (force or root in self.assumed) and (route := tree.route(root, frame)):
+            if root not in self.assumed:
+                self.assumed.add(root)
                 if not self.is_quiet:
                     self._warn(_assumption(root, body))
             return self.follow(route, frame, stamp, force)

@@ -121,6 +121,7 @@ def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:
         f"{stage.settings.node.display_frame}_vehicle": stage.vehicle.pose,
         stage.pipeline.navigator.body_frame: stage.vehicle.pose,
         stage.map_frame: Transform.identity(),
+        stage.poses_frame: stage.correction,
     }
     if frame not in known:
         raise InputError(f"The path is in the frame {frame}; send it in {' or '.join(known)}.")

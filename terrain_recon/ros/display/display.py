@@ -18,6 +18,7 @@ from terrain_recon.messages.types import StampedPose
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.ros.display.camera import CameraLayer
 from terrain_recon.ros.display.checks import ChecksLayer, KeepOut
+from terrain_recon.ros.display.frames import FramesLayer
 from terrain_recon.ros.display.graph import GraphLayer, ground_height
 from terrain_recon.ros.display.models import ModelsLayer
 from terrain_recon.ros.display.stage import Layer, Stage
@@ -88,7 +89,7 @@ class Display:
         self._path, self._models, keep_out = PathLayer(node), ModelsLayer(node), KeepOut(settings.vehicle.keep_out)
         others = (self._path, GraphLayer(node), self.camera, WindowLayer(node, keep_out))
         self._workers = (
-            _Worker("mesh", self, (PoseLayer(node), self.terrain, self._models)),
+            _Worker("mesh", self, (PoseLayer(node), FramesLayer(node), self.terrain, self._models)),
             _Worker("display", self, others),
             _Worker("checks", self, (ChecksLayer(node, keep_out),)),  # a long path must not hold up the costmap
         )
@@ -119,15 +120,16 @@ class Display:
 
     def stage(self) -> Stage | None:
         pipeline, settings = self._pipeline, self._settings
-        if pipeline is None or (vehicle := _vehicle(pipeline) or self._parked) is None:
+        vehicle, steering = _vehicle(pipeline) if pipeline else (None, None)
+        if pipeline is None or (vehicle := vehicle or self._parked) is None:
             return None
         x, y, _ = vehicle.pose.translation.tolist()
         offset = self._offset
         if offset is None or math.dist((x, y), offset[:2]) > _LOST:
             offset = self._offset = np.array([round(x, -2), round(y, -2), 0.0]) * (math.hypot(x, y) > _FAR)
         map_frame = pipeline.frame_id
-        frame = settings.node.display_frame if offset.any() else map_frame
-        return Stage(pipeline, settings, map_frame, frame, offset, vehicle, time.monotonic())
+        frame = settings.node.display_frame if offset.any() or _is_corrected(settings) else map_frame
+        return Stage(pipeline, settings, map_frame, frame, offset, vehicle, time.monotonic(), steering)
 
     def flush(self) -> None:
         """Wait, within reason, until subscribers have the whole mesh."""
@@ -144,13 +146,23 @@ class Display:
                 worker.thread.join()
 
 
-def _vehicle(pipeline: Pipeline) -> StampedPose | None:
-    """The newest pose, unless poses come from a file, whose newest is its last."""
+def _is_corrected(settings: Settings) -> bool:
+    """Whether the map may part from the frame in which the robot steers."""
+    if settings.pose.trajectory or settings.pose.fixed:
+        return False
+    return settings.corrects_position or settings.fusion.drift_correction or settings.heading.correction != "never"
+
+
+def _vehicle(pipeline: Pipeline) -> tuple[StampedPose | None, Transform | None]:
+    """The newest pose, corrected and as the robot has it. Of poses from a file, the newest is the last frame's."""
     try:  # the fusing thread may be changing these
-        latest = None if pipeline.settings.pose.trajectory else pipeline.navigator.latest
-        return latest or pipeline.trajectory[-1]
+        if pipeline.settings.pose.trajectory or (latest := pipeline.navigator.latest_with_sensed) is None:
+            return pipeline.trajectory[-1], None
     except IndexError:
-        return None
+        return None, None
+    stamped, sensed = latest
+    vehicle = StampedPose(stamped.stamp, pipeline.correction @ stamped.pose)
+    return vehicle, sensed if _is_corrected(pipeline.settings) else None
 
 
 def _somewhere_on(graph: TileGraph) -> StampedPose | None:

@@ -25,10 +25,11 @@ class Stage:
     pipeline: Pipeline
     settings: Settings
     map_frame: str
-    frame: str  # the map's own, unless that has its origin far away
+    frame: str  # the display frame, or the map's own if that is near and nothing is corrected
     offset: NDArray[np.float64]
     vehicle: StampedPose  # in the map frame
     now: float  # on time.monotonic
+    steering: Transform | None = None  # the vehicle's uncorrected pose, where the robot has one and it is corrected
 
     @property
     def graph(self) -> TileGraph:
@@ -37,12 +38,12 @@ class Stage:
     @property
     def poses_frame(self) -> str:
         """That in which the robot steers."""
-        return self.pipeline.navigator.frame_id if self.pipeline.navigator.latest else self.map_frame
+        return self.map_frame if self.steering is None else self.pipeline.navigator.frame_id
 
     @property
     def correction(self) -> Transform:
         """map_from_poses_frame, at the vehicle."""
-        return self.pipeline.correction if self.pipeline.navigator.latest else Transform.identity()
+        return Transform.identity() if self.steering is None else self.vehicle.pose @ self.steering.inverse()
 
     @property
     def position(self) -> tuple[float, float]:

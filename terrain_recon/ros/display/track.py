@@ -1,58 +1,30 @@
-"""/terrain/pose and /terrain/path, and the frames that RViz looks from."""
+"""/terrain/pose and /terrain/path."""
 
 import math
-from typing import Any
 
 import numpy as np
 from nav_msgs.msg import Odometry, Path
 
-from terrain_recon.messages import ros_types
 from terrain_recon.messages.encode import encode
-from terrain_recon.messages.types import FrameLinks, PoseReading, StampedPose
+from terrain_recon.messages.types import PoseReading, StampedPose
 from terrain_recon.ros.display import cdr
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.ros.wire import latched, message_class
 
 _MOST_POSES = 2000
 _FIRST_SPACING = 0.2  # m
-_UPRIGHT = np.array([0.0, 0.0, 0.0, 1.0])
 
 
 class PoseLayer(Layer):
-    """Also publishes map frame -> display frame -> `<display frame>_vehicle`, so one RViz layout fits any map."""
-
     def __init__(self, node: BaseNode) -> None:
-        self._node = node
         self._outlet = Outlet(node, Odometry, "terrain/pose")
-        self._frames: tuple[Outlet, Any] | None = None
-        self._is_anchored = False
-
-    def clear(self, frame: str) -> None:
-        self._is_anchored = False
 
     def update(self, stage: Stage) -> None:
         stamp, pose = stage.vehicle.stamp, stage.vehicle.pose
-        if self._outlet.is_due(stage.now, stamp, period=0.0, repeat=math.inf):
+        if self._outlet.is_due(stage.now, stamp, period=0.0, repeat=1.0):
             body = stage.pipeline.navigator.body_frame
             reading = PoseReading(stamp, stage.map_frame, body, pose.translation, pose.quaternion)
             self._outlet.publish(encode("", reading).data)
-        if (tf_message := message_class(ros_types.TF_MESSAGE)) is None:
-            return
-        if self._frames is None:
-            static = self._node.create_publisher(tf_message, "/tf_static", latched())
-            self._frames = Outlet(self._node, tf_message, "/tf"), static
-        moving, static = self._frames
-        display = stage.settings.node.display_frame
-        if not self._is_anchored and display != stage.map_frame:
-            static.publish(self._link(stage.map_frame, display, stage.offset, _UPRIGHT))
-        self._is_anchored = True
-        if moving.is_due(stage.now, stamp, period=0.0, repeat=0.5):
-            moving.publish(self._link(display, f"{display}_vehicle", pose.translation - stage.offset, pose.quaternion))
-
-    def _link(self, parent: str, child: str, position: Any, quaternion: Any) -> bytes:
-        link = PoseReading(self._node.get_clock().now().nanoseconds, parent, child, position, quaternion)
-        return bytes(encode("", FrameLinks((link,), static=False)).data)
 
 
 class PathLayer(Layer):

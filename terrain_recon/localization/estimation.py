@@ -1,0 +1,123 @@
+"""One frame's pose: by the scans alone, by navigation refined in all axes, or refined in altitude and tilt only."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from terrain_recon.config.mapping import FusionSettings
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.localization.motion import Moment, Motion
+from terrain_recon.localization.registration import ARCS, FINE, Fit, Prior, Registration, Stage
+from terrain_recon.localization.scan import Scan
+from terrain_recon.localization.search import LEVEL_AXES, UPRIGHT_AXES, Usual, find_pose, nudge_pose
+from terrain_recon.localization.tether import tethered_in_altitude
+from terrain_recon.localization.turns import Doubles, norm, raised
+from terrain_recon.localization.voxels import Voxels
+from terrain_recon.sensors.frames import Placed
+
+_LEVERAGE = 0.1  # with poses to fall back on
+_MEASURING = (Stage(0, 0.0, 1000, 1, 0.0),)
+_UNKNOWN_SPEED = 15.0  # m/s
+_JUMP, _JUMP_TIME = 1.0, 1.5  # m between where navigation and the velocity lead, within that many seconds
+_LEAST_SKEW = 0.02  # m
+_STANDING = 0.02  # m a frame
+_MAX_TILT = 0.035  # rad, where only altitude and tilt are corrected
+
+
+@dataclass(frozen=True)
+class Estimate:
+    pose: Transform
+    points: Doubles  # the scan's, in the body's frame
+    fit: Fit
+    prior: Prior
+    lost: bool = False
+
+    @property
+    def covariance(self) -> Doubles:
+        information = 0.0 if self.lost else self.fit.information
+        return np.linalg.inv(information + np.diag(np.maximum(self.prior.sigmas, 1e-3) ** -2))
+
+
+@dataclass(frozen=True)
+class Estimator:
+    voxels: Voxels
+    last: Motion
+    usual: Usual | None
+    placed: Placed
+    scan: Scan
+    moment: Moment
+
+    def without_poses(self) -> Estimate:
+        last, moment, since = self.last, self.moment, self.placed.guidance.gyro_since
+        expected, sigmas = last.by_velocity(moment, has_gyro=since is not None and since <= last.moment.stamp)
+        if self.usual is None:
+            sigmas[:3] += _UNKNOWN_SPEED * abs(last.seconds_to(moment))
+        prior = Prior(expected, sigmas * self._visible_axes, leverage=1.0)
+        points = self._points_at(Motion(moment, expected, last.velocity))
+        points, fit = self._deskewed_again(points, find_pose(self._registration(points, prior), self.usual), prior)
+        lost = self.usual is not None and (fit.is_contradicted or fit.is_blind)
+        return Estimate(expected if lost else fit.pose, points, fit, prior, lost)
+
+    def in_all_axes(self) -> Estimate:
+        last, moment = self.last, self.moment
+        expected, sigmas = last.by_navigation(moment)
+        prior = Prior(expected, sigmas * self._visible_axes, _LEVERAGE)
+        points = self._points_at(Motion(moment, expected, last.velocity))
+        registration = self._registration(points, prior)
+        if not prior.sigmas.any():
+            return Estimate(expected, points, registration.solve(expected, _MEASURING), prior._replace(sigmas=sigmas))
+        if self.scan.is_height_map:
+            fit = nudge_pose(registration, self.usual, self._driven < _STANDING)
+        else:
+            coasted = last.by_velocity(moment, has_gyro=False)[0]
+            jumped = math.dist(coasted.translation, expected.translation) > _JUMP
+            fit = find_pose(registration, self.usual, [coasted] * (jumped and last.seconds_to(moment) < _JUMP_TIME))
+            points, fit = self._deskewed_again(points, fit, prior)
+        lost = fit.is_contradicted
+        return Estimate(expected if lost else fit.pose, points, fit, prior._replace(sigmas=sigmas), lost)
+
+    def in_altitude(self, settings: FusionSettings) -> Estimate:
+        last, sensed = self.last, self.moment.sensed
+        expected = raised(sensed, last.pose.translation[2] - last.moment.sensed.translation[2])
+        sigmas = last.by_navigation(self.moment)[1]
+        prior = Prior(expected, sigmas * UPRIGHT_AXES * self._visible_axes * settings.drift_correction, _LEVERAGE)
+        points = self.scan.in_body(self.placed, sensed)
+        registration = self._registration(points, prior)
+        if prior.sigmas.any():
+            fit = nudge_pose(registration, self.usual, self._driven < _STANDING)
+        else:
+            fit = registration.solve(expected, _MEASURING)
+        measured = (
+            bool(prior.sigmas.any())
+            and not (fit.is_contradicted or fit.is_blind)
+            and abs(fit.pose.translation[2] - sensed.translation[2]) < settings.max_drift
+            and norm(fit.pose.rotation[2] - sensed.rotation[2]) < _MAX_TILT
+        )
+        pose = tethered_in_altitude(fit.pose if measured else expected, sensed, self._driven, measured)
+        return Estimate(pose, points, fit, prior._replace(sigmas=sigmas))
+
+    @property
+    def _driven(self) -> float:
+        return math.dist(self.last.moment.sensed.translation, self.moment.sensed.translation)
+
+    @property
+    def _visible_axes(self) -> Doubles:
+        """A level 2D laser sees only walls. A tilted one draws a new line each time, and so has nothing to match."""
+        return LEVEL_AXES * self.scan.is_level if self.scan.planar else np.ones(6)
+
+    def _points_at(self, motion: Motion) -> Doubles:
+        return self.scan.in_body(motion.place_frame(self.placed), motion.pose)
+
+    def _deskewed_again(self, points: Doubles, fit: Fit, prior: Prior) -> tuple[Doubles, Fit]:
+        """With the velocity that this fit shows. The second scan is left as skewed as the first."""
+        motion = self.last.advanced(self.moment, fit.pose)
+        change = (motion.velocity - self.last.velocity) * motion.unsensed_axes(self.placed.guidance)
+        sweep = self.placed.sweep
+        if not (sweep and self.usual) or norm(change * ARCS) * (max(sweep) - min(sweep)) < _LEAST_SKEW:
+            return points, fit
+        points = self._points_at(motion)
+        return points, self._registration(points, prior).solve(fit.pose, FINE)
+
+    def _registration(self, points: Doubles, prior: Prior) -> Registration:
+        return Registration(self.voxels, points.take(self.scan.sparse, axis=0), self.scan.mount, prior)
