@@ -19,6 +19,9 @@ from terrain_recon.map.patch import (
 _BLOCK = 0.2  # m; a voxel's neighbourhood is its block and the 26 around that
 _MOST_SAY = 3  # evidence that one voxel adds to its neighbourhood, or takes from it
 _LEAST_SUPPORT = 3  # of a neighbourhood; less is dust, or the remains of something that moved
+_FLOOR_SPREAD = 0.4  # m by which far views of the ground may miss it
+_CLOSER = 4  # steps of sigma; a look from about half as far
+_IN_VIEW = 1.8  # m over the ground, up to which a sensor that sees the ground sees what is on it
 
 
 @kernel
@@ -28,9 +31,11 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
     across, up = max(round(np.log2(_BLOCK / resolution)), 0), max(round(np.log2(_BLOCK / step)), 0)
     low, high = LEVEL_MASK, 0
     lowest = np.full(1 << 2 * TILE_SHIFT, LEVEL_MASK, np.int32)  # of each column's ground
+    closest = np.full(1 << 2 * TILE_SHIFT, 255, np.int32)  # the best sigma of that
     for voxel in voxels:
         if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE:
-            lowest[voxel.key >> LEVEL_BITS] = min(lowest[voxel.key >> LEVEL_BITS], voxel.key & LEVEL_MASK)
+            cell = voxel.key >> LEVEL_BITS
+            lowest[cell], closest[cell] = min(lowest[cell], voxel.key & LEVEL_MASK), min(closest[cell], voxel.sigma)
         low, high = min(low, (voxel.key & LEVEL_MASK) >> up), max(high, (voxel.key & LEVEL_MASK) >> up)
     side = (TILE_MASK >> across) + 3
     sums = np.zeros((side, side, max(high - low, 0) + 3), np.int16)
@@ -40,9 +45,13 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
             row = (voxel.key >> (LEVEL_BITS + TILE_SHIFT)) >> across
             column = ((voxel.key >> LEVEL_BITS) & TILE_MASK) >> across
             level = ((voxel.key & LEVEL_MASK) >> up) - low
-            is_low = (voxel.key & LEVEL_MASK) <= lowest[voxel.key >> LEVEL_BITS] + 1
-            if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE and is_low:
+            cell = voxel.key >> LEVEL_BITS
+            rise = ((voxel.key & LEVEL_MASK) - lowest[cell]) * step
+            is_floor = rise < 1.5 * step or (voxel.sigma == closest[cell] and rise < _FLOOR_SPREAD)
+            if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE and is_floor:
                 kept[index] = True
+            elif 0 < voxel.evidence < FIRM_EVIDENCE and voxel.sigma > closest[cell] + _CLOSER and rise < _IN_VIEW:
+                pass  # glimpsed from afar, and not found by the close look at the ground beneath it
             elif counting:
                 sums[row + 1, column + 1, level + 1] += min(max(voxel.evidence, -_MOST_SAY), _MOST_SAY)
             elif voxel.evidence >= FIRM_EVIDENCE:

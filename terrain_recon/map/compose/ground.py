@@ -18,6 +18,9 @@ _NARROW, _MOST_CELLS = 0.7, 12  # m, and cells, between the two ends of a gap th
 _FOOT_REACH, _FOOT_RISE = 3, 0.04  # cells, and m over the bare ground that near, within which a foot is believed
 _BLOCK, _BLOCKS_AROUND = 4, 3  # cells, and how many blocks each way a floor is compared with
 _PROUD = 0.25  # m by which a floor must stand out to be doubted
+_WEAK_VARIANCE = 0.02**2  # m²; half of that is enough for such a floor
+_NEARER, _BEST_SIGMA = 0.7, 0.015  # of a cell's sigma; and m, which nothing outdoes
+_NEIGHBORS = 2  # cells
 _AXES = ((0, 1), (1, 0), (1, 1), (1, -1))
 
 
@@ -48,17 +51,38 @@ def believable_floor(floor: Records, resolution: float) -> Grid:
                     ahead = min(ahead, low[y + step * dy, x + step * dx] + (step - 1) * proud / 4)
                     behind = min(behind, low[y - step * dy, x - step * dx] + (step - 1) * proud / 4)
                 ceiling = min(ceiling, max(ahead, behind))
-            if high[y, x] > ceiling + proud:
+            if high[y, x] > ceiling + proud / 2:
                 for row in range(y * _BLOCK, (y + 1) * _BLOCK):
                     for column in range(x * _BLOCK, (x + 1) * _BLOCK):
-                        if floor[row, column].kind != TOP and z[row, column] > ceiling + proud:
+                        cell = floor[row, column]
+                        is_weak = cell.variance > _WEAK_VARIANCE
+                        if cell.kind != TOP and z[row, column] > ceiling + (proud / 2 if is_weak else proud):
                             z[row, column] = np.nan
     edge, doubted = _BLOCK * _BLOCKS_AROUND, z.copy()
     for row in range(edge, side - edge):
         for column in range(edge, side - edge):
-            if floor[row, column].kind == FOOT and not _is_true_foot(floor, z, row, column):
+            kind = floor[row, column].kind
+            if kind == TOP or np.isnan(z[row, column]):
+                continue
+            if (kind == FOOT and not _is_true_foot(floor, z, row, column)) or _is_outdone(floor, z, row, column):
                 doubted[row, column] = np.nan
     return doubted
+
+
+@inlined
+def _is_outdone(floor: Records, z: Grid, row: int, column: int) -> bool:
+    """Whether the cells on both sides were measured from much nearer, so that they know its height better."""
+    enough = floor[row, column].sigma * f32(_NEARER)
+    if enough > _BEST_SIGMA:
+        for dy, dx in _AXES:
+            ahead = behind = False
+            for step in range(1, _NEIGHBORS + 1):
+                a, b = (row + step * dy, column + step * dx), (row - step * dy, column - step * dx)
+                ahead |= floor[a].sigma < enough and z[a] == z[a]
+                behind |= floor[b].sigma < enough and z[b] == z[b]
+            if ahead and behind:
+                return True
+    return False
 
 
 @inlined

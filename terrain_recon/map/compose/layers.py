@@ -76,7 +76,10 @@ def _stack(
             points[count] = point
             count += 1
         elif -band < rise < band / 2 and not ground.flags & MEASURED:
+            height, variance = ground.height, ground.variance
             show(ground, point)
+            if variance < point.variance:  # its neighbours know better
+                ground.height, ground.variance = height, variance
     points = points[:count]
 
     level = np.where(np.isnan(guess), np.float32(underfoot), guess)

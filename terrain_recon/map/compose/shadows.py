@@ -13,6 +13,7 @@ _BLOCK = 4  # cells; planes are fitted at the corners of blocks, to the means of
 _REACH, _MOST_BLOCKS = 3.2, 8  # m, and blocks
 _STIFFNESS = 0.02  # of the squared distance to the measurements, which keeps a plane level where they lie in a line
 _LOPSIDED = 0.62  # the mean direction to the measurements is shorter than this where they surround a place
+_STRAY = 0.02  # adds to that where measurements are so few that they may be strays
 _NODES = TILE_SIZE // _BLOCK + 1
 
 # Of a block, and of a corner.
@@ -76,7 +77,7 @@ def _fit(blocks: NDArray[np.float32], row: int, column: int, reach: int, node: N
             intensity / w,
             variance / w,
         )
-        node[_OFFSET], node[_DISTANCE] = offset, nearest
+        node[_OFFSET], node[_DISTANCE] = offset + _STRAY * reach**2 / pull, nearest
 
 
 @inlined

@@ -18,6 +18,7 @@ f32 = np.float32
 
 _KERB = 0.2  # m that the ground may rise at once
 _BEND = 0.1  # m more for each metre that was not seen
+_HIDDEN_BEND = 0.02  # the same behind a thing, where the next return is most often another thing
 _MOST_RISE = 0.8  # m above what was expected, however long the gap
 _LEVEL = 0.05  # m; within this a return continues a surface, with `_LEVEL_BEND` more a metre
 _LEVEL_BEND = 0.06
@@ -26,6 +27,7 @@ _SLOPE_MEMORY = 1.5  # m
 _STEEPEST = 2.1  # rise over run; 65 degrees
 _HILLSIDE = 2.0  # m; an even run this long is ground at any slope
 _LONGEST_LINK = 2.5  # m between two returns of one surface
+_UNEVEN = 2.5  # times; returns that graze a hedge lie in a line too, but not in even steps
 _BENEATH = 0.3  # m by which a lower ray must outreach a return to have passed beneath it
 _SUNKEN, _SUNKEN_GROWTH = 0.12, 0.025  # m under the ground, and more a metre, from which a hidden return is false
 _SCREEN_COLUMNS = 2
@@ -81,24 +83,29 @@ def _walk(runs: Floats, zs: Floats, screens: Floats, z: Any, slope: Any, ground:
             is_foot = index + 1 < len(runs) and _is_upright(abs(runs[index + 1] - here), zs[index + 1] - height)
             excess = height - z - max(slope, f32(0)) * min(gap, f32(_LONGEST_LINK * 2))
             allowed = min(f32(_KERB) + f32(_BEND) * gap, f32(_MOST_RISE))
+            if index and not ground[index - 1] and zs[index - 1] > last_z + f32(_KERB):
+                allowed = min(allowed, f32(_KERB) + f32(_HIDDEN_BEND) * gap, f32(_MOST_RISE / 2))
             if is_face or is_foot:
                 excess, allowed = height - last_z - slope * (here - last_run), f32(_LEVEL)
             ground[index] = is_open and excess < allowed
 
             link = here - runs[index - 1] if index else f32(np.inf)
             bend = abs(height - zs[max(index - 1, 0)] - even_slope * link)
+            last_link = runs[index - 1] - runs[index - 2] if index > 1 else link
+            is_uneven = max(link, last_link) > f32(_UNEVEN) * min(link, last_link) + f32(2 * _LEVEL)
+            is_bent = bend > f32(_LEVEL) * (1 + abs(even_slope)) + f32(2 * _LEVEL_BEND) * link
             if is_face or not is_open or link > _LONGEST_LINK:
                 even_from = index
-            elif index > even_from + 1 and bend > f32(_LEVEL) * (1 + abs(even_slope)) + f32(2 * _LEVEL_BEND) * link:
+            elif index > even_from + 1 and (is_bent or is_uneven):
                 even_from = index - 1
             if index > even_from:
                 along, up = here - runs[even_from], height - zs[even_from]
                 even_slope = up / max(along, f32(_LEVEL))
                 # Without its first link, which may be the leap from the ground to a thing.
                 onward = (here - runs[even_from + 1]) ** 2 + (height - zs[even_from + 1]) ** 2
-                is_long = index - even_from >= 3 and onward > _HILLSIDE**2
+                is_long = index - even_from >= 4 and onward > _HILLSIDE**2
                 # A car's roof is even too, but level and short.
-                if not ground[index] and is_long and (even_slope > _BEND or along > 3 * _HILLSIDE):
+                if not ground[index] and is_long and (even_slope > _BEND or along > 2.5 * _HILLSIDE):
                     ground[even_from : index + 1] = True
                     run, z, slope, gap = here, height, even_slope, f32(0)
 
