@@ -2,15 +2,12 @@
 
 import numpy as np
 import pytest
-from scipy import ndimage
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.vehicle import VehicleSettings
-from terrain_recon.driving.collision import centers_within, check_area
-from terrain_recon.driving.traversability import read_layers
+from terrain_recon.driving.collision import check_area
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.polygon import footprint_polygon, swept_area
-from terrain_recon.map.cells import cell_span
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.pipeline.offline import Job, build_map
 
@@ -74,13 +71,8 @@ def test_the_road_that_the_kitti_car_drove_on_is_passable_and_its_roadside_is_no
     build(kitti_drive, tmp_path / "m.terrain", {"topics.points": "/velodyne_points"})
     with open_map(tmp_path / "m.terrain") as terrain:
         route = terrain.trajectory()[::5, 1:3]
-        lane, street = (swept_area(footprint_polygon((-0.5, 0.5, -half, half)), route) for half in (0.7, 8))
+        along = np.r_[0, np.cumsum(np.hypot(*np.diff(route, axis=0).T))]
+        route = route[(along > 8) & (along < along[-1] - 8)]  # traffic is at its last place when the scans end
+        lane, street = (swept_area(footprint_polygon((-1, 3, -half, half)), route) for half in (0.9, 8))
+        assert check_area(terrain.graph, lane, VehicleSettings()).verdict == "free"
         assert check_area(terrain.graph, street, VehicleSettings()).verdict == "blocked"
-        layers = read_layers(terrain.graph, *cell_span(lane.bounds, terrain.resolution), VehicleSettings())
-    in_lane = centers_within(layers.region, lane)
-    heights = layers.region.height
-    # Whatever traffic left standing in the map rightly blocks, and so does a slot of road between its cells.
-    road = heights < np.nanmedian(heights[in_lane]) + 0.4
-    assert road[in_lane].mean() > 0.98
-    hemmed_in = ndimage.convolve((np.isfinite(heights) & ~road).astype(int), np.ones((3, 3), int)) >= 2
-    assert not layers.blocked[in_lane & road & ~hemmed_in].any()
