@@ -14,6 +14,7 @@ from terrain_recon.map.store import MapReader, MapWriter, check_writable, repair
 
 _WRITE_SOON = 128  # retired patches that wait for the disk
 _WRITE_NOW = 512  # the mapper waits here, so memory stays bounded on a slow disk
+_HELD_UNSAVED = 2048  # patches that memory keeps while the disk is full
 _SCRATCH_PERIOD = 60.0  # s; a temporary file need not survive a crash
 
 
@@ -41,7 +42,7 @@ class Saver:
         self._error: MapError | None = None
         self._mapping, self._turnstile, self._one_write = threading.Lock(), threading.Lock(), threading.Lock()
         self._wake = threading.Event()
-        self._closing = False
+        self._closing, self._unsaved = False, 0
         if path and resume and path.exists():
             self._open_existing(path)
         elif path:
@@ -52,11 +53,9 @@ class Saver:
     @contextlib.contextmanager
     def mapping(self) -> Iterator[None]:
         """Held while the map changes, so that each write sees tiles and state of the same moment."""
-        if self._error:  # the saving thread tries again
-            raise MapError(*self._error.args)
-        if self._atlas.backlog >= _WRITE_NOW:
+        if self._atlas.backlog >= _WRITE_NOW and not self._error:
             self.write()
-        elif self._atlas.backlog >= _WRITE_SOON:
+        elif self._atlas.backlog >= _WRITE_SOON and not self._error:
             self._wake.set()
         with self._turnstile:  # without it a busy mapper could keep the saver out for ever
             self._mapping.acquire()
@@ -64,6 +63,16 @@ class Saver:
             yield
         finally:
             self._mapping.release()
+
+    @property
+    def is_full(self) -> bool:
+        """Saves fail, and memory holds as much in their place as it may."""
+        return bool(self._error) and self._unsaved + self._atlas.backlog >= _HELD_UNSAVED
+
+    def check(self) -> None:
+        """Raise why the last save failed, if it did. The saving thread goes on trying."""
+        if error := self._error:
+            raise MapError(*error.args)
 
     def write(self) -> None:
         """Save all that changed. After a failure nothing is lost, and the next call tries again."""
@@ -81,7 +90,7 @@ class Saver:
                 else:
                     self._move_to(self._writer.path, edits, meta, overwrite=False)
             except MapError as error:
-                self._error = error
+                self._error, self._unsaved = error, len(edits.patches)
                 raise
             self._error = None
             self._atlas.mark_saved(self.reader)
@@ -149,5 +158,5 @@ class Saver:
             if self._closing:
                 return
             if self._atlas.has_edits or self._error or (self._writer and not self._writer.is_in_place):
-                with contextlib.suppress(MapError):  # `mapping` raises it on the mapper's thread
+                with contextlib.suppress(MapError):  # `check` raises it on the mapper's thread
                     self.write()

@@ -71,11 +71,16 @@ class Pipeline:
         warm_up_kernels()
 
     def feed(self, raw: Incoming) -> None:
+        """While saves fail it raises MapError, but maps on in memory as far as that may go."""
+        if self._saver.is_full and raw.topic in self._synchronizer.inputs.frame_topics:
+            self.skip(raw.topic, "unsaved")
+            self._saver.check()
         with self._saver.mapping():
             self._map(self._synchronizer.feed(raw))
             self._is_provisional = not self.navigator.settled
             if self.progress and raw.topic in self.progress["topics"]:
                 self.progress = self.progress | {"end": max(raw.received + 1, self.progress["end"])}
+        self._saver.check()
 
     def skip(self, topic: str, reason: str, count: int = 1) -> None:
         """Count frames that were lost before they got here."""

@@ -107,6 +107,8 @@ class Synchronizer:
     def skip(self, topic: str, reason: str, count: int) -> None:
         if topic in self.inputs.frame_topics:
             hint = f"Frames on {topic} came faster than they could be used; slow the source, or coarsen the resolution."
+            if reason == "unsaved":
+                hint = "The map could not be saved, and memory holds no more of it; free some disk space."
             self.tally.count_skipped(topic, Drop(reason, hint), count)
             if topic not in (*self.inputs.clouds, *self.inputs.scans):
                 self._assembler.counted_already += count

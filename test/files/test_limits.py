@@ -23,7 +23,7 @@ CONSTANTS = {
     "Bytes of a scan file": "recordings.scans.readers.MAX_FILE_BYTES",
     "Pixels in an image": "messages.images.MAX_PIXELS",
     "Bytes of a message": "recordings.bags.compression.MAX_BLOCK",
-    "Frames in TF": "navigation.tf.tree._MAX_FRAMES",
+    "Frames in TF": "navigation.tf.tree.MAX_FRAMES",
     "Cells in a sensor's range": "pipeline.limits.MAX_REACH_CELLS",
     "Bytes of a parameter file": "config.parameter_file.MAX_FILE_BYTES",
     "Values in a parameter file": "config.parameter_file.MAX_VALUES",

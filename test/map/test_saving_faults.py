@@ -71,6 +71,16 @@ def test_a_copy_rescues_a_map_whose_own_file_cannot_be_written(rig, tmp_path, sa
     assert own.read_text() == "not ours"
 
 
+def test_mapping_goes_on_in_memory_while_saves_fail(rig, tmp_path):
+    vehicle = rig(HEIGHT_MAPS, PATIENT, output=tmp_path / "a.terrain")
+    pipeline = drive(vehicle, range(10))
+    with full_disk(20_000), pytest.raises(TerrainError, match="disk is full"):
+        pipeline.save()
+    feed = pipeline.feed
+    pipeline.feed = lambda raw: pytest.raises(TerrainError, feed, raw).match("disk is full")
+    assert_holds_the_drive(drive(vehicle, range(10, 20)).save(), range(20))
+
+
 def test_a_map_whose_folder_is_deleted_is_saved_again(rig, tmp_path):
     vehicle = rig(HEIGHT_MAPS, PATIENT, output=(path := tmp_path / "out" / "a.terrain"))
     drive(vehicle, range(30)).save()

@@ -230,7 +230,7 @@ class ConsumerNode(BaseNode):
                     assessed = now
                     self._health.update(*self.status())
             except TerrainError as error:
-                self._fail(str(error))
+                self._fail(error.for_a_node())
             except Exception:  # a fault of ours must not cost the map
                 self._fail(f"An unexpected error; please report it.\n{traceback.format_exc()}")
             if self._stopping and deadline is None:
