@@ -40,6 +40,8 @@ CONSTANTS = {
     "Cells along a side": "export.rasters.cutout.MAX_SIDE",
     "Cells of a Nav2 map": "export.rasters.nav2.MAX_CELLS",
     "Cells of a 16-bit": "export.rasters.height_png.MAX_CELLS",
+    "Cells across a hole": "export.rasters.layers._WIDEST_HOLE",
+    "Bytes of a web page": "export.web.page.BUDGET",
     "Cells of one `region()`": "map.terrain_map.MAX_REGION_CELLS",
 }
 

@@ -77,7 +77,12 @@ def test_mapping_goes_on_in_memory_while_saves_fail(rig, tmp_path):
     with full_disk(20_000), pytest.raises(TerrainError, match="disk is full"):
         pipeline.save()
     feed = pipeline.feed
-    pipeline.feed = lambda raw: pytest.raises(TerrainError, feed, raw).match("disk is full")
+
+    def feed_and_fail(raw):
+        with pytest.raises(TerrainError, match="disk is full"):
+            feed(raw)
+
+    pipeline.feed = feed_and_fail
     assert_holds_the_drive(drive(vehicle, range(10, 20)).save(), range(20))
 
 
