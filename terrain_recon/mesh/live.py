@@ -1,272 +1,105 @@
-"""Keeps a viewer's mesh up to date with a growing map, within budgets of triangles, markers and bytes."""
+"""The live mesh: the ground and the structure, each streamed at its own pace within a share of the budgets."""
 
-import itertools
+import dataclasses
 import math
 import time
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import TILE_SIZE, TileKey, flat_tile
+from terrain_recon.map.cells import TileKey, flat_tile
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.mesh.layout import MAX_COARSENESS, Point, choose_squares, distance, neighbor_steps
-from terrain_recon.mesh.novelty import measured_heights, novel_cells
 from terrain_recon.mesh.patches import Steps, mesh_patch
-from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square, ancestry
-from terrain_recon.mesh.scene import Scene, Update
+from terrain_recon.mesh.pyramid import Square
+from terrain_recon.mesh.scene import Update
 from terrain_recon.mesh.snapshot import Snapshot
-from terrain_recon.mesh.structure.live import LiveStructure
+from terrain_recon.mesh.streaming import MeshStream
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
 from terrain_recon.mesh.structure.shell import COLUMNS
+from terrain_recon.mesh.structure.squares import SquareMesher
 from terrain_recon.mesh.triangulation import Mesh
 
-_MOVE = 0.4  # tiles that the vehicle goes before the squares are chosen anew
-_FULL, _ROOMY = 0.9, 0.7  # shares of a budget above which detail is given up, and below which it is taken back
-_LONGEST_WAIT = 2.0  # s that a change may wait for others to join it
-_DUE = 0.1  # urgency times seconds waited, at which a change is meshed
-_MANY_CELLS = 400
-_NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading reach into the next tile
-_NEAR = 1.6  # tiles from the vehicle within which a striking change goes ahead of all others
-_STRIKING_RISE = 4  # tolerances
-_STRIKING_CELLS = 4
-_STRIKING_TIME = 3  # times the usual time for work
-_BURST = 0.2  # s of bandwidth that may go in one message
-_RESERVE = 0.7  # of a burst, kept for striking changes; a viewer that has just joined may take half of it
-_REPEAT_AFTER = 10.0  # s; viewers drop markers without saying so
-_REPEAT_SHARE = 0.1  # of the bandwidth
+_STRUCTURE_SHARE = 0.5  # of each budget, once the map has any
+_MOST_OVERTIME = 0.2  # s
 
 
-@dataclass
-class _Change:
-    since: float
-    cells: float = 0.0
-    striking_cells: int = 0  # near the vehicle, and moved by more than noise
-    is_renewed: bool = False  # only once, or a square that takes several steps might never be done
+class _Ground(MeshStream):
+    namespace = "terrain"
+
+    def _mesh(self, square: Square, steps: Steps) -> Mesh:
+        return mesh_patch(self._pyramid, square, steps, self._settings, self._graph.resolution)
+
+
+class _Structure(MeshStream):
+    """A square costs several times the ground's, so full detail reaches less far and changes are gathered longer."""
+
+    namespace, watched_layer = "structure", "height"
+    least_coarseness, shortest_wait, follows_neighbors = 1, 0.7, False
+
+    def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
+        super().__init__(graph, snapshot, settings)
+        self._mesher = SquareMesher(self._snapshot)
+
+    def _mesh(self, square: Square, steps: Steps) -> Mesh:
+        return self._mesher.mesh(square, self._settings, self._pyramid.deadline)
+
+    def _renew(self, keys: set[TileKey]) -> None:
+        super()._renew(keys)
+        self._mesher.invalidate(keys)
 
 
 class LiveMesh:
     """Call `step` often, from one thread. It only reads the graph, and meshes nothing between calls."""
 
     def __init__(self, graph: TileGraph, settings: Settings) -> None:
-        self.scene = Scene()
-        self._graph, self._settings = graph, settings.mesh
-        self._changes = graph.watch()
-        self._snapshot = Snapshot(graph)
-        self._stale: set[TileKey] = set()  # changed since the snapshot took them
-        self._pyramid = Pyramid(self._snapshot, settings.mesh.color, settings.vehicle)
-        self._structure = LiveStructure(self._snapshot)
-        for key in graph.keys():  # noqa: SIM118
-            self._pyramid.add(key)
-        self._position: Point = (0.0, 0.0)
-        self._center: Point = (math.inf, math.inf)  # of the layout
-        self._coarseness = 0
-        self._reviewed = False  # whether coarseness was judged again, with the true cost of each square known
-        self._layout: dict[Square, Steps] = {}
-        self._levels: list[int] = []  # those in the layout
-        self._pending: dict[Square, _Change] = {}
-        self._replaced: dict[Square, set[Square]] = {}  # shown until these, which take its place, all are
-        self._meshed: dict[Square, NDArray[np.float32]] = {}  # the heights behind each mesh of one tile
-        self._now = -math.inf
-        self._credit = self._repeat_credit = 0.0  # bytes
+        self._graph, self._snapshot, self._settings = graph, Snapshot(graph), settings
+        self.ground = _Ground(graph, self._snapshot, settings)
+        self.structure: _Structure | None = None  # a map of height maps never needs it
+        self._overtime = 0.0  # s that the structure has taken beyond its time
 
     @property
     def idle(self) -> bool:
         """Whether the viewer had been sent everything at the last step."""
-        return not (self._pending or self.scene.owes)
+        return self.ground.idle and (self.structure.idle if self.structure else not self._wants_structure)
 
     def configure(self, settings: MeshSettings) -> None:
-        if settings == self._settings:
-            return
-        self._pyramid.recolor(settings.color)
-        self._settings = settings
-        self._center = (math.inf, math.inf)
-        for square in self._layout:
-            self._touch(square, _MANY_CELLS)
+        self._settings = dataclasses.replace(self._settings, mesh=settings)
 
     def resend(self, now: float) -> None:
         """Send everything again, nearest first."""
-        self.scene.owe(sorted(self.scene.meshes, key=lambda square: distance(square, self._center)), now)
+        for stream in filter(None, (self.ground, self.structure)):
+            stream.resend(now)
 
     def step(self, position: tuple[float, float], now: float, work_time: float = math.inf) -> list[Update]:
-        """What to send at time `now`, after about `work_time` seconds of meshing, or more for striking changes."""
-        self._earn(now)
-        self._follow(position)
-        self._mesh_changes(work_time)
-        while self.scene.owes and self._can_send(_RESERVE / 2):
-            self.scene.repay(now)
-        while self._repeat_credit > 0 and self._can_send(_RESERVE):
-            if not (size := self.scene.repeat_oldest(now - _REPEAT_AFTER, now)):
-                break
-            self._repeat_credit -= size
-        self._credit -= self.scene.outbox_size
-        return self.scene.take()
+        """What to send at time `now`. The ground and the structure each take about `work_time` seconds."""
+        settings, updates = self._settings.mesh, []
+        if self.structure and not settings.structure:
+            updates, self.structure = self.structure.withdraw(now), None
+        ground = _share(settings, 1 - _STRUCTURE_SHARE) if self._wants_structure else settings
+        self.ground.configure(ground)
+        self.ground.watches = not self.structure  # what comes or goes is then structure
+        updates += self.ground.step(position, now, work_time)
+        if self._wants_structure and not self.structure and self.ground.is_within_budget:
+            self.structure = _Structure(self._graph, self._snapshot, self._settings)
+        self._overtime = max(self._overtime - work_time, 0.0)
+        if self.structure and self._overtime < work_time:
+            began = time.monotonic()
+            self.structure.configure(_share(settings, _STRUCTURE_SHARE))
+            updates += self.structure.step(position, now, work_time)
+            self._overtime = min(time.monotonic() - began + self._overtime, _MOST_OVERTIME)
+        return updates
 
-    def _earn(self, now: float) -> None:
-        rate, elapsed, self._now = self._settings.max_bandwidth * 1e6, now - self._now, now
-        self._credit = min(self._credit + rate * elapsed, rate * _BURST)
-        self._repeat_credit = min(self._repeat_credit + rate * _REPEAT_SHARE * elapsed, rate * _REPEAT_SHARE * _BURST)
+    @property
+    def _wants_structure(self) -> bool:
+        return self._settings.mesh.structure and self._snapshot.has_structure
 
-    def _can_send(self, reserve: float) -> bool:
-        return self._credit - self.scene.outbox_size > reserve * _BURST * self._settings.max_bandwidth * 1e6
 
-    def _follow(self, position: tuple[float, float]) -> None:
-        """Take in the vehicle's move and the map's changes."""
-        side = TILE_SIZE * self._graph.resolution
-        center = self._position = (position[0] / side, position[1] / side)
-        changed = self._changes.take()
-        for key in changed:
-            self._pyramid.add(key)
-        if math.dist(center, self._center) > _MOVE:
-            self._center, self._reviewed = center, False
-            self._lay_out(generous=True)
-        elif any(self._square_of(key) is None for key in changed if key in self._graph):
-            self._lay_out()
-        touched: dict[TileKey, float] = dict(changed)
-        for (x, y), cells in changed.items():
-            share = _NEIGHBOR_SHARE * min(cells, _MANY_CELLS)
-            for key in itertools.product((x - 1, x, x + 1), (y - 1, y, y + 1)):
-                if touched.get(key, -1) < share:
-                    touched[key] = share
-        self._stale.update(key for key in touched if key in self._graph)
-        self._renew({key for key in changed if key not in self._graph})
-        for key, weight in touched.items():
-            if square := self._square_of(key):
-                self._touch(square, weight / 4 ** square[0])
-                if changed.get(key) and square in self._meshed and distance(square, center) < _NEAR:
-                    self._pending[square].striking_cells = self._striking_cells(square)
-
-    def _stale_within(self, square: Square) -> set[TileKey]:
-        level, x, y = square
-        if level == 0:
-            return self._stale & {(x, y)}
-        return {key for key in self._stale if key[0] >> level == x and key[1] >> level == y}
-
-    def _renew(self, keys: set[TileKey]) -> None:
-        """Take in these tiles' changes. Their neighbours' meshes must then meet them anew."""
-        around = {near for x, y in keys for near in itertools.product((x - 1, x, x + 1), (y - 1, y, y + 1))}
-        self._stale -= keys
-        self._snapshot.renew(keys)
-        self._structure.invalidate(keys)
-        self._pyramid.invalidate(around)
-        for square in filter(None, map(self._square_of, around)):
-            self._touch(square, 0.0)
-
-    def _striking_cells(self, square: Square) -> int:
-        """Every scan touches every tile nearby, far more than can be sent, so the count of updates does not tell."""
-        heights = measured_heights(self._graph, square[1:])
-        count = novel_cells(self._meshed[square], heights, _STRIKING_RISE * self._settings.tolerance)
-        return count if count >= _STRIKING_CELLS else 0
-
-    def _square_of(self, key: TileKey) -> Square | None:
-        for level in self._levels:
-            if (square := (level, key[0] >> level, key[1] >> level)) in self._layout:
-                return square
-        return None
-
-    def _touch(self, square: Square, cells: float) -> None:
-        self._pending.setdefault(square, _Change(self._now)).cells += cells
-
-    def _fits(self, squares: set[Square], share: float) -> bool:
-        """Squares that are not meshed yet are taken to cost what the others do on average."""
-        scene = self.scene
-        usual = scene.triangles / max(len(scene.meshes), 8)
-        triangles = sum(scene.cost(square) if square in scene.meshes else usual for square in squares)
-        return len(squares) <= share * self._settings.max_markers and triangles <= share * self._settings.max_triangles
-
-    def _lay_out(self, generous: bool = False) -> None:
-        while generous and self._coarseness:
-            if not self._fits(choose_squares(self._pyramid, self._center, self._coarseness - 1), _ROOMY):
-                break
-            self._coarseness -= 1
-        squares = choose_squares(self._pyramid, self._center, self._coarseness)
-        while self._coarseness < MAX_COARSENESS and not self._fits(squares, _FULL):
-            self._coarseness += 1
-            squares = choose_squares(self._pyramid, self._center, self._coarseness)
-        old, self._layout = self._layout, {square: neighbor_steps(square, squares) for square in squares}
-        self._levels = sorted({square[0] for square in squares})
-        self._pending = {square: change for square, change in self._pending.items() if square in squares}
-        self._meshed = {square: heights for square, heights in self._meshed.items() if square in squares}
-        self._replaced = {square: set() for square in self.scene.meshes if square not in squares}
-        highest = max((square[0] for square in (*squares, *self._replaced)), default=0)
-        for square, steps in self._layout.items():
-            if old.get(square) != steps:
-                self._touch(square, _MANY_CELLS)
-            if square not in self.scene.meshes:
-                for larger in self._replaced.keys() & ancestry(square, highest):
-                    self._replaced[larger].add(square)
-        for square, heirs in self._replaced.items():
-            heirs.update(
-                larger for larger in ancestry(square, highest) if larger in squares and larger not in self.scene.meshes
-            )
-
-    def _mesh_changes(self, work_time: float) -> None:
-        began = time.monotonic()
-        for count, square in enumerate(self._due()):
-            is_striking = self._pending[square].striking_cells > 0
-            is_late = count and time.monotonic() - began > work_time * (_STRIKING_TIME if is_striking else 1)
-            # One square that has waited long passes too, so that striking changes cannot starve the rest.
-            is_overdue = not count and self._now - self._pending[square].since >= _LONGEST_WAIT and not self.scene.owes
-            if is_late or not self._can_send(0 if is_striking or is_overdue else _RESERVE):
-                continue
-            if square[0] == 0 or not self._pending[square].is_renewed:
-                self._pending[square].is_renewed = True
-                self._renew(self._stale_within(square))
-            if square[0] == 0:
-                self._meshed[square] = measured_heights(self._snapshot, square[1:])
-            self._pyramid.deadline = math.inf if is_striking else began + work_time
-            try:
-                mesh = mesh_patch(self._pyramid, square, self._layout[square], self._settings, self._graph.resolution)
-                mesh = self._structure.added_to(mesh, square, self._settings, self._pyramid.deadline)
-            except OutOfTimeError:
-                continue
-            if not self._make_room(square, mesh):
-                self._coarseness = min(self._coarseness + 1, MAX_COARSENESS)
-                self._lay_out()
-                break
-            self.scene.show(square, mesh, self._now)
-            del self._pending[square]
-            if self._stale_within(square):
-                self._touch(square, 1.0)
-        for square, heirs in list(self._replaced.items()):
-            if heirs <= self.scene.meshes.keys():
-                self._retire(square)
-        if self.scene.outbox_size and self._coarseness < MAX_COARSENESS and not self._fits(set(self._layout), _FULL):
-            self._lay_out()
-        elif not (self._reviewed or self._pending):
-            self._reviewed = True  # only once, or detail could come and go for ever
-            self._lay_out(generous=True)
-
-    def _due(self) -> list[Square]:
-        """The changes to mesh now: the nearest and the most changed first, and none for ever last."""
-        ranks, striking = {}, {}
-        for square, change in self._pending.items():
-            urgency = math.sqrt(min(change.cells, _MANY_CELLS) + 0.01) / (1 + distance(square, self._position)) ** 2
-            waited = self._now - change.since
-            if change.striking_cells:
-                striking[square] = change.striking_cells / (1 + distance(square, self._position))
-            elif urgency * (waited + 0.05) >= _DUE or waited >= _LONGEST_WAIT or square not in self.scene.meshes:
-                ranks[square] = urgency * (0.5 + waited) ** 2
-        others = sorted(ranks, key=ranks.__getitem__, reverse=True)
-        return others[:1] + sorted(striking, key=striking.__getitem__, reverse=True) + others[1:]
-
-    def _make_room(self, square: Square, mesh: Mesh) -> bool:
-        """Remove squares that are on their way out, farthest first, until `mesh` fits the budgets."""
-        scene, settings = self.scene, self._settings
-        while (
-            scene.triangles - scene.cost(square) + len(mesh.triangles) > settings.max_triangles
-            or scene.markers + (not scene.cost(square)) > settings.max_markers
-        ):
-            if not self._replaced:
-                return False
-            self._retire(max(self._replaced, key=lambda old: distance(old, self._center)))
-        return True
-
-    def _retire(self, square: Square) -> None:
-        del self._replaced[square]
-        self.scene.remove(square, self._now)
+def _share(settings: MeshSettings, share: float) -> MeshSettings:
+    triangles, markers = int(share * settings.max_triangles), int(share * settings.max_markers)
+    return dataclasses.replace(
+        settings, max_triangles=triangles, max_markers=markers, max_bandwidth=share * settings.max_bandwidth
+    )
 
 
 def warm_up_mesh() -> None:
@@ -277,6 +110,6 @@ def warm_up_mesh() -> None:
     for now in (0.0, 1.0):
         graph.write((0, 0), tile)
         mesh.step((0.0, 0.0), now)
-    post = np.ones((4, COLUMNS))
-    post[:, 2] = range(4)
-    mesh_samples(post, (0.0, 0.0), (0.0, 0.0, 4.0, 4.0), 1.0, Detail.of(0, 1.0))
+    sparse_post = np.ones((6, COLUMNS))
+    sparse_post[:, 2] = range(0, 24, 4)
+    mesh_samples(sparse_post, (0.0, 0.0), (0.0, 0.0, 4.0, 4.0), 1.0, Detail.of(0, 1.0))

@@ -13,8 +13,8 @@ from terrain_recon.map.region import read_region
 _REACH = 2  # cells
 
 
-def measured_heights(graph: TileGraph, key: TileKey) -> NDArray[np.float32]:
-    region = read_region(graph, key[0] * TILE_SIZE, key[1] * TILE_SIZE, TILE_SIZE, TILE_SIZE)
+def measured_heights(graph: TileGraph, key: TileKey, layer: str) -> NDArray[np.float32]:
+    region = read_region(graph, key[0] * TILE_SIZE, key[1] * TILE_SIZE, TILE_SIZE, TILE_SIZE, layer=layer)
     return np.where(region.measured, region.height, np.float32(np.nan))
 
 

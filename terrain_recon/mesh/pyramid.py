@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -115,6 +116,9 @@ class Pyramid:
             colors = read_layers(self._graph, *with_margin, self._vehicle).colors(self._color_mode)
         else:
             colors = base_colors(region, self._color_mode)
+            if self._color_mode != "height":  # the speckle of a laser's intensity would cost a vertex for each cell
+                is_gray = np.isfinite(region.intensity) & ~(region.has_color & (self._color_mode == "camera"))
+                colors = _blurred(colors, is_gray)
         return region.height[1:-1, 1:-1].copy(), shade(region, colors)[1:-1, 1:-1].copy()
 
     def _block(self, square: Square) -> Samples:
@@ -136,6 +140,12 @@ class Pyramid:
             _halve(*self._block(child), *block.samples, (child[1] & 1) * _HALF, (child[2] & 1) * _HALF)
             block.stale.remove(child)
         return block.samples
+
+
+def _blurred(colors: NDArray[np.uint8], chosen: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """The chosen cells take the mean of those among their eight neighbours and themselves."""
+    sums = cv2.blur(np.dstack([colors * chosen[..., None], chosen]).astype(np.float32), (3, 3))
+    return np.where(chosen[..., None], sums[..., :3] / np.maximum(sums[..., 3:], 0.1) + 0.5, colors).astype(np.uint8)
 
 
 @kernel

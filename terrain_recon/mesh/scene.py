@@ -15,8 +15,9 @@ _BYTES_A_MARKER = 256
 
 @dataclass(frozen=True)
 class Update:
-    """Replaces what the viewer shows under `number`. No mesh removes it."""
+    """Replaces what the viewer shows under `namespace` and `number`. No mesh removes it."""
 
+    namespace: str
     number: int
     mesh: Mesh | None
 
@@ -29,7 +30,8 @@ class Update:
 class Scene:
     """Numbers are reused, so their count is bounded and a lost removal is made good by a repeat."""
 
-    def __init__(self) -> None:
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
         self.meshes: dict[Square, Mesh] = {}  # empty ones too
         self.triangles = 0
         self._numbers: dict[Square, int] = {}
@@ -60,7 +62,7 @@ class Scene:
             if square not in self._numbers:
                 self._numbers[square] = heapq.heappop(self._free) if self._free else len(self._numbers)
             self.triangles += len(mesh.triangles) - self.cost(square)
-            self._send(Update(self._numbers[square], mesh), now)
+            self._send(Update(self._namespace, self._numbers[square], mesh), now)
         self.meshes[square] = mesh
 
     def remove(self, square: Square, now: float) -> None:
@@ -68,7 +70,7 @@ class Scene:
         self.meshes.pop(square, None)
         if square in self._numbers:
             heapq.heappush(self._free, number := self._numbers.pop(square))
-            self._send(Update(number, None), now)
+            self._send(Update(self._namespace, number, None), now)
 
     def owe(self, squares: list[Square], now: float) -> None:
         """These must all be sent again, in this order."""

@@ -17,6 +17,7 @@ class Snapshot(TileGraph):
 
     def __init__(self, graph: TileGraph) -> None:
         super().__init__(graph.resolution)
+        self.has_structure = False  # in any tile read so far
         self._graph = graph
         self._tiles: OrderedDict[TileKey, Tile | None] = OrderedDict()
 
@@ -25,7 +26,8 @@ class Snapshot(TileGraph):
 
     def read(self, key: TileKey) -> Tile | None:
         if key not in self._tiles:
-            self._tiles[key] = self._graph.read(key)
+            tile = self._tiles[key] = self._graph.read(key)
+            self.has_structure |= tile is not None and len(tile.structure) > 0
             if len(self._tiles) > _TILES_KEPT:
                 self._tiles.popitem(last=False)
         self._tiles.move_to_end(key)

@@ -36,14 +36,14 @@ class Viewer:
     def step(self, position=(0, 0), **options):
         self.now += TICK
         updates = self.live.step(position, self.now, **options)
-        assert len({update.number for update in updates}) == len(updates)
+        assert len({(update.namespace, update.number) for update in updates}) == len(updates)
         for update in updates:
             self.bytes += update.size
-            self.meshes.pop(update.number, None)
+            self.meshes.pop(key := (update.namespace, update.number), None)
             if update.mesh:
                 assert len(update.mesh.triangles)
                 assert np.isfinite(update.mesh.vertices).all()
-                self.meshes[update.number] = update.mesh
+                self.meshes[key] = update.mesh
         assert len(self.meshes) <= self.settings.max_markers
         assert self.triangles <= self.settings.max_triangles
         return updates
@@ -74,7 +74,7 @@ def test_squares_of_different_detail_meet_with_no_crack(field, settings):
     graph, region = field
     viewer = Viewer(graph, **settings).settle((90, 20)).settle((3, -2))
     low, high = (side[..., 0] for side in viewer.sample(region))
-    assert len({square[0] for square in viewer.live.scene.meshes}) > 1
+    assert len({square[0] for square in viewer.live.ground.scene.meshes}) > 1
     assert np.isfinite(low[16:-16, 16:-16]).all()
     assert np.nanmax(high - low) < 1e-4
 
@@ -167,3 +167,16 @@ def test_a_viewer_that_lost_its_markers_gets_them_again_on_request_or_in_time(fi
     for _ in range(int(40 / TICK)):
         viewer.step()
     assert viewer.triangles == complete
+
+
+def test_structure_shares_the_budgets_is_finest_nearby_and_can_be_switched_off():
+    hedge = np.random.default_rng(0).uniform((0, 2, 0), (100, 3.5, 3), (150_000, 3))
+    viewer = Viewer(
+        make_graph(lambda x, y: 0.0, (0, -3, 100, 6), structure=hedge), max_triangles=40_000, max_markers=30
+    )
+    meshes = [mesh for (kind, _), mesh in viewer.settle().meshes.items() if kind == "structure"]
+    x = np.concatenate([mesh.vertices[:, 0] + mesh.origin[0] for mesh in meshes])
+    assert (x.min() < 0.5, x.max() > 98) == (True, True)
+    assert (x < 10).sum() > 3 * (x > 90).sum()
+    viewer.live.configure(dataclasses.replace(viewer.settings, structure=False))
+    assert {kind for kind, _ in viewer.settle().meshes} == {"terrain"}

@@ -38,6 +38,7 @@ class Detail:
     sizes: int  # of cells, each twice the last
     tolerance: float  # m, RMS
     color_tolerance: float  # of 255, RMS
+    reach: int = REACH  # cells beyond a piece that are wrapped with it
 
     @classmethod
     def of(cls, coarseness: int, resolution: float) -> "Detail":
@@ -63,7 +64,7 @@ def mesh_samples(
 ) -> StructureMesh:
     """The triangles whose centre is within `bounds`. They and the samples count from `origin`; `keep` is the map's."""
     parts = []
-    for shell in wrap(samples, resolution * 2**detail.level, detail.sizes, bounds):
+    for shell in wrap(samples, resolution * 2**detail.level, detail.sizes, bounds, detail.reach):
         x, y = (axis[shell.triangles].sum(axis=1) / 3 for axis in shell.vertices.T[:2])
         inside = (x >= bounds[0]) & (y >= bounds[1]) & (x < bounds[2]) & (y < bounds[3])
         if keep:

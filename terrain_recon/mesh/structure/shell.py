@@ -55,8 +55,10 @@ class Shell:
     triangles: NDArray[np.int32]
 
 
-def wrap(samples: Samples, size: float, sizes: int, bounds: tuple[float, float, float, float]) -> list[Shell]:
-    """The skin within west, south, east and north, and a little beyond: a shell for each size of cell in use.
+def wrap(
+    samples: Samples, size: float, sizes: int, bounds: tuple[float, float, float, float], reach: int
+) -> list[Shell]:
+    """The skin within west, south, east and north, and `reach` cells beyond: a shell for each size of cell in use.
 
     There are `sizes` of them, doubling from `size`. The skin depends only on the samples within REACH.
     """
@@ -72,7 +74,7 @@ def wrap(samples: Samples, size: float, sizes: int, bounds: tuple[float, float, 
         else:
             solid = waiting & (_count(waiting, near) >= _FEWEST_CELLS)
         middles = (indices_of(keys)[:, :2] + 0.5) * size
-        is_near = (np.abs(middles - middles.clip(bounds[:2], bounds[2:])) < REACH * size).all(axis=1)
+        is_near = (np.abs(middles - middles.clip(bounds[:2], bounds[2:])) < reach * size).all(axis=1)
         if (solid & is_near).any():
             is_sparse = remaining < sizes - 1
             depths = _depths(sums, near) if is_sparse else None

@@ -12,7 +12,7 @@ from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, r
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 
-_WORK_WHILE_MAPPING, _WORK_AT_REST = 0.005, 0.040  # s of each tick
+_WORK_WHILE_MAPPING, _WORK_AT_REST = 0.015, 0.025  # s of each tick, for the ground and again for the structure
 _REST_AFTER = 0.5  # s
 _PERIOD = 0.24  # s; RViz takes one message for each frame that it draws, and may draw only five a second
 
@@ -22,7 +22,7 @@ class TerrainLayer(Layer):
         self._outlet = Outlet(node, MarkerArray, "terrain/mesh", 20)
         self._mesh: LiveMesh | None = None
         self._resend = False
-        self._unsent: dict[int, Update] = {}  # the newest for each marker
+        self._unsent: dict[tuple[str, int], Update] = {}  # the newest for each marker
         self._clears = False
         self._sent_at = -math.inf
         self._stamp, self._stamp_since = 0, 0.0
@@ -56,7 +56,9 @@ class TerrainLayer(Layer):
             self._stamp, self._stamp_since = stage.vehicle.stamp, stage.now
         work_time = _WORK_AT_REST if stage.now - self._stamp_since > _REST_AFTER else _WORK_WHILE_MAPPING
         self._mesh.configure(stage.settings.mesh)
-        self._unsent |= {update.number: update for update in self._mesh.step(stage.position, stage.now, work_time)}
+        self._unsent |= {
+            (new.namespace, new.number): new for new in self._mesh.step(stage.position, stage.now, work_time)
+        }
         if self._unsent and stage.now - self._sent_at >= _PERIOD:
             updates = sorted(self._unsent.values(), key=lambda update: update.mesh is not None)
             markers = [CLEAR] * self._clears + [_marker(update, stage) for update in updates]
@@ -66,10 +68,10 @@ class TerrainLayer(Layer):
 
 def _marker(update: Update, stage: Stage) -> Marker:
     if (mesh := update.mesh) is None:
-        return Marker("terrain", update.number, action=DELETE)
+        return Marker(update.namespace, update.number, action=DELETE)
     corners = mesh.triangles.ravel()
     return Marker(
-        "terrain",
+        update.namespace,
         update.number,
         position=(np.array([*mesh.origin, 0.0]) - stage.offset).tolist(),
         points=mesh.vertices.astype(float).take(corners, axis=0),

@@ -8,22 +8,23 @@ from collections.abc import Iterable
 import numpy as np
 
 from terrain_recon.config.node import MeshSettings
-from terrain_recon.map.cells import TILE_SIZE, TileKey
+from terrain_recon.map.cells import TILE_SIZE, TileKey, tile_bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.pyramid import OutOfTimeError, Square
 from terrain_recon.mesh.shading import lit
-from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
+from terrain_recon.mesh.structure.meshing import Detail, joined, mesh_samples
 from terrain_recon.mesh.structure.samples import read_samples, shifted
-from terrain_recon.mesh.structure.shell import COUNT, REACH, Samples
+from terrain_recon.mesh.structure.shell import COUNT, Samples
 from terrain_recon.mesh.triangulation import Mesh
 
 _HIGHEST_LEVEL = 3  # larger squares are too far off to show more than the ground
 _TILES_KEPT = (300, 1000, 3000, 6000)  # at each level
+_REACH = 3  # cells; too few for exact seams, which the overlap hides
 _TOLERANCE = 1.6  # times the ground's
 _COLOR_TOLERANCE = 0.7  # times the ground's, which is a bound where this is an RMS
 
 
-class LiveStructure:
+class SquareMesher:
     """Keeps each tile's samples, since a tile is read again for each of its neighbours."""
 
     def __init__(self, graph: TileGraph) -> None:
@@ -34,11 +35,12 @@ class LiveStructure:
         for key, kept in itertools.product(keys, self._samples):
             kept.pop(key, None)
 
-    def added_to(self, ground: Mesh, square: Square, settings: MeshSettings, deadline: float) -> Mesh:
-        """One mesh of the square's ground and structure. Raises OutOfTimeError, having kept what it read."""
+    def mesh(self, square: Square, settings: MeshSettings, deadline: float) -> Mesh:
+        """Raises OutOfTimeError, having kept what it read."""
         level, x, y = square
-        if level > _HIGHEST_LEVEL or not settings.structure:
-            return ground
+        west, south, _, _ = tile_bounds((x << level, y << level), self._graph.resolution)
+        if level > _HIGHEST_LEVEL:
+            return joined([], (west, south))
         if settings.color != self._coloring:
             self._coloring, self._samples = settings.color, [OrderedDict() for _ in _TILES_KEPT]
         resolution, tiles = self._graph.resolution, 1 << level
@@ -46,8 +48,8 @@ class LiveStructure:
             _TOLERANCE * settings.tolerance * tiles,
             _COLOR_TOLERANCE * settings.color_tolerance * (1 + level / 4),
         )
-        detail = Detail(level + 1, 2 if level < 2 else 1, *tolerances)
-        side, margin = TILE_SIZE * resolution, REACH * detail.largest * resolution
+        detail = Detail(level + 1, 2 if level < 2 else 1, *tolerances, reach=_REACH)
+        side, margin = TILE_SIZE * resolution, _REACH * detail.largest * resolution
 
         def read(places: Iterable[tuple[int, ...]]) -> list[Samples]:
             keyed = ((((x << level) + dx, (y << level) + dy), dx, dy) for dx, dy in places)
@@ -56,18 +58,13 @@ class LiveStructure:
 
         inner = set(itertools.product(range(tiles), repeat=2))
         if not (own := read(inner)):
-            return ground
+            return joined([], (west, south))
         samples = np.concatenate(own + read(set(itertools.product(range(-1, tiles + 1), repeat=2)) - inner))
         off_center = np.abs(samples[:, :2] / samples[:, COUNT, None] - tiles * side / 2).max(axis=1)
         overlap = resolution * tiles  # meets a neighbour of another detail
         bounds = (-overlap, -overlap, tiles * side + overlap, tiles * side + overlap)
-        mesh = mesh_samples(samples[off_center < tiles * side / 2 + margin], ground.origin, bounds, resolution, detail)
-        return Mesh(
-            ground.origin,
-            np.concatenate([ground.vertices, mesh.vertices]),
-            np.concatenate([ground.colors, lit(mesh.colors, mesh.normals, mesh.seen)]),
-            np.concatenate([ground.triangles, mesh.triangles + len(ground.vertices)]),
-        )
+        mesh = mesh_samples(samples[off_center < tiles * side / 2 + margin], (west, south), bounds, resolution, detail)
+        return Mesh(mesh.origin, mesh.vertices, lit(mesh.colors, mesh.normals, mesh.seen), mesh.triangles)
 
     def _read(self, key: TileKey, level: int, deadline: float) -> Samples:
         kept = self._samples[level]
