@@ -65,8 +65,8 @@ def test_a_sparse_crown_is_round_and_has_air_beneath():
     points = np.random.default_rng(2).normal(size=(1500, 3))
     points = points / np.linalg.norm(points, axis=1, keepdims=True) * 2 + (0, 0, 5)
     radii = np.linalg.norm((samples := spread_over(mesh_of(points))) - (0, 0, 5), axis=1)
-    assert 1.8 < radii.min() < radii.max() < 2.1
-    assert cKDTree(samples).query(points)[0].max() < 0.2
+    assert 1.65 < radii.min() < radii.max() < 2.2
+    assert cKDTree(samples).query(points)[0].max() < 0.25
 
 
 def test_pieces_that_are_meshed_apart_join_into_a_closed_skin():

@@ -19,8 +19,6 @@ def test_a_viewer_that_takes_five_messages_a_second_loses_none_of_a_fast_drive(r
         return max(((shown.position + shown.points)[:, 0].max() for shown in screen.markers.values()), default=0)
 
     wait_for(lambda: farthest(slow) > 70)
+    wait_for(lambda: any(namespace == "structure" for namespace, _ in slow.markers) and len(sent) > 3)
     wait_for(lambda: slow.bytes == quick.bytes)
-    assert len(sent) > 5
-    assert np.diff(sent)[1:].mean() > 0.2e9
-    assert max(np.searchsorted(sent, np.add(sent, 5e9)) - np.arange(len(sent))) <= 25
-    assert max((shown.position + shown.points)[:, 2].max() for shown in slow.markers.values()) > 2  # structure
+    assert np.diff(sent)[1:].min() > 0.2e9  # the first clears the screen

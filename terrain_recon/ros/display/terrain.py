@@ -1,6 +1,7 @@
 """/terrain/mesh"""
 
 import math
+import time
 
 import numpy as np
 from rclpy.duration import Duration
@@ -14,7 +15,7 @@ from terrain_recon.ros.node import BaseNode
 
 _WORK_WHILE_MAPPING, _WORK_AT_REST = 0.015, 0.025  # s of each tick, for the ground and again for the structure
 _REST_AFTER = 0.5  # s
-_PERIOD = 0.24  # s; RViz takes one message for each frame that it draws, and may draw only five a second
+_PERIOD = 0.21  # s; RViz takes one message for each frame that it draws, and may draw only five a second
 
 
 class TerrainLayer(Layer):
@@ -62,8 +63,8 @@ class TerrainLayer(Layer):
         if self._unsent and stage.now - self._sent_at >= _PERIOD:
             updates = sorted(self._unsent.values(), key=lambda update: update.mesh is not None)
             markers = [CLEAR] * self._clears + [_marker(update, stage) for update in updates]
-            self._unsent, self._clears, self._sent_at = {}, False, stage.now
             self._outlet.publish(marker_array(stage.frame, markers))
+            self._unsent, self._clears, self._sent_at = {}, False, time.monotonic()
 
 
 def _marker(update: Update, stage: Stage) -> Marker:
