@@ -109,6 +109,7 @@ def _roles(inputs: Inputs) -> dict[str, str]:
         **{camera.image: "colour" for camera in inputs.color_cameras},
         inputs.height_map: "height map",
         inputs.color_map: "colour map",
+        inputs.gnss: "georeference",
         inputs.pose.topic: "position" if inputs.pose.kind == "gnss" else "pose",
         inputs.pose.imu: "attitude" if inputs.pose.kind == "gnss" else "gyro",
     }

@@ -8,18 +8,25 @@ import typer
 from terrain_recon.cli.console import progress, warn
 from terrain_recon.cli.options import Overwrite
 
+_NOTICEABLE = 0.001  # m
+
 
 def merge(
-    maps: Annotated[list[Path], typer.Argument(metavar="MAP...", help="The first sets the grid and the altitude.")],
+    maps: Annotated[list[Path], typer.Argument(metavar="MAP...", help="The first sets the frame.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="MAP", help="The .terrain file to write.")],
     overwrite: Overwrite = False,
 ) -> None:
-    """Combine maps by their variances."""
+    """Line maps up where they overlap, and combine them."""
     from terrain_recon.fusion.merge import merge_maps
 
     with progress("Merging") as show:
         result = merge_maps(maps, output, warn, show, overwrite)
-    for path, offset in result["altitude_offsets"].items():
-        if offset:
-            print(f"{path}: moved {abs(offset):.3f} m {'up' if offset > 0 else 'down'} to meet the others.")
-    print(f"Merged {len(maps)} maps into {result['tiles']} tiles.\nMap: {output}")
+    for path, move in result["moves"].items():
+        if move["across_m"] >= _NOTICEABLE:
+            turn, up = f"{move['turn_deg']:.1f} degrees", f"{move['up_m']:+.2f} m"
+            print(f"{path}: moved {move['across_m']:.2f} m across and {up} up, and turned {turn}, to meet the others.")
+        elif abs(up_m := move["up_m"]) >= _NOTICEABLE:
+            print(f"{path}: moved {abs(up_m):.3f} m {'up' if up_m > 0 else 'down'} to meet the others.")
+    for path, why in result["left_out"].items():
+        warn(f"{path} is left out: {why}")
+    print(f"Merged {len(maps) - len(result['left_out'])} maps into {result['tiles']} tiles.\nMap: {output}")

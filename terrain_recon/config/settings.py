@@ -62,6 +62,10 @@ class Settings:
         given = self.pose.trajectory or self.pose.fixed or not self.fusion.drift_correction
         return self.position.correction == "always" or (self.position.correction == "auto" and not given)
 
+    @property
+    def closes_loops(self) -> bool:
+        return self.corrects_position and self.position.loops
+
     def updated(self, values: Mapping[str, Any]) -> "Settings":
         """A copy with the given dotted keys changed. Values may be text, as typed."""
         known = {entry.key: entry for entry in entries(self)}

@@ -18,4 +18,5 @@ class TopicSettings:
     color_map: str = setting("", "The height map's colour image, or `none`")
     camera: str = setting("", "Image topics that colour laser and depth points, with commas between; or `none`")
     pose: str = setting("", "Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or TF topic; or `none`")
+    gnss: str = setting("", "NavSatFix topic that ties odometry to the earth; the map is then in UTM")
     imu: str = setting("", "Imu topic: attitude for NavSatFix, a gyro and gravity otherwise; or `none`")

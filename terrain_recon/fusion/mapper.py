@@ -14,6 +14,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.fusion.height_fusion import HeightFusion
 from terrain_recon.fusion.painter import Painter
 from terrain_recon.fusion.point_fusion import PointFusion
+from terrain_recon.localization.loops.closer import LoopCloser
 from terrain_recon.localization.tracker import Tracker
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.patch import MOST_EVIDENCE
@@ -30,8 +31,9 @@ _USUAL_PERIOD = SECOND // 10
 class Mapper:
     def __init__(self, settings: Settings, warn: Callable[[str], None] = lambda text: None) -> None:
         self.atlas = Atlas(settings.resolution, settings.fusion.clearance, settings.store.memory_mb)
-        self.atlas.reuses_patches = True
+        self.atlas.reuses_patches = not settings.closes_loops
         self.tracker, self.painter = Tracker(settings, warn), Painter()
+        self.loops = LoopCloser(settings, self.atlas, warn)
         self._latest: dict[str, tuple[int, Scan]] = {}  # each topic's last stamp and scan
         self._settings = settings
         self._scans, self._points = ScanSplitter(settings.vehicle.footprint), PointFusion(self.atlas)
@@ -44,6 +46,7 @@ class Mapper:
         refined = self.tracker.refine(placed)
         if isinstance(refined, Drop):
             return refined
+        self.loops.prepare(refined)
         views = [
             dataclasses.replace(view, pose=self.tracker.place_camera(view.pose, placed, view.stamp)) for view in views
         ]
@@ -55,6 +58,7 @@ class Mapper:
         if fault is None:
             self.tracker.accept(refined)
             self.atlas.trajectory.append(StampedPose(refined.frame.stamp, refined.body), self.atlas.keyframe)
+            self.loops.add(refined, placed.body, self.tracker.step)
         return fault
 
     def _fuse_points(self, frame: PointFrame, placed: Placed, views: Sequence[View]) -> Drop | None:
@@ -111,10 +115,16 @@ class Mapper:
         """All that the next frame's result depends on, beside the atlas."""
         stamps = {topic: list(stamps) for topic, stamps in self._stamps.items()}
         parts = {"checks": self._heights.checks.state(), "bodies": self._scans.state()} | self._points.state()
-        return parts | {"tracker": self.tracker.state(), "stamps": stamps, "reach": self._reach}
+        return parts | {
+            "tracker": self.tracker.state(),
+            "loops": self.loops.state(),
+            "stamps": stamps,
+            "reach": self._reach,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.tracker.restore(state.get("tracker") or state["drift"])
+        self.loops.restore(state.get("loops"))
         self._heights.checks.restore(state["checks"])
         self._scans.restore(state["bodies"])
         self._points.restore(state)

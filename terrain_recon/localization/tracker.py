@@ -1,5 +1,6 @@
 """Registers each frame to the ones before it, and so keeps the local frame."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -114,7 +115,8 @@ class Tracker:
         if step.restarted or not step.lost:
             travelled = math.dist(pose.translation, (self._track or track).motion.pose.translation)
             self._map.add(points, points.take(scan.sparse, axis=0), pose, travelled, scan.is_level)
-        self._track, self.step, self._first_offset = track, step, 0.0
+        self._track, self._first_offset = track, 0.0
+        self.step = dataclasses.replace(step, points=points, upright=scan.is_level)
         self._quality.add(step, refined.frame.stamp, pose, track.alone, self._warn)
 
     def report(self) -> dict[str, Any]:

@@ -45,10 +45,11 @@ class Inputs:
     color_map: str | None = None
     camera: CameraTopics | None = None  # colours clouds, scans and depth images
     other_cameras: tuple[CameraTopics, ...] = ()  # do so too, where they look another way
+    gnss: str | None = None  # fixes beside the poses, which tie them to the earth
 
     @property
     def navigation_topics(self) -> tuple[str, ...]:
-        return _present(self.pose.topic, self.pose.imu, *self.transforms)
+        return _present(self.pose.topic, self.pose.imu, self.gnss, *self.transforms)
 
     @property
     def frame_topics(self) -> tuple[str, ...]:

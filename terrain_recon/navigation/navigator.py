@@ -170,7 +170,7 @@ class Navigator:
         """From now on the body stays at the origin, and turns only as a gyro says. The scans do the rest."""
         self.has_poses, self._tf_poses = False, None
         self._mounting.is_quiet = True
-        self._history.check_frame("map")
+        self._history.check_frame("map", self._settings.closes_loops)
         self._history.fix(Transform.identity())
 
     def is_without_tf_poses(self, frame: str) -> bool:
@@ -218,6 +218,11 @@ class Navigator:
         root = self._tree.ancestry(body)[-1]
         return root, self._tree.mount(body, root) or Transform.identity()
 
+    def antenna(self, frame: str) -> tuple[float, ...]:
+        """Where a receiver sits in the body's frame; at its origin, unless TF says otherwise."""
+        mount = self._tree.mount(self._source.body, frame)
+        return tuple(mount.translation.tolist()) if mount else (0.0, 0.0, 0.0)
+
     def report(self) -> dict[str, Any]:
         corrector = self._history.corrector
         learner = corrector.learner
@@ -249,7 +254,7 @@ class Navigator:
         if not state:
             return
         self._history.restore(state["history"])
-        self._history.check_frame(self._source.frame)
+        self._history.check_frame(self._source.frame, self._settings.closes_loops)
         self._tree.restore(state["links"])
         if isinstance(self._source, GnssSource) and state.get("epsg"):
             self._source.zone = UtmZone(state["epsg"])
@@ -280,7 +285,7 @@ class Navigator:
     def _take(self, samples: list[Sample]) -> None:
         source = self._source
         if samples:
-            self._history.check_frame(source.frame)
+            self._history.check_frame(source.frame, self._settings.closes_loops)
             if source.skipped != self._skipped_before:
                 self._skipped_before = source.skipped.copy()
         for sample in samples:

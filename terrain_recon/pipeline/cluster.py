@@ -70,8 +70,15 @@ def build_many(
                 sources.append(part)
         if sources == [output]:
             raise MapError(f"None of the recordings could be added to {output}. {results[0].error}")
-        merged = merge_maps(sources, output, warn, lambda fraction: progress(0.9 + fraction / 10), overwrite or resume)
-    return _total(jobs, results) | {"tiles": merged["tiles"]}
+        merged = merge_maps(
+            sources, output, warn, lambda fraction: progress(0.9 + fraction / 10), overwrite or resume, not adds
+        )
+        for job, part, result in zip(jobs, parts, results, strict=True):
+            if why := merged["left_out"].get(str(part)):
+                result.report, result.error = None, why.replace(f"{part.parent}{os.sep}", "")
+                warn(f"{job.recording} is left out: {result.error}")
+    largest = max(merged["largest_correction_m"], *((r.report or {}).get("largest_correction_m", 0) for r in results))
+    return _total(jobs, results) | {"tiles": merged["tiles"], "loops": merged["loops"], "largest_correction_m": largest}
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from terrain_recon.pipeline.report import Warn
 from terrain_recon.pipeline.resuming import new_progress, where_to_resume
 from terrain_recon.recordings.playback import POSE_OVERRUN, play, time_span
 from terrain_recon.recordings.recording import open_recording
-from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.recordings.topics.selection import select_inputs, suggest_gnss
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ def build_map(
     """Returns the report. `progress` is called between messages, and may raise to stop with the map saved."""
     with open_recording(job.recording, warn, job.settings) as recording:
         inputs = select_inputs(recording.topics, job.settings)
+        for suggestion in suggest_gnss(recording.topics, inputs, job.settings):
+            warn(suggestion)
         # Imported late, so that a useless recording is refused without numba's delay.
         from terrain_recon.jit import announcing
         from terrain_recon.pipeline.pipeline import Pipeline

@@ -91,6 +91,7 @@ class Pipeline:
         with self._saver.mapping():
             self._map(self._synchronizer.finish())
             self._settle()
+            self._mapper.loops.finish()
             self.graph.refresh(everything=True)
 
     def save(self, path: Path | None = None, overwrite: bool = False) -> Path:
@@ -132,7 +133,8 @@ class Pipeline:
                 self._warn(damage)
 
     def report(self) -> dict[str, Any]:
-        return self._synchronizer.report() | self._mapper.tracker.report() | {"tiles": len(self.graph)}
+        corrections = self._mapper.tracker.report() | self._mapper.loops.report()
+        return self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
 
     def explanation(self) -> str:
         """Why frames are dropped or none is fused; empty when all is well."""
@@ -152,11 +154,11 @@ class Pipeline:
 
     @property
     def frame_id(self) -> str:
-        return self._stored.get("frame_id") or self.navigator.frame_id
+        return self._mapper.loops.map_frame or self.navigator.frame_id
 
     @property
     def crs(self) -> str | None:
-        return self._stored.get("crs") if self._stored else self.navigator.crs
+        return self._mapper.loops.crs if self._mapper.loops.map_frame else self.navigator.crs
 
     @property
     def correction(self) -> Transform:
@@ -167,9 +169,14 @@ class Pipeline:
     def trajectory(self) -> RecentPoses:
         return self.atlas.trajectory.recent
 
+    def closures(self) -> NDArray[np.float64]:
+        """The two ends of each closed loop, in the map: (n, 2, 3)."""
+        return self._mapper.loops.closures()
+
     def _map(self, ready: Iterable[Placed]) -> None:
         for placed in ready:
             self._check_frame_of_stored_map()
+            self._mapper.loops.poses_frame = self.navigator.frame_id, self.navigator.crs
             self._settle_if_due()
             unchecked = self._mapper.cannot_check(placed)
             if self._provisional is None and (unchecked or not self.navigator.settled):
@@ -231,6 +238,7 @@ class Pipeline:
                 self._synchronizer.restore(state["navigation"])
             if "mapper" in state:
                 self._mapper.restore(state["mapper"])
+            self._mapper.loops.take_stored_map(meta.get("frame_id") or "map", meta.get("crs"))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise MapError(
                 f"The state that {reader.path} needs for resuming is damaged; build a new map and merge the two."
@@ -238,6 +246,8 @@ class Pipeline:
 
     def _check_frame_of_stored_map(self) -> None:
         stored, navigator = self._stored, self.navigator
+        if self.settings.closes_loops or self.settings.topics.gnss:
+            return  # the vehicle is found in the map
         if stored and (stored.get("frame_id"), stored.get("crs")) != (navigator.frame_id, navigator.crs):
             raise MapError(
                 f"{self._saver.path} is in the frame {stored.get('crs') or stored.get('frame_id')!r}, but the poses "

@@ -110,6 +110,12 @@ def summarize(report: dict[str, Any]) -> str:
         lines.append(f"About {frames['missed']} more never arrived.")
     if report.get("causes"):
         lines.append(f"The map may be wrong ({', '.join(report['causes'])}); see the warnings.")
+    if report.get("loops"):
+        lines.append(
+            f"Closed {report['loops']} loops; the largest correction was {report['largest_correction_m']:.2f} m."
+        )
+    if (gnss := report.get("gnss")) and gnss["georeferenced"]:
+        lines.append(f"Georeferenced by {gnss['fixes']} fixes, of which {gnss['outvoted']} were outvoted.")
     if report.get("heading_bias_deg"):
         lines.append(f"Heading bias: {report['heading_bias_deg']:.2f} degrees.")
     if frames["fused"] and "quality" in report:

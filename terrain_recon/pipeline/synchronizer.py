@@ -1,8 +1,10 @@
 """From messages in any order to placed frames in stamp order. Nothing waits without bound."""
 
 import bisect
+import dataclasses
 import functools
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from terrain_recon.errors import BadMessageError
 from terrain_recon.messages.decode import decode, peek_stamp, size_of
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.ros_types import is_static_tf
-from terrain_recon.messages.types import SECOND, Incoming, NavigationMessage, StampedPose
+from terrain_recon.messages.types import SECOND, Fix, Incoming, NavigationMessage, StampedPose
 from terrain_recon.navigation.navigator import Navigator, Unplaced
 from terrain_recon.navigation.sample import Sample
 from terrain_recon.pipeline.assembler import Arrival, CameraFrame, FrameAssembler
@@ -61,6 +63,7 @@ class Synchronizer:
         self._cameras: dict[str, ImageBuffer] = {}  # by image topic
         self._waiting: list[Arrival] = []
         self._newest: dict[str, int] = {}  # stamp, by topic
+        self._fixes: deque[Fix] = deque(maxlen=_MOST_WAITING_FRAMES)
         self._bad_navigation = 0
         self._first_stamp: int | None = None  # of the frames that were overdue
         self._resumed: dict[str, Any] | None = None
@@ -152,6 +155,8 @@ class Synchronizer:
             self._bad_navigation += 1
             self.tally.warn("navigation", str(error))
             return
+        if isinstance(message, Fix) and raw.topic == self.inputs.gnss:
+            self._fixes.append(message if message.stamp else dataclasses.replace(message, stamp=raw.received))
         if isinstance(message, NavigationMessage):
             for pose in self.navigator.add(raw.topic, message, raw.received):
                 self._on_pose(pose)
@@ -203,6 +208,7 @@ class Synchronizer:
             if isinstance(outcome, Placed):
                 self._attach_shots(outcome.frame)
                 self._examine(outcome)
+                self._attach_fix(outcome.frame)
                 yield outcome
             else:
                 self._refuse(head.topic, outcome)
@@ -260,6 +266,12 @@ class Synchronizer:
             return False
         found = self.navigator.locate(head.frame_id, head.stamp)
         return isinstance(found, Unplaced) and found.reason == "no_transform"
+
+    def _attach_fix(self, frame: Frame) -> None:
+        while self._fixes and not frame.stamp < self._fixes[0].stamp < frame.stamp + _POSE_WAIT:
+            frame.fix = self._fixes.popleft()
+        if frame.fix:
+            frame.antenna = self.navigator.antenna(frame.fix.frame)
 
     def _is_overdue(self, stamp: int, patience: int) -> bool:
         latest = self.navigator.latest

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.messages.types import Calibration, Cloud, Incoming, Picture
+from terrain_recon.messages.types import Calibration, Cloud, Fix, Incoming, Picture
 
 ANGLE_SIGMA = 0.002  # rad; a beam's direction, the error of the vehicle's attitude included
 
@@ -59,6 +59,8 @@ class Frame:
     seconds: float  # spent on it so far
     span: tuple[float, float] | None = None  # of its points' times
     shots: tuple[Shot, ...] = ()  # at most one of each camera
+    fix: Fix | None = None  # the last one on `topics.gnss` since the frame before
+    antenna: tuple[float, ...] = (0.0, 0.0, 0.0)  # in the body's frame
 
 
 # Where the sensor was at two or three times of a scan, in seconds after its stamp.

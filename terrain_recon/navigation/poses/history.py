@@ -59,8 +59,8 @@ class History:
             self._start = self._place_origin(pose, pose.yaw)
         return pose
 
-    def check_frame(self, frame: str) -> None:
-        if frame and self.frame and frame != self.frame:
+    def check_frame(self, frame: str, may_differ: bool = False) -> None:
+        if frame and self.frame and frame != self.frame and not may_differ:
             raise MapError(
                 f"The map was made from poses in the frame {self.frame!r}, but these are in {frame!r}; "
                 "resume with the same kind of poses, or start a new map."

@@ -35,13 +35,21 @@ def select_inputs(topics: Sequence[TopicInfo], settings: Settings, need_sensor: 
     except InputError as error:
         problems.append(error)
     try:
-        inputs = dataclasses.replace(inputs, pose=chooser.pose(inputs))
+        inputs = dataclasses.replace(inputs, gnss=chooser.gnss(), pose=chooser.pose(inputs))
     except InputError as error:
         problems.append(error)
     if problems:
         held = [" ", _inventory(topics)] if any(isinstance(problem, _MissingError) for problem in problems) else []
         raise InputError(*[part for problem in problems for part in (" ", *problem.args)][1:], *held)
     return dataclasses.replace(inputs, transforms=tuple(topic.name for topic in chooser.of(ros_types.TF_MESSAGE)))
+
+
+def suggest_gnss(topics: Sequence[TopicInfo], inputs: Inputs, settings: Settings) -> list[str]:
+    """A sentence, if there are fixes that could georeference the map."""
+    fixes = [topic.name for topic in topics if topic.type == ros_types.NAV_SAT_FIX and topic.count]
+    if not fixes or inputs.gnss or settings.crs or inputs.pose.kind not in ("pose", "tf"):
+        return []
+    return [f"{fixes[0]} holds GNSS fixes; to georeference the map by them, add --set topics.gnss={fixes[0]}."]
 
 
 class _MissingError(InputError):
@@ -103,6 +111,9 @@ class _Chooser:
         if source.type == ros_types.TF_MESSAGE:
             return PoseInput("tf", None, self._imu(source))
         return PoseInput("gnss" if source.type == ros_types.NAV_SAT_FIX else "pose", source.name, self._imu(source))
+
+    def gnss(self) -> str | None:
+        return self._named(self._asked.gnss, "gnss", ros_types.NAV_SAT_FIX).name if self._asked.gnss else None
 
     def _named(self, typed: str, key: str, *types: str) -> TopicInfo:
         return named(self._all, typed, f"topics.{key}", types)
@@ -176,7 +187,8 @@ class _Chooser:
     def _find_pose(self) -> TopicInfo | None:
         """A pose topic, else GNSS, else TF, which on a robot with GNSS often holds only its wheels."""
         poses = [topic for topic in self.of(*ros_types.POSE_TYPES) if not mentions(topic, *_NOT_THE_VEHICLE)]
-        fixes = best(self.of(ros_types.NAV_SAT_FIX), lambda fix: mentions(fix, *_FUSED))
+        receivers = [fix for fix in self.of(ros_types.NAV_SAT_FIX) if fix.name != self.gnss()]
+        fixes = best(receivers, lambda fix: mentions(fix, *_FUSED))
         moving = [topic for topic in self.of(ros_types.TF_MESSAGE) if not ros_types.is_static_tf(topic.name)]
         if any(topic.moves for topic in (*poses, *fixes)):
             poses, fixes = ([topic for topic in some if topic.moves is not False] for some in (poses, fixes))

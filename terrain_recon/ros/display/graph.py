@@ -1,4 +1,4 @@
-"""/terrain/graph: the allocated squares, their links, and the first and last-updated tile."""
+"""/terrain/graph: the allocated squares, their links, the closed loops, and the first and last-updated tile."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from terrain_recon.ros.node import BaseNode
 _REACH = 32  # tiles shown to each side of the vehicle, once the map has more than such a square holds
 _READS_A_TICK = 24
 _LIFT = 0.01  # of a tile's side, above its ground
+_CLOSURE_LIFT = 1.0  # m
 _OUTLINE = np.array([(0, 0), (1, 0), (1, 0), (1, 1), (1, 1), (0, 1), (0, 1), (0, 0)])
 
 
@@ -32,7 +33,9 @@ class GraphLayer(Layer):
         graph = stage.graph
         here = tile_at(*stage.position, graph.resolution)
         if not self._unread:
-            if not len(graph) or not self._outlet.is_due(stage.now, (len(graph), here), period=1.0):
+            if not len(graph) or not self._outlet.is_due(
+                stage.now, (len(graph), here, len(stage.pipeline.closures())), period=1.0
+            ):
                 return
             keys = self._keys_near(stage, here)
             self._heights = {key: self._heights[key] for key in keys if key in self._heights}
@@ -59,9 +62,11 @@ class GraphLayer(Layer):
         index = {key: number for number, key in enumerate(self._heights)}
         pairs = [(index[x, y], index[to]) for x, y in index for to in ((x + 1, y), (x, y + 1)) if to in index]
         first, last = ([index[n.key]] if n and n.key in index else [] for n in (graph.first, graph.last_updated))
+        closures = stage.pipeline.closures().reshape(-1, 3) - (here[0] * side, here[1] * side, -_CLOSURE_LIFT)
         parts = (
             ("tiles", LINE_LIST, outlines, 0.004, (1.0, 1.0, 1.0, 0.2)),
             ("links", LINE_LIST, centers[np.array(pairs, int).ravel()], 0.008, (0.3, 0.75, 1.0, 0.7)),
+            ("closures", LINE_LIST, closures, 0.04, (1.0, 0.2, 0.8, 1.0)),
             ("first", SPHERE_LIST, centers[first], 0.07, (0.2, 0.9, 0.3, 1.0)),
             ("last_updated", SPHERE_LIST, centers[last], 0.07, (1.0, 0.5, 0.1, 1.0)),
         )

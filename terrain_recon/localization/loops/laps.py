@@ -1,0 +1,35 @@
+"""Keeps a map from growing while the vehicle goes over the same ground again and again."""
+
+import numpy as np
+
+from terrain_recon.localization.loops.places import Places
+from terrain_recon.localization.loops.pose_graph import PoseGraph
+from terrain_recon.map.editing import absorb
+
+_SAME_PLACE, _SAME_LEVEL = 6.0, 1.5  # m
+_TIED = 40.0  # m through the graph; less than any loop, so the way leads through a closure
+_CROWD = 4  # older places on one spot, beyond which another is not kept even though it matched none
+_SETTLING = 5  # keyframes
+_AT_ONCE = 2  # keyframes absorbed in one step
+
+
+def note_repeat(graph: PoseGraph, places: Places, place: int) -> None:
+    """Drop the cloud of a place that older ones stand for."""
+    keyframe, positions = places["keyframe"][place], places.positions()
+    offsets = positions - positions[place]
+    same = (np.hypot(*offsets[:, :2].T) < _SAME_PLACE) & (np.abs(offsets[:, 2]) < _SAME_LEVEL)
+    same &= np.logical_or(*places.earlier(place))
+    is_tied = same.any() and graph.drift_lengths(keyframe)[places["keyframe"][same]].min() < _TIED
+    if (is_tied or same.sum() >= _CROWD) and keyframe not in graph.atlas.keyframes.hidden:
+        places.drop(place)
+        graph.nodes.update(keyframe, repeats=True)
+
+
+def absorb_repeats(graph: PoseGraph) -> None:
+    """Fold the patches of such keyframes into the older ones, once none of them is fused into any more."""
+    atlas = graph.atlas
+    waiting = np.flatnonzero(graph.nodes["repeats"][:-_SETTLING]).tolist()
+    ready = [k for k in waiting if not any(atlas.rows[number].active for number in atlas.tied_to([k]))][:_AT_ONCE]
+    if ready:
+        absorb(atlas, ready)
+        graph.nodes.update(ready, repeats=False)

@@ -1,0 +1,219 @@
+"""Looks for a place among the older ones, and closes the loop once the match can be believed."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.localization.loops.birds_eye import SECTORS, YAW_STEP, best_peak, likeness
+from terrain_recon.localization.loops.clouds import FEWEST_POINTS
+from terrain_recon.localization.loops.factors import CLOSURE, SAME_HEIGHT, UNCONFIRMED, VOID
+from terrain_recon.localization.loops.icp import Fit
+from terrain_recon.localization.loops.matcher import View, fit_from
+from terrain_recon.localization.loops.places import Mask, Places
+from terrain_recon.localization.loops.pose_graph import ARM, RECENT, PoseGraph
+from terrain_recon.localization.turns import UP, Doubles, norm, turn_of
+
+_IN_SIGHT = 20.0  # m between two places that can be matched
+_LOOK_ALIKES, _LOOK_ALIKES_WHEN_LOST = 2, 5  # places tried for their descriptors
+_YAW_STEPS = np.arange(-2, 3)  # tried around a likely yaw
+_MOST_AMBIGUITY, _NO_AMBIGUITY = 0.8, 0.55
+_LEAST_OVERLAP, _LEAST_AGREEMENT, _SURE_AGREEMENT, _LEAST_CONSTRAINT = 0.35, 0.45, 0.75, 7e-4
+_CONTRADICTING = 0.33  # of agreement
+_CONFIRMING = 3  # places within which a second match must come
+_AGREEING, _SAME_PEAK = 0.6, 3.0  # m between two poses, turns included
+_WORTH_SOLVING, _LARGE = 0.05, 1.0  # m, likewise
+_CLOSURE_SIGMAS = np.array([0.03, 0.03, 0.02, *np.radians([0.1, 0.1, 0.1])])
+_HEIGHT_SIGMAS = np.array([np.inf, np.inf, 0.02, np.inf, np.inf, np.inf])
+_CLOSURE_LENGTH = 1.0  # m
+_OTHER_GRAVITY = math.radians(1.5)  # a visit that is tilted by more had no true idea of it
+
+
+class Drift(NamedTuple):
+    """The most that a pose can be off by after so long a way."""
+
+    radius: Doubles  # m
+    height: Doubles  # m
+    yaw: Doubles  # rad
+
+    @staticmethod
+    def after(lengths: Doubles) -> "Drift":
+        radius = 1.5 + lengths * np.minimum(0.03 + 5e-5 * lengths, 0.15)
+        return Drift(radius, 0.3 + radius / 4, np.radians(5 + 0.04 * lengths))
+
+
+class Match(NamedTuple):
+    older: int  # places
+    newer: int
+    fit: Fit  # between their clouds
+    ambiguity: float
+
+
+class Recognizer:
+    def __init__(self, graph: PoseGraph, places: Places) -> None:
+        self._graph, self._places = graph, places
+
+    def look(self, place: int, among: Mask, longest: float = math.inf) -> bool:
+        """Returns whether a loop was closed. `longest` is the drift length that GNSS leaves at most."""
+        graph, keyframes = self._graph, self._places["keyframe"]
+        closures = graph.closures
+        if among[closures["older_place"][np.isin(closures["newer_place"], (place - 1, place))]].any():
+            return False  # every other place is enough
+        if not (among & (self._gaps(self._position(place)) < _IN_SIGHT + Drift.after(np.array(longest)).radius)).any():
+            return False
+        lengths = np.minimum(graph.drift_lengths(keyframes[place])[keyframes], longest)
+        waiting = self._unconfirmed(place)
+        match = self._search(place, among, lengths, waiting)
+        if match is None:
+            return False
+        link = self._link(match, UNCONFIRMED, _CLOSURE_SIGMAS)
+        motion, position = self._motion(link), self._position(place)
+        off, lost = _apart(motion, Transform.identity(), position), not np.isfinite(lengths[match.older])
+        partners = [other for other in waiting if _apart(self._motion(other), motion, position) < _AGREEING]
+        # A vehicle that stands in a stored map has no second place to show.
+        beyond_doubt = lost and match.ambiguity < _NO_AMBIGUITY and match.fit.upright_agreement > _SURE_AGREEMENT
+        if not (partners or beyond_doubt or off < _AGREEING):
+            return False
+        keyframe, visit = keyframes[place], graph.visit_of(keyframes[place])
+        if keyframes[match.older] not in visit and not graph.is_joined(keyframe):
+            self._join(visit, motion if off > _WORTH_SOLVING else Transform.identity())
+        graph.links.update([link, *partners], kind=CLOSURE)
+        if off > _WORTH_SOLVING:
+            graph.relax(visit if off > _LARGE else visit[visit > keyframe - RECENT])
+        return True
+
+    def vote(self, place: int, among: Mask) -> int:
+        """Whether the older places bear out (1) or contradict (-1) where this one lies, or have no say (0).
+
+        A difference in altitude alone is no contradiction; it is taken out.
+        """
+        gaps = np.where(among, self._gaps(self._position(place)), np.inf)
+        if gaps.min(initial=np.inf) > _IN_SIGHT:
+            return 0
+        older, moving = int(gaps.argmin()), View(self._places.cloud(place))
+        if (fixed := self._view_of(older, moving)) is None:
+            return 0
+        expected = self._expected(older, place)
+        fit = fit_from(moving, fixed, expected.yaw, expected.translation[:2])
+        if fit.overlap < _LEAST_OVERLAP / 2:
+            return 0
+        slid = norm((fit.pose.translation - expected.translation)[:2]) > _AGREEING
+        if slid or min(fit.agreement, fit.upright_agreement) < _CONTRADICTING:
+            return -1
+        link = self._link(Match(older, place, fit, 0.0), SAME_HEIGHT, _HEIGHT_SIGMAS)
+        if abs(fit.pose.translation[2] - expected.translation[2]) > _WORTH_SOLVING:
+            self._graph.relax(self._graph.visit_of(self._graph.links["newer"][link]))
+        return 1
+
+    def _search(self, place: int, among: Mask, lengths: Doubles, waiting: list[int]) -> Match | None:
+        """The best match, unless another as good says otherwise."""
+        moving, found, drift = None, None, Drift.after(lengths)
+        visits = self._graph.nodes["visit"][self._places["keyframe"]]
+        for older, yaws in self._candidates(place, among, drift, waiting):
+            moving = moving or View(self._places.cloud(place))
+            if (fixed := self._view_of(older, moving)) is None:
+                continue
+            peak, expected = best_peak(moving.above, fixed.above, yaws), self._expected(older, place)
+            if (
+                peak.ambiguity > _MOST_AMBIGUITY
+                or norm(peak.shift - expected.translation[:2]) > drift.radius[older] + 1
+            ):
+                continue
+            there = self._places.frame(older).apply([*peak.shift, 0.0])
+            if (
+                found
+                and norm((there - (self._places.frame(found.older) @ found.fit.pose).translation)[:2]) < _SAME_PEAK
+            ):
+                continue
+            fit = fit_from(moving, fixed, peak.yaw, peak.shift)
+            climb = abs(fit.pose.translation[2] - expected.translation[2])
+            if _is_good(fit) and (climb < drift.height[older] or visits[older] != visits[place]):
+                if found:
+                    return None
+                found = Match(older, place, fit, peak.ambiguity)
+        return found
+
+    def _candidates(self, place: int, among: Mask, drift: Drift, waiting: list[int]) -> Iterator[tuple[int, Doubles]]:
+        """The nearest place, and where the drift may be large, those that look most alike; with the yaws to try."""
+        places, position = self._places, self._position(place)
+        (near,) = np.nonzero(among & (self._gaps(position) < _IN_SIGHT + drift.radius))
+        if not len(near):
+            return
+        scores, turns = likeness(places["descriptor"][place].astype(np.float32), places["descriptor"][near])
+        motion = self._motion(waiting[-1]) if waiting else Transform.identity()
+        gaps, positions = self._gaps(motion.apply(position))[near], places.positions()[near]
+        chosen = [int(gaps.argmin())] if gaps.min() < _IN_SIGHT else []
+        scores[drift.radius[near] < _IN_SIGHT / 4] = -np.inf
+        for _ in range(_LOOK_ALIKES if np.isfinite(drift.radius[near]).all() else _LOOK_ALIKES_WHEN_LOST):
+            for taken in chosen:
+                scores[np.linalg.norm(positions - positions[taken], axis=1) < _IN_SIGHT * 0.75] = -np.inf
+            if np.isfinite(scores.max()):
+                chosen.append(int(scores.argmax()))
+        for index in chosen:
+            older = int(near[index])
+            expected = self._expected(older, place).yaw
+            likely = np.array([expected, expected + motion.yaw, turns[index], turns[index] + math.pi]) - expected
+            steps = np.unique((np.rint(likely / YAW_STEP)[:, None] + _YAW_STEPS + SECTORS) % (2 * SECTORS) - SECTORS)
+            yield older, expected + YAW_STEP * steps[np.abs(steps) * YAW_STEP < drift.yaw[older] + YAW_STEP]
+
+    def _join(self, visit: NDArray[np.integer], motion: Transform) -> None:
+        """A visit has found its place in the map."""
+        graph = self._graph
+        graph.carry(visit, motion)
+        graph.links.update((graph.links["kind"] == SAME_HEIGHT) & np.isin(graph.links["newer"], visit), kind=VOID)
+        if norm(motion.rotation[:2, 2]) > _OTHER_GRAVITY:
+            graph.nodes.update(visit, up=UP @ graph.corrections.rotations[visit])
+        graph.atlas.hide(visit.tolist(), False)
+
+    def _unconfirmed(self, place: int) -> list[int]:
+        links, visits = self._graph.links, self._graph.nodes["visit"]
+        ages, ours = place - links["newer_place"], visits[links["newer"]] == visits[self._places["keyframe"][place]]
+        return np.flatnonzero((links["kind"] == UNCONFIRMED) & (ages > 0) & (ages <= _CONFIRMING) & ours).tolist()
+
+    def _link(self, match: Match, kind: int, sigmas: Doubles) -> int:
+        older, newer = self._places.rows[[match.older, match.newer]]
+        return self._graph.links.append(
+            kind=kind,
+            older=older["keyframe"],
+            newer=newer["keyframe"],
+            in_older=older["centre"] + match.fit.pose.translation,
+            in_newer=newer["centre"],
+            rotation=match.fit.pose.rotation,
+            sigmas=sigmas,
+            length=_CLOSURE_LENGTH,
+            older_place=match.older,
+            newer_place=match.newer,
+        )
+
+    def _motion(self, number: int) -> Transform:
+        """What would bring a link's newer keyframe to where the link wants it, in the map."""
+        link = self._graph.links.rows[number]
+        older_from_newer = Transform(link["rotation"], link["in_older"] - link["rotation"] @ link["in_newer"])
+        older, newer = map(self._graph.correction, (link["older"], link["newer"]))
+        return older @ older_from_newer @ newer.inverse()
+
+    def _view_of(self, older: int, moving: View) -> View | None:
+        points = self._places.surroundings(older)
+        return View(points, moving.above.pixel) if len(points) >= FEWEST_POINTS else None
+
+    def _position(self, place: int) -> Doubles:
+        return self._places.frame(place).translation
+
+    def _expected(self, older: int, newer: int) -> Transform:
+        return self._places.frame(older).inverse() @ self._places.frame(newer)
+
+    def _gaps(self, position: Doubles) -> Doubles:
+        return np.linalg.norm((self._places.positions() - position)[:, :2], axis=1)
+
+
+def _is_good(fit: Fit) -> bool:
+    agrees = min(fit.agreement, fit.upright_agreement) >= _LEAST_AGREEMENT
+    return agrees and fit.overlap >= _LEAST_OVERLAP and fit.constraint >= _LEAST_CONSTRAINT
+
+
+def _apart(a: Transform, b: Transform, position: Doubles) -> float:
+    """How differently two motions move the surroundings of a position."""
+    return norm(a.apply(position) - b.apply(position)) + ARM * norm(turn_of(a.rotation @ b.rotation.T))

@@ -1,0 +1,62 @@
+"""Simulated scans with poses that drift as far as a test likes, fed straight to a LoopCloser."""
+
+import functools
+import itertools
+
+import numpy as np
+
+from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.localization.loops.closer import LoopCloser
+from terrain_recon.localization.quality import Step
+from terrain_recon.map.atlas import Atlas
+from terrain_recon.messages.types import SECOND
+from terrain_recon.sensors.frames import Frame, Placed
+from terrain_recon.simulation.drive import Drive
+from terrain_recon.simulation.instruments import LIDAR_MOUNT
+from terrain_recon.simulation.scenario import Leg, Scenario
+
+SPEED, LOOP = 2.0, 200  # m/s, m; there is one scan a second
+_A_LAP_AND_MORE = (Leg(125, SPEED),)
+
+
+@functools.cache
+def scans(terrain="town", legs=_A_LAP_AND_MORE, seed=0):
+    """True poses, and the points seen from each."""
+    drive = Drive(Scenario(terrain, "lidar", legs, rate=1, points=5200, reach=30, loop=LOOP, seed=seed))
+    return [(drive.pose(stamp), LIDAR_MOUNT.apply(drive.cloud(n).points)) for n, stamp in enumerate(drive.stamps)]
+
+
+def drifted(poses, turn=0.0, climb=0.0, scale=1.0):
+    """`turn` is in degrees a metre and `climb` in m a metre."""
+    result, driven = [poses[0]], 0.0
+    for before, after in itertools.pairwise(poses):
+        step = after.translation - before.translation
+        driven += (length := np.linalg.norm(step))
+        error = Transform.from_euler((0, 0, climb * length), yaw=np.radians(turn * driven))
+        result.append(Transform(error.rotation @ after.rotation, result[-1].translation + error.apply(scale * step)))
+    return result
+
+
+class Closing:
+    def __init__(self, **settings):
+        self.atlas, self.warnings, self.rows = Atlas(0.1, 2.0), [], []
+        self.closer = LoopCloser(Settings().updated(settings), self.atlas, self.warnings.append)
+
+    def drive(self, poses, clouds=None, fixes=None, start=0):
+        for number, pose in enumerate(poses):
+            frame = Frame("/points", (start + number) * SECOND, "", None, 0, 0.0, fix=fixes and fixes[number])
+            placed = Placed(frame, pose, pose, None)
+            self.closer.prepare(placed)
+            self.rows.append((self.atlas.keyframe, pose))
+            self.closer.add(placed, pose, Step(points=clouds[number]) if clouds else Step())
+        self.closer.finish()
+        return self
+
+    @property
+    def positions(self):
+        return np.array([(self.atlas.keyframes.corrections[n] @ pose).translation for n, pose in self.rows])
+
+    @property
+    def is_untouched(self):
+        return all(map(self.atlas.keyframes.is_identity, range(len(self.atlas.keyframes))))
