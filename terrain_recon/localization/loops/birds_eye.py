@@ -25,9 +25,9 @@ _PEAK_RADIUS, _PEAK_YAW = 3, 2.5 * YAW_STEP  # pixels and rad that belong to one
 
 
 class Peak(NamedTuple):
+    height: float
     yaw: float
     shift: Doubles  # x and y
-    ambiguity: float  # the second peak's height over this one's
 
 
 @dataclass(frozen=True)
@@ -87,20 +87,22 @@ def likeness(descriptor: Image, others: NDArray[np.floating]) -> tuple[Image, Do
     return scores.max(axis=1), scores.argmax(axis=1) * YAW_STEP
 
 
-def best_peak(moving: BirdsEye, fixed: BirdsEye, yaws: Doubles) -> Peak:
-    """How to turn, by one of `yaws`, and then shift `moving` onto `fixed`."""
+def two_peaks(moving: BirdsEye, fixed: BirdsEye, yaws: Doubles) -> list[Peak]:
+    """The best and the next best way to turn, by one of `yaws`, and then shift `moving` onto `fixed`."""
     spectrum, middle = cv2.dft(fixed.detail), (SIZE / 2 - 0.5,) * 2
     scores = np.empty((len(yaws), SIZE, SIZE), np.float32)
     for layer, yaw in zip(scores, yaws, strict=True):
         turned = cv2.warpAffine(moving.detail, cv2.getRotationMatrix2D(middle, -math.degrees(yaw), 1), (SIZE, SIZE))
         product = cv2.mulSpectrums(spectrum, cv2.dft(turned), 0, conjB=True)
         layer[:] = cv2.idft(product, flags=cv2.DFT_SCALE | cv2.DFT_REAL_OUTPUT)
-    step, row, column = np.unravel_index(scores.argmax(), scores.shape)
-    best, around = float(scores[step, row, column]), np.arange(-_PEAK_RADIUS, _PEAK_RADIUS + 1)
-    alike = np.cos(yaws - yaws[step]) > math.cos(_PEAK_YAW)
-    scores[np.ix_(alike, (row + around) % SIZE, (column + around) % SIZE)] = -1
-    shift = (np.array([column, row]) + SIZE // 2) % SIZE - SIZE // 2
-    return Peak(float(yaws[step]), shift * fixed.pixel, float(scores.max()) / best if best > 0 else 1.0)
+    found, around = [], np.arange(-_PEAK_RADIUS, _PEAK_RADIUS + 1)
+    for _ in range(2):
+        step, row, column = np.unravel_index(scores.argmax(), scores.shape)
+        shift = (np.array([column, row]) + SIZE // 2) % SIZE - SIZE // 2
+        found.append(Peak(float(scores[step, row, column]), float(yaws[step]), shift * fixed.pixel))
+        alike = np.cos(yaws - yaws[step]) > math.cos(_PEAK_YAW)
+        scores[np.ix_(alike, (row + around) % SIZE, (column + around) % SIZE)] = -1
+    return found
 
 
 def _pixels(points: Doubles, pixel: float) -> NDArray[np.int64]:

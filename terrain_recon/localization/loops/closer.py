@@ -43,6 +43,7 @@ class _Progress:
     place: int  # that the present keyframe has or will have
     trusted: bool  # its poses are in the map's frame by name, so they hold unless contradicted
     votes: int = 0  # places that bore them out, less those that contradicted them
+    support: float = 0.0  # the best score among the first
     frames: int = 0
     travelled: float = 0.0  # m in the present keyframe
     blind: float = 0.0  # m of that with a direction that the scans left free
@@ -201,11 +202,12 @@ class LoopCloser:
         places.put(now.place, keyframe, pivot + centre, cloud)
         earlier, behind = places.earlier(now.place)
         longest = GNSS_DRIFT if self.crs == now.frame else self._anchoring.longest_drift
-        self._recognizer.look(now.place, earlier | behind, longest)
-        if earlier.any() and now.trusted and not graph.is_joined(keyframe):
-            now.votes += self._recognizer.vote(now.place, earlier)
+        is_open = now.trusted and earlier.any() and not graph.is_joined(keyframe)
+        if is_open and (vote := self._recognizer.vote(now.place, earlier)):
+            now.votes, now.support = now.votes + (1 if vote > 0 else -1), max(vote, now.support)
             if not math.isfinite(longest):  # GNSS is no guess, however much the place has changed
                 self._atlas.hide(graph.visit_of(keyframe).tolist(), now.votes < 0)
+        self._recognizer.look(now.place, earlier | behind, longest, now.support * (is_open and now.votes > 0))
         if self.is_lost and not self._said_lost:
             self._warn(
                 "The poses do not fit the stored map. What is seen is held back until the vehicle is found in it."

@@ -55,6 +55,10 @@ class Fit:
     upright_agreement: float  # the same, with each point weighted by how much it says about x and y
     constraint: float  # the least share of the points that resists a shift or a turn in the plane
 
+    @property
+    def score(self) -> float:
+        return min(self.agreement, self.upright_agreement)
+
 
 def refine(moving: Surface, fixed: Surface, pose: Transform) -> Transform:
     for reach, scale, count, iterations in _STAGES:

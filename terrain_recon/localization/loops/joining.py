@@ -82,7 +82,8 @@ class Joiner:
         waiting = self.parts[1:]
         while waiting:
             # The best-connected map goes next, so that a chain of overlaps is followed.
-            waiting.sort(key=lambda part: -sum(key in self._atlas.graph for key in part.source.graph.keys()))  # noqa: SIM118
+            shown = self._atlas.graph
+            waiting.sort(key=lambda part: -part.trusted * sum(key in shown for key in part.source.graph.keys()))  # noqa: SIM118
             for part in waiting:
                 yield from self._look_for(part)
                 if part.votes > 0 or self.graph.is_joined(part.keyframes[0]):
@@ -118,18 +119,21 @@ class Joiner:
         new = shown & ~np.isin(np.arange(len(places)), part.tried)
         part.tried = np.flatnonzero(shown).tolist()
         longest = GNSS_DRIFT if part.on_earth else np.inf
+        votes = []
+        for place in part.places.tolist() if part.trusted else ():
+            yield
+            votes.append(self._recognizer.vote(place, new))
+        part.votes += int(np.sign(votes).sum())
+        support = max(votes, default=0.0) * (part.votes > 0)
         for found, place in enumerate(part.places.tolist()):
             yield
-            if self._recognizer.look(place, new, longest):
+            if self._recognizer.look(place, new, longest, support):
                 # From there in both directions, so that each place starts near where it belongs.
                 for other in (*part.places[found + 1 :], *part.places[:found][::-1]):
                     yield
                     self._recognizer.look(other, shown, longest)
                 graph.relax(graph.visit_of(keyframe))
                 return
-        for place in part.places.tolist() if part.trusted else ():
-            yield
-            part.votes += self._recognizer.vote(place, new)
 
     def _keep_poses_if_right(self, part: Part) -> None:
         """Then only the altitude is matched, which the cells themselves give best."""

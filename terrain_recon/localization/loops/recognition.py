@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.localization.loops.birds_eye import SECTORS, YAW_STEP, best_peak, likeness
+from terrain_recon.localization.loops.birds_eye import SECTORS, YAW_STEP, likeness, two_peaks
 from terrain_recon.localization.loops.clouds import FEWEST_POINTS
 from terrain_recon.localization.loops.factors import CLOSURE, SAME_HEIGHT, UNCONFIRMED, VOID
 from terrain_recon.localization.loops.icp import Fit
@@ -56,8 +56,11 @@ class Recognizer:
     def __init__(self, graph: PoseGraph, places: Places) -> None:
         self._graph, self._places = graph, places
 
-    def look(self, place: int, among: Mask, longest: float = math.inf) -> bool:
-        """Returns whether a loop was closed. `longest` is the drift length that GNSS leaves at most."""
+    def look(self, place: int, among: Mask, longest: float = math.inf, rival: float = 0.0) -> bool:
+        """Returns whether a loop was closed.
+
+        `longest` is the drift length that GNSS leaves at most, and `rival` the score of the poses as they were given.
+        """
         graph, keyframes = self._graph, self._places["keyframe"]
         closures = graph.closures
         if among[closures["older_place"][np.isin(closures["newer_place"], (place - 1, place))]].any():
@@ -66,7 +69,7 @@ class Recognizer:
             return False
         lengths = np.minimum(graph.drift_lengths(keyframes[place])[keyframes], longest)
         waiting = self._unconfirmed(place)
-        match = self._search(place, among, lengths, waiting)
+        match = self._search(place, among, lengths, waiting, rival)
         if match is None:
             return False
         link = self._link(match, UNCONFIRMED, _CLOSURE_SIGMAS)
@@ -74,7 +77,7 @@ class Recognizer:
         off, lost = _apart(motion, Transform.identity(), position), not np.isfinite(lengths[match.older])
         partners = [other for other in waiting if _apart(self._motion(other), motion, position) < _AGREEING]
         # A vehicle that stands in a stored map has no second place to show.
-        beyond_doubt = lost and match.ambiguity < _NO_AMBIGUITY and match.fit.upright_agreement > _SURE_AGREEMENT
+        beyond_doubt = lost and match.ambiguity < _NO_AMBIGUITY and match.fit.score > _SURE_AGREEMENT
         if not (partners or beyond_doubt or off < _AGREEING):
             return False
         keyframe, visit = keyframes[place], graph.visit_of(keyframes[place])
@@ -85,8 +88,8 @@ class Recognizer:
             graph.relax(visit if off > _LARGE else visit[visit > keyframe - RECENT])
         return True
 
-    def vote(self, place: int, among: Mask) -> int:
-        """Whether the older places bear out (1) or contradict (-1) where this one lies, or have no say (0).
+    def vote(self, place: int, among: Mask) -> float:
+        """Whether the older places bear out where this one lies (the fit's score), contradict it (-1) or miss it (0).
 
         A difference in altitude alone is no contradiction; it is taken out.
         """
@@ -101,39 +104,43 @@ class Recognizer:
         if fit.overlap < _LEAST_OVERLAP / 2:
             return 0
         slid = norm((fit.pose.translation - expected.translation)[:2]) > _AGREEING
-        if slid or min(fit.agreement, fit.upright_agreement) < _CONTRADICTING:
+        if slid or fit.score < _CONTRADICTING:
             return -1
         link = self._link(Match(older, place, fit, 0.0), SAME_HEIGHT, _HEIGHT_SIGMAS)
         if abs(fit.pose.translation[2] - expected.translation[2]) > _WORTH_SOLVING:
             self._graph.relax(self._graph.visit_of(self._graph.links["newer"][link]))
-        return 1
+        return fit.score
 
-    def _search(self, place: int, among: Mask, lengths: Doubles, waiting: list[int]) -> Match | None:
-        """The best match, unless another as good says otherwise."""
+    def _search(self, place: int, among: Mask, lengths: Doubles, waiting: list[int], rival: float) -> Match | None:
+        """A good match, unless something else fits as well."""
         moving, found, drift = None, None, Drift.after(lengths)
         visits = self._graph.nodes["visit"][self._places["keyframe"]]
         for older, yaws in self._candidates(place, among, drift, waiting):
             moving = moving or View(self._places.cloud(place))
             if (fixed := self._view_of(older, moving)) is None:
                 continue
-            peak, expected = best_peak(moving.above, fixed.above, yaws), self._expected(older, place)
-            if (
-                peak.ambiguity > _MOST_AMBIGUITY
-                or norm(peak.shift - expected.translation[:2]) > drift.radius[older] + 1
-            ):
+            (peak, second), expected = two_peaks(moving.above, fixed.above, yaws), self._expected(older, place)
+            is_possible = norm(peak.shift - expected.translation[:2]) < drift.radius[older] + 1
+            if not (is_possible and second.height < _MOST_AMBIGUITY * peak.height):
                 continue
             there = self._places.frame(older).apply([*peak.shift, 0.0])
             if (
                 found
-                and norm((there - (self._places.frame(found.older) @ found.fit.pose).translation)[:2]) < _SAME_PEAK
+                and norm((there - self._places.frame(found.older).apply(found.fit.pose.translation))[:2]) < _SAME_PEAK
             ):
                 continue
             fit = fit_from(moving, fixed, peak.yaw, peak.shift)
             climb = abs(fit.pose.translation[2] - expected.translation[2])
-            if _is_good(fit) and (climb < drift.height[older] or visits[older] != visits[place]):
-                if found:
-                    return None
-                found = Match(older, place, fit, peak.ambiguity)
+            if not _is_good(fit) or (climb > drift.height[older] and visits[older] == visits[place]):
+                continue
+            if norm((fit.pose.translation - expected.translation)[:2]) > _AGREEING:
+                other = fit_from(moving, fixed, second.yaw, second.shift)
+                is_other = _is_good(other) and _apart(other.pose, fit.pose, np.zeros(3)) > _AGREEING
+                if not _beats(fit.score, max(rival, other.score * is_other)):
+                    continue
+            if found:
+                return None
+            found = Match(older, place, fit, second.height / peak.height)
         return found
 
     def _candidates(self, place: int, among: Mask, drift: Drift, waiting: list[int]) -> Iterator[tuple[int, Doubles]]:
@@ -210,8 +217,12 @@ class Recognizer:
 
 
 def _is_good(fit: Fit) -> bool:
-    agrees = min(fit.agreement, fit.upright_agreement) >= _LEAST_AGREEMENT
-    return agrees and fit.overlap >= _LEAST_OVERLAP and fit.constraint >= _LEAST_CONSTRAINT
+    return fit.score >= _LEAST_AGREEMENT and fit.overlap >= _LEAST_OVERLAP and fit.constraint >= _LEAST_CONSTRAINT
+
+
+def _beats(score: float, rival: float) -> bool:
+    """Whether clearly fewer points disagree."""
+    return 1.1 * (1 - score) + 0.02 < 1 - rival
 
 
 def _apart(a: Transform, b: Transform, position: Doubles) -> float:
