@@ -85,7 +85,8 @@ class Recognizer:
             self._join(visit, motion if off > _WORTH_SOLVING else Transform.identity())
         graph.links.update([link, *partners], kind=CLOSURE)
         if off > _WORTH_SOLVING:
-            graph.relax(visit if off > _LARGE else visit[visit > keyframe - RECENT])
+            since = keyframes[match.older] if off > _LARGE else keyframe  # a large error is shared by the whole loop
+            graph.relax(visit[visit > since - RECENT])
         return True
 
     def vote(self, place: int, among: Mask) -> float:

@@ -1,0 +1,98 @@
+"""Loops, second visits and merging, from messages to the stored map."""
+
+import dataclasses
+import functools
+import shutil
+
+import numpy as np
+import pytest
+
+from terrain_recon import TerrainError, open_map
+from terrain_recon.config.settings import Settings
+from terrain_recon.fusion.merge import merge_maps
+from terrain_recon.messages.decode import decode
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import SECOND, PoseReading
+from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.simulation import aiding
+from terrain_recon.simulation.drive import Drive
+from terrain_recon.simulation.scenario import WHEELS, Gnss, Leg, Scenario
+
+SETTINGS = {"resolution": 0.25, "laser.max_range": 20, "heading.correction": "never"}
+FIRST = Scenario("town", "lidar", (Leg(10, 5),), rate=3, points=5200, reach=25, errors=WHEELS, gnss=Gnss(wander=0.1))
+SECOND_VISIT = dataclasses.replace(FIRST, loop_start=22, legs=(Leg(8, 5),))
+drive_of = functools.cache(Drive)
+
+
+def build(path, scenario, frame="odom", later=0, settings=None, **options):
+    drive, warnings = drive_of(scenario), []
+    inputs = dataclasses.replace(drive.inputs, gnss=(settings or {}).get("topics.gnss"))
+    pipeline = Pipeline(Settings().updated(SETTINGS | (settings or {})), inputs, path, warn=warnings.append, **options)
+    for raw in drive:
+        if raw.topic == "/tf_static":
+            pipeline.feed(raw)
+        elif raw.topic in inputs.topics:
+            message = decode(raw)
+            changes = {"frame": frame} if isinstance(message, PoseReading) else {}
+            pipeline.feed(
+                encode(raw.topic, dataclasses.replace(message, stamp=message.stamp + later * SECOND, **changes))
+            )
+    pipeline.close()
+    return pipeline.report(), warnings
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    build(path := tmp_path_factory.mktemp("visits") / "first.terrain", FIRST)
+    return path
+
+
+def assert_joined(path):
+    """Each pose of the second visit lies as far from the nearest of the first as it truly did."""
+    with open_map(path) as terrain:
+        found = terrain.trajectory()[:, 1:4]
+    true = np.array(
+        [drive.pose(at).translation for drive in map(drive_of, (FIRST, SECOND_VISIT)) for at in drive.stamps]
+    )
+    assert len(found) == len(true)
+    distances = (np.linalg.norm(each[30:] - each[20], axis=1) for each in (found, true))
+    assert np.abs(np.subtract(*distances)).max() < 0.15
+
+
+@pytest.mark.parametrize("frame", ["odom", "another"])
+def test_a_second_visit_is_found_although_its_odometry_starts_anew(first, tmp_path, frame):
+    report, _ = build(path := shutil.copy(first, tmp_path / "a.terrain"), SECOND_VISIT, frame, 1000, resume=True)
+    assert report["loops"]
+    assert "lost_in_map" not in report
+    assert_joined(path)
+
+
+def test_maps_are_merged_from_another_frame_also_where_one_kept_no_places(first, tmp_path):
+    build(other := tmp_path / "b.terrain", SECOND_VISIT, "another", settings={"position.loops": False})
+    result = merge_maps([first, other], tmp_path / "all.terrain", pytest.fail)
+    assert result["moves"][str(other)]["across_m"] == pytest.approx(22, abs=1)
+    assert_joined(tmp_path / "all.terrain")
+
+
+def test_another_place_in_the_same_frame_is_named_and_never_overlaid(first, tmp_path):
+    elsewhere = dataclasses.replace(FIRST, loop_start=215, legs=(Leg(5, 5),))
+    report, warnings = build(path := shutil.copy(first, tmp_path / "a.terrain"), elsewhere, later=1000, resume=True)
+    assert report["lost_in_map"]
+    assert "not found in the stored map" in warnings[-1]
+    with open_map(first) as before, open_map(path) as after:
+        assert np.array_equal(before.region().height, after.region().height, equal_nan=True)
+        assert np.array_equal(before.trajectory(), after.trajectory())
+    build(other := tmp_path / "other.terrain", elsewhere)
+    with pytest.raises(TerrainError, match=r"other\.terrain cannot be placed.*contradicts"):
+        merge_maps([first, other], tmp_path / "all.terrain", pytest.fail)
+
+
+def test_fixes_put_the_stored_map_in_utm(tmp_path):
+    report, _ = build(path := tmp_path / "a.terrain", FIRST, settings={"topics.gnss": "/fix"})
+    assert report["gnss"]["georeferenced"]
+    drive = drive_of(FIRST)
+    true = np.array([drive.pose(stamp).translation for stamp in drive.stamps]) + aiding.UTM_ORIGIN
+    with open_map(path) as terrain:
+        assert (terrain.crs, terrain.frame_id) == ("EPSG:32632", "utm")
+        assert terrain.trajectory()[:, 1:4] == pytest.approx(true, abs=0.4)
+        assert terrain.heights_at(true[10:20, :2]) == pytest.approx(true[10:20, 2], abs=0.4)
