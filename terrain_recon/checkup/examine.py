@@ -13,7 +13,7 @@ from terrain_recon.messages.inputs import Inputs, TopicInfo
 from terrain_recon.messages.types import SECOND
 from terrain_recon.navigation.poses.clocks import OFFSET_DOUBT, pace_hint
 from terrain_recon.recordings.recording import Recording
-from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.recordings.topics.selection import select_inputs, suggest_gnss
 
 OTHER_CLOCK = 1.0  # s between a sensor's stamps and the poses'; latency alone makes less
 _NOTABLE_LOSS = 0.1  # of the frames; a few at either end have no pose in any recording
@@ -28,6 +28,7 @@ class Checkup:
     offsets: dict[str, float]  # each sensor's stamps less the poses' at the same moment, s
     problems: list[str]
     causes: tuple[str, ...] = ()
+    suggestions: tuple[str, ...] = ()
 
     @property
     def roles(self) -> dict[str, str]:
@@ -45,6 +46,7 @@ class Checkup:
             "placed_frames": self.placed,
             "stamp_offsets_s": self.offsets,
             "problems": self.problems,
+            "suggestions": list(self.suggestions),
             "causes": list(self.causes),
         }
 
@@ -83,7 +85,8 @@ def examine(recording: Recording, settings: Settings, progress: Callable[[float]
     causes += [reason for reason, count in lost.items() if count > _NOTABLE_LOSS * rehearsal.received.total()]
     causes += ["unreadable"] * any(seen.fault for name, seen in survey.topics.items() if name in inputs.topics)
     problems = [*(text for cause, text in found.items() if cause != "clocks"), *problems]
-    return Checkup(recording, survey, inputs, placed, offsets, problems, tuple(dict.fromkeys(causes)))
+    suggestions = tuple(suggest_gnss(recording.topics, inputs, settings))
+    return Checkup(recording, survey, inputs, placed, offsets, problems, tuple(dict.fromkeys(causes)), suggestions)
 
 
 def _choose(recording: Recording, settings: Settings, problems: list[str]) -> Inputs | None:

@@ -113,6 +113,7 @@ def _recording_lines(facts: dict[str, Any]) -> Iterator[str]:
     if facts["placed_frames"]:
         yield f"\nFrames that would be placed, with poses from {_POSE_SOURCES[facts['pose_source']]}"
         yield from _table([[topic, str(count)] for topic, count in facts["placed_frames"].items()])
+    yield from (f"\n{suggestion}" for suggestion in facts["suggestions"])
     yield "\nProblems" if facts["problems"] else "\nNo problems found."
     for problem in facts["problems"]:
         yield textwrap.fill(

@@ -42,7 +42,8 @@ class Step:
     free: int = 0  # directions that the scene left open
     distance: float = math.nan  # the median of the points from the map, in m
     moved: float = 0.0  # m from navigation's position
-    points: Doubles = field(default_factory=lambda: np.zeros((0, 4)))  # as registered, in the body's frame
+    points: Doubles = field(default_factory=lambda: np.zeros((0, 4)))  # as registered, seen from `pose`
+    pose: Transform = field(default_factory=Transform.identity)  # the body's in the middle of the sweep
     upright: bool = False  # they are a level 2D laser's
 
 

@@ -116,7 +116,7 @@ class Tracker:
             travelled = math.dist(pose.translation, (self._track or track).motion.pose.translation)
             self._map.add(points, points.take(scan.sparse, axis=0), pose, travelled, scan.is_level)
         self._track, self._first_offset = track, 0.0
-        self.step = dataclasses.replace(step, points=points, upright=scan.is_level)
+        self.step = dataclasses.replace(step, points=points, pose=pose, upright=scan.is_level)
         self._quality.add(step, refined.frame.stamp, pose, track.alone, self._warn)
 
     def report(self) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class Closing:
             placed = Placed(frame, pose, pose, None)
             self.closer.prepare(placed)
             self.rows.append((self.atlas.keyframe, pose))
-            self.closer.add(placed, pose, Step(points=clouds[number]) if clouds else Step())
+            self.closer.add(placed, pose, Step(points=clouds[number], pose=pose) if clouds else Step())
         self.closer.finish()
         return self
 

@@ -25,7 +25,7 @@ class Gathering:
         self.count = 0
 
     def add(self, placed: Placed, step: Step, pivot: Doubles) -> None:
-        body, last = placed.body, self.sampled.get(placed.frame.topic)
+        body, last = step.pose, self.sampled.get(placed.frame.topic)
         if last and norm((move := step_between(last, body))[:3]) < _STRIDE and norm(move[3:]) < _TURN:
             return
         points = step.points[: _POINTS if last else _FIRST_POINTS, :3]
