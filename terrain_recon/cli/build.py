@@ -21,6 +21,7 @@ from terrain_recon.cli.options import (
     write_report,
 )
 from terrain_recon.errors import TerrainError
+from terrain_recon.files.outputs import version_of
 
 
 class _StoppedError(Exception):
@@ -53,7 +54,7 @@ def build(
         raise TerrainError("--overwrite replaces a map and --resume adds to it; pass only one.")
     settings = resolve_settings(config, assignments, trajectory)
     jobs = [Job(path, settings, start, end) for path in inputs]
-    before = _version(output)
+    before = version_of(output)
     try:
         with progress("Mapping") as show:
             advance = _interruptible(show)
@@ -66,7 +67,7 @@ def build(
     except _StoppedError as stop:
         if any(output.with_name(f"{output.name}-parts").glob("*.json")):
             raise TerrainError(f"{stop}; the finished recordings are kept, and --resume goes on from them.") from None
-        if _version(output) not in (None, before):
+        if version_of(output) not in ("", before):
             raise TerrainError(f"{stop}; what was mapped is saved, and --resume goes on from there.") from None
         raise TerrainError(f"{stop}, before anything was saved.") from None
     except NothingFusedError as error:
@@ -74,10 +75,6 @@ def build(
         raise
     print(f"{summarize(result)}\nMap: {output}")
     write_report(report, result)
-
-
-def _version(path: Path) -> int | None:
-    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _interruptible(show: Callable[[float], None]) -> Callable[[float], None]:

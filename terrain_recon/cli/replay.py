@@ -20,7 +20,7 @@ from terrain_recon.cli.options import (
 )
 from terrain_recon.config.player import PlayerSettings, player_settings
 from terrain_recon.errors import TerrainError
-from terrain_recon.files.outputs import MAP, check_output
+from terrain_recon.files.outputs import version_of
 
 
 def replay(
@@ -57,9 +57,8 @@ def replay(
         raise TerrainError("--overwrite replaces a map and --resume adds to it; pass only one.")
     if end is not None and end <= start:
         raise TerrainError(f"--end {end:g} must be later than --start {start:g}.")
+    before = version_of(path := Path(node.output).expanduser())
     if node.output:
-        path = Path(node.output).expanduser()
-        check_output(path, MAP)
         check_writable(path, node.overwrite or node.resume)
     player = player_settings({"bag": str(recording), "rate": rate, "start": start, "end": end or 0})
     if not network:
@@ -67,6 +66,7 @@ def replay(
     with progress("Replaying") as show:
         result = replay_recording(settings, player, warn, show)
     if result is None:
-        raise TerrainError("Stopped before the end" + ("; what was mapped is saved." if node.output else "."))
+        is_saved = version_of(path) not in ("", before)
+        raise TerrainError("Stopped before the end" + ("; what was mapped is saved." if is_saved else "."))
     print(summarize(result) + (f"\nMap: {node.output}" if node.output else ""))
     write_report(report, result)

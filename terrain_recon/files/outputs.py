@@ -26,6 +26,11 @@ def kind_of(path: Path) -> str:
     return RECORDING if head.startswith((_SQLITE, b"\x89MCAP", b"#ROSBAG")) else ""
 
 
+def version_of(path: Path) -> str:
+    """It changes whenever the file is written; empty with no file."""
+    return str(path.stat().st_mtime_ns) if path.is_file() else ""
+
+
 def is_stream(path: Path) -> bool:
     """A pipe or a device, or /dev/stdout wherever that leads. It is written as it is, and never replaced."""
     is_special = not (path.is_file() or path.is_dir()) or str(path.parent) in ("/dev", "/dev/fd", "/proc/self/fd")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from terrain_recon.errors import MapError, TerrainError
+from terrain_recon.files.outputs import version_of
 from terrain_recon.files.writing import write_text
 from terrain_recon.map.store import check_writable
 from terrain_recon.pipeline.offline import Job, NothingFusedError, build_map
@@ -86,7 +87,7 @@ def _kept_parts(output: Path, overwrite: bool, resume: bool) -> Iterator[tuple[P
     """A folder for each recording's map, and whether they are added to `output`. It outlasts a run that stops."""
     folder = output.with_name(f"{output.name}-parts").resolve()
     replaced = folder / "replaces.txt"  # which map a stopped --overwrite was to replace, so that --resume still does
-    version = str(output.stat().st_mtime_ns) if output.exists() else ""
+    version = version_of(output)
     if any(folder.glob("[!.]*")) and not replaced.exists():
         raise MapError(f"{folder} is in the way of the recordings' own maps; move it, or choose another name.")
     adds = resume and bool(version) and not (replaced.exists() and replaced.read_text() == version)

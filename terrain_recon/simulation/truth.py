@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from terrain_recon.files.writing import drafted, write_text
 from terrain_recon.messages.types import SECOND
 from terrain_recon.recordings.tum import tum_line
 from terrain_recon.simulation.drive import Drive
@@ -17,12 +18,12 @@ _MARGIN = 40.0  # m around the route
 
 def write_truth(drive: Drive, folder: Path) -> None:
     """poses.tum, faults.json and height.tif."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "poses.tum").write_text("".join(map(tum_line, drive.true_poses())))
+    write_text(folder / "poses.tum", "".join(map(tum_line, drive.true_poses())))
     stamps = drive.stamps
     faults = [{"frame": index, "stamp": stamps[index] / SECOND, "kind": kind} for index, kind in drive.faults.items()]
-    (folder / "faults.json").write_text(json.dumps(faults, indent=2) + "\n")
-    _write_heights(drive, folder / "height.tif")
+    write_text(folder / "faults.json", json.dumps(faults, indent=2) + "\n")
+    with drafted(folder / "height.tif") as draft:
+        _write_heights(drive, draft)
 
 
 def _write_heights(drive: Drive, path: Path) -> None:

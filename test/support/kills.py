@@ -29,14 +29,14 @@ from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import WHEELS, Leg, Scenario
 
 STREET = Scenario("street", "lidar", (Leg(4, 6),), points=4000)
-LAP = Scenario("town", "lidar", (Leg(28, 10),), loop=200, rate=5, points=8000, errors=WHEELS)
+LAP = Scenario("town", "lidar", (Leg(60, 4),), loop=200, rate=2, points=5200, reach=30, errors=WHEELS)
 COMMANDS = {
     "build": "build street -o run/map.terrain --overwrite",
     "closure": "build lap -o run/map.terrain --resume",
     "merge": "merge street.terrain street.terrain -o run/map.terrain --overwrite",
     "edit": "edit run/map.terrain --clear 0,-5;10,-5;10,5;0,5",
 }
-BEFORE_THE_CLOSURE = 17  # s into the lap
+BEFORE_THE_CLOSURE = 46  # s into the lap
 LIVE_TIME = 4.0  # s of mapping, at most
 SAVE_PERIODS = (Settings().store.save_period, 0.05)  # with the short one, most kills come during a save
 MAP, LOG = Path("run/map.terrain"), Path("run/fused.txt")
