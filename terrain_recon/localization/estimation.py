@@ -1,7 +1,7 @@
 """One frame's pose: by the scans alone, by navigation refined in all axes, or refined in altitude and tilt only."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from terrain_recon.sensors.frames import Placed
 _LEVERAGE = 0.1  # with poses to fall back on
 _MEASURING = (Stage(0, 0.0, 1000, 1, 0.0),)
 _UNKNOWN_SPEED = 15.0  # m/s
-_JUMP, _JUMP_TIME = 1.0, 1.5  # m between where navigation and the velocity lead, within that many seconds
+# In m between where navigation and the velocity lead, within that many seconds, from that speed on.
+_SLIP, _JUMP, _FARTHEST_JUMP, _JUMP_TIME, _MOVING = 1.0, 2.0, 20.0, 1.5, 0.2
 _LEAST_SKEW = 0.02  # m
 _STANDING = 0.02  # m a frame
 _MAX_TILT = 0.035  # rad, where only altitude and tilt are corrected
@@ -56,12 +57,15 @@ class Estimator:
         prior = Prior(expected, sigmas * self._visible_axes, leverage=1.0)
         points = self._points_at(Motion(moment, expected, last.velocity))
         points, fit = self._deskewed_again(points, find_pose(self._registration(points, prior), self.usual), prior)
+        # In a corridor every scan is the same, so the pattern of the beams alone makes the sensor seem to stand.
+        if math.dist(fit.pose.translation, last.pose.translation) < _STANDING and fit.is_one_sided:
+            fit = replace(fit, free=max(fit.free, 1))
         lost = self.usual is not None and (fit.is_contradicted or fit.is_blind)
         return Estimate(expected if lost else fit.pose, points, fit, prior, lost)
 
     def in_all_axes(self) -> Estimate:
         last, moment = self.last, self.moment
-        expected, sigmas = last.by_navigation(moment)
+        expected, sigmas, others = self._expectation()
         prior = Prior(expected, sigmas * self._visible_axes, _LEVERAGE)
         points = self._points_at(Motion(moment, expected, last.velocity))
         registration = self._registration(points, prior)
@@ -70,9 +74,7 @@ class Estimator:
         if self.scan.is_height_map:
             fit = nudge_pose(registration, self.usual, self._driven < _STANDING)
         else:
-            coasted = last.by_velocity(moment, has_gyro=False)[0]
-            jumped = math.dist(coasted.translation, expected.translation) > _JUMP
-            fit = find_pose(registration, self.usual, [coasted] * (jumped and last.seconds_to(moment) < _JUMP_TIME))
+            fit = find_pose(registration, self.usual, others)
             points, fit = self._deskewed_again(points, fit, prior)
         lost = fit.is_contradicted
         return Estimate(expected if lost else fit.pose, points, fit, prior._replace(sigmas=sigmas), lost)
@@ -96,6 +98,18 @@ class Estimator:
         )
         pose = tethered_in_altitude(fit.pose if measured else expected, sensed, self._driven, measured)
         return Estimate(pose, points, fit, prior._replace(sigmas=sigmas))
+
+    def _expectation(self) -> tuple[Transform, Doubles, list[Transform]]:
+        """By navigation, unless that leapt as no vehicle can; with its standard deviations, and where else to look."""
+        last, moment = self.last, self.moment
+        expected, sigmas = last.by_navigation(moment)
+        coasted, coasting_sigmas = last.by_velocity(moment, has_gyro=True)
+        gap = math.dist(coasted.translation, expected.translation)
+        if gap < _SLIP or not 0 < last.seconds_to(moment) < _JUMP_TIME:
+            return expected, sigmas, []
+        if self.usual and norm(last.velocity[:3]) > _MOVING and _JUMP + coasting_sigmas[0] < gap < _FARTHEST_JUMP:
+            return coasted, coasting_sigmas, [expected]
+        return expected, sigmas, [coasted]
 
     @property
     def _driven(self) -> float:

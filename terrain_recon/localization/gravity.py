@@ -67,16 +67,14 @@ class Gravity:
 
 
 def first_levelling(guidance: Guidance, sensed: Transform, points: Doubles) -> Transform | None:
-    """local_from_navigation at the first frame, unless navigation is level. `points` are in the body's frame."""
+    """local_from_navigation at the first frame, unless navigation is level. `points` are about the sensor."""
     if guidance.up is not None:
         up = sensed.rotation @ (np.array(guidance.up) - guidance.acceleration)
         tolerance = _MOUNT_ERROR if leans(sensed) or guidance.up_is_force else _PLANAR_ERROR
         if guidance.has_position and _lean_of(up) < tolerance:
             return None
-        if (
-            _lean_of(up) > 2 * _WILD
-            and _has_ground(points, sensed.rotation[2])
-            and not _has_ground(points, up @ sensed.rotation)
+        if _lean_of(up) > 2 * _WILD and _has_ground(points, sensed.rotation[2]) > _has_ground(
+            points, up @ sensed.rotation
         ):
             return None  # the IMU's mount is wrong, and not the poses
     elif guidance.has_position or (normal := ground_normal(points)) is None:
@@ -89,7 +87,7 @@ def first_levelling(guidance: Guidance, sensed: Transform, points: Doubles) -> T
 
 
 def ground_normal(points: Doubles) -> Doubles | None:
-    """Of the largest plane that lies below the body, with next to nothing beneath it."""
+    """Of the largest plane that lies below the sensor, with next to nothing beneath it."""
     points = points[np.linalg.norm(points, axis=1) < _GROUND_REACH][:2000]
     if len(points) < 50:
         return None

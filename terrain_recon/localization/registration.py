@@ -45,6 +45,7 @@ _LEAST_SHARE = 0.0003  # of the matches' weight, for the scene to fix a directio
 _ELEVATION_SIGMA = 0.001  # rad
 _FEWEST_MATCHES = 20
 _FEWEST_JUDGED, _LEAST_JUDGED = 50, 0.05  # matches, and their share of the points
+_ONE_SIDED = 0.06
 _LEAST_AGREEMENT = 0.35
 
 
@@ -90,6 +91,12 @@ class Fit:
             met > max(_FEWEST_JUDGED, _LEAST_JUDGED * self.points) and support * self.points < _LEAST_AGREEMENT * met
             for support, met in pairs
         )
+
+    @property
+    def is_one_sided(self) -> bool:
+        """Whether next to all walls run the same way."""
+        least, most = np.linalg.eigvalsh(self.matches[:2] @ self.matches[:2].T)
+        return bool(least < _ONE_SIDED * most)
 
     @property
     def elevation_error(self) -> float:

@@ -13,11 +13,11 @@ from terrain_recon.localization.turns import moved, norm, step_between
 LEVEL_AXES, UPRIGHT_AXES = np.array([1.0, 1, 0, 0, 0, 1]), np.array([0.0, 0, 1, 1, 1, 0])
 
 _SURPRISE = 3.0  # sigmas from the prior
-_CLEARLY_BETTER = 0.02  # of the points, which it takes to overrule the prior
+_OVERRULING, _CLEARLY_BETTER = 0.04, 0.02  # of the points, to overrule navigation, and a mere guess
 _CAUTION = 0.15  # of the usual leverage; it leaves out what a lorry alone would tell
 _POOR = 0.7  # of the usual support
 _FADING = 0.2
-_ELEVATION_GAIN, _MOST_ELEVATION = 0.2, math.radians(0.4)  # for each metre
+_ELEVATION_GAIN, _MOST_ELEVATION = 0.5, math.radians(0.4)  # for each metre
 _SHIFT_SPACING, _TURN_SPACING = 1.5, math.radians(12)  # between starts
 _MOST_STARTS = 24
 
@@ -54,7 +54,8 @@ def find_pose(registration: Registration, usual: Usual | None, others: Sequence[
     if starts:
         rough = max((registration.solve(start, WIDE + COARSE) for start in starts), key=lambda fit: fit.support)
         found = registration.solve(rough.pose, FINE)
-        best = found if found.support > best.support + _CLEARLY_BETTER else best
+        margin = _OVERRULING if prior.leverage < 1 else _CLEARLY_BETTER
+        best = found if found.support > best.support + margin else best
     return best
 
 
@@ -81,7 +82,7 @@ def _surprise(registration: Registration, fit: Fit) -> float:
 
 
 def _merit(registration: Registration, fit: Fit) -> float:
-    return fit.support - _CLEARLY_BETTER * min(_surprise(registration, fit) / _SURPRISE, 1.0) ** 2
+    return fit.support - _OVERRULING * min(_surprise(registration, fit) / _SURPRISE, 1.0) ** 2
 
 
 def _starts_around(registration: Registration) -> Iterator[Transform]:

@@ -142,9 +142,8 @@ class Tracker:
     def _begin(self, placed: Placed, scan: Scan, moment: Moment) -> _Refinement:
         guidance, points, levelling = placed.guidance, scan.in_body(placed, moment.sensed), None
         if self._settings.corrects_position:
-            levelling = first_levelling(
-                guidance, moment.sensed, points[scan.sparse[:0] if scan.planar else scan.sparse, :3]
-            )
+            around = points[scan.sparse, :3] - scan.mount[:, 3] * scan.is_lidar
+            levelling = first_levelling(guidance, moment.sensed, around[:0] if scan.planar else around)
         pose = raised(levelling @ moment.sensed if levelling else moment.sensed, self._first_offset)
         motion = Motion(moment, pose, np.zeros(6))
         track = _Track(motion, not guidance.has_position, levelling, Gravity(), {}, moment.stamp)

@@ -24,6 +24,7 @@ _FULL = 400.0  # points; more add nothing, and would let a standing vehicle wear
 _LEAST_POINTS = 6.0
 _FLAT = 0.1  # variance across a shape over variance along it
 _LEAST_WIDTH = 0.1  # voxels, as a standard deviation; one lidar ring is narrower, and is no plane
+_THINNEST_POLE = 0.005  # m, as a standard deviation; one column of returns from a wall has no width at all
 _UPRIGHT = 0.9  # cosine
 
 
@@ -154,7 +155,7 @@ def fit_shape(moments: Floats, shapes: Floats, row: int, size: float) -> None:
     if least < _FLAT * middle and middle > (_LEAST_WIDTH * size) ** 2:
         _set_axis(shapes, row, 0, _eigenvector(covariance, least * (count - 3) / count), least)
         shapes[row, NORMAL_VARIANCE] = max(least, 0.0) / (count * middle)
-    elif middle < 2 * _FLAT * most and most > (2 * _LEAST_WIDTH * size) ** 2:
+    elif least > _THINNEST_POLE**2 and middle < 2 * _FLAT * most and most > (2 * _LEAST_WIDTH * size) ** 2:
         x, y, z = _eigenvector(covariance, most)
         if abs(z) > _UPRIGHT:
             level = math.sqrt(y * y + z * z)
