@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from benchmarks import accuracy, paper, scale, speed, survey
+from benchmarks import accuracy, paper, poses, scale, speed, survey
 from benchmarks.common import data_option, kitti_drive
 
 if __name__ == "__main__":
@@ -15,5 +15,6 @@ if __name__ == "__main__":
 
             live.main(drive)
     paper.main()
+    poses.main()
     survey.main()
     accuracy.main(data)

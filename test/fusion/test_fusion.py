@@ -138,7 +138,7 @@ def test_drift_in_altitude_and_tilt_is_taken_out_of_each_frame(rig):
 
 
 def test_the_map_comes_back_to_the_navigations_altitude(rig):
-    vehicle = rig()
+    vehicle = rig(settings={"position.correction": "never"})
     vehicle.directions = beams(360, 24, elevations=(-0.6, -0.08))
     for step in range(200):
         vehicle.look(0.8 * step, error=Transform.from_euler((0, 0, min(step / 20, 1.0))))
