@@ -32,6 +32,8 @@ from terrain_recon.messages.types import (
 
 def decode(raw: Incoming) -> Message:
     """Raises BadMessageError, and nothing else, for a message that cannot be used."""
+    if raw.ready:
+        return raw.ready.pop()
     try:
         if isinstance(raw, Decoded):
             return _within_limits(raw.message)

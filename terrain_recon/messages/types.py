@@ -3,7 +3,7 @@
 Stamps are integer nanoseconds. Frame ids carry no leading slash. Arrays may be read-only views.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class RawMessage:
     type: str  # such as "sensor_msgs/msg/Image"
     data: bytes | memoryview
     received: int  # when it was recorded, or when it arrived
+    # What was decoded ahead of time. The first `decode` takes it, so that a frame that is kept stays small.
+    ready: list["Message"] = field(default_factory=list, init=False, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ class Decoded:
     topic: str
     message: Message | PackedPicture
     received: int
+    ready: list[Message] = field(default_factory=list, init=False, compare=False, repr=False)
 
 
 Incoming = RawMessage | Decoded

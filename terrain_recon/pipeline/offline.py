@@ -13,7 +13,8 @@ from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import SECOND, Incoming
 from terrain_recon.pipeline.report import Warn
 from terrain_recon.pipeline.resuming import new_progress, where_to_resume
-from terrain_recon.recordings.playback import POSE_OVERRUN, play, time_span
+from terrain_recon.recordings.playback import POSE_OVERRUN, play, progress_meter, time_span
+from terrain_recon.recordings.read_ahead import read_ahead
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs, suggest_gnss
 
@@ -57,12 +58,13 @@ def build_map(
             job.settings, inputs, output, overwrite=overwrite, resume=resume and not overwrite, warn=warn
         )
         pipeline.progress = begun
-        with announcing(warn), contextlib.closing(pipeline):
-            messages = play(recording, inputs, (first - recording.start) / SECOND, job.end)
+        share_done = progress_meter(recording, inputs, first, last)
+        messages = read_ahead(play(recording, inputs, (first - recording.start) / SECOND, job.end), inputs)
+        with announcing(warn), contextlib.closing(pipeline), contextlib.closing(messages):
             for raw in messages:
                 pipeline.feed(raw)
                 try:
-                    progress(min(max((raw.received - first) / (last - first), 0.0), 1.0))
+                    progress(share_done(raw))
                 except BaseException:
                     for more in _after_a_stop(messages, inputs, raw.received):
                         pipeline.feed(more)

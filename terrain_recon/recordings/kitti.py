@@ -40,9 +40,10 @@ class KittiDrive(FileStreams):
     def __init__(self, folder: Path, warn: Warn) -> None:
         super().__init__(warn)
         self._folder = folder
+        self._read_oxts = functools.lru_cache(2)(kitti_text.read_oxts)  # a fix and an Imu come from each file
         navigation = self._frames("oxts", ".txt")
-        self.streams[FIX] = Stream(ros_types.NAV_SAT_FIX, navigation, _fix)
-        self.streams[IMU] = Stream(ros_types.IMU, navigation, _imu)
+        self.streams[FIX] = Stream(ros_types.NAV_SAT_FIX, navigation, self._fix)
+        self.streams[IMU] = Stream(ros_types.IMU, navigation, self._imu)
         self.streams[POINTS] = Stream(ros_types.POINT_CLOUD, self._frames("velodyne_points", ".bin"), self._scan)
         self._images = {side: self._frames(f"image_{number}", ".png") for side, number in _CAMERAS.items()}
         self._lacking: InputError | None = None  # why the lidar cannot be placed
@@ -128,13 +129,11 @@ class KittiDrive(FileStreams):
             read_scan_file(frame.file, frame.stamp, _LIDAR), -self._sweeps.get(frame.number, _SWEEP)
         )
 
+    def _fix(self, frame: Entry) -> Fix:
+        row = self._read_oxts(frame.file)
+        return Fix(frame.stamp, _BODY, *row.position, 0, row.accuracy)
 
-def _fix(frame: Entry) -> Fix:
-    row = kitti_text.read_oxts(frame.file)
-    return Fix(frame.stamp, _BODY, *row.position, 0, row.accuracy)
-
-
-def _imu(frame: Entry) -> ImuReading:
-    row = kitti_text.read_oxts(frame.file)
-    attitude = Transform.from_euler((0, 0, 0), *row.attitude).quaternion
-    return ImuReading(frame.stamp, _BODY, attitude, row.angular_velocity, row.acceleration)
+    def _imu(self, frame: Entry) -> ImuReading:
+        row = self._read_oxts(frame.file)
+        attitude = Transform.from_euler((0, 0, 0), *row.attitude).quaternion
+        return ImuReading(frame.stamp, _BODY, attitude, row.angular_velocity, row.acceleration)

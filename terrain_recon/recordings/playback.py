@@ -1,7 +1,7 @@
 """The part of a recording that a run uses."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from terrain_recon.errors import InputError
 from terrain_recon.messages.inputs import Inputs
@@ -22,6 +22,25 @@ def time_span(recording: Recording, start_s: float = 0.0, end_s: float | None = 
         )
     end = recording.end + 1 if end_s is None or end_s > length else recording.start + round(end_s * SECOND)
     return recording.start + round(start_s * SECOND), end
+
+
+def progress_meter(recording: Recording, inputs: Inputs, first: int, last: int) -> Callable[[Incoming], float]:
+    """Takes each message played, and gives the share of the work that is done.
+
+    The work is in the frames, which may begin late or end early. How many a part holds is unknown, so it goes by time.
+    """
+    topics = inputs.frame_topics
+    frames = sum(topic.count or 0 for topic in recording.topics if topic.name in topics)
+    if first > recording.start or last <= recording.end or not frames:
+        return lambda raw: min(max((raw.received - first) / max(last - first, 1), 0.0), 1.0)
+    played = 0
+
+    def share(raw: Incoming) -> float:
+        nonlocal played
+        played += raw.topic in topics
+        return min(played / frames, 1.0)
+
+    return share
 
 
 def play(recording: Recording, inputs: Inputs, start_s: float = 0.0, end_s: float | None = None) -> Iterator[Incoming]:

@@ -151,6 +151,15 @@ def test_each_camera_that_looks_another_way_gives_a_scan_its_nearest_image():
     assert [(view.stamp, round(view.pose.rotation[0, 2])) for view in views] == [(2 * 10**8, 1), (2 * 10**8 + 2, -1)]
 
 
+def test_shrunk_stereo_images_give_the_same_ground():
+    settings = Settings().updated({"stereo.shrink": 2}).stereo
+    points = CAMERA.apply(
+        stereo_frame(*stereo_pair(0), (calibration(), calibration(baseline=0.3)), settings).cloud.points
+    )
+    assert len(points) == WIDTH * HEIGHT / 4
+    assert np.median(np.abs(points[points[:, 0] < 3.8, 2])) < 0.02
+
+
 def test_swapped_stereo_cameras_are_named():
     drop = stereo_frame(*stereo_pair(0), (calibration(baseline=0.3), calibration()), Settings().stereo)
     assert isinstance(drop, Drop)

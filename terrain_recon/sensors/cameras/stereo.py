@@ -1,6 +1,8 @@
 """A rectified stereo pair as a coloured cloud."""
 
+import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +29,14 @@ def stereo_frame(
         )
     if {left.encoding, right.encoding} - {"rgb8", "mono8"}:
         return Drop("bad_encoding", f"A stereo pair is {left.encoding} and {right.encoding}; it must be 8-bit.")
-    disparities = math.ceil(settings.disparities / 16) * 16
+    if settings.shrink > 1 and min(*left.pixels.shape[:2], *right.pixels.shape[:2]) >= settings.shrink:
+        options: dict[str, Any] = {
+            "fx": 1 / settings.shrink,
+            "fy": 1 / settings.shrink,
+            "interpolation": cv2.INTER_AREA,
+        }
+        left, right = (dataclasses.replace(at, pixels=cv2.resize(at.pixels, None, **options)) for at in (left, right))
+    disparities = math.ceil(settings.disparities / settings.shrink / 16) * 16
     rows, columns = left.pixels.shape[:2]
     if right.pixels.shape[:2] != (rows, columns) or columns < 2 * _BLOCK or rows < 2 * _BLOCK:
         return Drop("bad_size", "The images of a stereo pair differ in size or are tiny; check topics.left and right.")
