@@ -38,7 +38,7 @@ def progress_meter(recording: Recording, inputs: Inputs, first: int, last: int) 
     def share(raw: Incoming) -> float:
         nonlocal played
         played += raw.topic in topics
-        return min(played / frames, 1.0)
+        return min(max(played - 1, 0) / max(frames - 1, 1), 1.0)
 
     return share
 

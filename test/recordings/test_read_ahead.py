@@ -37,7 +37,7 @@ def test_progress_goes_by_the_frames_where_they_end_before_the_poses(tmp_path):
     messages = [raw for raw in short_drive() if raw.topic != "/points" or raw.received < START + SECOND]
     with open_recording(write_ros2(tmp_path / "bag", messages), pytest.fail) as recording:
         meter = progress_meter(recording, INPUTS, *time_span(recording))
-    assert sorted(set(map(meter, messages))) == pytest.approx(np.linspace(0, 1, 11))
+    assert sorted(set(map(meter, messages))) == pytest.approx(np.linspace(0, 1, 10))
 
 
 def test_a_readers_error_comes_through():
