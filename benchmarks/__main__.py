@@ -1,8 +1,8 @@
-"""Runs the benchmarks of speed, scale and accuracy, in about half an hour."""
+"""Runs the benchmarks of speed, scale and accuracy, in about an hour."""
 
 import importlib.util
 
-from benchmarks import accuracy, paper, poses, scale, speed, survey
+from benchmarks import accuracy, loops, paper, poses, scale, speed, survey
 from benchmarks.common import data_option, kitti_drive
 
 if __name__ == "__main__":
@@ -14,6 +14,7 @@ if __name__ == "__main__":
             from benchmarks import live
 
             live.main(drive)
+    loops.main(("meeting", "laps"))
     paper.main()
     poses.main()
     survey.main()

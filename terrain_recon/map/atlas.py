@@ -117,11 +117,15 @@ class Atlas:
                 if (row := self.rows[active.number]).keyframe != self.keyframe:
                     self._index(active.number, row._replace(keyframe=self.keyframe))
 
+    def retire(self, keys: Iterable[TileKey]) -> None:
+        """What is seen of these tiles from now on goes into new patches."""
+        with self.lock:
+            for key in list(keys):
+                self._retire(self.active[key])
+
     def retire_all(self) -> None:
         """The local frame does not go on, as when another visit begins."""
-        with self.lock:
-            for active in list(self.active.values()):
-                self._retire(active)
+        self.retire(self.active)
 
     # Moving and editing
 

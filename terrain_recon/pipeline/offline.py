@@ -74,6 +74,8 @@ def build_map(
     was_at_the_end = first > begun["start"] and not report["frames"]["received"]
     if not report["frames"]["fused"] and not was_at_the_end:
         raise NothingFusedError(f"No frame of {job.recording} could be used. {pipeline.explanation()}", report)
+    if report.get("lost_in_map"):
+        raise NothingFusedError(f"{job.recording} cannot be placed in {output}; write a new map of it instead.", report)
     return report
 
 

@@ -36,7 +36,8 @@ def test_altitude_offsets_are_taken_out_through_a_chain_of_overlaps(cli, tmp_pat
     last = make_map(tmp_path / "c.terrain", lambda x, y: rolling(x, y) - 0.7, (50, 0, 80, 20))
     with merged(cli, tmp_path, first, last, middle) as terrain:
         region = terrain.region((0, 0, 80, 20))
-    assert np.abs(region.height - rolling(*np.meshgrid(*region.centers()))).max() < 1e-4
+    x, y = np.meshgrid(*region.centers())
+    assert np.abs(region.height - rolling(x, y) - heap(x, y)).max() < 1e-4  # the later map's heap bends nothing
 
 
 def test_maps_line_up_across_a_zones_edge(cli, tmp_path):

@@ -183,7 +183,7 @@ def test_a_killed_workers_recording_is_mapped_again(bags, tmp_path):
     quiet = {"stderr": subprocess.DEVNULL, "env": os.environ | {"DASK_TEMPORARY_DIRECTORY": str(tmp_path / "dask")}}
     local = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
     worker = [sys.executable, "-m", "dask", "worker", address, "--no-nanny", "--nthreads=1", "--host=127.0.0.1", *local]
-    build = ["build", bags["hills"], bags["street"], "-o", tmp_path / "all.terrain", "--scheduler", address]
+    build = ["build", bags["hills"], bags["hills"], "-o", tmp_path / "all.terrain", "--scheduler", address]
     processes = [
         subprocess.Popen([sys.executable, "-m", "dask", "scheduler", "--host", address, *local], **quiet),
         doomed := subprocess.Popen(worker, **quiet),
@@ -194,7 +194,7 @@ def test_a_killed_workers_recording_is_mapped_again(bags, tmp_path):
             time.sleep(0.01)
         doomed.send_signal(signal.SIGKILL)
         processes.append(subprocess.Popen(worker, **quiet))
-        assert "Fused 260 of 260 frames" in client.communicate(timeout=300)[0]
+        assert "Fused 280 of 280 frames" in client.communicate(timeout=300)[0]
     finally:
         for process in processes:
             process.kill()

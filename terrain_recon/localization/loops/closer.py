@@ -80,7 +80,7 @@ class LoopCloser:
         self._recognizer = Recognizer(graph, self._places)
         self._gathering = Gathering(self._atlas.records)
         self._now: _Progress | None = None
-        self._has_run = self._said_lost = False
+        self._has_run = self._is_open = self._said_lost = False
         if state:
             self.map_frame, self._anchoring.crs = state["map_frame"], state["crs"]
         if state and state.get("visit"):
@@ -136,7 +136,8 @@ class LoopCloser:
             now.travelled, now.mark = now.travelled + stride, position.tolist()
             now.blind += stride * bool(step.lost or step.free)
         now.blind += _LOST_LENGTH * (step.lost and step.restarted)
-        now.stamp, now.position, now.frames, self._has_run = stamp, position.tolist(), now.frames + 1, True
+        now.stamp, now.position, now.frames = stamp, position.tolist(), now.frames + 1
+        self._has_run = self._is_open = True
         if self._settings.closes_loops:
             self._gathering.add(refined, step, self._graph.nodes["pivot"][-1])
         if now.frames == 1 and now.place:
@@ -152,8 +153,9 @@ class LoopCloser:
 
     def finish(self) -> None:
         """The input has ended, though more may come."""
-        if self._now is None or not self._has_run:
+        if self._now is None or not self._is_open:
             return
+        self._is_open = False
         self._look(self._now)
         if len(self._graph.closures) and self._graph.is_strained and not self.is_lost:
             self._graph.relax(self._graph.visit_of(self._atlas.keyframe))
@@ -177,7 +179,7 @@ class LoopCloser:
         self._gathering.sampled = {}
         graph.begin_visit(position, correction, hidden=not trusted)
         if self._settings.closes_loops:
-            add_places_from_tiles(graph, self._places)
+            add_places_from_tiles(graph, self._places, near=correction.apply(position))
         self._anchoring.begin_visit()
         self._now = _Progress(
             name, refined.frame.stamp, position.tolist(), position.tolist(), len(self._places), trusted
@@ -190,6 +192,7 @@ class LoopCloser:
         self._graph.go_on(position, now.travelled, now.blind)
         self._gathering.clear()
         now.travelled, now.blind, now.place = 0.0, 0.0, len(self._places)
+        self._graph.retire_drifted_patches()
         absorb_repeats(self._graph)
 
     def _look(self, now: _Progress) -> None:

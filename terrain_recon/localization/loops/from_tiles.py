@@ -14,11 +14,12 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import read_region, read_structure
 
 _SPACING, _REACH = 16.0, 24.0  # m
+_MOST = 400  # places, which cover 10 hectares
 _WALL_STEPS = np.arange(0.3, 3.0, 0.3)  # m below a cell's top
 
 
-def add_places_from_tiles(graph: PoseGraph, places: Places) -> None:
-    """On a grid over each visit that has no place."""
+def add_places_from_tiles(graph: PoseGraph, places: Places, near: Doubles | None = None) -> None:
+    """On a grid over each visit that has no place. A vehicle cannot wait for more than those `near` it."""
     atlas, tiles, visits = graph.atlas, graph.atlas.graph, graph.nodes["visit"]
     bare = set(np.flatnonzero(~np.isin(visits, visits[places["keyframe"]])).tolist()) - atlas.keyframes.hidden
     rows, side = [atlas.rows[number] for number in atlas.tied_to(bare)], TILE_SIZE * tiles.resolution
@@ -28,7 +29,10 @@ def add_places_from_tiles(graph: PoseGraph, places: Places) -> None:
     middles = np.array([((row.key[0] + 0.5) * side, (row.key[1] + 0.5) * side, row.altitude) for row in rows])
     spots, squares = graph.corrections.place(owners, middles), np.floor(middles[:, :2] / _SPACING)
     _, square, counts = np.unique(np.column_stack([owners, squares]), axis=0, return_inverse=True, return_counts=True)
-    for members in np.split(np.argsort(square.ravel(), kind="stable"), np.cumsum(counts)[:-1]):
+    groups = np.split(np.argsort(square.ravel(), kind="stable"), np.cumsum(counts)[:-1])
+    if near is not None:
+        groups = [groups[n] for n in sorted(np.argsort([math.dist(spots[each[0]], near) for each in groups])[:_MOST])]
+    for members in groups:
         keyframe, centre = int(owners[members[0]]), spots[members].mean(axis=0)
         points = _points_around(tiles, centre)
         if len(points) >= clouds.FEWEST_POINTS:

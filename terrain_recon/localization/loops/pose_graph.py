@@ -96,6 +96,15 @@ class PoseGraph:
         ways = sparse.csr_matrix((links["length"], (links["older"], links["newer"])), (size, size))
         return dijkstra(ways, directed=False, indices=keyframe)
 
+    def retire_drifted_patches(self) -> None:
+        """A patch takes no more frames once the local frame has drifted by a cell since its keyframe."""
+        atlas, side = self.atlas, TILE_SIZE * self.atlas.resolution
+        rows = [atlas.rows[active.number] for active in atlas.active.values()]
+        spots = np.reshape([(row.key[0] * side, row.key[1] * side, row.altitude) for row in rows], (-1, 3))
+        then = self.corrections.place(np.array([row.keyframe for row in rows], int), spots)
+        drifts = np.linalg.norm(self.correction(atlas.keyframe).apply(spots) - then, axis=1)
+        atlas.retire(row.key for row, drift in zip(rows, drifts, strict=True) if drift > atlas.resolution)
+
     def carry(self, keyframes: Indices, motion: Transform) -> None:
         """Move these keyframes as one body."""
         self.set({keyframe: motion @ self.correction(keyframe) for keyframe in keyframes.tolist()})
