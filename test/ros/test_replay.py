@@ -94,3 +94,13 @@ def test_a_player_that_starts_first_waits_and_a_loop_keeps_mapping(rig, write_ba
     quaternion = last.pose.pose.orientation
     cosine = abs(sensed[max(sensed)].quaternion @ (quaternion.x, quaternion.y, quaternion.z, quaternion.w))
     assert np.degrees(2 * np.arccos(cosine)) == pytest.approx(6, abs=1.5)
+
+
+def test_a_mappers_own_recorded_outputs_are_not_played_back(rig, write_bag, height_drive):
+    odometry = [raw for raw in height_drive if raw.topic == "/odom"][:10]
+    own = [dataclasses.replace(raw, topic="/terrain/pose") for raw in odometry]
+    played, echoed = rig.record(Odometry, "/odom"), rig.record(Odometry, "/terrain/pose")
+    bag = write_bag(sorted(odometry + own, key=lambda raw: raw.received))
+    rig.start("bag_player", {"bag": bag, "listeners": 0, "loop": True})
+    wait_for(lambda: len(played) > 20)
+    assert not echoed
