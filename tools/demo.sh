@@ -24,7 +24,7 @@ map() {
 }
 map drive demo
 map town_drive town
-$run render $out/town.terrain -o $out/town_street.png --at 0.3 --height 2.5 || echo "The view of the street is left out."
+$run render $out/town.terrain -o $out/town_street.png --at 0.3 --height 7 || echo "The view of the street is left out."
 
 echo "In $PWD/$out: demo and town, each as a map (.terrain), a picture (.png) and a web page (.html)."
 [ $rate = 0 ] || echo "RViz stays open on the town."
