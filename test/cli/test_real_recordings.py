@@ -30,7 +30,6 @@ def build(recording, output, settings):
         ("bags/ros2_rosbag2_formats/message_compression", {NO_SENSOR, NO_POSES}),
         ("bags/ros2_rosbag2_formats/multiple_files", {NO_SENSOR, NO_POSES}),
         ("nav/husky/test1.bag", {NO_SENSOR}),
-        ("bags/ros1mcap_ouster_os1/test.mcap", {NO_POSES}),
         ("bags/ros1_realsense/single_depth_color_640x480.bag", {NO_POSES}),
         ("bags/ros1_spot_depth/raw.bag", {NO_INFO, NO_POSES}),
         ("bags/ros1_spot_depth/compressed.bag", {NO_INFO, NO_POSES}),
@@ -53,6 +52,7 @@ def test_a_bag_whose_poses_are_unrelated_points_to_the_settings_that_help(shared
     ("name", "settings", "frames", "least_area"),
     [
         ("ros1mcap_ouster_os1/test.mcap", LEVEL, 2, 5),
+        ("ros1mcap_ouster_os1/test.mcap", {}, 2, 5),
         ("ros1_luminar/test.bag", LEVEL, 5, 20),
         ("ros1_realsense/single_depth_color_640x480.bag", LOOKING_AHEAD, 2, 0.1),
         ("ros1_spot_depth/raw.bag", SPOT, 1, 0.5),

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from made_messages import ground_points
 from map_checks import assert_same_map
 from nav_msgs.msg import Odometry
 from ros_rig import wait_for
@@ -41,6 +42,18 @@ def test_static_transforms_apply_from_a_later_start_even_without_tf2_msgs(cli, r
     rig.environment["PYTHONPATH"] = str(tmp_path)
     report = build_and_replay(cli, rig, tmp_path, write_bag(lidar_drive), "--start", 1, "--set", "resolution=0.2")
     assert report["frames"]["fused"] == report["frames"]["received"] >= 19
+
+
+def test_a_folder_of_scans_replays_with_its_rows_and_an_unreadable_file(cli, rig, tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    for number in range(12):
+        np.c_[ground_points(number), np.arange(3000)].astype("<f4").tofile(folder / f"{number}.bin")
+    (folder / "7.bin").write_bytes(bytes(21))
+    np.savetxt(tmp_path / "rows.txt", [np.c_[np.eye(3), (number / 2, 0, 0)].ravel() for number in range(12)])
+    report = build_and_replay(
+        cli, rig, tmp_path, folder, "--trajectory", tmp_path / "rows.txt", "--set", "scans.rate=5"
+    )
+    assert (report["frames"]["fused"], report["frames"]["dropped"]) == (11, {"bad_message": 1})
 
 
 def test_kitti_replays_with_no_settings(cli, rig, tmp_path, kitti_drive):
