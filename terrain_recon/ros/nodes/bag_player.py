@@ -141,7 +141,8 @@ class BagPlayer(BaseNode):
         navigation = {topic for reply in replies for topic in reply.navigation_topics}
         span = self._settings.start, self._settings.end or None
         messages = map(serialized, play_topics(recording, topics, navigation, *span))
-        return (raw for raw in messages if not is_for_display(raw, NodeSettings.display_frame))
+        display_frame = NodeSettings().display_frame
+        return (raw for raw in messages if not is_for_display(raw, display_frame))
 
     def _play_once(self, recording: Recording, span: tuple[int, int]) -> None:
         rate = self._settings.rate
