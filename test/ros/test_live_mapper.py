@@ -109,7 +109,7 @@ def test_in_a_namespace_it_takes_its_own_robots_topics_and_names_a_clock_mixup(r
     rig.play(sorted(ours[1:] + theirs, key=lambda raw: raw.received))
     wait_for(lambda: rig.figure("frames.fused", "/a/terrain_mapper") >= 4 and screen.markers)
     assert "/b/" not in mapper.log
-    assert {shown.frame for shown in screen.markers.values()} == {"odom"}
+    assert {shown.frame for shown in screen.markers.values()} == {"terrain"}
 
 
 def test_of_a_cameras_forms_one_is_subscribed_and_a_still_odometry_is_named(rig):
