@@ -139,7 +139,7 @@ def test_a_geotiff_is_driven_in_its_own_coordinates(tmp_path, northward, crs):
 def test_a_geotiff_that_cannot_be_driven_says_why(tmp_path):
     (tmp_path / "text.tif").write_text("no raster")
     for path, words in [
-        (tmp_path / "absent.tif", "hills, street or a GeoTIFF"),
+        (tmp_path / "absent.tif", "corridor, plain or a GeoTIFF"),
         (tmp_path / "text.tif", "cannot be read"),
         (write_slope(tmp_path / "degrees.tif", False, "EPSG:4326"), "not in metres"),
         (write_slope(tmp_path / "hole.tif", False, hole=True), "no height"),
