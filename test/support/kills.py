@@ -28,7 +28,7 @@ from terrain_recon.ros.environment import prepare_for_ros, stay_on_this_machine
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import WHEELS, Leg, Scenario
 
-STREET = Scenario("street", "lidar", (Leg(4, 6),), points=4000)
+STREET = Scenario("street", "lidar", (Leg(4, 6),), points=4000, reach=20)
 LAP = Scenario("town", "lidar", (Leg(60, 4),), loop=200, rate=2, points=5200, reach=30, errors=WHEELS)
 COMMANDS = {
     "build": "build street -o run/map.terrain --overwrite",

@@ -93,7 +93,7 @@ def judge(moving: Surface, fixed: Surface, pose: Transform, over: NDArray[np.boo
     normals = fixed.normals(partners)
     errors = np.einsum("ij,ij->i", placed - fixed.points[partners], normals)
     agrees = (distances < _NEAR) & (np.abs(errors) < _ON_SURFACE)
-    upright = 1 - own[:, 2] ** 2
+    upright = 1 - own[:, 2] ** 2 + 1e-6  # on level ground with nothing on it, all points count alike
     # One normal from each cloud: their noise is independent, so it does not pass for a constraint.
     own *= np.sign(np.einsum("ij,ij->i", own, normals))[:, None]
     arms = placed[agrees] - placed.mean(axis=0)
