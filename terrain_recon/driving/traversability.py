@@ -82,9 +82,12 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     gap, top = _cells(_STEP_GAP, size), _cells(_TOP_REACH, size)
     margin = top + max(gap, (half + 1) * stride) + gap_reach(size)
     region, standing = _as_met(graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, vehicle)
-    height = region.height
-    gap_rises = fill_gaps(height, region.color, region.has_color, region.intensity, gap_reach(size), size)
-    measured = np.where(region.measured, height, np.float32(np.nan))
+    height = np.where(standing > 0, np.float32(np.nan), region.height)  # the ground's relief is judged without things
+    if standing.any():
+        fill_gaps(height, region.color.copy(), region.has_color.copy(), region.intensity.copy(), gap_reach(size), size)
+    gap_rises = fill_gaps(region.height, region.color, region.has_color, region.intensity, gap_reach(size), size)
+    height = height if standing.any() else region.height
+    measured = np.where(region.measured & (standing == 0), height, np.float32(np.nan))
 
     differences = ((_rise_along_rows(height, stride), (0, stride)), (_rise_along_rows(height.T, stride).T, (stride, 0)))
     rise_x, rise_y = (_median(values, spacing, half) for values, spacing in differences)

@@ -36,7 +36,7 @@ class Mapper:
         self.loops = LoopCloser(settings, self.atlas, warn)
         self._latest: dict[str, tuple[int, Scan]] = {}  # each topic's last stamp and scan
         self._settings = settings
-        self._scans, self._points = ScanSplitter(settings.vehicle.footprint), PointFusion(self.atlas)
+        self._scans, self._points = ScanSplitter(settings.vehicle.footprint), PointFusion(self.atlas, settings.vehicle)
         self._heights = HeightFusion(self.atlas, settings.height_map)
         self._stamps: dict[str, deque[int]] = {}
         self._reach = 0.0  # m, of the sensor that sees farthest
@@ -68,7 +68,7 @@ class Mapper:
             return Drop("empty", f"A frame on {topic} has no point between {limits}; check its units.")
         confirm = self._scans_to_confirm(placed)
         if self._settings.fusion.clearing:
-            self._points.clear(scan, topic, confirm)
+            self._points.clear(scan, placed.body, topic, confirm)
         self._points.add(scan, topic, confirm)
         if self._settings.fusion.clearing:
             self._points.remember(scan, topic, placed.frame.stamp)

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.fusion.clearing import clear, doubt
+from terrain_recon.fusion.track import Track
 from terrain_recon.fusion.voxel_pool import VoxelPool
 from terrain_recon.fusion.voxel_update import add_returns, sort_by_tile
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import plain
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE
@@ -18,6 +21,7 @@ from terrain_recon.sensors.points.range_image import Floats, RangeImage
 from terrain_recon.sensors.points.scan import Scan
 
 _QUICK = 4  # scans in `fusion.confirm_time`; a slower sensor has none to spare for taking turns
+_HIGHEST_MAST = 4.0  # m; a sensor that is higher over the ground flies
 _REMEMBERED, _REMEMBER_EVERY = 4, 2 * SECOND // 5  # range images of each sensor
 _NO_INTENSITY, _NO_COLORS = np.zeros(0, np.float32), np.zeros((0, 3), np.uint8)
 
@@ -31,14 +35,17 @@ class _Earlier(NamedTuple):
 class PointFusion:
     """`confirm` is the number of scans that it takes to show a thing where there was none."""
 
-    def __init__(self, atlas: Atlas) -> None:
+    def __init__(self, atlas: Atlas, vehicle: VehicleSettings) -> None:
+        self._track = Track(vehicle, atlas.resolution)
         self.pool = VoxelPool(atlas)
         self._side = TILE_SIZE * atlas.resolution
         self._earlier: defaultdict[str, deque[_Earlier]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))  # by topic
         self._scans: Counter[str] = Counter()
 
-    def clear(self, scan: Scan, topic: str, confirm: int) -> None:
+    def clear(self, scan: Scan, body: Transform, topic: str, confirm: int) -> None:
         if scan.free is not None:
+            if scan.viewpoint[2] - scan.underfoot < _HIGHEST_MAST:
+                self._track.advance([*body.translation[:2].tolist(), scan.underfoot], self.pool)
             pool, corners = self.pool, self.pool.corners_from(scan.viewpoint)
             self._scans[topic] += 1
             clear(
@@ -63,6 +70,7 @@ class PointFusion:
             pool.voxels, pool.tables, pool.extents, corners, pool.sizes, hit, spans, order,
             scan.xyz, scan.labels, intensity, colors, noise,
         )  # fmt: skip
+        self._track.doubt(pool, counts)
         for earlier in self._earlier[topic] if confirm > 1 else ():
             shift = (scan.viewpoint - earlier.viewpoint).astype(np.float32)
             doubt(
@@ -77,11 +85,13 @@ class PointFusion:
 
     def state(self) -> dict[str, Any]:
         free = {topic: [_as_state(image) for image in images] for topic, images in self._earlier.items()}
-        return {"scans": dict(self._scans), "free": free}
+        return {"scans": dict(self._scans), "free": free, "track": list(self._track.places)}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._scans = Counter(state["scans"])
         self._earlier.clear()
+        self._track.places.clear()
+        self._track.places += state.get("track", ())
         for topic, images in state.get("free", {}).items():
             for image in images:
                 free = RangeImage(image["ranges"], image["first_row"])

@@ -102,7 +102,8 @@ def _grid_map(stage: Stage, window: Window) -> Any:
     surfaces = {name: read_region(window.graph, *cells, fill=True, layer=name).height for name in LAYERS}
     colors = np.where(np.isnan(region.height), np.float32(np.nan), _packed(base_colors(region)))
     others = {"variance": region.variance, "color": colors} | {n: getattr(window.layers, n) for n in DRIVING_LAYERS}
-    grids = {"elevation": window.heights(region.height)} | {name: window.take(grid) for name, grid in others.items()}
+    grids: dict[str, Any] = {"elevation": window.heights(region.height)}
+    grids |= {name: window.take(grid) for name, grid in others.items()}
     grids |= {name: window.heights(grid) for name, grid in surfaces.items()}
     grids["intensity"] = window.take(region.intensity)
     message = message_class(_GRID_MAP)(header=_header(stage, stage.poses_frame), layers=list(grids))
