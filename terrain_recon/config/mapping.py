@@ -63,7 +63,9 @@ class StereoSettings:
 
 @dataclass(frozen=True)
 class FusionSettings:
-    clearance: float = setting(2.0, "What hangs higher than this over the local ground is left out", "m", (0.2, 100))
+    clearance: float = setting(
+        2.0, "What hangs higher than this over the ground is no part of the `height` layer", "m", (0.2, 100)
+    )
     clearing: bool = setting(True, "Remove what later rays pass through")
     confirm_time: float = setting(0.7, "How long a thing must stand on known ground before it shows", "s", (0, 3))
     drift_correction: bool = setting(True, "Measure altitude, roll and pitch errors against the map")
@@ -73,6 +75,9 @@ class FusionSettings:
 @dataclass(frozen=True)
 class StoreSettings:
     memory_mb: float = setting(
-        256.0, "Memory for tiles; the rest is paged out. Tiles in sensor range always stay", "MB", (1, 1e6)
+        256.0,
+        "Memory for composed tiles. Patches in sensor range always stay, and the rest are in the file",
+        "MB",
+        (1, 1e6),
     )
     save_period: float = setting(2.0, "Time between writes to the map file", "s", (0.05, 3600))
