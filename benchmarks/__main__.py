@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from benchmarks import accuracy, loops, paper, poses, scale, speed, survey
+from benchmarks import accuracy, ground, loops, paper, poses, scale, speed, survey
 from benchmarks.common import data_option, kitti_drive
 
 if __name__ == "__main__":
@@ -19,3 +19,4 @@ if __name__ == "__main__":
     poses.main()
     survey.main()
     accuracy.main(data)
+    ground.main(data)

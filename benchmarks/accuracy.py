@@ -4,15 +4,15 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial import cKDTree
 from simulated_accuracy import elevation_model, hills_with_faults, map_messages, street
 
 from benchmarks import kitti_accuracy
 from benchmarks.common import data_option, kitti_drive, show
-from terrain_recon import MapBuilder, TerrainMap, open_map
+from terrain_recon import TerrainMap, open_map
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.region import Region
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.region import Region, heights_at, read_region
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.pipeline.height_mapper import HeightMapper
@@ -23,7 +23,6 @@ from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs
 
 RANGES = (5, 10, 15, 20)  # m
-RELLIS_GROUND = (1, 3, 10, 23, 31, 33)  # the data set's dirt, grass, asphalt, concrete, puddle and mud
 
 
 def through_height_maps(drive: Path, topics: dict[str, str]) -> tuple[Pipeline, Region]:
@@ -39,18 +38,23 @@ def through_height_maps(drive: Path, topics: dict[str, str]) -> tuple[Pipeline, 
 
 
 def against_laser(pipeline: Pipeline, region: Region, laser: TerrainMap) -> dict[str, float]:
-    """By each cell's distance from the nearest place where a frame was taken."""
-    xy = np.stack([axis[region.measured] for axis in np.meshgrid(*region.centers())], axis=-1)
-    gaps = region.height[region.measured] - laser.heights_at(xy)
-    distance, _ = cKDTree([at.pose.translation[:2] for at in pipeline.trajectory]).query(xy)
-    frames, offset = pipeline.report()["frames"], np.nanmedian(gaps)
-    figures = {
-        "frames fused": frames["fused"],
-        "frames received": frames["received"],
-        "common offset, cm": 100 * offset,
-    }
+    """The two maps' ground, by distance from the vehicle's track. Cells are placed by the nearest pose."""
+    region = read_region(pipeline.graph, region.ix, region.iy, *region.height.shape[::-1], layer="ground")
+    x, y = np.meshgrid(*region.centers())
+    points, ours, theirs = (
+        np.dstack([x, y, region.height])[region.measured],
+        list(pipeline.trajectory),
+        laser.trajectory(),
+    )
+    distance, nearest = cKDTree([at.pose.translation[:2] for at in ours]).query(points[:, :2])
+    for index, at in enumerate(ours):
+        row = theirs[np.abs(theirs[:, 0] - at.stamp / 1e9).argmin()]
+        move = Transform.from_quaternion(row[1:4], row[4:]) @ at.pose.inverse()
+        points[nearest == index] = move.apply(points[nearest == index])
+    gaps, frames = np.abs(points[:, 2] - heights_at(laser.graph, points, "ground")), pipeline.report()["frames"]
+    figures = {"frames fused": frames["fused"], "frames received": frames["received"]}
     for near, far in zip((0, *RANGES), RANGES, strict=False):
-        band = np.abs(gaps[(distance >= near) & (distance < far)] - offset)
+        band = gaps[(distance >= near) & (distance < far)]
         figures[f"{near} to {far} m: median, cm"] = 100 * np.nanmedian(band)
         figures[f"{near} to {far} m: p90, cm"] = 100 * np.nanpercentile(band, 90)
     return figures
@@ -64,33 +68,10 @@ def kitti(drive: Path, folder: Path) -> None:
         inputs = select_inputs(recording.topics, Settings().updated(stereo))
         stereo_map = map_messages(play(recording, inputs), inputs, stereo)
     with open_map(folder / "kitti.terrain") as laser:
-        show("KITTI, laser", kitti_accuracy.measure(laser, kitti_accuracy.world_scans(drive)))
+        show("KITTI, laser", kitti_accuracy.measure(laser, kitti_accuracy.world_scans(drive, laser)))
         show("KITTI, stereo against the laser's map", against_laser(*stereo_map, laser))
         show("KITTI, stereo through height maps", against_laser(*through_height_maps(drive, stereo), laser))
         show("KITTI, laser through height maps", against_laser(*through_height_maps(drive, {}), laser))
-
-
-def rellis(scan: Path, folder: Path) -> dict[str, float]:
-    """One scan against the data set's own labels."""
-    points = np.fromfile(scan, np.float32).reshape(-1, 4)[:, :3]
-    labels = np.fromfile(scan.with_suffix(".label"), np.uint32) & 0xFFFF
-    with MapBuilder(folder / "rellis.terrain") as builder:
-        builder.add_pose(1.0, (0, 0, 0))
-        builder.add_points(1.0, points)
-    with open_map(folder / "rellis.terrain") as terrain:
-        near = np.isin(labels, RELLIS_GROUND) & (np.linalg.norm(points, axis=1) > 1)
-        ground = points[near & (np.linalg.norm(points, axis=1) < 40)]
-        gaps = np.abs(terrain.heights_at(ground) - ground[:, 2])
-        heights = terrain.region().height
-    lows = -ndimage.maximum_filter(np.nan_to_num(-heights, nan=-np.inf), footprint=np.arange(25).reshape(5, 5) != 12)
-    return {
-        "ground points with a cell, %": 100 * np.isfinite(gaps).mean(),
-        "their distance from it: median, cm": 100 * np.nanmedian(gaps),
-        "their distance from it: p95, cm": 100 * np.nanpercentile(gaps, 95),
-        "pits deeper than 0.5 m, % of cells": 100
-        * np.sum(np.isfinite(lows) & (heights < lows - 0.5))
-        / np.isfinite(heights).sum(),
-    }
 
 
 def main(data: Path | None = None) -> None:
@@ -103,8 +84,6 @@ def main(data: Path | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder, kitti_drive(data) as drive:
         if drive:
             kitti(drive, Path(folder))
-        for scan in data.glob("scans/rellis3d/*.bin") if data else ():
-            show("RELLIS-3D", rellis(scan, Path(folder)))
 
 
 if __name__ == "__main__":

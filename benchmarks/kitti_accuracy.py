@@ -1,4 +1,4 @@
-"""How true a map of a KITTI drive is. There is no survey, so the references come from the raw scans and the INS."""
+"""How true a map of a KITTI drive is. There is no survey, so the references come from the scans themselves."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +10,7 @@ from scipy.spatial import cKDTree
 
 from terrain_recon import TerrainMap
 from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.recordings.playback import play
 from terrain_recon.recordings.recording import open_recording
@@ -23,8 +24,8 @@ THING_CELL = 0.4  # m
 Array = NDArray[np.float64]
 
 
-def world_scans(drive: Path) -> list[tuple[Array, Array]]:
-    """Each scan's points within 30 m, deskewed and placed by the INS alone, with the INS's position."""
+def world_scans(drive: Path, terrain: TerrainMap) -> list[tuple[Array, Array]]:
+    """Each scan's points within 30 m, deskewed and placed by the map's trajectory, with the vehicle's position."""
     settings = Settings().updated({"topics.points": "/velodyne_points"})
     with open_recording(drive, print) as recording:
         front = Synchronizer(settings, print)
@@ -36,13 +37,14 @@ def world_scans(drive: Path) -> list[tuple[Array, Array]]:
             yield from front.finish()
 
         scans = []
-        for placed in placed_frames():
+        for placed, row in zip(placed_frames(), terrain.trajectory(), strict=True):
+            correction = Transform.from_quaternion(row[1:4], row[4:]) @ placed.body.inverse()
             cloud, sweep = placed.frame.content.cloud, placed.sweep
             near = np.hypot(cloud.points[:, 0], cloud.points[:, 1]) < 30
             first, last = min(sweep), max(sweep)
             share = ((cloud.times[near] - first) / (last - first))[:, None]
             start, end = sweep[first].apply(cloud.points[near]), sweep[last].apply(cloud.points[near])
-            scans.append((start + share * (end - start), placed.body.translation))
+            scans.append((correction.apply(start + share * (end - start)), row[1:4]))
     return scans
 
 
@@ -66,7 +68,6 @@ def measure(terrain: TerrainMap, scans: list[tuple[Array, Array]]) -> dict[str, 
         "lane over 0.25 m, %": 100 * np.mean(over_ins - road[metre] > 0.25),
         **standing_things(terrain, scans, tree),
         "road residual, cm": 100 * np.median([road_residual(terrain, *scan, line, tree) for scan in scans]),
-        "road from the INS's altitude, m": np.abs(road).max(),
     }
 
 
@@ -81,7 +82,7 @@ def road_residual(terrain: TerrainMap, points: Array, position: Array, line: Arr
 def standing_things(terrain: TerrainMap, scans: list[tuple[Array, Array]], tree: cKDTree) -> dict[str, float]:
     """Of the squares beside the lane with points 0.5 to 1.8 m above the ground in 15 scans, the share in the map.
 
-    That takes in slow walkers, and every place that a post seems to pass through as the INS slides.
+    That takes in slow walkers.
     """
     region = terrain.region()
     corner, factor = np.array(region.bounds[:2]), round(THING_CELL / terrain.resolution)

@@ -1,158 +1,106 @@
-"""Time a frame, from the serialised message to the last cell fused, beside a baseline and two peers."""
+"""What a KITTI scan costs a whole `build` on one core, beside peers that each do one part of the job."""
 
+import functools
+import importlib.util
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numpy as np
-from scipy.stats import binned_statistic_2d
-from terrain_recon.fusion.neighborhood import Neighborhood
 
-from benchmarks import baseline
 from benchmarks.common import data_option, kitti_drive
-from terrain_recon.config.settings import Settings
-from terrain_recon.messages.decode import decode
-from terrain_recon.messages.encode import serialized
-from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import RawMessage
-from terrain_recon.pipeline.pipeline import Pipeline
-from terrain_recon.recordings.bag_writer import BagWriter
-from terrain_recon.recordings.playback import play
-from terrain_recon.recordings.recording import open_recording
-from terrain_recon.recordings.topics.selection import select_inputs
-from terrain_recon.simulation.drive import Drive
-from terrain_recon.simulation.scenario import Leg, Scenario
 
-ROUNDS = 9  # each times everything, so that a busy spell on the machine weighs on all alike
-Recording = tuple[list[RawMessage], Inputs]
+ROUNDS = 3  # each times everything, so that a busy spell on the machine weighs on all alike
+LASER_ALONE = ("--set", "topics.points=/velodyne_points")
+PHOTOS = (4.1, 6.55, 24)  # from and to which second of drive 0005 the scans have photos, and how many do
+FEW = 0.15  # s; a build of two scans stands for the start-up
 
 
-def scans(kitti: Path | None) -> Recording:
-    if kitti is None:
-        drive = Drive(Scenario("street", "lidar", (Leg(10, 5),), points=165_000, camera=True))
-        return list(drive), drive.inputs
-    with open_recording(kitti, print) as recording:
-        inputs = select_inputs(recording.topics, Settings())
-        return list(map(serialized, play(recording, inputs))), inputs
+def seconds_of(*words: object, cores: int = 1) -> float:
+    chosen, command = sorted(os.sched_getaffinity(0))[:cores], [sys.executable, "-m", "terrain_recon", *map(str, words)]
+    began = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True, preexec_fn=lambda: os.sched_setaffinity(0, chosen))
+    return time.perf_counter() - began
 
 
-def report_of(messages: list[RawMessage], inputs: Inputs, folder: Path) -> dict[str, Any]:
-    """With default settings, and the map being saved as it grows."""
-    pipeline = Pipeline(Settings(), inputs, folder / "map.terrain", overwrite=True)
-    pipeline.warm_up()
-    for raw in messages:
-        pipeline.feed(raw)
-    pipeline.close()
-    return pipeline.report()
+def build_ms(drive: Path, output: Path, span: tuple[float, float, int], *words: str, cores: int = 1) -> float:
+    start, end, scans = span
+    build = ("build", drive, "-o", output, "--overwrite", "--start", start, *words, "--end")
+    few, whole = (seconds_of(*build, until, cores=cores) for until in (start + FEW, end))
+    return 1e3 * (whole - few) / (scans - 2)
 
 
-def median_ms(work: Callable[[Any], object], items: Iterable[Any]) -> float:
-    seconds = []
-    for item in items:
-        began = time.perf_counter()
-        work(item)
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds) * 1e3
+def peer_ms(begin: Callable[[], Callable[[np.ndarray], object]], files: list[Path]) -> float:
+    """Reading included, on one core."""
+    cores, work = os.sched_getaffinity(0), begin()
+    os.sched_setaffinity(0, [min(cores)])
+    began = time.perf_counter()
+    for file in files:
+        work(np.fromfile(file, np.float32).reshape(-1, 4).astype(float))
+    os.sched_setaffinity(0, cores)
+    return 1e3 * (time.perf_counter() - began) / len(files)
 
 
-def fusion_alone_ms(recording: Recording, folder: Path) -> float:
-    """The update of the cells from observations."""
-    fuse, times = Neighborhood.fuse, []
+def kiss_icp() -> Callable[[np.ndarray], object]:
+    from kiss_icp.config import load_config
+    from kiss_icp.kiss_icp import KissICP
 
-    def timed(*arguments: Any) -> None:
-        times.append(median_ms(lambda _: fuse(*arguments), [None]))
-
-    with mock.patch.object(Neighborhood, "fuse", timed):
-        report_of(*recording, folder)
-    return statistics.median(times)
+    config = load_config(None)
+    config.registration.max_num_threads = 1
+    odometry = KissICP(config)
+    return lambda scan: odometry.register_frame(scan[:, :3], 0.5 - np.arctan2(scan[:, 1], scan[:, 0]) / (2 * np.pi))
 
 
-def scipy_binning(scan: np.ndarray) -> None:
-    binned_statistic_2d(scan[:, 0], scan[:, 1], scan[:, 2], "mean", bins=800, range=[(-40, 40)] * 2)
+def small_gicp() -> Callable[[np.ndarray], object]:
+    import small_gicp
+
+    model, poses = small_gicp.GaussianVoxelMap(1.0), [np.eye(4)] * 2
+
+    def register(scan: np.ndarray) -> None:
+        points, _ = small_gicp.preprocess_points(scan[:, :3], 0.25)
+        guess = poses[-1] @ np.linalg.inv(poses[-2]) @ poses[-1]
+        poses.append(small_gicp.align(model, points, guess).T_target_source if model.size() else guess)
+        model.insert(points, poses[-1])
+
+    return register
 
 
-def voxel_block_grid() -> Callable[[np.ndarray], None]:
-    """Open3D's hashed blocks at 0.1 m. It integrates depth images only, so a scan is given as four of them."""
-    import open3d
-    from open3d import core
+def patchwork() -> Callable[[np.ndarray], object]:
+    import pypatchworkpp
 
-    open3d.utility.set_max_threads(1)
-    grid = open3d.t.geometry.VoxelBlockGrid(("tsdf", "weight"), (core.float32,) * 2, ((1,), (1,)), 0.1, 8, 50_000)
-    camera = core.Tensor([[256.0, 0, 256], [0, 256, 32], [0, 0, 1]], core.float64)
-    sides = [
-        core.Tensor([[s, -c, 0, 0], [0, 0, -1, 0], [c, s, 0, 0], [0, 0, 0, 1]], core.float64)
-        for c, s in ((1, 0), (0, 1), (-1, 0), (0, -1))
-    ]
-
-    def integrate(scan: np.ndarray) -> None:
-        cloud = open3d.t.geometry.PointCloud(core.Tensor(np.ascontiguousarray(scan)))
-        for side in sides:
-            depth = cloud.project_to_depth_image(512, 160, camera, side, 1.0, 40.0)
-            blocks = grid.compute_unique_block_coordinates(depth, camera, side, 1.0, 40.0, 3.0)
-            grid.integrate(blocks, depth, camera, side, 1.0, 40.0, 3.0)
-
-    return integrate
+    return pypatchworkpp.patchworkpp(pypatchworkpp.Parameters()).estimateGround
 
 
-def start_up_seconds(recording: Recording, folder: Path) -> float:
-    """A whole warm `build` of the first few frames, which bounds the time to the first."""
-    messages, inputs = recording
-    with BagWriter(folder / "start") as bag:
-        for raw in messages[: [raw.topic in inputs.clouds for raw in messages].index(True) + 8]:
-            bag.write(raw)
-    command = [
-        sys.executable,
-        "-m",
-        "terrain_recon",
-        "build",
-        folder / "start",
-        "-o",
-        folder / "a.terrain",
-        "--overwrite",
-    ]
-    return median_ms(lambda _: subprocess.run(command, check=True, capture_output=True), range(ROUNDS)) / 1e3
-
-
-def main(kitti: Path | None = None) -> None:
-    messages, inputs = scans(kitti)
-    laser = [raw for raw in messages if raw.topic in (*inputs.navigation_topics, *inputs.clouds)]
-    laser_alone = laser, Inputs(inputs.pose, inputs.transforms, inputs.clouds)
-    hills = Drive(Scenario(legs=(Leg(15, 5),), sight=99))
-    height_maps = list(hills), hills.inputs
-    clouds = [raw for raw in messages if raw.topic in inputs.clouds]
-    points = [scan[np.isfinite(scan[:, 0])] for scan in (decode(raw).points for raw in clouds)]
+def main(drive: Path | None = None) -> None:
+    if drive is None or not importlib.util.find_spec("kiss_icp"):
+        print("\nSpeed needs the KITTI drive (--data) and kiss-icp.")
+        return
+    files = sorted(drive.glob("velodyne_points/data/*.bin"))
+    peers = {"kiss_icp": kiss_icp, "small_gicp": small_gicp, "pypatchworkpp": patchwork}
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        files = [folder / f"{index}.bin" for index in range(len(points))]
-        for file, scan in zip(files, points, strict=True):
-            np.pad(scan, ((0, 0), (0, 1))).tofile(file)
-        command, environment = [sys.executable, baseline.__file__, *files], os.environ | baseline.ENVIRONMENT
+        output, whole = Path(name) / "map.terrain", (0.0, 1e6, len(files))
         contenders: dict[str, Callable[[], float]] = {
-            "NumPy binning (the baseline)": lambda: float(subprocess.check_output(command, env=environment)),
-            "a plain copy of the scan": lambda: median_ms(bytearray, (raw.data for raw in clouds)),
-            "terrain_recon: a scan": lambda: report_of(*laser_alone, folder)["frame_ms"]["median"],
-            "terrain_recon: 300x300 height and colour": lambda: report_of(*height_maps, folder)["frame_ms"]["median"],
-            "terrain_recon: of a scan, fusion alone": lambda: fusion_alone_ms(laser_alone, folder),
-            "terrain_recon: colouring from the camera": lambda: report_of(messages, inputs, folder)["camera_ms"][
-                "median"
-            ],
-            "scipy binned_statistic_2d": lambda: median_ms(scipy_binning, points[:20]),
-            "Open3D VoxelBlockGrid": lambda: median_ms(voxel_block_grid(), points[:10]),
+            peer: functools.partial(peer_ms, begin, files)
+            for peer, begin in peers.items()
+            if importlib.util.find_spec(peer)
         }
+        contenders |= {
+            "build, scans with a photo": lambda: build_ms(drive, output, PHOTOS),
+            "build, two cores": lambda: build_ms(drive, output, whole, *LASER_ALONE, cores=2),
+            "build": lambda: build_ms(drive, output, whole, *LASER_ALONE),
+        }
+        seconds_of("build", drive, "-o", output)  # compiles, if need be
         rounds = np.array([[measure() for measure in contenders.values()] for _ in range(ROUNDS)])
-        source = "KITTI" if kitti else "simulated"
-        print(f"\nSpeed, on {source} scans of {np.mean([len(scan) for scan in points]):,.0f} points")
-        for title, times, ratios in zip(contenders, rounds.T, (rounds / rounds[:, :1]).T, strict=True):
+        print("\nA KITTI scan: ms, and how many times as fast as kiss-icp (range of rounds)")
+        for title, times, ratios in zip(contenders, rounds.T, (rounds[:, :1] / rounds).T, strict=True):
             spread = f"({ratios.min():.2f} to {ratios.max():.2f})"
-            print(f"  {title:<44}{np.median(times):8.2f} ms {np.median(ratios):7.2f} x {spread}")
-        print(f"  a warm build of the first frames{start_up_seconds(laser_alone, folder):20.2f} s")
+            print(f"  {title:<32}{np.median(times):8.1f} {np.median(ratios):7.2f} {spread}")
+        print(f"  {'the whole build, s':<32}{seconds_of('build', drive, '-o', output, '--overwrite'):8.1f}")
+        print(f"  {'the export of its mesh, s':<32}{seconds_of('export', output, Path(name) / 'map.glb'):8.1f}")
 
 
 if __name__ == "__main__":
