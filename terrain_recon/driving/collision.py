@@ -20,6 +20,7 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, occupied_blocks
 
 MOST_UNSEEN = 0.1
+_LARGEST_SHADOW = 0.1  # m² in one piece, where the ground may drop unseen
 _BLOCK_TILES = 4
 _LISTED_OBSTACLES = 100
 _GRAZE = 1e-4  # of a cell's area; less is rounding at a shared edge
@@ -61,21 +62,29 @@ class Verdict:
 
 
 def check_area(graph: TileGraph, area: BaseGeometry, vehicle: VehicleSettings, zones: Sequence[Zone] = ()) -> Verdict:
-    """Blocked if any part is; else unknown if more than a tenth is unseen; else free. No margin is added."""
+    """Blocked if any part is; else unknown if more than a tenth is unseen, or a drop may be hidden; else free.
+
+    No margin is added.
+    """
     obstacles = []
     for zone in zones:
         if point := contact(area, zone.shape):
             obstacles.append(Obstacle(*point, None, "keep_out", f"keep-out zone {zone.name}", 0))
-    seen = 0.0
+    seen = hidden = 0.0
     patches: list[Obstacle] = []
     for part in _parts(graph, area):
         layers = read_layers(graph, *cell_span(part.bounds, graph.resolution), vehicle)
-        cover = cell_cover(part, _grid(layers.region), graph.resolution) * ~np.isnan(layers.region.height)
+        cover = cell_cover(part, _grid(layers.region), graph.resolution)
+        if (shadows := layers.may_drop & (cover > 0.5)).any():
+            areas = cv2.connectedComponentsWithStats(shadows.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
+            hidden = max(hidden, float(areas.max()) * graph.resolution**2)
+        cover = cover * ~np.isnan(layers.region.height)
         seen += float(cover.sum()) * graph.resolution**2
         patches += _patches(layers, layers.blocked & (cover > min(_GRAZE, cover.max() / 2)))
     obstacles += sorted(patches, key=lambda patch: -patch.cells)[:_LISTED_OBSTACLES]
     unseen = round(max(1 - seen / area.area, 0.0), 4)
-    return Verdict("blocked" if obstacles else "unknown" if unseen > MOST_UNSEEN else "free", unseen, obstacles)
+    is_unknown = unseen > MOST_UNSEEN or hidden > _LARGEST_SHADOW
+    return Verdict("blocked" if obstacles else "unknown" if is_unknown else "free", unseen, obstacles)
 
 
 def centers_within(region: Region, area: BaseGeometry) -> NDArray[np.bool_]:

@@ -4,12 +4,13 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.vehicle import DRIVING_LAYERS, LIMIT_COLORS, LIMIT_SHARES, VehicleSettings
 from terrain_recon.driving.relief import Grid, median_along, raise_tops, step_heights
-from terrain_recon.map.cells import HEADROOM_STEP, RISE_STEP
+from terrain_recon.map.cells import HEADROOM_STEP, MEASURED, RISE_STEP
 from terrain_recon.map.gaps import fill_gaps
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import MAX_GAP, Region, as_region, gap_reach, read_cells
@@ -24,6 +25,7 @@ _TOP_REACH = 2.5
 _SHADOW_RISE = 0.08  # between the ends of a gap, beyond the slope: it is then a shadow, and may hide anything
 _USUAL_SIGMA = 0.02  # of a cell's height; only more than this counts as uncertainty
 
+_SHADOW_REACH, _FEWEST_SUSPECT = 2, 3  # cells
 _SIGMAS = 2  # of the ground's height, by which a step may be larger or smaller than it reads
 _MOST_CELLS = 64  # of any reach, which bounds the work on very fine maps
 _SLACK = 0.98  # a step of exactly the limit blocks, though rounding may shave it
@@ -44,6 +46,7 @@ class Layers:
     step: Grid  # m
     roughness: Grid  # m
     uncertainty: Grid  # as a share of the step that blocks
+    may_drop: NDArray[np.bool_]  # shadows that lie in the ground itself, as over a ditch
 
     def share_of_limit(self, name: str) -> Grid:
         """How near a layer comes to the vehicle's limit, from 0 to 1. For traversability, the worst of the three."""
@@ -81,13 +84,16 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     half = max(_cells(_TREND_REACH, max(size, _SAMPLE_SPACING)), _SLOPE_SAMPLES)
     gap, top = _cells(_STEP_GAP, size), _cells(_TOP_REACH, size)
     margin = top + max(gap, (half + 1) * stride) + gap_reach(size)
-    region, standing = _as_met(graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, vehicle)
-    height = np.where(standing > 0, np.float32(np.nan), region.height)  # the ground's relief is judged without things
-    if standing.any():
-        fill_gaps(height, region.color.copy(), region.has_color.copy(), region.intensity.copy(), gap_reach(size), size)
-    gap_rises = fill_gaps(region.height, region.color, region.has_color, region.intensity, gap_reach(size), size)
-    height = height if standing.any() else region.height
-    measured = np.where(region.measured & (standing == 0), height, np.float32(np.nan))
+    region, standing, lowest = _as_met(
+        graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, vehicle
+    )
+    is_thing, reach = standing > 0, gap_reach(size)
+    height = np.where(is_thing, np.float32(np.nan), region.height)  # the ground's relief is judged without things
+    spare = region.color.copy(), region.has_color.copy(), region.intensity.copy()
+    fill_gaps(height, *spare, reach, size)
+    drops = fill_gaps(lowest, *spare, reach, size)
+    gap_rises = fill_gaps(region.height, region.color, region.has_color, region.intensity, reach, size)
+    measured = np.where(region.measured & ~is_thing, height, np.float32(np.nan))
 
     differences = ((_rise_along_rows(height, stride), (0, stride)), (_rise_along_rows(height.T, stride).T, (stride, 0)))
     rise_x, rise_y = (_median(values, spacing, half) for values, spacing in differences)
@@ -101,38 +107,48 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     roughness = _median(_scatter(measured, stride), (0, stride), half)
 
     inner = np.s_[margin:-margin, margin:-margin]
-    is_shadow = gap_rises[inner] > _SHADOW_RISE + np.hypot(rise_x[inner], rise_y[inner]) * np.float32(MAX_GAP / size)
-    region, slope, step, roughness = (
-        region.trimmed(margin),
-        slope[inner],
-        np.fmax(step, standing)[inner],
-        roughness[inner],
-    )
+    explained = _SHADOW_RISE + _SIGMAS * roughness + np.hypot(rise_x, rise_y) * np.float32(MAX_GAP / size)
+    is_shadow, may_drop = (_shadows(rises > explained, ~region.measured)[inner] for rises in (gap_rises, drops))
+    region, step = region.trimmed(margin), np.fmax(step, standing)[inner]
+    slope, roughness = slope[inner], roughness[inner]
     excess = np.fmax(np.sqrt(region.variance) - np.float32(_USUAL_SIGMA), np.float32(0))
     uncertainty = excess * np.float32(_SIGMAS / vehicle.max_step)
     shares = slope / vehicle.max_slope, step / (vehicle.max_step * _SLACK), roughness / vehicle.max_roughness
     is_unsure = (np.abs(np.maximum.reduce(shares) - 1) < uncertainty) & (standing[inner] < vehicle.max_step)
-    unknown = np.isnan(region.height) | is_shadow | is_unsure
+    unknown = np.isnan(region.height) | is_shadow | may_drop | is_unsure
     height, slope, step, roughness = (
         np.where(unknown, np.float32(np.nan), grid) for grid in (region.height, slope, step, roughness)
     )
-    return Layers(dataclasses.replace(region, height=height), vehicle, slope, step, roughness, uncertainty)
+    return Layers(dataclasses.replace(region, height=height), vehicle, slope, step, roughness, uncertainty, may_drop)
 
 
 def _as_met(
     graph: TileGraph, ix: int, iy: int, columns: int, rows: int, vehicle: VehicleSettings
-) -> tuple[Region, Grid]:
-    """The surface that this vehicle would meet, and how far that stands over the ground."""
+) -> tuple[Region, Grid, Grid]:
+    """The surface that this vehicle would meet, how far that stands over the ground, and the measured ground."""
     cells = read_cells(graph, ix, iy, columns, rows, "height")
     headroom = np.where(cells["headroom"], (cells["headroom"] - np.float32(1)) * np.float32(HEADROOM_STEP), np.inf)
     standing = cells["rise"] * np.float32(RISE_STEP)
     passes = headroom >= vehicle.height
-    if (beneath := passes & (standing > 0)).any() | (too_low := ~passes & (standing == 0) & (headroom > 0)).any():
+    lowest = cells["height"].copy()
+    if (cells["headroom"] > 0).any():
         ground = read_cells(graph, ix, iy, columns, rows, "ground")
+        lowest = np.where(ground["flags"] & MEASURED, ground["height"], np.float32(np.nan))
+        beneath, too_low = passes & (standing > 0), ~passes & (standing == 0) & (headroom > 0)
         cells[beneath | too_low] = ground[beneath | too_low]
         standing = np.where(too_low, headroom, np.where(beneath, np.float32(0), standing)).astype(np.float32)
         cells["height"] += np.where(too_low, standing, np.float32(0))
-    return as_region(cells, ix, iy, graph.resolution), standing
+        # With no ground around it, as from a level 2D laser, a thing may be of any height.
+        unfounded = ~passes & np.isnan(ground["height"])
+        standing[unfounded] = np.maximum(standing[unfounded], vehicle.max_step)
+    return as_region(cells, ix, iy, graph.resolution), standing, lowest
+
+
+def _shadows(suspect: NDArray[np.bool_], is_gap: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The gaps near several suspect cells. One alone is noise, and the next line across a ditch may miss its depth."""
+    side = 2 * _SHADOW_REACH + 1
+    near = cv2.boxFilter((suspect & is_gap).astype(np.uint8), -1, (side, side), normalize=False)
+    return is_gap & (near >= _FEWEST_SUSPECT)
 
 
 def _cells(length: float, size: float) -> int:

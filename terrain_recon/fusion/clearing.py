@@ -9,7 +9,7 @@ from terrain_recon.fusion.voxel_table import BATCH, Floats, Table, place_voxels,
 from terrain_recon.intrinsics import larger
 from terrain_recon.jit import kernel, lean_kernel
 from terrain_recon.map.cells import TILE_SIZE
-from terrain_recon.map.patch import FIRM_EVIDENCE, GROUND_VOTE, Records
+from terrain_recon.map.patch import GROUND_VOTE, Records
 from terrain_recon.sensors.points.range_image import ranges_towards
 
 f32 = np.float32
@@ -17,7 +17,6 @@ f32 = np.float32
 SEEN_THROUGH = 2  # the evidence that a voxel loses to a scan which shows it gone
 _MARGIN, _MARGIN_SIGMAS = 0.25, 3.0  # m, and sigmas of range, by which a ray must reach past a voxel
 _STUMP = 0.35  # m; rays cannot pass under what is left this low, so it goes with what stood on it
-_TALLEST = 4.0  # m; nor do they come back from the sky behind a lorry's top
 _EVERY_SCAN_WITHIN = 14.0  # m; farther patches take turns, as they hold most of the voxels and matter least
 
 
@@ -38,19 +37,14 @@ def _overshoot(
 
 
 @lean_kernel
-def _take_along(voxels: Records, table: Table, key: Any, way: int, levels: int, firmest: int) -> None:
-    """Take the evidence of the voxels that go on from `key` in its column, up to a gap or a firmer one."""
-    gaps = 0
+def _take_along(voxels: Records, table: Table, key: Any, levels: int) -> None:
+    """Take the evidence of what lies just under `key` in its column, down to the ground."""
     for step in range(1, levels + 1):
-        index = table[slot_of(key + way * step, voxels, table)]
-        if index < 0:
-            gaps += 1
-            if gaps > 2:
-                return
-        elif voxels[index].vote >= GROUND_VOTE or voxels[index].evidence > firmest:
+        index = table[slot_of(key - step, voxels, table)]
+        if index >= 0 and voxels[index].vote >= GROUND_VOTE:
             return
-        else:
-            voxels[index].evidence, gaps = min(voxels[index].evidence, -1), 0
+        if index >= 0:
+            voxels[index].evidence = min(voxels[index].evidence, -1)
 
 
 @kernel
@@ -72,7 +66,7 @@ def clear(
     With a `scan` number, far patches take turns.
     """
     xyz, past, no_shift = np.empty((3, BATCH), np.float32), np.empty(BATCH, np.float32), np.zeros(3, np.float32)
-    side, stump, tallest = TILE_SIZE * sizes[0], int(_STUMP / sizes[1]), int(_TALLEST / sizes[1])
+    side, stump = TILE_SIZE * sizes[0], int(_STUMP / sizes[1])
     for at in range(len(extents)):
         extent, corner = extents[at], corners[at]
         distance = np.hypot(corner[0] + side / 2, corner[1] + side / 2)
@@ -89,9 +83,7 @@ def clear(
                     voxel.evidence = max(before - SEEN_THROUGH, least)
                     extent.changes = max(extent.changes, 0) + (voxel.evidence <= 0 < before)
                     if voxel.evidence <= 0 < before:
-                        _take_along(voxels, table, np.int64(voxel.key), -1, stump, 127)
-                    if voxel.evidence <= 0 and xyz[2, index] > -_STUMP:
-                        _take_along(voxels, table, np.int64(voxel.key), 1, tallest, FIRM_EVIDENCE - 1)
+                        _take_along(voxels, table, np.int64(voxel.key), stump)
 
 
 @kernel

@@ -12,7 +12,7 @@ from terrain_recon.fusion.voxel_table import BATCH, place_voxels
 from terrain_recon.fusion.voxel_update import add_color
 from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import TILE_SIZE
-from terrain_recon.map.patch import Records
+from terrain_recon.map.patch import GROUND_VOTE, Records
 from terrain_recon.sensors.cameras.lens import Lens, View, pixel_at
 from terrain_recon.sensors.points.labels import GROUND, REFLECTION
 from terrain_recon.sensors.points.range_image import (
@@ -107,13 +107,18 @@ def _paint(
             place_voxels(batch, corner, sizes, xs, ys, zs)
             ranges_towards(nearest, first_row, xs[: len(batch)], ys, zs, no_shift, np.inf, screens)
             for index in range(len(batch)):
-                x, y, z = xs[index], ys[index], zs[index]
+                x, y, z, voxel = xs[index], ys[index], zs[index], batch[index]
+                if voxel.vote >= GROUND_VOTE:  # it will stand for its whole cell
+                    x, y = (
+                        x + (f32(128) - voxel.x) * sizes[0] / f32(256),
+                        y + (f32(128) - voxel.y) * sizes[0] / f32(256),
+                    )
                 distance = np.sqrt(x * x + y * y + z * z)
                 if distance < reach and not _is_hidden(screens[index], distance):
                     row, column = pixel_at(x, y, z, axes, lens, pixels)
                     if row >= 0:
                         red, green, blue = pixels[row, column, 0], pixels[row, column, 1], pixels[row, column, 2]
-                        add_color(batch[index], f32(red), f32(green), f32(blue), distance)
+                        add_color(voxel, f32(red), f32(green), f32(blue), distance)
                         painted += 1
         if painted:
             extent.changes = max(extent.changes, 0) + painted // _COLOR_SHARE

@@ -23,6 +23,7 @@ from terrain_recon.sensors.points.scan import Scan
 _QUICK = 4  # scans in `fusion.confirm_time`; a slower sensor has none to spare for taking turns
 _HIGHEST_MAST = 4.0  # m; a sensor that is higher over the ground flies
 _REMEMBERED, _REMEMBER_EVERY = 4, 2 * SECOND // 5  # range images of each sensor
+_FORGOTTEN_AFTER = 5 * SECOND  # of silence, as the world or the local frame may have changed
 _NO_INTENSITY, _NO_COLORS = np.zeros(0, np.float32), np.zeros((0, 3), np.uint8)
 
 
@@ -44,7 +45,7 @@ class PointFusion:
 
     def clear(self, scan: Scan, body: Transform, topic: str, confirm: int) -> None:
         if scan.free is not None:
-            if scan.viewpoint[2] - scan.underfoot < _HIGHEST_MAST:
+            if scan.viewpoint[2] - scan.underfoot < _HIGHEST_MAST and not scan.frame.planar:
                 self._track.advance([*body.translation[:2].tolist(), scan.underfoot], self.pool)
             pool, corners = self.pool, self.pool.corners_from(scan.viewpoint)
             self._scans[topic] += 1
@@ -80,6 +81,8 @@ class PointFusion:
     def remember(self, scan: Scan, topic: str, stamp: int) -> None:
         """A follower hides its own trail from later scans, but it drives where earlier ones saw nothing."""
         images = self._earlier[topic]
+        if images and abs(stamp - images[-1].stamp) > _FORGOTTEN_AFTER:
+            images.clear()
         if scan.free and not (images and 0 <= stamp - images[-1].stamp < _REMEMBER_EVERY):
             images.append(_Earlier(stamp, scan.viewpoint, scan.free))
 

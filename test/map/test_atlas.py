@@ -101,9 +101,9 @@ def test_a_road_over_another_keeps_both(rig):
     vehicle = rig(settings={"position.correction": "never"})
     vehicle.look(times=2)
     vehicle.look(1.0, times=2)
-    atlas = vehicle.pipeline.atlas
-    atlas.retire_all()
-    visit(atlas, [atlas.patch(number) for number in list(atlas.rows)], Transform.from_euler((0, 0, 5)))
+    patches = [active.patch.copy() for active in vehicle.pipeline.atlas.active.values()]
+    atlas = make_atlas(patches)
+    visit(atlas, patches, Transform.from_euler((0, 0, 5)))
     for graph, altitude in ((atlas.graph, 0), (atlas.graph.at_level(0.5), 0), (atlas.graph.at_level(5.5), 5)):
         found = region(graph, (-5, -5, 5, 5))
         assert found.measured.sum() > 2000
@@ -129,7 +129,8 @@ def test_laps_are_absorbed_and_leave_the_map_as_it_was():
 
 def test_an_undo_leaves_the_atlas_as_it_was():
     atlas = make_atlas(make_patches(ramp, (0, 0, 6, 6)))
-    atlas.records["kept"], changes, end = b"old", atlas.graph.watch(), atlas.checkpoint()
+    atlas.records["kept"] = b"old"
+    changes, end = atlas.graph.watch(), atlas.checkpoint()
     atlas.replace(1, None)
     visit(atlas, make_patches(ramp, (32, 32, 33, 33)))
     atlas.move({0: Transform.from_euler((0, 0, 9))})

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
+from terrain_recon.map.compose.trails import tops_of_trails
 from terrain_recon.map.patch import (
     FIRM_EVIDENCE,
     GROUND_VOTE,
@@ -21,21 +22,27 @@ _MOST_SAY = 3  # evidence that one voxel adds to its neighbourhood, or takes fro
 _LEAST_SUPPORT = 3  # of a neighbourhood; less is dust, or the remains of something that moved
 _FLOOR_SPREAD = 0.4  # m by which far views of the ground may miss it
 _CLOSER = 4  # steps of sigma; a look from about half as far
+_UNDERGROUND, _DEEPEST = 0.15, 2.5  # m under well-seen ground, between which there can be nothing
+_STUMP = 0.35  # m; no ray can pass under so low a voxel, so it needs twice the evidence to stand alone
 _IN_VIEW = 1.8  # m over the ground, up to which a sensor that sees the ground sees what is on it
 
 
 @kernel
 def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool_]:
     """Firm voxels and the lowest ground stand alone. Others need neighbours that were not seen through."""
-    kept = np.zeros(len(voxels), np.bool_)
+    kept, is_trail = np.zeros(len(voxels), np.bool_), tops_of_trails(voxels, step)
     across, up = max(round(np.log2(_BLOCK / resolution)), 0), max(round(np.log2(_BLOCK / step)), 0)
     low, high = LEVEL_MASK, 0
     lowest = np.full(1 << 2 * TILE_SHIFT, LEVEL_MASK, np.int32)  # of each column's ground
     closest = np.full(1 << 2 * TILE_SHIFT, 255, np.int32)  # the best sigma of that
+    firmest = np.full(1 << 2 * TILE_SHIFT, LEVEL_MASK, np.int32)  # and the lowest level at which it was seen many times
     for voxel in voxels:
         if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE:
             cell = voxel.key >> LEVEL_BITS
             lowest[cell], closest[cell] = min(lowest[cell], voxel.key & LEVEL_MASK), min(closest[cell], voxel.sigma)
+            firmest[cell] = min(
+                firmest[cell], voxel.key & LEVEL_MASK if voxel.evidence >= FIRM_EVIDENCE else LEVEL_MASK
+            )
         low, high = min(low, (voxel.key & LEVEL_MASK) >> up), max(high, (voxel.key & LEVEL_MASK) >> up)
     side = (TILE_MASK >> across) + 3
     sums = np.zeros((side, side, max(high - low, 0) + 3), np.int16)
@@ -47,16 +54,21 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
             level = ((voxel.key & LEVEL_MASK) >> up) - low
             cell = voxel.key >> LEVEL_BITS
             rise = ((voxel.key & LEVEL_MASK) - lowest[cell]) * step
-            is_floor = rise < 1.5 * step or (voxel.sigma == closest[cell] and rise < _FLOOR_SPREAD)
-            if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE and is_floor:
+            depth = (firmest[cell] - (voxel.key & LEVEL_MASK)) * step if firmest[cell] < LEVEL_MASK else 0.0
+            is_floor = rise < 1.5 * step or (voxel.key & LEVEL_MASK) == firmest[cell]
+            is_floor |= voxel.sigma == closest[cell] and rise < _FLOOR_SPREAD
+            evidence = -_MOST_SAY if is_trail[index] else voxel.evidence
+            if evidence < FIRM_EVIDENCE and _UNDERGROUND < depth < _DEEPEST:
+                pass  # a reflection that its scan did not give away
+            elif evidence > 0 and voxel.vote >= GROUND_VOTE and is_floor:
                 kept[index] = True
-            elif 0 < voxel.evidence < FIRM_EVIDENCE and voxel.sigma > closest[cell] + _CLOSER and rise < _IN_VIEW:
+            elif 0 < evidence < FIRM_EVIDENCE and voxel.sigma > closest[cell] + _CLOSER and rise < _IN_VIEW:
                 pass  # glimpsed from afar, and not found by the close look at the ground beneath it
             elif counting:
-                sums[row + 1, column + 1, level + 1] += min(max(voxel.evidence, -_MOST_SAY), _MOST_SAY)
-            elif voxel.evidence >= FIRM_EVIDENCE:
+                sums[row + 1, column + 1, level + 1] += min(max(evidence, -_MOST_SAY), _MOST_SAY)
+            elif evidence >= (2 * FIRM_EVIDENCE if 0 <= rise < _STUMP else FIRM_EVIDENCE):
                 kept[index] = True
-            elif voxel.evidence > 0:
+            elif evidence > 0:
                 support = 0
                 for y in range(row, row + 3):
                     for x in range(column, column + 3):
@@ -70,7 +82,7 @@ def pruned(patch: Patch, resolution: float) -> Patch:
     result = patch.copy()
     kept = np.flatnonzero(believed(patch.voxels, resolution, voxel_height(resolution)))
     result.voxels = voxels = patch.voxels.take(kept[np.argsort(patch.voxels["key"][kept])])
-    voxels["evidence"] = np.where(voxels["evidence"] > FIRM_EVIDENCE, MOST_EVIDENCE, FIRM_EVIDENCE)
+    voxels["evidence"] = MOST_EVIDENCE
     for axis in "xy":
         voxels[axis] = voxels[axis] & 0xF0 | 0x08
     return result

@@ -20,6 +20,7 @@ _BLOCK, _BLOCKS_AROUND = 4, 3  # cells, and how many blocks each way a floor is 
 _PROUD = 0.25  # m by which a floor must stand out to be doubted
 _WEAK_VARIANCE = 0.02**2  # m²; half of that is enough for such a floor
 _NEARER, _BEST_SIGMA = 0.7, 0.015  # of a cell's sigma; and m, which nothing outdoes
+_FEW_VIEWS, _STRAY = 2.5, 0.14  # measurements, and m
 _NEIGHBORS = 2  # cells
 _AXES = ((0, 1), (1, 0), (1, 1), (1, -1))
 
@@ -64,7 +65,11 @@ def believable_floor(floor: Records, resolution: float) -> Grid:
             kind = floor[row, column].kind
             if kind == TOP or np.isnan(z[row, column]):
                 continue
-            if (kind == FOOT and not _is_true_foot(floor, z, row, column)) or _is_outdone(floor, z, row, column):
+            if (
+                (kind == FOOT and not _is_true_foot(floor, z, row, column))
+                or _is_outdone(floor, z, row, column)
+                or _is_stray(floor, z, row, column)
+            ):
                 doubted[row, column] = np.nan
     return doubted
 
@@ -83,6 +88,20 @@ def _is_outdone(floor: Records, z: Grid, row: int, column: int) -> bool:
             if ahead and behind:
                 return True
     return False
+
+
+@inlined
+def _is_stray(floor: Records, z: Grid, row: int, column: int) -> bool:
+    """Whether it was seen only once or twice, and lies alone, well over or under the floors around it."""
+    if floor[row, column].variance * _FEW_VIEWS < floor[row, column].sigma ** 2:
+        return False
+    others = alike = 0
+    for y in range(row - _FOOT_REACH, row + _FOOT_REACH + 1):
+        for x in range(column - _FOOT_REACH, column + _FOOT_REACH + 1):
+            apart = abs(z[y, x] - z[row, column])
+            others += apart > _STRAY
+            alike += apart < _STRAY / 2
+    return alike <= 2 and others >= alike
 
 
 @inlined

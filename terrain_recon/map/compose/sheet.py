@@ -115,7 +115,7 @@ def decode(voxels: Records, kept: NDArray[np.bool_], resolution: float, step: fl
             voxel, point = voxels[index], points[count]
             point.x = (((voxel.key >> LEVEL_BITS) & TILE_MASK) + (voxel.x + 0.5) / 256) * resolution
             point.y = ((voxel.key >> (LEVEL_BITS + TILE_SHIFT)) + (voxel.y + 0.5) / 256) * resolution
-            point.z = base + ((voxel.key & LEVEL_MASK) - ZERO_LEVEL + (voxel.z + 0.5) / 256) * step
+            point.z = base + ((voxel.key & LEVEL_MASK) - ZERO_LEVEL + voxel.z / 255) * step
             point.sigma = SIGMAS[voxel.sigma]
             point.variance = point.sigma**2 * WEIGHT_UNIT / max(voxel.weight, 1)
             point.red, point.green, point.blue = voxel.red, voxel.green, voxel.blue
@@ -135,7 +135,7 @@ def encode(points: Records, resolution: float, step: float, base: float) -> Reco
         voxel.key = (((row << TILE_SHIFT) | column) << LEVEL_BITS) | (int(up) & LEVEL_MASK)
         voxel.x = min(max((point.x / resolution - column) * 256, 0), 255)
         voxel.y = min(max((point.y / resolution - row) * 256, 0), 255)
-        voxel.z = (up - int(up)) * 256
+        voxel.z = (up - int(up)) * 255 + 0.5
         voxel.sigma = max(np.log2(point.sigma / SIGMAS[0]) * SIGMAS_AN_OCTAVE + 0.5, 0)
         voxel.weight = min(max(point.sigma**2 * WEIGHT_UNIT / point.variance + 0.5, 1), 255)
         voxel.evidence, voxel.vote = MOST_EVIDENCE, 0 if point.kind == THING else 255
@@ -167,7 +167,7 @@ def _take_floor(points: Records, floor: Records, resolution: float) -> Records:
         if index == chosen[cell]:
             continue
         lowest = points[max(chosen[cell], 0)]
-        if point.kind == BARE and abs(point.z - lowest.z) < same_surface(point, lowest) + resolution / 4:
+        if point.kind == BARE and abs(point.z - lowest.z) < same_surface(point, lowest):
             blend(floor[cell], point)
         else:
             rest[count] = point

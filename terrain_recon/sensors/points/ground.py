@@ -29,7 +29,7 @@ _HILLSIDE = 2.0  # m; an even run this long is ground at any slope
 _LONGEST_LINK = 2.5  # m between two returns of one surface
 _UNEVEN = 2.5  # times; returns that graze a hedge lie in a line too, but not in even steps
 _BENEATH = 0.3  # m by which a lower ray must outreach a return to have passed beneath it
-_SUNKEN, _SUNKEN_GROWTH = 0.12, 0.025  # m under the ground, and more a metre, from which a hidden return is false
+_SUNKEN, _SUNKEN_GROWTH = 0.1, 0.002  # m under the ground, and more a metre, from which a hidden return is false
 _SCREEN_COLUMNS = 2
 
 # What the walk leaves for each pixel: the last ground's range, height and slope, and the nearest screen.
@@ -74,6 +74,8 @@ def _walk(runs: Floats, zs: Floats, screens: Floats, z: Any, slope: Any, ground:
     for index in range(len(runs)):
         here, height = runs[index], zs[index]
         ground[index] = False
+        for back in range(max(index - 2, 0), index):  # a ray that glances off the top of a thing is screened too
+            screens[index] = min(screens[index], runs[back]) if zs[back] > last_z + f32(2 * _KERB) else screens[index]
         if _is_reflection(here, height, last_run, last_z, slope, screens[index]):
             even_from = index + 1
         else:

@@ -1,0 +1,60 @@
+"""No ray comes back from the sky, so none proves the top of a passing lorry gone. Its lower part tells."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.jit import kernel
+from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
+from terrain_recon.map.patch import FIRM_EVIDENCE, GROUND_VOTE, LEVEL_BITS, LEVEL_MASK, MOST_EVIDENCE, Records
+
+_RUNG = 0.1  # m; a column is a word with one bit for each
+_TALLEST = 45  # rungs over the ground; what goes on above that is no vehicle
+_STUMP, _LOWEST_BODY, _WIDEST_GAP = 3, 10, 6  # rungs
+_FEWEST_GONE = 4  # rungs
+_BLOCK_SHIFT = 3  # cells a side that share their lowest ground, as a power of two
+
+
+@kernel
+def tops_of_trails(voxels: Records, step: float) -> NDArray[np.bool_]:
+    """The voxels of columns that are gone from the ground up to some height, and go on above it; and their stumps."""
+    cells, side = 1 << 2 * TILE_SHIFT, (TILE_MASK >> _BLOCK_SHIFT) + 1
+    ground = np.full((side, side), LEVEL_MASK, np.int64)
+    gone, there = np.zeros(cells, np.int64), np.zeros(cells, np.int64)
+    rungs, found = np.empty(len(voxels), np.int64), np.zeros(len(voxels), np.bool_)
+    for voxel in voxels:
+        if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE:
+            cell = voxel.key >> LEVEL_BITS
+            block = cell >> TILE_SHIFT >> _BLOCK_SHIFT, (cell & TILE_MASK) >> _BLOCK_SHIFT
+            ground[block] = min(ground[block], voxel.key & LEVEL_MASK)
+    for index in range(len(voxels)):
+        voxel = voxels[index]
+        cell = voxel.key >> LEVEL_BITS
+        level = (voxel.key & LEVEL_MASK) - ground[
+            cell >> TILE_SHIFT >> _BLOCK_SHIFT, (cell & TILE_MASK) >> _BLOCK_SHIFT
+        ]
+        rungs[index] = rung = min(int(level * step / _RUNG), 62)
+        if rung >= _STUMP and voxel.evidence > 0:
+            there[cell] |= 1 << rung
+        elif rung >= _STUMP:
+            gone[cell] |= 1 << rung
+    tops, is_passed = np.zeros(cells, np.int64), np.zeros(cells, np.bool_)
+    for cell in range(cells):
+        lost, last = 0, _LOWEST_BODY - _WIDEST_GAP
+        for rung in range(_STUMP, 63 if gone[cell] else 0):
+            if rung - last > _WIDEST_GAP or (there[cell] >> rung & 1 and lost < _FEWEST_GONE):
+                break
+            lost += gone[cell] >> rung & 1
+            last = rung if (gone[cell] | there[cell]) >> rung & 1 else last
+        tops[cell] = last if lost >= _FEWEST_GONE and last < _TALLEST else 0
+        beneath = gone[cell] & ((there[cell] & -there[cell]) - 1)  # all that is gone under the lowest that is there
+        is_passed[cell] = beneath & (beneath - 1) != 0 and beneath & ((1 << _LOWEST_BODY) - 1) != 0
+    for index in range(len(voxels)):
+        voxel = voxels[index]
+        cell, rung = voxel.key >> LEVEL_BITS, rungs[index]
+        if rung < _STUMP:
+            found[index] = tops[cell] > 0 and voxel.vote < GROUND_VOTE and voxel.evidence < 2 * FIRM_EVIDENCE
+        elif rung <= tops[cell]:
+            found[index] = voxel.evidence < MOST_EVIDENCE
+        else:  # from afar the scan lines are too few to make an unbroken column
+            found[index] = is_passed[cell] and rung < _TALLEST and voxel.evidence < FIRM_EVIDENCE // 2
+    return found
