@@ -15,6 +15,8 @@ from PIL import Image
 from terrain_recon.config.film import MeshOptions
 from terrain_recon.errors import InputError, SettingsError
 from terrain_recon.export.meshes.export import export_mesh
+from terrain_recon.map.cells import cell_span
+from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.mesh import export_pieces
 
@@ -26,9 +28,13 @@ def hills(x, y):
     return 100 + 0.8 * np.sin(x / 2) * np.cos(y / 3) + 0.1 * x
 
 
+def in_hole(x, y):
+    return np.hypot(x + 4, y - 2) < 1.5
+
+
 def rough(x, y):
     """With a rock and a hole."""
-    return np.where(np.hypot(x + 4, y - 2) < 1.5, np.nan, hills(x, y) + ((abs(x - 3) < 0.5) & (abs(y) < 0.8)))
+    return np.where(in_hole(x, y), np.nan, hills(x, y) + ((abs(x - 3) < 0.5) & (abs(y) < 0.8)))
 
 
 def colors(x, y):
@@ -45,6 +51,10 @@ def terrain(tmp_path_factory):
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(export_pieces, "PIECE_SIDE", 96)
+
+
+def ground_of(terrain):
+    return read_region(terrain.graph, *cell_span(terrain.bounds, terrain.resolution), fill=True, layer="ground")
 
 
 def read_back(*paths):
@@ -77,9 +87,9 @@ def test_an_export_has_the_maps_heights_and_colours(terrain, tmp_path, suffix, i
         request.getfixturevalue("small_pieces")
     export_mesh(terrain, path := tmp_path / f"my field{suffix}", MeshOptions())
     corners, shades = read_back(path)
-    assert_matches(corners, terrain.region(fill=True), 0.05)
+    assert_matches(corners, ground_of(terrain), 0.05)
     # trimesh reads a texture up to a texel off, which matters only at the blue patch's edge.
-    error = np.abs(shades - colors(corners[..., 0], corners[..., 1]))
+    error = np.abs(shades - colors(corners[..., 0], corners[..., 1]))[~in_hole(corners[..., 0], corners[..., 1])]
     assert error[..., :2].max() < 3
     assert np.mean(error[..., 2] > 1) < 0.03
     assert len(list(tmp_path.iterdir())) == 1 or suffix == ".obj"
@@ -90,7 +100,7 @@ def test_a_looser_tolerance_gives_fewer_triangles(terrain, tmp_path):
     for tolerance in (0, 0.01, 0.2):
         export_mesh(terrain, tmp_path / "a.glb", MeshOptions(tolerance))
         corners, _ = read_back(tmp_path / "a.glb")
-        assert_matches(corners, terrain.region(fill=True), tolerance)
+        assert_matches(corners, ground_of(terrain), tolerance)
         counts.append(len(corners))
     assert counts[0] > 2 * counts[1] > 2 * counts[2]
 
@@ -98,7 +108,7 @@ def test_a_looser_tolerance_gives_fewer_triangles(terrain, tmp_path):
 def test_assimp_reads_the_ase_with_its_texture_normals_and_drive(terrain, tmp_path):
     export_mesh(terrain, tmp_path / "a.ase", MeshOptions())
     scene = assimp_scene(tmp_path / "a.ase", tmp_path)
-    assert_matches(assimp_triangles(scene), terrain.region(fill=True), 0.05)
+    assert_matches(assimp_triangles(scene), ground_of(terrain), 0.05)
 
     (mesh,) = scene["meshes"]
     (name,) = (p["value"] for p in scene["materials"][mesh["materialindex"]]["properties"] if p["key"] == "$tex.file")
@@ -106,7 +116,7 @@ def test_assimp_reads_the_ase_with_its_texture_normals_and_drive(terrain, tmp_pa
     u, v = np.reshape(mesh["texturecoords"][0], (-1, mesh["numuvcomponents"][0])).T[:2]
     x, y, _ = np.reshape(mesh["vertices"], (-1, 3)).T
     texels = texture[((1 - v) * texture.shape[0]).astype(int), (u * texture.shape[1]).astype(int)]
-    assert np.abs(texels - colors(x, y)).max() <= 1
+    assert np.abs(texels - colors(x, y))[~in_hole(x, y)].max() <= 1
     assert np.median(np.reshape(mesh["normals"], (-1, 3))[:, 2]) > 0.9
 
     (animation,) = scene["animations"]
@@ -125,7 +135,7 @@ def test_a_gazebo_model_names_files_that_hold_the_terrain(terrain, tmp_path):
     model = ElementTree.parse(tmp_path / "field" / config.findtext("sdf")).find("model")
     assert (model.get("name"), config.findtext("name"), model.findtext("static")) == ("field", "field", "true")
     (uri,) = {model.findtext(f"link/{kind}/geometry/mesh/uri") for kind in ("visual", "collision")}
-    assert_matches(read_back(tmp_path / "field" / uri)[0], terrain.region(fill=True), 0.05)
+    assert_matches(read_back(tmp_path / "field" / uri)[0], ground_of(terrain), 0.05)
     with pytest.raises(InputError, match="another Gazebo model"):
         export_mesh(terrain, tmp_path / "field" / "other.sdf", MeshOptions())
 
@@ -160,13 +170,17 @@ def test_smooth_pieces_share_heights_and_tangents_and_follow_the_ground(tmp_path
 
 def test_a_smooth_surface_keeps_holes_and_does_not_ring_at_a_wall(tmp_path):
     def wall(x, y):
-        return np.where(np.hypot(x + 4, y - 2) < 1.5, np.nan, 3.0 * (x > 1))
+        return np.where(np.hypot(x + 4, y - 1) < 3.8, np.nan, 3.0 * (x > 6))
 
     with open_map(make_map(tmp_path / "a.terrain", wall, BOUNDS)) as terrain:
         export_mesh(terrain, tmp_path / "a.ply", MeshOptions(smooth=True, level=4))
+        ground = ground_of(terrain)
     x, y, z = read_back(tmp_path / "a.ply")[0].reshape(-1, 3).T
     assert -0.05 < z.min() < z.max() < 3.05
-    assert 1.3 < np.hypot(x + 4, y - 2).min() < 1.7
+    east, north = np.meshgrid(*ground.centers())
+    hole = np.hypot(east + 4, north - 1)[np.isfinite(ground.height)].min()  # the ground is carried on into its rim
+    assert hole > 1.3
+    assert np.hypot(x + 4, y - 1).min() == pytest.approx(hole, abs=0.2)
 
 
 @pytest.mark.parametrize("smooth", [False, True])
