@@ -29,7 +29,7 @@ _IN_VIEW = 1.8  # m over the ground, up to which a sensor that sees the ground s
 
 @kernel
 def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool_]:
-    """Firm voxels and the lowest ground stand alone. Others need neighbours that were not seen through."""
+    """The ground and what many scans hit. Others must not lie amid what was seen through, nor weak ones alone."""
     kept, is_trail = np.zeros(len(voxels), np.bool_), tops_of_trails(voxels, step)
     across, up = max(round(np.log2(_BLOCK / resolution)), 0), max(round(np.log2(_BLOCK / step)), 0)
     low, high = LEVEL_MASK, 0
@@ -66,14 +66,15 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
                 pass  # glimpsed from afar, and not found by the close look at the ground beneath it
             elif counting:
                 sums[row + 1, column + 1, level + 1] += min(max(evidence, -_MOST_SAY), _MOST_SAY)
-            elif evidence >= (2 * FIRM_EVIDENCE if 0 <= rise < _STUMP else FIRM_EVIDENCE):
+            elif evidence >= 2 * FIRM_EVIDENCE:
                 kept[index] = True
             elif evidence > 0:
                 support = 0
                 for y in range(row, row + 3):
                     for x in range(column, column + 3):
                         support += sums[y, x, level] + sums[y, x, level + 1] + sums[y, x, level + 2]
-                kept[index] = support >= _LEAST_SUPPORT
+                stands_alone = evidence >= FIRM_EVIDENCE and not 0 <= rise < _STUMP
+                kept[index] = support >= (-_LEAST_SUPPORT if stands_alone else _LEAST_SUPPORT)
     return kept
 
 
