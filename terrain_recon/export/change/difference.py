@@ -18,15 +18,18 @@ from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
 from terrain_recon.export.rasters.layers import grown
 from terrain_recon.export.rasters.scaling import blurred
 from terrain_recon.map.cells import cell_span
+from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import TerrainMap
 
 _BLOCK = 256  # cells
 _SURROUNDINGS = 60.0  # m around a crop that help to align, since all within it may have changed
 _BLUR_REACH = 5  # cells
 _CORE = 5  # cells a side, of the least patch that counts as changed
-_FRINGE = 10  # cells around such a patch, in which a fainter change of the same sign counts too
-_CORE_SIGMAS, _FRINGE_SIGMAS = 4.0, 1.5
-_LEAST_CHANGE = 0.015  # m
+_FRINGE = 10  # cells beyond the body of a change, in which any faint one of the same sign counts too
+_BODY, _BODY_SHARE = 40, 0.5  # cells around such a patch in which that share of its least depth counts too
+_MAP_SIGMAS = 2.0  # of the maps' own, which grow with range
+_CORE_SIGMAS, _FRINGE_SIGMAS = 6.0, 1.5  # of the best-matched ground; the errors of maps have long tails
+_LEAST_CHANGE = 0.02  # m
 _MISPLACEMENT = 0.05  # m that alignment may leave; on a slope it looks like a change
 
 
@@ -75,28 +78,43 @@ class Difference:
 
     @property
     def least_change(self) -> float:
-        """In metres, on level ground."""
+        """In metres, on level ground that was seen from near by."""
         return max(_CORE_SIGMAS * self.noise, _LEAST_CHANGE)
 
     def _judged(self, cells: Cells) -> tuple[NDArray[np.float32], NDArray[np.int8], NDArray[np.bool_]]:
         """The change that counts, whether it is cut (-1) or fill (1), and what any visit saw."""
-        margin = _BLUR_REACH + _CORE + _FRINGE
+        margin = _BLUR_REACH + _CORE + _BODY + _FRINGE
         early, late = self._heights(grown(cells, margin))
         change = late - early
         smooth = blurred(change, _BLUR_REACH)
         # The lesser slope: the wall of a new pit is no reason for doubt.
         doubt = _MISPLACEMENT * np.minimum(self._steepness(early), self._steepness(late))
+        sigmas = self._sigmas(grown(cells, margin))
+        least = np.hypot(self.least_change, _MAP_SIGMAS * sigmas) + doubt
         direction = np.zeros(change.shape, np.int8)
         for sign in (-1, 1):
-            clear = (sign * smooth > self.least_change + doubt) & (sign * change > 0)
+            clear = (sign * smooth > least) & (sign * change > 0)
             core = cv2.morphologyEx(clear.astype(np.uint8), cv2.MORPH_OPEN, np.ones((_CORE, _CORE), np.uint8))
+            body = ndimage.binary_dilation(core, iterations=_BODY, mask=sign * smooth > _BODY_SHARE * least)
             faint = sign * smooth > _FRINGE_SIGMAS * self.noise
-            direction[ndimage.binary_dilation(core, iterations=_FRINGE, mask=faint)] = sign
+            direction[ndimage.binary_dilation(body, iterations=_FRINGE, mask=faint)] = sign
         # Blurring moves the border between a pit and the heap beside it.
         direction[direction * change < -self.least_change] *= -1
         counted = (change * (direction != 0)).astype(np.float32)
         inner = np.s_[margin:-margin, margin:-margin]
         return counted[inner], direction[inner], (np.isfinite(early) | np.isfinite(late))[inner]
+
+    def _sigmas(self, cells: Cells) -> Floats:
+        """Of the change, by the variances that the two maps state. They vary too slowly to need aligning."""
+        ix, iy, columns, rows = cells
+        bounds, total = tuple(np.array([ix, iy, ix + columns, iy + rows]) * self._size), np.zeros((rows, columns))
+        for graph in (self._early, self._late):
+            region = read_region(graph, *cell_span(bounds, graph.resolution), layer=self._layer)
+            variance = blurred(np.where(region.measured, region.variance, np.nan), _BLUR_REACH)
+            if not np.isnan(variance).all():
+                nearest = ndimage.distance_transform_edt(np.isnan(variance), return_distances=False, return_indices=True)
+                total += cv2.resize(variance[tuple(nearest)], (columns, rows))
+        return np.sqrt(total)
 
     def _steepness(self, heights: Floats) -> Floats:
         return np.nan_to_num(np.hypot(*np.gradient(blurred(heights, _BLUR_REACH), self._size)))

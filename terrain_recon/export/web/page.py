@@ -43,7 +43,8 @@ def write_page(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, path
     if structure:
         thinned += [f"the structure has {structure.triangles:,} triangles"] * structure.is_thinned
         site["structure"] = structure.columns or None
-    site["thinning"] = f"Thinned to stay within {BUDGET / 1e6:g} MB: {' and '.join(thinned)}." if thinned else ""
+    reason = f"Thinned to stay within {BUDGET / 1e6:g} MB and a phone's memory"
+    site["thinning"] = f"{reason}: {' and '.join(thinned)}." if thinned else ""
     with drafted(path) as draft:
         size = draft.write_bytes(_page(site))
     advice = f"\n{site['thinning']} --crop keeps more detail of a part." if thinned else ""
