@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from terrain_recon.driving.checking import Shape
 
 
-class TerrainMap(Queries, terrain_map.TerrainMap):  # type: ignore[misc]
+class TerrainMap(Queries, terrain_map.TerrainMap):
     """Tiles are read on demand, so a map of any size opens at once. Close it, or use `with`."""
 
     def export(self, path: str | os.PathLike[str], *, crop: "Shape | None" = None, **options: Any) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from terrain_recon.config.exports import HEIGHT_LAYERS
 from terrain_recon.config.mapping import FusionSettings
-from terrain_recon.errors import MapError
+from terrain_recon.errors import InputError, MapError
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import Bounds, cell_span
 from terrain_recon.map.graph import TileGraph, TileNode
@@ -20,7 +21,29 @@ from terrain_recon.map.trajectory import in_map_frame
 MAX_REGION_CELLS = 100_000_000
 
 
-class TerrainMap:
+class Heights:
+    """Reads the heights of a graph, stored or in the making."""
+
+    graph: TileGraph
+
+    def heights_at(self, points: ArrayLike, layer: str = "height") -> NDArray[np.float32]:
+        """The measured height under each (x, y) in an array of shape (..., 2); NaN where there is none."""
+        return heights_at(self.graph, points, _of_heights(layer))
+
+    def region(self, bounds: Bounds | None = None, fill: bool = False, layer: str = "height") -> Region:
+        """The cells within west, south, east and north, or the whole map, as arrays."""
+        return read_region(self.graph, *self._cells(bounds), fill, _of_heights(layer))
+
+    def _cells(self, bounds: Bounds | None) -> tuple[int, int, int, int]:
+        if (bounds := self.graph.bounds() if bounds is None else bounds) is None:
+            raise MapError("The map holds no terrain.")
+        ix, iy, columns, rows = cell_span(bounds, self.graph.resolution)
+        if columns * rows > MAX_REGION_CELLS:
+            raise MapError(f"A region of {columns} by {rows} cells is too large for one array; read it in pieces.")
+        return ix, iy, columns, rows
+
+
+class TerrainMap(Heights):
     """Tiles are read on demand, so a map of any size opens at once. Close it, or use `with`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -47,17 +70,6 @@ class TerrainMap:
             raise MapError(f"{self.path} holds no terrain.")
         return bounds
 
-    def heights_at(self, points: ArrayLike) -> NDArray[np.float32]:
-        """The measured height under each (x, y) in an array of shape (..., 2); NaN where there is none."""
-        return heights_at(self.graph, points)
-
-    def region(self, bounds: Bounds | None = None, fill: bool = False) -> Region:
-        """The cells within west, south, east and north, or the whole map, as arrays."""
-        ix, iy, columns, rows = cell_span(bounds or self.bounds, self.resolution)
-        if columns * rows > MAX_REGION_CELLS:
-            raise MapError(f"A region of {columns} by {rows} cells is too large for one array; read it in pieces.")
-        return read_region(self.graph, ix, iy, columns, rows, fill)
-
     def tiles(self) -> Iterator[TileNode]:
         """Every tile, breadth-first from the first one."""
         return self.graph.breadth_first()
@@ -80,6 +92,12 @@ class TerrainMap:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _of_heights(layer: str) -> str:
+    if layer not in HEIGHT_LAYERS:
+        raise InputError(f"{layer!r} is none of {', '.join(HEIGHT_LAYERS)}; read any other layer with layer().")
+    return layer
 
 
 def open_map(path: str | os.PathLike[str]) -> TerrainMap:

@@ -53,7 +53,7 @@ def test_a_builder_takes_matrices_and_intensity_and_answers_while_it_builds(tmp_
 
 
 def test_scans_with_point_times_and_no_poses_make_a_map(tmp_path):
-    drive = Drive(Scenario("town", "lidar", (Leg(2.5, 3),), points=12_000, traffic=False))
+    drive = Drive(Scenario("town", "lidar", (Leg(0.4, 0), Leg(2, 2)), points=12_000, traffic=False))
     with MapBuilder(tmp_path / "m.terrain") as builder:
         for cloud in map(drive.cloud, range(len(drive.stamps))):
             builder.add_points(cloud.stamp / 1e9, cloud.points, times=cloud.times)

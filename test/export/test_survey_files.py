@@ -13,7 +13,7 @@ import pytest
 import rasterio
 import shapely
 import yaml
-from made_maps import make_map
+from made_maps import make_map, make_patches, store_patches
 from made_site import CRS, EAST, HEAP, HOLE, NORTH, PAINT, ROOF, ROOF_HEIGHT, ground, make_site
 from PIL import Image
 
@@ -117,6 +117,15 @@ def test_ground_height_and_surface_differ_under_a_roof_and_at_a_wall(site, tmp_p
         site.export(tmp_path / "l.tif", layer=layer)
         found[layer] = (sampled(tmp_path / "l.tif", ROOF, (22, 4)) > top - 0.1).tolist()
     assert found == {"ground": [False, False], "height": [False, True], "surface": [True, True]}
+
+
+def test_an_altitude_chooses_among_levels(tmp_path):
+    levels = [patch for z in (0.0, 6.0) for patch in make_patches(lambda x, y, z=z: z, (0, 0, 5, 5))]
+    with open_map(store_patches(tmp_path / "m.terrain", levels)) as terrain:
+        for altitude, wanted in ((None, 0), (6.5, 6)):
+            terrain.export(tmp_path / "h.tif", altitude=altitude)
+            with rasterio.open(tmp_path / "h.tif") as raster:
+                assert raster.read(masked=True).mean() == pytest.approx(wanted, abs=0.01)
 
 
 def test_a_photo_masks_what_no_camera_saw(tmp_path):

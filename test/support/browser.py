@@ -9,6 +9,8 @@ import numpy as np
 from PIL import Image
 
 CHROMIUM = shutil.which("chromium")
+# Only WebGL goes through the software renderer; the controls are drawn far faster without it.
+_IN_SOFTWARE = ["--enable-unsafe-swiftshader", "--disable-gpu-compositing", "--disable-gpu-rasterization"]
 LAPTOP = {"viewport": {"width": 1000, "height": 640}}
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 
@@ -18,7 +20,7 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield (browser := playwright.chromium.launch(executable_path=CHROMIUM, args=["--enable-unsafe-swiftshader"]))
+        yield (browser := playwright.chromium.launch(executable_path=CHROMIUM, args=_IN_SOFTWARE))
         browser.close()
 
 

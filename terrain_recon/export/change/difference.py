@@ -112,7 +112,9 @@ class Difference:
             region = read_region(graph, *cell_span(bounds, graph.resolution), layer=self._layer)
             variance = blurred(np.where(region.measured, region.variance, np.nan), _BLUR_REACH)
             if not np.isnan(variance).all():
-                nearest = ndimage.distance_transform_edt(np.isnan(variance), return_distances=False, return_indices=True)
+                nearest = ndimage.distance_transform_edt(
+                    np.isnan(variance), return_distances=False, return_indices=True
+                )
                 total += cv2.resize(variance[tuple(nearest)], (columns, rows))
         return np.sqrt(total)
 

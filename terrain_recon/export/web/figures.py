@@ -5,6 +5,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 import numpy as np
+import shapely
 
 from terrain_recon.export.datum import height_datum
 from terrain_recon.map.terrain_map import TerrainMap
@@ -49,12 +50,15 @@ def quality(terrain: TerrainMap) -> dict[str, Any]:
     return {"verdict": verdict, "text": text}
 
 
-def drives(terrain: TerrainMap, most_points: int) -> tuple[list[np.ndarray], float]:
-    """The path in unbroken runs of points, and its length."""
+def drives(terrain: TerrainMap, crop: Any, most_points: int) -> tuple[list[np.ndarray], float]:
+    """The path within a shapely shape, if any, in unbroken runs of points; and its length."""
     rows = terrain.trajectory()
-    rows = rows[np.isfinite(rows).all(axis=1)]
+    within = crop is None or shapely.intersects_xy(crop, rows[:, 1], rows[:, 2])
+    numbers = np.flatnonzero(np.isfinite(rows).all(axis=1) & within)
+    rows = rows[numbers]
     steps, pauses = np.linalg.norm(np.diff(rows[:, 1:4], axis=0), axis=1), np.diff(rows[:, 0])
     breaks = (steps > _LONGEST_STEP) | ((pauses < 0) | (pauses > _LONGEST_PAUSE)) & (steps > _SPACING)
+    breaks |= np.diff(numbers) > 1
     along = np.r_[0, np.cumsum(np.where(breaks, 0, steps))][: len(rows)]
     length = float(along.max(initial=0))
     marks = along // max(_SPACING, length / most_points)

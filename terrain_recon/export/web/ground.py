@@ -57,7 +57,9 @@ def finest_stride(cutout: Cutout) -> int:
     return stride
 
 
-def sample_ground(cutout: Cutout, stride: int, vehicle: VehicleSettings, progress: Progress) -> Ground:
+def sample_ground(
+    cutout: Cutout, stride: int, vehicle: VehicleSettings, progress: Progress, layer: str = "ground"
+) -> Ground:
     if stride > _BLOCK:
         raise InputError("The map is too large for one page; export a part with --crop.")
     blocks = np.unique(cutout.tiles * TILE_SIZE // _BLOCK, axis=0) * _BLOCK
@@ -65,21 +67,23 @@ def sample_ground(cutout: Cutout, stride: int, vehicle: VehicleSettings, progres
     chunks: dict[tuple[int, int], NDArray[np.void]] = {}
     for done, (ix, iy) in enumerate(blocks.tolist()):
         progress(done / len(blocks))
-        samples = _samples(cutout, (ix, iy, _BLOCK, _BLOCK), stride, vehicle)
+        samples = _samples(cutout, (ix, iy, _BLOCK, _BLOCK), stride, vehicle, layer)
         for row, column in np.ndindex(len(samples) // side, len(samples) // side):
             part = samples[row * side :, column * side :][:side, :side]
             if part["flags"].any():
                 x, y = ix // stride + column * side, iy // stride + row * side
                 chunk = chunks.setdefault((x // CHUNK, y // CHUNK), np.zeros((CHUNK, CHUNK), _SAMPLE))
                 chunk[y % CHUNK :, x % CHUNK :][:side, :side] = part
+    if not chunks and layer == "ground":  # a level 2D laser sees none
+        return sample_ground(cutout, stride, vehicle, progress, "surface")
     if not chunks:
         raise InputError("There is no measured ground to export there; choose another area.")
     return Ground(stride, list(chunks), np.array(list(chunks.values())))
 
 
-def _samples(cutout: Cutout, cells: Cells, stride: int, vehicle: VehicleSettings) -> NDArray[np.void]:
+def _samples(cutout: Cutout, cells: Cells, stride: int, vehicle: VehicleSettings, layer: str) -> NDArray[np.void]:
     graph = cutout.terrain.graph
-    region, layers = read_region(graph, *cells, fill=True, layer="ground"), read_layers(graph, *cells, vehicle)
+    region, layers = read_region(graph, *cells, fill=True, layer=layer), read_layers(graph, *cells, vehicle)
     shown = cutout.within(cells) & ~np.isnan(region.height)
     height, intensity, slope = (
         scaled_down(np.where(shown, values, np.float32(np.nan)), stride)

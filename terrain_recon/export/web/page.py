@@ -56,7 +56,7 @@ def _site(cutout: Cutout, ground: Ground, origin: np.ndarray, vehicle: VehicleSe
     terrain = cutout.terrain
     spacing = round(terrain.resolution * ground.stride, 9)
     heights, intensities = ground.heights, ground.intensities
-    runs, length = drives(terrain, _MOST_PATH_POINTS)
+    runs, length = drives(terrain, cutout.crop, _MOST_PATH_POINTS)
     ramps = {name: driving_ramp(name, vehicle) for name in ("slope", "traversability")}
     ramps["height"] = height_ramp(*np.percentile(heights, (1, 99)))
     if len(intensities):
