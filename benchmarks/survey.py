@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import shapely
 from browser import CHROMIUM, chromium, number, visiting
 from two_visits import map_two_visits
 
@@ -14,16 +15,16 @@ from terrain_recon import open_map
 
 
 def volumes(folder: Path, sensor: str) -> dict[str, float]:
-    before, after, cut, fill = map_two_visits(folder, 15, sensor=sensor, reach=30)
+    before, after, cut, fill, centres = map_two_visits(folder, 12, sensor=sensor, reach=30)
     with open_map(before) as terrain:
         found = terrain.diff(after)
-    figures = {"misalignment, m": found["horizontal_shift_m"]}
-    figures |= {"pit: error, %": 100 * (found["cut_m3"] / cut - 1)}
-    figures |= {"gravel: error, %": 100 * (found["fill_m3"] / fill - 1)}
-    before, after, *_ = map_two_visits(folder, 15, changed=False, sensor=sensor, reach=30)
-    with open_map(before) as terrain:
-        found = terrain.diff(after)
-    return figures | {"unchanged: m3 in 1,000 m2": 1000 * (found["cut_m3"] + found["fill_m3"]) / found["compared_m2"]}
+        rest = terrain.diff(after, crop=shapely.box(*terrain.bounds) - shapely.MultiPoint(centres).buffer(8))
+    return {
+        "misalignment, m": found["horizontal_shift_m"],
+        "pit: error, %": 100 * (found["cut_m3"] / cut - 1),
+        "gravel: error, %": 100 * (found["fill_m3"] / fill - 1),
+        "unchanged: m3 in 1,000 m2": 1000 * (rest["cut_m3"] + rest["fill_m3"]) / rest["compared_m2"],
+    }
 
 
 def tour(path: Path, page: Path) -> dict[str, float]:

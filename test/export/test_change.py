@@ -65,7 +65,7 @@ def test_volumes_are_right_despite_noise_and_misalignment(tmp_path, ground, chan
 
 
 def test_two_drives_with_drifting_odometry_measure_a_pit_and_gravel(tmp_path):
-    before, after, cut, fill = map_two_visits(tmp_path, 8, rate=4)
+    before, after, cut, fill, _ = map_two_visits(tmp_path, 8, rate=4)
     with open_map(before) as terrain:
         found = terrain.diff(after)
     assert (found["cut_m3"], found["fill_m3"]) == pytest.approx((cut, fill), rel=0.03)

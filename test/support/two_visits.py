@@ -23,8 +23,8 @@ def works(x, y, pit, gravel):
     return GRAVEL[2] * ((abs(x - gravel[0]) < GRAVEL[0] / 2) & (abs(y - gravel[1]) < GRAVEL[1] / 2)) - bowl
 
 
-def map_two_visits(folder, seconds, changed=True, **sensor):
-    """The maps before and after, and the true cut and fill. Each visit's odometry drifts its own way."""
+def map_two_visits(folder, seconds, **sensor):
+    """The maps before and after, the true cut and fill, and their centres. Each visit's odometry drifts its own way."""
     x, y = np.meshgrid(*(sign * (np.arange(SIDE / PIXEL) + 0.5 - SIDE / PIXEL / 2) * PIXEL for sign in (1, -1)))
 
     def visit(name, heights, drift):
@@ -50,7 +50,8 @@ def map_two_visits(folder, seconds, changed=True, **sensor):
         return place.real, place.imag
 
     route = visit("before", hills(x, y), 1)
-    change = changed * works(x, y, beside(0.3, 4), beside(0.7, -3))
+    centres = beside(0.3, 4), beside(0.7, -3)
+    change = works(x, y, *centres)
     visit("after", hills(x, y) + change, -1)
     cut, fill = (float(np.maximum(sign * change, 0).sum()) * PIXEL**2 for sign in (-1, 1))
-    return folder / "before.terrain", folder / "after.terrain", cut, fill
+    return folder / "before.terrain", folder / "after.terrain", cut, fill, centres

@@ -35,7 +35,7 @@ function describe(site) {
 
 function showLegend(site, layer) {
   const ramp = site.ramps[layer], unseen = site.ramps.intensity ? "laser intensity, where no camera saw" : "no camera saw it";
-  byId("legend-title").textContent = ramp?.title ?? "Camera colour";
+  byId("legend-title").textContent = ramp ? ramp.title + (["slope", "traversability"].includes(layer) ? "; grey is unseen" : "") : "Camera colour";
   byId("legend-ramp").hidden = !ramp;
   let ticks = [`Grey: ${unseen}`];
   if (ramp) {
@@ -158,11 +158,16 @@ function run(site, gl) {
   redraw();
 }
 
+// Without one, smooth edges would take most of each frame's time.
+function hasGraphicsCard() {
+  const probe = document.createElement("canvas").getContext("webgl2", { failIfMajorPerformanceCaveat: true });
+  const names = probe?.getExtension("WEBGL_debug_renderer_info");
+  return !!probe && !/swiftshader|llvmpipe/i.test(names ? probe.getParameter(names.UNMASKED_RENDERER_WEBGL) : "");
+}
+
 (async () => {
   try {
-    // With no graphics card, smooth edges would take most of each frame's time.
-    const isFast = !!document.createElement("canvas").getContext("webgl2", { failIfMajorPerformanceCaveat: true });
-    const gl = byId("map").getContext("webgl2", { antialias: isFast });
+    const gl = byId("map").getContext("webgl2", { antialias: hasGraphicsCard() });
     if (!gl) throw new Error("the browser offers no WebGL 2. Turn on its hardware acceleration, or try another one.");
     run(await Site.load(JSON.parse(byId("data").textContent)), gl);
   } catch (error) {

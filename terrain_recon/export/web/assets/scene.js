@@ -1,6 +1,6 @@
 // Draws the ground, the structure and the path with WebGL 2, and finds what lies under a pixel.
 
-const QUAD_PIXELS = 5;  // a chunk is drawn coarser while its quads stay under this size
+const QUAD_PIXELS = 5, SLOW_QUAD_PIXELS = 10;  // a chunk is drawn coarser while its quads stay under this size
 const COARSEST_LEVEL = 4;
 const PATH_PIXELS = 3;
 
@@ -163,12 +163,13 @@ class Scene {
     const sides = [0, 1].flatMap(axis => [1, -1].map(sign => plus(rows[3], rows[axis], sign)));
     const isInView = ({ middle, radius }) =>
       sides.every(side => dot(side, [...minus(middle, eye), 1]) > -(radius + site.spacing) * Math.hypot(...side.slice(0, 3)));
+    const quadPixels = this.isFast ? QUAD_PIXELS : SLOW_QUAD_PIXELS;
     gl.uniform1f(uniform("spacing"), site.spacing);
     gl.uniform1i(uniform("colors"), 1);
     site.chunks.forEach((chunk, i) => {
       if (!isInView(chunk)) return;
       const distance = camera.view === "top" ? camera.distance : Math.max(Math.hypot(...minus(chunk.middle, eye)) - chunk.radius, 0);
-      const level = clamp(Math.floor(Math.log2(QUAD_PIXELS * distance / focalLength / site.spacing)), 0, COARSEST_LEVEL);
+      const level = clamp(Math.floor(Math.log2(quadPixels * distance / focalLength / site.spacing)), 0, COARSEST_LEVEL);
       this.textures[i].forEach((texture, unit) => {
         gl.activeTexture(gl.TEXTURE0 + unit);
         gl.bindTexture(gl.TEXTURE_2D, texture);
