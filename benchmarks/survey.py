@@ -14,8 +14,8 @@ from benchmarks.common import show
 from terrain_recon import open_map
 
 
-def volumes(folder: Path, sensor: str) -> dict[str, float]:
-    before, after, cut, fill, centres = map_two_visits(folder, 12, sensor=sensor, reach=30)
+def volumes(folder: Path, sensor: str, seconds: float) -> dict[str, float]:
+    before, after, cut, fill, centres = map_two_visits(folder, seconds, sensor=sensor, reach=30)
     with open_map(before) as terrain:
         found = terrain.diff(after)
         rest = terrain.diff(after, crop=shapely.box(*terrain.bounds) - shapely.MultiPoint(centres).buffer(8))
@@ -69,8 +69,8 @@ def tour(path: Path, page: Path) -> dict[str, float]:
 
 def main(maps: Sequence[Path] = ()) -> None:
     with tempfile.TemporaryDirectory() as name:
-        for sensor in ("height_map", "lidar"):
-            show(f"Two visits, by {sensor}", volumes(Path(name), sensor))
+        for sensor, seconds in (("height_map", 15), ("lidar", 12)):
+            show(f"Two visits, by {sensor}", volumes(Path(name), sensor, seconds))
         for path in maps if CHROMIUM else ():
             show(f"The page of {path}", tour(path, Path(name) / "page.html"))
 

@@ -168,7 +168,7 @@ def test_a_full_disk_is_reported_and_leaves_the_old_export(cli, site, tmp_path):
 def test_a_damaged_tile_is_reported_and_the_rest_exported(cli, tmp_path):
     path = make_map(tmp_path / "m.terrain", lambda x, y: x, (0, 0, 12.8, 12.8))
     with contextlib.closing(sqlite3.connect(path)) as database, database:
-        database.execute("UPDATE tiles SET cells = x'00' WHERE x = 1 AND y = 1")
+        database.execute("UPDATE patches SET data = x'00' WHERE x = 1 AND y = 1")
     assert "1 of the 4 tiles" in cli("export", path, tmp_path / "h.tif").stderr
     assert read_raster(tmp_path / "h.tif")[0].count() == 3 * 64 * 64
     with rasterio.open(tmp_path / "h.tif") as raster:
