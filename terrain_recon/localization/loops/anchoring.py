@@ -21,6 +21,7 @@ _USUAL_SIGMA, _LEAST_SIGMA = 1.5, 0.05  # m
 _UPRIGHT = 2.0  # times as uncertain is a fix's altitude
 _HIGHEST = 10_000.0  # m; an altitude beyond this stands for none
 _NAVIGATION_SIGMAS, _DEAD_BAND = (1.5, 1.5, 1.5), 2.0  # m
+_FEWEST_POSES = 10  # of navigation; fewer would turn the map to meet a jump of the fixes
 _PERIOD = 5  # keyframes between solutions
 _OUTVOTED = 4.0  # sigmas
 _LEAST_OUTVOTED = 1.0  # m
@@ -81,7 +82,7 @@ class Anchoring:
     def update(self, ended: bool = False) -> None:
         """Solve, if the anchors would move something."""
         graph, keyframe = self._graph, self._graph.atlas.keyframe
-        if not len(self._ours):
+        if len(self._ours) < (1 if self._receiver else _FEWEST_POSES):
             return
         is_new = not self._ours["aligned"].any()
         if not (is_new or ended or keyframe % _PERIOD == 0):

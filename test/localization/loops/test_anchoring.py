@@ -73,3 +73,15 @@ def test_an_ins_holds_a_long_drive_and_leaves_a_short_one_alone(count, most):
         closing.closer.add(placed, true, Step())
     assert closing.is_untouched == (most is None)
     assert np.linalg.norm(closing.positions - POSITIONS[:count], axis=1).max() < (most or 1)
+
+
+def test_a_jump_of_the_ins_does_not_turn_a_short_drive():
+    closing = Closing()
+    closing.closer.poses_frame = "utm", "EPSG:32632"
+    for number, true in enumerate(TRUTH[:30]):
+        placed = Placed(Frame("", number * SECOND, "", None, 0, 0.0), true, true, None)
+        closing.closer.prepare(placed)
+        closing.rows.append((closing.atlas.keyframe, true))
+        closing.closer.add(placed, Transform.from_euler((0, 3.5 * (number > 8), 0)) @ true, Step())
+    closing.closer.finish()
+    assert np.abs(closing.positions - POSITIONS[:30]).max() < 0.01
