@@ -29,4 +29,4 @@
     mesh:
       color: camera           # camera, height, slope, step, roughness or traversability
       max_triangles: 500000
-      max_bandwidth: 24.0     # MB/s; about 1.0 suits RViz over Wi-Fi
+      max_bandwidth: 10.0     # MB/s; about 1.0 suits RViz over Wi-Fi

@@ -254,7 +254,7 @@ def test_state_that_format_1_stored_resumes_as_one_run(split):
         assert resumed.at(time).body.apply([20, 0, 0]) == pytest.approx(whole.at(time).body.apply([20, 0, 0]), abs=1e-6)
 
 
-def test_another_days_drive_learns_its_own_bias_and_another_frame_is_refused():
+def test_another_days_drive_learns_its_own_bias_and_another_frame_is_refused_without_loops():
     state = corrected(FlatDrive([Leg(20, 5)], bias=9)).navigator.state()
     drive = FlatDrive([Leg(20, 5)], seed=1, bias=-5)
     for days in (-1, 0, 1):
@@ -262,7 +262,7 @@ def test_another_days_drive_learns_its_own_bias_and_another_frame_is_refused():
         fed.navigator.restore(state)
         fed.add(dataclasses.replace(pose, stamp=pose.stamp + days * 86_400 * 10**9) for pose in drive.readings)
         assert drive.errors(fed.finish())[5:].max() < 0.2
-    fed = feed()
+    fed = feed(settings={"position.loops": False})  # with loops, the vehicle is looked for in the map
     fed.navigator.restore(state)
     with pytest.raises(MapError, match=r"'map'.*'odom'"):
         fed.add([reading(0), reading(0.1)])

@@ -125,7 +125,7 @@ def align(before: Cutout, after: Cutout) -> Alignment | None:
     return Alignment(field, float(horizontal), float(vertical))
 
 
-def commonest(values: Floats) -> tuple[float, float]:
+def commonest(values: np.ndarray) -> tuple[float, float]:
     """The centre and the sigma of the densest cluster, which is that of the ground that did not change."""
     ordered, count = np.sort(values), int(_CLUSTER_SHARE * len(values))
     if not count:

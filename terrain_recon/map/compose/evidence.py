@@ -24,6 +24,7 @@ _FLOOR_SPREAD = 0.4  # m by which far views of the ground may miss it
 _CLOSER = 4  # steps of sigma; a look from about half as far
 _UNDERGROUND, _DEEPEST = 0.15, 2.5  # m under well-seen ground, between which there can be nothing
 _STUMP = 0.35  # m; no ray can pass under so low a voxel, so it needs twice the evidence to stand alone
+_POST = 0.65  # m of firm voxels in one column; the remains of traffic are never so whole
 _IN_VIEW = 1.8  # m over the ground, up to which a sensor that sees the ground sees what is on it
 
 
@@ -36,7 +37,10 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
     lowest = np.full(1 << 2 * TILE_SHIFT, LEVEL_MASK, np.int32)  # of each column's ground
     closest = np.full(1 << 2 * TILE_SHIFT, 255, np.int32)  # the best sigma of that
     firmest = np.full(1 << 2 * TILE_SHIFT, LEVEL_MASK, np.int32)  # and the lowest level at which it was seen many times
+    standing = np.zeros(1 << 2 * TILE_SHIFT, np.int32)  # each column's firm voxels, less those that were seen through
     for voxel in voxels:
+        if voxel.vote < GROUND_VOTE:
+            standing[voxel.key >> LEVEL_BITS] += int(voxel.evidence >= FIRM_EVIDENCE) - int(voxel.evidence < 0)
         if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE:
             cell = voxel.key >> LEVEL_BITS
             lowest[cell], closest[cell] = min(lowest[cell], voxel.key & LEVEL_MASK), min(closest[cell], voxel.sigma)
@@ -66,7 +70,7 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
                 pass  # glimpsed from afar, and not found by the close look at the ground beneath it
             elif counting:
                 sums[row + 1, column + 1, level + 1] += min(max(evidence, -_MOST_SAY), _MOST_SAY)
-            elif evidence >= 2 * FIRM_EVIDENCE:
+            elif evidence >= (FIRM_EVIDENCE if standing[cell] * step > _POST else 2 * FIRM_EVIDENCE):
                 kept[index] = True
             elif evidence > 0:
                 support = 0

@@ -98,7 +98,8 @@ def _points(stage: Stage, window: Window) -> Any:
 def _grid_map(stage: Stage, window: Window) -> Any:
     """grid_map's index (0, 0) is the north-eastern cell, its first index runs along -x, and it stores by column."""
     region = window.layers.region
-    cells = region.ix, region.iy, *region.height.shape[::-1]
+    rows, columns = region.height.shape
+    cells = region.ix, region.iy, columns, rows
     surfaces = {name: read_region(window.graph, *cells, fill=True, layer=name).height for name in LAYERS}
     colors = np.where(np.isnan(region.height), np.float32(np.nan), _packed(base_colors(region)))
     others = {"variance": region.variance, "color": colors} | {n: getattr(window.layers, n) for n in DRIVING_LAYERS}
