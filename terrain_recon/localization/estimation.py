@@ -107,7 +107,10 @@ class Estimator:
         gap = math.dist(coasted.translation, expected.translation)
         if gap < _SLIP or not 0 < last.seconds_to(moment) < _JUMP_TIME:
             return expected, sigmas, []
-        if self.usual and norm(last.velocity[:3]) > _MOVING and _JUMP + coasting_sigmas[0] < gap < _FARTHEST_JUMP:
+        # The longer step is the suspect: after a leap that was followed, it is the velocity that is wrong.
+        is_longer = self._driven > math.dist(coasted.translation, last.pose.translation)
+        leapt = is_longer and norm(last.velocity[:3]) > _MOVING
+        if self.usual and leapt and _JUMP + coasting_sigmas[0] < gap < _FARTHEST_JUMP:
             return coasted, coasting_sigmas, [expected]
         return expected, sigmas, [coasted]
 

@@ -64,6 +64,11 @@ def test_a_jump_that_the_scene_cannot_tell_of_is_bridged_by_the_velocity():
     assert run.errors(straight)[0] < 0.05
 
 
+def test_a_leap_that_is_too_far_to_bridge_does_not_become_a_velocity():
+    carried = shifted(straight, 1.01, 0, 25, 0)
+    assert Tracked().drive(range(25), straight, carried, world=[]).finish().errors(carried)[0] < 0.05
+
+
 def test_a_level_2d_laser_mends_the_position_and_the_heading():
     run = Tracked(planar=True).drive(range(50), told=drifting).finish()
     assert run.errors()[0] < 0.25
