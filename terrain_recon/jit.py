@@ -50,7 +50,7 @@ def announcing(say: Callable[[str], None]) -> Iterator[None]:
         def on_start(self, _: Any) -> None:
             if not self.said:
                 self.said = True
-                say("Compiling the kernels, which takes up to a minute. Later runs start at once.")
+                say("Compiling the kernels, which takes a few minutes. Later runs start at once.")
 
         def on_end(self, _: Any) -> None:
             """Nothing more to say."""
