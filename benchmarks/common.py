@@ -4,8 +4,12 @@ import argparse
 import contextlib
 import tarfile
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+
+from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.simulation.drive import Drive
 
 
 def data_option(description: str) -> Path | None:
@@ -29,3 +33,18 @@ def show(title: str, figures: Mapping[str, float]) -> None:
     print(f"\n{title}")
     for name, value in figures.items():
         print(f"  {name:<52}{value:10.2f}", flush=True)
+
+
+def seconds_to_map(pipeline: Pipeline, drive: Drive) -> float:
+    """Processor time up to closing the map: the saver's too, but not the simulator's."""
+    pipeline.warm_up()
+    began, simulating, messages = time.process_time(), 0.0, iter(drive)
+    while True:
+        before = time.thread_time()
+        raw = next(messages, None)
+        simulating += time.thread_time() - before
+        if raw is None:
+            break
+        pipeline.feed(raw)
+    pipeline.close()
+    return time.process_time() - began - simulating

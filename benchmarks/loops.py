@@ -4,12 +4,11 @@ import argparse
 import multiprocessing
 import resource
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import show
+from benchmarks.common import seconds_to_map, show
 from terrain_recon import open_map
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
@@ -30,22 +29,12 @@ def town(loop: float, length: float) -> Drive:
 
 
 def map_town(loop: float, length: float, path: Path) -> dict[str, float]:
-    """Processor time counts the saver's but not the simulator's."""
     drive = town(loop, length)
     pipeline = Pipeline(Settings(), drive.inputs, path, overwrite=True)
-    pipeline.warm_up()
-    began, simulating, messages = time.process_time(), 0.0, iter(drive)
-    while True:
-        before = time.thread_time()
-        raw = next(messages, None)
-        simulating += time.thread_time() - before
-        if raw is None:
-            break
-        pipeline.feed(raw)
-    pipeline.close()
+    spent = seconds_to_map(pipeline, drive)
     report = pipeline.report()
     return {
-        "ms a frame": 1e3 * (time.process_time() - began - simulating) / report["frames"]["fused"],
+        "ms a frame": 1e3 * spent / report["frames"]["fused"],
         "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         "file MB": path.stat().st_size / 1e6,
         "loops": report["loops"],

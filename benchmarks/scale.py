@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.common import show
+from benchmarks.common import seconds_to_map, show
 from terrain_recon import open_map
 from terrain_recon.config.settings import Settings
 from terrain_recon.pipeline.pipeline import Pipeline
@@ -23,20 +23,10 @@ SHORT, LONG = 2000, 20_000  # frames
 
 
 def map_drive(frames: int, path: Path) -> tuple[float, float]:
-    """Processor milliseconds a frame, the saver's too but not the simulator's, and peak megabytes."""
+    """Processor milliseconds a frame, and peak megabytes."""
     drive = Drive(Scenario(legs=(Leg(frames / 10, SPEED),), winding=0.2))
     pipeline = Pipeline(Settings(), drive.inputs, path, overwrite=True)
-    pipeline.warm_up()
-    began, simulating, messages = time.process_time(), 0.0, iter(drive)
-    while True:
-        before = time.thread_time()
-        raw = next(messages, None)
-        simulating += time.thread_time() - before
-        if raw is None:
-            break
-        pipeline.feed(raw)
-    pipeline.close()
-    spent = time.process_time() - began - simulating
+    spent = seconds_to_map(pipeline, drive)
     return 1e3 * spent / frames, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
