@@ -1,6 +1,7 @@
 """Point-to-plane ICP between two thinned clouds, and how far its result can be believed."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ _SETTLED = 0.1  # of the loss's scale
 _DAMPING = 3e-4  # of the points' weight; holds the directions that the scene leaves free
 _ON_SURFACE, _NEAR = 0.1, 0.6  # m along the normal, and to the nearest point
 _FEWEST = 30
+_INDEPENDENT = 100  # samples, in effect, as neighbours share their errors
 _LEVEL_AXES, _OTHER_AXES = [0, 1, 5], [2, 3, 4]
 
 
@@ -54,6 +56,12 @@ class Fit:
     agreement: float  # the share of that which lies on it
     upright_agreement: float  # the same, with each point weighted by how much it says about x and y
     constraint: float  # the least share of the points that resists a shift or a turn in the plane
+    scatter: float = 0.0  # m, RMS, of the points that agree
+
+    @property
+    def looseness(self) -> float:
+        """The standard deviation, in m, along the direction in the plane that the scene fixes least."""
+        return self.scatter / math.sqrt(_INDEPENDENT * max(self.constraint, 1e-9))
 
     @property
     def score(self) -> float:
@@ -102,7 +110,8 @@ def judge(moving: Surface, fixed: Surface, pose: Transform, over: NDArray[np.boo
     level, mixed = information[np.ix_(_LEVEL_AXES, _LEVEL_AXES)], information[np.ix_(_LEVEL_AXES, _OTHER_AXES)]
     level -= mixed @ np.linalg.pinv(information[np.ix_(_OTHER_AXES, _OTHER_AXES)]) @ mixed.T
     upright_agreement = upright[agrees].sum() / (upright.sum() + 1e-9)
-    return Fit(pose, float(over.mean()), float(agrees.mean()), upright_agreement, float(np.linalg.eigvalsh(level)[0]))
+    constraint, scatter = float(np.linalg.eigvalsh(level)[0]), math.sqrt(errors**2 @ agrees / max(agrees.sum(), 1))
+    return Fit(pose, float(over.mean()), float(agrees.mean()), upright_agreement, constraint, scatter)
 
 
 def _jacobian(arms: Doubles, normals: Doubles) -> Doubles:

@@ -1,5 +1,6 @@
 """Looks for a place among the older ones, and closes the loop once the match can be believed."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,7 +16,9 @@ from terrain_recon.localization.loops.icp import Fit
 from terrain_recon.localization.loops.matcher import View, fit_from
 from terrain_recon.localization.loops.places import Mask, Places
 from terrain_recon.localization.loops.pose_graph import ARM, RECENT, PoseGraph
-from terrain_recon.localization.turns import UP, Doubles, norm, turn_of
+from terrain_recon.localization.registration import ARCS
+from terrain_recon.localization.search import LEVEL_AXES, UPRIGHT_AXES
+from terrain_recon.localization.turns import UP, Doubles, norm, step_between, turn_of
 
 _IN_SIGHT = 20.0  # m between two places that can be matched
 _LOOK_ALIKES, _LOOK_ALIKES_WHEN_LOST = 2, 5  # places tried for their descriptors
@@ -27,6 +30,7 @@ _CONFIRMING = 3  # places within which a second match must come
 _AGREEING, _SAME_PEAK = 0.6, 3.0  # m between two poses, turns included
 _WORTH_SOLVING, _LARGE = 0.05, 1.0  # m, likewise
 _CLOSURE_SIGMAS = np.array([0.03, 0.03, 0.02, *np.radians([0.1, 0.1, 0.1])])
+_LOOSE_AXES, _NOISE = LEVEL_AXES / ARCS, 2.5  # sigmas
 _HEIGHT_SIGMAS = np.array([np.inf, np.inf, 0.02, np.inf, np.inf, np.inf])
 _CLOSURE_LENGTH = 1.0  # m
 _OTHER_GRAVITY = math.radians(1.5)  # a visit that is tilted by more had no true idea of it
@@ -72,7 +76,8 @@ class Recognizer:
         match = self._search(place, among, lengths, waiting, rival)
         if match is None:
             return False
-        link = self._link(match, UNCONFIRMED, _CLOSURE_SIGMAS)
+        sigmas = np.hypot(_CLOSURE_SIGMAS, match.fit.looseness * _LOOSE_AXES)
+        link = self._link(self._without_noise(match), UNCONFIRMED, sigmas)
         motion, position = self._motion(link), self._position(place)
         off, lost = _apart(motion, Transform.identity(), position), not np.isfinite(lengths[match.older])
         partners = [other for other in waiting if _apart(self._motion(other), motion, position) < _AGREEING]
@@ -166,6 +171,13 @@ class Recognizer:
             likely = np.array([expected, expected + motion.yaw, turns[index], turns[index] + math.pi]) - expected
             steps = np.unique((np.rint(likely / YAW_STEP)[:, None] + _YAW_STEPS + SECTORS) % (2 * SECTORS) - SECTORS)
             yield older, expected + YAW_STEP * steps[np.abs(steps) * YAW_STEP < drift.yaw[older] + YAW_STEP]
+
+    def _without_noise(self, match: Match) -> Match:
+        """A match that differs from the poses by no more than its own noise bears them out, and must not bend them."""
+        expected, fit = self._expected(match.older, match.newer), match.fit
+        step = step_between(expected, fit.pose) * ARCS
+        is_noise = norm(step * LEVEL_AXES) < _NOISE * fit.looseness and norm(step * UPRIGHT_AXES) < _WORTH_SOLVING
+        return match._replace(fit=dataclasses.replace(fit, pose=expected)) if is_noise else match
 
     def _join(self, visit: NDArray[np.integer], motion: Transform) -> None:
         """A visit has found its place in the map."""
