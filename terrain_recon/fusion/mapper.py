@@ -1,9 +1,9 @@
 """The recipe: what is done with each frame, in order."""
 
-import dataclasses
 import statistics
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -14,13 +14,16 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.fusion.height_fusion import HeightFusion
 from terrain_recon.fusion.painter import Painter
 from terrain_recon.fusion.point_fusion import PointFusion
+from terrain_recon.fusion.worker import Worker
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.localization.loops.closer import LoopCloser
+from terrain_recon.localization.quality import Step
 from terrain_recon.localization.tracker import Tracker
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.patch import MOST_EVIDENCE
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.sensors.cameras.lens import View
-from terrain_recon.sensors.frames import Drop, HeightFrame, Placed, PointFrame
+from terrain_recon.sensors.frames import Drop, HeightFrame, Placed
 from terrain_recon.sensors.points.labels import GROUND
 from terrain_recon.sensors.points.scan import Scan, ScanSplitter
 
@@ -29,14 +32,19 @@ _USUAL_PERIOD = SECOND // 10
 
 
 class Mapper:
-    def __init__(self, settings: Settings, warn: Callable[[str], None] = lambda text: None) -> None:
+    def __init__(
+        self, settings: Settings, warn: Callable[[str], None] = lambda text: None, threaded: bool = False
+    ) -> None:
+        """If `threaded`, wait for the `worker` before reading the atlas or the loops."""
+        self.worker = Worker(threaded)
         self.atlas = Atlas(settings.resolution, settings.fusion.clearance, settings.store.memory_mb)
         self.atlas.reuses_patches = not settings.closes_loops
         self.tracker, self.painter = Tracker(settings, warn), Painter()
         self.loops = LoopCloser(settings, self.atlas, warn)
         self._latest: dict[str, tuple[int, Scan]] = {}  # each topic's last stamp and scan
         self._settings = settings
-        self._scans, self._points = ScanSplitter(settings.vehicle.footprint), PointFusion(self.atlas, settings.vehicle)
+        self._scans = ScanSplitter(settings.vehicle.footprint, settings.resolution)
+        self._points = PointFusion(self.atlas, settings.vehicle)
         self._heights = HeightFusion(self.atlas, settings.height_map)
         self._stamps: dict[str, deque[int]] = {}
         self._reach = 0.0  # m, of the sensor that sees farthest
@@ -46,27 +54,43 @@ class Mapper:
         refined = self.tracker.refine(placed)
         if isinstance(refined, Drop):
             return refined
-        self.loops.prepare(refined)
-        views = [
-            dataclasses.replace(view, pose=self.tracker.place_camera(view.pose, placed, view.stamp)) for view in views
-        ]
-        content = refined.frame.content
-        if isinstance(content, HeightFrame):
-            fault = self._fuse_heights(content, refined)
-        else:
-            fault = self._fuse_points(content, refined, views)
-        if fault is None:
-            self.tracker.accept(refined)
-            self.atlas.trajectory.append(StampedPose(refined.frame.stamp, refined.body), self.atlas.keyframe)
-            self.loops.add(refined, placed.body, self.tracker.step)
-        return fault
+        scan = self._measure(refined)
+        if isinstance(scan, Drop):
+            return scan
+        views = [replace(view, pose=self.tracker.place_camera(view.pose, placed, view.stamp)) for view in views]
+        self.tracker.accept(refined)
+        self.worker.run(self._fuse, refined, scan, views, placed.body, self.tracker.step)
+        return None
 
-    def _fuse_points(self, frame: PointFrame, placed: Placed, views: Sequence[View]) -> Drop | None:
-        scan, topic = self._scans.split(frame, placed), placed.frame.topic
+    def _measure(self, placed: Placed) -> Scan | Drop | None:
+        """A height map gives no scan: it is reduced to cells, and checked against the map."""
+        frame = placed.frame.content
+        if isinstance(frame, HeightFrame):
+            self.worker.wait()
+            with self.atlas.lock:
+                self.loops.prepare(placed)
+                return self._heights.sample(frame, placed)
+        scan = self._scans.split(frame, placed)
         if not (scan.labels <= GROUND).any():
             limits = f"{frame.model.min_range:g} and {frame.model.max_range:g} m"
-            return Drop("empty", f"A frame on {topic} has no point between {limits}; check its units.")
-        confirm = self._scans_to_confirm(placed)
+            return Drop("empty", f"A frame on {placed.frame.topic} has no point between {limits}; check its units.")
+        return scan
+
+    def _fuse(self, placed: Placed, scan: Scan | None, views: Sequence[View], sensed: Transform, step: Step) -> None:
+        """Nothing flows back from here to the tracker, so the next frame's pose can be found meanwhile."""
+        with self.atlas.lock:
+            self.loops.prepare(placed)
+            if scan:
+                self._fuse_scan(scan, placed, views)
+                self._follow(placed, scan.underfoot, scan.frame.model.max_range)
+            else:
+                self._heights.fuse(self._scans_to_confirm(placed))
+                self._follow(placed, float(placed.body.translation[2]), self._heights.reach)
+            self.atlas.trajectory.append(StampedPose(placed.frame.stamp, placed.body), self.atlas.keyframe)
+            self.loops.add(placed, sensed, step)
+
+    def _fuse_scan(self, scan: Scan, placed: Placed, views: Sequence[View]) -> None:
+        topic, confirm = placed.frame.topic, self._scans_to_confirm(placed)
         if self._settings.fusion.clearing:
             self._points.clear(scan, placed.body, topic, confirm)
         self._points.add(scan, topic, confirm)
@@ -74,16 +98,7 @@ class Mapper:
             self._points.remember(scan, topic, placed.frame.stamp)
         self.painter.paint(views, scan, self._points.pool)
         self._points.pool.publish()
-        self._follow(placed, scan.underfoot, frame.model.max_range)
         self._latest[topic] = placed.frame.stamp, scan
-        return None
-
-    def _fuse_heights(self, frame: HeightFrame, placed: Placed) -> Drop | None:
-        if fault := self._heights.sample(frame, placed):
-            return fault
-        self._heights.fuse(self._scans_to_confirm(placed))
-        self._follow(placed, float(placed.body.translation[2]), self._heights.reach)
-        return None
 
     def standing_now(self) -> NDArray[np.float64]:
         """The returns of each sensor's last scan that are in the vehicle's way, in the map. Any thread may ask."""
@@ -97,9 +112,11 @@ class Mapper:
 
     def checkpoint(self) -> Callable[[bool], None]:
         """Call the result once: with True to undo all that was integrated since, or False to keep it."""
+        self.worker.wait()
         state, end_atlas = self.state(), self.atlas.checkpoint()
 
         def end(undo: bool) -> None:
+            self.worker.wait()
             end_atlas(undo)
             if undo:
                 self.restore(state)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from terrain_recon.fusion.voxel_pool import VoxelPool
 from terrain_recon.fusion.voxel_table import BATCH, place_voxels
 from terrain_recon.fusion.voxel_update import add_color
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.patch import GROUND_VOTE, Records
 from terrain_recon.sensors.cameras.lens import Lens, View, pixel_at
 from terrain_recon.sensors.points.labels import GROUND, REFLECTION
 from terrain_recon.sensors.points.range_image import (
     Floats,
-    RangeImage,
     bracketed,
+    greatest_ranges,
     least_ranges,
     ranges_towards,
     sort_into_pixels,
@@ -32,6 +32,21 @@ _HIDDEN_BY, _HIDDEN_GROWTH = 0.3, 0.06  # m, and more for each metre of range, b
 _GRAZING = 1.6  # the ground hides only what is this many times as far, since each ray grazes it
 _MOST_OCCLUDERS = 60_000
 _COLOR_SHARE = 16  # a colour matters less to a viewer than a height
+_GLIMPSE = 4.0  # times less, for a view through a gap in something nearer
+_FINEST_PIXEL = 0.003  # rad; finer detail is only noise to a voxel
+_LEVEL = 0.2  # sine; a camera that leans less sees whole patches or none of them
+
+
+class _Sight(NamedTuple):
+    """A view, and the ranges of the scan's returns as seen from it."""
+
+    axes: Floats
+    field: Floats
+    lens: Lens
+    pixels: Pixels
+    nearest: Floats  # in and around each direction
+    farthest: Floats  # in it
+    first_row: int
 
 
 class Painter:
@@ -44,25 +59,23 @@ class Painter:
         """Colours all voxels in view, as a scan hits most only after they have left the picture."""
         began = time.perf_counter()
         for view in views:
-            corners, axes = pool.corners_from(view.pose.translation), np.ascontiguousarray(view.pose.rotation, f32)
-            sight = axes, view.lens, view.pixels, *_occluders(view, scan)
-            _paint(pool.voxels, pool.extents, corners, pool.sizes, *sight, scan.frame.model.max_range)
+            corners, sight = pool.corners_from(view.pose.translation), _sight_of(view, scan)
+            _paint(pool.voxels, pool.extents, corners, pool.sizes, sight, scan.frame.model.max_range)
         self.seconds += time.perf_counter() - began
 
 
 def colors_of(view: View, scan: Scan) -> Pixels:
     """The colour of each of the scan's own points; black where the camera does not see it."""
     xyz = np.nan_to_num(scan.xyz + (scan.viewpoint - view.pose.translation).astype(f32)[:, None])
-    axes = np.ascontiguousarray(view.pose.rotation, f32)
-    return _look_up(xyz, axes, view.lens, view.pixels, *_occluders(view, scan))
+    return _look_up(xyz, _sight_of(view, scan))
 
 
-def _occluders(view: View, scan: Scan) -> RangeImage:
-    shift, forward = (scan.viewpoint - view.pose.translation).astype(f32), view.pose.rotation[:, 2].astype(f32)
-    returns = sort_into_pixels(_ahead(scan.xyz, scan.labels, shift, forward))
-    return RangeImage(
-        bracketed(least_ranges(returns, np.ones(len(returns.pixels), np.bool_)), False), returns.first_row
-    )
+def _sight_of(view: View, scan: Scan) -> _Sight:
+    shift, axes = (scan.viewpoint - view.pose.translation).astype(f32), np.ascontiguousarray(view.pose.rotation, f32)
+    returns = sort_into_pixels(_ahead(scan.xyz, scan.labels, shift, axes[:, 2].copy()))
+    nearest = bracketed(least_ranges(returns, np.ones(len(returns.pixels), np.bool_)), False)
+    view = view.no_finer_than(_FINEST_PIXEL)
+    return _Sight(axes, view.field, view.lens, view.pixels, nearest, greatest_ranges(returns), returns.first_row)
 
 
 @kernel
@@ -82,50 +95,70 @@ def _is_hidden(screen: Any, distance: Any) -> bool:
     return screen < distance * f32(1 - _HIDDEN_GROWTH) - f32(_HIDDEN_BY)
 
 
+@lean_kernel
+def _in_view(xyz: Floats, count: int, axes: Floats, field: Floats, reach: float, chosen: NDArray[np.int32]) -> int:
+    """Move the places that may be in the picture to the front, note which they were, and count them."""
+    xs, ys, zs, wide, high, farthest = xyz[0], xyz[1], xyz[2], field[0], field[1], f32(reach * reach)
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = _column(axes, 0), _column(axes, 1), _column(axes, 2)
+    for index in range(count):
+        x, y, z = xs[index], ys[index], zs[index]
+        depth, across, down = zx * x + zy * y + zz * z, xx * x + xy * y + xz * z, yx * x + yy * y + yz * z
+        chosen[index] = (abs(across) < wide * depth) & (abs(down) < high * depth) & (x * x + y * y + z * z < farthest)
+    kept = 0
+    for index in range(count):
+        is_chosen, chosen[kept] = chosen[index], index
+        xs[kept], ys[kept], zs[kept] = xs[index], ys[index], zs[index]
+        kept += is_chosen
+    return kept
+
+
+@inlined
+def _column(axes: Floats, index: int) -> tuple[Any, Any, Any]:
+    return axes[0, index], axes[1, index], axes[2, index]
+
+
 @kernel
-def _paint(
-    pool: Records,
-    extents: Records,
-    corners: Floats,
-    sizes: Floats,
-    axes: Floats,
-    lens: Lens,
-    pixels: Pixels,
-    nearest: Floats,
-    first_row: int,
-    reach: float,
-) -> None:
-    xs, ys, zs, screens = np.empty(BATCH, f32), np.empty(BATCH, f32), np.empty(BATCH, f32), np.empty(BATCH, f32)
-    side, no_shift = TILE_SIZE * sizes[0], np.zeros(3, np.float32)
+def _paint(pool: Records, extents: Records, corners: Floats, sizes: Floats, sight: _Sight, reach: float) -> None:
+    axes, field, lens, pixels, nearest, farthest, first_row = sight
+    xyz, ranges, chosen = np.empty((3, BATCH), f32), np.empty((2, BATCH), f32), np.empty(BATCH, np.int32)
+    half, no_shift = TILE_SIZE * sizes[0] / 2, np.zeros(3, np.float32)
     for at in range(len(extents)):
         extent, corner, painted = extents[at], corners[at], 0
-        # A camera that looks nearly level sees nothing behind it.
-        if axes[0, 2] * (corner[0] + side / 2) + axes[1, 2] * (corner[1] + side / 2) < -side and abs(axes[2, 2]) < 0.5:
+        east, north = corner[0] + half, corner[1] + half
+        ahead, aside = axes[0, 2] * east + axes[1, 2] * north, axes[0, 0] * east + axes[1, 0] * north
+        is_level = abs(axes[2, 2]) < _LEVEL and abs(axes[2, 0]) < _LEVEL / 2
+        if is_level and abs(aside) - 2 * half > field[0] * (ahead + 2 * half):
             continue
         for first in range(extent.start, extent.start + extent.count, BATCH):
             batch = pool[first : min(first + BATCH, extent.start + extent.count)]
-            place_voxels(batch, corner, sizes, xs, ys, zs)
-            ranges_towards(nearest, first_row, xs[: len(batch)], ys, zs, no_shift, np.inf, screens)
-            for index in range(len(batch)):
-                x, y, z, voxel = xs[index], ys[index], zs[index], batch[index]
+            place_voxels(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
+            count = _in_view(xyz, len(batch), axes, field, reach, chosen)
+            ranges_towards(nearest, first_row, xyz[0, :count], xyz[1], xyz[2], no_shift, np.inf, ranges[0])
+            ranges_towards(farthest, first_row, xyz[0, :count], xyz[1], xyz[2], no_shift, 0.0, ranges[1])
+            for index in range(count):
+                x, y, z, voxel = xyz[0, index], xyz[1, index], xyz[2, index], batch[chosen[index]]
+                distance = np.sqrt(x * x + y * y + z * z)
+                is_screened = _is_hidden(ranges[0, index], distance)
+                if is_screened and _is_hidden(ranges[1, index], distance):
+                    continue
                 if voxel.vote >= GROUND_VOTE:  # it will stand for its whole cell
                     x, y = (
                         x + (f32(128) - voxel.x) * sizes[0] / f32(256),
                         y + (f32(128) - voxel.y) * sizes[0] / f32(256),
                     )
-                distance = np.sqrt(x * x + y * y + z * z)
-                if distance < reach and not _is_hidden(screens[index], distance):
-                    row, column = pixel_at(x, y, z, axes, lens, pixels)
-                    if row >= 0:
-                        red, green, blue = pixels[row, column, 0], pixels[row, column, 1], pixels[row, column, 2]
-                        add_color(voxel, f32(red), f32(green), f32(blue), distance)
-                        painted += 1
+                row, column = pixel_at(x, y, z, axes, lens, pixels)
+                if row >= 0:
+                    red, green, blue = pixels[row, column, 0], pixels[row, column, 1], pixels[row, column, 2]
+                    squared = distance * distance * f32(_GLIMPSE if is_screened else 1)
+                    add_color(voxel, f32(red), f32(green), f32(blue), squared)
+                    painted += 1
         if painted:
             extent.changes = max(extent.changes, 0) + painted // _COLOR_SHARE
 
 
 @kernel
-def _look_up(xyz: Floats, axes: Floats, lens: Lens, pixels: Pixels, nearest: Floats, first_row: int) -> Pixels:
+def _look_up(xyz: Floats, sight: _Sight) -> Pixels:
+    axes, _, lens, pixels, nearest, _, first_row = sight
     colors, screens = np.zeros((xyz.shape[1], 3), np.uint8), np.empty(xyz.shape[1], np.float32)
     ranges_towards(nearest, first_row, xyz[0], xyz[1], xyz[2], np.zeros(3, np.float32), np.inf, screens)
     for point in range(len(colors)):

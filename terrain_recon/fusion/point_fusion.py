@@ -13,7 +13,6 @@ from terrain_recon.fusion.track import Track
 from terrain_recon.fusion.voxel_pool import VoxelPool
 from terrain_recon.fusion.voxel_update import add_returns, sort_by_tile
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.jit import plain
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.messages.types import SECOND
@@ -55,7 +54,7 @@ class PointFusion:
             )  # fmt: skip
 
     def add(self, scan: Scan, topic: str, confirm: int) -> None:
-        pool, cloud, noise, side = self.pool, scan.frame.cloud, _noise_of(scan), self._side
+        pool, noise, side = self.pool, _noise_of(scan), self._side
         x, y, _ = scan.viewpoint.tolist()
         around = math.ceil(scan.frame.model.max_range / side) + 1
         west, south, tiles = math.floor(x / side) - around, math.floor(y / side) - around, 2 * around + 1
@@ -65,8 +64,8 @@ class PointFusion:
         keys = [(west + tile % tiles, south + tile // tiles) for tile in used.tolist()]
         hit = pool.make_room(keys, spans[:, 1] - spans[:, 0], scan.underfoot)
         corners, counts = pool.corners_from(scan.viewpoint), pool.extents["count"].copy()
-        intensity = _NO_INTENSITY if cloud.intensity is None else plain(cloud.intensity, np.float32)
-        colors = _NO_COLORS if cloud.colors is None else plain(cloud.colors, np.uint8)
+        intensity = _NO_INTENSITY if scan.intensity is None else scan.intensity
+        colors = _NO_COLORS if scan.colors is None else scan.colors
         add_returns(
             pool.voxels, pool.tables, pool.extents, corners, pool.sizes, hit, spans, order,
             scan.xyz, scan.labels, intensity, colors, noise,

@@ -28,8 +28,8 @@ Keys = NDArray[np.uint32]
 _LEAST_SIGMA = 0.01  # m; no cell is flatter than this
 _MOST_RETURNS = 3  # of one scan in one voxel that count as separate measurements
 _MOST_WEIGHT = 32 * WEIGHT_UNIT  # so that a voxel can still follow slow change
-_NEAREST_VIEW = 2.0  # m; a nearer view's colour counts no more than this one's
-_VIEW_WEIGHT = 48  # of that view
+_NEAREST_VIEW = 3.0  # m; a nearer view's colour counts no more than this one's
+_VIEW_WEIGHT = 80  # of that view
 # The weight of a measurement whose sigma is so many steps over the best one's. It goes by the cube of sigma, not
 # its square: far views share their errors.
 _WEIGHTS = (2.0 ** (-3 * np.arange(256) / SIGMAS_AN_OCTAVE)).astype(np.float32)
@@ -68,13 +68,13 @@ def _towards(old: Any, new: Any, gain: Any) -> Any:
 
 
 @inlined
-def add_color(voxel: Any, red: Any, green: Any, blue: Any, distance: Any) -> None:
-    """A mean of the views, in which nearer ones count more."""
-    weight = larger(f32(_VIEW_WEIGHT * _NEAREST_VIEW) / larger(distance, f32(_NEAREST_VIEW)), f32(1))
+def add_color(voxel: Any, red: Any, green: Any, blue: Any, squared: Any) -> None:
+    """A mean of the views, each weighted by the pixels that the voxel fills at this `squared` distance."""
+    weight = larger(f32(_VIEW_WEIGHT * _NEAREST_VIEW**2) / larger(squared, f32(_NEAREST_VIEW**2)), f32(1))
     total = smaller(f32(voxel.color_weight) + weight, f32(255))
     gain = weight / total
     voxel.red, voxel.green = _towards(voxel.red, red, gain), _towards(voxel.green, green, gain)
-    voxel.blue, voxel.color_weight = _towards(voxel.blue, blue, gain), np.uint8(total)
+    voxel.blue, voxel.color_weight = _towards(voxel.blue, blue, gain), np.uint8(total + f32(0.5))
 
 
 @kernel
@@ -225,7 +225,5 @@ def _update(
             brightness = f32(1) + total[_INTENSITY] * share * f32(254)
             voxel.intensity = _towards(voxel.intensity, brightness, gain if voxel.intensity else f32(1))
         if has_color:
-            add_color(
-                voxel, total[_COLOR] * share, total[_COLOR + 1] * share, total[_COLOR + 2] * share, np.sqrt(squared)
-            )
+            add_color(voxel, total[_COLOR] * share, total[_COLOR + 1] * share, total[_COLOR + 2] * share, squared)
     return appeared

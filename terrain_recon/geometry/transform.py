@@ -28,7 +28,16 @@ class Transform:
 
     @property
     def quaternion(self) -> NDArray[np.float64]:
-        return np.roll(quaternions.mat2quat(self.rotation), -1)
+        """With w positive. Each row here is the quaternion times one of its terms; the longest is the most exact."""
+        (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = self.rotation.tolist()
+        rows = (
+            (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
+            (xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
+            (xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
+            (zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
+        )
+        length, row = max((math.hypot(*row), row) for row in rows)
+        return np.array(row) / math.copysign(length, row[3])
 
     @property
     def euler(self) -> tuple[float, float, float]:

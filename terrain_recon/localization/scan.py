@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import plain
-from terrain_recon.localization.thinning import one_in_each_cube, place_points
+from terrain_recon.localization.thinning import one_in_each_cube, place_points, raise_beams, sample_cloud
 from terrain_recon.localization.turns import Doubles, matrix_of
 from terrain_recon.sensors.frames import HeightFrame, Placed, PointFrame
 from terrain_recon.sensors.height_maps.layout import layout_of, to_metres
+from terrain_recon.sensors.points.placement import strided
 
 _LOOKED_AT = 16_000  # points of a cloud
 _PIXELS = 3000  # of a height map
@@ -66,27 +67,22 @@ def scan_of(placed: Placed, settings: HeightMapSettings, elevation: float) -> Sc
 
 def _from_points(frame: PointFrame, placed: Placed, elevation: float) -> Scan:
     cloud, model = frame.cloud, frame.model
-    rows = _sample(len(cloud.points), _LOOKED_AT)
-    points = np.empty((len(rows), 3), np.float32)
-    for axis in range(3):  # several times as fast as whole rows, where the cloud has other fields between them
-        points[:, axis] = cloud.points[:, axis][rows]
     # A cloud that is already in the map's frame was seen from the vehicle.
     far_origin = math.dist(placed.sensor.translation, placed.body.translation) > 10
-    centred = points - placed.sensor.inverse().apply(placed.body.translation).astype("f4") if far_origin else points
+    eye = placed.sensor.inverse().apply(placed.body.translation) if far_origin else np.zeros(3)
     reach = max(model.max_range, _LASER_REACH)
     if model.range_sigma_growth:
         reach = min(model.max_range, math.sqrt(_MOST_NOISE / model.range_sigma_growth))
     spacing = _DENSE_SPACING / (3 if frame.planar or model.range_sigma_growth else 1)
-    kept = one_in_each_cube(centred, spacing, max(model.min_range, 1e-3), reach)
-    rows, points, centred = rows[kept], points.take(kept, axis=0), centred.take(kept, axis=0)
-    squares = np.einsum("ij,ij->i", centred, centred).astype(float)
+    rows, nearest = _sample(len(cloud.points), _LOOKED_AT), max(model.min_range, 1e-3)
+    rows, points, squares = sample_cloud(strided(cloud.points), rows, eye, spacing, nearest, reach)
     variances = (model.range_sigma + model.range_sigma_growth * squares) ** 2 + _ANGLE_SIGMA**2 * squares
-    times = np.zeros(len(rows), np.float32) if cloud.times is None or not placed.sweep else cloud.times[rows]
-    sparse = _spread(centred)
+    times = np.zeros(len(rows), np.float32) if cloud.times is None or not placed.sweep else cloud.times.take(rows)
+    sparse = _spread(points)
     mount = _ABOVE if far_origin else matrix_of(placed.body.inverse() @ placed.sensor)
     is_lidar = not (far_origin or frame.planar or model.range_sigma_growth)
     if is_lidar:
-        points[:, 2] += elevation * np.sqrt(points[:, 0] ** 2 + points[:, 1] ** 2)
+        raise_beams(points, elevation)
     is_level = frame.planar and abs(mount[2, 2]) > _LEVEL
     return Scan(points, plain(times, np.float32), variances, sparse, mount, is_lidar, False, frame.planar, is_level)
 
@@ -112,7 +108,7 @@ def _from_heights(frame: HeightFrame, settings: HeightMapSettings) -> Scan:
 def _spread(points: NDArray[np.float32]) -> NDArray[np.int64]:
     """As far apart as leaves enough of them, so that near ground does not outweigh all else."""
     for spacing in _SPARSE_SPACINGS:
-        if len(rows := one_in_each_cube(points, spacing, 0.0, math.inf)) >= min(_FEWEST_SPARSE, len(points)):
+        if len(rows := one_in_each_cube(points, spacing)) >= min(_FEWEST_SPARSE, len(points)):
             break
     return rows[_shuffled(len(rows))]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.localization.registration import COARSE, FINE, WIDE, Fit, Registration
+from terrain_recon.localization.registration import ARCS, COARSE, FINE, WIDE, Fit, Registration
 from terrain_recon.localization.turns import moved, norm, step_between
 
 LEVEL_AXES, UPRIGHT_AXES = np.array([1.0, 1, 0, 0, 0, 1]), np.array([0.0, 0, 1, 1, 1, 0])
@@ -15,7 +15,9 @@ LEVEL_AXES, UPRIGHT_AXES = np.array([1.0, 1, 0, 0, 0, 1]), np.array([0.0, 0, 1, 
 _SURPRISE = 3.0  # sigmas from the prior
 _OVERRULING, _CLEARLY_BETTER = 0.04, 0.02  # of the points, to overrule navigation, and a mere guess
 _CAUTION = 0.15  # of the usual leverage; it leaves out what a lorry alone would tell
-_POOR = 0.7  # of the usual support
+_POOR, _AS_USUAL = 0.7, 0.9  # of the usual support
+_CLOSE_GUESS = 0.05  # m; from so near, one round at the finest level finds the pose
+_GLANCE = (FINE[0]._replace(rounds=1),)
 _FADING = 0.2
 _ELEVATION_GAIN, _MOST_ELEVATION = 0.5, math.radians(0.4)  # for each metre
 _SHIFT_SPACING, _TURN_SPACING = 1.5, math.radians(12)  # between starts
@@ -44,6 +46,13 @@ class Usual(NamedTuple):
 def find_pose(registration: Registration, usual: Usual | None, others: Sequence[Transform] = ()) -> Fit:
     """`others` are more places to start from."""
     prior = registration.prior
+    if usual and not others and prior.sigmas[0] < _CLOSE_GUESS:
+        best = registration.solve(prior.pose, _GLANCE)
+        is_as_usual = (
+            best.support > _AS_USUAL * usual.support and best.upright_support > _AS_USUAL * usual.upright_support
+        )
+        if is_as_usual and norm(step_between(prior.pose, best.pose) * ARCS) < _CLOSE_GUESS:
+            return best
     best = registration.solve(prior.pose, COARSE + FINE)
     if _surprise(registration, best) > _SURPRISE:
         cautious = registration.with_prior(leverage=_CAUTION * prior.leverage)

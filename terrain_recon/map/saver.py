@@ -32,7 +32,10 @@ class Saver:
         period: float,
         overwrite: bool = False,
         resume: bool = False,
+        settle: Callable[[], None] = lambda: None,
     ) -> None:
+        """`settle` waits for changes that were begun within `mapping`, and go on on another thread."""
+        self._settle = settle
         self.path = path
         self.reader: MapReader | None = None
         self._atlas, self._describe, self._period, self._overwrite = atlas, describe, period, overwrite
@@ -136,8 +139,10 @@ class Saver:
             raise
 
     def _snapshot(self) -> tuple[Edits, dict[str, Any]]:
-        with self._turnstile, self._mapping, self._atlas.lock:
-            return self._atlas.take_edits(), self._describe()
+        with self._turnstile, self._mapping:
+            self._settle()
+            with self._atlas.lock:
+                return self._atlas.take_edits(), self._describe()
 
     def _scratch_file(self) -> Path:
         self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="terrain_recon-")

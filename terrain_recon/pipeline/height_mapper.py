@@ -27,7 +27,7 @@ class HeightMapper:
     def __init__(self, settings: Settings, inputs: Inputs | None = None, warn: Warn = log_warning) -> None:
         self._settings = settings.updated({"resolution": max(settings.height_map.resolution, 0.005)})
         self._front = Synchronizer(settings, warn)
-        self._scans = ScanSplitter(settings.vehicle.footprint)
+        self._scans = ScanSplitter(settings.vehicle.footprint, self._settings.resolution)
         self._canvas: HeightCanvas | None = None
         self._drawn: set[str] = set()
         if inputs:
@@ -70,7 +70,8 @@ class HeightMapper:
             if self._canvas is None:
                 body_frame = self._front.navigator.body_frame
                 self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, placed.body)
-            scan, colors = self._scans.split(frame.content, placed), frame.content.cloud.colors
+            scan = self._scans.split(frame.content, placed)
+            colors = scan.colors
             for view in self._front.views_for(frame):
                 colors = colors_of(view, scan)
             self._canvas.draw(scan, colors, self._settings.fusion.clearance)

@@ -14,7 +14,7 @@ from terrain_recon.messages.types import SECOND, Incoming
 from terrain_recon.pipeline.report import Warn
 from terrain_recon.pipeline.resuming import new_progress, where_to_resume
 from terrain_recon.recordings.playback import POSE_OVERRUN, play, progress_meter, time_span
-from terrain_recon.recordings.read_ahead import read_ahead
+from terrain_recon.recordings.read_ahead import has_second_core, read_ahead
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs, suggest_gnss
 
@@ -55,7 +55,13 @@ def build_map(
         if resume and output.exists():
             first, begun, overwrite = where_to_resume(output, job.settings, begun, last, warn)
         pipeline = Pipeline(
-            job.settings, inputs, output, overwrite=overwrite, resume=resume and not overwrite, warn=warn
+            job.settings,
+            inputs,
+            output,
+            overwrite=overwrite,
+            resume=resume and not overwrite,
+            warn=warn,
+            threaded=has_second_core(),
         )
         pipeline.progress = begun
         share_done = progress_meter(recording, inputs, first, last)

@@ -41,17 +41,27 @@ class Pipeline:
         overwrite: bool = False,
         resume: bool = False,
         warn: Warn = log_warning,
+        threaded: bool = False,
     ) -> None:
+        """If `threaded`, fusion lags behind on a second core, and the map is up to date only after `finish`."""
         self.settings = settings
         self._synchronizer = Synchronizer(settings, warn)
-        self._mapper = Mapper(settings, warn)
+        self._mapper = Mapper(settings, warn, threaded)
         self.atlas, self.graph = self._mapper.atlas, self._mapper.atlas.graph
         self._provisional: ProvisionalFrames | None = None
         self._stored: Mapping[str, Any] = {}
         self._closed, self._warn = False, warn
         self.progress: dict[str, Any] | None = None  # how far into which recording; saved for a later resume
         self._began_empty, self._is_provisional = not (resume and output and output.exists()), False
-        self._saver = Saver(self.atlas, output, self._describe, settings.store.save_period, overwrite, resume)
+        self._saver = Saver(
+            self.atlas,
+            output,
+            self._describe,
+            settings.store.save_period,
+            overwrite,
+            resume,
+            self._mapper.worker.settle,
+        )
         try:
             if self._saver.reader:
                 self._resume(self._saver.reader)
@@ -91,6 +101,7 @@ class Pipeline:
         with self._saver.mapping():
             self._map(self._synchronizer.finish())
             self._settle()
+            self._mapper.worker.wait()
             self._mapper.loops.finish()
             self.graph.refresh(everything=True)
 
@@ -176,7 +187,9 @@ class Pipeline:
     def _map(self, ready: Iterable[Placed]) -> None:
         for placed in ready:
             self._check_frame_of_stored_map()
-            self._mapper.loops.poses_frame = self.navigator.frame_id, self.navigator.crs
+            if self._mapper.loops.poses_frame != (poses_frame := (self.navigator.frame_id, self.navigator.crs)):
+                self._mapper.worker.wait()
+                self._mapper.loops.poses_frame = poses_frame
             self._settle_if_due()
             unchecked = self._mapper.cannot_check(placed)
             if self._provisional is None and (unchecked or not self.navigator.settled):
@@ -188,18 +201,24 @@ class Pipeline:
         self._settle_if_due()
 
     def _fuse(self, placed: Placed) -> Drop | None:
-        tally, painter = self._synchronizer.tally, self._mapper.painter
-        began, painter.seconds = time.perf_counter(), 0.0
+        worker = self._mapper.worker
+        began, worker.held = time.perf_counter(), 0.0
         views = self._synchronizer.views_for(placed.frame)
         viewed = time.perf_counter()
-        with self.graph.lock:
-            outcome = self._mapper.integrate(placed, views)
-        tally.count(outcome)
+        outcome = self._mapper.integrate(placed, views)
+        self._synchronizer.tally.count(outcome)
         if outcome is None:
-            tally.time("frame_ms", placed.frame.seconds + time.perf_counter() - viewed - painter.seconds)
-            if views:
-                tally.time("camera_ms", viewed - began + painter.seconds)
+            measuring = placed.frame.seconds + time.perf_counter() - viewed - worker.held
+            worker.run(self._time_frame, measuring, viewed - began if views else None)
         return outcome
+
+    def _time_frame(self, measuring: float, decoding: float | None) -> None:
+        """Right after it was fused."""
+        tally, painter = self._synchronizer.tally, self._mapper.painter
+        painting, painter.seconds = painter.seconds, 0.0
+        tally.time("frame_ms", measuring + self._mapper.worker.seconds - painting)
+        if decoding is not None:
+            tally.time("camera_ms", decoding + painting)
 
     def _settle_if_due(self) -> None:
         if self._provisional and self.navigator.settled and self._provisional.are_enough:

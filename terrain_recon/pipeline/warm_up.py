@@ -35,7 +35,7 @@ def warm_up_kernels() -> None:
         decode(encode("", message))
     colors_of(
         view,
-        ScanSplitter(settings.vehicle.footprint).split(
+        ScanSplitter(settings.vehicle.footprint, settings.resolution).split(
             cloud, Placed(Frame("", 0, "", cloud, 0, 0.0), pose, pose, None)
         ),
     )

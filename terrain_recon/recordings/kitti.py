@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ POINTS, FIX, IMU, MOUNTS = "/velodyne_points", "/oxts/fix", "/oxts/imu", "/tf_st
 _BODY, _LIDAR, _CAMERA = "base_link", "velodyne", "stereo_optical"
 _CAMERAS = {"left": "02", "right": "03"}
 _SWEEP = 0.1  # s, where the drive does not say
+_LATEST_PHOTO = SECOND // 20
 
 
 def is_kitti_drive(folder: Path) -> bool:
@@ -45,7 +47,7 @@ class KittiDrive(FileStreams):
         self.streams[FIX] = Stream(ros_types.NAV_SAT_FIX, navigation, self._fix)
         self.streams[IMU] = Stream(ros_types.IMU, navigation, self._imu)
         self.streams[POINTS] = Stream(ros_types.POINT_CLOUD, self._frames("velodyne_points", ".bin"), self._scan)
-        self._images = {side: self._frames(f"image_{number}", ".png") for side, number in _CAMERAS.items()}
+        self._images = {side: self._photos(f"image_{number}") for side, number in _CAMERAS.items()}
         self._lacking: InputError | None = None  # why the lidar cannot be placed
         self._mounts: list[tuple[str, Transform]] = []
         self._calibrate()
@@ -71,6 +73,12 @@ class KittiDrive(FileStreams):
             self._warn(f"{table} has no time for {len(unstamped)} of its files, such as {files[unstamped[0]].name}.")
         frames = (Entry(number, stamps[number], files[number]) for number in files.keys() & stamps.keys())
         return sorted(frames, key=lambda frame: (frame.stamp, frame.number))
+
+    def _photos(self, camera: str) -> list[Entry]:
+        """The lidar triggers the cameras as it faces forward. Their own stamps are of the arrival, 10 ms later."""
+        triggers = {scan.number: scan.stamp for scan in self.streams[POINTS].entries}
+        frames = ((frame, triggers.get(frame.number, 0)) for frame in self._frames(camera, ".png"))
+        return [replace(frame, stamp=at) if 0 < frame.stamp - at < _LATEST_PHOTO else frame for frame, at in frames]
 
     def _calibration(self, name: str) -> kitti_text.CalibrationFile:
         for folder in (self._folder.resolve().parent, self._folder.absolute().parent, self._folder):

@@ -16,9 +16,13 @@ _BATCH_BYTES, _BATCH_MESSAGES = 1 << 20, 32
 _NEAREST_IMAGE = 0.6  # of a camera's period, from a scan
 
 
+def has_second_core() -> bool:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) > 1
+
+
 def read_ahead(messages: Iterator[Incoming], inputs: Inputs) -> Generator[Incoming, None, None]:
     """Close the result when leaving it early."""
-    if (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) < 2:
+    if not has_second_core():
         yield from messages
         return
     with contextlib.closing(_batches(messages, inputs)) as batches, ThreadPoolExecutor(1, "reading") as reader:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.jit import kernel
+from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import (
     GROUND,
     HEADROOM_STEP,
@@ -21,11 +21,12 @@ from terrain_recon.map.cells import (
 )
 from terrain_recon.map.compose.ground import MARGIN, believable_floor, fill_narrow_gaps, show
 from terrain_recon.map.compose.shadows import fill_shadows
-from terrain_recon.map.compose.sheet import POINT, Sheet, cell_of
+from terrain_recon.map.compose.sheet import POINT, THING, Sheet, cell_of
 from terrain_recon.map.compose.standing import Grid, standing_tops
 from terrain_recon.map.patch import Records
 
 _ON_THE_GROUND = 0.06  # m, beyond the noise; a point this near is part of the ground
+_COMPANY, _FEWEST_TOGETHER = 0.2, 3  # m; and cells that near, or measurements of one
 _UNDERFOOT_VARIANCE = 0.1**2  # m², where the ground is only known beneath the vehicle
 _INTO = np.s_[:MARGIN], np.s_[MARGIN:-MARGIN], np.s_[-MARGIN:]
 _FROM = np.s_[-MARGIN:], np.s_[:], np.s_[:MARGIN]
@@ -46,6 +47,32 @@ def make_tile(around: Sequence[Any], resolution: float, clearance: float) -> Til
     guess = fill_shadows(floor, z, resolution, cells[GROUND])
     inner = np.s_[MARGIN:-MARGIN, MARGIN:-MARGIN]
     return Tile(cells, _stack(sheet.floor, z[inner], sheet.rest, guess, sheet.underfoot, resolution, clearance, cells))
+
+
+@inlined
+def _rung(point: Any, above: int) -> Any:
+    """A bit for its height. They wrap round, far beyond any company."""
+    return np.uint64(1) << np.uint64((int(np.floor(point.z / _COMPANY)) + above) & 63)
+
+
+@kernel
+def _drop_lone_floors(points: Records, resolution: float) -> int:
+    """One return passes for ground, but as a thing it needs company. Returns how many points are left."""
+    rungs = np.zeros((TILE_SIZE, TILE_SIZE), np.uint64)
+    for point in points:
+        rungs[cell_of(point, resolution)] |= _rung(point, 0)
+    count, reach = 0, max(round(_COMPANY / resolution), 1)
+    for point in points:
+        company = _FEWEST_TOGETHER
+        if point.kind != THING and point.variance * _FEWEST_TOGETHER > point.sigma**2:
+            (row, column), company = cell_of(point, resolution), 0
+            near = _rung(point, -1) | _rung(point, 0) | _rung(point, 1)
+            for y in range(max(row - reach, 0), min(row + reach + 1, TILE_SIZE)):
+                for x in range(max(column - reach, 0), min(column + reach + 1, TILE_SIZE)):
+                    company += rungs[y, x] & near != 0
+        points[count] = point
+        count += company >= _FEWEST_TOGETHER
+    return count
 
 
 @kernel
@@ -80,6 +107,7 @@ def _stack(
             show(ground, point)
             if variance < point.variance:  # its neighbours know better
                 ground.height, ground.variance = height, variance
+    count = _drop_lone_floors(points[:count], resolution)
     points = points[:count]
 
     level = np.where(np.isnan(guess), np.float32(underfoot), guess)

@@ -1,6 +1,6 @@
 """Where a place lies in a camera's image, minding the lens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,28 @@ class View:
     lens: Lens
     pose: Transform  # of the optical frame, in the map
     stamp: int | None = None  # on the poses' clock, where it is not the scan's
+
+    @property
+    def field(self) -> NDArray[np.float32]:
+        """The tangents across and down, beyond which nothing is in the picture."""
+        lens, (rows, columns) = self.lens, self.pixels.shape[:2]
+        if lens.widest < np.inf:
+            return np.full(2, np.sqrt(lens.widest), np.float32)
+        across, down = max(lens.cx, columns - lens.cx) + 1, max(lens.cy, rows - lens.cy) + 1
+        return np.array([across / lens.fx, down / lens.fy], np.float32)
+
+    def no_finer_than(self, angle: float) -> "View":
+        """With its pixels averaged in squares that span up to so many radians."""
+        import cv2  # slow to import, and most robots need none
+
+        lens, (rows, columns) = self.lens, self.pixels.shape[:2]
+        if (side := min(int(angle * lens.fx), rows, columns)) < 2:
+            return self
+        whole = self.pixels[: rows - rows % side, : columns - columns % side]
+        pixels = cv2.resize(whole, (columns // side, rows // side), interpolation=cv2.INTER_AREA)
+        cx, cy = ((middle + 0.5) / side - 0.5 for middle in (lens.cx, lens.cy))
+        lens = lens._replace(fx=lens.fx / side, fy=lens.fy / side, cx=cx, cy=cy)
+        return replace(self, pixels=plain(pixels, np.uint8), lens=lens)
 
 
 @inlined

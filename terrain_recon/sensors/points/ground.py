@@ -29,7 +29,7 @@ _HILLSIDE = 2.0  # m; an even run this long is ground at any slope
 _LONGEST_LINK = 2.5  # m between two returns of one surface
 _UNEVEN = 2.5  # times; returns that graze a hedge lie in a line too, but not in even steps
 _BENEATH = 0.3  # m by which a lower ray must outreach a return to have passed beneath it
-_SUNKEN, _SUNKEN_GROWTH = 0.1, 0.002  # m under the ground, and more a metre, from which a hidden return is false
+_SUNKEN, _SUNKEN_GROWTH = 0.06, 0.002  # m under the ground, and more a metre, from which a hidden return is false
 _SCREEN_COLUMNS = 2
 
 # What the walk leaves for each pixel: the last ground's range, height and slope, and the nearest screen.

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.intrinsics import smaller
 from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.messages.types import Cloud
 from terrain_recon.sensors.frames import Sweep
@@ -13,6 +14,7 @@ f32 = np.float32
 Floats = NDArray[np.float32]
 
 LONGEST_SWEEP = 1.0  # s from the stamp; a point's time beyond that is not what it seems
+_SAME_DIRECTION = 0.0044  # rad; half the finest pixel of a range image, so that none is left empty
 _FARTHEST_RETURN = 2000.0  # m; no sensor sees farther, so such a point is not even a ray
 
 
@@ -36,27 +38,49 @@ def strided(values: Floats) -> Strided:
 _NO_TIMES = strided(np.zeros((1, 1), np.float32))._replace(stride=0)
 
 
-def place_cloud(cloud: Cloud, sweep: Sweep, viewpoint: NDArray[np.float64], min_range: float) -> Floats:
-    """The rows x, y and z, which are NaN where there is no return.
+def place_cloud(
+    cloud: Cloud, sweep: Sweep, viewpoint: NDArray[np.float64], min_range: float, spacing: float
+) -> tuple[Floats, NDArray[np.uint32]]:
+    """The rows x, y and z, which are NaN where there is no return; and which of the cloud's points they are.
 
     The sensor moves along the parabola in time through the one, two or three poses of `sweep`.
+    A return within `spacing` of the one before it, and in the same direction, tells nothing new and is left out.
     """
     poses = [np.column_stack([pose.rotation, pose.translation - viewpoint]).ravel() for pose in sweep.values()]
     terms = np.zeros((3, 12), np.float32)
     terms[: len(sweep)] = np.linalg.solve(np.vander(list(sweep), increasing=True), poses)
     times = strided(cloud.times[:, None]) if len(sweep) > 1 and cloud.times is not None else _NO_TIMES
-    xyzt = _split_axes(strided(cloud.points), times, len(cloud.points))
+    rows = _distinct_rows(points := strided(cloud.points), len(cloud.points), spacing)
+    xyzt = _split_axes(points, times, rows)
     _move(xyzt[0], xyzt[1], xyzt[2], xyzt[3], terms, min_range)
-    return xyzt[:3]
+    return xyzt[:3], rows
 
 
 @kernel
-def _split_axes(points: Strided, times: Strided, count: int) -> Floats:
-    axes = np.empty((4, count), np.float32)
+def _distinct_rows(points: Strided, count: int, spacing: float) -> NDArray[np.uint32]:
+    rows, kept, gathered = np.empty(count, np.uint32), 0, f32(0)
+    last_x = last_y = last_z = f32(np.nan)
     for index in range(count):
         at = np.uint64(index * points.stride)
+        x, y, z = points.words[at], points.words[at + np.uint64(1)], points.words[at + np.uint64(2)]
+        dx, dy, dz, squared = x - last_x, y - last_y, z - last_z, x * x + y * y + z * z
+        step, along = dx * dx + dy * dy + dz * dz, dx * x + dy * y + dz * z
+        across = abs(step - along * along / squared)  # a step along the beam is mostly noise
+        gathered += np.sqrt(across / smaller(f32(_SAME_DIRECTION**2) * squared, f32(spacing**2)))
+        is_new = not ((gathered < 1) & (step < f32(spacing**2)))  # also after a NaN
+        rows[kept], last_x, last_y, last_z = index, x, y, z
+        kept += is_new & (squared > 0)
+        gathered = f32(0) if is_new else gathered
+    return rows[:kept]
+
+
+@kernel
+def _split_axes(points: Strided, times: Strided, rows: NDArray[np.uint32]) -> Floats:
+    axes = np.empty((4, len(rows)), np.float32)
+    for index, row in enumerate(rows):
+        at = np.uint64(row * points.stride)
         axes[0, index], axes[1, index] = points.words[at], points.words[at + np.uint64(1)]
-        axes[2, index], axes[3, index] = points.words[at + np.uint64(2)], times.words[np.uint64(index * times.stride)]
+        axes[2, index], axes[3, index] = points.words[at + np.uint64(2)], times.words[np.uint64(row * times.stride)]
     return axes
 
 

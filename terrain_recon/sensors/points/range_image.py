@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.intrinsics import smaller
+from terrain_recon.intrinsics import larger, smaller
 from terrain_recon.jit import inlined, kernel
 
 f32 = np.float32
@@ -125,6 +125,16 @@ def least_ranges(returns: Returns, used: NDArray[np.bool_]) -> Floats:
         for column in range(columns):
             image[row, column] = smaller(line[column + 1], smaller(line[column], line[column + 2]))
     return image
+
+
+@kernel
+def greatest_ranges(returns: Returns) -> Floats:
+    """In each pixel; zero where there is none."""
+    greatest = np.zeros(returns.nearest.size, np.float32)
+    for point, pixel in enumerate(returns.pixels):
+        if pixel >= 0:
+            greatest[pixel] = larger(returns.ranges[point], greatest[pixel])
+    return greatest.reshape(returns.nearest.shape)
 
 
 @kernel

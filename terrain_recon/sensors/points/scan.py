@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.jit import plain
 from terrain_recon.sensors.frames import Placed, PointFrame
 from terrain_recon.sensors.points.ground import ground_below, label_ground
 from terrain_recon.sensors.points.labels import OTHER, REFLECTION, UNUSED
@@ -30,6 +31,8 @@ class Scan:
     above: Floats  # m over the ground
     underfoot: float  # the altitude of the ground beneath the vehicle
     free: RangeImage | None  # None where the rays are not known
+    intensity: Floats | None
+    colors: NDArray[np.uint8] | None
 
     def things(self, lowest: float, highest: float) -> NDArray[np.intp]:
         """The returns that lie between these heights over the ground, and are neither ground nor dust."""
@@ -42,8 +45,8 @@ class Scan:
 
 
 class ScanSplitter:
-    def __init__(self, footprint: tuple[float, ...]) -> None:
-        self._footprint = footprint
+    def __init__(self, footprint: tuple[float, ...], resolution: float) -> None:
+        self._footprint, self._spacing = footprint, resolution / 2
         self._bodies: dict[str, OwnBody] = {}
 
     def split(self, frame: PointFrame, placed: Placed) -> Scan:
@@ -51,7 +54,7 @@ class ScanSplitter:
         sweep = placed.sweep or {0.0: sensor}
         is_mounted = np.linalg.norm(sensor.translation - body.translation) <= _FARTHEST_MOUNT
         viewpoint = np.mean([pose.translation for pose in sweep.values()], axis=0) if is_mounted else body.translation
-        xyz = place_cloud(frame.cloud, sweep, viewpoint, frame.model.min_range)
+        xyz, rows = place_cloud(frame.cloud, sweep, viewpoint, frame.model.min_range, self._spacing)
         returns = sort_into_pixels(xyz)
         up = body.rotation[:, 2]
         slopes = (float(-up[0] / up[2]), float(-up[1] / up[2])) if up[2] > 0.5 else (0.0, 0.0)
@@ -69,7 +72,10 @@ class ScanSplitter:
         labels[returns.ranges > frame.model.max_range] = UNUSED
         if is_mounted and not frame.planar:
             labels[self._body_seen_from(frame.cloud.frame).mask(xyz, (below, *slopes), sensor, body)] = UNUSED
-        return Scan(frame, viewpoint, xyz, labels, above, float(viewpoint[2] + below), free)
+        intensity, colors = frame.cloud.intensity, frame.cloud.colors
+        intensity = None if intensity is None else plain(intensity.take(rows), np.float32)
+        colors = None if colors is None else plain(colors.take(rows, axis=0), np.uint8)
+        return Scan(frame, viewpoint, xyz, labels, above, float(viewpoint[2] + below), free, intensity, colors)
 
     def state(self) -> dict[str, Any]:
         return {frame: body.state() for frame, body in self._bodies.items()}
