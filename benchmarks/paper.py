@@ -21,6 +21,7 @@ from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
 
 GRAPH, WHOLE, LEAVES = "tile graph", "quadtree, meshed whole", "quadtree, changed leaves only"
+POSES_AS_GIVEN = {"fusion.drift_correction": False}
 CHECKPOINTS = 10
 WHOLE_EVERY = 10  # frames; meshing the whole tree is slow and steady, so a sample of frames times it
 
@@ -28,7 +29,7 @@ WHOLE_EVERY = 10  # frames; meshing the whole tree is slow and steady, so a samp
 def run(frames: int) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
     """Frames a second and allocated megabytes, at each checkpoint."""
     drive = Drive(Scenario(legs=(Leg(frames / 10, 5),), sight=99))
-    pipeline, tree = Pipeline(Settings(), drive.inputs), Quadtree()
+    pipeline, tree = Pipeline(Settings().updated(POSES_AS_GIVEN), drive.inputs), Quadtree()
     mesh = LiveMesh(pipeline.graph, pipeline.settings)
     pipeline.warm_up()
     warm_up_mesh()

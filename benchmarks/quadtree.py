@@ -83,7 +83,7 @@ class Quadtree:
         part = np.s_[row : row + size + 1, column : column + size + 1]
         height, color = np.ascontiguousarray(self.height[part]), np.ascontiguousarray(self.color[part])
         known, settings = ~np.isnan(height), MeshSettings()
-        region = Region(column, row, RESOLUTION, height, height, color, known, known, height)
+        region = Region(column, row, RESOLUTION, height, height, color, known, known, height * np.nan)
         self.meshes[row, column] = triangulate(
             region, settings.tolerance, shaded_colors(region), settings.color_tolerance
         )

@@ -93,10 +93,9 @@ class Mapper:
         topic, confirm = placed.frame.topic, self._scans_to_confirm(placed)
         if self._settings.fusion.clearing:
             self._points.clear(scan, placed.body, topic, confirm)
-        self._points.add(scan, topic, confirm)
+        self._points.add(self.painter.paint(views, scan, self._points.pool), topic, confirm)
         if self._settings.fusion.clearing:
             self._points.remember(scan, topic, placed.frame.stamp)
-        self.painter.paint(views, scan, self._points.pool)
         self._points.pool.publish()
         self._latest[topic] = placed.frame.stamp, scan
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.fusion.voxel_pool import VoxelPool
 from terrain_recon.fusion.voxel_table import BATCH, place_voxels
-from terrain_recon.fusion.voxel_update import add_color
+from terrain_recon.fusion.voxel_update import add_color, view_weight
 from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.patch import GROUND_VOTE, Records
@@ -32,7 +33,7 @@ _HIDDEN_BY, _HIDDEN_GROWTH = 0.3, 0.06  # m, and more for each metre of range, b
 _GRAZING = 1.6  # the ground hides only what is this many times as far, since each ray grazes it
 _MOST_OCCLUDERS = 60_000
 _COLOR_SHARE = 16  # a colour matters less to a viewer than a height
-_GLIMPSE = 4.0  # times less, for a view through a gap in something nearer
+_GLIMPSE = 1.5  # a view through a gap in something nearer counts as one from so many times as far
 _FINEST_PIXEL = 0.003  # rad; finer detail is only noise to a voxel
 _LEVEL = 0.2  # sine; a camera that leans less sees whole patches or none of them
 
@@ -40,6 +41,7 @@ _LEVEL = 0.2  # sine; a camera that leans less sees whole patches or none of the
 class _Sight(NamedTuple):
     """A view, and the ranges of the scan's returns as seen from it."""
 
+    shift: Floats  # of the scan's viewpoint
     axes: Floats
     field: Floats
     lens: Lens
@@ -50,24 +52,36 @@ class _Sight(NamedTuple):
 
 
 class Painter:
-    """The scan that was just fused tells what stands between the camera and each voxel, traffic included."""
+    """The scan that is being fused tells what stands between the camera and each voxel, traffic included."""
 
     def __init__(self) -> None:
         self.seconds = 0.0  # spent so far
 
-    def paint(self, views: Iterable[View], scan: Scan, pool: VoxelPool) -> None:
-        """Colours all voxels in view, as a scan hits most only after they have left the picture."""
+    def paint(self, views: Iterable[View], scan: Scan, pool: VoxelPool) -> Scan:
+        """Colours all voxels in view, as a scan hits most only after they have left the picture.
+
+        Returns the scan with the colours of its own points, which are the truest for thin things.
+        """
         began = time.perf_counter()
         for view in views:
             corners, sight = pool.corners_from(view.pose.translation), _sight_of(view, scan)
             _paint(pool.voxels, pool.extents, corners, pool.sizes, sight, scan.frame.model.max_range)
+            scan = _colored(scan, sight)
         self.seconds += time.perf_counter() - began
+        return scan
 
 
-def colors_of(view: View, scan: Scan) -> Pixels:
-    """The colour of each of the scan's own points; black where the camera does not see it."""
-    xyz = np.nan_to_num(scan.xyz + (scan.viewpoint - view.pose.translation).astype(f32)[:, None])
-    return _look_up(xyz, _sight_of(view, scan))
+def colored(scan: Scan, views: Iterable[View]) -> Scan:
+    """Points that no camera sees are black."""
+    for view in views:
+        scan = _colored(scan, _sight_of(view, scan))
+    return scan
+
+
+def _colored(scan: Scan, sight: _Sight) -> Scan:
+    colors = np.zeros((len(scan.labels), 3), np.uint8) if scan.colors is None else scan.colors.copy()
+    _look_up(scan.xyz, sight, colors)
+    return replace(scan, colors=colors)
 
 
 def _sight_of(view: View, scan: Scan) -> _Sight:
@@ -75,7 +89,7 @@ def _sight_of(view: View, scan: Scan) -> _Sight:
     returns = sort_into_pixels(_ahead(scan.xyz, scan.labels, shift, axes[:, 2].copy()))
     nearest = bracketed(least_ranges(returns, np.ones(len(returns.pixels), np.bool_)), False)
     view = view.no_finer_than(_FINEST_PIXEL)
-    return _Sight(axes, view.field, view.lens, view.pixels, nearest, greatest_ranges(returns), returns.first_row)
+    return _Sight(shift, axes, view.field, view.lens, view.pixels, nearest, greatest_ranges(returns), returns.first_row)
 
 
 @kernel
@@ -119,7 +133,7 @@ def _column(axes: Floats, index: int) -> tuple[Any, Any, Any]:
 
 @kernel
 def _paint(pool: Records, extents: Records, corners: Floats, sizes: Floats, sight: _Sight, reach: float) -> None:
-    axes, field, lens, pixels, nearest, farthest, first_row = sight
+    _, axes, field, lens, pixels, nearest, farthest, first_row = sight
     xyz, ranges, chosen = np.empty((3, BATCH), f32), np.empty((2, BATCH), f32), np.empty(BATCH, np.int32)
     half, no_shift = TILE_SIZE * sizes[0] / 2, np.zeros(3, np.float32)
     for at in range(len(extents)):
@@ -149,22 +163,28 @@ def _paint(pool: Records, extents: Records, corners: Floats, sizes: Floats, sigh
                 row, column = pixel_at(x, y, z, axes, lens, pixels)
                 if row >= 0:
                     red, green, blue = pixels[row, column, 0], pixels[row, column, 1], pixels[row, column, 2]
-                    squared = distance * distance * f32(_GLIMPSE if is_screened else 1)
-                    add_color(voxel, f32(red), f32(green), f32(blue), squared)
+                    weight = view_weight(distance * f32(_GLIMPSE if is_screened else 1))
+                    add_color(voxel, f32(red), f32(green), f32(blue), weight)
                     painted += 1
         if painted:
             extent.changes = max(extent.changes, 0) + painted // _COLOR_SHARE
 
 
 @kernel
-def _look_up(xyz: Floats, sight: _Sight) -> Pixels:
-    axes, _, lens, pixels, nearest, _, first_row = sight
-    colors, screens = np.zeros((xyz.shape[1], 3), np.uint8), np.empty(xyz.shape[1], np.float32)
-    ranges_towards(nearest, first_row, xyz[0], xyz[1], xyz[2], np.zeros(3, np.float32), np.inf, screens)
-    for point in range(len(colors)):
-        x, y, z = xyz[0, point], xyz[1, point], xyz[2, point]
-        row, column = pixel_at(x, y, z, axes, lens, pixels)
-        if row >= 0 and not _is_hidden(screens[point], np.sqrt(x * x + y * y + z * z)):
-            for channel in range(3):
-                colors[point, channel] = max(pixels[row, column, channel], 1)
-    return colors
+def _look_up(points: Floats, sight: _Sight, colors: Pixels) -> None:
+    shift, axes, field, lens, pixels, nearest, _, first_row = sight
+    xyz, screens, chosen = np.empty((3, BATCH), f32), np.empty(BATCH, f32), np.empty(BATCH, np.int32)
+    no_shift = np.zeros(3, np.float32)
+    for first in range(0, len(colors), BATCH):
+        count = min(BATCH, len(colors) - first)
+        for axis in range(3):
+            for index in range(count):
+                xyz[axis, index] = points[axis, np.uint32(first + index)] + shift[axis]
+        count = _in_view(xyz, count, axes, field, np.inf, chosen)
+        ranges_towards(nearest, first_row, xyz[0, :count], xyz[1], xyz[2], no_shift, np.inf, screens)
+        for index in range(count):
+            x, y, z = xyz[0, index], xyz[1, index], xyz[2, index]
+            row, column = pixel_at(x, y, z, axes, lens, pixels)
+            if row >= 0 and not _is_hidden(screens[index], np.sqrt(x * x + y * y + z * z)):
+                for channel in range(3):
+                    colors[first + chosen[index], channel] = max(pixels[row, column, channel], 1)

@@ -28,14 +28,13 @@ Keys = NDArray[np.uint32]
 _LEAST_SIGMA = 0.01  # m; no cell is flatter than this
 _MOST_RETURNS = 3  # of one scan in one voxel that count as separate measurements
 _MOST_WEIGHT = 32 * WEIGHT_UNIT  # so that a voxel can still follow slow change
-_NEAREST_VIEW = 3.0  # m; a nearer view's colour counts no more than this one's
-_VIEW_WEIGHT = 80  # of that view
+_NEAR_VIEW, _FAR_VIEW = 4.0, 20.0  # m, between which a nearer view's colour counts more
 # The weight of a measurement whose sigma is so many steps over the best one's. It goes by the cube of sigma, not
 # its square: far views share their errors.
 _WEIGHTS = (2.0 ** (-3 * np.arange(256) / SIGMAS_AN_OCTAVE)).astype(np.float32)
 
 # A scan's sums for one voxel.
-_COUNT, _X, _Y, _Z, _VOTES, _INTENSITY, _COLOR, _SUMS = 0, 1, 2, 3, 4, 5, 6, 9
+_COUNT, _X, _Y, _Z, _VOTES, _INTENSITY, _COLORED, _COLOR, _SUMS = 0, 1, 2, 3, 4, 5, 6, 7, 10
 
 
 @kernel
@@ -68,9 +67,15 @@ def _towards(old: Any, new: Any, gain: Any) -> Any:
 
 
 @inlined
-def add_color(voxel: Any, red: Any, green: Any, blue: Any, squared: Any) -> None:
-    """A mean of the views, each weighted by the pixels that the voxel fills at this `squared` distance."""
-    weight = larger(f32(_VIEW_WEIGHT * _NEAREST_VIEW**2) / larger(squared, f32(_NEAREST_VIEW**2)), f32(1))
+def view_weight(distance: Any) -> Any:
+    """By the pixels that a voxel fills."""
+    nearness = f32(_FAR_VIEW) / smaller(larger(distance, f32(_NEAR_VIEW)), f32(_FAR_VIEW))
+    return nearness * nearness
+
+
+@inlined
+def add_color(voxel: Any, red: Any, green: Any, blue: Any, weight: Any) -> None:
+    """A mean of the views, in which the oldest fade."""
     total = smaller(f32(voxel.color_weight) + weight, f32(255))
     gain = weight / total
     voxel.red, voxel.green = _towards(voxel.red, red, gain), _towards(voxel.green, green, gain)
@@ -108,7 +113,7 @@ def add_returns(
         _find_keys(points, xyz, corner, sizes, keys, parts)
         extent.count = _find_voxels(keys, len(points), voxels, extent.count, table)
         count = _sum_by_voxel(points, keys, parts, labels, intensity, colors, rows, indices, sums)
-        appeared = _update(voxels, corner, sizes, indices[:count], sums, noise, len(intensity) > 0, len(colors) > 0)
+        appeared = _update(voxels, corner, sizes, indices[:count], sums, noise, len(intensity) > 0)
         extent.changes = max(extent.changes, 0) + appeared
 
 
@@ -174,7 +179,8 @@ def _sum_by_voxel(
         sums[row, _VOTES] += f32(labels[point] == GROUND)
         if len(intensity):
             sums[row, _INTENSITY] += intensity[point]
-        if len(colors):
+        if len(colors) and colors[point, 0] | colors[point, 1] | colors[point, 2]:  # black is no colour
+            sums[row, _COLORED] += f32(1)
             for channel in range(3):
                 sums[row, _COLOR + channel] += colors[point, channel]
     for index in range(count):
@@ -191,7 +197,6 @@ def _update(
     sums: Floats,
     noise: Floats,
     has_intensity: bool,
-    has_color: bool,
 ) -> int:
     """Each voxel takes its row of `sums` as one measurement. Returns how many came to show."""
     appeared = 0
@@ -224,6 +229,10 @@ def _update(
         if has_intensity:
             brightness = f32(1) + total[_INTENSITY] * share * f32(254)
             voxel.intensity = _towards(voxel.intensity, brightness, gain if voxel.intensity else f32(1))
-        if has_color:
-            add_color(voxel, total[_COLOR] * share, total[_COLOR + 1] * share, total[_COLOR + 2] * share, squared)
+        if total[_COLORED]:
+            share = f32(1) / total[_COLORED]
+            red, green, blue = total[_COLOR] * share, total[_COLOR + 1] * share, total[_COLOR + 2] * share
+            add_color(
+                voxel, red, green, blue, view_weight(np.sqrt(squared)) * smaller(total[_COLORED], f32(_MOST_RETURNS))
+            )
     return appeared

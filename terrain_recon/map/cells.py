@@ -49,11 +49,11 @@ STRUCTURE = np.dtype(
         ("green", "u1"),
         ("blue", "u1"),
         ("intensity", "u1"),
-        ("has_color", "?"),
+        ("color_weight", "u1"),  # how well cameras saw it; 0 for no colour
     ],
     align=True,
 )
-UNKNOWN_WORDS = np.array([(np.nan, np.nan, 0, 0, 0, 0, 0, 0, 0)], CELL).view(np.uint64)  # an unknown cell
+_UNKNOWN = np.array([(np.nan, np.nan, *[0] * 7)], CELL).view(np.complex128)[0]  # as one number, which fills fast
 
 
 class Tile(NamedTuple):
@@ -62,7 +62,7 @@ class Tile(NamedTuple):
 
 
 def unknown_cells(*shape: int) -> NDArray[Any]:
-    return np.tile(UNKNOWN_WORDS, math.prod(shape)).view(CELL).reshape(shape)
+    return np.full(shape, _UNKNOWN).view(CELL)
 
 
 def empty_tile() -> Tile:

@@ -182,11 +182,13 @@ class ComposedGraph(TileGraph):
 
     def _make_tile(self, key: TileKey, versions: tuple[int, ...], level: float | None) -> tuple[Tile | None, bool]:
         """Also whether it has an upper level."""
-        from terrain_recon.map.compose.layers import make_tile
+        from terrain_recon.map.compose.layers import make_tile, whole_tile
         from terrain_recon.map.compose.overlay import has_upper_level, on_level
 
-        if self._overlay(key, versions[len(versions) // 2]) is None:
+        if (own := self._overlay(key, versions[len(versions) // 2])) is None:
             return None, False
+        if tile := whole_tile(own):
+            return tile, False
         sheets: list[Any] = [
             self._overlay((key[0] + dx, key[1] + dy), version) if version >= 0 else None
             for (dy, dx), version in zip(_AROUND, versions, strict=True)

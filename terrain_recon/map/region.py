@@ -104,8 +104,12 @@ class Structure:
     origin: tuple[float, float]
     points: NDArray[np.float32]  # (n, 3), with x and y from `origin`
     colors: NDArray[np.uint8]
-    has_color: NDArray[np.bool_]
+    color_weight: NDArray[np.uint8]  # how well cameras saw it
     intensity: NDArray[np.float32]  # 0 to 1; NaN where there is none
+
+    @property
+    def has_color(self) -> NDArray[np.bool_]:
+        return self.color_weight > 0
 
 
 def read_structure(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> Structure:
@@ -119,7 +123,9 @@ def read_structure(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) 
             part["y"] += (ty * TILE_SIZE - iy) * size
     found = np.concatenate([part.view(np.uint32) for part in parts]).view(STRUCTURE)
     xyz, colors = (np.column_stack([found[name] for name in names]) for names in ("xyz", ("red", "green", "blue")))
-    return Structure((ix * size, iy * size), xyz, colors, found["has_color"].copy(), _INTENSITIES[found["intensity"]])
+    return Structure(
+        (ix * size, iy * size), xyz, colors, found["color_weight"].copy(), _INTENSITIES[found["intensity"]]
+    )
 
 
 def read_cells(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, layer: str) -> NDArray[Any]:

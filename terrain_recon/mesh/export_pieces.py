@@ -19,6 +19,7 @@ from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
 from terrain_recon.mesh import export_smooth
+from terrain_recon.mesh.bisection import ROOT
 from terrain_recon.mesh.shading import base_colors
 from terrain_recon.mesh.structure.meshing import Detail, StructureMesh, structure_blocks
 from terrain_recon.mesh.triangulation import triangulate
@@ -27,6 +28,7 @@ PIECE_SIDE = 2048  # cells
 MARGIN = 16  # cells read around a piece, and the most by which filled gaps reach out of a tile
 MOST_STRIDE = 16  # cells between the vertices of the coarsest ground
 _LEAST_TOLERANCE = 0.02  # m, once a budget calls for less detail
+_WIDEST = 8  # cells between vertices at full detail, so that the ground can be cut up and sculpted evenly
 _BLEED = 2  # texels
 _SPECK_SQUARE = 7  # cells
 
@@ -150,7 +152,8 @@ class Mesher:
             tolerance = max(self.options.tolerance, _LEAST_TOLERANCE * bool(self.coarseness)) * 1.4**self.coarseness
             thinned = dataclasses.replace(region, height=region.height[::stride, ::stride])
             color_tolerance = self.color_tolerance * (1 + self.coarseness / 2)
-            mesh = triangulate(thinned, tolerance, colors[::stride, ::stride], color_tolerance)
+            widest = ROOT if self.coarseness else _WIDEST
+            mesh = triangulate(thinned, tolerance, colors[::stride, ::stride], color_tolerance, widest)
             column, row = (mesh.vertices[:, :2] / wide.resolution).astype(int).T * stride
             vertices, faces = np.column_stack([x[column], y[row], mesh.vertices[:, 2]]), mesh.triangles
             normals = cell_normals(wide, row + MARGIN, column + MARGIN)

@@ -22,13 +22,17 @@ class Mesh:
 
 
 def triangulate(
-    region: Region, tolerance: float, colors: NDArray[np.uint8] | None = None, color_tolerance: float = math.inf
+    region: Region,
+    tolerance: float,
+    colors: NDArray[np.uint8] | None = None,
+    color_tolerance: float = math.inf,
+    widest: int = ROOT,
 ) -> Mesh:
     """A mesh through cell centres that passes within `tolerance` metres of every cell that it covers.
 
     `colors` has a value for each cell and defaults to `base_colors`; blended across a triangle, they
     stay within `color_tolerance` of 255. Every cell on the region's border is a vertex, so regions
-    that share a row or column of cells join edge to edge.
+    that share a row or column of cells join edge to edge. Vertices are at most `widest` cells apart.
     """
     rows, columns = region.height.shape
     shape = (_whole_roots(rows), _whole_roots(columns))
@@ -38,6 +42,7 @@ def triangulate(
     padded_colors[:rows, :columns] = base_colors(region) if colors is None else colors
     used = np.isfinite(height)
     used[1 : rows - 1, 1 : columns - 1] = False
+    used[::widest, ::widest] |= np.isfinite(height[::widest, ::widest])
     refine(height, height, padded_colors, used, float(tolerance), float(color_tolerance))
     triangles = connect(height, used)
     vertices, vertex_colors = gather(height, padded_colors, triangles, region.resolution, region.resolution / 2)

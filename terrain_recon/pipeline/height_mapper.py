@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.fusion.painter import colors_of
+from terrain_recon.fusion.painter import colored
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import SECOND, Incoming, Picture
 from terrain_recon.pipeline.limits import check_ranges
@@ -70,11 +70,8 @@ class HeightMapper:
             if self._canvas is None:
                 body_frame = self._front.navigator.body_frame
                 self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, placed.body)
-            scan = self._scans.split(frame.content, placed)
-            colors = scan.colors
-            for view in self._front.views_for(frame):
-                colors = colors_of(view, scan)
-            self._canvas.draw(scan, colors, self._settings.fusion.clearance)
+            scan = colored(self._scans.split(frame.content, placed), self._front.views_for(frame))
+            self._canvas.draw(scan, self._settings.fusion.clearance)
             tally.count(None)
             tally.time("frame_ms", frame.seconds + time.perf_counter() - began)
             self._drawn.add(frame.topic)

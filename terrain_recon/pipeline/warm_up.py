@@ -4,7 +4,6 @@ import numpy as np
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.fusion.mapper import Mapper
-from terrain_recon.fusion.painter import colors_of
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.region import read_region
 from terrain_recon.messages.decode import decode
@@ -13,7 +12,6 @@ from terrain_recon.messages.types import Calibration, Cloud, Picture
 from terrain_recon.sensors.cameras.depth import depth_frame
 from terrain_recon.sensors.cameras.lens import View, view_of
 from terrain_recon.sensors.frames import Frame, HeightFrame, Placed, PointFrame, RangeModel
-from terrain_recon.sensors.points.scan import ScanSplitter
 
 
 def warm_up_kernels() -> None:
@@ -33,12 +31,6 @@ def warm_up_kernels() -> None:
         mapper.integrate(Placed(Frame("", 0, "", content, 0, 0.0), pose, pose, None), [view])
     for message in (cloud.cloud, picture, calibration):  # each type's decoder is generated at first use
         decode(encode("", message))
-    colors_of(
-        view,
-        ScanSplitter(settings.vehicle.footprint, settings.resolution).split(
-            cloud, Placed(Frame("", 0, "", cloud, 0, 0.0), pose, pose, None)
-        ),
-    )
     atlas = mapper.atlas
     atlas.retire_all()
     deck = atlas.add_keyframe(Transform.from_euler((0, 0, 3), yaw=0.1))

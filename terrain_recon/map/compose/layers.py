@@ -1,16 +1,17 @@
 """A tile's three layers and its structure, from its sheet and the ground."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import (
+    CELL,
     GROUND,
     HEADROOM_STEP,
     HEIGHT,
+    LAYERS,
     MEASURED,
     RISE_STEP,
     STRUCTURE,
@@ -19,34 +20,46 @@ from terrain_recon.map.cells import (
     Tile,
     empty_tile,
 )
-from terrain_recon.map.compose.ground import MARGIN, believable_floor, fill_narrow_gaps, show
+from terrain_recon.map.compose.floor import MARGIN, believable_floor
+from terrain_recon.map.compose.ground import fill_narrow_gaps, show
 from terrain_recon.map.compose.shadows import fill_shadows
-from terrain_recon.map.compose.sheet import POINT, THING, Sheet, cell_of
+from terrain_recon.map.compose.sheet import NO_FLOOR, POINT, THING, TOP, Sheet, cell_of
 from terrain_recon.map.compose.standing import Grid, standing_tops
 from terrain_recon.map.patch import Records
 
 _ON_THE_GROUND = 0.06  # m, beyond the noise; a point this near is part of the ground
 _COMPANY, _FEWEST_TOGETHER = 0.2, 3  # m; and cells that near, or measurements of one
 _UNDERFOOT_VARIANCE = 0.1**2  # m², where the ground is only known beneath the vehicle
-_INTO = np.s_[:MARGIN], np.s_[MARGIN:-MARGIN], np.s_[-MARGIN:]
-_FROM = np.s_[-MARGIN:], np.s_[:], np.s_[:MARGIN]
-_NO_FLOOR = np.array([(0, 0, np.nan, *[0] * 8)], POINT).view(np.uint32)
 
 
 def make_tile(around: Sequence[Any], resolution: float, clearance: float) -> Tile:
     """From the sheets of three rows of three tiles, south-west first. All but the middle one may be None."""
     sheet: Sheet = around[4]
-    words = np.empty((TILE_SIZE + 2 * MARGIN, TILE_SIZE + 2 * MARGIN, len(_NO_FLOOR)), np.uint32)
-    for other, (y, x) in zip(around, itertools.product(range(3), repeat=2), strict=True):
-        part = _NO_FLOOR if other is None else other.floor[..., None].view(np.uint32)[_FROM[y], _FROM[x]]
-        words[_INTO[y], _INTO[x]] = part
-    floor = words.view(POINT)[..., 0]
-    cells = empty_tile().cells
-    z = believable_floor(floor, resolution)
-    fill_narrow_gaps(floor, z, resolution, cells[GROUND])
-    guess = fill_shadows(floor, z, resolution, cells[GROUND])
-    inner = np.s_[MARGIN:-MARGIN, MARGIN:-MARGIN]
-    return Tile(cells, _stack(sheet.floor, z[inner], sheet.rest, guess, sheet.underfoot, resolution, clearance, cells))
+    cells, floors = empty_tile().cells, tuple(NO_FLOOR if other is None else other.floor for other in around)
+    floor = believable_floor(floors, resolution)
+    fill_narrow_gaps(floors, floor.z, resolution, cells[GROUND])
+    guess = fill_shadows(floor, resolution, cells[GROUND])
+    z = floor.z[MARGIN:-MARGIN, MARGIN:-MARGIN]
+    return Tile(cells, _stack(sheet.floor, z, sheet.rest, guess, sheet.underfoot, resolution, clearance, cells))
+
+
+def whole_tile(sheet: Sheet) -> Tile | None:
+    """The tile of a sheet that height maps cover whole. It needs no neighbours."""
+    cells = np.empty((len(LAYERS), TILE_SIZE, TILE_SIZE), CELL)
+    return Tile(cells) if not len(sheet.rest) and _show_tops(sheet.floor, cells) else None
+
+
+@lean_kernel
+def _show_tops(floor: Records, cells: Records) -> bool:
+    for row in range(TILE_SIZE):
+        for column in range(TILE_SIZE):
+            if floor[row, column].kind != TOP:
+                return False
+            for layer in range(len(cells)):
+                cell = cells[layer, row, column]
+                show(cell, floor[row, column])
+                cell.rise = cell.headroom = 0
+    return True
 
 
 @inlined
@@ -120,7 +133,7 @@ def _stack(
     for index in range(count):
         point, out = points[index], structure[index]
         out.x, out.y, out.z, out.intensity = point.x, point.y, point.z, point.intensity
-        out.red, out.green, out.blue, out.has_color = point.red, point.green, point.blue, point.color_weight > 0
+        out.red, out.green, out.blue, out.color_weight = point.red, point.green, point.blue, point.color_weight
         row, column = cell_of(point, resolution)
         ground, met, top = cells[GROUND, row, column], cells[HEIGHT, row, column], cells[SURFACE, row, column]
         rise = max(point.z - level[row, column], 0.0)

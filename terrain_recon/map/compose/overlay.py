@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SIZE
 from terrain_recon.map.compose.sheet import (
+    NO_FLOOR,
     POINT,
     STOREY,
     THING,
@@ -16,7 +17,6 @@ from terrain_recon.map.compose.sheet import (
     Sheet,
     blend,
     cell_of,
-    empty_floor,
     same_surface,
 )
 from terrain_recon.map.compose.standing import standing_tops
@@ -37,7 +37,8 @@ def overlay(sheets: Iterable[tuple[Sheet, Matrix]], resolution: float) -> Sheet 
     result = None
     for sheet, matrix in sheets:
         if not np.array_equal(matrix, _IDENTITY):
-            floor = _resampled(sheet.floor, matrix, np.linalg.inv(matrix[:2, :2]), sheet.underfoot, resolution)
+            floor = copy_records(NO_FLOOR)
+            _resample(sheet.floor, matrix, np.linalg.inv(matrix[:2, :2]), sheet.underfoot, resolution, floor)
             middle = (TILE_SIZE * resolution / 2,) * 2
             underfoot = float(matrix[2] @ (*middle, sheet.underfoot, 1))
             sheet = Sheet(floor, _moved(sheet.rest, matrix, TILE_SIZE * resolution), underfoot)
@@ -50,9 +51,10 @@ def overlay(sheets: Iterable[tuple[Sheet, Matrix]], resolution: float) -> Sheet 
 
 
 @kernel
-def _resampled(floor: Records, matrix: Matrix, back: NDArray[Any], altitude: float, resolution: float) -> Records:
+def _resample(
+    floor: Records, matrix: Matrix, back: NDArray[Any], altitude: float, resolution: float, result: Records
+) -> None:
     """Each cell looks its place up in `floor`, as scattering cells would leave holes in a turned sheet."""
-    result = empty_floor()
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
             east = (column + 0.5) * resolution - matrix[0, 3] - matrix[0, 2] * altitude
@@ -76,7 +78,6 @@ def _resampled(floor: Records, matrix: Matrix, back: NDArray[Any], altitude: flo
             cell = result[row, column]
             cell.x, cell.y = (column + 0.5) * resolution, (row + 0.5) * resolution
             cell.z = matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2] * z + matrix[2, 3]
-    return result
 
 
 @kernel

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_SIZE
-from terrain_recon.map.compose.ground import MARGIN, ROUGHNESS
+from terrain_recon.map.compose.floor import MARGIN, Floor
+from terrain_recon.map.compose.ground import ROUGHNESS
 from terrain_recon.map.compose.standing import Grid
 from terrain_recon.map.patch import Records
 
@@ -22,29 +23,33 @@ _OFFSET, _DISTANCE = _X, _Y
 
 
 @kernel
-def _block_means(floor: Records, z: Grid) -> NDArray[np.float32]:
-    blocks = np.zeros((len(z) // _BLOCK, len(z) // _BLOCK, 6), np.float32)
-    for row in range(len(z)):
-        for column in range(len(z)):
-            if z[row, column] == z[row, column]:
-                y, x = row // _BLOCK, column // _BLOCK
-                blocks[y, x, _WEIGHT] += 1
-                share = np.float32(1) / blocks[y, x, _WEIGHT]
-                blocks[y, x, _X] += share * (column % _BLOCK + 0.5 - blocks[y, x, _X])
-                blocks[y, x, _Y] += share * (row % _BLOCK + 0.5 - blocks[y, x, _Y])
-                blocks[y, x, _Z] += share * (z[row, column] - blocks[y, x, _Z])
-                blocks[y, x, _INTENSITY] += share * (floor[row, column].intensity - blocks[y, x, _INTENSITY])
-                blocks[y, x, _VARIANCE] += share * (floor[row, column].variance - blocks[y, x, _VARIANCE])
+def _block_means(floor: Floor) -> NDArray[np.float32]:
+    blocks = np.zeros((len(floor.z) // _BLOCK, len(floor.z) // _BLOCK, 6), np.float32)
+    for y in range(MARGIN // _BLOCK - _MOST_BLOCKS, len(blocks) - MARGIN // _BLOCK + _MOST_BLOCKS):
+        for x in range(MARGIN // _BLOCK - _MOST_BLOCKS, len(blocks) - MARGIN // _BLOCK + _MOST_BLOCKS):
+            count = east = north = intensity = 0
+            z = variance = 0.0
+            for row in range(_BLOCK):
+                for column in range(_BLOCK):
+                    cell = np.uint32(y * _BLOCK + row), np.uint32(x * _BLOCK + column)
+                    known = int(not np.isnan(floor.z[cell]))
+                    count, east, north = count + known, east + known * column, north + known * row
+                    z, variance = z + (floor.z[cell] if known else 0), variance + known * floor.variance[cell]
+                    intensity += known * floor.intensity[cell]
+            share = 1 / max(count, 1)
+            blocks[y, x, _X], blocks[y, x, _Y], blocks[y, x, _Z] = east * share + 0.5, north * share + 0.5, z * share
+            blocks[y, x, _INTENSITY], blocks[y, x, _VARIANCE] = intensity * share, variance * share
+            blocks[y, x, _WEIGHT] = count
     return blocks
 
 
-@inlined
+@lean_kernel
 def _fit(blocks: NDArray[np.float32], row: int, column: int, reach: int, node: NDArray[np.float32]) -> None:
     w = wx = wy = wz = wxx = wxy = wyy = wxz = wyz = intensity = variance = 0.0
     pull = pull_x = pull_y = 0.0
     nearest = np.inf
-    for y in range(row - reach, row + reach):
-        for x in range(column - reach, column + reach):
+    for y in range(max(row - reach, 0), row + reach):  # never negative, which spares each index a check
+        for x in range(max(column - reach, 0), column + reach):
             if blocks[y, x, _WEIGHT]:
                 dx, dy = (x - column) * _BLOCK + blocks[y, x, _X], (y - row) * _BLOCK + blocks[y, x, _Y]
                 squared = dx * dx + dy * dy
@@ -65,7 +70,8 @@ def _fit(blocks: NDArray[np.float32], row: int, column: int, reach: int, node: N
                         pull_y + fading * dy / distance,
                     )
                     nearest = min(nearest, distance)
-    node[:] = np.nan
+    for term in range(len(node)):
+        node[term] = np.nan
     if w:
         offset = np.hypot(pull_x, pull_y) / pull
         stiffness = (_STIFFNESS + offset**4) * (wxx + wyy)
@@ -88,9 +94,9 @@ def _between(nodes: NDArray[np.float32], row: int, column: int, term: int) -> fl
 
 
 @kernel
-def fill_shadows(floor: Records, z: Grid, resolution: float, cells: Records) -> Grid:
+def fill_shadows(floor: Floor, resolution: float, cells: Records) -> Grid:
     """Fill the unknown `cells` that measured ground surrounds. Returns the ground, guessed also past its outline."""
-    guess, blocks = np.empty((TILE_SIZE, TILE_SIZE), np.float32), _block_means(floor, z)
+    guess, blocks = np.empty((TILE_SIZE, TILE_SIZE), np.float32), _block_means(floor)
     nodes = np.zeros((_NODES, _NODES, 6), np.float32)
     reach = min(max(round(_REACH / (_BLOCK * resolution)), 2), _MOST_BLOCKS)
     for row in range(TILE_SIZE):

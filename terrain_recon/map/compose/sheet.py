@@ -22,6 +22,7 @@ from terrain_recon.map.patch import (
     ZERO_LEVEL,
     Patch,
     Records,
+    copy_records,
     voxel_height,
 )
 
@@ -43,6 +44,8 @@ POINT = np.dtype(
     ],
     align=True,
 )
+NO_FLOOR = np.zeros((TILE_SIZE, TILE_SIZE), POINT)
+NO_FLOOR["z"] = np.nan
 # Kinds: not taken for ground; taken for it; the same, but at the foot of something; and a height map's word.
 THING, BARE, FOOT, TOP = 0, 1, 2, 3
 
@@ -60,20 +63,14 @@ class Sheet(NamedTuple):
 
 
 def sheet_of(patch: Patch, resolution: float) -> Sheet:
-    step, floor = voxel_height(resolution), empty_floor()
-    points = decode(patch.voxels, believed(patch.voxels, resolution, step), resolution, step, patch.base)
-    rest = _take_floor(points, floor, resolution)
+    step, floor = voxel_height(resolution), copy_records(NO_FLOOR)
+    rest = np.zeros(0, POINT)
+    if len(patch.voxels):
+        points = decode(patch.voxels, believed(patch.voxels, resolution, step), resolution, step, patch.base)
+        rest = _take_floor(points, floor, resolution)
     if patch.cells is not None:
         _add_cells(patch.cells[SHOWN], floor, resolution)
     return Sheet(floor, rest, patch.underfoot)
-
-
-@kernel
-def empty_floor() -> Records:
-    floor: Records = np.zeros((TILE_SIZE, TILE_SIZE), POINT)
-    for cell in floor.ravel():
-        cell.z = np.nan
-    return floor
 
 
 @inlined

@@ -12,7 +12,7 @@ Cells = tuple[int, int, int, int]  # ix, iy, columns, rows
 
 _STANDING = 0.3  # m; what comes this near to the ground stands on it
 _FOOT_DEPTH = 0.8  # of a cell of the skin, whose rim draws back from the last samples
-_UNSEEN_PAINT = 0.002  # so that a voxel which the camera just missed makes no speck
+_UNSEEN_PAINT = 0.0002  # so that a voxel which the camera just missed makes no speck
 
 
 def read_samples(graph: TileGraph, cells: Cells, size: float, coloring: str) -> Samples:
@@ -21,9 +21,9 @@ def read_samples(graph: TileGraph, cells: Cells, size: float, coloring: str) -> 
     points = structure.points
     if not len(points):
         return np.empty((0, COLUMNS))
-    seen = structure.has_color & (coloring == "camera")
+    seen = structure.color_weight / 255 * (coloring == "camera")
     samples = np.ones((len(points), COLUMNS))
-    samples[:, POSITION], samples[:, SEEN], samples[:, PAINT] = points, seen, np.where(seen, 1, _UNSEEN_PAINT)
+    samples[:, POSITION], samples[:, SEEN], samples[:, PAINT] = points, seen, np.maximum(seen, _UNSEEN_PAINT)
     samples[:, COLOR] = point_colors(structure, coloring) * samples[:, PAINT, None]
 
     column, row = (points[:, :2] / graph.resolution).astype(int).clip(0, np.array(cells[2:]) - 1).T

@@ -29,6 +29,7 @@ from terrain_recon.navigation.tf.tree import VEHICLE_FRAMES, FrameTree, is_named
 from terrain_recon.navigation.tf.upright import Upright
 
 PATIENCE = SECOND // 2  # how long a pose waits for its IMU reading or its mounts
+_FIXES_BEFORE_THE_IMU = 2  # live, one topic connects a little before the other
 _MAX_ALTITUDE = 100_000.0
 _STATUS_NOT_SET = -2  # NavSatStatus's default since Jazzy
 
@@ -233,10 +234,11 @@ class GnssSource(Source):
         attitude = NO_ROTATION if self.uses_course else self.attitude(fix.stamp)
         if attitude is None:
             self.skipped["no_attitude"] += 1
-            self._warn(
-                "Fixes with no IMU attitude at their stamp are skipped. Check that both run on one clock, or set "
-                "topics.imu to none to take the heading from the positions."
-            )
+            if self.skipped["no_attitude"] > _FIXES_BEFORE_THE_IMU:
+                self._warn(
+                    "Fixes with no IMU attitude at their stamp are skipped. Check that both run on one clock, or set "
+                    "topics.imu to none to take the heading from the positions."
+                )
             return None
         self._check_mounts(attitude)
         antenna = self._mount(fix.frame)

@@ -1,7 +1,6 @@
 """Draws scans into a height map and a colour map that are fixed to the vehicle."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.geometry.transform import Transform
@@ -20,7 +19,7 @@ class HeightCanvas:
         self._heights = np.full((settings.size, settings.size), NO_DATA, np.int16)
         self._colors = np.zeros((settings.size, settings.size, 3), np.uint8)  # black means no colour
 
-    def draw(self, scan: Scan, colors: NDArray[np.uint8] | None, clearance: float) -> None:
+    def draw(self, scan: Scan, clearance: float) -> None:
         """Each pixel keeps the top of what falls in it, without overhangs."""
         used = np.r_[np.flatnonzero(scan.labels == GROUND), scan.things(-np.inf, clearance)]
         x, y, z = self._pose.inverse().apply(scan.xyz[:, used].T + scan.viewpoint).T
@@ -35,7 +34,7 @@ class HeightCanvas:
         heights = np.rint(np.bincount(pixel, z * on_top) / np.bincount(pixel, on_top) / scale).astype(np.int16)
         is_higher = heights >= self._heights.flat[pixels]
         self._heights.flat[pixels[is_higher]] = heights[is_higher]
-        if colors is not None:
+        if (colors := scan.colors) is not None:
             shown = on_top & is_higher[pixel] & colors[used].any(axis=1)
             self._colors.reshape(-1, 3)[pixels[pixel[shown]]] = colors[used[shown]]
 

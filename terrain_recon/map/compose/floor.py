@@ -1,0 +1,166 @@
+"""The floors of a tile and its neighbours as plain grids, and which of them to believe."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.intrinsics import larger, smaller
+from terrain_recon.jit import inlined, kernel, lean_kernel
+from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
+from terrain_recon.map.compose.sheet import BARE, FOOT, TOP
+from terrain_recon.map.compose.standing import Grid
+from terrain_recon.map.patch import Records
+
+f32 = np.float32
+Floors = tuple[Records, ...]  # of three rows of three tiles, south-west first
+
+MARGIN = 48  # cells of floor around the tile
+AXES = ((0, 1), (1, 0), (1, 1), (1, -1))
+
+_SIDE = TILE_SIZE + 2 * MARGIN
+_FOOT_REACH, _FOOT_RISE = 3, 0.04  # cells, and m over the bare ground that near, within which a foot is believed
+_BLOCK, _BLOCKS_AROUND = 4, 3  # cells, and how many blocks each way a floor is compared with
+_EDGE = _BLOCK * _BLOCKS_AROUND  # cells of the margin that are not judged
+_PROUD = 0.25  # m by which a floor must stand out to be doubted
+_WEAK_VARIANCE = 0.02**2  # m²; half of that is enough for such a floor
+_NEARER, _BEST_SIGMA = 0.7, 0.015  # of a cell's sigma; and m, which nothing outdoes
+_FEW_VIEWS, _STRAY, _MOST_ALIKE = 2.5, 0.14, 2  # measurements; m; and cells at a stray's height, itself included
+
+
+class Floor(NamedTuple):
+    z: Grid  # NaN where there is none
+    sigma: Grid
+    variance: Grid
+    intensity: NDArray[np.uint8]
+    kind: NDArray[np.uint8]
+
+
+@inlined
+def point_at(floors: Floors, row: int, column: int) -> Any:
+    """All that is known of a cell of the grids."""
+    y, x = row + TILE_SIZE - MARGIN, column + TILE_SIZE - MARGIN
+    return floors[3 * (y >> TILE_SHIFT) + (x >> TILE_SHIFT)][y & TILE_MASK, x & TILE_MASK]
+
+
+def believable_floor(floors: Floors, resolution: float) -> Floor:
+    """Less the few heights that stand out from the ground on both sides: roofs, bushes and strays.
+
+    A bank, a kerb or a terrace has ground of its own height on one side, and stays.
+    """
+    floor = Floor(*np.empty((3, _SIDE, _SIDE), f32), *np.empty((2, _SIDE, _SIDE), np.uint8))
+    if _gather(floors, floor):
+        _drop_proud(floor, resolution)
+        _drop_unfounded(floor)
+    return floor
+
+
+@lean_kernel
+def _gather(floors: Floors, floor: Floor) -> bool:
+    """Returns whether there is anything to doubt. A height map's word is taken."""
+    is_doubtful = False
+    for index in range(len(floors)):
+        south, west = (index // 3 - 1) * TILE_SIZE + MARGIN, (index % 3 - 1) * TILE_SIZE + MARGIN
+        points = floors[index]
+        for row in range(max(south, 0), min(south + TILE_SIZE, _SIDE)):
+            for column in range(max(west, 0), min(west + TILE_SIZE, _SIDE)):
+                point, cell = (
+                    points[np.uint32(row - south), np.uint32(column - west)],
+                    (np.uint32(row), np.uint32(column)),
+                )
+                floor.z[cell], floor.sigma[cell], floor.variance[cell] = point.z, point.sigma, point.variance
+                floor.intensity[cell], floor.kind[cell] = point.intensity, point.kind
+                is_doubtful |= (point.kind == BARE) | (point.kind == FOOT)
+    return is_doubtful
+
+
+@kernel
+def _drop_proud(floor: Floor, resolution: float) -> None:
+    z, blocks, proud = floor.z, _SIDE // _BLOCK, f32(_PROUD + _BLOCK * resolution / 4)
+    low, high = np.full((blocks, blocks), np.inf, np.float32), np.full((blocks, blocks), -np.inf, np.float32)
+    for row in range(_SIDE):
+        for column in range(_SIDE):
+            block = row // _BLOCK, column // _BLOCK
+            low[block], high[block] = smaller(z[row, column], low[block]), larger(z[row, column], high[block])
+    for y in range(_BLOCKS_AROUND, blocks - _BLOCKS_AROUND):
+        for x in range(_BLOCKS_AROUND, blocks - _BLOCKS_AROUND):
+            ceiling = f32(np.inf)
+            for dy, dx in AXES:
+                ahead = behind = f32(np.inf)
+                for step in range(1, _BLOCKS_AROUND + 1):
+                    slack = f32(step - 1) * proud / f32(4)
+                    ahead = smaller(ahead, low[np.uint32(y + step * dy), np.uint32(x + step * dx)] + slack)
+                    behind = smaller(behind, low[np.uint32(y - step * dy), np.uint32(x - step * dx)] + slack)
+                ceiling = smaller(ceiling, larger(ahead, behind))
+            if high[y, x] > ceiling + proud / 2:
+                for row in range(y * _BLOCK, (y + 1) * _BLOCK):
+                    for column in range(x * _BLOCK, (x + 1) * _BLOCK):
+                        is_weak = floor.variance[row, column] > _WEAK_VARIANCE
+                        is_proud = z[row, column] > ceiling + (proud / 2 if is_weak else proud)
+                        z[row, column] = np.nan if is_proud and floor.kind[row, column] != TOP else z[row, column]
+
+
+@kernel
+def _drop_unfounded(floor: Floor) -> None:
+    """Those that nearer views outdo, strays, and false feet. The first pass vectorises, and settles most cells."""
+    result, kinds, variances = floor.z.ravel(), floor.kind.ravel(), floor.variance.ravel()
+    z, sigmas = result.copy(), floor.sigma.flatten()
+    for at in range(len(z)):
+        sigmas[at] = sigmas[at] if z[at] == z[at] else f32(np.inf)
+    is_outdone, may_stray = np.empty(_SIDE, np.bool_), np.empty(_SIDE, np.bool_)
+    for start in range(_EDGE * _SIDE, (_SIDE - _EDGE) * _SIDE, _SIDE):
+        for column in range(_EDGE, _SIDE - _EDGE):
+            at = start + column
+            sigma, height = sigmas[np.uint64(at)], z[np.uint64(at)]
+            best = smaller(
+                smaller(_on_both_sides(sigmas, at, 1), _on_both_sides(sigmas, at, _SIDE)),
+                smaller(_on_both_sides(sigmas, at, _SIDE + 1), _on_both_sides(sigmas, at, _SIDE - 1)),
+            )
+            is_outdone[column] = larger(best, f32(_BEST_SIGMA)) < sigma * f32(_NEARER)
+            alike = _alike(z, at - _SIDE, height) + _alike(z, at, height) + _alike(z, at + _SIDE, height)
+            is_glimpsed = variances[np.uint64(at)] * f32(_FEW_VIEWS) >= sigma * sigma
+            may_stray[column] = is_glimpsed & (alike <= _MOST_ALIKE)
+        for column in range(_EDGE, _SIDE - _EDGE):
+            at, kind = start + column, kinds[np.uint64(start + column)]
+            is_doubted = is_outdone[column] | (may_stray[column] and _is_stray(z, at))
+            is_doubted |= kind == FOOT and not _is_true_foot(z, kinds, at)
+            result[np.uint64(at)] = f32(np.nan) if is_doubted & (kind != TOP) else z[np.uint64(at)]
+
+
+@inlined
+def _on_both_sides(sigmas: Grid, at: int, step: int) -> Any:
+    """The sigma that two cells on either side reach. If they were measured from much nearer, they know better."""
+    ahead = smaller(sigmas[np.uint64(at + step)], sigmas[np.uint64(at + 2 * step)])
+    return larger(ahead, smaller(sigmas[np.uint64(at - step)], sigmas[np.uint64(at - 2 * step)]))
+
+
+@inlined
+def _alike(z: Grid, at: int, height: Any) -> Any:
+    """Of three cells in a row."""
+    left, middle, right, near = z[np.uint64(at - 1)], z[np.uint64(at)], z[np.uint64(at + 1)], f32(_STRAY / 2)
+    return f32(abs(left - height) < near) + f32(abs(middle - height) < near) + f32(abs(right - height) < near)
+
+
+@lean_kernel
+def _is_stray(z: Grid, at: int) -> bool:
+    """Whether it lies alone, well over or under the floors around it."""
+    others = alike = 0
+    for y in range(-_FOOT_REACH, _FOOT_REACH + 1):
+        for x in range(-_FOOT_REACH, _FOOT_REACH + 1):
+            apart = abs(z[np.uint64(at + y * _SIDE + x)] - z[np.uint64(at)])
+            others += apart > f32(_STRAY)
+            alike += apart < f32(_STRAY / 2)
+    return alike <= _MOST_ALIKE and others >= alike
+
+
+@lean_kernel
+def _is_true_foot(z: Grid, kinds: NDArray[np.uint8], at: int) -> bool:
+    """The lowest return of a wall is often a little way up it. In tall grass, though, there is nothing better."""
+    floors = bare = level = 0
+    for y in range(-_FOOT_REACH, _FOOT_REACH + 1):
+        for x in range(-_FOOT_REACH, _FOOT_REACH + 1):
+            other = np.uint64(at + y * _SIDE + x)
+            is_floor, is_bare = z[other] == z[other], kinds[other] == BARE
+            floors, bare = floors + is_floor, bare + (is_floor & is_bare)
+            level += is_bare & (z[other] > z[np.uint64(at)] - f32(_FOOT_RISE))
+    return 2 * level >= bare if bare else floors > 3 * (2 * _FOOT_REACH + 1)
