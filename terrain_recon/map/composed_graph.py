@@ -77,10 +77,8 @@ class ComposedGraph(TileGraph):
 
     def matrix(self, row: PatchRow, corner: tuple[float, float], frame: Transform | None = None) -> NDArray[np.float64]:
         """(3, 4), from a patch's corner to `corner` in the map, or in a frame whose map_from_frame is given."""
-        side, move = (
-            TILE_SIZE * self.resolution,
-            self._keyframes.corrections[min(row.keyframe, len(self._keyframes) - 1)],
-        )
+        side = TILE_SIZE * self.resolution
+        move = self._keyframes.corrections[min(row.keyframe, len(self._keyframes) - 1)]
         move = frame.inverse() @ move if frame else move
         shift = move.apply((row.key[0] * side, row.key[1] * side, 0)) - (*corner, 0)
         return np.column_stack([move.rotation, shift])

@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.map.cells import (
-    COLORED,
     LAYERS,
-    MEASURED,
     STRUCTURE,
     TILE_MASK,
     TILE_SHIFT,
@@ -58,6 +56,8 @@ class Region:
 
     def trimmed(self, margin: int) -> "Region":
         """Without `margin` cells on each side."""
+        if not margin:
+            return self
         rows, columns = self.height.shape
         inner = np.s_[margin : rows - margin, margin : columns - margin]
         arrays: dict[str, Any] = {
@@ -82,7 +82,7 @@ def read_region(
         iy - reach,
         graph.resolution,
     )
-    if fill and np.isnan(region.trimmed(reach).height).any():
+    if fill and np.isnan(region.height[reach:-reach, reach:-reach]).any():
         from terrain_recon.map.gaps import fill_gaps  # numba is slow to import
 
         fill_gaps(region.height, region.color, region.has_color, region.intensity, reach, graph.resolution)
@@ -90,11 +90,9 @@ def read_region(
 
 
 def as_region(cells: NDArray[Any], ix: int, iy: int, resolution: float) -> Region:
-    color = np.empty((*cells.shape, 3), np.uint8)
-    color[..., 0], color[..., 1], color[..., 2] = cells["red"], cells["green"], cells["blue"]
-    flags = cells["flags"].copy()
-    height, variance, intensity = cells["height"].copy(), cells["variance"].copy(), _INTENSITIES[cells["intensity"]]
-    return Region(ix, iy, resolution, height, variance, color, flags & COLORED > 0, flags & MEASURED > 0, intensity)
+    from terrain_recon.map.unpacking import unpack  # numba is slow to import
+
+    return Region(ix, iy, resolution, *unpack(cells, _INTENSITIES))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -118,7 +117,7 @@ class Pyramid:
             colors = base_colors(region, self._color_mode)
             if self._color_mode != "height":  # the speckle of a laser's intensity would cost a vertex for each cell
                 is_gray = np.isfinite(region.intensity) & ~(region.has_color & (self._color_mode == "camera"))
-                colors = _blurred(colors, is_gray)
+                colors = _blurred(colors, is_gray) if is_gray.any() else colors
         return region.height[1:-1, 1:-1].copy(), shade(region, colors)[1:-1, 1:-1].copy()
 
     def _block(self, square: Square) -> Samples:
@@ -142,10 +141,22 @@ class Pyramid:
         return block.samples
 
 
+@kernel
 def _blurred(colors: NDArray[np.uint8], chosen: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """The chosen cells take the mean of those among their eight neighbours and themselves."""
-    sums = cv2.blur(np.dstack([colors * chosen[..., None], chosen]).astype(np.float32), (3, 3))
-    return np.where(chosen[..., None], sums[..., :3] / np.maximum(sums[..., 3:], 0.1) + 0.5, colors).astype(np.uint8)
+    blurred, (rows, columns) = colors.copy(), chosen.shape
+    for row in range(rows):
+        for column in range(columns):
+            count = red = green = blue = 0
+            for y in range(max(row - 1, 0), min(row + 2, rows) if chosen[row, column] else 0):
+                for x in range(max(column - 1, 0), min(column + 2, columns)):
+                    if chosen[y, x]:
+                        red, green, blue = red + colors[y, x, 0], green + colors[y, x, 1], blue + colors[y, x, 2]
+                        count += 1
+            for channel, total in enumerate((red, green, blue)):
+                if count:
+                    blurred[row, column, channel] = total / count + 0.5
+    return blurred
 
 
 @kernel

@@ -46,6 +46,8 @@ def base_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
 
     Mode `camera` is gray where no camera saw, as mode `intensity` is everywhere. Mode `height` is a ramp.
     """
+    if mode == "camera" and region.has_color.all():
+        return region.color * np.isfinite(region.height)[..., None]
     colors = _made_up(region.height, region.intensity, mode)
     if mode == "camera":
         _paint(np.ascontiguousarray(region.color), np.ascontiguousarray(region.has_color), colors)

@@ -45,8 +45,9 @@ def make_tile(around: Sequence[Any], resolution: float, clearance: float) -> Til
 
 def whole_tile(sheet: Sheet) -> Tile | None:
     """The tile of a sheet that height maps cover whole. It needs no neighbours."""
-    cells = np.empty((len(LAYERS), TILE_SIZE, TILE_SIZE), CELL)
-    return Tile(cells) if not len(sheet.rest) and _show_tops(sheet.floor, cells) else None
+    if len(sheet.rest) or not _show_tops(sheet.floor, cells := np.zeros((TILE_SIZE, TILE_SIZE), CELL)):
+        return None
+    return Tile(np.broadcast_to(cells, (len(LAYERS), *cells.shape)))
 
 
 @lean_kernel
@@ -55,10 +56,7 @@ def _show_tops(floor: Records, cells: Records) -> bool:
         for column in range(TILE_SIZE):
             if floor[row, column].kind != TOP:
                 return False
-            for layer in range(len(cells)):
-                cell = cells[layer, row, column]
-                show(cell, floor[row, column])
-                cell.rise = cell.headroom = 0
+            show(cells[row, column], floor[row, column])
     return True
 
 
