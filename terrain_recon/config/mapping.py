@@ -57,7 +57,7 @@ class DepthSettings:
 class StereoSettings:
     max_range: float = setting(20.0, "Farther matches are not mapped", "m", (0.5, 300))
     disparities: int = setting(128, "Disparities searched, rounded up to a multiple of 16", "pixels", (16, 512))
-    shrink: int = setting(1, "Match images that are so many times smaller; 2 is about five times as fast", "", (1, 8))
+    shrink: int = setting(1, "Match images that are so many times smaller, which is faster and less exact", "", (1, 8))
     noise: float = setting(0.4, "Standard deviation of a disparity", "pixels", (0.01, 5))
 
 

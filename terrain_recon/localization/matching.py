@@ -23,6 +23,7 @@ from terrain_recon.localization.voxels import (
 # Columns of a match, after the six derivatives of its distance by a shift and a turn.
 DISTANCE, VARIANCE, POINT_VARIANCE, NORMAL_NOISE, SHARE, BY_ELEVATION, COLUMNS = range(6, 13)
 ARM = 10.0  # m; a turn is given as the arc at this radius, which makes it comparable with a shift
+ANGLE_SIGMA = 0.001  # rad, of a beam
 
 _LEAST_SIGMA = 0.02  # m; no real surface is flatter, and no map truer
 _EDGE_ON = 0.02  # sine; a plane through the sensor is made by the beams, and not by a surface
@@ -61,20 +62,21 @@ def match(voxels: Voxels, points: Doubles, pose: Doubles, sensor: Doubles, fines
         row, u, v, w = _shape_at(voxels, finest, x + pose[0, 3], y + pose[1, 3], z + pose[2, 3])
         rank = int(shapes[row, RANK]) if row >= 0 else 0
         a, b, c = x - eye_x, y - eye_y, z - eye_z
+        across = _LEAST_SIGMA**2 + ANGLE_SIGMA**2 * (x * x + y * y + z * z)
         for axis in range(AXES, AXES + 4 * rank, 4):
             nx, ny, nz = shapes[row, axis], shapes[row, axis + 1], shapes[row, axis + 2]
-            if rank == 1 and (nx * a + ny * b + nz * c) ** 2 < _EDGE_ON**2 * (a * a + b * b + c * c):
+            facing = (nx * a + ny * b + nz * c) ** 2 / (a * a + b * b + c * c)
+            if rank == 1 and facing < _EDGE_ON**2:
                 continue
+            # A camera's error lies along its ray, so it knows the ground far better than a wall.
+            variance = min(points[index, 3], facing * points[index, 3] + across)
             matches[0, count], matches[1, count], matches[2, count] = nx, ny, nz
             matches[3, count] = (y * nz - z * ny) / ARM
             matches[4, count] = (z * nx - x * nz) / ARM
             matches[5, count] = (x * ny - y * nx) / ARM
             matches[DISTANCE, count] = nx * u + ny * v + nz * w
-            matches[VARIANCE, count] = points[index, 3] + shapes[row, axis + 3] + _LEAST_SIGMA**2
-            matches[POINT_VARIANCE, count], matches[NORMAL_NOISE, count] = (
-                points[index, 3],
-                shapes[row, NORMAL_VARIANCE],
-            )
+            matches[VARIANCE, count] = variance + shapes[row, axis + 3] + _LEAST_SIGMA**2
+            matches[POINT_VARIANCE, count], matches[NORMAL_NOISE, count] = variance, shapes[row, NORMAL_VARIANCE]
             matches[SHARE, count] = 1 / rank
             outward = math.sqrt(max(a * a + b * b + c * c - (a * up_x + b * up_y + c * up_z) ** 2, 0.0))
             matches[BY_ELEVATION, count] = outward * (nx * up_x + ny * up_y + nz * up_z)

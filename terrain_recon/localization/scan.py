@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import plain
+from terrain_recon.localization.matching import ANGLE_SIGMA
 from terrain_recon.localization.thinning import one_in_each_cube, place_points, raise_beams, sample_cloud
 from terrain_recon.localization.turns import Doubles, matrix_of
 from terrain_recon.sensors.frames import HeightFrame, Placed, PointFrame
@@ -22,7 +23,6 @@ _DENSE_SPACING, _SPARSE_SPACINGS = 0.15, (1.0, 0.5, 0.2)  # m
 _FEWEST_SPARSE = 1000
 _LASER_REACH = 80.0  # m, or as far as is mapped
 _MOST_NOISE = 0.15  # m; a camera's useful range ends where its depth is this uncertain
-_ANGLE_SIGMA = 0.001  # rad
 _LEVEL = math.cos(math.radians(6))
 _ABOVE = np.c_[np.eye(3), [0, 0, 1000]]  # what has no rays shows the ground as from this mount
 
@@ -76,7 +76,7 @@ def _from_points(frame: PointFrame, placed: Placed, elevation: float) -> Scan:
     spacing = _DENSE_SPACING / (3 if frame.planar or model.range_sigma_growth else 1)
     rows, nearest = _sample(len(cloud.points), _LOOKED_AT), max(model.min_range, 1e-3)
     rows, points, squares = sample_cloud(strided(cloud.points), rows, eye, spacing, nearest, reach)
-    variances = (model.range_sigma + model.range_sigma_growth * squares) ** 2 + _ANGLE_SIGMA**2 * squares
+    variances = (model.range_sigma + model.range_sigma_growth * squares) ** 2 + ANGLE_SIGMA**2 * squares
     times = np.zeros(len(rows), np.float32) if cloud.times is None or not placed.sweep else cloud.times.take(rows)
     sparse = _spread(points)
     mount = _ABOVE if far_origin else matrix_of(placed.body.inverse() @ placed.sensor)

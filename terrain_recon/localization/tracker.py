@@ -159,14 +159,16 @@ class Tracker:
         pose, fit, lost = estimate.pose, estimate.fit, estimate.lost
         motion = track.motion.advanced(moment, pose)
         gravity = track.gravity.updated(placed.guidance, track.motion, motion)
+        driven = math.dist(pose.translation, track.motion.pose.translation)
         if in_all_axes:
             navigation = track.levelling @ moment.sensed if track.levelling else moment.sensed
-            pose = tethered(pose, None if track.alone else navigation, gravity.error(motion, bool(track.levelling)))
+            to_gravity = gravity.error(motion, bool(track.levelling))
+            pose = tethered(pose, None if track.alone else navigation, to_gravity, driven, estimate.points)
 
         restarted = lost and abs(moment.stamp - track.found) > (_PATIENCE_ALONE if track.alone else _PATIENCE)
         usual = {} if restarted else track.usual
         if not lost and not fit.is_blind:
-            travel = math.dist(pose.translation, track.motion.pose.translation) * (scan.is_lidar and in_all_axes)
+            travel = driven * (scan.is_lidar and in_all_axes)
             usual = usual | {topic: usual.get(topic, Usual(fit.support, fit.upright_support)).updated(fit, travel)}
         found = track.found if lost and not restarted else moment.stamp
         shift = 0.0 if track.alone else math.dist(pose.translation, moment.sensed.translation)

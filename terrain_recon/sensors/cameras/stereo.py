@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import StereoSettings
 from terrain_recon.messages.types import Calibration, Cloud, Picture
@@ -12,7 +13,11 @@ from terrain_recon.sensors.cameras.depth import pinhole_of, thinning, unproject
 from terrain_recon.sensors.frames import Drop, PointFrame, RangeModel
 from terrain_recon.sensors.height_maps.layout import to_rgb
 
+Image = NDArray[Any]
+
 _BLOCK = 5  # pixels
+_DETAIL = 9  # pixels; what is broader does not refine a match
+_FAINT_TEXTURE = 2.0  # gray levels a pixel, squared; fainter texture refines a match ever less
 _SUBPIXELS = 16  # OpenCV's disparities are fixed-point
 
 
@@ -36,7 +41,6 @@ def stereo_frame(
             "interpolation": cv2.INTER_AREA,
         }
         left, right = (dataclasses.replace(at, pixels=cv2.resize(at.pixels, None, **options)) for at in (left, right))
-    disparities = math.ceil(settings.disparities / settings.shrink / 16) * 16
     rows, columns = left.pixels.shape[:2]
     if right.pixels.shape[:2] != (rows, columns) or columns < 2 * _BLOCK or rows < 2 * _BLOCK:
         return Drop("bad_size", "The images of a stereo pair differ in size or are tiny; check topics.left and right.")
@@ -53,6 +57,33 @@ def stereo_frame(
             "Check that topics.left and topics.right are not swapped.",
         )
 
+    step, colors = thinning((rows, columns)), to_rgb(left)
+    grays = [cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (colors, to_rgb(right))]
+    matched = _match(*(_shrunk(gray, step) for gray in grays), math.ceil(settings.disparities / settings.shrink / step))
+    if step > 1:
+        matched = _refined(matched * np.float32(step), *grays, step)
+    disparity = matched - (pinhole[2] - right_pinhole[2])
+    depths = np.zeros(matched.shape, np.float32)
+    np.divide(pinhole[0] * baseline, disparity, out=depths, where=(matched > 0) & (disparity > 0), casting="same_kind")
+    fx, fy, cx, cy = pinhole
+    points = unproject(depths, fx, fy, cx - (step - 1) / 2, cy - (step - 1) / 2, step)
+    cloud = Cloud(left.stamp, left.frame, points, colors=_shrunk(colors, step).reshape(-1, 3))
+    return PointFrame(cloud, RangeModel(0.1, settings.max_range, 0.005, settings.noise / (fx * baseline)))
+
+
+def _shrunk(image: Image, step: int) -> Image:
+    """The mean of each whole square of `step` pixels."""
+    import cv2
+
+    rows, columns = image.shape[0] // step, image.shape[1] // step
+    return cv2.resize(image[: rows * step, : columns * step], (columns, rows), interpolation=cv2.INTER_AREA)
+
+
+def _match(left: Image, right: Image, widest: int) -> Image:
+    """Disparities of up to `widest` pixels; zero where there is no match."""
+    import cv2
+
+    disparities = math.ceil(widest / 16) * 16
     matcher = cv2.StereoSGBM.create(
         numDisparities=disparities,
         blockSize=_BLOCK,
@@ -64,22 +95,27 @@ def stereo_frame(
         speckleRange=2,
         mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
     )
-    colors = to_rgb(left)
     # OpenCV matches nothing in the first `disparities` columns, so they are padding.
-    grays = [
-        cv2.copyMakeBorder(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), 0, 0, disparities, 0, cv2.BORDER_REPLICATE)
-        for rgb in (colors, to_rgb(right))
-    ]
-    step = thinning((rows, columns))
-    matched = matcher.compute(grays[0], grays[1])[::step, disparities::step] / np.float32(_SUBPIXELS)
-    in_both = (matched > 0) & (matched < np.arange(0, columns, step) - _BLOCK)
-    disparity = matched - (pinhole[2] - right_pinhole[2])
-    depths = np.zeros(matched.shape, np.float32)
-    np.divide(pinhole[0] * baseline, disparity, out=depths, where=in_both & (disparity > 0), casting="same_kind")
-    cloud = Cloud(
-        left.stamp, left.frame, unproject(depths, *pinhole, step), colors=colors[::step, ::step].reshape(-1, 3)
+    left, right = (cv2.copyMakeBorder(gray, 0, 0, disparities, 0, cv2.BORDER_REPLICATE) for gray in (left, right))
+    matched = matcher.compute(left, right)[:, disparities:] / np.float32(_SUBPIXELS)
+    return matched * ((matched > 0) & (matched < np.arange(matched.shape[1]) - _BLOCK))
+
+
+def _refined(coarse: Image, left: Image, right: Image, step: int) -> Image:
+    """One Lucas-Kanade step on the whole images, which gives the precision of matching those at a fifth of the cost."""
+    import cv2
+
+    rows, columns = (side * step for side in coarse.shape)
+    # Only the detail, as two cameras never agree in brightness.
+    left, right = (
+        cv2.subtract(gray, cv2.blur(gray, (_DETAIL, 1)), dtype=cv2.CV_32F)[:rows, :columns] for gray in (left, right)
     )
-    return PointFrame(cloud, RangeModel(0.1, settings.max_range, 0.005, settings.noise / (pinhole[0] * baseline)))
+    across = np.arange(columns, dtype=np.float32) - cv2.resize(coarse, (columns, rows), interpolation=cv2.INTER_NEAREST)
+    down = np.repeat(np.arange(rows, dtype=np.float32), columns).reshape(rows, columns)
+    right = cv2.remap(right, across, down, cv2.INTER_LINEAR)
+    slope, known = cv2.Sobel(left + right, -1, 1, 0, ksize=1, scale=0.25), (coarse > 0).astype(np.float32)
+    pull, texture = (cv2.blur(_shrunk(slope * other, step) * known, (3, 3)) for other in (right - left, slope))
+    return coarse + known * np.clip(pull / (texture + np.float32(_FAINT_TEXTURE)), -step / 2, step / 2)
 
 
 def _offset(calibration: Calibration) -> float:
