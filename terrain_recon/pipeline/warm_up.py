@@ -27,8 +27,8 @@ def warm_up_kernels() -> None:
     points = np.mgrid[-1.6:1.6:32j, -1.6:1.6:32j, -1:-1:1j].reshape(3, -1).T.astype(np.float32)
     cloud = PointFrame(Cloud(0, "", points, colors=colors.reshape(-1, 3)), RangeModel(0.1, 4.0, 0.02, 0.0))
     contents: tuple[PointFrame | HeightFrame, ...] = (cloud, cloud, HeightFrame(heights, picture))
-    for content in contents:
-        mapper.integrate(Placed(Frame("", 0, "", content, 0, 0.0), pose, pose, None), [view])
+    for content, place in zip(contents, (Transform.from_euler((-1, 0, 0)), pose, pose), strict=True):
+        mapper.integrate(Placed(Frame("", 0, "", content, 0, 0.0), place, place, None), [view])
     for message in (cloud.cloud, picture, calibration):  # each type's decoder is generated at first use
         decode(encode("", message))
     atlas = mapper.atlas

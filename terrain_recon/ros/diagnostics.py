@@ -10,6 +10,7 @@ from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 from terrain_recon.messages.inputs import Inputs
 
 _RECENT = 5.0  # s for which a drop or an error colours the status
+_WAITING = "Waiting for the first messages."
 
 
 class Health:
@@ -19,19 +20,20 @@ class Health:
         self.used = 0
         self._report: dict[str, Any] = {}
         self._explanation = self._error = self._logged = ""
-        self._used_at = time.monotonic()
+        self._used_at = self._updated_at = time.monotonic()
         self._troubled_at = self._failed_at = -_RECENT
 
     @property
     def idle_time(self) -> float:
-        return time.monotonic() - self._used_at
+        """As of the last update, since none comes while a backlog of frames is being used."""
+        return self._updated_at - self._used_at
 
     def begin(self) -> None:
         """What was wrong before these inputs no longer counts."""
         self._used_at, self._explanation = time.monotonic(), ""
 
     def update(self, used: int, report: dict[str, Any], explanation: str) -> None:
-        now = time.monotonic()
+        now = self._updated_at = time.monotonic()
         self._used_at = now if used != self.used else self._used_at
         self._troubled_at = now if explanation and explanation != self._explanation else self._troubled_at
         self.used, self._report, self._explanation = used, report, explanation
@@ -40,7 +42,9 @@ class Health:
         self._error, self._failed_at = error, time.monotonic()
 
     def is_news(self, message: str) -> bool:
-        """Whether it differs from the last one asked about in more than its numbers."""
+        """Whether it names a cause, and differs from the last one asked about in more than its numbers."""
+        if message == _WAITING:
+            return False
         gist = re.sub(r"[\d.]+ ", "", message)
         news, self._logged = gist != self._logged, gist
         return news
@@ -53,7 +57,7 @@ class Health:
         if now - self._failed_at < _RECENT:
             level, message = DiagnosticStatus.ERROR, self._error
         elif trouble or not self.used:
-            level, message = DiagnosticStatus.WARN, trouble or "Waiting for the first messages."
+            level, message = DiagnosticStatus.WARN, trouble or _WAITING
         else:
             level, message = DiagnosticStatus.OK, "Running." if self.idle_time < _RECENT else "The input has paused."
         figures = self._report | {"delay_s": round(delay, 3), "topics": " ".join(inputs.topics if inputs else ())}

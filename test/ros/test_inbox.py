@@ -1,5 +1,7 @@
 import struct
 
+import pytest
+
 from terrain_recon.messages.ros_types import IMAGE
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.ros.inputs.inbox import Inbox
@@ -41,8 +43,9 @@ def test_under_lasting_overload_whole_frames_give_way_evenly_and_the_delay_is_bo
     assert len(used) + len(inbox) + sum(inbox.take_shed().values()) == 2 * 400
 
 
-def test_the_backlog_of_one_stall_is_worked_off_with_no_loss():
-    used, inbox = run(lambda now: 2.0 if 5 <= now < 5.004 else 0.004)
+@pytest.mark.parametrize("cost", [0.004, 0.019])
+def test_the_backlog_of_one_stall_is_worked_off_with_no_loss(cost):
+    used, inbox = run(lambda now: 2.0 if 5 <= now < 5.004 else cost)
     assert len(used) == 800
     assert max(delay for *_, delay in used) > 1.9
     assert not inbox.take_shed()

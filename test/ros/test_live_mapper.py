@@ -73,6 +73,8 @@ def test_live_equals_offline_from_the_first_frame(request, cli, rig, tmp_path, w
 def test_it_says_what_it_lacks_and_rides_out_garbage_and_a_lost_sensor(rig):
     mapper = rig.start("terrain_mapper", PATIENT)
     said(rig, "no sensor topic")
+    assert "/terrain/" not in rig.statuses["/terrain_mapper"].message
+    assert "No map will be kept; to keep one, launch with output:=" in mapper.log
     best_effort = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)
     rig.advertise([flat_ground(0)], best_effort)
     said(rig, "There are no poses")
@@ -95,6 +97,7 @@ def test_it_says_what_it_lacks_and_rides_out_garbage_and_a_lost_sensor(rig):
     rig.play(frames(10, 5))
     wait_for(lambda: rig.figure("frames.fused") == 6)
     assert mapper.stop() == 0
+    assert "No map was kept" in mapper.log
 
 
 def test_in_a_namespace_it_takes_its_own_robots_topics_and_names_a_clock_mixup(rig):

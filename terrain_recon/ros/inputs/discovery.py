@@ -223,7 +223,8 @@ class Discovery:
         if candidate.pose.kind == "none" and not self._settings.topics.pose and now - self._first_frame < _POSE_TIME:
             return False
         unknown = [name for name in self._of_interest() if offers[name].type in SAMPLED_TYPES]
-        return set(unknown) <= self._samples.keys() or now - self._first_frame > _SAMPLING_TIME
+        patience = _SETTLING_TIME if candidate.clouds else _SAMPLING_TIME  # no image would take a lidar's place
+        return set(unknown) <= self._samples.keys() or now - self._first_frame > patience
 
     def _of_interest(self) -> list[str]:
         """Where the sensors are named, no other bulky topic is drawn over the network."""

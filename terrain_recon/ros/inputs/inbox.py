@@ -36,6 +36,7 @@ class Inbox:
         self._verdicts: deque[tuple[int | None, str, float, bool]] = deque(maxlen=16)
         self._open = False
         self._late_since: float | None = None
+        self._delay_then = 0.0
         self.delay = 0.0  # s that the last message waited
 
     def __len__(self) -> int:
@@ -104,8 +105,14 @@ class Inbox:
         if self.delay < self._max_delay / 2:
             self._late_since = None
         elif self._late_since is None and self.delay > self._max_delay:
-            self._late_since = now
-        return self._late_since is not None and min(self.delay, now - self._late_since) > self._max_delay
+            self._late_since, self._delay_then = now, self.delay
+        if self._late_since is None or min(self.delay, now - self._late_since) <= self._max_delay:
+            return False
+        if self.delay < self._delay_then:  # it is catching up
+            self._late_since, self._delay_then = now, self.delay
+            return False
+        self._delay_then = 0.0
+        return True
 
     def _judge(self, entry: _Entry, shed: bool) -> bool:
         """The images of one frame, which share a stamp, share a fate."""

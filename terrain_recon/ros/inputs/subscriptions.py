@@ -1,6 +1,7 @@
 """Raw subscriptions to whatever readable topics the network offers, each with its publishers' QoS."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.wire import BULKY_TYPES, message_class
 
 _BULKY_DEPTH, _SMALL_DEPTH = 30, 1000
+_FIRST_RETRY = 0.2  # s; ever longer, as the publisher may have nothing to say or be far away
 
 Terms = tuple[bool, bool]  # reliable, latched
 
@@ -34,9 +36,11 @@ class Offer:
 class Subscriptions:
     def __init__(self, node: BaseNode, deliver: Callable[[RawMessage], None]) -> None:
         self.offers: dict[str, Offer] = {}
-        self.others: dict[str, str] = {}  # the types of topics that we cannot read
+        self.others: dict[str, str] = {}  # the types of topics that we cannot read, but for the node's own
         self._node, self._deliver = node, deliver
         self._active: dict[tuple[str, Terms], Any] = {}
+        self._tries: Counter[str] = Counter()
+        self._retry_at: dict[str, float] = {}
         self._counts: dict[str, int] = {}
 
     def look(self, thoroughly: bool) -> None:
@@ -44,9 +48,11 @@ class Subscriptions:
         node = self._node
         types = {name: listed for name, listed in node.get_topic_names_and_types() if listed}
         self.others = {}
+        own = {"/rosout", *(each.topic_name for each in node.publishers), *(s.topic_name for s in node.subscriptions)}
         for name in types.keys() | self.offers.keys():
             if name in types and not set(types[name]) & set(ros_types.READABLE_TYPES):
-                self.others[name] = types[name][0]
+                if name not in own:
+                    self.others[name] = types[name][0]
                 continue
             count = node.count_publishers(name)
             if thoroughly or count != self._counts.get(name, 0):
@@ -66,10 +72,21 @@ class Subscriptions:
                 wanted.update((name, terms) for terms in offer.terms)
             else:
                 wanted.add((name, (not offer.is_best_effort, all(is_latched for _, is_latched in offer.terms))))
-        for key in self._active.keys() - wanted:
+        for key in self._active.keys() - (wanted - self._overdue()):
             self._node.destroy_subscription(self._active.pop(key))
         for key in wanted - self._active.keys():
             self._active[key] = self._subscribe(*key)
+            self._tries[key[0]] += 1
+            self._retry_at[key[0]] = time.monotonic() + _FIRST_RETRY * 1.5 ** min(self._tries[key[0]], 30)
+
+    def _overdue(self) -> set[tuple[str, Terms]]:
+        """A static transform that was lost is sent again only after 3 s, but at once to a new subscription."""
+        now = time.monotonic()
+        unheard = {name for name, offer in self.offers.items() if offer.heard is None}
+        if not any(offer.type in BULKY_TYPES and name not in unheard for name, offer in self.offers.items()):
+            return set()
+        static = ((name, terms) for name, terms in self._active if ros_types.is_static_tf(name) and terms[1])
+        return {key for key in static if key[0] in unheard and now > self._retry_at[key[0]]}
 
     def _inspect(self, name: str) -> None:
         node = self._node
