@@ -17,6 +17,7 @@ from terrain_recon.errors import TerrainError
 from terrain_recon.ros.environment import changed_settings, config_file, parameter_file, stay_on_this_machine
 
 _SAVE_TIME = "60"  # s that the mapper gets to save before launch kills it
+_ONE_ENDED = "terrain_recon.one_ended"
 
 
 def declare(**arguments: tuple[str | None, str]) -> list[DeclareLaunchArgument]:
@@ -62,7 +63,7 @@ def player(context: LaunchContext, bag: str, ends_launch: bool) -> Node:
         stay_on_this_machine()
 
     def on_exit(event: Any, context: LaunchContext) -> list[Any]:
-        if ends_launch or event.returncode:
+        if ends_launch or event.returncode or context.is_shutdown or not _is_first_to_end(context):
             return _end_launch(event, context)
         return [LogInfo(msg="The recording has ended; close RViz or press Ctrl-C to stop.")]
 
@@ -77,15 +78,30 @@ def viewer(context: LaunchContext, ends_launch: bool) -> tuple[bool, list[Any]]:
         return False, [LogInfo(msg="rviz2 is not installed, so the map is not shown.")]
     if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return False, [LogInfo(msg="There is no display, so RViz is not started.")]
+
+    def on_exit(event: Any, context: LaunchContext) -> list[Any]:
+        if context.is_shutdown:
+            return []
+        if event.returncode and _is_first_to_end(context):
+            return [LogInfo(msg="RViz failed, but mapping goes on to the recording's end; Ctrl-C stops it.")]
+        return [Shutdown()]
+
     rviz = Node(
         package="rviz2",
         executable="rviz2",
         namespace=context.launch_configurations["namespace"],
         arguments=["-d", str(config_file("terrain.rviz"))],
         parameters=[{"use_sim_time": is_true(context, "use_sim_time")}],
-        on_exit=[Shutdown()] if ends_launch else None,
+        on_exit=on_exit if ends_launch else None,
     )
     return True, [rviz]
+
+
+def _is_first_to_end(context: LaunchContext) -> bool:
+    """Of the player and RViz. The second ends the launch."""
+    is_first = _ONE_ENDED not in context.get_locals_as_dict()
+    context.extend_globals({_ONE_ENDED: True})
+    return is_first
 
 
 def _settings(context: LaunchContext) -> Settings:

@@ -14,6 +14,8 @@ from rosgraph_msgs.msg import Clock
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import FrameLinks, PoseReading
+from terrain_recon.ros.wire import message_class
 
 
 def build_and_replay(cli, rig, folder, bag, *options):
@@ -112,8 +114,16 @@ def test_a_player_that_starts_first_waits_and_a_loop_keeps_mapping(rig, write_ba
 def test_a_mappers_own_recorded_outputs_are_not_played_back(rig, write_bag, height_drive):
     odometry = [raw for raw in height_drive if raw.topic == "/odom"][:10]
     own = [dataclasses.replace(raw, topic="/terrain/pose") for raw in odometry]
+    links = {
+        child: FrameLinks((PoseReading(0, "odom", child, np.zeros(3), np.array([0, 0, 0, 1.0])),), static=False)
+        for child in ("base_link", "terrain", "terrain_vehicle")
+    }
+    own += [dataclasses.replace(encode("/tf", link), received=odometry[0].received) for link in links.values()]
+    tf_message = message_class("tf2_msgs/msg/TFMessage")
+    heard = rig.record(tf_message, "/tf") if tf_message else None
     played, echoed = rig.record(Odometry, "/odom"), rig.record(Odometry, "/terrain/pose")
     bag = write_bag(sorted(odometry + own, key=lambda raw: raw.received))
     rig.start("bag_player", {"bag": bag, "listeners": 0, "loop": True})
     wait_for(lambda: len(played) > 20)
     assert not echoed
+    assert heard is None or {message.transforms[0].child_frame_id for message in wait_for(heard.copy)} == {"base_link"}

@@ -126,7 +126,7 @@ class BagPlayer(BaseNode):
                     raise InputError(refusal)
             if now > hint_at:
                 hint_at = math.inf
-                self.warn("No mapper has answered yet; its first start compiles kernels, for about a minute.")
+                self.warn("No mapper has answered yet; its first start compiles kernels, for a few minutes.")
         return ready
 
     def _mappers_present(self) -> int:
