@@ -16,7 +16,9 @@ _RECENT = 20_000
 
 
 @dataclass(slots=True)
-class _Entry:
+class TiedPose:
+    """A pose of the local frame, and the keyframe whose correction places it."""
+
     local: StampedPose
     keyframe: int
     shown: tuple[Transform, StampedPose] | None = None  # a correction, and the pose in the map by it
@@ -26,7 +28,7 @@ class RecentPoses:
     """The last poses in the map frame. Each stays the same object until its keyframe moves."""
 
     def __init__(self, keyframes: Keyframes) -> None:
-        self.entries: deque[_Entry] = deque(maxlen=_RECENT)
+        self.entries: deque[TiedPose] = deque(maxlen=_RECENT)
         self._keyframes = keyframes
 
     def __len__(self) -> int:
@@ -38,7 +40,7 @@ class RecentPoses:
     def __iter__(self) -> Iterator[StampedPose]:
         return map(self._in_map, list(self.entries))
 
-    def _in_map(self, entry: _Entry) -> StampedPose:
+    def _in_map(self, entry: TiedPose) -> StampedPose:
         corrections = self._keyframes.corrections
         correction = corrections[min(entry.keyframe, len(corrections) - 1)]  # an undo may just have taken it back
         if entry.shown is None or entry.shown[0] is not correction:
@@ -59,7 +61,7 @@ class Trajectory:
         self._saved = rows
 
     def append(self, local: StampedPose, keyframe: int) -> None:
-        self.recent.entries.append(_Entry(local, keyframe))
+        self.recent.entries.append(TiedPose(local, keyframe))
         self._new.append((local.stamp, *local.pose.translation.tolist(), *local.pose.quaternion.tolist(), keyframe))
 
     def extend(self, rows: Sequence[TrajectoryRow]) -> None:

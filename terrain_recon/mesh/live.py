@@ -13,7 +13,7 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import Square
 from terrain_recon.mesh.scene import Update
-from terrain_recon.mesh.snapshot import Snapshot
+from terrain_recon.mesh.snapshot import AsMeshed, Snapshot
 from terrain_recon.mesh.streaming import MeshStream
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
 from terrain_recon.mesh.structure.shell import COLUMNS
@@ -25,7 +25,7 @@ _MOST_OVERTIME = 0.2  # s
 
 
 class _Ground(MeshStream):
-    namespace = "terrain"
+    namespace, shortest_wait = "terrain", 0.2
 
     def _mesh(self, square: Square, steps: Steps) -> Mesh:
         return mesh_patch(self._pyramid, square, steps, self._settings, self._graph.resolution)
@@ -35,7 +35,7 @@ class _Structure(MeshStream):
     """A square costs several times the ground's, so full detail reaches less far and changes are gathered longer."""
 
     namespace, watched_layer = "structure", "height"
-    least_coarseness, shortest_wait, follows_neighbors = 1, 0.7, False
+    least_coarseness, shortest_wait, follows_neighbors = 1, 0.4, False
 
     def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
         super().__init__(graph, snapshot, settings)
@@ -54,6 +54,7 @@ class LiveMesh:
 
     def __init__(self, graph: TileGraph, settings: Settings) -> None:
         self._graph, self._snapshot, self._settings = graph, Snapshot(graph), settings
+        self.altitudes, self.as_meshed = self._snapshot.altitudes, AsMeshed(self._snapshot, graph)
         self.ground = _Ground(graph, self._snapshot, settings)
         self.structure: _Structure | None = None  # a map of height maps never needs it
         self._overtime = 0.0  # s that the structure has taken beyond its time

@@ -2,10 +2,19 @@
 
 from collections import OrderedDict
 
-from terrain_recon.map.cells import Tile, TileKey
+import numpy as np
+
+from terrain_recon.map.cells import GROUND, Tile, TileKey
 from terrain_recon.map.graph import TileGraph
 
 _TILES_KEPT = 200
+
+
+def ground_altitude(tile: Tile | None) -> float:
+    """The median, or NaN where no ground is known."""
+    heights = tile.cells["height"][GROUND] if tile else np.empty(0)
+    known = heights[np.isfinite(heights)]
+    return float(np.median(known)) if len(known) else np.nan
 
 
 class Snapshot(TileGraph):
@@ -18,6 +27,7 @@ class Snapshot(TileGraph):
     def __init__(self, graph: TileGraph) -> None:
         super().__init__(graph.resolution)
         self.has_structure = False  # in any tile read so far
+        self.altitudes: dict[TileKey, float] = {}  # of the ground of each tile, when it was last read
         self._graph = graph
         self._tiles: OrderedDict[TileKey, Tile | None] = OrderedDict()
 
@@ -28,11 +38,30 @@ class Snapshot(TileGraph):
         if key not in self._tiles:
             tile = self._tiles[key] = self._graph.read(key)
             self.has_structure |= tile is not None and len(tile.structure) > 0
+            self.altitudes[key] = ground_altitude(tile)
             if len(self._tiles) > _TILES_KEPT:
                 self._tiles.popitem(last=False)
         self._tiles.move_to_end(key)
         return self._tiles[key]
 
+    def held(self, key: TileKey) -> Tile | None:
+        """The tile if that costs nothing. Any thread may ask."""
+        return self._tiles.get(key)
+
     def renew(self, keys: set[TileKey]) -> None:
         for key in keys:
             self._tiles.pop(key, None)
+
+
+class AsMeshed(TileGraph):
+    """The map for any thread that can do with the tiles that a mesher holds, which spares composing them again."""
+
+    def __init__(self, snapshot: Snapshot, graph: TileGraph) -> None:
+        super().__init__(graph.resolution)
+        self._snapshot, self._graph = snapshot, graph
+
+    def __contains__(self, key: TileKey) -> bool:
+        return key in self._graph
+
+    def read(self, key: TileKey) -> Tile | None:
+        return self._snapshot.held(key) or self._graph.read(key)

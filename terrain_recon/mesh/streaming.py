@@ -27,7 +27,8 @@ _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MISSING = 8  # times the urgency, for a square that the viewer lacks
 _MANY_CELLS = 400
 _NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading reach into the next tile
-_NEAR = 1.6  # tiles from the vehicle within which a striking change goes ahead of all others
+_NEAR = 1.6  # tiles from the vehicle within which all squares are equally urgent, and striking changes go first
+_LOOK_AHEAD = 0.7  # s; about as long as a mesh takes to reach the screen
 _STRIKING_RISE = 4  # tolerances
 _STRIKING_CELLS = 4
 _STRIKING_TIME = 3  # times the usual time for work
@@ -53,7 +54,7 @@ class MeshStream:
     watched_layer = "ground"  # in which a striking change shows
     least_coarseness = 0
     shortest_wait = 0.0  # s, for a change that is not striking
-    follows_neighbors = True  # whether a square's sides depend on its neighbours' levels and last cells
+    follows_neighbors = True  # whether a square's sides depend on its neighbours' levels
 
     def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
         self.scene = Scene(self.namespace)
@@ -65,6 +66,8 @@ class MeshStream:
         for key in graph.keys():  # noqa: SIM118
             self._pyramid.add(key)
         self._position: Point = (0.0, 0.0)
+        self._ahead: Point = (0.0, 0.0)  # where the vehicle will be, as an offset
+        self._waypoint = self._position, -math.inf  # an earlier position, and its time
         self._center: Point = (math.inf, math.inf)  # of the layout
         self._coarseness = self.least_coarseness
         self._reviewed = False  # whether coarseness was judged again, with the true cost of each square known
@@ -139,6 +142,10 @@ class MeshStream:
         """Take in the vehicle's move and the map's changes."""
         side = TILE_SIZE * self._graph.resolution
         center = self._position = (position[0] / side, position[1] / side)
+        (x0, y0), then = self._waypoint
+        if (elapsed := self._now - then) >= _LOOK_AHEAD:
+            self._ahead = ((center[0] - x0) * _LOOK_AHEAD / elapsed, (center[1] - y0) * _LOOK_AHEAD / elapsed)
+            self._waypoint = center, self._now
         changed = self._changes.take()
         for key in changed:
             self._pyramid.add(key)
@@ -181,7 +188,7 @@ class MeshStream:
         self._stale -= keys
         self._snapshot.renew(keys)
         self._pyramid.invalidate(around)
-        for square in filter(None, map(self._square_of, around if self.follows_neighbors else ())):
+        for square in filter(None, map(self._square_of, around)):
             self._touch(square, 0.0)
 
     def _striking_cells(self, square: Square) -> int:
@@ -272,14 +279,16 @@ class MeshStream:
     def _due(self) -> list[Square]:
         """The changes to mesh now: the nearest and the most changed first, and none for ever last."""
         ranks, striking = {}, {}
+        soon = self._position[0] + self._ahead[0], self._position[1] + self._ahead[1]
         for square, change in self._pending.items():
-            nearness, waited = 1 / (1 + distance(square, self._position)), self._now - change.since
+            away, waited = min(distance(square, self._position), distance(square, soon)), self._now - change.since
+            nearness = 1 / (1 + max(away - _NEAR, 0) + away / 100)  # of near ones too, the nearest is first
             urgency = math.sqrt(min(change.cells, _MANY_CELLS) + 0.01) * nearness**2
             rank = urgency * nearness**2 * (0.5 + waited) ** 2
             if change.striking_cells:
                 striking[square] = change.striking_cells * nearness
             elif square not in self.scene.meshes:
-                ranks[square] = _MISSING * rank
+                ranks[square] = _MISSING * max(rank, urgency * (0.5 + min(waited, _LONGEST_WAIT)) ** 2)
             elif waited >= _LONGEST_WAIT or (waited >= self.shortest_wait and urgency * (waited + 0.05) >= _DUE):
                 ranks[square] = rank
         others = sorted(ranks, key=ranks.__getitem__, reverse=True)

@@ -4,6 +4,9 @@ import os
 import re
 
 import pytest
+from made_maps import make_map
+from nav_msgs.msg import OccupancyGrid
+from ros_rig import wait_for
 
 from terrain_recon.ros.environment import config_file, stay_on_this_machine
 
@@ -22,7 +25,12 @@ def test_the_lossy_link_profiles_differ_in_their_spelling_alone():
     assert old != new == old.replace("heartbeatPeriod", "heartbeat_period")
 
 
-def test_a_missing_keep_out_file_is_named_at_the_start(rig, tmp_path):
-    mapper = rig.start("terrain_mapper", {"vehicle.keep_out": str(tmp_path / "zones.geojson")})
-    assert mapper.popen.wait(120) == 1
-    assert re.search(r"vehicle\.keep_out: Cannot read .*zones\.geojson", mapper.log)
+def test_a_missing_keep_out_file_is_named_and_the_costmap_waits_for_it(rig, tmp_path):
+    zones, stored = tmp_path / "zones.geojson", make_map(tmp_path / "a.terrain", lambda x, y: 0.0, (0, 0, 6, 6))
+    mapper = rig.start("terrain_mapper", {"vehicle.keep_out": zones, "node.output": stored, "node.resume": True})
+    assert re.search(r"vehicle\.keep_out: Cannot read .*zones\.geojson", mapper.wait_for_log("Ready").log)
+    costmaps = rig.record(OccupancyGrid, "/terrain/costmap")
+    wait_for(lambda: "zones.geojson" in getattr(rig.statuses.get("/terrain_mapper"), "message", ""))
+    assert not costmaps
+    zones.write_text('{"type": "Polygon", "coordinates": [[[1, 1], [2, 1], [2, 2], [1, 1]]]}')
+    assert max(wait_for(costmaps.copy)[0].data) == 100

@@ -53,11 +53,34 @@ def test_live_saves_when_it_is_stopped(rig, tmp_path, lidar_drive):
 
 
 @needs_launch
-def test_the_demo_maps_its_drive(rig, tmp_path):
+def test_the_demo_maps_its_drive_and_is_quiet_while_it_simulates(rig, tmp_path):
     run = launch(rig, "demo", output=tmp_path / "demo.terrain", rate=0)
     assert run.popen.wait(600) == 0, run.log
+    assert "no sensor topic" not in run.log
+    assert "[WARN]" not in run.log.partition("Using /")[0]
     with open_map(tmp_path / "demo.terrain") as terrain:
         assert terrain.reader.meta["report"]["frames"]["fused"] > 300
+
+
+@needs_launch
+@pytest.mark.skipif(not shutil.which("rviz2"), reason="it needs rviz2")
+def test_a_replay_outlasts_a_failed_rviz_and_says_that_it_keeps_no_map(rig, write_bag, height_drive):
+    rig.environment |= {"DISPLAY": "none", "QT_QPA_PLATFORM": "none"}
+    run = launch(rig, "replay", bag=write_bag(height_drive), rate=0, rviz="true")
+    assert run.popen.wait(300) == 0, run.log
+    assert "RViz failed" in run.log
+    assert "Fused" in run.log
+    assert "No map was kept; to keep one, launch with output:=" in run.log
+
+
+@pytest.mark.skipif(not (shutil.which("ros2") and importlib.util.find_spec("ros2bag")), reason="it needs `ros2 bag`")
+def test_two_laps_of_ros2_bag_play_are_fused_from_the_first_scan(rig, write_bag, lidar_drive):
+    mapper = rig.start("terrain_mapper", {"node.max_delay": 600}).wait_for_log("Ready")
+    rig.run("ros2", "bag", "play", write_bag(lidar_drive), "--loop", "--delay", 3)
+    wait_for(lambda: rig.figure("frames.fused") >= 60, 120)
+    assert rig.figure("frames.received") == rig.figure("frames.fused")
+    assert not rig.figure("frames.missed")
+    assert "No transform" not in mapper.log
 
 
 def test_the_sample_parameter_file_holds_the_defaults():

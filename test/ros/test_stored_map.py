@@ -99,6 +99,8 @@ def test_each_late_subscriber_gets_every_tile_with_no_loss_of_precision(rig, reg
 def test_the_pose_the_path_the_graph_and_the_display_frame(rig, folder):
     pose = first(rig, Odometry, "/terrain/pose")
     assert (pose.header.frame_id, pose.pose.pose.position.y) == ("utm", VEHICLE[1])
+    (arrow,) = first(rig, MarkerArray, "/terrain/vehicle").markers
+    assert (arrow.header.frame_id, arrow.pose.position.x) == ("terrain", pytest.approx(8.123))
     path = first(rig, Path, "/terrain/path")
     assert path.header.frame_id == "terrain"
     assert [stamped.pose.position.x for stamped in path.poses] == pytest.approx([0, 8.123], abs=1e-6)
@@ -109,7 +111,8 @@ def test_the_pose_the_path_the_graph_and_the_display_frame(rig, folder):
     if tf_message := message_class("tf2_msgs/msg/TFMessage"):
         (link,) = first(rig, tf_message, "/tf_static", latched()).transforms
         assert (link.header.frame_id, link.child_frame_id, link.transform.translation.y) == ("utm", "terrain", NORTH)
-        (link,) = first(rig, tf_message, "/tf").transforms
+        link, view = first(rig, tf_message, "/tf").transforms
+        assert (view.child_frame_id, view.transform) == ("terrain_view", link.transform)
         assert (link.child_frame_id, link.transform.translation.x) == ("terrain_vehicle", pytest.approx(8.123))
 
 

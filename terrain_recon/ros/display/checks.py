@@ -1,6 +1,8 @@
 """/terrain/checks: whether the vehicle's footprint, and a Path sent to /terrain/check_path, are free."""
 
+import dataclasses
 import textwrap
+from collections.abc import Callable
 from pathlib import Path as FilePath
 
 import numpy as np
@@ -15,41 +17,50 @@ from terrain_recon.driving.geojson import read_zones
 from terrain_recon.errors import InputError, SettingsError
 from terrain_recon.geometry.polygon import footprint_polygon, placed, swept_area
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import heights_at
 from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, TEXT, Marker, marker_array
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
+from terrain_recon.ros.display.terrain import TerrainLayer
 from terrain_recon.ros.node import BaseNode
 
-_COLORS = {"free": (0.2, 0.9, 0.3, 1.0), "blocked": (1.0, 0.15, 0.1, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
+_COLORS = {"free": (0.55, 1.0, 0.55, 1.0), "blocked": (1.0, 0.25, 0.2, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
 _LIFT = 0.15  # m above the ground
 _MOST_OUTLINE_POINTS = 1500
 _LINE_LENGTH = 40  # characters
-_PARTS = 3  # markers of one check: its outline, its verdict in words, and its obstacles
+_PARTS = 4  # markers of one check: its outline, its verdict in words, its obstacles, and the words' shadow
+_SHADOW_DROP = 0.07  # m
 
 
 class KeepOut:
     """The zones of `vehicle.keep_out`, read again for each new coordinate system."""
 
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, report_fault: Callable[[str], None]) -> None:
+        self._file = file
         self._read: dict[str | None, list[Zone]] = {}
-        if file:  # a mapper that could publish no costmap must not start
-            try:
-                self._read[None] = read_zones(FilePath(file).expanduser(), None)
-            except InputError as error:
-                raise SettingsError(f"vehicle.keep_out: {error}") from error
+        try:
+            self._zones_in(None)
+        except SettingsError as error:  # the file may yet appear
+            report_fault(str(error))
 
     def zones(self, stage: Stage) -> list[Zone]:
-        file, crs = stage.settings.vehicle.keep_out, stage.pipeline.crs
-        if file and crs not in self._read:
-            self._read[crs] = read_zones(FilePath(file).expanduser(), crs)
+        """Raises SettingsError while the file cannot be read, so that no costmap goes out without its zones."""
+        return self._zones_in(stage.pipeline.crs)
+
+    def _zones_in(self, crs: str | None) -> list[Zone]:
+        if self._file and crs not in self._read:
+            try:
+                self._read[crs] = read_zones(FilePath(self._file).expanduser(), crs)
+            except InputError as error:
+                raise SettingsError(f"vehicle.keep_out: {error} Meanwhile there is no costmap.") from error
         return self._read.get(crs, [])
 
 
 class ChecksLayer(Layer):
     """The last path is checked again as the map grows, until an empty one is sent."""
 
-    def __init__(self, node: BaseNode, keep_out: KeepOut) -> None:
-        self._keep_out = keep_out
+    def __init__(self, node: BaseNode, keep_out: KeepOut, terrain: TerrainLayer) -> None:
+        self._keep_out, self._terrain = keep_out, terrain
         self._outlet = Outlet(node, MarkerArray, "terrain/checks")
         self._path: Path | None = None
         self._checked: Path | None = None
@@ -70,7 +81,7 @@ class ChecksLayer(Layer):
         if path is not self._checked or stage.now >= self._path_due:
             self._check_path(stage, path, footprint)
         area = placed(footprint, *stage.position, stage.vehicle.pose.yaw)
-        markers = self._check("footprint", stage, area) + self._path_markers
+        markers = self._check("footprint", stage, self._terrain.level_of_vehicle(stage), area) + self._path_markers
         self._outlet.publish(marker_array(stage.frame, markers))
 
     def _take_path(self, path: Path) -> None:
@@ -84,34 +95,47 @@ class ChecksLayer(Layer):
                 self._path_area = _swept(stage, path, footprint) if path and path.poses else None
             except InputError as error:
                 spot = stage.vehicle.pose.translation - stage.offset + (0, 0, 2)
-                self._path_markers[1] = _label("path", spot, f"unknown: {error}", "unknown")
+                label = _label("path", spot, f"unknown: {error}", "unknown")
+                self._path_markers[label.id], self._path_markers[-1] = label, _shadow(label)
         if self._path_area:
-            self._path_markers = self._check("path", stage, self._path_area)
+            level = stage.graph.at_level(float(stage.vehicle.pose.translation[2]))
+            self._path_markers = self._check("path", stage, level, self._path_area)
             self._path_due = stage.now + 1 + self._path_area.length / 200  # a long one is costly
 
-    def _check(self, name: str, stage: Stage, area: BaseGeometry) -> list[Marker]:
-        level = stage.graph.at_level(float(stage.vehicle.pose.translation[2]))
+    def _check(self, name: str, stage: Stage, level: TileGraph, area: BaseGeometry) -> list[Marker]:
         verdict = check_area(level, area, stage.settings.vehicle, self._keep_out.zones(stage))
         spacing = max(0.5, area.length / _MOST_OUTLINE_POINTS)
         outline = shapely.segmentize(area.simplify(spacing / 25).boundary, spacing)
-        rings = [_draped(stage, shapely.get_coordinates(ring)) for ring in shapely.get_parts(outline)]
+        rings = [_draped(stage, level, shapely.get_coordinates(ring)) for ring in shapely.get_parts(outline)]
         lines = np.concatenate([np.repeat(ring, 2, axis=0)[1:-1] for ring in rings])
-        spots = _draped(stage, np.array([(obstacle.x, obstacle.y) for obstacle in verdict.obstacles]).reshape(-1, 2))
+        spots = _draped(
+            stage, level, np.array([(obstacle.x, obstacle.y) for obstacle in verdict.obstacles]).reshape(-1, 2)
+        )
         anchor = spots[0] if len(spots) else lines.mean(axis=0) if name == "footprint" else lines[0]
         options = {"position": anchor.tolist(), "color": _COLORS[verdict.verdict]}
-        words = verdict.describe() if name == "path" or verdict.obstacles else verdict.verdict
+        words = verdict.describe()
+        if name == "footprint":  # it is in view all the time, and the spots show where
+            words = ": ".join([verdict.verdict, *(obstacle.detail for obstacle in verdict.obstacles[:1])])
+        label = _label(name, anchor + np.array([0, 0, 3.0]), words, verdict.verdict)
         return [
             Marker(name, 0, LINE_LIST, scale=0.12, points=lines - anchor, **options),
-            _label(name, anchor + np.array([0, 0, 3.0]), words, verdict.verdict),
+            label,
             Marker(name, 2, SPHERE_LIST, scale=0.3, points=spots - anchor, **options)
             if len(spots)
             else Marker(name, 2, action=DELETE),
+            _shadow(label),
         ]
 
 
 def _label(name: str, position: NDArray[np.float64], words: str, verdict: str) -> Marker:
     text = textwrap.fill(words, _LINE_LENGTH)
-    return Marker(name, 1, TEXT, position=position.tolist(), scale=0.9, color=_COLORS[verdict], text=text)
+    return Marker(name, 1, TEXT, position=position.tolist(), scale=1.1, color=_COLORS[verdict], text=text)
+
+
+def _shadow(label: Marker) -> Marker:
+    """No colour is legible on grass, asphalt and sunlit paving alike."""
+    x, y, z = label.position
+    return dataclasses.replace(label, id=_PARTS - 1, position=(x, y, z - _SHADOW_DROP), color=(0.0, 0.0, 0.0, 1.0))
 
 
 def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:
@@ -134,8 +158,8 @@ def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:
     return swept_area(footprint, positions, headings + known[frame].yaw if is_oriented else None)
 
 
-def _draped(stage: Stage, points: NDArray[np.float64]) -> NDArray[np.float64]:
+def _draped(stage: Stage, level: TileGraph, points: NDArray[np.float64]) -> NDArray[np.float64]:
     """(x, y) in the map as points just over the ground, in the frame that is shown."""
-    heights = heights_at(stage.graph, points, "ground")
+    heights = heights_at(level, points, "ground")
     fallback = stage.vehicle.pose.translation[2] if np.isnan(heights).all() else np.nanmedian(heights)
     return np.column_stack([points, np.nan_to_num(heights, nan=float(fallback)) + _LIFT]) - stage.offset

@@ -1,10 +1,11 @@
 """Publishes the map on threads of its own, which only read it, so that fusion never waits for a viewer."""
 
+import contextlib
 import math
 import threading
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,13 +14,15 @@ from terrain_recon.driving.traversability import read_layers
 from terrain_recon.errors import TerrainError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.trajectory import TiedPose
 from terrain_recon.mesh.live import warm_up_mesh
+from terrain_recon.mesh.snapshot import ground_altitude
 from terrain_recon.messages.types import StampedPose
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.ros.display.camera import CameraLayer
 from terrain_recon.ros.display.checks import ChecksLayer, KeepOut
 from terrain_recon.ros.display.frames import FramesLayer
-from terrain_recon.ros.display.graph import GraphLayer, ground_height
+from terrain_recon.ros.display.graph import GraphLayer
 from terrain_recon.ros.display.models import ModelsLayer
 from terrain_recon.ros.display.stage import Layer, Stage
 from terrain_recon.ros.display.terrain import TerrainLayer
@@ -82,16 +85,20 @@ class _Worker:
 
 
 class Display:
-    def __init__(self, node: BaseNode, settings: Settings) -> None:
+    def __init__(self, node: BaseNode, settings: Settings, fusion_delay: Callable[[], float] = float) -> None:
         self.node = node
         self.closing = threading.Event()
-        self.terrain, self.camera = TerrainLayer(node), CameraLayer(node)
-        self._path, self._models, keep_out = PathLayer(node), ModelsLayer(node), KeepOut(settings.vehicle.keep_out)
-        others = (self._path, GraphLayer(node), self.camera, WindowLayer(node, keep_out))
+        self.terrain, self.camera = TerrainLayer(node, fusion_delay), CameraLayer(node)
+        self._path, self._models = PathLayer(node), ModelsLayer(node)
+        keep_out = KeepOut(settings.vehicle.keep_out, node.report_fault)
+        others = (self._path, self.camera, WindowLayer(node, keep_out))
         self._workers = (
-            _Worker("mesh", self, (PoseLayer(node), FramesLayer(node), self.terrain, self._models)),
+            _Worker("mesh", self, (self.terrain, GraphLayer(node, self.terrain))),
+            _Worker("vehicle", self, (PoseLayer(node), FramesLayer(node), self._models)),
             _Worker("display", self, others),
-            _Worker("checks", self, (ChecksLayer(node, keep_out),)),  # a long path must not hold up the costmap
+            _Worker(
+                "checks", self, (ChecksLayer(node, keep_out, self.terrain),)
+            ),  # a long path must not hold up the costmap
         )
         self._pipeline: Pipeline | None = None
         self._parked: StampedPose | None = None
@@ -107,16 +114,17 @@ class Display:
         for worker in self._workers:
             worker.thread.start()
 
-    def show(self, pipeline: Pipeline | None, earlier: Sequence[StampedPose] = ()) -> None:
+    def show(self, pipeline: Pipeline | None, earlier: Sequence[TiedPose] = ()) -> None:
         """Turn to another map, whose file already holds the `earlier` drive. The last one is no longer read."""
-        with self._workers[0].lock, self._workers[1].lock, self._workers[2].lock:
+        with contextlib.ExitStack() as locks:
             for worker in self._workers:
+                locks.enter_context(worker.lock)
                 worker.clear()
             self._pipeline, self._offset = pipeline, None
             if pipeline:
                 pipeline.graph.period = _COMPOSING_PERIOD
-            self._parked = earlier[-1] if earlier else _somewhere_on(pipeline.graph) if pipeline else None
-            self._path.begin_with(list(earlier))
+            self._parked = _parking_place(pipeline, earlier) if pipeline else None
+            self._path.begin_with(earlier)
 
     def stage(self) -> Stage | None:
         pipeline, settings = self._pipeline, self._settings
@@ -165,11 +173,15 @@ def _vehicle(pipeline: Pipeline) -> tuple[StampedPose | None, Transform | None]:
     return vehicle, sensed if _is_corrected(pipeline.settings) else None
 
 
-def _somewhere_on(graph: TileGraph) -> StampedPose | None:
-    """A place to look from, for a stored map that holds no drive."""
+def _parking_place(pipeline: Pipeline, earlier: Sequence[TiedPose]) -> StampedPose | None:
+    """Where a stored map's drive ended; if it holds none, some place to look from."""
+    graph, keyframes = pipeline.graph, pipeline.atlas.keyframes
+    if earlier:
+        last = earlier[-1]
+        return StampedPose(last.local.stamp, keyframes.corrections[last.keyframe] @ last.local.pose)
     node = graph.last_updated or graph.first
     if node is None:
         return None
     west, south, east, north = node.bounds
-    center = ((west + east) / 2, (south + north) / 2, ground_height(graph, node.key, 0.0))
+    center = ((west + east) / 2, (south + north) / 2, np.nan_to_num(ground_altitude(graph.read(node.key))))
     return StampedPose(0, Transform.from_euler(center))

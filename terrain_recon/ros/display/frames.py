@@ -1,5 +1,6 @@
 """The mapper's TF links. None gives a frame a second parent."""
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,11 @@ Link = tuple[str, str, Transform]  # parent, child and parent_from_child
 
 
 class FramesLayer(Layer):
-    """Poses' frame -> display frame -> `<display frame>_vehicle`, so one RViz layout fits any map."""
+    """Poses' frame -> display frame -> `<display frame>_vehicle`, so one RViz layout fits any map.
+
+    RViz follows `<display frame>_view`, which is the same place on the computer's clock. TF ignores a stamp that goes
+    back, so the view would otherwise stand still when a recording loops or another one is played.
+    """
 
     def __init__(self, node: BaseNode) -> None:
         self._node = node
@@ -44,15 +49,16 @@ class FramesLayer(Layer):
         if stage.steering is None:
             if anchors and not self._is_anchored:
                 self._static = self._static or self._node.create_publisher(tf_message, "/tf_static", latched())
-                self._static.publish(_message(stamp, anchors))
+                self._static.publish(_message(_readings(stamp, anchors)))
             self._is_anchored, anchors = True, []
         elif self._static:  # a stored map was shown before the poses came
             self._node.destroy_publisher(self._static)
             self._static, self._is_anchored = None, False
         if self._moving.is_due(stage.now, stage.vehicle.stamp, period=0.0, repeat=0.5):
             vehicle = (display, f"{display}_vehicle", map_from_display.inverse() @ stage.vehicle.pose)
+            view = _readings(time.time_ns(), [(display, f"{display}_view", vehicle[2])])
             # In one message, by which the mapper knows them all for its own.
-            self._moving.publish(_message(stamp, [vehicle, *anchors, *self._parents(stage)]))
+            self._moving.publish(_message(_readings(stamp, [vehicle, *anchors, *self._parents(stage)]) + view))
 
     def _stamp_for(self, stage: Stage) -> int:
         """Links can be chained with the robot's own only if they are stamped by the same clock."""
@@ -77,6 +83,9 @@ class FramesLayer(Layer):
                 self._node.warn(f"Another node gives {stage.poses_frame} a parent, so the mapper publishes none.")
 
 
-def _message(stamp: int, links: list[Link]) -> bytes:
-    readings = (PoseReading(stamp, parent, child, pose.translation, pose.quaternion) for parent, child, pose in links)
+def _readings(stamp: int, links: list[Link]) -> list[PoseReading]:
+    return [PoseReading(stamp, parent, child, pose.translation, pose.quaternion) for parent, child, pose in links]
+
+
+def _message(readings: list[PoseReading]) -> bytes:
     return bytes(encode("", FrameLinks(tuple(readings), static=False)).data)

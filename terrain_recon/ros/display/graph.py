@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.map.cells import TILE_SIZE, TileKey, tile_at
-from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.region import read_region
+from terrain_recon.mesh.snapshot import ground_altitude
 from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, Marker, marker_array
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
+from terrain_recon.ros.display.terrain import TerrainLayer
 from terrain_recon.ros.node import BaseNode
 
 _REACH = 32  # tiles shown to each side of the vehicle, once the map has more than such a square holds
@@ -19,10 +19,14 @@ _OUTLINE = np.array([(0, 0), (1, 0), (1, 0), (1, 1), (1, 1), (0, 1), (0, 1), (0,
 
 
 class GraphLayer(Layer):
-    def __init__(self, node: BaseNode) -> None:
+    """Composing a tile is costly, so while the mesh is being made, outlines come with it and take its altitudes."""
+
+    def __init__(self, node: BaseNode, terrain: TerrainLayer) -> None:
         self._outlet = Outlet(node, MarkerArray, "terrain/graph")
+        self._terrain = terrain
         self._heights: dict[TileKey, float] = {}
         self._unread: list[TileKey] = []
+        self._closures = 0
 
     def clear(self, frame: str) -> None:
         self._heights, self._unread = {}, []
@@ -30,20 +34,20 @@ class GraphLayer(Layer):
         self._outlet.forget()
 
     def update(self, stage: Stage) -> None:
-        graph = stage.graph
+        graph, closures = stage.graph, len(stage.pipeline.closures())
         here = tile_at(*stage.position, graph.resolution)
         if not self._unread:
-            if not len(graph) or not self._outlet.is_due(
-                stage.now, (len(graph), here, len(stage.pipeline.closures())), period=1.0
-            ):
+            if not len(graph) or not self._outlet.is_due(stage.now, (len(graph), here, closures), 1.0, repeat=2.0):
                 return
-            keys = self._keys_near(stage, here)
-            self._heights = {key: self._heights[key] for key in keys if key in self._heights}
+            keys, meshed = self._keys_near(stage, here), self._terrain.altitudes
             # A tile's first cells say little of the rest, so the ones around the vehicle are read again.
             near = {(here[0] + dx, here[1] + dy) for dx in range(-2, 3) for dy in range(-2, 3)}
-            self._unread = [key for key in keys if key not in self._heights or key in near]
+            kept = {key: z for key, z in self._heights.items() if key not in near and closures == self._closures}
+            self._heights = {key: z for key in keys if (z := meshed.get(key, kept.get(key))) is not None}
+            self._unread = [key for key in keys if key not in self._heights] if self._terrain.idle else []
+            self._closures = closures
         for key in self._unread[-_READS_A_TICK:]:
-            self._heights[key] = ground_height(graph, key, float(stage.vehicle.pose.translation[2]))
+            self._heights[key] = ground_altitude(graph.read(key))
         del self._unread[-_READS_A_TICK:]
         if not self._unread and self._heights:
             self._outlet.publish(marker_array(stage.frame, self._markers(stage, here)))
@@ -57,7 +61,8 @@ class GraphLayer(Layer):
     def _markers(self, stage: Stage, here: TileKey) -> list[Marker]:
         graph, side = stage.graph, TILE_SIZE * stage.graph.resolution
         keys = np.array(list(self._heights))
-        centers = np.column_stack([(keys - here + 0.5) * side, np.array(list(self._heights.values())) + _LIFT * side])
+        heights = np.nan_to_num(list(self._heights.values()), nan=stage.vehicle.pose.translation[2])
+        centers = np.column_stack([(keys - here + 0.5) * side, heights + _LIFT * side])
         outlines = _outlines(keys - here, centers[:, 2]) * (side, side, 1)
         index = {key: number for number, key in enumerate(self._heights)}
         pairs = [(index[x, y], index[to]) for x, y in index for to in ((x + 1, y), (x, y + 1)) if to in index]
@@ -85,9 +90,3 @@ def _outlines(keys: NDArray[np.int64], heights: NDArray[np.float64]) -> NDArray[
     corner = np.unique(ends @ (1, 1j), return_inverse=True)[1]
     means = np.bincount(corner, np.repeat(heights, len(_OUTLINE))) / np.bincount(corner)
     return np.column_stack([ends, means[corner]])
-
-
-def ground_height(graph: TileGraph, key: TileKey, default: float) -> float:
-    heights = read_region(graph, key[0] * TILE_SIZE, key[1] * TILE_SIZE, TILE_SIZE, TILE_SIZE, layer="ground").height
-    heights = heights[np.isfinite(heights)]
-    return float(np.median(heights)) if len(heights) else default

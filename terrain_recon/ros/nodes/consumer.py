@@ -103,6 +103,10 @@ class ConsumerNode(BaseNode):
         self._inbox.submit(job)
         return outcome.result()
 
+    def delay(self) -> float:
+        """Seconds that live messages now wait before they are used."""
+        return self._inbox.delay
+
     def static_messages(self) -> list[RawMessage]:
         return list(self._static.values())
 

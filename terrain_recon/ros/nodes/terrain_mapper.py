@@ -12,8 +12,9 @@ from terrain_recon.errors import MapError, SettingsError, TerrainError
 from terrain_recon.geometry.polygon import make_polygon
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import open_map
+from terrain_recon.map.trajectory import TiedPose
 from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import SECOND, RawMessage, StampedPose
+from terrain_recon.messages.types import RawMessage, StampedPose
 from terrain_recon.pipeline.editing import free_name_beside
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.pipeline.report import summarize
@@ -34,7 +35,7 @@ class TerrainMapper(ConsumerNode):
         self._output = Path(node.output).expanduser() if node.output else None
         self._folder = Path(node.folder or (self._output.parent if self._output else ".")).expanduser().resolve()
         self._saved: set[Path] = set()
-        self._display = Display(self, self.settings)
+        self._display = Display(self, self.settings, self.delay)
         self._pipeline = self._open(self._output, node.overwrite, node.resume)
         try:
             self._show()
@@ -101,9 +102,11 @@ class TerrainMapper(ConsumerNode):
         earlier = []
         if self._output and len(self._pipeline.graph):
             with open_map(self._output) as stored:
-                rows = stored.trajectory()
-            rows = rows[:: -(len(rows) // _EARLIER_POSES + 1)][::-1]
-            earlier = [StampedPose(round(r[0] * SECOND), Transform.from_quaternion(r[1:4], r[4:])) for r in rows]
+                keyframes = stored.atlas.keyframes
+                rows = [row for row in stored.reader.trajectory() if row[8] not in keyframes.hidden]
+            for row in rows[:: -(len(rows) // _EARLIER_POSES + 1)][::-1]:
+                local = StampedPose(row[0], Transform.from_quaternion(row[1:4], row[4:8]))
+                earlier.append(TiedPose(local, min(row[8], len(keyframes) - 1)))
         self._display.show(self._pipeline, earlier)
 
     def _service(self, action: Callable[[], str]) -> Callable[[Any, Any], Any]:
