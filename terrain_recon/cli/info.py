@@ -21,6 +21,7 @@ _POSE_SOURCES = {
     "gnss": "GNSS",
     "fixed": "pose.fixed",
     "trajectory": "a trajectory file",
+    "none": "the scans alone",
 }
 _WIDTH = 110
 _DEEPEST = 30  # indents of the frame tree

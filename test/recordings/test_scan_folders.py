@@ -195,3 +195,9 @@ def test_an_unreadable_file_is_named_and_counted(cli, tmp_path, capsys):
     assert "7.bin" in json.loads(capsys.readouterr().out)["problems"][0]
     result = cli("build", tmp_path / "scans", "-o", tmp_path / "a.terrain")
     assert "7.bin" in result.stderr and "Fused 11 of 12" in result.stdout
+
+
+def test_info_describes_scans_that_have_no_poses(tmp_path, capsys):
+    write_folder(tmp_path)
+    info(tmp_path)
+    assert "with poses from the scans alone\n  /points  12\n" in capsys.readouterr().out
