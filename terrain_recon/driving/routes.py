@@ -19,6 +19,8 @@ from terrain_recon.recordings.tum import SPELLINGS, is_kitti, kitti_poses, table
 
 _SPELLINGS = SPELLINGS | {"lon": "lon lng long longitude", "lat": "lat latitude", "yaw": "yaw theta"}
 _SPELLINGS |= {"heading": "heading bearing course azimuth"}
+_LARGEST_RADIANS = 6.3
+_MOST_SIDEWAYS = 0.35  # of a path's length
 
 
 @dataclass(frozen=True)
@@ -86,10 +88,9 @@ def _read_table(path: Path, crs: str | None, most_rows: int) -> Route:
         poses = kitti_poses(table) if is_kitti(table) else [stamped.pose for stamped in table_poses(table)]
         places = np.array([pose.translation for pose in poses])
         return Route(places[:, :2], places[:, 2], np.array([pose.yaw for pose in poses]))
-    if "heading" in table.columns and "yaw" not in table.columns:
-        raise InputError(f"{path} has headings; count them counter-clockwise from +x, as `yaw` (radians) or `yaw_deg`.")
     plane = ["x", "y"] if filled or {"x", "y"} <= table.columns.keys() else ["lon", "lat"]
-    names = plane + [name for name in ("z", "yaw") if name in table.columns or (name == "z" and filled > 2)]
+    angle = "yaw" if "yaw" in table.columns else "heading"
+    names = plane + [name for name in ("z", angle) if name in table.columns or (name == "z" and filled > 2)]
     values = np.fromiter((float(value) for _, row in table.numbers(names) for value in row), float)
     columns = dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
     if not np.isfinite(values).all():
@@ -99,4 +100,25 @@ def _read_table(path: Path, crs: str | None, most_rows: int) -> Route:
         if crs is None:
             raise InputError(f"{path} gives longitudes and latitudes, but the map is not georeferenced; give x and y.")
         positions = to_map_coordinates(positions, crs, None, str(path))
+    if "heading" in columns:
+        columns["yaw"] = _as_yaws(columns["heading"], table.scales[table.columns["heading"]] != 1, positions, path)
     return Route(positions, columns.get("z"), columns.get("yaw"))
+
+
+def _as_yaws(
+    headings: NDArray[np.float64], were_degrees: bool, positions: NDArray[np.float64], path: Path
+) -> NDArray[np.float64]:
+    """A `heading` may be a yaw in radians or degrees, or a compass's degrees. The direction of travel tells which."""
+    if not were_degrees and np.abs(headings).max() > _LARGEST_RADIANS:
+        headings, were_degrees = np.radians(headings), True
+    readings = [headings, np.pi / 2 - headings] if were_degrees else [headings]
+    legs = np.diff(positions @ [1, 1j])
+    length = np.abs(legs).sum()
+    turned = [legs * np.exp(-1j * yaws[:-1]) for yaws in readings]  # ahead + i * left, as the vehicle sees each leg
+    fitting = [index for index, steps in enumerate(turned) if np.abs(steps.imag).sum() < _MOST_SIDEWAYS * length]
+    if not fitting:
+        raise InputError(
+            f"The headings of {path} do not follow its points, so their convention is unclear; "
+            "count them counter-clockwise from +x, as `yaw` (radians) or `yaw_deg`."
+        )
+    return readings[max(fitting, key=lambda index: turned[index].real.sum())]

@@ -185,3 +185,13 @@ def test_a_paths_columns_are_taken_by_their_whole_names(tmp_path, text):
 def test_a_paths_unknown_columns_are_refused_with_the_names_wanted(tmp_path, header, words):
     with pytest.raises(InputError, match=words):
         read_route(str(saved(tmp_path, f"{header}\n1,2,3\n4,5,6\n", "path.csv")), None)
+
+
+@pytest.mark.parametrize(
+    ("name", "north", "east"),
+    [("heading", np.pi / 2, 0), ("heading", 90, 0), ("heading", 0, 90), ("Bearing (deg)", 360, 90)],
+)
+def test_a_heading_column_is_read_in_the_convention_that_follows_the_points(tmp_path, name, north, east):
+    text = f"x,y,{name}\n0,0,{north}\n0,5,{east}\n5,5,{east}\n4,5,{east}\n"  # at last it backs up
+    headings = read_route(str(saved(tmp_path, text, "path.csv")), None).headings
+    np.testing.assert_allclose(np.exp(1j * headings), [1j, 1, 1, 1], atol=1e-9)
