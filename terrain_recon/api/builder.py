@@ -1,5 +1,6 @@
 """Builds a map from arrays in a program's own hands."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -9,14 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from terrain_recon.api.queries import Queries
+from terrain_recon.api.queries import Queries, warn
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.reader import MapReader
 from terrain_recon.messages.decode import frame_name
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, Picture, PoseReading
+from terrain_recon.pipeline.editing import free_name_beside
 from terrain_recon.pipeline.pipeline import Pipeline
 
 _FRAME, _VEHICLE = "map", "base_link"
@@ -43,13 +46,18 @@ class MapBuilder(Queries):
     ) -> None:
         self._inputs = Inputs(PoseInput("pose", _POSE))
         resolved = Settings().updated(settings or {})
-        self._pipeline = Pipeline(resolved, self._inputs, Path(path), overwrite=overwrite, resume=resume)
+        self._path, self._overwrite = Path(path), overwrite
+        self._pipeline = Pipeline(resolved, self._inputs, self._path, overwrite=overwrite, resume=resume)
         self.settings = resolved.flat()
         self._closed = False
         # The first scans wait here, until it shows whether poses come.
         self._held: list[Cloud] | None = [] if resolved.corrects_position else None
+        self._may_begin_again = not (resume and len(self._pipeline.graph))
         if resolved.topics.pose.lower() == "none":
+            self._may_begin_again = False
             self._release(PoseInput("none"))
+        elif not self._may_begin_again and _was_made_with_poses(self._path):
+            self._held = None
 
     @property
     def graph(self) -> TileGraph:  # type: ignore[override]
@@ -70,10 +78,7 @@ class MapBuilder(Queries):
             position, quaternion = pose.translation, pose.quaternion
         xyz, xyzw = _shaped("position", position, float, (3,)), _shaped("quaternion", quaternion, float, (4,))
         if self._inputs.pose.kind == "none":
-            raise InputError(
-                "This map was begun without poses; add the first pose with the first scans, "
-                "or set position.correction to never."
-            )
+            self._begin_again()
         self._release(self._inputs.pose)
         self._feed(_POSE, PoseReading(round(stamp * SECOND), _FRAME, _VEHICLE, xyz, xyzw))
 
@@ -134,6 +139,19 @@ class MapBuilder(Queries):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _begin_again(self) -> None:
+        """Poses came after all. The map must be in their frame, which nothing ties the earlier scans to."""
+        if not self._may_begin_again:
+            raise InputError("This map was begun without poses; add none, or write those scans to a new map.")
+        self._pipeline.close()
+        frames = self._pipeline.report()["frames"]
+        if frames["fused"]:
+            aside = self._path.resolve().rename(free_name_beside(self._path.resolve()))
+            warn(f"The first pose came late, so {self._path} begins again; the map of the scans before it is {aside}.")
+        self._inputs = dataclasses.replace(self._inputs, pose=PoseInput("pose", _POSE))
+        self._pipeline = Pipeline(self._pipeline.settings, self._inputs, self._path, overwrite=self._overwrite)
+        self._pipeline.skip(_POINTS, "no_pose", frames["received"])
+
     def _feed(self, topic: str, message: PoseReading | Cloud | Picture) -> None:
         self._pipeline.feed(Decoded(topic, message, message.stamp))
 
@@ -148,6 +166,11 @@ class MapBuilder(Queries):
         if inputs != self._inputs:
             self._pipeline.use_inputs(inputs)
             self._inputs = inputs
+
+
+def _was_made_with_poses(path: Path) -> bool:
+    with contextlib.closing(MapReader(path)) as reader:
+        return bool((reader.meta.get("report") or {}).get("poses", {}).get("source") != "none")
 
 
 def _rigid(matrix: Any) -> Transform:

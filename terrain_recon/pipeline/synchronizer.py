@@ -33,6 +33,10 @@ _SENSOR_WAIT = 3 * SECOND // 20  # for the camera, and for other sensors' earlie
 _SILENT = SECOND  # a stream this far behind is not waited for
 _MOST_WAITING_BYTES = 256 * 2**20
 _MOST_WAITING_FRAMES = 512
+_SKIP_HINTS = {
+    "unsaved": "The map could not be saved, and memory holds no more of it; free some disk space.",
+    "no_pose": "They came before the first pose.",
+}
 WITHOUT_POSES = "There are no poses, so the scans alone tell how the sensor moves; set topics.pose if there are some."
 
 
@@ -110,9 +114,7 @@ class Synchronizer:
     def skip(self, topic: str, reason: str, count: int) -> None:
         if topic in self.inputs.frame_topics:
             hint = f"Frames on {topic} came faster than they could be used; slow the source, or coarsen the resolution."
-            if reason == "unsaved":
-                hint = "The map could not be saved, and memory holds no more of it; free some disk space."
-            self.tally.count_skipped(topic, Drop(reason, hint), count)
+            self.tally.count_skipped(topic, Drop(reason, _SKIP_HINTS.get(reason, hint)), count)
             if topic not in (*self.inputs.clouds, *self.inputs.scans):
                 self._assembler.counted_already += count
 

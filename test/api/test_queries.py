@@ -58,9 +58,25 @@ def test_scans_with_point_times_and_no_poses_make_a_map(tmp_path):
         for cloud in map(drive.cloud, range(len(drive.stamps))):
             builder.add_points(cloud.stamp / 1e9, cloud.points, times=cloud.times)
         assert builder.region().measured.sum() > 10_000
-        with pytest.raises(TerrainError, match="without poses"):
-            builder.add_pose(0, (0, 0, 0))
+    resumed = MapBuilder(tmp_path / "m.terrain", {"topics.pose": "none"}, resume=True)
+    with resumed, pytest.raises(TerrainError, match="without poses"):
+        resumed.add_pose(0, (0, 0, 0))
     with open_map(tmp_path / "m.terrain") as terrain:
         track = terrain.trajectory()
     start, end = (drive.pose(drive.stamps[index]).translation for index in (0, -1))
     assert np.linalg.norm(track[-1, 1:4] - track[0, 1:4]) == pytest.approx(np.linalg.norm(end - start), abs=0.15)
+
+
+def test_a_late_first_pose_still_sets_the_frame_of_a_new_map_and_of_a_resumed_one(tmp_path):
+    floor = np.mgrid[-3:3:0.08, -3:3:0.08, -1.5:-1:1].reshape(3, -1).T
+    for start, east, resume in ((100, 500, False), (200, 520, True)):
+        with MapBuilder(tmp_path / "m.terrain", MOUNT | {"position.loops": False}, resume=resume) as builder:
+            for second in range(0, 16, 4):
+                builder.add_points(start + second, floor, frame="lidar")
+            for stamp in start + 20 + np.arange(10) / 10:
+                builder.add_pose(stamp, (east, 0, 7))
+                builder.add_points(stamp, floor, frame="lidar")
+        assert [builder.report()["frames"][key] for key in ("fused", "dropped")] == [10, {"no_pose": 4}]
+    with open_map(tmp_path / "m.terrain") as terrain, open_map(tmp_path / "m.1.terrain") as before_poses:
+        assert terrain.heights_at([(502, 2), (522, 2), (2, 2)]) == pytest.approx([7, 7, np.nan], abs=0.01, nan_ok=True)
+        assert before_poses.heights_at([(2, 2)]) == pytest.approx([0], abs=0.01)
