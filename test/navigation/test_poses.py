@@ -264,3 +264,13 @@ def test_any_poses_give_finite_results_and_a_state_that_json_takes(poses, over_t
     assert all(np.isfinite(stamped.pose.rotation).all() for stamped in fed.finish().poses)
     assert over_tf or len(fed.poses) + sum(fed.counts["skipped"].values()) == len(poses)
     json.dumps([fed.navigator.state(), fed.navigator.report()], allow_nan=False)
+
+
+def test_a_late_first_frame_on_a_whole_second_is_no_fault_of_its_driver():
+    fed = feed([])
+    for step in range(5):
+        fed.navigator.align("/points", stamp_of(step / 10), stamp_of(0.4 + step / 10))
+    assert not fed.warnings
+    for step in range(2):
+        fed.navigator.align("/points", stamp_of(1), stamp_of(1.4 + step / 10))
+    assert "whole seconds" in fed.warnings[0]

@@ -62,10 +62,11 @@ class Clocks:
         sensor.repeated = coarse and sensor.last is not None
         sensor.last = own
         if (own == 0 and guess > _MAX_LAG) or (coarse and 0 <= guess - stamp < 2 * SECOND):
-            self._warn(
-                f"The stamps of {name} are {'whole seconds' if own else 'zero'}, so the time of arrival stands in "
-                "for them. Have the driver stamp its messages for a sharper map."
-            )
+            if sensor.repeated or own == 0:  # a first frame may fall on a whole second by chance
+                self._warn(
+                    f"The stamps of {name} are {'whole seconds' if own else 'zero'}, so the time of arrival stands in "
+                    "for them. Have the driver stamp its messages for a sharper map."
+                )
             return guess + shift
         if arrival is None or shift or sensor.trusted:
             return stamp
