@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,27 +10,18 @@ from terrain_recon.errors import SettingsError
 from terrain_recon.geometry.crs import projected_crs
 from terrain_recon.geometry.transform import Transform, wrap_angle
 from terrain_recon.messages.inputs import PoseInput
-from terrain_recon.messages.types import (
-    SECOND,
-    Fix,
-    FrameLinks,
-    ImuReading,
-    NavigationMessage,
-    PoseReading,
-    StampedPose,
-)
+from terrain_recon.messages.types import Fix, FrameLinks, ImuReading, NavigationMessage, PoseReading, StampedPose
 from terrain_recon.navigation.aiding import Aiding
-from terrain_recon.navigation.poses.clocks import Clocks
+from terrain_recon.navigation.poses.clocks import Clocks, ZeroStamps
 from terrain_recon.navigation.poses.conflict import ConflictWatch
 from terrain_recon.navigation.poses.geodesy import UtmZone
 from terrain_recon.navigation.poses.history import History
+from terrain_recon.navigation.poses.missing import MissingPoses
 from terrain_recon.navigation.poses.sources import GnssSource, PoseSource, Source
 from terrain_recon.navigation.sample import Placement, Sample, Unplaced, corrected_pose
 from terrain_recon.navigation.tf.mounting import Mounting
 from terrain_recon.navigation.tf.poses import TfPoses
 from terrain_recon.navigation.tf.tree import MAX_FRAMES, WORLD_FRAMES, FrameTree, is_named
-
-__all__ = ["Navigator", "Placement", "Unplaced"]
 
 _MAX_WARNINGS = 200
 
@@ -55,8 +45,7 @@ class Navigator:
     ) -> None:
         self._settings, self._input, self._tell, self._watch = settings, pose, warn, watch
         self._warned: set[str] = set()
-        self._zeros = 0  # stamps in a row; a single one may be a simulator's first
-        self._first_zero: PoseReading | Fix | None = None
+        self._zero_stamps = ZeroStamps(self._warn)
         self._tree = FrameTree(settings.mounts)
         self._mounting = Mounting(self._tree, self._warn)
         aided = pose.imu is not None and pose.kind != "gnss" and settings.corrects_position
@@ -67,7 +56,6 @@ class Navigator:
             raise SettingsError("crs is for poses that are already projected, and kept so by origin: source; unset it.")
         self._clocks = Clocks(settings.pose.time_offset, self._warn)
         self._conflict = ConflictWatch()
-        self._skipped_before: Counter[str] = Counter()  # as of the last good pose
         self._tf_poses = TfPoses(self._tree) if pose.kind == "tf" else None
         source = GnssSource if pose.kind == "gnss" else PoseSource
         self._source: Source = source(self._tree, pose.imu is not None, self._warn)
@@ -75,6 +63,7 @@ class Navigator:
         if (pose.kind == "trajectory" or settings.pose.trajectory) and heading.correction == "auto":
             heading = dataclasses.replace(heading, correction="never")  # they were given as the better poses
         self._history = History(heading, settings.origin == "first_pose", retroactive, self._warn)
+        self._missing = MissingPoses(pose.topic, self._history, self._source.skipped, self._clocks)
         self._fixed: Transform | None = None
         if pose.kind == "fixed":
             row = settings.pose.fixed or (0.0,) * 6
@@ -107,9 +96,8 @@ class Navigator:
         """`latest`, and the same pose before heading correction."""
         if not (samples := self._history.track.values[-1:]):
             return None
-        return self._history.in_map(samples[0]), self._history.in_map(
-            dataclasses.replace(samples[0], correction=0.0)
-        ).pose
+        sensed = dataclasses.replace(samples[0], correction=0.0)
+        return self._history.in_map(samples[0]), self._history.in_map(sensed).pose
 
     @property
     def frame_id(self) -> str:
@@ -151,16 +139,9 @@ class Navigator:
                 if self.aiding:
                     self.aiding.inertia.add(message, self._history.span)
         elif topic == self._input.topic:
-            self._zeros = 0 if message.stamp else self._zeros + 1
-            if self._zeros == 1 and received:
-                self._first_zero = dataclasses.replace(message, stamp=received)
-            elif self._zeros and received:
-                self._warn(f"The stamps of {topic} are zero, so the time of arrival stands in for them.")
-                message = dataclasses.replace(message, stamp=received)
-                if self._zeros == 2 and self._first_zero:
-                    self._add_reading(self._first_zero)
-            stamp = message.stamp
-            self._add_reading(message)
+            for reading in self._zero_stamps.mended(topic, message, received):
+                stamp = reading.stamp
+                self._add_reading(reading)
         if stamp is not None and received is not None:
             self._clocks.note_pose(stamp, received)
         self._take(self._source.release())
@@ -208,6 +189,10 @@ class Navigator:
             return Placement(body @ sensed().inverse() @ to_world.at(stamp), body)
         mount = self._mounting.find(source.body, frame, stamp, force, nameless=not source.child_frame)
         return mount if isinstance(mount, Unplaced) else Placement(body @ mount, body)
+
+    def why_no_pose(self, stamp: int) -> str:
+        """What to check when a frame with this stamp has no pose."""
+        return self._missing.explain(stamp)
 
     def has_parent(self, frame: str) -> bool:
         return self._tree.link(frame) is not None
@@ -286,8 +271,7 @@ class Navigator:
         source = self._source
         if samples:
             self._history.check_frame(source.frame, self._settings.closes_loops)
-            if source.skipped != self._skipped_before:
-                self._skipped_before = source.skipped.copy()
+            self._missing.note_good_pose()
         for sample in samples:
             self._history.add(sample, from_course=isinstance(source, GnssSource) and source.uses_course)
 
@@ -329,28 +313,6 @@ class Navigator:
             return None
         self._source.frame = world
         return self._history.fix(self._tree.mount(world, self._source.body) or Transform.identity())
-
-    def why_no_pose(self, stamp: int) -> str:
-        """What to check when a frame with this stamp has no pose."""
-        stamps = self._history.track.stamps
-        where = self._input.topic or ("the trajectory file" if self._history.keeps_all else "/tf")
-        if not stamps:
-            skipped = ", ".join(f"{count} {reason}" for reason, count in self._source.skipped.items() if count)
-            if skipped:
-                return f"Every pose from {where} was skipped ({skipped}); check its source, or set topics.pose."
-            return f"No pose has come from {where}; check topics.pose, or set pose.fixed for a sensor that stands."
-        if stamps[0] < stamp < stamps[-1]:
-            return f"The poses from {where} have a gap or a jump at {stamp / SECOND:.2f} s; check their source."
-        if self._history.keeps_all:
-            span = f"{stamps[0] / SECOND:.2f} to {stamps[-1] / SECOND:.2f} s"
-            return f"The trajectory covers {span}, but the frame is at {stamp / SECOND:.2f} s; see pose.time_offset."
-        last = f"{stamps[-1] / SECOND:.2f} s"
-        if stamp > stamps[-1] and (since := self._source.skipped - self._skipped_before):
-            reason = since.most_common(1)[0][0].replace("not_finite", "NaN or infinite")
-            return f"The poses from {where} have been unusable ({reason}) since {last}; check their source."
-        if stamp > stamps[-1] and self._clocks.agree:
-            return f"The poses from {where} stopped at {last}; check their source."
-        return f"No pose from {where} lies near the frame's stamp. {self._clocks.offset_hint(stamps[-1] - stamp)}"
 
 
 def _degrees(angle: float) -> float:

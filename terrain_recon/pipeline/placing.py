@@ -12,7 +12,8 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.types import SECOND, Calibration, Cloud, Picture
 from terrain_recon.navigation.inertia import GRAVITY
-from terrain_recon.navigation.navigator import Navigator, Placement, Unplaced
+from terrain_recon.navigation.navigator import Navigator
+from terrain_recon.navigation.sample import Placement, Unplaced
 from terrain_recon.sensors.cameras.lens import View, view_of
 from terrain_recon.sensors.frames import Drop, Frame, Guidance, Placed, PointFrame, Shot, Sweep
 from terrain_recon.sensors.points.placement import LONGEST_SWEEP

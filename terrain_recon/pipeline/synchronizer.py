@@ -15,8 +15,8 @@ from terrain_recon.messages.decode import decode, peek_stamp, size_of
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.ros_types import is_static_tf
 from terrain_recon.messages.types import SECOND, Fix, Incoming, NavigationMessage, StampedPose
-from terrain_recon.navigation.navigator import Navigator, Unplaced
-from terrain_recon.navigation.sample import Sample
+from terrain_recon.navigation.navigator import Navigator
+from terrain_recon.navigation.sample import Sample, Unplaced
 from terrain_recon.pipeline.assembler import Arrival, CameraFrame, FrameAssembler
 from terrain_recon.pipeline.image_buffer import ImageBuffer
 from terrain_recon.pipeline.placing import camera_views, fills_a_second, fit_times_to_period, place

@@ -1,10 +1,11 @@
 """Compares a sensor's clock with the poses', through the times at which their messages arrived."""
 
+import dataclasses
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from terrain_recon.messages.types import SECOND
+from terrain_recon.messages.types import SECOND, Fix, PoseReading
 from terrain_recon.navigation.sample import Unplaced
 
 _MAX_LAG = 5 * SECOND // 2  # more than any driver takes to deliver a frame, or SLAM a pose
@@ -26,6 +27,27 @@ def pace_hint(stamped: int, passed: int) -> str | None:
         f"The sensor's clock runs at {stamped / passed:.0%} of the poses' speed, as when one is in simulated time and "
         "the other in wall time; start all their publishers with use_sim_time:=true."
     )
+
+
+class ZeroStamps:
+    """Poses that are stamped zero take their time of arrival. A single zero may be a simulator's true first stamp."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._in_a_row = 0
+        self._first: PoseReading | Fix | None = None
+
+    def mended(self, topic: str, pose: PoseReading | Fix, received: int | None) -> list[PoseReading | Fix]:
+        """The pose; at the second zero, the first one comes again before it."""
+        self._in_a_row = 0 if pose.stamp else self._in_a_row + 1
+        if not (self._in_a_row and received):
+            return [pose]
+        restamped = dataclasses.replace(pose, stamp=received)
+        if self._in_a_row == 1:
+            self._first = restamped
+            return [pose]
+        self._warn(f"The stamps of {topic} are zero, so the time of arrival stands in for them.")
+        return [self._first, restamped] if self._in_a_row == 2 and self._first else [restamped]
 
 
 @dataclass
