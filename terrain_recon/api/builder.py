@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from terrain_recon.api.queries import Queries, warn
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
-from terrain_recon.geometry.transform import Transform
+from terrain_recon.geometry.transform import Transform, is_rotation
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.reader import MapReader
 from terrain_recon.messages.decode import frame_name
@@ -26,7 +26,6 @@ _FRAME, _VEHICLE = "map", "base_link"
 _POSE, _POINTS, _HEIGHTS, _COLORS = "poses", "points", "height maps", "colour maps"
 _WAIT_FOR_POSES, _MOST_HELD = 10 * SECOND, 200
 _LONGEST_SWEEP = 10.0  # s
-_ROUNDING = 1e-2  # of a rotation matrix that was printed with few digits
 
 
 class MapBuilder(Queries):
@@ -175,8 +174,7 @@ def _was_made_with_poses(path: Path) -> bool:
 
 def _rigid(matrix: Any) -> Transform:
     rotation = matrix[:3, :3]
-    is_rotation = np.allclose(rotation @ rotation.T, np.eye(3), atol=_ROUNDING) and np.linalg.det(rotation) > 0
-    if not (is_rotation and np.allclose(matrix[3], (0, 0, 0, 1))):
+    if not (is_rotation(rotation) and np.allclose(matrix[3], (0, 0, 0, 1))):
         raise InputError("A pose's matrix must hold a rotation and a translation, above a last row of 0, 0, 0, 1.")
     return Transform(rotation, matrix[:3, 3])
 

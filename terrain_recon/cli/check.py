@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from terrain_recon.cli.console import warn
-from terrain_recon.cli.options import Assignments, Config
+from terrain_recon.cli.options import Assignments, Config, reading_map
 from terrain_recon.config.stored_vehicle import vehicle_for
 
 
@@ -36,11 +36,8 @@ def check(
 ) -> None:
     """Say whether an area, or a footprint swept along a path, is free, blocked or unknown."""
     from terrain_recon.driving.checking import check_shapes
-    from terrain_recon.map.terrain_map import open_map
 
-    with open_map(map_file) as terrain:
+    with reading_map(map_file) as terrain:
         vehicle = vehicle_for(terrain.settings, config, assignments)
         verdict = check_shapes(terrain.graph, terrain.crs, vehicle, polygon, path, keep_out or (), margin, warn)
-        if damage := terrain.damage_warning():
-            warn(damage)
     print(json.dumps(verdict.as_dict()) if as_json else verdict.describe())

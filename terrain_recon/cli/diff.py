@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from terrain_recon.cli.console import progress, warn
+from terrain_recon.cli.options import reading_map
 
 
 def diff(
@@ -29,12 +30,9 @@ def diff(
     """Measure the cut and the fill between two visits."""
     from terrain_recon.driving.routes import read_polygon
     from terrain_recon.export.change.report import compare, describe
-    from terrain_recon.map.terrain_map import open_map
 
     outputs = [path for path in (output, plot) if path]
-    with open_map(before) as early, open_map(after) as late, progress("Comparing") as show:
+    with reading_map(before) as early, reading_map(after) as late, progress("Comparing") as show:
         area = None if crop is None else read_polygon(crop, early.crs)
         figures = compare(early, late, area, outputs, layer, align, warn, show)
-        for damage in filter(None, (early.damage_warning(), late.damage_warning())):
-            warn(damage)
     print(json.dumps(figures) if as_json else "\n".join([describe(figures), *(f"Wrote {o}" for o in outputs)]))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from terrain_recon.cli.options import Overwrite
+from terrain_recon.cli.options import Overwrite, reading_map
 
 
 def edit(
@@ -27,8 +27,7 @@ def edit(
 ) -> None:
     """Clear a polygon of a map, or only the structure in it."""
     from terrain_recon.driving.routes import read_polygon
-    from terrain_recon.map.terrain_map import open_map
     from terrain_recon.pipeline.editing import clear_stored
 
-    with open_map(map_file) as terrain:
+    with reading_map(map_file) as terrain:
         print(clear_stored(terrain, read_polygon(polygon, terrain.crs), structure_only, output, overwrite))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from terrain_recon.cli.console import progress, warn
-from terrain_recon.cli.options import Assignments, Config
+from terrain_recon.cli.options import Assignments, Config, reading_map
 from terrain_recon.config.exports import CONTOUR_INTERVAL, LAYERS, SUFFIXES, ExportOptions
 from terrain_recon.config.film import MESH_SUFFIXES, MeshOptions
 from terrain_recon.config.stored_vehicle import vehicle_for
@@ -67,7 +67,6 @@ def export(
     """Write a map as a web page, a raster, a point cloud, contours, a trajectory or a mesh."""
     from terrain_recon.export.formats import check_request, export_map
     from terrain_recon.map.store import is_map_file
-    from terrain_recon.map.terrain_map import open_map
 
     options = ExportOptions(layer.value if layer else None, fill, fill_size, legend, graded, interval, altitude)
     mesh = MeshOptions(tolerance, smooth, level, split, ground_only=ground_only, triangles=triangles, texels=texels)
@@ -75,7 +74,7 @@ def export(
     if source.is_file() and not is_map_file(source) and (converted := _convert_model(source, output)):
         print(converted)
         return
-    with open_map(source) as terrain, progress("Exporting") as show:
+    with reading_map(source) as terrain, progress("Exporting") as show:
         area = None
         if crop is not None:
             from terrain_recon.driving.routes import read_polygon
@@ -88,8 +87,6 @@ def export(
 
             views = recorded_views(terrain, photos, warn, lambda share: None)
         result = export_map(terrain, output, options, mesh, vehicle, area, show, views)
-        if damage := terrain.damage_warning():
-            warn(damage)
     print(result)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from terrain_recon.cli.console import progress, warn
-from terrain_recon.cli.options import Assignments, Config, Overwrite, resolve_settings
+from terrain_recon.cli.options import Assignments, Config, Overwrite, reading_map, resolve_settings
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.files.writing import write_text
@@ -65,13 +65,9 @@ def _describe_file(path: Path) -> dict[str, Any] | None:
 
 def _describe_map(path: Path) -> dict[str, Any]:
     from terrain_recon.map.summary import summarize_map
-    from terrain_recon.map.terrain_map import open_map
 
-    with open_map(path) as terrain, progress("Reading") as show:
-        facts = summarize_map(terrain, show)
-        if damage := terrain.damage_warning():
-            warn(damage)
-    return facts
+    with reading_map(path) as terrain, progress("Reading") as show:
+        return summarize_map(terrain, show)
 
 
 def _check_recording(path: Path, settings: Settings, parameter_file: Path | None) -> dict[str, Any]:

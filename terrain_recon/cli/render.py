@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from terrain_recon.cli.console import progress, warn
+from terrain_recon.cli.options import reading_map
 from terrain_recon.config.film import MOVIE_SUFFIXES, STILL_SUFFIXES, RenderOptions
 from terrain_recon.errors import SettingsError
 
@@ -77,12 +78,11 @@ def render(
 
     from terrain_recon.driving.routes import read_route
     from terrain_recon.export.meshes.models import load_prop
-    from terrain_recon.map.terrain_map import open_map
     from terrain_recon.render.engine import load_open3d
     from terrain_recon.render.film import Cast, render_map
     from terrain_recon.render.rover import rover
 
-    with open_map(map_file) as terrain, progress("Rendering") as advance:
+    with reading_map(map_file) as terrain, progress("Rendering") as advance:
         cast = Cast(
             None if waypoints is None else read_route(waypoints, terrain.crs),
             None if vehicle is None else rover() if vehicle == "rover" else load_prop(vehicle, warn),
@@ -98,8 +98,6 @@ def render(
             summary = render_beside_photos(terrain, output, options, views)
         else:
             summary = render_map(terrain, output, options, cast, warn=warn, progress=advance)
-        if damage := terrain.damage_warning():
-            warn(damage)
     print(summary)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from terrain_recon.cli.console import progress, warn
+from terrain_recon.cli.options import reading_map
 from terrain_recon.cli.render import Color, Coloring, GroundOnly
 from terrain_recon.config.exports import ExportOptions
 from terrain_recon.config.film import MeshOptions, RenderOptions
@@ -28,10 +29,9 @@ def view(
 
     Without Open3D it opens as a web page.
     """
-    from terrain_recon.map.terrain_map import open_map
     from terrain_recon.render.engine import load_open3d
 
-    with open_map(map_file) as terrain:
+    with reading_map(map_file) as terrain:
         try:
             load_open3d()
         except TerrainError as error:
@@ -41,8 +41,6 @@ def view(
             from terrain_recon.render.window import show_map
 
             show_map(terrain, RenderOptions(color=color.value, ground_only=ground_only))
-        if damage := terrain.damage_warning():
-            warn(damage)
 
 
 def _show_page(terrain: "TerrainMap", ground_only: bool) -> None:

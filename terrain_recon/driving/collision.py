@@ -87,16 +87,6 @@ def check_area(graph: TileGraph, area: BaseGeometry, vehicle: VehicleSettings, z
     return Verdict("blocked" if obstacles else "unknown" if is_unknown else "free", unseen, obstacles)
 
 
-def centers_within(region: Region, area: BaseGeometry) -> NDArray[np.bool_]:
-    """Which cells have their centre in `area`."""
-    x, y = region.centers()
-    shapely.prepare(area)
-    box = shapely.box(*region.bounds)
-    if area.contains(box) or not area.intersects(box):
-        return np.full(region.height.shape, area.intersects(box))
-    return shapely.intersects_xy(area, x[None, :], y[:, None])
-
-
 def zone_cells(region: Region, zones: Sequence[Zone]) -> NDArray[np.bool_]:
     """The cells that zones occupy in a costmap. A fence or a post takes an unbroken run of them too."""
     cells = np.zeros(region.height.shape, bool)

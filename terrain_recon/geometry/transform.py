@@ -60,6 +60,11 @@ class Transform:
         return np.asarray(points, float) @ self.rotation.T + self.translation
 
 
+def is_rotation(matrix: NDArray[np.float64], tolerance: float = 0.01) -> bool:
+    """The tolerance allows for one that was printed with few digits."""
+    return bool(np.allclose(matrix @ matrix.T, np.eye(3), atol=tolerance) and np.linalg.det(matrix) > 0)
+
+
 def wrap_angle(angle: float) -> float:
     """The same angle within [-pi, pi)."""
     return (angle + math.pi) % math.tau - math.pi

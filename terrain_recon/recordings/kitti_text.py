@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.errors import InputError
 from terrain_recon.files.text import read_text
-from terrain_recon.geometry.transform import Transform
+from terrain_recon.geometry.transform import Transform, is_rotation
 from terrain_recon.messages.types import SECOND
 
 _STAMP = re.compile(r"(\d{4})-(\d\d)-(\d\d)[ T\t]+(\d\d):(\d\d):(\d\d)(?:[.,](\d+))?Z?", re.ASCII)
@@ -87,7 +87,7 @@ class CalibrationFile:
         return self._checked(name, self._array(name, 9).reshape(3, 3))
 
     def _checked(self, name: str, matrix: NDArray[np.float64]) -> NDArray[np.float64]:
-        if not np.allclose(matrix @ matrix.T, np.eye(3), atol=0.01) or np.linalg.det(matrix) < 0:
+        if not is_rotation(matrix):
             raise self._bad(name, "a rotation")
         return matrix
 

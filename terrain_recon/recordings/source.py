@@ -1,8 +1,10 @@
 """What every kind of recording offers, and how several streams of messages become one."""
 
+import functools
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from terrain_recon.messages.types import Incoming
@@ -40,6 +42,12 @@ class Source(Protocol):
 def topic_name(name: str) -> str:
     """With one leading slash, which ROS 1 tools often leave out."""
     return "/" + name.strip().strip("/")
+
+
+def damage_reporter(path: Path, warn: Warn) -> Callable[[], None]:
+    """It warns only the first time that it is called."""
+    text = f"{path.name} is truncated or damaged, as after a power loss; using all that is readable."
+    return functools.cache(lambda: warn(text))
 
 
 def in_record_order(streams: Iterable[tuple[int, Iterator[M]]]) -> Iterator[M]:

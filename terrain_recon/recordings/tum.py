@@ -7,7 +7,7 @@ import numpy as np
 
 from terrain_recon.errors import InputError
 from terrain_recon.files.table import Table, is_number, read_table
-from terrain_recon.geometry.transform import Transform
+from terrain_recon.geometry.transform import Transform, is_rotation
 from terrain_recon.messages.types import SECOND, StampedPose
 
 SPELLINGS = {"stamp": "stamp timestamp time t ts sec secs seconds"}
@@ -52,8 +52,8 @@ def kitti_poses(table: Table) -> list[Transform]:
     poses = []
     for where, numbers in table.numbers([*_MATRIX, *"0001"][: sum(map(bool, table.first))]):
         matrix = np.array(numbers[:12], float).reshape(3, 4)
-        turn = matrix[:, :3] if (abs(matrix) < _MAX_COORDINATE).all() else np.zeros((3, 3))
-        if abs(turn @ turn.T - np.eye(3)).max() > 0.05 or np.linalg.det(turn) < 0:
+        turn = matrix[:, :3]
+        if not ((abs(matrix) < _MAX_COORDINATE).all() and is_rotation(turn, tolerance=0.05)):
             raise InputError(f"{where} is no rigid pose; a KITTI row reads `{' '.join(_MATRIX)}`.")
         left, _, right = np.linalg.svd(turn)  # the digits in a file leave it a little skewed
         poses.append(Transform(left @ right, matrix[:, 3]))

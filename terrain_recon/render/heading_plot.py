@@ -45,7 +45,6 @@ def plot_heading(samples: Sequence[Sample], path: Path) -> None:
     relative.set_xlabel("time (s)")
     figure.legend(*absolute.get_legend_handles_labels(), loc="upper center", ncols=6, frameon=False, markerscale=3)
     figure.get_layout_engine().set(rect=(0, 0, 1, 0.94))  # type: ignore[union-attr, call-arg]
-    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=100)
 
 

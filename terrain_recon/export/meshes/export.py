@@ -145,8 +145,6 @@ def _checked_suffix(path: Path) -> str:
     suffix = path.suffix.lower()
     if suffix not in _WRITERS:
         raise InputError(f"Cannot write a mesh as {path.name}; end the name in one of {', '.join(MESH_SUFFIXES)}.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file.")
     return suffix
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import trimesh
 
 from terrain_recon.errors import InputError
 from terrain_recon.export.meshes.gltf_animation import Gltf
@@ -27,10 +28,6 @@ def read_foreign(path: Path) -> list[Node]:
     suffix = path.suffix.lower()
     if suffix not in _SUFFIXES:
         raise InputError(f"Cannot read {path} as a model; convert it to one of .ase, {', '.join(_SUFFIXES)}.")
-    try:
-        import trimesh
-    except ImportError as error:
-        raise InputError(f"Reading {path} needs trimesh; run `pip install trimesh`, or use an ASE file.") from error
     try:
         gltf = Gltf(path) if suffix in (".glb", ".gltf") else None
         data = io.BytesIO(gltf.with_numbered_nodes() if gltf else path.read_bytes())

@@ -27,7 +27,7 @@ def write_nav2_map(
 ) -> list[Path]:
     """`path` names either file. Returns both. Graded pixels are costs, which Nav2's raw mode takes as they are."""
     cutout.check_size(MAX_CELLS)
-    image, description = (path, path.with_suffix(".yaml"))
+    image, description = path, path.with_suffix(".yaml")
     if path.suffix.lower() != ".pgm":
         image, description = path.with_suffix(".pgm"), path
     zones = read_zones(Path(vehicle.keep_out).expanduser(), cutout.terrain.crs) if vehicle.keep_out else []

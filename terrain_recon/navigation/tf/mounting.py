@@ -37,8 +37,7 @@ class Mounting:
         listed = ", ".join(known[:_LISTED_FRAMES]) + (", ..." if len(known) > _LISTED_FRAMES else "")
         hint = (
             f"No transform links {frame!r} to the pose's frame {body!r} (known frames: {listed or 'none'}); publish "
-            f"one on /tf_static, or set mounts.{root} to "
-            "[x, y, z, roll, pitch, yaw]."
+            f"one on /tf_static, or set mounts.{root} to [x, y, z, roll, pitch, yaw]."
         )
         return Unplaced("no_transform", hint, may_wait=not force)
 

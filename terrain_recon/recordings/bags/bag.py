@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 import zstandard
+from natsort import natsorted
 
 from terrain_recon.errors import InputError
 from terrain_recon.files.text import read_text
@@ -24,7 +25,7 @@ def bag_files(folder: Path) -> list[Path]:
     files = {path for path in folder.iterdir() if _BAG_FILE.fullmatch(path.name) and path.is_file()}
     # rosbag2 leaves an unpacked copy beside each compressed file that it has played.
     files -= {path.with_suffix("") for path in files if path.suffix.startswith(".zst")}
-    return sorted(files, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+    return natsorted(files, key=lambda path: path.name)
 
 
 class Bag:

@@ -16,7 +16,7 @@ from terrain_recon.messages import ros_types
 from terrain_recon.messages.livox import livox_from_ros1
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.recordings.bags.compression import MAX_BLOCK, unpack_message
-from terrain_recon.recordings.source import FOREVER, Contents, Warn, in_record_order, topic_name
+from terrain_recon.recordings.source import FOREVER, Contents, Warn, damage_reporter, in_record_order, topic_name
 
 _SPAN_BYTES = 1 << 20  # messages outside chunks are grouped into runs of this size
 
@@ -50,11 +50,10 @@ class ChunkedFile(ABC):
 
     def __init__(self, path: Path, warn: Warn) -> None:
         self.path = path
-        self._warn = warn
+        self._report_damage = damage_reporter(path, warn)
         self._channels: dict[int, Channel] = {}
         self._counts: Counter[int] = Counter()
         self._spans: list[Span] = []
-        self._warned = False
         try:
             self._read_index()
         except OSError:
@@ -132,11 +131,6 @@ class ChunkedFile(ABC):
                     span.start, span.end = min(span.start, received), max(span.end, received)
                     self._counts[key] += 1
                 offset += length
-
-    def _report_damage(self) -> None:
-        if not self._warned:
-            self._warned = True
-            self._warn(f"{self.path.name} is truncated or damaged, as after a power loss; using all that is readable.")
 
 
 def _from_ros1(data: memoryview, type: str) -> bytes:

@@ -9,7 +9,7 @@ from pathlib import Path
 from terrain_recon.errors import InputError
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.recordings.bags.compression import unpack_message
-from terrain_recon.recordings.source import Contents, Warn, topic_name
+from terrain_recon.recordings.source import Contents, Warn, damage_reporter, topic_name
 
 MAGIC = b"SQLite format 3\0"
 _TIMED = "typeof(timestamp) = 'integer'"
@@ -20,8 +20,7 @@ Row = tuple[int, int, int]  # record time, id, topic id
 class SqliteFile:
     def __init__(self, path: Path, warn: Warn) -> None:
         self.path = path
-        self._warn = warn
-        self._warned = False
+        self._report_damage = damage_reporter(path, warn)
         try:
             with self._connect() as database:
                 rows = database.execute("SELECT id, name, type FROM topics").fetchall()
@@ -89,8 +88,3 @@ class SqliteFile:
         database = sqlite3.connect(f"{self.path.resolve().as_uri()}?{mode}", uri=True, check_same_thread=False)
         database.execute("PRAGMA writable_schema = ON")  # tolerates a file that was cut short
         return contextlib.closing(database)
-
-    def _report_damage(self) -> None:
-        if not self._warned:
-            self._warned = True
-            self._warn(f"{self.path.name} is truncated or damaged, as after a power loss; using all that is readable.")

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from natsort import natsorted
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
@@ -36,8 +37,6 @@ def find_scans(path: Path) -> list[Path]:
 
 
 def _scan_files(path: Path) -> list[Path]:
-    from natsort import natsorted
-
     files = path.glob("*") if path.is_dir() else [path]
     scans = (file for file in files if file.suffix.lower() in READERS and not file.name.startswith("."))
     return natsorted((file for file in scans if not file.is_dir()), key=lambda file: file.name.lower())
