@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from terrain_recon.checkup.rehearsal import Rehearsal
+from terrain_recon.checkup.dry_run import DryRun
 from terrain_recon.checkup.survey import Survey
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
@@ -63,26 +63,26 @@ def examine(recording: Recording, settings: Settings, progress: Callable[[float]
     causes = ["topics"] if problems else []
     survey = Survey()
     types = {topic.name: topic.type for topic in recording.topics if topic.count}
-    rehearsal = Rehearsal(settings, inputs, problems.append) if inputs else None
+    dry_run = DryRun(settings, inputs, problems.append) if inputs else None
     for raw in recording.read(types):
         survey.add(raw, types[raw.topic])
-        if rehearsal:
+        if dry_run:
             seen = survey.topics[raw.topic]
-            rehearsal.add(raw, seen.frame, seen.stamps[-1])
+            dry_run.add(raw, seen.frame, seen.stamps[-1])
         progress((raw.received - recording.start) / max(recording.end - recording.start, 1))
-    if not (inputs and rehearsal):
+    if not (inputs and dry_run):
         return Checkup(recording, survey, None, {}, {}, problems, ("topics",))
-    rehearsal.finish()
+    dry_run.finish()
     clocks: list[str] = []
     offsets = _compare_clocks(survey, inputs, settings.pose.time_offset, clocks)
     problems += clocks
-    problems += _navigation_problems(rehearsal)
+    problems += _navigation_problems(dry_run)
     problems += _topic_problems(survey, inputs)
-    placed = {topic: rehearsal.placed[topic] for topic in inputs.frame_topics}
-    found = rehearsal.problems
-    lost = rehearsal.front.tally.dropped
+    placed = {topic: dry_run.placed[topic] for topic in inputs.frame_topics}
+    found = dry_run.problems
+    lost = dry_run.placing.tally.dropped
     causes += [*found, *["clocks"] * bool(clocks)]
-    causes += [reason for reason, count in lost.items() if count > _NOTABLE_LOSS * rehearsal.received.total()]
+    causes += [reason for reason, count in lost.items() if count > _NOTABLE_LOSS * dry_run.received.total()]
     causes += ["unreadable"] * any(seen.fault for name, seen in survey.topics.items() if name in inputs.topics)
     problems = [*(text for cause, text in found.items() if cause != "clocks"), *problems]
     suggestions = tuple(suggest_gnss(recording.topics, inputs, settings))
@@ -146,11 +146,11 @@ def _compare_clocks(survey: Survey, inputs: Inputs, time_offset: float, problems
     return offsets
 
 
-def _navigation_problems(rehearsal: Rehearsal) -> Iterator[str]:
-    for topic, hint in rehearsal.front.unplaced.items():
-        total = rehearsal.received[topic]
-        yield f"{total - rehearsal.placed[topic]} of {total} frames of {topic} cannot be placed. {hint}"
-    if skipped := rehearsal.front.navigator.report()["poses"]["skipped"]:
+def _navigation_problems(dry_run: DryRun) -> Iterator[str]:
+    for topic, hint in dry_run.placing.unplaced.items():
+        total = dry_run.received[topic]
+        yield f"{total - dry_run.placed[topic]} of {total} frames of {topic} cannot be placed. {hint}"
+    if skipped := dry_run.placing.navigator.report()["poses"]["skipped"]:
         yield f"Bad poses would be skipped: {', '.join(f'{count} {reason}' for reason, count in skipped.items())}."
 
 

@@ -65,18 +65,18 @@ def _correct(
     from terrain_recon.recordings.recording import open_recording
     from terrain_recon.recordings.topics.selection import select_inputs
 
-    front = Synchronizer(settings, warn, watch=watch, on_pose=write)
+    synchronizer = Synchronizer(settings, warn, watch=watch, on_pose=write)
     with open_recording(source, warn, settings) as recording, progress("Correcting") as show:
         inputs = select_inputs(recording.topics, settings, need_sensor=False)
         if inputs.pose.kind == "fixed":
             raise InputError("pose.fixed gives one pose and no trajectory; leave it unset to read the recorded poses.")
-        front.use_inputs(Inputs(inputs.pose, inputs.transforms))
+        synchronizer.use_inputs(Inputs(inputs.pose, inputs.transforms))
         first, last = time_span(recording, *span)
         for raw in recording.read(inputs.navigation_topics, first if span[0] else None, last):
-            list(front.feed(raw))
+            list(synchronizer.feed(raw))
             show(max(raw.received - first, 0) / (last - first))
-        list(front.finish())
-    navigator, report = front.navigator, front.report()
+        list(synchronizer.finish())
+    navigator, report = synchronizer.navigator, synchronizer.report()
     report["frame"] = navigator.crs or navigator.frame_id
     if not report["poses"]["used"]:
         raise InputError(f"{source} gave no usable pose. {navigator.why_no_pose(first)}")

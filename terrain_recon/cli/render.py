@@ -79,11 +79,11 @@ def render(
     from terrain_recon.driving.routes import read_route
     from terrain_recon.export.meshes.models import load_prop
     from terrain_recon.render.engine import load_open3d
-    from terrain_recon.render.film import Cast, render_map
+    from terrain_recon.render.film import Staging, render_map
     from terrain_recon.render.rover import rover
 
     with reading_map(map_file) as terrain, progress("Rendering") as advance:
-        cast = Cast(
+        staging = Staging(
             None if waypoints is None else read_route(waypoints, terrain.crs),
             None if vehicle is None else rover() if vehicle == "rover" else load_prop(vehicle, warn),
             [load_prop(text, warn) for text in prop or ()],
@@ -97,7 +97,7 @@ def render(
             views = recorded_views(terrain, photos, warn, advance, start, one_camera=True)
             summary = render_beside_photos(terrain, output, options, views)
         else:
-            summary = render_map(terrain, output, options, cast, warn=warn, progress=advance)
+            summary = render_map(terrain, output, options, staging, warn=warn, progress=advance)
     print(summary)
 
 

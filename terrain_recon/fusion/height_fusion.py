@@ -39,7 +39,7 @@ class HeightFusion:
         if reach_of(shape, settings) / self._atlas.resolution > MAX_REACH_CELLS:
             size = f"A {shape[1]}x{shape[0]} height map of {settings.resolution:g} m pixels"
             return Drop("too_large", f"{size} covers too many cells; check height_map.resolution, or raise resolution.")
-        if settings.checks and (fault := self.checks.habit_fault(frame)):
+        if settings.checks and (fault := self.checks.stream_fault(frame)):
             return fault
         heights = to_metres(frame.height, settings.scale)
         colors = to_rgb(frame.color) if frame.color else None

@@ -39,7 +39,7 @@ class Up(NamedTuple):
     is_force: bool  # in g, with the vehicle's acceleration in it
 
 
-class Inertia:
+class ImuIntegrator:
     def __init__(self) -> None:
         self.frame = ""
         self.has_gyro = False

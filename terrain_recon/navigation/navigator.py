@@ -137,7 +137,7 @@ class Navigator:
                 self._source.imu.add(message)
                 self._source.imu.attitudes.keep(self._history.span)
                 if self.aiding:
-                    self.aiding.inertia.add(message, self._history.span)
+                    self.aiding.imu.add(message, self._history.span)
         elif topic == self._input.topic:
             for reading in self._zero_stamps.mended(topic, message, received):
                 stamp = reading.stamp

@@ -26,7 +26,7 @@ class HeightMapper:
 
     def __init__(self, settings: Settings, inputs: Inputs | None = None, warn: Warn = log_warning) -> None:
         self._settings = settings.updated({"resolution": max(settings.height_map.resolution, 0.005)})
-        self._front = Synchronizer(settings, warn)
+        self._synchronizer = Synchronizer(settings, warn)
         self._scans = ScanSplitter(settings.vehicle.footprint, self._settings.resolution)
         self._canvas: HeightCanvas | None = None
         self._drawn: set[str] = set()
@@ -35,28 +35,28 @@ class HeightMapper:
 
     def use_inputs(self, inputs: Inputs) -> None:
         check_ranges(self._settings, inputs)
-        self._front.use_inputs(inputs)
+        self._synchronizer.use_inputs(inputs)
 
     def warm_up(self) -> None:
         warm_up_kernels()
 
     def feed(self, raw: Incoming) -> list[MapPair]:
-        return self._draw(self._front.feed(raw))
+        return self._draw(self._synchronizer.feed(raw))
 
     def finish(self) -> list[MapPair]:
-        return self._draw(self._front.finish()) + self._take()
+        return self._draw(self._synchronizer.finish()) + self._take()
 
     def skip(self, topic: str, reason: str, count: int = 1) -> None:
-        self._front.skip(topic, reason, count)
+        self._synchronizer.skip(topic, reason, count)
 
     def report(self) -> dict[str, Any]:
-        return self._front.report()
+        return self._synchronizer.report()
 
     def explanation(self) -> str:
-        return self._front.explanation()
+        return self._synchronizer.explanation()
 
     def _draw(self, ready: Iterable[Placed]) -> list[MapPair]:
-        pairs, tally = [], self._front.tally
+        pairs, tally = [], self._synchronizer.tally
         for placed in ready:
             frame = placed.frame
             if not isinstance(frame.content, PointFrame):
@@ -68,14 +68,14 @@ class HeightMapper:
                 pairs += self._take()
             began = time.perf_counter()
             if self._canvas is None:
-                body_frame = self._front.navigator.body_frame
+                body_frame = self._synchronizer.navigator.body_frame
                 self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, placed.body)
-            scan = colored(self._scans.split(frame.content, placed), self._front.views_for(frame))
+            scan = colored(self._scans.split(frame.content, placed), self._synchronizer.views_for(frame))
             self._canvas.draw(scan, self._settings.fusion.clearance)
             tally.count(None)
             tally.time("frame_ms", frame.seconds + time.perf_counter() - began)
             self._drawn.add(frame.topic)
-            if self._drawn.issuperset(self._front.inputs.frame_topics):
+            if self._drawn.issuperset(self._synchronizer.inputs.frame_topics):
                 pairs += self._take()
         return pairs
 

@@ -75,7 +75,7 @@ def _guidance(frame: Frame, navigator: Navigator, pose: Transform, force: bool) 
     if (up := aiding.up(body, sensor, frame.stamp)) is None:
         return Guidance(navigator.has_poses, gyro_since)
     guidance = Guidance(navigator.has_poses, gyro_since, up.direction, up.is_force)
-    start, end = aiding.inertia.force_window(frame.stamp)
+    start, end = aiding.imu.force_window(frame.stamp)
     if not (up.is_force and navigator.has_poses and end > frame.stamp):
         return guidance
     # The first frames set the level, so for them the vehicle's own acceleration is worked out.

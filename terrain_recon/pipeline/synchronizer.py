@@ -41,7 +41,7 @@ WITHOUT_POSES = "There are no poses, so the scans alone tell how the sensor move
 
 
 class Synchronizer:
-    """The one front end of every command and node. Waiting is measured in stamps, never by a clock.
+    """Every command and node feeds one. Waiting is measured in stamps, never by a clock.
 
     `on_pose` takes each corrected pose once it is final; `retroactive` and `watch` are the Navigator's.
     """

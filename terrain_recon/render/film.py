@@ -31,7 +31,7 @@ _MOST_RAYS = {"still": 9_000_000, "movie": 1_000_000}  # a picture gets four ray
 
 
 @dataclass(frozen=True)
-class Cast:
+class Staging:
     """What appears besides the terrain, and where the camera or the vehicle goes."""
 
     waypoints: Route | None = None  # None follows the drive
@@ -43,15 +43,15 @@ def render_map(
     terrain: TerrainMap,
     path: Path,
     options: RenderOptions,
-    cast: Cast,
+    staging: Staging,
     *,
     warn: Callable[[str], None] = lambda _: None,
     progress: Callable[[float], None] = lambda _: None,
 ) -> str:
     """Write the file, in the format that its suffix names, and say what it shows."""
     is_still = path.suffix.lower() in STILL_SUFFIXES
-    shows_all = is_still and options.at is None and cast.waypoints is None and cast.vehicle is None
-    flight = None if shows_all else _plan_flight(terrain, cast, options, warn)
+    shows_all = is_still and options.at is None and staging.waypoints is None and staging.vehicle is None
+    flight = None if shows_all else _plan_flight(terrain, staging, options, warn)
     natural = np.clip(flight.path.length / options.SPEED, *options.DURATIONS) if flight else _ORBIT_SECONDS
     duration = options.duration or float(natural)
     count = max(round(duration * options.fps), 2)
@@ -60,7 +60,7 @@ def render_map(
     shares = np.linspace(0, 1, count, endpoint=flight is not None).tolist()
     if is_still:
         shares = [options.at if options.at is not None else 0.5 if flight else 0.0]
-    film = _Film(terrain, cast, flight, options, warn)
+    film = _Film(terrain, staging, flight, options, warn)
     rays = 2 if 4 * math.prod(options.size) <= _MOST_RAYS["still" if is_still else "movie"] else 1
 
     def frames() -> Iterator[NDArray[np.uint8]]:
@@ -87,15 +87,15 @@ def whole_map(terrain: TerrainMap, options: RenderOptions) -> Scenery:
 
 
 def _plan_flight(
-    terrain: TerrainMap, cast: Cast, options: RenderOptions, warn: Callable[[str], None]
+    terrain: TerrainMap, staging: Staging, options: RenderOptions, warn: Callable[[str], None]
 ) -> Flight | Chase | None:
     """None where there is no path to follow."""
-    route = drive_route(terrain, warn) if cast.waypoints is None else waypoint_route(terrain, cast.waypoints)
-    if cast.vehicle is not None:
+    route = drive_route(terrain, warn) if staging.waypoints is None else waypoint_route(terrain, staging.waypoints)
+    if staging.vehicle is not None:
         if route is None:
             raise InputError(f"{terrain.path} holds no drive for the vehicle to follow; give --waypoints.")
-        return Chase(terrain, route, _size(cast.vehicle), options)
-    has_heights = cast.waypoints is not None and cast.waypoints.heights is not None
+        return Chase(terrain, route, _size(staging.vehicle), options)
+    has_heights = staging.waypoints is not None and staging.waypoints.heights is not None
     return Flight(terrain, route, 0.0 if has_heights else options.height, options) if route else None
 
 
@@ -107,18 +107,18 @@ class _Film:
     def __init__(
         self,
         terrain: TerrainMap,
-        cast: Cast,
+        staging: Staging,
         flight: Flight | Chase | None,
         options: RenderOptions,
         warn: Callable[[str], None],
     ) -> None:
-        self._terrain, self._cast, self._flight = terrain, cast, flight
+        self._terrain, self._staging, self._flight = terrain, staging, flight
         self._surroundings = Surroundings(terrain.graph, options)
-        self._stands = [self._stand(prop, warn) for prop in cast.props]
-        if cast.vehicle:
-            lowest = 0.0 if cast.vehicle.has_height else cast.vehicle.triangles_at(0)[..., 2].min()
+        self._stands = [self._stand(prop, warn) for prop in staging.props]
+        if staging.vehicle:
+            lowest = 0.0 if staging.vehicle.has_height else staging.vehicle.triangles_at(0)[..., 2].min()
             self._vehicle_stand = Transform.from_euler((0.0, 0.0, float(-lowest)))
-        for model in filter(None, (cast.vehicle, *cast.props)):
+        for model in filter(None, (staging.vehicle, *staging.props)):
             if _size(model) > _LARGEST_LIKELY_MODEL:
                 warn(f"A model is {_size(model):.0f} m across; if its unit is the centimetre, add @scale=0.01.")
         if flight is None:
@@ -127,12 +127,12 @@ class _Film:
             self._landscape, self._outline = Landscape(scenery), outline[:: len(outline) // _OUTLINE_POINTS + 1]
 
     def picture(self, share: float, seconds: float, size: tuple[int, int]) -> NDArray[np.uint8]:
-        models = [_posed(prop, seconds, stand) for prop, stand in zip(self._cast.props, self._stands, strict=True)]
+        models = [_posed(prop, seconds, stand) for prop, stand in zip(self._staging.props, self._stands, strict=True)]
         if self._flight is None:
             return paint(overview(self._outline, size, share * math.tau), size, self._landscape, models)
         camera, pose = self._flight.camera(share), self._flight.vehicle(share)
-        if self._cast.vehicle and pose:
-            models.append(_posed(self._cast.vehicle, seconds, pose @ self._vehicle_stand))
+        if self._staging.vehicle and pose:
+            models.append(_posed(self._staging.vehicle, seconds, pose @ self._vehicle_stand))
         return paint(camera, size, self._surroundings.seen_by(camera), models)
 
     def _stand(self, prop: Prop, warn: Callable[[str], None]) -> Transform:

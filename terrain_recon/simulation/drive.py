@@ -93,7 +93,9 @@ class Drive:
         """A frame's height and colour maps, without its fault."""
         time = self.frame_times[index]
         (pose,) = self._poses([time])
-        heights, colors = self._height_camera.shoot(self.world.ground, self._boxes(time, pose), pose, self._dice(index))
+        heights, colors = self._height_camera.shoot(
+            self.world.ground, self._boxes(time, pose), pose, self._random(index)
+        )
         stamp = stamp_of(time)
         return Picture(stamp, BODY_FRAME, heights, "16SC1"), Picture(stamp, BODY_FRAME, colors, "rgb8")
 
@@ -102,7 +104,7 @@ class Drive:
         time = self.frame_times[index]
         bodies = self._poses(time + np.linspace(0, SWEEP, 5))
         boxes = self._boxes(time + SWEEP / 2, bodies[2])
-        points, times, intensity = self._lidar.sweep(self.world.ground, boxes, bodies, self._dice(index))
+        points, times, intensity = self._lidar.sweep(self.world.ground, boxes, bodies, self._random(index))
         return Cloud(stamp_of(time), LIDAR_FRAME, points, times, intensity=intensity)
 
     def image(self, index: int) -> Picture:
@@ -153,5 +155,5 @@ class Drive:
         reach = _ROOM + max(self.scenario.reach, self.scenario.sight, instruments.CAMERA_REACH * self.scenario.camera)
         return boxes[touching(boxes, place - reach, place + reach)]
 
-    def _dice(self, index: int) -> np.random.Generator:
+    def _random(self, index: int) -> np.random.Generator:
         return np.random.default_rng([self.scenario.seed, 6, index])

@@ -18,7 +18,7 @@ from terrain_recon.export.meshes.models import load_prop
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.render import scenery
 from terrain_recon.render.engine import load_open3d
-from terrain_recon.render.film import Cast, render_map
+from terrain_recon.render.film import Staging, render_map
 
 try:
     load_open3d()
@@ -44,9 +44,11 @@ def map_file(tmp_path_factory):
 
 @pytest.fixture
 def still(map_file, tmp_path):
-    def render(cast=None, **options):
+    def render(staging=None, **options):
         with open_map(map_file) as terrain:
-            render_map(terrain, tmp_path / "a.png", RenderOptions(SIZE, **options), cast or Cast(), warn=pytest.fail)
+            render_map(
+                terrain, tmp_path / "a.png", RenderOptions(SIZE, **options), staging or Staging(), warn=pytest.fail
+            )
         return np.asarray(Image.open(tmp_path / "a.png"), float)
 
     return render
@@ -77,14 +79,14 @@ def test_a_flight_looks_along_the_drive_into_linear_fog(still):
 
 
 def test_waypoints_turn_the_camera_round(still):
-    picture = still(Cast(Route(np.array([(EAST + 50, NORTH), (EAST + 30, NORTH)]))))
+    picture = still(Staging(Route(np.array([(EAST + 50, NORTH), (EAST + 30, NORTH)]))))
     assert where(picture, 1)[1].max() < 80 <= where(picture, 0)[1].min()
 
 
 def test_a_prop_stands_on_the_ground_and_plays_its_animation(still, tmp_path):
     (tmp_path / "crane.ase").write_text(CRANE.replace("MTLID 0", "MTLID 1"))
-    cast = Cast(props=[load_prop(f"{tmp_path}/crane.ase@x={EAST - 15},y={NORTH},scale=2", pytest.fail)])
-    lying, raised = (where(still(cast, at=0.02, duration=seconds), 2) for seconds in (5, 50))
+    staging = Staging(props=[load_prop(f"{tmp_path}/crane.ase@x={EAST - 15},y={NORTH},scale=2", pytest.fail)])
+    lying, raised = (where(still(staging, at=0.02, duration=seconds), 2) for seconds in (5, 50))
     assert raised[0].mean() < lying[0].mean() - 5
     assert raised[1].mean() < lying[1].mean() - 5
 
@@ -101,7 +103,7 @@ def test_a_map_too_wide_for_one_piece_is_drawn_with_larger_cells(monkeypatch):
 
 def test_a_map_with_no_drive_is_circled(tmp_path):
     with open_map(make_map(tmp_path / "a.terrain", lambda x, y: 0.2 * x, (0, 0, 9, 4))) as terrain:
-        assert "round the map" in render_map(terrain, tmp_path / "a.gif", RenderOptions(SIZE, 5, 1), Cast())
+        assert "round the map" in render_map(terrain, tmp_path / "a.gif", RenderOptions(SIZE, 5, 1), Staging())
     assert Image.open(tmp_path / "a.gif").n_frames == 5
 
 
@@ -127,7 +129,7 @@ def test_the_command_films_the_rover_as_a_gif(cli, map_file, tmp_path):
 def test_an_mp4_of_odd_size_plays_for_its_duration(map_file, tmp_path):
     ffmpeg = pytest.importorskip("imageio_ffmpeg")
     with open_map(map_file) as terrain:
-        render_map(terrain, tmp_path / "a.mp4", RenderOptions((161, 91), 10, 1), Cast())
+        render_map(terrain, tmp_path / "a.mp4", RenderOptions((161, 91), 10, 1), Staging())
     about, *frames = ffmpeg.read_frames(str(tmp_path / "a.mp4"))
     assert (about["codec"], about["fps"], len(frames)) == ("h264", 10, 10)
     assert where(np.frombuffer(frames[5], np.uint8).reshape(92, 162, 3).astype(int), 0)[1].max() < 84

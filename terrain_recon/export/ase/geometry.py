@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.export.ase.materials import Finish
+from terrain_recon.export.ase.materials import AseMaterial
 from terrain_recon.export.ase.syntax import Entry
 from terrain_recon.export.meshes.scene import Floats, Surface, color_bytes, unit_vectors
 
@@ -29,7 +29,7 @@ _LISTS = {
 }
 
 
-def read_surfaces(mesh: Entry, world_from_node: Floats, finish: Finish) -> list[Surface]:
+def read_surfaces(mesh: Entry, world_from_node: Floats, source: AseMaterial) -> list[Surface]:
     """One surface for each material in use, in world space, where the file stores its vertices."""
     _refuse_absurd_counts(mesh)
     positions = _List(mesh, "MESH_VERTEX_LIST", 3)
@@ -45,10 +45,10 @@ def read_surfaces(mesh: Entry, world_from_node: Floats, finish: Finish) -> list[
     _take_stored_normals(mesh, faces, world_from_node, normals)
 
     ids, id_of_face = np.unique(material_ids, return_inverse=True)
-    finishes = [finish.for_face(int(material_id)) for material_id in ids]
+    materials = [source.for_face(int(material_id)) for material_id in ids]
     surfaces = []
-    for part in dict.fromkeys(finishes):
-        chosen = np.array([other is part for other in finishes])[id_of_face]
+    for part in dict.fromkeys(materials):
+        chosen = np.array([other is part for other in materials])[id_of_face]
         corners = [values if values is None else values[chosen] for values in (uv, colors)]
         surfaces.append(_weld(positions.values, faces[chosen], normals[chosen], corners[0], corners[1], part))
     return surfaces
@@ -139,7 +139,7 @@ def _take_stored_normals(mesh: Entry, faces: Indices, world_from_node: Floats, n
 
 
 def _weld(
-    positions: Floats, faces: Indices, normals: Floats, uv: Floats | None, colors: Floats | None, finish: Finish
+    positions: Floats, faces: Indices, normals: Floats, uv: Floats | None, colors: Floats | None, source: AseMaterial
 ) -> Surface:
     """Corners that agree in everything become one vertex."""
     present: list[NDArray[Any]] = [values for values in (faces, normals, uv, colors) if values is not None]
@@ -149,13 +149,13 @@ def _weld(
     vertex_of_corner = np.empty(faces.size, np.int64)
     vertex_of_corner[order] = np.cumsum(is_new) - 1
     kept = np.unravel_index(order[is_new], faces.shape)
-    if uv is not None and finish.uv_transform is not None:
-        uv = uv @ finish.uv_transform[:, :2].T + finish.uv_transform[:, 2]
+    if uv is not None and source.uv_transform is not None:
+        uv = uv @ source.uv_transform[:, :2].T + source.uv_transform[:, 2]
     return Surface(
         positions[faces[kept]],
         vertex_of_corner.reshape(-1, 3),
         normals[kept],
-        finish.material,
+        source.material,
         None if uv is None else uv[kept],
         None if colors is None else color_bytes(colors[kept]),
     )

@@ -18,14 +18,14 @@ _MOST_FOLDERS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Finish:
+class AseMaterial:
     """A material as ASE has it: with a placement of its texture, or as a list chosen from by face."""
 
     material: Material
     uv_transform: Floats | None = None  # (2, 3)
-    parts: tuple["Finish", ...] = ()
+    parts: tuple["AseMaterial", ...] = ()
 
-    def for_face(self, material_id: int) -> "Finish":
+    def for_face(self, material_id: int) -> "AseMaterial":
         # 3ds Max wraps an id that is too large.
         return self.parts[material_id % len(self.parts)].for_face(material_id) if self.parts else self
 
@@ -42,19 +42,19 @@ class Materials:
             for entry in listing.all("MATERIAL")
         }
 
-    def of_object(self, entry: Entry) -> Finish:
+    def of_object(self, entry: Entry) -> AseMaterial:
         if reference := entry.first("MATERIAL_REF"):
             index = int(reference.numbers(1)[0])
             if index in self.by_index:
                 return self.by_index[index]
             self._warn(str(reference.error(f"names material {index}, which is missing, so a plain one is used")))
-        return Finish(Material(entry.text("NODE_NAME"), _color(entry.first("WIREFRAME_COLOR"))))
+        return AseMaterial(Material(entry.text("NODE_NAME"), _color(entry.first("WIREFRAME_COLOR"))))
 
-    def _read(self, entry: Entry) -> Finish:
+    def _read(self, entry: Entry) -> AseMaterial:
         diffuse = entry.first("MAP_DIFFUSE")
         texture = self._texture(diffuse.text("BITMAP")) if diffuse else None
         parts = sorted(entry.all("SUBMATERIAL"), key=lambda part: part.numbers(1))
-        return Finish(
+        return AseMaterial(
             Material(entry.text("MATERIAL_NAME"), _color(entry.first("MATERIAL_DIFFUSE")), texture),
             _uv_transform(diffuse) if diffuse else None,
             tuple(self._read(part) for part in parts),

@@ -13,7 +13,7 @@ _DELAY = 5.0  # s
 _RECOVERED = 2.0  # m after a stop
 
 
-class Arrivals:
+class StopBackfill:
     """Delays samples, to give those between a stop and its discovery the heading that was then held.
 
     It changes copies, because a frame's placement must not depend on how late it was asked for.

@@ -10,7 +10,7 @@ from terrain_recon.errors import MapError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.navigation.heading.corrector import HeadingCorrector
-from terrain_recon.navigation.heading.hindsight import Arrivals
+from terrain_recon.navigation.heading.hindsight import StopBackfill
 from terrain_recon.navigation.poses.track import Track
 from terrain_recon.navigation.sample import Sample
 from terrain_recon.navigation.stored import SAMPLE
@@ -39,7 +39,7 @@ class History:
         self._start: tuple[float, ...] | None = None  # x, y, z and heading of the origin, once it is final
         self._held: list[Sample] = []
         self._final: list[Sample] = []
-        self._arrivals = Arrivals()
+        self._backfill = StopBackfill()
         self._kept_until = 0  # the held samples stay in the track until their frames have been located again
         self._resumed = False  # and no new sample has come since
 
@@ -109,8 +109,8 @@ class History:
         final, self._final = self._final, []
         if not self._retroactive:
             return final
-        return [done for sample in final for done in self._arrivals.add(sample)] + (
-            self._arrivals.flush() if ended else []
+        return [done for sample in final for done in self._backfill.add(sample)] + (
+            self._backfill.flush() if ended else []
         )
 
     def state(self) -> dict[str, Any]:

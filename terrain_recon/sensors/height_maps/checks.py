@@ -37,7 +37,7 @@ _REMEMBERED = 600  # frames
 _REWOUND = 3 * SECOND
 
 
-class Usual:
+class Baseline:
     """What a score normally is, and whether one is far above that."""
 
     def __init__(self, factor: float, allowance: float, patience: int = _PATIENCE) -> None:
@@ -65,7 +65,7 @@ class Usual:
         self.level, self.refused = state["level"], state["refused"]
 
 
-class UsualForm:
+class StreamFormat:
     """A stream's size or encoding. Another is believed when it lasts, or when this one never did."""
 
     def __init__(self) -> None:
@@ -106,13 +106,13 @@ class ContentCheck:
     """Judges a frame against itself, the frames before it and the map."""
 
     def __init__(self) -> None:
-        self._size, self._height_encoding, self._color_encoding = UsualForm(), UsualForm(), UsualForm()
-        self._roughness = Usual(factor=3.0, allowance=1.0)  # in sigmas
-        self._height_misfit = Usual(factor=3.0, allowance=1.5)  # in sigmas
-        self._color_misfit = Usual(factor=3.0, allowance=0.04)
+        self._size, self._height_encoding, self._color_encoding = StreamFormat(), StreamFormat(), StreamFormat()
+        self._roughness = Baseline(factor=3.0, allowance=1.0)  # in sigmas
+        self._height_misfit = Baseline(factor=3.0, allowance=1.5)  # in sigmas
+        self._color_misfit = Baseline(factor=3.0, allowance=0.04)
         # A slight misfit is believed at its second showing, so a false alarm costs one frame.
-        self._slight_height_misfit = Usual(factor=2.0, allowance=0.4, patience=1)  # in sigmas
-        self._hue_gap = Usual(factor=1.5, allowance=1.0, patience=1)  # of 255
+        self._slight_height_misfit = Baseline(factor=2.0, allowance=0.4, patience=1)  # in sigmas
+        self._hue_gap = Baseline(factor=1.5, allowance=1.0, patience=1)  # of 255
         self._places: dict[int, list[float]] = {}  # where each recent image was taken, by its checksum
         self._repeats = [_PATIENCE, _PATIENCE]  # of heights and colours; no new image has come yet either
         self._last_place: list[float] | None = None
@@ -122,16 +122,16 @@ class ContentCheck:
     def has_history(self) -> bool:
         return self._last_place is not None
 
-    def habit_fault(self, frame: HeightFrame) -> Drop | None:
+    def stream_fault(self, frame: HeightFrame) -> Drop | None:
         """A size or an encoding that would do, but is not this stream's."""
         if frame.height.stamp < self._last_stamp - _REWOUND:  # the bag looped, so every image comes again
             self._places = {}
         self._last_stamp = frame.height.stamp
         if not self._size.accepts(size := _size(frame.height)):
             return Drop("bad_size", f"A height map is {size} in a stream of {self._size.form}; check its publisher.")
-        for picture, usual in ((frame.height, self._height_encoding), (frame.color, self._color_encoding)):
-            if picture and not usual.accepts(picture.encoding):
-                return Drop("bad_encoding", f"An image is {picture.encoding} in a stream of {usual.form}.")
+        for picture, expected in ((frame.height, self._height_encoding), (frame.color, self._color_encoding)):
+            if picture and not expected.accepts(picture.encoding):
+                return Drop("bad_encoding", f"An image is {picture.encoding} in a stream of {expected.form}.")
         return None
 
     def noise_fault(self, heights: NDArray[np.float32], layout: Layout) -> Drop | None:
@@ -207,21 +207,21 @@ class ContentCheck:
         return self._color_misfit.accepts(misfit, fading) & self._hue_gap.accepts(gap, fading)
 
     def state(self) -> dict[str, Any]:
-        habits = {name: habit.state() for name, habit in self._habits.items()}
+        baselines = {name: baseline.state() for name, baseline in self._baselines.items()}
         places = {"places": list(self._places.items()), "last_place": self._last_place}
-        return {"habits": habits, "repeats": list(self._repeats)} | places
+        return {"habits": baselines, "repeats": list(self._repeats)} | places
 
     def restore(self, state: dict[str, Any]) -> None:
-        habits = state["habits"]
-        if isinstance(habits, list):  # format 1 has them in this order, without names
-            habits = dict(zip(self._habits, habits, strict=True))
-        for name, habit in self._habits.items():
-            habit.restore(habits[name])
+        baselines = state["habits"]
+        if isinstance(baselines, list):  # format 1 has them in this order, without names
+            baselines = dict(zip(self._baselines, baselines, strict=True))
+        for name, baseline in self._baselines.items():
+            baseline.restore(baselines[name])
         self._places, self._last_place = dict(state["places"]), state["last_place"]
         self._repeats = list(state["repeats"])
 
     @property
-    def _habits(self) -> dict[str, Usual | UsualForm]:
+    def _baselines(self) -> dict[str, Baseline | StreamFormat]:
         return {
             "size": self._size,
             "height_encoding": self._height_encoding,

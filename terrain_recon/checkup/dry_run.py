@@ -16,44 +16,44 @@ _CHECKED_FRAMES, _CHECKED_PAIRS = 1200, 60  # at most, while the vehicle has yet
 _NO_POINTS = np.zeros((0, 3), np.float32)
 
 
-class Rehearsal:
+class DryRun:
     """An empty scan stands in for each frame, since its stamp and frame id alone decide whether it is placed.
 
-    The first frames also go through `first` whole, to be checked against common sense.
+    The first frames also go whole through a second synchronizer, to be checked against common sense.
     """
 
     def __init__(self, settings: Settings, inputs: Inputs, warn: Warn) -> None:
-        self.front = Synchronizer(settings, warn, tally=Tally(lambda _: None))
-        self.front.use_inputs(Inputs(inputs.pose, inputs.transforms, clouds=inputs.frame_topics))
-        self.first = Synchronizer(settings, lambda _: None)
-        self.first.use_inputs(inputs)
+        self.placing = Synchronizer(settings, warn, tally=Tally(lambda _: None))
+        self.placing.use_inputs(Inputs(inputs.pose, inputs.transforms, clouds=inputs.frame_topics))
+        self._checking = Synchronizer(settings, lambda _: None)
+        self._checking.use_inputs(inputs)
         self.received: Counter[str] = Counter()
         self.placed: Counter[str] = Counter()
 
     def add(self, raw: Incoming, frame: str | None, stamp: int) -> None:
-        if raw.topic in self.first.inputs.topics and self._is_checking():
-            self.first.tally.count(None, len(list(self.first.feed(raw))))
-        if raw.topic in self.front.inputs.navigation_topics:
-            self._count(self.front.feed(raw))
-        elif raw.topic in self.front.inputs.clouds and frame is not None:
+        if raw.topic in self._checking.inputs.topics and self._is_checking():
+            self._checking.tally.count(None, len(list(self._checking.feed(raw))))
+        if raw.topic in self.placing.inputs.navigation_topics:
+            self._count(self.placing.feed(raw))
+        elif raw.topic in self.placing.inputs.clouds and frame is not None:
             self.received[raw.topic] += 1
-            self._count(self.front.feed(Decoded(raw.topic, Cloud(stamp, frame, _NO_POINTS), raw.received)))
+            self._count(self.placing.feed(Decoded(raw.topic, Cloud(stamp, frame, _NO_POINTS), raw.received)))
 
     def finish(self) -> None:
-        self._count(self.front.finish())
-        list(self.first.finish())
+        self._count(self.placing.finish())
+        list(self._checking.finish())
 
     @property
     def problems(self) -> dict[str, str]:
-        return self.first.check.problems | self.front.navigator.problems
+        return self._checking.check.problems | self.placing.navigator.problems
 
     def _is_checking(self) -> bool:
-        inputs = self.first.inputs
+        inputs = self._checking.inputs
         most = _CHECKED_PAIRS if inputs.stereo else _CHECKED_FRAMES
         topics = (topic for topic in inputs.frame_topics if topic != inputs.height_map)
-        return any(self.received[topic] < most and not self.first.check.is_done(topic) for topic in topics)
+        return any(self.received[topic] < most and not self._checking.check.is_done(topic) for topic in topics)
 
     def _count(self, ready: Iterable[Placed]) -> None:
         for placed in ready:
             self.placed[placed.frame.topic] += 1
-            self.front.tally.count(None)
+            self.placing.tally.count(None)
