@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
-  For nodes that send over Wi-Fi or a radio; see docs/two-machines.md. Each datagram fits one packet, so
+  For nodes that send over Wi-Fi or a radio; see docs/robot.md. Each datagram fits one packet, so
   a lost packet costs 1.4 kB and not 64 kB, and what is lost is asked for again within 0.1 s.
 -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">

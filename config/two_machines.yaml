@@ -1,5 +1,5 @@
 # A robot that sends height maps over a thin link, and a base station that maps them.
-# Give this file to both nodes; see docs/two-machines.md.
+# Give this file to both nodes; see docs/robot.md.
 /**:
   ros__parameters:
     height_map:
