@@ -11,8 +11,7 @@ from benchmarks import kitti_accuracy
 from benchmarks.common import data_option, kitti_drive, show
 from terrain_recon import TerrainMap, open_map
 from terrain_recon.config.settings import Settings
-from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.region import Region, heights_at, read_region
+from terrain_recon.map.region import Region, read_region
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.pipeline.height_mapper import HeightMapper
@@ -38,21 +37,18 @@ def through_height_maps(drive: Path, topics: dict[str, str]) -> tuple[Pipeline, 
 
 
 def against_laser(pipeline: Pipeline, region: Region, laser: TerrainMap) -> dict[str, float]:
-    """The two maps' ground, by distance from the vehicle's track. Cells are placed by the nearest pose."""
+    """The two maps' ground, less their common offset, by each cell's distance from the vehicle's track."""
     region = read_region(pipeline.graph, region.ix, region.iy, *region.height.shape[::-1], layer="ground")
-    x, y = np.meshgrid(*region.centers())
-    points, ours, theirs = (
-        np.dstack([x, y, region.height])[region.measured],
-        list(pipeline.trajectory),
-        laser.trajectory(),
-    )
-    distance, nearest = cKDTree([at.pose.translation[:2] for at in ours]).query(points[:, :2])
-    for index, at in enumerate(ours):
-        row = theirs[np.abs(theirs[:, 0] - at.stamp / 1e9).argmin()]
-        move = Transform.from_quaternion(row[1:4], row[4:]) @ at.pose.inverse()
-        points[nearest == index] = move.apply(points[nearest == index])
-    gaps, frames = np.abs(points[:, 2] - heights_at(laser.graph, points, "ground")), pipeline.report()["frames"]
-    figures = {"frames fused": frames["fused"], "frames received": frames["received"]}
+    xy = np.stack([axis[region.measured] for axis in np.meshgrid(*region.centers())], axis=-1)
+    gaps = region.height[region.measured] - laser.heights_at(xy, "ground")
+    distance, _ = cKDTree([at.pose.translation[:2] for at in pipeline.trajectory]).query(xy)
+    frames, offset = pipeline.report()["frames"], np.nanmedian(gaps)
+    gaps = np.abs(gaps - offset)
+    figures = {
+        "frames fused": frames["fused"],
+        "frames received": frames["received"],
+        "common offset, cm": 100 * offset,
+    }
     for near, far in zip((0, *RANGES), RANGES, strict=False):
         band = gaps[(distance >= near) & (distance < far)]
         figures[f"{near} to {far} m: median, cm"] = 100 * np.nanmedian(band)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import seconds_to_map, show
+from benchmarks.scale import exports
 from terrain_recon import open_map
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
@@ -83,6 +84,8 @@ def main(parts: tuple[str, ...] = ("meeting", "laps", "long")) -> None:
             show(f"{laps} laps of a yard", pool.apply(map_town, (YARD, laps * YARD, path)))
         for length in (4000, 40_000) if "long" in parts else ():
             show(f"{length // 1000} km, as two laps", pool.apply(map_town, (length / 2, length, path)))
+        if "long" in parts:
+            show("Its exports", exports(path))
 
 
 if __name__ == "__main__":

@@ -52,6 +52,13 @@ def command(*words: object) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
+def exports(path: Path) -> dict[str, float]:
+    figures = {}
+    for suffix in (".tif", ".laz", ".geojson", ".html"):
+        figures[f"to {suffix}: s"], figures[f"to {suffix}: peak MB"] = command("export", path, path.with_suffix(suffix))
+    return figures
+
+
 def bytes_a_hectare(path: Path) -> float:
     with open_map(path) as terrain:
         cells = sum(int(terrain.region(node.bounds).measured.sum()) for node in terrain.tiles())
@@ -70,10 +77,7 @@ def second_worker(folder: Path) -> dict[str, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        figures = long_and_short(folder)
-        for suffix in ("tif", "laz", "geojson", "html"):
-            seconds, peak = command("export", folder / "long.terrain", folder / f"long.{suffix}")
-            figures |= {f"40 km to .{suffix}: s": seconds, f"40 km to .{suffix}: peak MB": peak}
+        figures = long_and_short(folder) | exports(folder / "long.terrain")
         figures["map file, MB a hectare"] = bytes_a_hectare(folder / "short.terrain") / 1e6
         show("A long drive of 300x300 height maps", figures)
         show("Four recordings of 1,200 frames, mapped and merged", second_worker(folder))

@@ -16,6 +16,12 @@ from benchmarks.common import data_option, kitti_drive
 
 ROUNDS = 3  # each times everything, so that a busy spell on the machine weighs on all alike
 LASER_ALONE = ("--set", "topics.points=/velodyne_points")
+STEREO = (
+    "--set",
+    "topics.left=/stereo/left/image_rect_color/compressed",
+    "--set",
+    "topics.right=/stereo/right/image_rect_color/compressed",
+)
 PHOTOS = (4.1, 6.55, 24)  # from and to which second of drive 0005 the scans have photos, and how many do
 FEW = 0.15  # s; a build of two scans stands for the start-up
 
@@ -90,6 +96,7 @@ def main(drive: Path | None = None) -> None:
         }
         contenders |= {
             "build, scans with a photo": lambda: build_ms(drive, output, PHOTOS),
+            "build, stereo on two cores": lambda: build_ms(drive, output, PHOTOS, *STEREO, cores=2),
             "build, two cores": lambda: build_ms(drive, output, whole, *LASER_ALONE, cores=2),
             "build": lambda: build_ms(drive, output, whole, *LASER_ALONE),
         }

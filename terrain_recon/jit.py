@@ -1,12 +1,11 @@
 """Compiles numba kernels that release the GIL and are cached outside the install."""
 
-import contextlib
 import functools
 import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,6 +13,8 @@ import numba
 import numpy as np
 from numba.core import event
 from numpy.typing import DTypeLike, NDArray
+
+from terrain_recon.compiling import Notices
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,25 +39,6 @@ def lean_kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A small helper of kernels. Inlining spares the reference counting of its array arguments."""
     return _compile(function, inline="always")
-
-
-@contextlib.contextmanager
-def announcing(say: Callable[[str], None]) -> Iterator[None]:
-    """Explain the pause, once, if a kernel has to be compiled within this block."""
-
-    class Listener(event.Listener):
-        said = False
-
-        def on_start(self, _: Any) -> None:
-            if not self.said:
-                self.said = True
-                say("Compiling the kernels, which takes a few minutes. Later runs start at once.")
-
-        def on_end(self, _: Any) -> None:
-            """Nothing more to say."""
-
-    with event.install_listener("numba:compile", Listener()):
-        yield
 
 
 def plain(array: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
@@ -111,3 +93,16 @@ def _fingerprint(source: Path) -> str:
                 if other.is_file() and (_CONSTANT.search(names) or _COMPILED.search(other.read_bytes())):
                     pending.append(other)
     return hashlib.sha256(b"".join(sorted(texts.values()))).hexdigest()[:16]
+
+
+class _Compilation(event.Listener):
+    _notices = Notices()  # numba compiles one function at a time
+
+    def on_start(self, _: Any) -> None:
+        self._notices.begin()
+
+    def on_end(self, happening: Any) -> None:
+        self._notices.end(happening.data["dispatcher"].py_func.__module__.startswith(_PACKAGE.name))
+
+
+event.register("numba:compile", _Compilation())

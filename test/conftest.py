@@ -1,5 +1,6 @@
 """Fixtures for all tests. Tests on real data skip where ../shared/data is absent."""
 
+import fcntl
 import re
 import subprocess
 import sys
@@ -25,11 +26,13 @@ def shared_data():
 def kitti_drive(shared_data, pytestconfig):
     """KITTI raw drive 0005, unpacked once into pytest's cache."""
     folder = pytestconfig.cache.mkdir("kitti")
-    if not (folder / "complete").exists():
-        for part in sorted((shared_data / "kitti").glob("*.tar.xz")):
-            with tarfile.open(part) as archive:
-                archive.extractall(folder, filter="data")
-        (folder / "complete").touch()
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # against the other test process
+        if not (folder / "complete").exists():
+            for part in sorted((shared_data / "kitti").glob("*.tar.xz")):
+                with tarfile.open(part) as archive:
+                    archive.extractall(folder, filter="data")
+            (folder / "complete").touch()
     return next(folder.glob("*/*_sync"))
 
 
@@ -40,7 +43,9 @@ def cli():
     def run(*words, ok=True, **options):
         command = [sys.executable, "-m", "terrain_recon", *map(str, words)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False, **options)
-        result.stderr = re.sub(r"(?m)^[A-Z][\w ]*: \d+%\n", "", result.stderr)  # progress depends on the machine's load
+        result.stderr = re.sub(
+            r"(?m)^([A-Z][\w ]*: \d+%|Compiling kernels.*)\n", "", result.stderr
+        )  # progress depends on the machine's load
         assert "Traceback" not in result.stderr, result.stderr
         assert (result.returncode == 0) == ok, result.stderr
         return result

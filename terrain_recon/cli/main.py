@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
+from terrain_recon import compiling
 from terrain_recon.cli.console import fail, keep_text_inert
 from terrain_recon.errors import TerrainError
 from terrain_recon.files.outputs import MAP, RECORDING, guarding
@@ -72,6 +73,7 @@ def _stop(number: int, _frame: object) -> None:
 
 def main() -> None:
     keep_text_inert()
+    compiling.listeners.append(lambda text: print(text, file=sys.stderr, flush=True))
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
             signal.signal(number, _stop)

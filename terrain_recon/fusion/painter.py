@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from terrain_recon.fusion.voxel_pool import VoxelPool
 from terrain_recon.fusion.voxel_table import BATCH, place_voxels
 from terrain_recon.fusion.voxel_update import add_color, view_weight
+from terrain_recon.intrinsics import smaller
 from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.patch import GROUND_VOTE, Records
 from terrain_recon.sensors.cameras.lens import Lens, View, pixel_at
-from terrain_recon.sensors.points.labels import GROUND, REFLECTION
+from terrain_recon.sensors.points.labels import GROUND, OTHER, REFLECTION
 from terrain_recon.sensors.points.range_image import (
     Floats,
+    RangeImage,
     bracketed,
     greatest_ranges,
     least_ranges,
@@ -46,9 +48,8 @@ class _Sight(NamedTuple):
     field: Floats
     lens: Lens
     pixels: Pixels
-    nearest: Floats  # in and around each direction
-    farthest: Floats  # in it
-    first_row: int
+    nearest: RangeImage  # in and around each direction
+    farthest: RangeImage  # in each direction from the scan's own viewpoint
 
 
 class Painter:
@@ -60,13 +61,13 @@ class Painter:
     def paint(self, views: Iterable[View], scan: Scan, pool: VoxelPool) -> Scan:
         """Colours all voxels in view, as a scan hits most only after they have left the picture.
 
-        Returns the scan with the colours of its own points, which are the truest for thin things.
+        Returns the scan with the colours of its returns from things, which are the truest for thin ones.
         """
         began = time.perf_counter()
         for view in views:
             corners, sight = pool.corners_from(view.pose.translation), _sight_of(view, scan)
             _paint(pool.voxels, pool.extents, corners, pool.sizes, sight, scan.frame.model.max_range)
-            scan = _colored(scan, sight)
+            scan = _colored(scan, sight, scan.labels == OTHER)
         self.seconds += time.perf_counter() - began
         return scan
 
@@ -74,22 +75,23 @@ class Painter:
 def colored(scan: Scan, views: Iterable[View]) -> Scan:
     """Points that no camera sees are black."""
     for view in views:
-        scan = _colored(scan, _sight_of(view, scan))
+        scan = _colored(scan, _sight_of(view, scan), scan.labels <= GROUND)
     return scan
 
 
-def _colored(scan: Scan, sight: _Sight) -> Scan:
+def _colored(scan: Scan, sight: _Sight, wanted: NDArray[np.bool_]) -> Scan:
     colors = np.zeros((len(scan.labels), 3), np.uint8) if scan.colors is None else scan.colors.copy()
-    _look_up(scan.xyz, sight, colors)
+    _look_up(scan.xyz, wanted, sight, colors)
     return replace(scan, colors=colors)
 
 
 def _sight_of(view: View, scan: Scan) -> _Sight:
     shift, axes = (scan.viewpoint - view.pose.translation).astype(f32), np.ascontiguousarray(view.pose.rotation, f32)
     returns = sort_into_pixels(_ahead(scan.xyz, scan.labels, shift, axes[:, 2].copy()))
-    nearest = bracketed(least_ranges(returns, np.ones(len(returns.pixels), np.bool_)), False)
+    least = bracketed(least_ranges(returns, np.ones(len(returns.pixels), np.bool_)), False)
+    nearest, farthest = RangeImage(least, returns.first_row), greatest_ranges(scan.returns)
     view = view.no_finer_than(_FINEST_PIXEL)
-    return _Sight(shift, axes, view.field, view.lens, view.pixels, nearest, greatest_ranges(returns), returns.first_row)
+    return _Sight(shift, axes, view.field, view.lens, view.pixels, nearest, farthest)
 
 
 @kernel
@@ -131,11 +133,21 @@ def _column(axes: Floats, index: int) -> tuple[Any, Any, Any]:
     return axes[0, index], axes[1, index], axes[2, index]
 
 
+@lean_kernel
+def _at_screens(xyz: Floats, count: int, screens: Floats, shift: Floats, gaps: Floats) -> None:
+    """Where the camera's rays meet what screens them, from the scan's viewpoint. Its own rays show any gap there."""
+    east, north, up = shift[0], shift[1], shift[2]
+    for index in range(count):
+        x, y, z = xyz[0, index], xyz[1, index], xyz[2, index]
+        share = smaller(screens[index] / np.sqrt(x * x + y * y + z * z), f32(1))
+        gaps[0, index], gaps[1, index], gaps[2, index] = x * share - east, y * share - north, z * share - up
+
+
 @kernel
 def _paint(pool: Records, extents: Records, corners: Floats, sizes: Floats, sight: _Sight, reach: float) -> None:
-    _, axes, field, lens, pixels, nearest, farthest, first_row = sight
+    shift, axes, field, lens, pixels, (nearest, near_row), (farthest, far_row) = sight
     xyz, ranges, chosen = np.empty((3, BATCH), f32), np.empty((2, BATCH), f32), np.empty(BATCH, np.int32)
-    half, no_shift = TILE_SIZE * sizes[0] / 2, np.zeros(3, np.float32)
+    gaps, half, no_shift = np.empty((3, BATCH), f32), TILE_SIZE * sizes[0] / 2, np.zeros(3, np.float32)
     for at in range(len(extents)):
         extent, corner, painted = extents[at], corners[at], 0
         east, north = corner[0] + half, corner[1] + half
@@ -147,8 +159,9 @@ def _paint(pool: Records, extents: Records, corners: Floats, sizes: Floats, sigh
             batch = pool[first : min(first + BATCH, extent.start + extent.count)]
             place_voxels(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
             count = _in_view(xyz, len(batch), axes, field, reach, chosen)
-            ranges_towards(nearest, first_row, xyz[0, :count], xyz[1], xyz[2], no_shift, np.inf, ranges[0])
-            ranges_towards(farthest, first_row, xyz[0, :count], xyz[1], xyz[2], no_shift, 0.0, ranges[1])
+            ranges_towards(nearest, near_row, xyz[0, :count], xyz[1], xyz[2], no_shift, np.inf, ranges[0])
+            _at_screens(xyz, count, ranges[0], shift, gaps)
+            ranges_towards(farthest, far_row, gaps[0, :count], gaps[1], gaps[2], no_shift, 0.0, ranges[1])
             for index in range(count):
                 x, y, z, voxel = xyz[0, index], xyz[1, index], xyz[2, index], batch[chosen[index]]
                 distance = np.sqrt(x * x + y * y + z * z)
@@ -171,8 +184,8 @@ def _paint(pool: Records, extents: Records, corners: Floats, sizes: Floats, sigh
 
 
 @kernel
-def _look_up(points: Floats, sight: _Sight, colors: Pixels) -> None:
-    shift, axes, field, lens, pixels, nearest, _, first_row = sight
+def _look_up(points: Floats, wanted: NDArray[np.bool_], sight: _Sight, colors: Pixels) -> None:
+    shift, axes, field, lens, pixels, (nearest, near_row), _ = sight
     xyz, screens, chosen = np.empty((3, BATCH), f32), np.empty(BATCH, f32), np.empty(BATCH, np.int32)
     no_shift = np.zeros(3, np.float32)
     for first in range(0, len(colors), BATCH):
@@ -181,10 +194,14 @@ def _look_up(points: Floats, sight: _Sight, colors: Pixels) -> None:
             for index in range(count):
                 xyz[axis, index] = points[axis, np.uint32(first + index)] + shift[axis]
         count = _in_view(xyz, count, axes, field, np.inf, chosen)
-        ranges_towards(nearest, first_row, xyz[0, :count], xyz[1], xyz[2], no_shift, np.inf, screens)
+        ranges_towards(nearest, near_row, xyz[0, :count], xyz[1], xyz[2], no_shift, np.inf, screens)
         for index in range(count):
             x, y, z = xyz[0, index], xyz[1, index], xyz[2, index]
             row, column = pixel_at(x, y, z, axes, lens, pixels)
-            if row >= 0 and not _is_hidden(screens[index], np.sqrt(x * x + y * y + z * z)):
+            if (
+                row >= 0
+                and wanted[first + chosen[index]]
+                and not _is_hidden(screens[index], np.sqrt(x * x + y * y + z * z))
+            ):
                 for channel in range(3):
                     colors[first + chosen[index], channel] = max(pixels[row, column, channel], 1)

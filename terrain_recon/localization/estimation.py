@@ -31,13 +31,7 @@ class Estimate:
     pose: Transform
     points: Doubles  # the scan's, in the body's frame
     fit: Fit
-    prior: Prior
     lost: bool = False
-
-    @property
-    def covariance(self) -> Doubles:
-        information = 0.0 if self.lost else self.fit.information
-        return np.linalg.inv(information + np.diag(np.maximum(self.prior.sigmas, 1e-3) ** -2))
 
 
 @dataclass(frozen=True)
@@ -61,7 +55,7 @@ class Estimator:
         if math.dist(fit.pose.translation, last.pose.translation) < _STANDING and fit.is_one_sided:
             fit = replace(fit, free=max(fit.free, 1))
         lost = self.usual is not None and (fit.is_contradicted or fit.is_blind)
-        return Estimate(expected if lost else fit.pose, points, fit, prior, lost)
+        return Estimate(expected if lost else fit.pose, points, fit, lost)
 
     def in_all_axes(self) -> Estimate:
         last, moment = self.last, self.moment
@@ -70,14 +64,14 @@ class Estimator:
         points = self._points_at(Motion(moment, expected, last.velocity))
         registration = self._registration(points, prior)
         if not prior.sigmas.any():
-            return Estimate(expected, points, registration.solve(expected, _MEASURING), prior._replace(sigmas=sigmas))
+            return Estimate(expected, points, registration.solve(expected, _MEASURING))
         if self.scan.is_height_map:
             fit = nudge_pose(registration, self.usual, self._driven < _STANDING)
         else:
             fit = find_pose(registration, self.usual, others)
             points, fit = self._deskewed_again(points, fit, prior)
         lost = fit.is_contradicted
-        return Estimate(expected if lost else fit.pose, points, fit, prior._replace(sigmas=sigmas), lost)
+        return Estimate(expected if lost else fit.pose, points, fit, lost)
 
     def in_altitude(self, settings: FusionSettings) -> Estimate:
         last, sensed = self.last, self.moment.sensed
@@ -97,7 +91,7 @@ class Estimator:
             and norm(fit.pose.rotation[2] - sensed.rotation[2]) < _MAX_TILT
         )
         pose = tethered_in_altitude(fit.pose if measured else expected, sensed, self._driven, measured)
-        return Estimate(pose, points, fit, prior._replace(sigmas=sigmas))
+        return Estimate(pose, points, fit)
 
     def _expectation(self) -> tuple[Transform, Doubles, list[Transform]]:
         """By navigation, unless that leapt as no vehicle can; with its standard deviations, and where else to look."""

@@ -35,8 +35,6 @@ _LASTING = {"lost": 1, "misaligned": 5, "unconstrained": 5}  # frames, before a 
 class Step:
     """How one frame's pose follows from that of the frame before."""
 
-    # Of a shift along the local frame's x, y and z, and a turn about them at the vehicle.
-    covariance: Doubles = field(default_factory=lambda: np.eye(6))
     lost: bool = False  # the frame did not fit, and has the expected pose
     restarted: bool = False  # tracking begins anew with this frame; unless it was lost, a drive does too
     free: int = 0  # directions that the scene left open

@@ -58,8 +58,7 @@ class Prior(NamedTuple):
 @dataclass(frozen=True)
 class Fit:
     pose: Transform
-    information: Doubles  # (6, 6), from the scene alone
-    free: int  # directions that it leaves open, of those that are not locked
+    free: int  # directions that the scene leaves open, of those that are not locked
     points: int
     matches: Doubles  # as `match` gives them, with the distances that remain
 
@@ -132,15 +131,15 @@ class Registration:
             for _ in range(stage.rounds):
                 matches = np.empty((COLUMNS, 2 * len(points)))
                 count = match(self.voxels, points, matrix_of(pose), self.mount, stage.finest, matches)
-                step, hessian, fixed = self._step(pose, matches[:, :count], stage)
+                step, fixed = self._step(pose, matches[:, :count], stage)
                 pose = moved(pose, step / ARCS)
                 if norm(step) < stage.settled:
                     break
         free = int(np.count_nonzero(self.prior.sigmas)) - fixed
-        return Fit(pose, hessian * ARCS * ARCS[:, None], free, len(points), matches[:, :count])
+        return Fit(pose, free, len(points), matches[:, :count])
 
-    def _step(self, pose: Transform, matches: Doubles, stage: Stage) -> tuple[Doubles, Doubles, int]:
-        """The step that fits these matches best, whose distances it updates; the Hessian; the directions it fixes."""
+    def _step(self, pose: Transform, matches: Doubles, stage: Stage) -> tuple[Doubles, int]:
+        """The step that fits these matches best, whose distances it updates; and the directions it fixes."""
         unlocked = self.prior.sigmas > 0
         off = step_between(self.prior.pose, pose) * ARCS * unlocked
         spread = (self.prior.sigmas * ARCS) ** 2 + (2 * stage.slack) ** 2 + 1e-12
@@ -160,7 +159,7 @@ class Registration:
             total += step
             if norm(step) < stage.settled / 4:
                 break
-        return total, hessian, fixed
+        return total, fixed
 
     def _trust(self, hessian: Doubles, matches: Doubles, weights: Doubles) -> tuple[Doubles, int]:
         """Projects out the directions that only noise, or a small part of the scene such as one car, seems to fix."""

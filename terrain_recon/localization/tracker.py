@@ -172,7 +172,7 @@ class Tracker:
             usual = usual | {topic: usual.get(topic, Usual(fit.support, fit.upright_support)).updated(fit, travel)}
         found = track.found if lost and not restarted else moment.stamp
         shift = 0.0 if track.alone else math.dist(pose.translation, moment.sensed.translation)
-        step = Step(estimate.covariance, lost, restarted, fit.free, fit.median_distance, shift)
+        step = Step(lost, restarted, fit.free, fit.median_distance, shift)
         track = replace(track, motion=replace(motion, pose=pose), gravity=gravity, usual=usual, found=found)
         return _Refinement(track, step, scan, estimate.points)
 

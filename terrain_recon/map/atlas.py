@@ -161,12 +161,12 @@ class Atlas:
         with self.lock:
             self._put(self.rows[number], patch)
 
-    def adopt(self, other: "Atlas", reader: MapReader, placement: Transform | None = None) -> Iterator[int]:
+    def adopt(self, other: "Atlas", reader: MapReader) -> Iterator[int]:
         """Copy another map in, a patch at each step. Yields the number that its first keyframe has here."""
         self.retire_all()
         first = len(self.keyframes)
         for number, correction in enumerate(other.keyframes.corrections):
-            self.add_keyframe(placement @ correction if placement else correction, number in other.keyframes.hidden)
+            self.add_keyframe(correction, number in other.keyframes.hidden)
         self.trajectory.extend([(*row[:8], first + row[8]) for row in reader.trajectory()])
         yield first
         for number, row in other.rows.items():

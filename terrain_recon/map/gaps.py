@@ -1,4 +1,4 @@
-"""Fills the small gaps between scan lines, for meshes and pictures. The map itself is never filled."""
+"""Fills the small gaps of any layer, for meshes, pictures and traversability."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -7,6 +7,7 @@ import numpy as np
 
 from terrain_recon.map.cells import COLORED, HEIGHT, MEASURED
 from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.trajectory import steps_driven
 
 
 def summarize_map(terrain: TerrainMap, progress: Callable[[float], None]) -> dict[str, Any]:
@@ -22,7 +23,6 @@ def summarize_map(terrain: TerrainMap, progress: Callable[[float], None]) -> dic
             measured += len(heights)
             colored += int(np.count_nonzero(cells["flags"] & COLORED))
             low, high = min(low, float(heights.min(initial=np.inf))), max(high, float(heights.max(initial=-np.inf)))
-    positions = terrain.trajectory()[:, 1:4]
     return {
         "kind": "map",
         "format_version": terrain.reader.version,
@@ -35,7 +35,7 @@ def summarize_map(terrain: TerrainMap, progress: Callable[[float], None]) -> dic
         "heights_m": [round(low, 3), round(high, 3)] if measured else None,
         "measured_area_m2": round(measured * terrain.resolution**2, 2),
         "colored_area_m2": round(colored * terrain.resolution**2, 2),
-        "path_length_m": round(float(np.linalg.norm(np.diff(positions, axis=0), axis=1).sum()), 1),
+        "path_length_m": round(float(np.nansum(steps_driven(terrain.trajectory()))), 1),
         "file_bytes": terrain.path.stat().st_size,
         "settings": terrain.settings,
     }

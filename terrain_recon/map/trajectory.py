@@ -13,6 +13,15 @@ from terrain_recon.map.keyframes import Keyframes
 from terrain_recon.messages.types import StampedPose
 
 _RECENT = 20_000
+_LONGEST_STEP, _LONGEST_PAUSE = 25.0, 60.0  # m and s; past either, another drive begins
+_PARKED = 0.5  # m; after a pause on one spot, the same drive goes on
+
+
+def steps_driven(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The metres from each row of stamp, x, y and z to the next; NaN where another drive begins."""
+    steps, pauses = np.linalg.norm(np.diff(rows[:, 1:4], axis=0), axis=1), np.diff(rows[:, 0])
+    has_paused = (pauses < 0) | (pauses > _LONGEST_PAUSE)
+    return np.where(steps > np.where(has_paused, _PARKED, _LONGEST_STEP), np.nan, steps)
 
 
 @dataclass(slots=True)

@@ -47,7 +47,6 @@ def build_map(
         for suggestion in suggest_gnss(recording.topics, inputs, job.settings):
             warn(suggestion)
         # Imported late, so that a useless recording is refused without numba's delay.
-        from terrain_recon.jit import announcing
         from terrain_recon.pipeline.pipeline import Pipeline
 
         first, last = time_span(recording, job.start, job.end)
@@ -66,7 +65,7 @@ def build_map(
         pipeline.progress = begun
         share_done = progress_meter(recording, inputs, first, last)
         messages = read_ahead(play(recording, inputs, (first - recording.start) / SECOND, job.end), inputs)
-        with announcing(warn), contextlib.closing(pipeline), contextlib.closing(messages):
+        with contextlib.closing(pipeline), contextlib.closing(messages):
             for raw in messages:
                 pipeline.feed(raw)
                 try:

@@ -13,6 +13,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
+from terrain_recon import compiling
 from terrain_recon.errors import SettingsError
 from terrain_recon.files.text import printable
 
@@ -41,6 +42,7 @@ class BaseNode(Node):
         self._spinner = SingleThreadedExecutor()
         self._spinner.add_node(self)
         self._warned: dict[str, float] = {}
+        compiling.listeners[:] = [self.info]
 
     def every(self, period: float, callback: Callable[[], None]) -> Any:
         """A timer that also runs while simulated time stands still."""

@@ -41,7 +41,6 @@ def test_navigation_holds_along_a_corridor_and_the_walls_hold_the_rest():
     assert x == pytest.approx(0.05 * 4 * 4.9, abs=0.1)
     assert abs(y) < 0.15
     assert run.tracker.step.free == 1
-    assert run.tracker.step.covariance[0, 0] > 20 * run.tracker.step.covariance[1, 1]
 
 
 @pytest.mark.parametrize("speed", [0.7, 2.0, 8.0])
@@ -140,3 +139,10 @@ def test_the_registration_map_does_not_grow_with_the_drive():
         run.drive(range(start, start + 30), lambda time: straight(time, 30), world=CORRIDOR)
         sizes.append(len(run.tracker.state()["map"]["keys"]))
     assert sizes[2] < 1.1 * sizes[1]
+
+
+def test_an_altitude_that_drifts_fast_does_not_tilt_the_ground():
+    run = (
+        Tracked().drive(range(25), told=lambda time: Transform.from_euler((0, 0, -0.15 * time)) @ weave(time)).finish()
+    )
+    assert abs(run.poses[24].translation[2] - weave(2.4).translation[2]) < 0.02

@@ -54,7 +54,8 @@ def test_the_ground_goes_on_under_a_car_across_a_tiles_edge_but_not_past_its_out
     def seen(x, y):
         return np.where((np.abs(x - 6.4) < 2.2) & (np.abs(y - 6.4) < 0.9), np.nan, ramp(x, y))
 
-    graph = make_atlas(make_patches(seen, (0, 0, 11, 12.8))).graph
+    corners = np.array([(x, y, 5) for x in (0.1, 10.9) for y in (0.1, 12.7)])  # a laser's map has structure
+    graph = make_atlas(make_patches(seen, (0, 0, 11, 12.8), structure=corners)).graph
     under = region(graph, (4.2, 5.5, 8.6, 7.3), "ground")
     assert np.abs(under.height - ramp(*np.meshgrid(*under.centers()))).max() < 0.02
     assert not under.measured.any()

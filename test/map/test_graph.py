@@ -7,6 +7,7 @@ from made_maps import make_graph
 from terrain_recon.map.cells import cell_index, cell_span, empty_tile, tile_at
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import heights_at, read_region
+from terrain_recon.map.trajectory import steps_driven
 
 keys = st.lists(st.tuples(st.integers(-4, 4), st.integers(-4, 4)), min_size=1, max_size=30, unique=True)
 
@@ -65,3 +66,8 @@ def test_small_gaps_are_filled_and_kept_apart_from_measured_cells():
     assert np.array_equal(region.measured, np.isfinite(read_region(graph, -10, 0, 140, 128).height))
     piece = read_region(graph, 61, 60, 7, 9, fill=True)
     assert np.array_equal(piece.height, region.height[60:69, 71:78], equal_nan=True)
+
+
+def test_the_leap_between_two_drives_is_not_driven():
+    rows = np.array([(0, 0, 0, 0), (1, 3, 4, 0), (900, 3, 14, 0), (901, 3, 16, 0), (902, 300, 16, 0)], float)
+    assert np.nansum(steps_driven(rows)) == 7

@@ -131,3 +131,9 @@ def test_a_converted_drive_holds_the_same_messages(cli, tmp_path):
         names = [topic.name for topic in source.topics]
         assert list(converted.messages(names)) == list(source.messages(names))
     assert "would replace the input" in cli("convert", bag, "-o", bag, "--overwrite", ok=False).stderr
+
+
+def test_a_photo_takes_the_stamp_of_the_scan_that_triggered_it(tmp_path):
+    late = {"drive_sync/image_02/timestamps.txt": stamps(0.011), "drive_sync/image_03/timestamps.txt": stamps(0.4)}
+    drive = read_drive(write_drive(tmp_path, TEXTS | late))
+    assert (drive[LEFT][0].stamp - NOON, drive[RIGHT][0].stamp - NOON) == (3 * 10**9, 3_400_000_000)

@@ -251,3 +251,30 @@ def test_an_unused_front_end_says_what_it_waits_for():
     assert front.explanation() == "No sensor topic has been found."
     front.use_inputs(LIDAR)
     assert front.explanation() == "No frame has come on /points."
+
+
+@pytest.mark.parametrize("disparity", [12.5, 30.7, 61.3])
+def test_a_large_stereo_pair_is_matched_to_a_fraction_of_a_pixel(disparity):
+    grain = cv2.GaussianBlur(np.random.default_rng(0).uniform(0, 255, (420, 1100)).astype("f4"), (0, 0), 1.5)
+    shifted = cv2.warpAffine(grain, np.array([[1, 0, -disparity], [0, 1, 0.0]]), (1100, 420), flags=cv2.INTER_CUBIC)
+    pair = [
+        Picture(0, "camera", np.clip(3 * image - dark, 0, 255).astype("u1"), "mono8")
+        for image, dark in ((grain, 250), (shifted, 256))
+    ]
+    infos = tuple(dataclasses.replace(calibration(baseline=side), width=1100, height=420) for side in (0.0, 0.3))
+    depths = stereo_frame(*pair, infos, Settings().stereo).cloud.points[:, 2]
+    assert np.isfinite(depths).mean() > 0.8
+    assert np.nanpercentile(np.abs(FOCAL * 0.3 / depths - disparity), 80) < 0.15
+
+
+def test_the_ground_behind_a_railing_is_coloured_through_it(rig):
+    bars = [box((4, 4.02), (y, y + 0.02), (0, 1.1)) for y in np.arange(-1.5, 1.5, 0.12)]
+    vehicle = rig(dataclasses.replace(LIDAR, camera=CameraTopics("/image", "/info")), SETTINGS)
+    vehicle.feed("/info", calibration())
+    vehicle.directions = beams(rings=120)
+    for _ in range(2):
+        vehicle.look(boxes=bars)
+        vehicle.feed("/image", Picture(vehicle.stamp, "camera", striped(render(CAMERA, bars)[1]), "rgb8"))
+    vehicle.finish()
+    behind = vehicle.region(5.5, -1, 7, 1)
+    assert behind.has_color[behind.measured].mean() > 0.6

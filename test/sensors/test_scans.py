@@ -55,7 +55,9 @@ def test_returns_from_under_a_puddle_are_reflections_and_prove_nothing():
     distance = ranges(SENSOR.translation, directions)
     with np.errstate(invalid="ignore"):
         wet = np.hypot(*(directions[:, :2] * distance[:, None] - (5, 0)).T) < 0.7
-        found, _ = split(directions * np.where(wet, distance + 4, distance)[:, None])
+        returned = distance < np.inf
+        found, _ = split((directions * np.where(wet, distance + 4, distance)[:, None])[returned])
+    wet = wet[returned]
     assert np.mean(found.labels[wet] == REFLECTION) > 0.95
     assert not (found.labels[~wet] == REFLECTION).any()
     assert free_beyond(found, (5, 0, 0))[0] < 0.25
@@ -73,3 +75,15 @@ def test_a_cloud_that_was_moved_to_the_vehicles_frame_has_ground_but_no_rays():
     assert found.free is None
     assert np.mean(found.labels[np.hypot(*points[:, :2].T) < 4.5] == GROUND) > 0.99
     assert np.mean(found.labels[points[:, 2] > 0.4] == OTHER) > 0.99
+
+
+def test_returns_that_crowd_along_a_ring_are_thinned_but_a_post_and_the_rays_are_kept():
+    post = box((6, 6.04), (0, 0.04), (0, 3))
+    directions = beams(azimuths=2200, rings=32)
+    found, points = look([post], directions=directions)
+    reach = ranges(SENSOR.translation, directions, [post])
+    assert 0.4 < len(points) / (reach < 100).sum() < 0.7
+    on_post = (reach < ranges(SENSOR.translation, directions)).sum()
+    assert ((np.hypot(points[:, 0] - 6, points[:, 1]) < 0.1) & (points[:, 2] > 0.05)).sum() >= on_post / 2 > 5
+    around = np.linspace(0.1, 6.2, 500)
+    assert (free_beyond(found, np.c_[3 * np.cos(around), 3 * np.sin(around), 0 * around + 0.9]) > 0.5).all()

@@ -9,6 +9,7 @@ import shapely
 
 from terrain_recon.export.datum import height_datum
 from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.trajectory import steps_driven
 
 _CALENDAR = (1e9, 4e9)  # s; other stamps count from a start-up, or are simulated
 _VERDICTS = {
@@ -18,7 +19,6 @@ _VERDICTS = {
     "unknown": "The run did not check its scans against the map.",
 }
 _SPACING = 0.5  # m between the points of the path
-_LONGEST_STEP, _LONGEST_PAUSE = 25.0, 60.0  # m and s; past either, another drive begins
 
 
 def run_figures(terrain: TerrainMap, area: float, path_length: float) -> list[tuple[str, str]]:
@@ -56,9 +56,8 @@ def drives(terrain: TerrainMap, crop: Any, most_points: int) -> tuple[list[np.nd
     within = crop is None or shapely.intersects_xy(crop, rows[:, 1], rows[:, 2])
     numbers = np.flatnonzero(np.isfinite(rows).all(axis=1) & within)
     rows = rows[numbers]
-    steps, pauses = np.linalg.norm(np.diff(rows[:, 1:4], axis=0), axis=1), np.diff(rows[:, 0])
-    breaks = (steps > _LONGEST_STEP) | ((pauses < 0) | (pauses > _LONGEST_PAUSE)) & (steps > _SPACING)
-    breaks |= np.diff(numbers) > 1
+    steps = steps_driven(rows)
+    breaks = np.isnan(steps) | (np.diff(numbers) > 1)
     along = np.r_[0, np.cumsum(np.where(breaks, 0, steps))][: len(rows)]
     length = float(along.max(initial=0))
     marks = along // max(_SPACING, length / most_points)

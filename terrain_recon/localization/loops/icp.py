@@ -21,7 +21,7 @@ _SETTLED = 0.1  # of the loss's scale
 _DAMPING = 3e-4  # of the points' weight; holds the directions that the scene leaves free
 _ON_SURFACE, _NEAR = 0.1, 0.6  # m along the normal, and to the nearest point
 _FEWEST = 30
-_INDEPENDENT = 100  # samples, in effect, as neighbours share their errors
+_SLIDE = 0.5  # a metre; the most that matches of true poses showed, on hills and in streets
 _LEVEL_AXES, _OTHER_AXES = [0, 1, 5], [2, 3, 4]
 
 
@@ -60,8 +60,8 @@ class Fit:
 
     @property
     def looseness(self) -> float:
-        """The standard deviation, in m, along the direction in the plane that the scene fixes least."""
-        return self.scatter / math.sqrt(_INDEPENDENT * max(self.constraint, 1e-9))
+        """How far, in m, noise may slide it along the ground. Noise enters twice: in the points and the normals."""
+        return _SLIDE * self.scatter**2 / max(self.constraint, 1e-9)
 
     @property
     def score(self) -> float:

@@ -30,7 +30,7 @@ _CONFIRMING = 3  # places within which a second match must come
 _AGREEING, _SAME_PEAK = 0.6, 3.0  # m between two poses, turns included
 _WORTH_SOLVING, _LARGE = 0.05, 1.0  # m, likewise
 _CLOSURE_SIGMAS = np.array([0.03, 0.03, 0.02, *np.radians([0.1, 0.1, 0.1])])
-_LOOSE_AXES, _NOISE = LEVEL_AXES / ARCS, 2.5  # sigmas
+_SLOPE = 0.2  # by which a slide along the ground lifts a pose
 _HEIGHT_SIGMAS = np.array([np.inf, np.inf, 0.02, np.inf, np.inf, np.inf])
 _CLOSURE_LENGTH = 1.0  # m
 _OTHER_GRAVITY = math.radians(1.5)  # a visit that is tilted by more had no true idea of it
@@ -76,8 +76,7 @@ class Recognizer:
         match = self._search(place, among, lengths, waiting, rival)
         if match is None:
             return False
-        sigmas = np.hypot(_CLOSURE_SIGMAS, match.fit.looseness * _LOOSE_AXES)
-        link = self._link(self._without_noise(match), UNCONFIRMED, sigmas)
+        link = self._link(self._without_noise(match), UNCONFIRMED, _CLOSURE_SIGMAS)
         motion, position = self._motion(link), self._position(place)
         off, lost = _apart(motion, Transform.identity(), position), not np.isfinite(lengths[match.older])
         partners = [other for other in waiting if _apart(self._motion(other), motion, position) < _AGREEING]
@@ -176,7 +175,8 @@ class Recognizer:
         """A match that differs from the poses by no more than its own noise bears them out, and must not bend them."""
         expected, fit = self._expected(match.older, match.newer), match.fit
         step = step_between(expected, fit.pose) * ARCS
-        is_noise = norm(step * LEVEL_AXES) < _NOISE * fit.looseness and norm(step * UPRIGHT_AXES) < _WORTH_SOLVING
+        slide = min(fit.looseness, _AGREEING)
+        is_noise = norm(step * LEVEL_AXES) < slide and norm(step * UPRIGHT_AXES) < _WORTH_SOLVING + _SLOPE * slide
         return match._replace(fit=dataclasses.replace(fit, pose=expected)) if is_noise else match
 
     def _join(self, visit: NDArray[np.integer], motion: Transform) -> None:

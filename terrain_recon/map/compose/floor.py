@@ -35,6 +35,10 @@ class Floor(NamedTuple):
     intensity: NDArray[np.uint8]
     kind: NDArray[np.uint8]
 
+    @property
+    def is_from_height_maps(self) -> bool:
+        return not ((self.kind == BARE) | (self.kind == FOOT)).any()
+
 
 @inlined
 def point_at(floors: Floors, row: int, column: int) -> Any:
@@ -49,16 +53,15 @@ def believable_floor(floors: Floors, resolution: float) -> Floor:
     A bank, a kerb or a terrace has ground of its own height on one side, and stays.
     """
     floor = Floor(*np.empty((3, _SIDE, _SIDE), f32), *np.empty((2, _SIDE, _SIDE), np.uint8))
-    if _gather(floors, floor):
+    _gather(floors, floor)
+    if not floor.is_from_height_maps:  # their word is taken
         _drop_proud(floor, resolution)
         _drop_unfounded(floor)
     return floor
 
 
 @lean_kernel
-def _gather(floors: Floors, floor: Floor) -> bool:
-    """Returns whether there is anything to doubt. A height map's word is taken."""
-    is_doubtful = False
+def _gather(floors: Floors, floor: Floor) -> None:
     for index in range(len(floors)):
         south, west = (index // 3 - 1) * TILE_SIZE + MARGIN, (index % 3 - 1) * TILE_SIZE + MARGIN
         points = floors[index]
@@ -70,8 +73,6 @@ def _gather(floors: Floors, floor: Floor) -> bool:
                 )
                 floor.z[cell], floor.sigma[cell], floor.variance[cell] = point.z, point.sigma, point.variance
                 floor.intensity[cell], floor.kind[cell] = point.intensity, point.kind
-                is_doubtful |= (point.kind == BARE) | (point.kind == FOOT)
-    return is_doubtful
 
 
 @kernel
@@ -84,20 +85,43 @@ def _drop_proud(floor: Floor, resolution: float) -> None:
             low[block], high[block] = smaller(z[row, column], low[block]), larger(z[row, column], high[block])
     for y in range(_BLOCKS_AROUND, blocks - _BLOCKS_AROUND):
         for x in range(_BLOCKS_AROUND, blocks - _BLOCKS_AROUND):
-            ceiling = f32(np.inf)
-            for dy, dx in AXES:
-                ahead = behind = f32(np.inf)
-                for step in range(1, _BLOCKS_AROUND + 1):
-                    slack = f32(step - 1) * proud / f32(4)
-                    ahead = smaller(ahead, low[np.uint32(y + step * dy), np.uint32(x + step * dx)] + slack)
-                    behind = smaller(behind, low[np.uint32(y - step * dy), np.uint32(x - step * dx)] + slack)
-                ceiling = smaller(ceiling, larger(ahead, behind))
-            if high[y, x] > ceiling + proud / 2:
-                for row in range(y * _BLOCK, (y + 1) * _BLOCK):
-                    for column in range(x * _BLOCK, (x + 1) * _BLOCK):
-                        is_weak = floor.variance[row, column] > _WEAK_VARIANCE
-                        is_proud = z[row, column] > ceiling + (proud / 2 if is_weak else proud)
-                        z[row, column] = np.nan if is_proud and floor.kind[row, column] != TOP else z[row, column]
+            ceiling = _ceiling(low, high, y, x, proud, f32(np.inf))
+            if high[y, x] > ceiling + proud / 2 and _is_backed(low, y, x, high[y, x] - proud / 2):
+                # Along the edge of a terrace every block has both levels, and says nothing.
+                ceiling = _ceiling(low, high, y, x, proud, high[y, x] - proud / 2)
+            for row in range(y * _BLOCK, (y + 1) * _BLOCK if high[y, x] > ceiling + proud / 2 else 0):
+                for column in range(x * _BLOCK, (x + 1) * _BLOCK):
+                    is_weak = floor.variance[row, column] > _WEAK_VARIANCE
+                    is_proud = z[row, column] > ceiling + (proud / 2 if is_weak else proud)
+                    z[row, column] = np.nan if is_proud and floor.kind[row, column] != TOP else z[row, column]
+
+
+@lean_kernel
+def _ceiling(low: Grid, high: Grid, y: int, x: int, proud: Any, below: Any) -> Any:
+    """The least height that the ground comes down to on two opposite sides, in blocks that lie wholly `below`."""
+    ceiling = f32(np.inf)
+    for dy, dx in AXES:
+        ahead = behind = f32(np.inf)
+        for step in range(1, _BLOCKS_AROUND + 1):
+            a, b = (
+                (np.uint32(y + step * dy), np.uint32(x + step * dx)),
+                (np.uint32(y - step * dy), np.uint32(x - step * dx)),
+            )
+            slack = f32(step - 1) * proud / f32(4)
+            ahead = smaller(ahead, low[a] + slack) if high[a] < below else ahead
+            behind = smaller(behind, low[b] + slack) if high[b] < below else behind
+        ceiling = smaller(ceiling, larger(ahead, behind))
+    return ceiling
+
+
+@lean_kernel
+def _is_backed(low: Grid, y: int, x: int, level: Any) -> bool:
+    """Whether a whole side of the blocks around this one lies over `level`."""
+    count = 0
+    for row in range(y - 1, y + 2):
+        for column in range(x - 1, x + 2):
+            count += level < low[row, column] < np.inf
+    return count >= 3
 
 
 @kernel

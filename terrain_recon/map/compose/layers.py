@@ -38,7 +38,10 @@ def make_tile(around: Sequence[Any], resolution: float, clearance: float) -> Til
     cells, floors = empty_tile().cells, tuple(NO_FLOOR if other is None else other.floor for other in around)
     floor = believable_floor(floors, resolution)
     fill_narrow_gaps(floors, floor.z, resolution, cells[GROUND])
-    guess = fill_shadows(floor, resolution, cells[GROUND])
+    if floor.is_from_height_maps and not len(sheet.rest):  # a hole in those may be a pond or a pit
+        guess = cells[GROUND]["height"].copy()
+    else:
+        guess = fill_shadows(floor, resolution, cells[GROUND])
     z = floor.z[MARGIN:-MARGIN, MARGIN:-MARGIN]
     return Tile(cells, _stack(sheet.floor, z, sheet.rest, guess, sheet.underfoot, resolution, clearance, cells))
 

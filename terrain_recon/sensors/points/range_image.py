@@ -128,13 +128,13 @@ def least_ranges(returns: Returns, used: NDArray[np.bool_]) -> Floats:
 
 
 @kernel
-def greatest_ranges(returns: Returns) -> Floats:
+def greatest_ranges(returns: Returns) -> RangeImage:
     """In each pixel; zero where there is none."""
     greatest = np.zeros(returns.nearest.size, np.float32)
     for point, pixel in enumerate(returns.pixels):
         if pixel >= 0:
             greatest[pixel] = larger(returns.ranges[point], greatest[pixel])
-    return greatest.reshape(returns.nearest.shape)
+    return RangeImage(greatest.reshape(returns.nearest.shape), returns.first_row)
 
 
 @kernel

@@ -12,7 +12,7 @@ from terrain_recon.sensors.points.ground import ground_below, label_ground
 from terrain_recon.sensors.points.labels import OTHER, REFLECTION, UNUSED
 from terrain_recon.sensors.points.own_body import OwnBody
 from terrain_recon.sensors.points.placement import place_cloud
-from terrain_recon.sensors.points.range_image import Floats, RangeImage, free_space, sort_into_pixels
+from terrain_recon.sensors.points.range_image import Floats, RangeImage, Returns, free_space, sort_into_pixels
 
 _LEVEL = 0.9986  # cosine of 3 degrees
 _FARTHEST_MOUNT = 10.0  # m from the vehicle; a cloud whose origin is farther is in a world frame
@@ -30,6 +30,7 @@ class Scan:
     labels: NDArray[np.uint8]  # only OTHER and GROUND are mapped
     above: Floats  # m over the ground
     underfoot: float  # the altitude of the ground beneath the vehicle
+    returns: Returns
     free: RangeImage | None  # None where the rays are not known
     intensity: Floats | None
     colors: NDArray[np.uint8] | None
@@ -75,7 +76,7 @@ class ScanSplitter:
         intensity, colors = frame.cloud.intensity, frame.cloud.colors
         intensity = None if intensity is None else plain(intensity.take(rows), np.float32)
         colors = None if colors is None else plain(colors.take(rows, axis=0), np.uint8)
-        return Scan(frame, viewpoint, xyz, labels, above, float(viewpoint[2] + below), free, intensity, colors)
+        return Scan(frame, viewpoint, xyz, labels, above, float(viewpoint[2] + below), returns, free, intensity, colors)
 
     def state(self) -> dict[str, Any]:
         return {frame: body.state() for frame, body in self._bodies.items()}

@@ -75,3 +75,11 @@ def test_a_second_lap_keeps_no_clouds_of_its_own():
     truth, clouds = zip(*scans()[:LAP], strict=True)
     one, two = (Closing().drive(truth * laps, clouds * laps).atlas.records for laps in (1, 2))
     assert sum("clouds" in name for name in two) <= sum("clouds" in name for name in one) + 2
+
+
+def test_a_closure_within_its_own_noise_leaves_true_poses_alone():
+    truth, clouds = zip(*scans("hills", THERE_AND_BACK), strict=True)
+    noise = np.random.default_rng(0)
+    closing = Closing().drive(truth, [cloud + noise.normal(0, 0.05, cloud.shape) * (0, 0, 1) for cloud in clouds])
+    assert closing.closer.report()["loops"]
+    assert np.abs(closing.positions - [pose.translation for pose in truth]).max() < 0.005
