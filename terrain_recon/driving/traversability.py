@@ -108,7 +108,10 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
 
     inner = np.s_[margin:-margin, margin:-margin]
     explained = _SHADOW_RISE + _SIGMAS * roughness + np.hypot(rise_x, rise_y) * np.float32(MAX_GAP / size)
-    is_shadow, may_drop = (_shadows(rises > explained, ~region.measured)[inner] for rises in (gap_rises, drops))
+    # One scan line that lies low is no ditch.
+    doubt = _SIGMAS * np.sqrt(cv2.dilate(np.where(np.isnan(measured), 0, region.variance), np.ones((3, 3), np.uint8)))
+    suspects = gap_rises > explained, drops > explained + np.minimum(doubt, np.float32(_SHADOW_RISE / 2))
+    is_shadow, may_drop = (_shadows(suspect, ~region.measured)[inner] for suspect in suspects)
     region, step = region.trimmed(margin), np.fmax(step, standing)[inner]
     slope, roughness = slope[inner], roughness[inner]
     excess = np.fmax(np.sqrt(region.variance) - np.float32(_USUAL_SIGMA), np.float32(0))

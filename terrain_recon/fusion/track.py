@@ -12,11 +12,12 @@ from terrain_recon.fusion.voxel_pool import VoxelPool
 from terrain_recon.fusion.voxel_table import BATCH, Floats, place_voxels
 from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import TILE_SIZE
-from terrain_recon.map.patch import Records
+from terrain_recon.map.patch import GROUND_VOTE, Records
 
 _STEP, _LEAP = 0.5, 5.0  # m between the places that are kept; after a leap the way between is not known
 _PLACES = 40
-_OVER_THE_GROUND = 0.15  # m; the wheels roll over what is lower
+_OVER_THE_GROUND = 0.15  # m; what passed for ground and is lower is spared
+_GROUND_ERROR = 0.3  # m; a sparse scan knows the ground beneath the vehicle no better
 
 
 class Track:
@@ -49,12 +50,12 @@ class Track:
 
 
 @inlined
-def _is_swept(x: float, y: float, z: float, way: Floats, leg: int, shape: Floats) -> bool:
+def _is_swept(x: float, y: float, z: float, way: Floats, leg: int, shape: Floats, lowest: float) -> bool:
     east, north = way[leg + 1, 0] - way[leg, 0], way[leg + 1, 1] - way[leg, 1]
     x, y = x - way[leg, 0], y - way[leg, 1]
     along = min(max((x * east + y * north) / (east * east + north * north), 0.0), 1.0)
     rise = z - way[leg, 2] - along * (way[leg + 1, 2] - way[leg, 2])
-    return bool((x - along * east) ** 2 + (y - along * north) ** 2 < shape[0] ** 2 and shape[1] < rise < shape[2])
+    return bool((x - along * east) ** 2 + (y - along * north) ** 2 < shape[0] ** 2 and lowest < rise < shape[2])
 
 
 @kernel
@@ -79,8 +80,9 @@ def _weaken_along(
             batch = pool[extent.start + first : extent.start + min(first + BATCH, extent.count)]
             place_voxels(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
             for index in range(len(batch)):
+                lowest = shape[1] if batch[index].vote >= GROUND_VOTE else -_GROUND_ERROR
                 for near in range(count if batch[index].evidence > 0 else 0):
-                    if _is_swept(xyz[0, index], xyz[1, index], xyz[2, index], way, legs[near], shape):
+                    if _is_swept(xyz[0, index], xyz[1, index], xyz[2, index], way, legs[near], shape, lowest):
                         batch[index].evidence -= SEEN_THROUGH
                         extent.changes = max(extent.changes, 0) + (batch[index].evidence <= 0)
                         break

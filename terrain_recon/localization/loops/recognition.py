@@ -1,5 +1,6 @@
 """Looks for a place among the older ones, and closes the loop once the match can be believed."""
 
+import bisect
 import dataclasses
 import math
 from collections.abc import Iterator
@@ -26,7 +27,8 @@ _YAW_STEPS = np.arange(-2, 3)  # tried around a likely yaw
 _MOST_AMBIGUITY, _NO_AMBIGUITY = 0.8, 0.55
 _LEAST_OVERLAP, _LEAST_AGREEMENT, _SURE_AGREEMENT, _LEAST_CONSTRAINT = 0.35, 0.45, 0.75, 7e-4
 _CONTRADICTING = 0.33  # of agreement
-_CONFIRMING = 3  # places within which a second match must come
+_CONFIRMING = 5  # places within which the other matches must come
+_BOLD = (30.0, 300.0)  # m; the farther a match would move the map, the more look-alikes were in reach
 _AGREEING, _SAME_PEAK = 0.6, 3.0  # m between two poses, turns included
 _WORTH_SOLVING, _LARGE = 0.05, 1.0  # m, likewise
 _CLOSURE_SIGMAS = np.array([0.03, 0.03, 0.02, *np.radians([0.1, 0.1, 0.1])])
@@ -82,7 +84,8 @@ class Recognizer:
         partners = [other for other in waiting if _apart(self._motion(other), motion, position) < _AGREEING]
         # A vehicle that stands in a stored map has no second place to show.
         beyond_doubt = lost and match.ambiguity < _NO_AMBIGUITY and match.fit.score > _SURE_AGREEMENT
-        if not (partners or beyond_doubt or off < _AGREEING):
+        needed = 1 if lost else 1 + bisect.bisect(_BOLD, off)
+        if not (len(partners) >= needed or beyond_doubt or off < _AGREEING):
             return False
         keyframe, visit = keyframes[place], graph.visit_of(keyframes[place])
         if keyframes[match.older] not in visit and not graph.is_joined(keyframe):
