@@ -29,6 +29,7 @@ from terrain_recon.map.patch import Records
 
 _ON_THE_GROUND = 0.06  # m, beyond the noise; a point this near is part of the ground
 _COMPANY, _FEWEST_TOGETHER = 0.2, 3  # m; and cells that near, or measurements of one
+_SHARED_TOP = 0.03  # m
 _UNDERFOOT_VARIANCE = 0.1**2  # m², where the ground is only known beneath the vehicle
 
 
@@ -89,6 +90,18 @@ def _drop_lone_floors(points: Records, resolution: float) -> int:
     return count
 
 
+@inlined
+def _raise_to(cell: Any, point: Any) -> bool:
+    """Returns whether the cell changed. A top that two voxels share lies between them."""
+    is_shared = abs(point.z - cell.height) < _SHARED_TOP
+    is_higher = not cell.height > point.z
+    if is_shared:
+        cell.height += (point.z - cell.height) * cell.variance / (cell.variance + point.variance)
+    elif is_higher:
+        show(cell, point)
+    return is_shared or is_higher
+
+
 @kernel
 def _stack(
     floor: Records,
@@ -138,11 +151,9 @@ def _stack(
         row, column = cell_of(point, resolution)
         ground, met, top = cells[GROUND, row, column], cells[HEIGHT, row, column], cells[SURFACE, row, column]
         rise = max(point.z - level[row, column], 0.0)
-        if not top.height > point.z:
-            show(top, point)
-        if point.z <= tops[row, column] and not met.height > point.z:
-            show(met, point)
-            met.rise = min(rise / RISE_STEP, 65535)
+        _raise_to(top, point)
+        if point.z <= tops[row, column] and _raise_to(met, point):
+            met.rise = min(max(met.height - level[row, column], 0.0) / RISE_STEP, 65535)
         headroom = min(rise / HEADROOM_STEP + 1, 255)
         met.headroom = min(met.headroom, headroom) if met.headroom else headroom
         if np.isnan(ground.height) and rise < clearance and guess[row, column] == guess[row, column]:

@@ -59,9 +59,10 @@ def stereo_frame(
 
     step, colors = thinning((rows, columns)), to_rgb(left)
     grays = [cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (colors, to_rgb(right))]
-    matched = _match(*(_shrunk(gray, step) for gray in grays), math.ceil(settings.disparities / settings.shrink / step))
+    widest = math.ceil(settings.disparities / settings.shrink / step)
+    matched = _match(_shrunk(grays[0], step), _shrunk(grays[1], step), widest)
     if step > 1:
-        matched = _refined(matched * np.float32(step), *grays, step)
+        matched = _refined(matched * np.float32(step), grays[0], grays[1], step)
     disparity = matched - (pinhole[2] - right_pinhole[2])
     depths = np.zeros(matched.shape, np.float32)
     np.divide(pinhole[0] * baseline, disparity, out=depths, where=(matched > 0) & (disparity > 0), casting="same_kind")
