@@ -39,3 +39,8 @@ def warm_up_kernels() -> None:
         atlas.add(patch, deck)
     read_region(atlas.graph.at_level(2.0), -32, -32, 64, 64, fill=True)
     absorb(atlas, [deck])
+    mapper, wide = Mapper(settings), HeightFrame(Picture(0, "", np.ones((96, 96), np.int16), "16SC1"), None)
+    for step in range(2):  # height maps alone, the second of which is compared with the first
+        wide.height.pixels[0, 0] += 1
+        mapper.integrate(Placed(Frame("", step, "", wide, 0, 0.0), pose, pose, None))
+    read_region(mapper.atlas.graph, 0, 0, 1, 1)
