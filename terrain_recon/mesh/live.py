@@ -64,6 +64,14 @@ class LiveMesh:
         """Whether the viewer had been sent everything at the last step."""
         return self.ground.idle and (self.structure.idle if self.structure else not self._wants_structure)
 
+    @property
+    def is_behind(self) -> bool:
+        return any(stream.is_behind for stream in (self.ground, self.structure) if stream)
+
+    @property
+    def triangles(self) -> int:
+        return sum(stream.scene.triangles for stream in (self.ground, self.structure) if stream)
+
     def configure(self, settings: MeshSettings) -> None:
         self._settings = dataclasses.replace(self._settings, mesh=settings)
 
@@ -72,19 +80,29 @@ class LiveMesh:
         for stream in filter(None, (self.ground, self.structure)):
             stream.resend(now)
 
-    def step(self, position: tuple[float, float], now: float, work_time: float = math.inf) -> list[Update]:
-        """What to send at time `now`. The ground and the structure each take about `work_time` seconds."""
+    def step(
+        self, position: tuple[float, float], now: float, work_time: float = math.inf, played: float | None = None
+    ) -> list[Update]:
+        """What to send at time `now`. The ground and the structure each take about `work_time` seconds.
+
+        `played` is the clock of a replay that waits while the mesh `is_behind`.
+        """
         settings, updates = self._settings.mesh, []
+        for stream in filter(None, (self.ground, self.structure)):
+            stream.played = played
         if self.structure and not settings.structure:
             updates, self.structure = self.structure.withdraw(now), None
         ground = _share(settings, 1 - _STRUCTURE_SHARE) if self._wants_structure else settings
         self.ground.configure(ground)
         self.ground.watches = not self.structure  # what comes or goes is then structure
-        updates += self.ground.step(position, now, work_time)
+        began = time.monotonic()
+        if self.ground.is_behind or not self.is_behind:
+            updates += self.ground.step(position, now, work_time)
+        ground_time = time.monotonic() - began  # far more than `work_time` on a busy machine
         if self._wants_structure and not self.structure and self.ground.is_within_budget:
             self.structure = _Structure(self._graph, self._snapshot, self._settings)
-        self._overtime = max(self._overtime - work_time, 0.0)
-        if self.structure and self._overtime < work_time:
+        self._overtime = max(self._overtime - max(work_time, ground_time), 0.0)
+        if self.structure and (self._overtime < work_time or self.structure.is_behind):
             began = time.monotonic()
             self.structure.configure(_share(settings, _STRUCTURE_SHARE))
             updates += self.structure.step(position, now, work_time)
@@ -106,6 +124,7 @@ def _share(settings: MeshSettings, share: float) -> MeshSettings:
 def warm_up_mesh() -> None:
     """Compile the kernels, or load them from the cache."""
     graph, tile = TileGraph(1.0), flat_tile(0.0)
+    tile.cells["intensity"] = 1
     graph.write((9, 0), tile)
     mesh = LiveMesh(graph, Settings())
     for now in (0.0, 1.0):

@@ -27,12 +27,15 @@ _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MISSING = 8  # times the urgency, for a square that the viewer lacks
 _MANY_CELLS = 400
 _NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading reach into the next tile
-_NEAR = 1.6  # tiles from the vehicle within which all squares are equally urgent, and striking changes go first
-_LOOK_AHEAD = 0.7  # s; about as long as a mesh takes to reach the screen
+_NEAR = 1.6  # tiles from the vehicle within which distance counts little, and striking changes go first
+_IN_SIGHT = 2.6  # tiles from the vehicle within which a replay waits for missing squares
+_LATE = 0.6  # s of a replay, after which it waits for a change nearby
+_LOOK_AHEAD = 0.5  # s; about as long as a mesh takes to reach the screen
 _STRIKING_RISE = 4  # tolerances
 _STRIKING_CELLS = 4
 _STRIKING_TIME = 3  # times the usual time for work
 _LOOKING_SHARE = 0.2  # of that time, spent on finding them
+_LEAST_WORK = 0.005  # s
 _BURST = 0.2  # s of bandwidth that may go in one message
 _RESERVE = 0.7  # of a burst, kept for striking changes; a viewer that has just joined may take half of it
 _REPEAT_AFTER = 10.0  # s; viewers drop markers without saying so
@@ -42,6 +45,7 @@ _REPEAT_SHARE = 0.1  # of the bandwidth
 @dataclass
 class _Change:
     since: float
+    played: float | None = None  # by a replay's clock, since when it has had cells
     cells: float = 0.0
     striking_cells: int = 0  # near the vehicle, and moved by more than noise
     is_renewed: bool = False  # only once, or a square that takes several steps might never be done
@@ -78,6 +82,7 @@ class MeshStream:
         self._meshed: dict[Square, NDArray[np.float32]] = {}  # the heights behind each mesh of one tile
         self._unchecked: dict[Square, None] = {}  # those nearby that changed, oldest first
         self.watches = True  # for striking changes
+        self.played: float | None = None  # the clock of a replay
         self._now = -math.inf
         self._credit = self._repeat_credit = 0.0  # bytes
 
@@ -85,6 +90,11 @@ class MeshStream:
     def idle(self) -> bool:
         """Whether the viewer had been sent everything at the last step."""
         return not (self._pending or self.scene.owes)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a replay should wait, as changes by the vehicle are late for want of time and not of bandwidth."""
+        return any(map(self._is_late, self._pending)) and self._can_send(0)
 
     @property
     def is_within_budget(self) -> bool:
@@ -113,7 +123,8 @@ class MeshStream:
         """What to send at time `now`, after about `work_time` seconds of meshing, or more for striking changes."""
         self._earn(now)
         self._follow(position)
-        self._look_for_striking(work_time)
+        if not self.is_behind:
+            self._look_for_striking(work_time)
         self._mesh_changes(work_time)
         while self.scene.owes and self._can_send(_RESERVE / 2):
             self.scene.repay(now)
@@ -143,9 +154,10 @@ class MeshStream:
         side = TILE_SIZE * self._graph.resolution
         center = self._position = (position[0] / side, position[1] / side)
         (x0, y0), then = self._waypoint
-        if (elapsed := self._now - then) >= _LOOK_AHEAD:
+        clock = self._now if self.played is None else self.played
+        if (elapsed := abs(clock - then)) >= _LOOK_AHEAD:
             self._ahead = ((center[0] - x0) * _LOOK_AHEAD / elapsed, (center[1] - y0) * _LOOK_AHEAD / elapsed)
-            self._waypoint = center, self._now
+            self._waypoint = center, clock
         changed = self._changes.take()
         for key in changed:
             self._pyramid.add(key)
@@ -204,7 +216,21 @@ class MeshStream:
         return None
 
     def _touch(self, square: Square, cells: float) -> None:
-        self._pending.setdefault(square, _Change(self._now)).cells += cells
+        change = self._pending.setdefault(square, _Change(self._now))
+        change.cells += cells
+        if cells and change.played is None:
+            change.played = self.played
+
+    def _is_late(self, square: Square) -> bool:
+        since = self._pending[square].played
+        if since is None or self.played is None or self.played - since < _LATE:
+            return False
+        return self._away(square) < (_NEAR if square in self.scene.meshes else _IN_SIGHT)
+
+    def _away(self, square: Square) -> float:
+        """In tiles, from where the vehicle is or soon will be."""
+        (x, y), (dx, dy) = self._position, self._ahead
+        return min(distance(square, (x, y)), distance(square, (x + dx, y + dy)))
 
     def _fits(self, squares: set[Square], share: float) -> bool:
         """Squares that are not meshed yet are taken to cost what the others do on average."""
@@ -243,10 +269,11 @@ class MeshStream:
         began = time.monotonic()
         for count, square in enumerate(self._due()):
             is_striking = self._pending[square].striking_cells > 0
-            is_late = count and time.monotonic() - began > work_time * (_STRIKING_TIME if is_striking else 1)
+            is_out_of_time = count and time.monotonic() - began > work_time * (_STRIKING_TIME if is_striking else 1)
             # One square that has waited long passes too, so that striking changes cannot starve the rest.
             is_overdue = not count and self._now - self._pending[square].since >= _LONGEST_WAIT and not self.scene.owes
-            if is_late or not self._can_send(0 if is_striking or is_overdue else _RESERVE):
+            is_pressing = is_striking or is_overdue or self._is_late(square)
+            if is_out_of_time or not self._can_send(0 if is_pressing else _RESERVE):
                 continue
             if square[0] == 0 or not self._pending[square].is_renewed:
                 self._pending[square].is_renewed = True
@@ -254,6 +281,8 @@ class MeshStream:
             if square[0] == 0:
                 self._meshed[square] = measured_heights(self._snapshot, square[1:], self.watched_layer)
             self._pyramid.deadline = math.inf if is_striking else began + work_time
+            if not count:  # on a busy machine the time may be gone by now, at every step
+                self._pyramid.deadline = time.monotonic() + max(work_time, _LEAST_WORK) if square[0] else math.inf
             try:
                 mesh = self._mesh(square, self._layout[square])
             except OutOfTimeError:
@@ -278,20 +307,23 @@ class MeshStream:
 
     def _due(self) -> list[Square]:
         """The changes to mesh now: the nearest and the most changed first, and none for ever last."""
-        ranks, striking = {}, {}
-        soon = self._position[0] + self._ahead[0], self._position[1] + self._ahead[1]
+        ranks, striking, late = {}, {}, {}
         for square, change in self._pending.items():
-            away, waited = min(distance(square, self._position), distance(square, soon)), self._now - change.since
-            nearness = 1 / (1 + max(away - _NEAR, 0) + away / 100)  # of near ones too, the nearest is first
+            away, waited = self._away(square), self._now - change.since
+            nearness = 1 / (1 + max(away - _NEAR, 0) + away / 3)
             urgency = math.sqrt(min(change.cells, _MANY_CELLS) + 0.01) * nearness**2
             rank = urgency * nearness**2 * (0.5 + waited) ** 2
-            if change.striking_cells:
+            if self._is_late(square):
+                late[square] = away
+            elif change.striking_cells:
                 striking[square] = change.striking_cells * nearness
             elif square not in self.scene.meshes:
-                ranks[square] = _MISSING * max(rank, urgency * (0.5 + min(waited, _LONGEST_WAIT)) ** 2)
+                ranks[square] = max(_MISSING * rank, 2 * urgency * (0.5 + min(waited, _LONGEST_WAIT)) ** 2)
             elif waited >= _LONGEST_WAIT or (waited >= self.shortest_wait and urgency * (waited + 0.05) >= _DUE):
                 ranks[square] = rank
         others = sorted(ranks, key=ranks.__getitem__, reverse=True)
+        if late:
+            return sorted(late, key=late.__getitem__)
         return others[:1] + sorted(striking, key=striking.__getitem__, reverse=True) + others[1:]
 
     def _make_room(self, square: Square, mesh: Mesh) -> bool:

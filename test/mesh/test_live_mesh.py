@@ -117,6 +117,23 @@ def test_a_stored_map_is_meshed_in_slices_of_time_without_loading_it(tmp_path):
         assert not terrain.atlas.active
 
 
+def test_the_mesh_is_completed_where_each_step_runs_out_of_time(field):
+    assert Viewer(field[0]).settle(work_time=0).triangles == Viewer(field[0]).settle().triangles
+
+
+def test_a_replay_that_waits_for_a_slow_mesher_never_drives_off_the_mesh(field):
+    viewer, waits = Viewer(field[0]), 0
+    for frame in range(70):
+        position = (1.2 * frame, 3.0)
+        viewer.step(position, work_time=0, played=frame / 10)
+        while viewer.live.is_behind:
+            waits += 1
+            viewer.step(position, work_time=0, played=frame / 10)
+        ahead = (0, int((position[0] + 10) // 6.4), 0)
+        assert frame < 7 or ahead in viewer.live.ground.scene.meshes
+    assert waits
+
+
 def test_the_nearest_go_first_and_the_bandwidth_holds(field):
     viewer = Viewer(field[0], max_bandwidth=1.0)
     assert np.hypot(*np.subtract(viewer.step((60, 9))[0].mesh.origin, (60, 9))) < 6.4

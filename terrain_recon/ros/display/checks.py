@@ -1,6 +1,5 @@
 """/terrain/checks: whether the vehicle's footprint, and a Path sent to /terrain/check_path, are free."""
 
-import dataclasses
 import textwrap
 from collections.abc import Callable
 from pathlib import Path as FilePath
@@ -24,12 +23,11 @@ from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.display.terrain import TerrainLayer
 from terrain_recon.ros.node import BaseNode
 
-_COLORS = {"free": (0.55, 1.0, 0.55, 1.0), "blocked": (1.0, 0.25, 0.2, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
+_COLORS = {"free": (0.75, 1.0, 0.75, 1.0), "blocked": (1.0, 0.25, 0.2, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
 _LIFT = 0.15  # m above the ground
 _MOST_OUTLINE_POINTS = 1500
 _LINE_LENGTH = 40  # characters
-_PARTS = 4  # markers of one check: its outline, its verdict in words, its obstacles, and the words' shadow
-_SHADOW_DROP = 0.07  # m
+_PARTS = 3  # markers of one check: its outline, its verdict in words, and its obstacles
 
 
 class KeepOut:
@@ -95,8 +93,7 @@ class ChecksLayer(Layer):
                 self._path_area = _swept(stage, path, footprint) if path and path.poses else None
             except InputError as error:
                 spot = stage.vehicle.pose.translation - stage.offset + (0, 0, 2)
-                label = _label("path", spot, f"unknown: {error}", "unknown")
-                self._path_markers[label.id], self._path_markers[-1] = label, _shadow(label)
+                self._path_markers[1] = _label("path", spot, f"unknown: {error}", "unknown")
         if self._path_area:
             level = stage.graph.at_level(float(stage.vehicle.pose.translation[2]))
             self._path_markers = self._check("path", stage, level, self._path_area)
@@ -116,26 +113,18 @@ class ChecksLayer(Layer):
         words = verdict.describe()
         if name == "footprint":  # it is in view all the time, and the spots show where
             words = ": ".join([verdict.verdict, *(obstacle.detail for obstacle in verdict.obstacles[:1])])
-        label = _label(name, anchor + np.array([0, 0, 3.0]), words, verdict.verdict)
         return [
             Marker(name, 0, LINE_LIST, scale=0.12, points=lines - anchor, **options),
-            label,
+            _label(name, anchor + np.array([0, 0, 3.0]), words, verdict.verdict),
             Marker(name, 2, SPHERE_LIST, scale=0.3, points=spots - anchor, **options)
             if len(spots)
             else Marker(name, 2, action=DELETE),
-            _shadow(label),
         ]
 
 
 def _label(name: str, position: NDArray[np.float64], words: str, verdict: str) -> Marker:
     text = textwrap.fill(words, _LINE_LENGTH)
     return Marker(name, 1, TEXT, position=position.tolist(), scale=1.1, color=_COLORS[verdict], text=text)
-
-
-def _shadow(label: Marker) -> Marker:
-    """No colour is legible on grass, asphalt and sunlit paving alike."""
-    x, y, z = label.position
-    return dataclasses.replace(label, id=_PARTS - 1, position=(x, y, z - _SHADOW_DROP), color=(0.0, 0.0, 0.0, 1.0))
 
 
 def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:

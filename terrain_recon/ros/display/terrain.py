@@ -1,6 +1,7 @@
 """/terrain/mesh"""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Mapping
 
@@ -19,7 +20,12 @@ from terrain_recon.ros.node import BaseNode
 
 _WORK_WHILE_MAPPING, _WORK_AT_REST = 0.02, 0.025  # s of each tick, for the ground and again for the structure
 _REST_AFTER = 0.5  # s
-_PERIOD = 0.25  # s; RViz takes one message for each frame that it draws, and may draw only four a second
+# RViz takes one message for each frame that it draws, and under software GL a frame's time grows with its triangles.
+_SHORTEST_PERIOD, _PERIOD_A_TRIANGLE, _LONGEST_PERIOD = 0.22, 0.8e-6, 0.6  # s
+_SLOW_PERIOD = 1.0  # s between messages that hold little new, so that a slow viewer catches up
+_LEAST_PLAYED = 0.18  # s of a replay that are news
+_LONGEST_HOLD = 0.6  # s that a played frame waits for the mesh
+_REPLAY_OVER = 3.0  # s without a new pose
 _SAME_LEVEL = 2.5  # m between the vehicle and the ground of its tile
 _FUSION_LATE = 0.3  # s that scans wait, at which meshing leaves the processor to them
 _YIELDING_PERIOD = 0.15  # s between its steps then
@@ -32,14 +38,19 @@ class TerrainLayer(Layer):
         self._mesh: LiveMesh | None = None
         self._resend = False
         self._unsent: dict[tuple[str, int], Update] = {}  # the newest for each marker
-        self._clears = False
+        self._sent: dict[tuple[str, int], Update] = {}
+        self._clears = self._has_news = False
         self._sent_at = self._stepped_at = -math.inf
         self._stamp, self._stamp_since = 0, 0.0
+        self._played: float | None = None  # the clock of a replay
+        self._played_when_sent = 0.0
+        self._fresh = threading.Event()
+        self._fresh.set()
 
     @property
     def idle(self) -> bool:
         """Whether any subscriber has been sent the whole map."""
-        return not self._outlet.is_watched or bool(self._mesh and self._mesh.idle and not self._unsent)
+        return not self._outlet.is_watched or bool(self._mesh and self._mesh.idle and not self._has_news)
 
     @property
     def altitudes(self) -> Mapping[TileKey, float]:
@@ -55,11 +66,18 @@ class TerrainLayer(Layer):
     def resend(self) -> None:
         self._resend = True
 
+    def wait_until_fresh(self, clock: float) -> None:
+        """Holds up a replay, so that on a slow machine the vehicle does not drive off the mesh."""
+        self._played = clock
+        if self._outlet.is_watched:
+            self._fresh.wait(_LONGEST_HOLD)
+
     def wait_for_delivery(self) -> None:
         self._outlet.publisher.wait_for_all_acked(Duration(seconds=3))
 
     def clear(self, frame: str) -> None:
-        self._mesh, self._unsent = None, {}
+        self._mesh, self._unsent, self._sent, self._has_news = None, {}, {}, False
+        self._fresh.set()
         self._outlet.publish(marker_array(frame, [CLEAR]))
 
     def update(self, stage: Stage) -> None:
@@ -76,16 +94,30 @@ class TerrainLayer(Layer):
             self._resend = stage.vehicle.stamp < self._stamp - SECOND  # an RViz that follows /clock has reset itself
             self._stamp, self._stamp_since = stage.vehicle.stamp, stage.now
         work_time = _WORK_AT_REST if stage.now - self._stamp_since > _REST_AFTER else _WORK_WHILE_MAPPING
+        if stage.now - self._stamp_since > _REPLAY_OVER:
+            self._played = None
         self._mesh.configure(stage.settings.mesh)
         if self._fusion_delay() < _FUSION_LATE or stage.now - self._stepped_at > _YIELDING_PERIOD:
             self._stepped_at = stage.now
-            updates = self._mesh.step(stage.position, stage.now, work_time)
-            self._unsent |= {(new.namespace, new.number): new for new in updates}
-        if self._unsent and time.monotonic() - self._sent_at >= _PERIOD:
+            was_idle = self._mesh.idle
+            for update in self._mesh.step(stage.position, stage.now, work_time, self._played):
+                self._unsent[key := (update.namespace, update.number)] = update
+                self._has_news |= not was_idle or update is not self._sent.get(key)
+            (self._fresh.clear if self._mesh.is_behind else self._fresh.set)()
+        if self._unsent and time.monotonic() - self._sent_at >= self._period(self._mesh.triangles):
             updates = sorted(self._unsent.values(), key=lambda update: update.mesh is not None)
             markers = [CLEAR] * self._clears + [_marker(update, stage) for update in updates]
             self._outlet.publish(marker_array(stage.frame, markers))
-            self._unsent, self._clears, self._sent_at = {}, False, time.monotonic()
+            self._sent |= self._unsent
+            self._unsent, self._clears, self._has_news, self._sent_at = {}, False, False, time.monotonic()
+            self._played_when_sent = self._played or 0.0
+
+    def _period(self, triangles: int) -> float:
+        """A replay that is held up means a busy machine, where RViz is slow too."""
+        is_held_up = self._played is not None and abs(self._played - self._played_when_sent) < _LEAST_PLAYED
+        if is_held_up or not self._has_news:
+            return _SLOW_PERIOD
+        return min(_SHORTEST_PERIOD + _PERIOD_A_TRIANGLE * triangles, _LONGEST_PERIOD)
 
 
 def _marker(update: Update, stage: Stage) -> Marker:

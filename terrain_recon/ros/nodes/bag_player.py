@@ -103,6 +103,7 @@ class BagPlayer(BaseNode):
             publisher = self.create_publisher(carrier.message_class, carrier.name, latched(2 * window))
             self._outputs[topic.name] = carrier, publisher
         announcement = Announcement(self._run_id, [vars(topic) for topic in recording.topics], as_bytes)
+        announcement.rate = self._settings.rate
         self._announcements.publish(handshake.to_message(announcement))
         announcement.clients = self._wait_for_clients()
         self._sent = dict.fromkeys(announcement.clients, 0)

@@ -32,6 +32,7 @@ class PlaybackClient:
         self.camera: str | None = None
         self.reply: Reply | None = None
         self.ended = False
+        self.rate = 0.0
         self._node, self._settings, self._need_sensor, self._deliver = node, settings, need_sensor, deliver
         self._name = f"{node.get_name()}-{uuid.uuid4().hex[:8]}"
         self._subscriptions: list[Any] = []
@@ -65,7 +66,7 @@ class PlaybackClient:
 
     def _join(self, announcement: Announcement) -> None:
         self._leave()
-        topics = announcement.topic_infos
+        topics, self.rate = announcement.topic_infos, announcement.rate
         try:
             inputs = select_inputs(topics, self._settings, self._need_sensor)
         except InputError as error:

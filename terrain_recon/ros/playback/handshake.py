@@ -31,6 +31,7 @@ class Announcement:
     as_bytes: list[str]  # types that travel as bytes
     clients: list[str] | None = None  # those that are waited for, once playing has begun
     ended: bool = False
+    rate: float = 0.0  # times real time; 0 is as fast as the clients go
 
     @property
     def topic_infos(self) -> list[TopicInfo]:
@@ -74,7 +75,7 @@ def from_message(kind: type[T], message: String) -> T | None:
     try:
         value: Any = kind(**json.loads(message.data))
         if isinstance(value, Announcement):
-            _ = value.topic_infos
+            _, value.rate = value.topic_infos, float(value.rate)
     except (ValueError, TypeError, KeyError):
         return None
     simple = {item.name: item.type for item in dataclasses.fields(value) if item.type in (str, int)}
