@@ -76,7 +76,7 @@ class FusionSettings:
 class StoreSettings:
     memory_mb: float = setting(
         256.0,
-        "Memory for composed tiles. Patches in sensor range always stay, and the rest are in the file",
+        "Memory for tiles that were read. What is in sensor range always stays, and the rest is in the file",
         "MB",
         (1, 1e6),
     )

@@ -3,6 +3,7 @@ import pytest
 from made_loops import LOOP, SPEED, Closing, drifted, scans
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.localization.loops import recognition
 from terrain_recon.localization.loops.gathering import _as_walls_on_a_floor
 from terrain_recon.simulation.scenario import Leg
 
@@ -83,3 +84,11 @@ def test_a_closure_within_its_own_noise_leaves_true_poses_alone():
     closing = Closing().drive(truth, [cloud + noise.normal(0, 0.05, cloud.shape) * (0, 0, 1) for cloud in clouds])
     assert closing.closer.report()["loops"]
     assert np.abs(closing.positions - [pose.translation for pose in truth]).max() < 0.005
+
+
+def test_a_match_that_would_move_the_map_far_waits_for_three_more(monkeypatch):
+    monkeypatch.setattr(recognition, "_BOLD", (1.0, 2.0))  # so that a short loop is as a long one
+    truth, clouds = zip(*scans(), strict=True)
+    poses = drifted(truth, turn=0.04, climb=0.005, scale=1.01)
+    assert Closing().drive(poses[: LAP + 3], clouds).is_untouched
+    assert Closing().drive(poses, clouds).closer.report()["loops"] >= 4
