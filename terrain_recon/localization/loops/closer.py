@@ -25,6 +25,7 @@ from terrain_recon.messages.types import SECOND
 from terrain_recon.sensors.frames import Placed
 
 _KEYFRAME_LENGTH = 10.0  # m
+_GAP = 15.0  # m between two frames, across which the local frame may have slipped
 _STRIDE = 0.5  # m; smaller moves do not add up to travel
 _JUMP, _TOP_SPEED = 5.0, 40.0  # m and m/s; a pose farther from the last belongs to another visit
 _PAUSE = 60.0  # s between two runs, after which the vehicle may be anywhere
@@ -120,6 +121,8 @@ class LoopCloser:
                 math.dist(refined.body.translation, now.position),
             )
             if jump < _JUMP + _TOP_SPEED * abs(seconds) if -1 < seconds < _PAUSE else jump < _JUMP and self._has_run:
+                if jump > _GAP and self._has_keyframes:
+                    self._bridge_gap(now, refined.body.translation, jump)
                 return
             if jump < _JUMP and not self.is_lost:
                 correction, trusted = self._graph.correction(self._atlas.keyframe), True
@@ -143,7 +146,7 @@ class LoopCloser:
         if now.frames == 1 and now.place:
             self._look(now)
             self._publish()
-        if now.travelled >= _KEYFRAME_LENGTH and (self._settings.corrects_position or self._settings.topics.gnss):
+        if now.travelled >= _KEYFRAME_LENGTH and self._has_keyframes:
             self._look(now)
             if self.crs == now.frame and self._settings.corrects_position and not self._settings.topics.gnss:
                 self._anchoring.add_navigation(position, sensed.translation, stamp)
@@ -171,6 +174,19 @@ class LoopCloser:
                 f"The fixes on {self._settings.topics.gnss} did not georeference this drive: it takes fixes "
                 "that agree with each other over some 10 m of driving, on the same clock as the sensors."
             )
+
+    @property
+    def _has_keyframes(self) -> bool:
+        return bool(self._settings.corrects_position or self._settings.topics.gnss)
+
+    def _bridge_gap(self, now: _Progress, position: Doubles, length: float) -> None:
+        """Frames are missing. What is seen next must not share a patch or a keyframe with what came before."""
+        self._atlas.retire_all()
+        self._look(now)
+        now.travelled, now.blind = now.travelled + length, now.blind + length
+        self._next_keyframe(now, position)
+        now.position = now.mark = position.tolist()
+        self._publish()
 
     def _begin_visit(self, refined: Placed, name: str, correction: Transform, trusted: bool) -> None:
         graph, position = self._graph, refined.body.translation

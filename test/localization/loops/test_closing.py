@@ -92,3 +92,10 @@ def test_a_match_that_would_move_the_map_far_waits_for_three_more(monkeypatch):
     poses = drifted(truth, turn=0.04, climb=0.005, scale=1.01)
     assert Closing().drive(poses[: LAP + 3], clouds).is_untouched
     assert Closing().drive(poses, clouds).closer.report()["loops"] >= 4
+
+
+def test_a_gap_in_the_frames_begins_a_keyframe_and_new_patches():
+    closing = Closing().drive([Transform.from_euler((x, 0, 0)) for x in (0, 2, 4, 34, 36)])
+    assert [keyframe for keyframe, _ in closing.rows] == [0, 0, 0, 1, 1]
+    closing.atlas.activate((0, 0), 0.0)
+    assert not closing.drive([Transform.from_euler((70, 0, 0))], start=6).atlas.active
