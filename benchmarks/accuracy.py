@@ -1,6 +1,7 @@
 """Every accuracy figure of the docs: simulated drives against their truth, and real data where it is at hand."""
 
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,7 @@ def against_laser(pipeline: Pipeline, region: Region, laser: TerrainMap) -> dict
         "frames received": frames["received"],
         "common offset, cm": 100 * offset,
     }
-    for near, far in zip((0, *RANGES), RANGES, strict=False):
+    for near, far in (*pairwise((0, *RANGES)), (0, 10)):
         band = gaps[(distance >= near) & (distance < far)]
         figures[f"{near} to {far} m: median, cm"] = 100 * np.nanmedian(band)
         figures[f"{near} to {far} m: p90, cm"] = 100 * np.nanpercentile(band, 90)
