@@ -36,10 +36,8 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The nodes run in real time, so their tests have the machine to themselves.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore test/ros
-	$(BIN)/pytest test/ros
+	$(BIN)/pytest
 
 benchmark: install
 	$(BIN)/python -m benchmarks
