@@ -102,7 +102,7 @@ class _Compilation(event.Listener):
         self._notices.begin()
 
     def on_end(self, happening: Any) -> None:
-        self._notices.end(happening.data["dispatcher"].py_func.__module__.startswith(_PACKAGE.name))
+        self._notices.end(str(happening.data["dispatcher"].py_func.__module__).startswith(_PACKAGE.name))
 
 
 event.register("numba:compile", _Compilation())
