@@ -1,6 +1,6 @@
 """The ground as square chunks of samples, which the page both draws and measures on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.traversability import read_layers
-from terrain_recon.errors import InputError
-from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
+from terrain_recon.export.rasters.cutout import Cells, Cutout
 from terrain_recon.export.rasters.layers import with_alpha
 from terrain_recon.export.rasters.scaling import scaled_down
 from terrain_recon.export.web.packing import packed
@@ -18,35 +17,57 @@ from terrain_recon.map.region import read_region
 
 CHUNK = 128  # samples a side
 _MOST_CHUNKS = 400
-_BLOCK = 256  # cells read at once
 KNOWN, HAS_PHOTO, HAS_INTENSITY, IS_JUDGED = 1, 2, 4, 8
 _BYTES = ("red", "green", "blue", "intensity", "slope", "traversability")
 _SAMPLE = np.dtype([("flags", "u1"), ("millimetres", "i4"), *((name, "u1") for name in _BYTES)])
+
+Samples = NDArray[np.void]  # a square of them, with the southern row first
+Grid = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
 class Ground:
     stride: int  # cells along a sample's side
-    keys: list[tuple[int, int]]  # each chunk's x and y, counted in chunks from the map frame's origin
-    samples: NDArray[np.void]  # (chunks, CHUNK, CHUNK), with the southern row first
+    chunks: dict[tuple[int, int], Samples] = field(default_factory=dict)  # by x and y, from the map frame's origin
+
+    def add(self, ix: int, iy: int, cells: Samples, stride: int = 1) -> None:
+        """A square of finer samples, `stride` cells apart, whose side is a power of two."""
+        samples = _thinned(cells, self.stride // stride)
+        samples["flags"] *= samples["flags"] & KNOWN  # only now, so that a thing with no ground under it still blocks
+        side = min(len(samples), CHUNK)
+        for row, column in np.ndindex(len(samples) // side, len(samples) // side):
+            part = samples[row * side :, column * side :][:side, :side]
+            if part["flags"].any():
+                x, y = ix // self.stride + column * side, iy // self.stride + row * side
+                chunk = self.chunks.setdefault((x // CHUNK, y // CHUNK), np.zeros((CHUNK, CHUNK), _SAMPLE))
+                chunk[y % CHUNK :, x % CHUNK :][:side, :side] = part
+
+    def halved(self) -> "Ground":
+        """With half as many samples each way."""
+        coarser, side = Ground(2 * self.stride), CHUNK * self.stride
+        for (x, y), chunk in self.chunks.items():
+            coarser.add(x * side, y * side, chunk, self.stride)
+        return coarser
 
     @property
     def heights(self) -> NDArray[np.float64]:
-        return self.samples["millimetres"][self.samples["flags"] > 0] / 1000
+        return self._with(KNOWN, "millimetres") / 1000
 
     @property
     def intensities(self) -> NDArray[np.float64]:
-        return self.samples["intensity"][self.samples["flags"] & HAS_INTENSITY > 0] / 255
+        return self._with(HAS_INTENSITY, "intensity") / 255
 
     @property
     def has_photo(self) -> bool:
-        return bool((self.samples["flags"] & HAS_PHOTO).any())
+        return any((chunk["flags"] & HAS_PHOTO).any() for chunk in self.chunks.values())
 
     def columns(self) -> dict[str, Any]:
         """The flags of every sample, and the rest of the known ones."""
-        known = self.samples[self.samples["flags"] > 0]
-        columns = {name: packed(known[name]) for name in ("millimetres", *_BYTES)}
-        return columns | {"flags": packed(self.samples["flags"].ravel())}
+        columns = {name: packed(self._with(KNOWN, name)) for name in ("millimetres", *_BYTES)}
+        return columns | {"flags": packed(np.ravel([chunk["flags"] for chunk in self.chunks.values()]))}
+
+    def _with(self, flag: int, name: str) -> NDArray[Any]:
+        return np.concatenate([chunk[name][chunk["flags"] & flag > 0] for chunk in self.chunks.values()])
 
 
 def finest_stride(cutout: Cutout) -> int:
@@ -57,47 +78,44 @@ def finest_stride(cutout: Cutout) -> int:
     return stride
 
 
-def sample_ground(
-    cutout: Cutout, stride: int, vehicle: VehicleSettings, progress: Progress, layer: str = "ground"
-) -> Ground:
-    if stride > _BLOCK:
-        raise InputError("The map is too large for one page; export a part with --crop.")
-    blocks = np.unique(cutout.tiles * TILE_SIZE // _BLOCK, axis=0) * _BLOCK
-    side = min(_BLOCK // stride, CHUNK)
-    chunks: dict[tuple[int, int], NDArray[np.void]] = {}
-    for done, (ix, iy) in enumerate(blocks.tolist()):
-        progress(done / len(blocks))
-        samples = _samples(cutout, (ix, iy, _BLOCK, _BLOCK), stride, vehicle, layer)
-        for row, column in np.ndindex(len(samples) // side, len(samples) // side):
-            part = samples[row * side :, column * side :][:side, :side]
-            if part["flags"].any():
-                x, y = ix // stride + column * side, iy // stride + row * side
-                chunk = chunks.setdefault((x // CHUNK, y // CHUNK), np.zeros((CHUNK, CHUNK), _SAMPLE))
-                chunk[y % CHUNK :, x % CHUNK :][:side, :side] = part
-    if not chunks and layer == "ground":  # a level 2D laser sees none
-        return sample_ground(cutout, stride, vehicle, progress, "surface")
-    if not chunks:
-        raise InputError("There is no measured ground to export there; choose another area.")
-    return Ground(stride, list(chunks), np.array(list(chunks.values())))
-
-
-def _samples(cutout: Cutout, cells: Cells, stride: int, vehicle: VehicleSettings, layer: str) -> NDArray[np.void]:
+def read_ground(cutout: Cutout, cells: Cells, vehicle: VehicleSettings, layer: str) -> Samples:
+    """A sample for each cell."""
     graph = cutout.terrain.graph
     region, layers = read_region(graph, *cells, fill=True, layer=layer), read_layers(graph, *cells, vehicle)
-    shown = cutout.within(cells) & ~np.isnan(region.height)
-    height, intensity, slope = (
-        scaled_down(np.where(shown, values, np.float32(np.nan)), stride)
-        for values in (region.height, region.intensity, layers.slope)
+    within = cutout.within(cells)
+    grids = region.height, region.intensity * 255, layers.slope, layers.traversability * 100
+    height, intensity, slope, worst = (np.where(within, grid, np.float32(np.nan)) for grid in grids)
+    photo = with_alpha(region.color, ~np.isnan(height) & region.has_color)
+    return _records(height.astype(float) * 1000, photo, intensity, slope, worst)
+
+
+def _thinned(samples: Samples, factor: int) -> Samples:
+    """The means of squares, but the worst traversability."""
+    if factor == 1:
+        return samples
+
+    def grid(name: str, flag: int) -> NDArray[np.float32]:
+        return np.where(samples["flags"] & flag, samples[name].astype(np.float32), np.float32(np.nan))
+
+    side = len(samples) // factor
+    colors = np.dstack([samples[name] for name in _BYTES[:3]])
+    return _records(
+        scaled_down(grid("millimetres", KNOWN), factor),
+        scaled_down(with_alpha(colors, samples["flags"] & HAS_PHOTO > 0), factor),
+        scaled_down(grid("intensity", HAS_INTENSITY), factor),
+        scaled_down(grid("slope", IS_JUDGED), factor),
+        np.fmin.reduce(grid("traversability", IS_JUDGED).reshape(side, factor, side, factor), axis=(1, 3)),
     )
-    photo = scaled_down(with_alpha(region.color, shown & region.has_color), stride)
-    side = len(height)
-    worst = np.fmin.reduce(layers.traversability.reshape(side, stride, side, stride), axis=(1, 3))
-    samples = np.zeros(height.shape, _SAMPLE)
-    samples["flags"] = KNOWN * ~np.isnan(height) + HAS_PHOTO * (photo[..., 3] > 0)
+
+
+def _records(millimetres: Grid, photo: NDArray[np.uint8], intensity: Grid, slope: Grid, worst: Grid) -> Samples:
+    """Each grid is in the units of its column, with NaN where it is unknown."""
+    samples = np.zeros(millimetres.shape, _SAMPLE)
+    samples["flags"] = KNOWN * ~np.isnan(millimetres) + HAS_PHOTO * (photo[..., 3] > 0)
     samples["flags"] += (HAS_INTENSITY * ~np.isnan(intensity) + IS_JUDGED * ~np.isnan(slope + worst)).astype(np.uint8)
-    samples["millimetres"] = np.rint(np.nan_to_num(height).astype(float) * 1000)
+    samples["millimetres"] = np.rint(np.nan_to_num(millimetres))
     samples["red"], samples["green"], samples["blue"] = np.moveaxis(photo[..., :3], 2, 0)
-    samples["intensity"] = np.rint(np.nan_to_num(intensity).clip(0, 1) * 255)
+    samples["intensity"] = np.rint(np.nan_to_num(intensity).clip(0, 255))
     samples["slope"] = np.rint(np.nan_to_num(slope))
-    samples["traversability"] = np.ceil(np.nan_to_num(worst) * 100)
+    samples["traversability"] = np.ceil(np.nan_to_num(worst))
     return samples

@@ -15,31 +15,29 @@ from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.export.ramps import Ramp, driving_ramp, height_ramp
 from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.export.web.figures import drives, quality, run_figures
-from terrain_recon.export.web.ground import CHUNK, Ground, finest_stride, sample_ground
+from terrain_recon.export.web.gathering import gather
+from terrain_recon.export.web.ground import CHUNK, Ground
 from terrain_recon.export.web.structure import pack_structure
 from terrain_recon.files.writing import drafted
 
 BUDGET = 20_000_000  # bytes
 _GROUND_SHARE = 0.6  # of the budget, at most; the structure has the rest
 _SPARE = 2000  # bytes for the names of the structure's columns, and the note on thinning
+_READING_SHARE = 0.7  # of the time, about
 _MOST_PATH_POINTS = 20_000
 _SCRIPTS = ("site", "colors", "camera", "scene", "gestures", "measure", "results", "main")
 
 
 def write_page(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, path: Path, progress: Progress) -> str:
     """Returns the text for the user."""
-    stride = finest_stride(cutout)
-    while True:
-        ground = sample_ground(cutout, stride, vehicle, lambda done: progress(done / 2))
-        west, south, east, north = cutout.bounds
-        origin = np.round([(west + east) / 2, (south + north) / 2, np.median(ground.heights)])
-        site = _site(cutout, ground, origin, vehicle)
-        if (size := len(_page(site))) <= _GROUND_SHARE * BUDGET:
-            break
-        stride *= 2
+    ground, voxels = gather(cutout, vehicle, ground_only, lambda done: progress(_READING_SHARE * done))
+    west, south, east, north = cutout.bounds
+    origin = np.round([(west + east) / 2, (south + north) / 2, np.median(ground.heights)])
+    while (size := len(_page(site := _site(cutout, ground, origin, vehicle)))) > _GROUND_SHARE * BUDGET:
+        ground = ground.halved()
     room = BUDGET - size - _SPARE
-    structure = None if ground_only else pack_structure(cutout, origin, room, lambda done: progress((1 + done) / 2))
-    thinned = [f"the ground is sampled every {site['spacing']:g} m"] * (stride > 1)
+    structure = pack_structure(voxels, origin, room, lambda done: progress(1 - (1 - _READING_SHARE) * (1 - done)))
+    thinned = [f"the ground is sampled every {site['spacing']:g} m"] * (ground.stride > 1)
     if structure:
         thinned += [f"the structure has {structure.triangles:,} triangles"] * structure.is_thinned
         site["structure"] = structure.columns or None
@@ -68,8 +66,8 @@ def _site(cutout: Cutout, ground: Ground, origin: np.ndarray, vehicle: VehicleSe
         "origin": origin.tolist(),
         "spacing": spacing,
         "chunkSide": CHUNK,
-        "chunks": ground.keys,
-        "degrees": _degrees(np.array(ground.keys) * CHUNK * spacing, CHUNK * spacing, terrain.crs),
+        "chunks": list(ground.chunks),
+        "degrees": _degrees(np.array(list(ground.chunks)) * CHUNK * spacing, CHUNK * spacing, terrain.crs),
         "ground": ground.columns(),
         "hasPhoto": ground.has_photo,
         "drives": [(run - origin).round(2).tolist() for run in runs],
