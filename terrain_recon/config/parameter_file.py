@@ -23,6 +23,12 @@ _OF_ROS_ITSELF = ("use_sim_time", "start_type_description_service", "qos_overrid
 class _StrictLoader(yaml.SafeLoader):
     """YAML would silently let a repeated key, or a repeated group of them, replace the first."""
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        if yaml.__with_libyaml__:  # ten times as fast. Only its events are taken, as deep nesting crashes the rest
+            parser = yaml.CSafeLoader(text)
+            vars(self).update({name: getattr(parser, name) for name in ("check_event", "peek_event", "get_event")})
+
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         names: set[str] = set()
         for key, _ in node.value:

@@ -13,12 +13,13 @@ from shapely.geometry.base import BaseGeometry
 from terrain_recon.driving.geojson import read_area, read_zones, to_map_coordinates
 from terrain_recon.errors import InputError
 from terrain_recon.files.table import MAX_ROWS, MAX_TABLE_BYTES, is_number, read_table
-from terrain_recon.files.text import read_text
+from terrain_recon.files.text import read_undecoded
 from terrain_recon.geometry.polygon import MAX_CORNERS, make_polygon
 from terrain_recon.recordings.tum import SPELLINGS, is_kitti, kitti_poses, table_poses
 
 _SPELLINGS = SPELLINGS | {"lon": "lon lng long longitude", "lat": "lat latitude", "yaw": "yaw theta"}
 _SPELLINGS |= {"heading": "heading bearing course azimuth"}
+_OPENS_AS_JSON = re.compile(rb"[\s\0\x80-\xff]*\{")  # in any encoding, past its byte-order mark
 _LARGEST_RADIANS = 6.3
 _MOST_SIDEWAYS = 0.35  # of a path's length
 
@@ -75,7 +76,7 @@ def _as_file(given: str) -> Path | None:
 
 
 def _is_json(path: Path) -> bool:
-    return "json" in path.suffix.lower() or read_text(path, MAX_TABLE_BYTES).lstrip().startswith("{")
+    return "json" in path.suffix.lower() or bool(_OPENS_AS_JSON.match(read_undecoded(path, MAX_TABLE_BYTES)))
 
 
 def _read_table(path: Path, crs: str | None, most_rows: int) -> Route:
@@ -85,9 +86,9 @@ def _read_table(path: Path, crs: str | None, most_rows: int) -> Route:
         raise InputError(f"{path} holds no points; write one x,y on each line.")
     filled = 0 if table.columns else sum(map(bool, table.first))
     if "qw" in table.columns or filled == len(SPELLINGS) or is_kitti(table):
-        poses = kitti_poses(table) if is_kitti(table) else [stamped.pose for stamped in table_poses(table)]
-        places = np.array([pose.translation for pose in poses])
-        return Route(places[:, :2], places[:, 2], np.array([pose.yaw for pose in poses]))
+        poses = kitti_poses(table) if is_kitti(table) else (stamped.pose for stamped in table_poses(table))
+        rows = np.fromiter(((*pose.translation, pose.yaw) for pose in poses), np.dtype((float, 4)))
+        return Route(rows[:, :2], rows[:, 2], rows[:, 3])
     plane = ["x", "y"] if filled or {"x", "y"} <= table.columns.keys() else ["lon", "lat"]
     angle = "yaw" if "yaw" in table.columns else "heading"
     names = plane + [name for name in ("z", angle) if name in table.columns or (name == "z" and filled > 2)]

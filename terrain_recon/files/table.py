@@ -12,7 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from terrain_recon.errors import InputError
-from terrain_recon.files.text import read_text
+from terrain_recon.files.text import decode_text, read_undecoded
 
 MAX_TABLE_BYTES = 300_000_000
 MAX_ROWS = 3_000_000
@@ -64,9 +64,7 @@ def is_number(cell: str) -> bool:
 
 def read_table(path: Path, spellings: dict[str, str], wanted: list[str], most_rows: int = MAX_ROWS) -> Table:
     """A header must name all of one entry of `wanted`, such as "x y". `spellings` lists names, the best first."""
-    text = read_text(path, MAX_TABLE_BYTES)
-    if text.count("\n") > most_rows + _TOP_ROWS:
-        raise InputError(f"{path} has more than the limit of {most_rows:,} rows; thin it out.")
+    text = _text_of(path, most_rows)
     sample = list(itertools.islice(filter(str.strip, map(_without_comment, _lines(text, path))), _TOP_ROWS))
     separator = max(";\t|, ", key=lambda mark: _share_of_numbers(_split(sample, mark, path)))
     widths = [len(cells) for _, cells in _split(sample, separator, path) if any(map(is_number, cells))]
@@ -91,6 +89,13 @@ def read_table(path: Path, spellings: dict[str, str], wanted: list[str], most_ro
                 f"name them {' or '.join(f'`{entry}`' for entry in wanted)}, in any order."
             )
     return Table(path, rows, first[1], {}, [])
+
+
+def _text_of(path: Path, most_rows: int) -> str:
+    data = read_undecoded(path, MAX_TABLE_BYTES)
+    if (data.count(b"\n") or data.count(b"\r")) > most_rows + _TOP_ROWS:  # decoding takes several copies
+        raise InputError(f"{path} has more than the limit of {most_rows:,} rows; thin it out.")
+    return decode_text(data)
 
 
 def _lines(text: str, path: Path) -> Iterator[str]:

@@ -15,6 +15,10 @@ _ENCODINGS = {"utf_16": 0, "utf_8": 1, "cp1252": 2, "latin_1": 3, "utf_16_le": 4
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """The file's text, whatever its byte-order mark, code page and line ends. `limit` is in bytes."""
+    return decode_text(read_undecoded(path, limit))
+
+
+def read_undecoded(path: Path, limit: int) -> bytes:
     note_input(path)
     if kind := kind_of(path):
         raise InputError(f"{path} is a {kind}, where a text file is wanted; check the order of the arguments.")
@@ -26,7 +30,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if max(size, len(data)) > limit:
         raise InputError(f"{path} is larger than the limit of {limit / 1e6:g} MB for a file of its kind.")
-    return decode_text(data)
+    return data
 
 
 def decode_text(data: bytes) -> str:

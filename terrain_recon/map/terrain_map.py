@@ -39,7 +39,10 @@ class Heights:
             raise MapError("The map holds no terrain.")
         ix, iy, columns, rows = cell_span(bounds, self.graph.resolution)
         if columns * rows > MAX_REGION_CELLS:
-            raise MapError(f"A region of {columns} by {rows} cells is too large for one array; read it in pieces.")
+            raise MapError(
+                f"A region of {columns} by {rows} cells is too large for one array, whose limit is "
+                f"{MAX_REGION_CELLS:,}; read it in pieces."
+            )
         return ix, iy, columns, rows
 
 

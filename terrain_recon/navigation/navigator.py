@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from terrain_recon.config.settings import Settings
@@ -39,7 +39,7 @@ class Navigator:
         settings: Settings,
         pose: PoseInput,
         warn: Callable[[str], None],
-        trajectory: Sequence[StampedPose] = (),
+        trajectory: Iterable[StampedPose] = (),
         retroactive: bool = True,
         watch: Callable[[Sample], None] | None = None,
     ) -> None:
@@ -72,7 +72,9 @@ class Navigator:
             self.go_without_poses()
         elif pose.kind == "trajectory":
             self._history.keeps_all = True
-            self._add_poses([PoseReading(p.stamp, "", "", p.pose.translation, p.pose.quaternion) for p in trajectory])
+            for at in trajectory:
+                self._add_poses([PoseReading(at.stamp, "", "", at.pose.translation, at.pose.quaternion)])
+                self._take(self._source.release())
             self._flush()
             self.settle()
 

@@ -1,9 +1,13 @@
 """Trajectory files: TUM lines, `stamp x y z qx qy qz qw` with the stamp in seconds, or KITTI rows with none."""
 
 import math
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.errors import InputError
 from terrain_recon.files.table import Table, is_number, read_table
@@ -17,6 +21,18 @@ _LAYOUT = " ".join(SPELLINGS)
 _MATRIX = "r11 r12 r13 x r21 r22 r23 y r31 r32 r33 z".split()  # noqa: SIM905
 _MAX_SECONDS = 2**32
 _MAX_COORDINATE = 1e9
+
+
+@dataclass(frozen=True)
+class StampedPoses:
+    """In stamp order. As objects, they would take ten times the memory."""
+
+    stamps: NDArray[np.int64]
+    rows: NDArray[np.float64]  # x, y, z, qx, qy, qz, qw
+
+    def __iter__(self) -> Iterator[StampedPose]:
+        for stamp, row in zip(self.stamps, self.rows, strict=True):
+            yield StampedPose(int(stamp), Transform.from_quaternion(row[:3], row[3:]))
 
 
 def tum_line(pose: StampedPose) -> str:
@@ -33,7 +49,7 @@ def is_tum_file(path: Path) -> bool:
     return not path.stat().st_size or (len(cells) == len(SPELLINGS) and all(map(is_number, cells)))
 
 
-def read_tum(path: Path) -> list[StampedPose]:
+def read_tum(path: Path) -> StampedPoses:
     """The file's poses in stamp order, without the rows in which tracking was lost (NaN, or a zero quaternion).
 
     A header row that names all eight columns sets their order.
@@ -60,10 +76,10 @@ def kitti_poses(table: Table) -> list[Transform]:
     return poses
 
 
-def table_poses(table: Table) -> list[StampedPose]:
+def table_poses(table: Table) -> StampedPoses:
     if table.columns and (missing := SPELLINGS.keys() - table.columns.keys()):
         raise InputError(f"{table.path} has no column {min(missing)}; a trajectory needs `{_LAYOUT}`.")
-    poses: dict[int, StampedPose] = {}
+    stamps, rows = array("q"), array("d")
     for where, (seconds, *numbers) in table.numbers(list(SPELLINGS)):
         values = list(map(float, numbers))
         if not abs(float(seconds)) < _MAX_SECONDS:
@@ -72,9 +88,15 @@ def table_poses(table: Table) -> list[StampedPose]:
             continue
         if abs(norm - 1) > 0.1:
             raise InputError(f"{where}: the quaternion has length {norm:.3g}, not 1; the columns must be `{_LAYOUT}`.")
-        pose = StampedPose(round(seconds * SECOND), Transform.from_quaternion(values[:3], values[3:]))
-        if math.dist(poses.setdefault(pose.stamp, pose).pose.translation, values[:3]) > 1e-3:
-            raise InputError(f"{where} repeats a stamp with another pose; save the stamps with all their digits.")
-    if not poses:
+        stamps.append(round(seconds * SECOND))
+        rows.extend(values)
+    if not stamps:
         raise InputError(f"{table.path} holds no usable pose; each line must read `{_LAYOUT}`.")
-    return [poses[stamp] for stamp in sorted(poses)]
+    distinct, firsts, groups = np.unique(np.frombuffer(stamps, np.int64), return_index=True, return_inverse=True)
+    poses = np.frombuffer(rows).reshape(-1, 7)
+    if (differs := np.linalg.norm(poses[firsts[groups], :3] - poses[:, :3], axis=1) > 1e-3).any():
+        raise InputError(
+            f"{table.path} repeats the stamp {stamps[differs.argmax()] / SECOND:.6f} with another pose; "
+            "save the stamps with all their digits."
+        )
+    return StampedPoses(distinct, poses[firsts])

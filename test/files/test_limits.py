@@ -1,9 +1,11 @@
 """docs/limits.md gives the limits that the code has, and files past them are refused in little memory."""
 
+import dataclasses
 import importlib
 import re
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from terrain_recon.driving.geojson import read_zones
 from terrain_recon.driving.routes import read_polygon, read_route
 from terrain_recon.errors import TerrainError
 from terrain_recon.geometry.polygon import footprint_polygon, make_polygon, swept_area
+from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.tum import read_tum
 
 CONSTANTS = {
@@ -69,6 +72,8 @@ READERS = {
     ("reader", "piece", "times", "words"),
     [
         ("trajectory", "1\n", 3_100_000, "3,000,000 rows"),
+        ("trajectory", "1\r", 3_100_000, "3,000,000 rows"),
+        ("parameters", "[", 400_000, "not valid YAML"),
         ("path", "1,", 60_000, "100,000 characters"),
         ("polygon", "1,2\n", 510_000, "500,000 rows"),
         ("zones", "[1,2],", 510_000, "500,000 corners"),
@@ -77,7 +82,7 @@ READERS = {
         ("parameters", "# padding\n", 60_000, "0.5 MB"),
         ("parameters", ALIASES, 1, "100,000 values"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_file_past_a_limit_is_refused_with_the_limit(tmp_path, reader, piece, times, words):
     (tmp_path / "file").write_text(piece * times)
@@ -95,6 +100,24 @@ def test_shapes_past_a_limit_are_refused_with_the_limit():
 def test_a_bag_given_as_text_is_named_as_one(tmp_path):
     with pytest.raises(TerrainError, match="is a recording, where a text file is wanted"):
         read_tum(write_ros2(tmp_path / "bag", short_drive(1)))
+
+
+@pytest.mark.parametrize(
+    ("storage", "compression"), [("MCAP", "STORAGE"), ("MCAP", "MESSAGE"), ("SQLITE3", "MESSAGE"), ("MCAP", "NONE")]
+)
+def test_a_message_past_the_limit_is_skipped_unkept_and_named(tmp_path, monkeypatch, storage, compression):
+    monkeypatch.setattr("terrain_recon.recordings.bags.compression.MAX_BLOCK", 30_000_000)
+    monkeypatch.setattr("terrain_recon.recordings.bags.compression._TAKEN_ON_TRUST", 1_000_000)
+    giant, *rest = short_drive(5)
+    giant = dataclasses.replace(giant, data=bytes(40_000_000))
+    bag, warnings = write_ros2(tmp_path / "bag", [giant, *rest], storage, compression).parent, []
+    tracemalloc.start()
+    with open_recording(bag, warnings.append) as recording:
+        read = [raw for raw in recording.messages(["/tf_static", "/odom", "/points"]) if len(raw.data)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(read), peak < 15_000_000) == (len(rest), True)
+    assert ["limit of 30,000,000 bytes" in warning for warning in warnings] == [True]
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):

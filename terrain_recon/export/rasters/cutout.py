@@ -71,8 +71,9 @@ class Cutout:
 
     def check_size(self, most_cells: float = np.inf) -> None:
         if max(self.columns, self.rows) > MAX_SIDE or self.columns * self.rows > most_cells:
+            limit = f"{most_cells:,} cells" if self.columns * self.rows > most_cells else f"{MAX_SIDE:,} along a side"
             raise InputError(
-                f"{self.columns} by {self.rows} cells are too many for one file of this kind; "
+                f"{self.columns} by {self.rows} cells are too many for one file of this kind, whose limit is {limit}; "
                 "export a part with --crop, or pieces with --split 200."
             )
 

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.livox import livox_from_ros1
 from terrain_recon.messages.types import RawMessage
-from terrain_recon.recordings.bags.compression import MAX_BLOCK, unpack_message
+from terrain_recon.recordings.bags.compression import OversizeError, check_size, oversize_reporter, unpack_message
 from terrain_recon.recordings.source import FOREVER, Contents, Warn, damage_reporter, in_record_order, topic_name
 
 _SPAN_BYTES = 1 << 20  # messages outside chunks are grouped into runs of this size
@@ -50,7 +50,7 @@ class ChunkedFile(ABC):
 
     def __init__(self, path: Path, warn: Warn) -> None:
         self.path = path
-        self._report_damage = damage_reporter(path, warn)
+        self._report_damage, self._report_oversize = damage_reporter(path, warn), oversize_reporter(path, warn)
         self._channels: dict[int, Channel] = {}
         self._counts: Counter[int] = Counter()
         self._spans: list[Span] = []
@@ -96,13 +96,20 @@ class ChunkedFile(ABC):
         for key, received, data in sorted(entries, key=lambda entry: entry[1]):
             if start <= received < end:
                 channel = self._channels[key]
-                cdr = _from_ros1(data, channel.type) if channel.is_ros1 else unpack_message(bytes(data))
+                cdr = (
+                    _from_ros1(data, channel.type)
+                    if channel.is_ros1
+                    else unpack_message(bytes(data), self._report_oversize)
+                )
                 yield RawMessage(channel.topic, channel.type, cdr, received)
 
     def _load(self, file: BinaryIO, offset: int, length: int) -> Iterator[Entry]:
         file.seek(offset)
         try:
-            yield from self._entries(memoryview(file.read(min(length, MAX_BLOCK))))
+            check_size(length)
+            yield from self._entries(memoryview(file.read(length)))
+        except OversizeError:
+            self._report_oversize()
         except (DamageError, struct.error, KeyError, ValueError):
             self._report_damage()
 

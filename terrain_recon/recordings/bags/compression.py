@@ -2,28 +2,49 @@
 
 import bz2
 import contextlib
+import functools
 import io
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import lz4.frame
 import zstandard
 
+from terrain_recon.recordings.source import Warn
+
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 MAX_BLOCK = 1 << 30  # bytes of one chunk or message
+_TAKEN_ON_TRUST = 1 << 26  # bytes; a larger one is measured before it is kept
 _PIECE = 1 << 20
 
 
-def unpack(data: bytes | memoryview, compression: str) -> bytes | memoryview:
-    """What `data` holds, up to where it is cut off or damaged; nothing if it is over MAX_BLOCK."""
+class OversizeError(Exception):
+    """A chunk or a message is over MAX_BLOCK."""
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BLOCK:
+        raise OversizeError
+
+
+def unpack(data: bytes | memoryview, compression: str, stated: int = 0) -> bytes | memoryview:
+    """What `data` holds, up to where it is cut off or damaged. `stated` is its size, where the file gives one."""
+    check_size(stated)
     if compression in ("", "none"):
         return data
-    pieces, size = [], 0
+    unpacked = io.BytesIO()
+    for piece in _sound_pieces(data, compression):
+        if unpacked.tell() < _TAKEN_ON_TRUST <= unpacked.tell() + len(piece):
+            for size in itertools.accumulate(map(len, _sound_pieces(data, compression))):
+                check_size(size)
+        unpacked.write(piece)
+    return unpacked.getvalue()
+
+
+def _sound_pieces(data: bytes | memoryview, compression: str) -> Iterator[bytes]:
     with contextlib.suppress(zstandard.ZstdError, OSError, EOFError, RuntimeError):
-        for piece in _pieces(data, compression):
-            pieces.append(piece)
-            if (size := size + len(piece)) > MAX_BLOCK:
-                return b""
-    return b"".join(pieces)
+        yield from _pieces(data, compression)
 
 
 def _pieces(data: bytes | memoryview, compression: str) -> Iterator[bytes]:
@@ -36,6 +57,16 @@ def _pieces(data: bytes | memoryview, compression: str) -> Iterator[bytes]:
             yield unpacker.decompress(b"", _PIECE)
 
 
-def unpack_message(data: bytes) -> bytes:
+def unpack_message(data: bytes, report_oversize: Callable[[], None]) -> bytes:
     """rosbag2 can compress each message alone. CDR never starts as zstd does, so no metadata is needed."""
-    return bytes(unpack(data, "zstd")) if data.startswith(ZSTD_MAGIC) else data
+    try:
+        return bytes(unpack(data, "zstd")) if data.startswith(ZSTD_MAGIC) else data
+    except OversizeError:
+        report_oversize()
+        return b""
+
+
+def oversize_reporter(path: Path, warn: Warn) -> Callable[[], None]:
+    """It warns only the first time that it is called."""
+    text = f"{path.name} has a message or chunk of more than the limit of {MAX_BLOCK:,} bytes, which is skipped."
+    return functools.cache(lambda: warn(text))

@@ -79,7 +79,7 @@ class McapFile(ChunkedFile):
         _, _, size, crc, name_length = _CHUNK.unpack_from(body)
         name_end = _CHUNK.size + name_length
         (packed_size,) = struct.unpack_from("<Q", body, name_end)
-        records = unpack(body[name_end + 8 :][:packed_size], str(body[_CHUNK.size : name_end], "ascii"))
+        records = unpack(body[name_end + 8 :][:packed_size], str(body[_CHUNK.size : name_end], "ascii"), size)
         if is_whole and (len(records) != size or (crc and zlib.crc32(records) != crc)):
             raise DamageError
         yield from self._entries(memoryview(records), in_chunk=True)

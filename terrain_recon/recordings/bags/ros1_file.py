@@ -48,9 +48,10 @@ class Ros1File(ChunkedFile):
             size = len(records) - 4 if _is_unfinished(header, size) else size
             data, records = records[4 : 4 + size], records[4 + size :]
             if header["op"] == _CHUNK and not in_chunk:
-                unpacked = unpack(data, header["compression"].decode())
+                stated = int.from_bytes(header["size"], "little")
+                unpacked = unpack(data, header["compression"].decode(), stated)
                 yield from self._entries(memoryview(unpacked), in_chunk=True)
-                if len(unpacked) != int.from_bytes(header["size"], "little"):
+                if len(unpacked) != stated:
                     raise DamageError
             if len(data) < size:
                 raise DamageError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from terrain_recon.errors import InputError
 from terrain_recon.messages.types import RawMessage
-from terrain_recon.recordings.bags.compression import unpack_message
+from terrain_recon.recordings.bags.compression import oversize_reporter, unpack_message
 from terrain_recon.recordings.source import Contents, Warn, damage_reporter, topic_name
 
 MAGIC = b"SQLite format 3\0"
@@ -20,7 +20,7 @@ Row = tuple[int, int, int]  # record time, id, topic id
 class SqliteFile:
     def __init__(self, path: Path, warn: Warn) -> None:
         self.path = path
-        self._report_damage = damage_reporter(path, warn)
+        self._report_damage, self._report_oversize = damage_reporter(path, warn), oversize_reporter(path, warn)
         try:
             with self._connect() as database:
                 rows = database.execute("SELECT id, name, type FROM topics").fetchall()
@@ -50,7 +50,8 @@ class SqliteFile:
                 except (sqlite3.Error, TypeError):
                     self._report_damage()
                     continue
-                yield RawMessage(*self._topics[key], unpack_message(data) if isinstance(data, bytes) else b"", received)
+                cdr = unpack_message(data, self._report_oversize) if isinstance(data, bytes) else b""
+                yield RawMessage(*self._topics[key], cdr, received)
 
     def _tallies(self, database: sqlite3.Connection) -> Iterable[tuple[int, int, int, int]]:
         """Topic id, count, and first and last record time."""

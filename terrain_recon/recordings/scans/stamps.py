@@ -45,7 +45,7 @@ def stamps_in_names(files: list[Path]) -> list[int]:
 def stamps_of_poses(path: Path | None, count: int) -> list[int]:
     """Empty unless the file has one stamped pose for each scan."""
     try:
-        stamps = [pose.stamp for pose in read_tum(path)] if path else []
+        stamps = read_tum(path).stamps.tolist() if path else []
     except InputError:  # whoever reads the poses says why
         return []
     return stamps if len(stamps) == count and 0 <= stamps[0] <= stamps[-1] < _LAST_SECOND * SECOND else []
