@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from made_maps import make_map
+from memory_cap import capped
 
 from terrain_recon.cli.check import check
 from terrain_recon.errors import InputError
@@ -30,6 +31,12 @@ def test_a_blocked_area_says_where_and_is_no_failure(cli, yard):
     (rock,) = result["obstacles"]
     assert (result["verdict"], rock["cause"], rock["cells"]) == ("blocked", "step", 100)
     assert (rock["x"], rock["y"], rock["z"]) == pytest.approx((5, 0, 0.4), abs=0.5)
+
+
+def test_a_polygon_of_100_000_corners_is_checked_in_little_memory(cli, yard, tmp_path):
+    corners = 8 * np.exp(2j * np.pi * np.arange(100_000) / 100_000)
+    np.savetxt(file := tmp_path / "ring.csv", np.c_[corners.real, corners.imag], delimiter=",")
+    assert cli("check", yard, "--polygon", file, "--margin", 0.5, **capped(1000)).stdout.startswith("blocked")
 
 
 def test_a_margin_is_added_only_when_asked(verdict):

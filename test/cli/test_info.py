@@ -60,6 +60,7 @@ def test_a_stamp_offset_is_stated_and_the_written_file_cures_it(checkup, tmp_pat
     facts = checkup(short_drive(sensor_clock=5 * SECOND), write_config=file)
     assert facts["stamp_offsets_s"] == {"/points": 5}
     assert "pose.time_offset=-5.000" in facts["problems"][0]
+    assert "uncertain by the sensor's delay" in facts["problems"][0]
     cured = checkup(None, config=file)
     assert (cured["placed_frames"], cured["problems"]) == ({"/points": 30}, [])
     with pytest.raises(InputError, match="--overwrite"):

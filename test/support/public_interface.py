@@ -49,7 +49,7 @@ def commands():
             kind = "switch" if option.is_flag else "values" if option.multiple else "value"
             yield from (f"command {name} {flag} {kind}" for flag in (*option.opts, *option.secondary_opts))
             if option.default is not None:
-                yield f"command {name} {max(option.opts, key=len)} default {option.default}"
+                yield f"command {name} {max(option.opts, key=len)} default {option.default!s}"
 
 
 def parameters():
