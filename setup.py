@@ -56,7 +56,17 @@ setup(
             "open3d>=0.18; sys_platform != 'linux' or platform_machine != 'x86_64'",
         ],
         "cluster": ["dask[distributed]>=2024.1"],
-        "test": ["hypothesis", "import-linter", "mypy", "playwright", "psutil", "pytest", "ruff", "types-pyyaml"],
+        "test": [
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "playwright",
+            "psutil",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "types-pyyaml",
+        ],
     },
     entry_points={
         "console_scripts": [

@@ -15,6 +15,7 @@ from numba.core import event
 from numpy.typing import DTypeLike, NDArray
 
 from terrain_recon.compiling import Notices
+from terrain_recon.kernel_cache import SharedCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,7 +53,10 @@ def _compile(function: Function, **options: Any) -> Function:
     config.CACHE_DIR = str(_cache_root() / _fingerprint(Path(function.__code__.co_filename)))
     try:
         options |= {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        compiled = numba.njit(**options)(function)
+        if not config.DISABLE_JIT:
+            compiled._cache = SharedCache(function)  # what cache=True does, with another class
+        return cast(Function, compiled)
     finally:
         config.CACHE_DIR = shared
 

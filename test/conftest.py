@@ -1,5 +1,6 @@
 """Fixtures for all tests. Tests on real data skip where ../shared/data is absent."""
 
+import fcntl
 import re
 import subprocess
 import sys
@@ -25,11 +26,13 @@ def shared_data():
 def kitti_drive(shared_data, pytestconfig):
     """KITTI raw drive 0005, unpacked once into pytest's cache."""
     folder = pytestconfig.cache.mkdir("kitti")
-    if not (folder / "complete").exists():
-        for part in sorted((shared_data / "kitti").glob("*.tar.xz")):
-            with tarfile.open(part) as archive:
-                archive.extractall(folder, filter="data")
-        (folder / "complete").touch()
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another worker may be unpacking it
+        if not (folder / "complete").exists():
+            for part in sorted((shared_data / "kitti").glob("*.tar.xz")):
+                with tarfile.open(part) as archive:
+                    archive.extractall(folder, filter="data")
+            (folder / "complete").touch()
     return next(folder.glob("*/*_sync"))
 
 

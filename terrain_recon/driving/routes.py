@@ -87,7 +87,7 @@ def _read_table(path: Path, crs: str | None, most_rows: int) -> Route:
     filled = 0 if table.columns else sum(map(bool, table.first))
     if "qw" in table.columns or filled == len(SPELLINGS) or is_kitti(table):
         poses = kitti_poses(table) if is_kitti(table) else (stamped.pose for stamped in table_poses(table))
-        rows = np.fromiter(((*pose.translation, pose.yaw) for pose in poses), np.dtype((float, 4)))
+        rows = np.fromiter((value for pose in poses for value in (*pose.translation, pose.yaw)), float).reshape(-1, 4)
         return Route(rows[:, :2], rows[:, 2], rows[:, 3])
     plane = ["x", "y"] if filled or {"x", "y"} <= table.columns.keys() else ["lon", "lat"]
     angle = "yaw" if "yaw" in table.columns else "heading"

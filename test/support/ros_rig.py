@@ -27,7 +27,8 @@ from terrain_recon.messages.types import SECOND, RawMessage
 from terrain_recon.ros.environment import parameter_file, prepare_for_ros
 from terrain_recon.ros.wire import latched, message_class
 
-_DOMAINS = range(20, 100)
+_WORKER, _WORKERS = os.environ.get("PYTEST_XDIST_WORKER", "gw0"), os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")
+_DOMAINS = range(20 + int(_WORKER.removeprefix("gw")), 100, int(_WORKERS))  # tests that run at once share none
 _PATIENCE = 300.0  # s; the first start compiles the kernels
 
 
