@@ -15,8 +15,9 @@ MAX_COORDINATE = 1e9  # m
 MAX_CORNERS = 500_000
 MAX_STEPS = 600_000  # of a path and its turns, for a footprint of four corners; fewer for one of more
 _SLACK = 0.005  # m by which a long sweep may fall short
+_GRID = 1e-5  # m
 _TURN_ARC = 0.04  # m that a corner moves in one stage of a turn; the swept area is right to half of it
-_FEW = 500
+_FEW, _MANY = 500, 20_000
 _RUN = 16  # corners
 _MOST_STAGES = 180  # of one turn
 
@@ -92,16 +93,25 @@ def grown(area: BaseGeometry, margin: float) -> BaseGeometry:
         return area.buffer(margin)
     rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(area)))
     runs = [shapely.LineString(ring[at : at + _RUN + 1]) for ring in rings for at in range(0, len(ring) - 1, _RUN)]
-    return _union(shapely.buffer(runs, margin, quad_segs=16)).union(area)
+    return _overlaid([_union(shapely.buffer(runs, margin, quad_segs=16)), area])
 
 
 def _union(parts: NDArray[np.object_]) -> BaseGeometry:
     """Of parts in order, which overlap heavily: a few cover most of the others, which then need no overlay."""
     if len(parts) <= _FEW:
-        return shapely.union_all(parts)
+        return _overlaid(parts)
+    if len(parts) > _MANY:  # the time to buffer an outline grows faster than its length
+        return _overlaid([_union(run) for run in np.array_split(parts, math.ceil(len(parts) / _MANY))])
     coarse = _union(parts[::3])
     shapely.prepare(loose := coarse.simplify(_SLACK / 4).buffer(_SLACK * 3 / 4, quad_segs=2))
-    return shapely.union_all(parts[~shapely.contains_properly(loose, parts)]).union(coarse)
+    return _overlaid([_overlaid(parts[~shapely.contains_properly(loose, parts)]), coarse])
+
+
+def _overlaid(parts: Sequence[BaseGeometry] | NDArray[np.object_]) -> BaseGeometry:
+    try:
+        return shapely.union_all(parts)
+    except shapely.errors.GEOSException:  # edges that all but coincide; on a grid it is slower, but cannot fail
+        return shapely.union_all(parts, grid_size=_GRID)
 
 
 def _checked(points: ArrayLike, what: str) -> NDArray[np.float64]:

@@ -92,6 +92,14 @@ def test_a_dense_path_sweeps_what_its_two_ends_do():
     assert swept_area(FORK, line).hausdorff_distance(swept_area(FORK, line[[0, -1]])) < 0.02
 
 
+def test_a_long_path_is_swept_in_runs_that_join(monkeypatch):
+    monkeypatch.setattr("terrain_recon.geometry.polygon._MANY", 700)
+    line, square = np.linspace((0, 0), (30, 40), 3000), make_polygon(SQUARE)
+    area = swept_area(square, line)
+    assert (area.geom_type, len(area.interiors)) == ("Polygon", 0)
+    assert area.hausdorff_distance(swept_area(square, line[[0, -1]])) < 0.02
+
+
 def test_a_long_outline_grows_as_a_short_one_does():
     ring = shapely.Point(0, 0).buffer(5, quad_segs=500)
     assert grown(ring, 1).area == pytest.approx(np.pi * 36, rel=1e-3)
