@@ -19,6 +19,7 @@ from pathlib import Path
 from terrain_recon import open_map
 from terrain_recon.cli.main import make_app
 from terrain_recon.config.settings import Settings
+from terrain_recon.fusion.mapper import Mapper
 from terrain_recon.map.trajectory import Trajectory
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.pipeline.warm_up import warm_up_kernels
@@ -37,8 +38,10 @@ COMMANDS = {
     "edit": "edit run/map.terrain --clear 0,-5;10,-5;10,5;0,5",
 }
 BEFORE_THE_CLOSURE = 46  # s into the lap
-LIVE_TIME = 4.0  # s of mapping, at most
-SAVE_PERIODS = (Settings().store.save_period, 0.05)  # with the short one, most kills come during a save
+LIVE_TIME = 3.0  # s of mapping, at most
+SLOW_TIME, SLOW_FRAME = 8.0, 0.3  # s; only a run that outlasts several saves shows how much a kill can lose
+# The period of the saves, and whether the run is slow. With the short period, most kills come during a save.
+MANNERS = ((0.05, False), (Settings().store.save_period, False), (Settings().store.save_period, True))
 MAP, LOG = Path("run/map.terrain"), Path("run/fused.txt")
 
 
@@ -52,7 +55,7 @@ def node(name, **parameters):
     getattr(nodes, name)()
 
 
-def forked(work):
+def forked(work, pause=0.0):
     """The child notes the time at which each frame is fused, and its row in the trajectory."""
     if child := os.fork():
         return child
@@ -64,7 +67,11 @@ def forked(work):
             append(trajectory, *row)
             os.write(log, f"{len(trajectory)} {time.monotonic()}\n".encode())
 
-        Trajectory.append = noting
+        def slowly(*given, **named):
+            time.sleep(pause)
+            return integrate(*given, **named)
+
+        integrate, Trajectory.append, Mapper.integrate = Mapper.integrate, noting, slowly
         work()
     except BaseException:
         traceback.print_exc()
@@ -121,11 +128,11 @@ def lay_out(kind):
         shutil.copy("lap.terrain" if kind == "closure" else "street.terrain", MAP)
 
 
-def run_and_kill(kind, delay, period):
+def run_and_kill(kind, delay, period, is_slow):
     """The time of the kill; None if the run had ended."""
     if kind != "live":
         option = f" --set store.save_period={period}" * COMMANDS[kind].startswith("build")
-        children = [forked(lambda: command(COMMANDS[kind] + option))]
+        children = [forked(lambda: command(COMMANDS[kind] + option), SLOW_FRAME * is_slow)]
     else:
         children = [
             forked(lambda: node("terrain_mapper", **{"node.output": MAP, "store.save_period": period})),
@@ -172,7 +179,10 @@ def kills(counts, seed=0):
         while any(left.values()):
             (kind,) = dice.choices(list(left), list(left.values()))
             lay_out(kind)
-            if killed_at := run_and_kill(kind, dice.uniform(0, durations[kind]), dice.choice(SAVE_PERIODS)):
+            period, is_slow = dice.choice(MANNERS)
+            is_slow &= kind not in ("merge", "edit")
+            delay = dice.uniform(0, SLOW_TIME if is_slow else durations[kind])
+            if killed_at := run_and_kill(kind, delay, period, is_slow):
                 left[kind] -= 1
                 try:
                     yield {"kind": kind, "lost": seconds_lost(kind, killed_at), "fault": None}
