@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from terrain_recon.config.settings import Settings
@@ -121,7 +121,7 @@ class Navigator:
         found = {"poses_conflict": self._conflict.problem, "clocks": self._clocks.problem}
         return {cause: text for cause, text in found.items() if text}
 
-    def add(self, topic: str, message: NavigationMessage, received: int | None = None) -> list[StampedPose]:
+    def add(self, topic: str, message: NavigationMessage, received: int | None = None) -> Iterator[StampedPose]:
         """Returns the corrected poses that became final. `received` is the time of arrival, for `align`."""
         stamp = None
         if isinstance(message, FrameLinks):
@@ -166,7 +166,7 @@ class Navigator:
         """Stop waiting for the heading bias. One that shows later eases in."""
         self._history.settle()
 
-    def finish(self) -> list[StampedPose]:
+    def finish(self) -> Iterator[StampedPose]:
         """The input has ended."""
         self._flush()
         self.settle()
@@ -277,12 +277,12 @@ class Navigator:
         for sample in samples:
             self._history.add(sample, from_course=isinstance(source, GnssSource) and source.uses_course)
 
-    def _final_poses(self, ended: bool = False) -> list[StampedPose]:
+    def _final_poses(self, ended: bool = False) -> Iterator[StampedPose]:
         samples = self._history.take_final(ended)
         if self._watch:
             for sample in samples:
                 self._watch(sample)
-        return [self._history.in_map(sample) for sample in samples]
+        return map(self._history.in_map, samples)  # a trajectory gives millions at once
 
     def _body_at(self, frame: str, stamp: int, force: bool) -> tuple[Transform, Callable[[], Transform]] | Unplaced:
         """map_from_body, and a way to the pose as it was sensed."""

@@ -30,9 +30,15 @@ class StampedPoses:
     stamps: NDArray[np.int64]
     rows: NDArray[np.float64]  # x, y, z, qx, qy, qz, qw
 
+    def __len__(self) -> int:
+        return len(self.stamps)
+
     def __iter__(self) -> Iterator[StampedPose]:
-        for stamp, row in zip(self.stamps, self.rows, strict=True):
-            yield StampedPose(int(stamp), Transform.from_quaternion(row[:3], row[3:]))
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> StampedPose:
+        row = self.rows[index]
+        return StampedPose(int(self.stamps[index]), Transform.from_quaternion(row[:3], row[3:]))
 
 
 def tum_line(pose: StampedPose) -> str:
