@@ -46,5 +46,6 @@ def seconds_to_map(pipeline: Pipeline, drive: Drive) -> float:
         if raw is None:
             break
         pipeline.feed(raw)
+    pipeline.finish(whole=True)
     pipeline.close()
     return time.process_time() - began - simulating

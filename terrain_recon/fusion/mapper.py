@@ -109,6 +109,11 @@ class Mapper:
                 points.append(scan.xyz[:, scan.things(lowest, vehicle.height)].T + scan.viewpoint)
         return self.atlas.keyframes.corrections[-1].apply(np.concatenate(points))
 
+    def end_drive(self) -> None:
+        """Let go of what only the very next scans would use, which is half of a short drive's file."""
+        self.atlas.retire(key for key, active in self.atlas.active.items() if active.patch.cells is None)
+        self._points.forget()
+
     def checkpoint(self) -> Callable[[bool], None]:
         """Call the result once: with True to undo all that was integrated since, or False to keep it."""
         self.worker.wait()

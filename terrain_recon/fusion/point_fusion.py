@@ -16,7 +16,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.messages.types import SECOND
-from terrain_recon.sensors.points.range_image import Floats, RangeImage
+from terrain_recon.sensors.points.range_image import RangeImage
 from terrain_recon.sensors.points.scan import Scan
 
 _QUICK = 4  # scans in `fusion.confirm_time`; a slower sensor has none to spare for taking turns
@@ -49,12 +49,12 @@ class PointFusion:
             pool, corners = self.pool, self.pool.corners_from(scan.viewpoint)
             self._scans[topic] += 1
             clear(
-                pool.voxels, pool.tables, pool.extents, corners, pool.sizes, *scan.free, _noise_of(scan),
+                pool.voxels, pool.tables, pool.extents, corners, pool.sizes, *scan.free, scan.noise,
                 scan.frame.model.max_range, min(1 - confirm, -1), self._scans[topic] * (confirm >= _QUICK),
             )  # fmt: skip
 
     def add(self, scan: Scan, topic: str, confirm: int) -> None:
-        pool, noise, side = self.pool, _noise_of(scan), self._side
+        pool, noise, side = self.pool, scan.noise, self._side
         x, y, _ = scan.viewpoint.tolist()
         around = math.ceil(scan.frame.model.max_range / side) + 1
         west, south, tiles = math.floor(x / side) - around, math.floor(y / side) - around, 2 * around + 1
@@ -85,13 +85,16 @@ class PointFusion:
         if scan.free and not (images and 0 <= stamp - images[-1].stamp < _REMEMBER_EVERY):
             images.append(_Earlier(stamp, scan.viewpoint, scan.free))
 
+    def forget(self) -> None:
+        self._earlier.clear()
+
     def state(self) -> dict[str, Any]:
         free = {topic: [_as_state(image) for image in images] for topic, images in self._earlier.items()}
         return {"scans": dict(self._scans), "free": free, "track": list(self._track.places)}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._scans = Counter(state["scans"])
-        self._earlier.clear()
+        self.forget()
         self._track.places.clear()
         self._track.places += state.get("track", ())
         for topic, images in state.get("free", {}).items():
@@ -103,8 +106,3 @@ class PointFusion:
 def _as_state(image: _Earlier) -> dict[str, Any]:
     ranges, first_row = image.free
     return {"stamp": image.stamp, "viewpoint": image.viewpoint.tolist(), "ranges": ranges, "first_row": first_row}
-
-
-def _noise_of(scan: Scan) -> Floats:
-    model = scan.frame.model
-    return np.array((model.range_sigma, model.range_sigma_growth, model.angle_sigma), np.float32)

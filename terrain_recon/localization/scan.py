@@ -13,6 +13,7 @@ from terrain_recon.jit import plain
 from terrain_recon.localization.matching import ANGLE_SIGMA
 from terrain_recon.localization.thinning import one_in_each_cube, place_points, raise_beams, sample_cloud
 from terrain_recon.localization.turns import Doubles, matrix_of
+from terrain_recon.localization.voxels import FINEST
 from terrain_recon.sensors.frames import HeightFrame, Placed, PointFrame
 from terrain_recon.sensors.height_maps.layout import layout_of, to_metres
 from terrain_recon.sensors.points.placement import strided
@@ -22,7 +23,7 @@ _PIXELS = 3000  # of a height map
 _DENSE_SPACING, _SPARSE_SPACINGS = 0.15, (1.0, 0.5, 0.2)  # m
 _FEWEST_SPARSE = 1000
 _LASER_REACH = 80.0  # m, or as far as is mapped
-_MOST_NOISE = 0.15  # m; a camera's useful range ends where its depth is this uncertain
+_MOST_NOISE = FINEST / 2  # m; a camera's useful range ends where its depth may miss the voxel
 _LEVEL = math.cos(math.radians(6))
 _ABOVE = np.c_[np.eye(3), [0, 0, 1000]]  # what has no rays shows the ground as from this mount
 

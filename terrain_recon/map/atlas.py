@@ -151,10 +151,12 @@ class Atlas:
             self.keyframes.hidden ^= changed
             self._place_again(changed)
 
-    def add(self, patch: Patch, keyframe: int, active: bool = False) -> None:
+    def add(self, patch: Patch, keyframe: int, active: bool = False) -> int:
+        """Returns its number."""
         with self.lock:
-            self._put(PatchRow(self._next, patch.key, keyframe, patch.underfoot, active), patch)
-            self._next += 1
+            number, self._next = self._next, self._next + 1
+            self._put(PatchRow(number, patch.key, keyframe, patch.underfoot, active), patch)
+            return number
 
     def replace(self, number: int, patch: Patch | None) -> None:
         """None removes it."""

@@ -38,17 +38,17 @@ def encode_patch(patch: Patch) -> bytes:
 def decode_patch(key: TileKey, blob: bytes) -> Patch:
     try:
         if not blob.startswith(_MAGIC):
-            cells = _records(_unpacked(blob), HYPOTHESIS).reshape(CELLS_SHAPE)
+            cells = _records(unpacked(blob), HYPOTHESIS).reshape(CELLS_SHAPE)
             heights = cells[SHOWN]["height"][cells[SHOWN]["support"] > 0]
             return Patch(key, 0.0, float(np.median(heights)) if len(heights) else 0.0, cells=cells)
-        data = _unpacked(blob[len(_MAGIC) :])
+        data = unpacked(blob[len(_MAGIC) :])
         base, underfoot, nearest, count, has_cells = _HEADER.unpack_from(data)
         end = _HEADER.size + count * VOXEL.itemsize
         voxels = _records(data[_HEADER.size : end], VOXEL)
         voxels["key"] = np.cumsum(voxels["key"], dtype=np.uint32)
         found = _records(data[end:], HYPOTHESIS).reshape(CELLS_SHAPE) if has_cells else None
         return Patch(key, base, underfoot, voxels, found, nearest)
-    except (zstandard.ZstdError, struct.error, ValueError, TypeError, AttributeError) as error:
+    except (struct.error, ValueError, TypeError, AttributeError) as error:
         raise DamageError from error
 
 
@@ -66,22 +66,30 @@ def to_json(meta: Mapping[str, Any]) -> tuple[dict[str, str], bytes | None]:
     if not arrays:
         return texts, None
     np.savez(stream := io.BytesIO(), *arrays)
-    return texts, zstandard.ZstdCompressor(level=1, write_checksum=True).compress(stream.getbuffer())
+    return texts, packed(stream.getbuffer())
 
 
-def from_json(value: Any, packed: bytes | None) -> Any:
+def from_json(value: Any, arrays_frame: bytes | None) -> Any:
     """Put the arrays back into a value. Raises ValueError if they are damaged."""
     try:
-        arrays = np.load(io.BytesIO(_unpacked(packed))) if packed else {}
+        arrays = np.load(io.BytesIO(unpacked(arrays_frame))) if arrays_frame else {}
         return json.loads(json.dumps(value), object_hook=lambda item: arrays[item[_ARRAY]] if _ARRAY in item else item)
-    except (zstandard.ZstdError, zipfile.BadZipFile, KeyError, TypeError) as error:
+    except (zipfile.BadZipFile, KeyError, TypeError) as error:
         raise ValueError("arrays") from error
 
 
-def _unpacked(frame: bytes) -> memoryview:
-    if not 0 < zstandard.frame_content_size(frame) <= _MOST_BYTES:
-        raise ValueError("size")
-    return memoryview(zstandard.ZstdDecompressor().decompress(frame))
+def packed(data: memoryview) -> bytes:
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data)
+
+
+def unpacked(frame: bytes) -> memoryview:
+    """Raises ValueError if it is damaged."""
+    try:
+        if not 0 < zstandard.frame_content_size(frame) <= _MOST_BYTES:
+            raise ValueError("size")
+        return memoryview(zstandard.ZstdDecompressor().decompress(frame))
+    except zstandard.ZstdError as error:
+        raise ValueError("frame") from error
 
 
 def _planes(records: Records) -> Records:

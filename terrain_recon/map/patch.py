@@ -34,6 +34,7 @@ VOXEL = np.dtype(
     ],
     align=True,
 )
+KNOWN_BITS = 0xF0  # of a centroid's x and y; the others only serve its running mean
 LEVEL_BITS = 20
 LEVEL_MASK = (1 << LEVEL_BITS) - 1
 ZERO_LEVEL = 1 << (LEVEL_BITS - 1)  # the level that begins at the patch's base

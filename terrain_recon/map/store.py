@@ -21,6 +21,7 @@ __all__ = ["MapReader", "MapWriter", "check_writable", "claim", "drafting", "is_
 # A struct flock for one byte past SQLite's own locks. NFS would turn flock() into a lock on all of them.
 _WRITERS_BYTE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 2**30 + 1024, 1, 0)
 _FORMAT_1 = f"""
+PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = 1;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -95,6 +96,7 @@ class MapWriter:
         with contextlib.suppress(sqlite3.Error):
             if self.is_in_place:  # or the log of that name is another map's
                 self._database.execute("PRAGMA busy_timeout = 200")
+                self._database.executescript("PRAGMA incremental_vacuum")  # gives back the room of replaced patches
                 self._database.execute("PRAGMA journal_mode = DELETE")
         self._database.close()
         os.close(self._claim)

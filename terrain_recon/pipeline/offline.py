@@ -75,6 +75,7 @@ def build_map(
                         pipeline.feed(more)
                     raise
             pipeline.progress = pipeline.progress and pipeline.progress | {"end": last}
+            pipeline.finish(whole=last > recording.end)
     report = pipeline.report()
     was_at_the_end = first > begun["start"] and not report["frames"]["received"]
     if not report["frames"]["fused"] and not was_at_the_end:

@@ -96,13 +96,15 @@ class Pipeline:
         """Count frames that were lost before they got here."""
         self._synchronizer.skip(topic, reason, count)
 
-    def finish(self) -> None:
-        """The input has ended: use or drop every frame that still waits."""
+    def finish(self, whole: bool = False) -> None:
+        """The input has ended: use or drop every frame that still waits. `whole` says that it was not cut short."""
         with self._saver.mapping():
             self._map(self._synchronizer.finish())
             self._settle()
             self._mapper.worker.wait()
             self._mapper.loops.finish()
+            if whole:
+                self._mapper.end_drive()
             self.graph.refresh(everything=True)
 
     def save(self, path: Path | None = None, overwrite: bool = False) -> Path:

@@ -161,6 +161,19 @@ def test_a_sweep_is_deskewed_by_its_points_times(rig):
     assert set(np.round(region.centers()[0][(region.height > 0.3).any(axis=0)], 2)) == {8.05}
 
 
+def test_a_scan_taken_during_a_jolt_counts_less_than_a_steady_one(rig):
+    vehicle = rig(settings={"position.correction": "never", "fusion.drift_correction": False})
+    patch = np.mgrid[9.5:10.5:0.05, -0.5:0.5:0.05, -MAST:0:9].reshape(3, -1).T.astype(np.float32)
+    times = np.resize(np.float32([0.0, 0.2]), len(patch))
+    for pitch, error in [(0.0, 0.0), (0.03, -0.06)]:
+        vehicle.move()
+        vehicle.feed("/points", Cloud(vehicle.stamp, "lidar", patch + np.float32([0, 0, error]), times))
+        vehicle.move(error=Transform.from_euler((0, 0, 0), pitch=pitch))
+        vehicle.move()
+    assert vehicle.finish()["fused"] == 2
+    assert vehicle.heights((10, 0))[0] == pytest.approx(0, abs=0.005)
+
+
 def test_a_point_at_1e9_is_ignored_and_an_empty_cloud_is_counted(rig):
     vehicle = rig()
     vehicle.look(extra=[(1e9, 0, 0), (np.inf, 0, 0), (0, 0, -1e9)], times=2)

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 from made_maps import make_atlas, make_patches
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.absorbing import absorb
 from terrain_recon.map.cells import cell_span
 from terrain_recon.map.codec import decode_patch, encode_patch
-from terrain_recon.map.editing import absorb, erase
+from terrain_recon.map.compose.sheet import BARE, POINT, encode
+from terrain_recon.map.editing import erase
 from terrain_recon.map.patch import VOXEL, Patch
 from terrain_recon.map.region import heights_at, read_region, read_structure
 
@@ -121,11 +123,37 @@ def test_laps_are_absorbed_and_leave_the_map_as_it_was():
 
     for _ in range(3):
         lap = visit(atlas, make_patches(drifted, YARD, structure=turn.inverse().apply(POST)), turn)
-        assert absorb(atlas, [lap]) == 6
+        assert absorb(atlas, {lap: 0}) == 6
     found = region(atlas.graph, YARD, "ground")
     assert len(atlas) == patches
     assert np.abs(found.height - ramp(*np.meshgrid(*found.centers()))).max() < 0.01
     assert len(read_structure(atlas.graph, *cell_span(YARD, 0.1)).points) == pytest.approx(len(POST), rel=0.1)
+
+
+def test_laps_that_see_past_the_first_add_its_missing_patches_once():
+    atlas, counts = make_atlas(make_patches(ramp, (0, 0, 6.4, 6.4))), []
+    for lap in range(1, 5):
+        shift = Transform.from_euler((1.3 * lap, 0.9 * lap, 0))
+        x0, y0, _ = shift.translation
+        seen = make_patches(lambda x, y, x0=x0, y0=y0: ramp(x + x0, y + y0), (-x0, -y0, 19.2 - x0, 12.8 - y0))
+        absorb(atlas, {visit(atlas, seen, shift): 0})
+        counts.append(len(atlas))
+    found = region(atlas.graph, YARD, "ground")
+    assert counts == [6] * 4
+    assert np.abs(found.height - ramp(*np.meshgrid(*found.centers()))).max() < 0.01
+
+
+def test_a_cell_on_a_slope_has_the_height_of_its_middle():
+    random, points = np.random.default_rng(0), np.zeros(64 * 64, POINT)
+    points["y"], points["x"] = (np.indices((64, 64)).reshape(2, -1) + random.random((2, len(points)))) * 0.1
+    points["z"], points["kind"], points["sigma"], points["variance"] = (
+        8 * ramp(points["x"], points["y"]),
+        BARE,
+        0.01,
+        1e-5,
+    )
+    found = region(make_atlas([Patch((0, 0), 0.0, 0.0, encode(points, 0.1, 0.1, 0.0))]).graph, (0.3, 0.3, 6, 6))
+    assert (found.height - 8 * ramp(*np.meshgrid(*found.centers()))).std() < 0.007  # as they fell, it is 0.026
 
 
 def test_an_undo_leaves_the_atlas_as_it_was():

@@ -58,6 +58,22 @@ def test_a_paged_run_gives_the_same_map(bags, tmp_path, name):
     assert order[0] == paged_order[0]
 
 
+def test_a_finished_drive_sheds_what_only_its_next_scans_would_use(rig, tmp_path):
+    heights, sizes = [], []
+    for whole in (False, True):
+        vehicle = rig(output=(path := tmp_path / f"{whole}.terrain"))
+        for x in range(10):
+            vehicle.look(x / 2, slope=0.4)
+        vehicle.pipeline.save()
+        vehicle.pipeline.finish(whole)
+        vehicle.pipeline.close()
+        with open_map(path) as terrain:
+            heights.append(terrain.region().height)
+        sizes.append(path.stat().st_size)
+    np.testing.assert_allclose(*heights, atol=0.005)
+    assert sizes[1] < 0.9 * sizes[0]
+
+
 @pytest.mark.parametrize("name", ["hills", "street"])
 def test_stopping_halfway_and_resuming_gives_the_same_map(bags, tmp_path, name):
     whole, path, _ = built(bags[name], tmp_path / "whole.terrain")

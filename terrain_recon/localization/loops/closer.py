@@ -209,7 +209,7 @@ class LoopCloser:
         self._gathering.clear()
         now.travelled, now.blind, now.place = 0.0, 0.0, len(self._places)
         self._graph.retire_drifted_patches()
-        absorb_repeats(self._graph)
+        absorb_repeats(self._graph, self._places)
 
     def _look(self, now: _Progress) -> None:
         """Make the present keyframe's place from what has been gathered, and look for it."""

@@ -1,16 +1,17 @@
 """Keeps a map from growing while the vehicle goes over the same ground again and again."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from terrain_recon.localization.loops.places import Places
 from terrain_recon.localization.loops.pose_graph import PoseGraph
-from terrain_recon.map.editing import absorb
+from terrain_recon.map.absorbing import absorb
 
 _SAME_PLACE, _SAME_LEVEL = 6.0, 1.5  # m
 _TIED = 40.0  # m through the graph; less than any loop, so the way leads through a closure
 _CROWD = 4  # older places on one spot, beyond which another is not kept even though it matched none
 _SETTLING = 5  # keyframes
-_AT_ONCE = 2  # keyframes absorbed in one step
+_ABSORBING_PERIOD = 6  # keyframes; an older patch is then rewritten once for several new ones
 
 
 def note_repeat(graph: PoseGraph, places: Places, place: int) -> None:
@@ -25,11 +26,12 @@ def note_repeat(graph: PoseGraph, places: Places, place: int) -> None:
         graph.nodes.update(keyframe, repeats=True)
 
 
-def absorb_repeats(graph: PoseGraph) -> None:
-    """Fold the patches of such keyframes into the older ones, once none of them is fused into any more."""
-    atlas = graph.atlas
-    waiting = np.flatnonzero(graph.nodes["repeats"][:-_SETTLING]).tolist()
-    ready = [k for k in waiting if not any(atlas.rows[number].active for number in atlas.tied_to([k]))][:_AT_ONCE]
-    if ready:
-        absorb(atlas, ready)
-        graph.nodes.update(ready, repeats=False)
+def absorb_repeats(graph: PoseGraph, places: Places) -> None:
+    """Fold what such keyframes have finished into the older ones, once their places have settled."""
+    waiting = np.flatnonzero(graph.nodes["repeats"][:-_SETTLING])
+    if len(waiting) and len(graph.nodes) % _ABSORBING_PERIOD == 0:
+        shown = places["kept"] & ~np.isin(places["keyframe"], list(graph.atlas.keyframes.hidden))
+        positions = graph.corrections.place(waiting, graph.nodes["pivot"][waiting])
+        homes = places["keyframe"][shown][KDTree(places.positions()[shown]).query(positions)[1]]
+        absorb(graph.atlas, dict(zip(waiting.tolist(), homes.tolist(), strict=True)))
+        graph.nodes.update([k for k in waiting.tolist() if not graph.atlas.tied_to([k])], repeats=False)

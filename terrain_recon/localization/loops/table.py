@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.blobs import Blobs
+from terrain_recon.map.codec import packed, unpacked
 
 Rows = NDArray[Any]
 
@@ -18,7 +19,8 @@ class Table:
     def __init__(self, records: Blobs, name: str, kind: np.dtype) -> None:
         self._records, self._name = records, f"loops/{name}"
         blobs = itertools.takewhile(bool, (records.get(f"{self._name}/{page}") for page in itertools.count()))
-        self.rows: Rows = np.concatenate([np.zeros(0, kind), *(np.load(io.BytesIO(blob or b"")) for blob in blobs)])
+        pages = (np.load(io.BytesIO(unpacked(blob or b""))) for blob in blobs)
+        self.rows: Rows = np.concatenate([np.zeros(0, kind), *pages])
         self._room = self.rows
 
     def __len__(self) -> int:
@@ -50,4 +52,4 @@ class Table:
     def _write(self, rows: Rows) -> None:
         for page in np.unique(rows // _PAGE).tolist():
             np.save(blob := io.BytesIO(), self.rows[page * _PAGE : (page + 1) * _PAGE])
-            self._records.put(f"{self._name}/{page}", blob.getvalue())
+            self._records.put(f"{self._name}/{page}", packed(blob.getbuffer()))

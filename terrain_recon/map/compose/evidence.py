@@ -9,6 +9,7 @@ from terrain_recon.map.compose.trails import tops_of_trails
 from terrain_recon.map.patch import (
     FIRM_EVIDENCE,
     GROUND_VOTE,
+    KNOWN_BITS,
     LEVEL_BITS,
     LEVEL_MASK,
     MOST_EVIDENCE,
@@ -89,5 +90,5 @@ def pruned(patch: Patch, resolution: float) -> Patch:
     result.voxels = voxels = patch.voxels.take(kept[np.argsort(patch.voxels["key"][kept])])
     voxels["evidence"] = MOST_EVIDENCE
     for axis in "xy":
-        voxels[axis] = voxels[axis] & 0xF0 | 0x08
+        voxels[axis] = voxels[axis] & KNOWN_BITS | 8
     return result

@@ -17,6 +17,7 @@ from terrain_recon.map.compose.sheet import (
     Sheet,
     blend,
     cell_of,
+    gentler,
     same_surface,
 )
 from terrain_recon.map.compose.standing import standing_tops
@@ -68,12 +69,10 @@ def _resample(
             z = floor[r, c].z
             if np.isnan(z):
                 continue
-            # The gentler slope of the two sides, so that an edge stays sharp.
             for dr, dc, offset in ((0, 1, u - c - 0.5), (1, 0, v - r - 0.5)):
                 ahead = floor[min(r + dr, TILE_MASK), min(c + dc, TILE_MASK)].z - floor[r, c].z
                 behind = floor[r, c].z - floor[max(r - dr, 0), max(c - dc, 0)].z
-                if ahead * behind > 0:
-                    z += offset * (ahead if abs(ahead) < abs(behind) else behind)
+                z += offset * gentler(ahead, behind)
             result[row, column] = floor[r, c]
             cell = result[row, column]
             cell.x, cell.y = (column + 0.5) * resolution, (row + 0.5) * resolution

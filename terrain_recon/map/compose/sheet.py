@@ -10,6 +10,7 @@ from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
 from terrain_recon.map.compose.evidence import believed
 from terrain_recon.map.patch import (
     GROUND_VOTE,
+    KNOWN_BITS,
     LEVEL_BITS,
     LEVEL_MASK,
     MOST_EVIDENCE,
@@ -53,6 +54,7 @@ STOREY = 2.5  # m; surfaces this far apart are two levels
 _OUTWEIGHED = 16  # a lower vote for the floor wins, unless another has this many times its weight
 _SAME_SURFACE = 0.06  # m, beyond the noise
 _FOOT = 0.4  # m; a floor with things both within this over it and within twice this is the foot of them
+_BASELINE, _LONGEST_BASELINE = 2, 6  # cells over which a slope is taken
 _HEIGHT_MAP_COLOR = 64  # the weight of its colours
 
 
@@ -68,9 +70,14 @@ def sheet_of(patch: Patch, resolution: float) -> Sheet:
     if len(patch.voxels):
         points = decode(patch.voxels, believed(patch.voxels, resolution, step), resolution, step, patch.base)
         rest = _take_floor(points, floor, resolution)
+        _centre(floor, resolution)
     if patch.cells is not None:
         _add_cells(patch.cells[SHOWN], floor, resolution)
     return Sheet(floor, rest, patch.underfoot)
+
+
+def xyz_of(points: Records) -> NDArray[np.float64]:
+    return np.column_stack([points[axis] for axis in "xyz"]).astype(float)
 
 
 @inlined
@@ -89,6 +96,7 @@ def blend(into: Any, other: Any) -> None:
     """Add another measurement of the same surface. Weights go by the cube of sigma: far views share their errors."""
     weight = into.variance * into.sigma
     gain = weight / (weight + other.variance * other.sigma)
+    into.x, into.y = into.x + gain * (other.x - into.x), into.y + gain * (other.y - into.y)
     into.z += gain * (other.z - into.z)
     into.variance = max(gain * other.variance, (f32(1) - gain) * into.variance)
     into.sigma = min(into.sigma, other.sigma)
@@ -110,8 +118,8 @@ def decode(voxels: Records, kept: NDArray[np.bool_], resolution: float, step: fl
     for index in range(len(voxels)):
         if kept[index]:
             voxel, point = voxels[index], points[count]
-            point.x = (((voxel.key >> LEVEL_BITS) & TILE_MASK) + (voxel.x + 0.5) / 256) * resolution
-            point.y = ((voxel.key >> (LEVEL_BITS + TILE_SHIFT)) + (voxel.y + 0.5) / 256) * resolution
+            point.x = (((voxel.key >> LEVEL_BITS) & TILE_MASK) + ((voxel.x & KNOWN_BITS) + 8) / 256) * resolution
+            point.y = ((voxel.key >> (LEVEL_BITS + TILE_SHIFT)) + ((voxel.y & KNOWN_BITS) + 8) / 256) * resolution
             point.z = base + ((voxel.key & LEVEL_MASK) - ZERO_LEVEL + voxel.z / 255) * step
             point.sigma = SIGMAS[voxel.sigma]
             point.variance = point.sigma**2 * WEIGHT_UNIT / max(voxel.weight, 1)
@@ -173,6 +181,39 @@ def _take_floor(points: Records, floor: Records, resolution: float) -> Records:
                 stacked[cell] |= 1 if point.z - floor[cell].z < _FOOT else 2
                 floor[cell].kind = FOOT if stacked[cell] == 3 else BARE
     return rest[:count].copy()
+
+
+@inlined
+def _slope_towards(floor: Records, row: int, column: int, dy: int, dx: int) -> Any:
+    """To the first floor that is far enough for its noise not to matter; NaN if there is none."""
+    point = floor[row, column]
+    for step in range(_BASELINE, _LONGEST_BASELINE + 1):
+        y, x = row + step * dy, column + step * dx
+        if 0 <= y < TILE_SIZE and 0 <= x < TILE_SIZE and not np.isnan(floor[y, x].z):
+            other = floor[y, x]
+            return (other.z - point.z) / (other.x - point.x if dx else other.y - point.y)
+    return f32(np.nan)
+
+
+@inlined
+def gentler(ahead: Any, behind: Any) -> Any:
+    """The slope of a cell from those on its two sides, such that an edge stays sharp."""
+    return (ahead if abs(ahead) < abs(behind) else behind) if ahead * behind > 0 else f32(0)
+
+
+@kernel
+def _centre(floor: Records, resolution: float) -> None:
+    """Slide each floor along the slope, from where its returns fell to the middle of its cell."""
+    for row in range(TILE_SIZE):
+        for column in range(TILE_SIZE):
+            point = floor[row, column]
+            if point.kind != BARE:
+                continue
+            x, y = (column + 0.5) * resolution, (row + 0.5) * resolution
+            east = gentler(_slope_towards(floor, row, column, 0, 1), _slope_towards(floor, row, column, 0, -1))
+            north = gentler(_slope_towards(floor, row, column, 1, 0), _slope_towards(floor, row, column, -1, 0))
+            point.z += east * (x - point.x) + north * (y - point.y)
+            point.x, point.y = x if east else point.x, y if north else point.y
 
 
 @kernel

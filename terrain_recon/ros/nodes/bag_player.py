@@ -87,7 +87,8 @@ class BagPlayer(BaseNode):
                 if not settings.loop:
                     break
             self._wait_until(lambda: all(self._replies[name].handled >= sent for name, sent in self._sent.items()))
-            self._announcements.publish(handshake.to_message(dataclasses.replace(announcement, ended=True)))
+            ending = dataclasses.replace(announcement, ended=True, whole=span[1] > recording.end)
+            self._announcements.publish(handshake.to_message(ending))
             self._wait_until(lambda: all(self._replies[name].report is not None for name in self._sent))
             self._pause(0.0 if self._sent else 1.0)  # what is still on its way would go with the publishers
         except _StoppedError:

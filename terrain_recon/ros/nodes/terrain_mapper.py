@@ -67,7 +67,7 @@ class TerrainMapper(ConsumerNode):
         self._pipeline.finish()
 
     def conclude(self) -> None:
-        self.finish()
+        self._pipeline.finish(self._playback.whole)
         if self.status()[0]:
             if self._output:
                 self._pipeline.save()

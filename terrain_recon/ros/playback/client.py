@@ -31,7 +31,7 @@ class PlaybackClient:
         self.inputs: Inputs | None = None
         self.camera: str | None = None
         self.reply: Reply | None = None
-        self.ended = False
+        self.ended = self.whole = False
         self.rate = 0.0
         self._node, self._settings, self._need_sensor, self._deliver = node, settings, need_sensor, deliver
         self._name = f"{node.get_name()}-{uuid.uuid4().hex[:8]}"
@@ -60,7 +60,7 @@ class PlaybackClient:
             if self.reply is None or self.reply.run != announcement.run:
                 self._join(announcement)
         elif self._name in announcement.clients:
-            self.ended = announcement.ended
+            self.ended, self.whole = announcement.ended, announcement.whole
         elif self.reply and self.reply.run == announcement.run:
             self._leave()
 

@@ -31,6 +31,7 @@ class Announcement:
     as_bytes: list[str]  # types that travel as bytes
     clients: list[str] | None = None  # those that are waited for, once playing has begun
     ended: bool = False
+    whole: bool = False  # it ended where the recording does
     rate: float = 0.0  # times real time; 0 is as fast as the clients go
 
     @property

@@ -1,5 +1,6 @@
 """Deskews a cloud, and turns it to level axes about the place that it was seen from."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ Floats = NDArray[np.float32]
 
 LONGEST_SWEEP = 1.0  # s from the stamp; a point's time beyond that is not what it seems
 _SAME_DIRECTION = 0.0044  # rad; half the finest pixel of a range image, so that none is left empty
+_MISSED_BEND = 0.5  # of the bend that three poses show
 _FARTHEST_RETURN = 2000.0  # m; no sensor sees farther, so such a point is not even a ray
 
 
@@ -54,6 +56,14 @@ def place_cloud(
     xyzt = _split_axes(points, times, rows)
     _move(xyzt[0], xyzt[1], xyzt[2], xyzt[3], terms, min_range)
     return xyzt[:3], rows
+
+
+def tilt_sigma(sweep: Sweep) -> float:
+    """How far off the parabola a jolt may have tilted the sensor, in radians, judged by how much that bends."""
+    if len(sweep) < 3:
+        return 0.0
+    first, middle, last = (pose.rotation[2] for pose in sweep.values())
+    return _MISSED_BEND * math.dist((first + last) / 2, middle)
 
 
 @kernel

@@ -11,7 +11,7 @@ from terrain_recon.sensors.frames import Placed, PointFrame
 from terrain_recon.sensors.points.ground import ground_below, label_ground
 from terrain_recon.sensors.points.labels import OTHER, REFLECTION, UNUSED
 from terrain_recon.sensors.points.own_body import OwnBody
-from terrain_recon.sensors.points.placement import place_cloud
+from terrain_recon.sensors.points.placement import place_cloud, tilt_sigma
 from terrain_recon.sensors.points.range_image import Floats, RangeImage, Returns, free_space, sort_into_pixels
 
 _LEVEL = 0.9986  # cosine of 3 degrees
@@ -25,6 +25,7 @@ _MOST_FRAME_IDS = 64  # a driver that changes its frame id must not use up memor
 @dataclass(frozen=True)
 class Scan:
     frame: PointFrame
+    noise: Floats  # the sigma along the beam, its growth with the squared range, and the sigma of the beam's direction
     viewpoint: NDArray[np.float64]
     xyz: Floats  # (3, n), from the viewpoint
     labels: NDArray[np.uint8]  # only OTHER and GROUND are mapped
@@ -76,7 +77,11 @@ class ScanSplitter:
         intensity, colors = frame.cloud.intensity, frame.cloud.colors
         intensity = None if intensity is None else plain(intensity.take(rows), np.float32)
         colors = None if colors is None else plain(colors.take(rows, axis=0), np.uint8)
-        return Scan(frame, viewpoint, xyz, labels, above, float(viewpoint[2] + below), returns, free, intensity, colors)
+        model, underfoot = frame.model, float(viewpoint[2] + below)
+        noise = np.array(
+            (model.range_sigma, model.range_sigma_growth, np.hypot(model.angle_sigma, tilt_sigma(sweep))), np.float32
+        )
+        return Scan(frame, noise, viewpoint, xyz, labels, above, underfoot, returns, free, intensity, colors)
 
     def state(self) -> dict[str, Any]:
         return {frame: body.state() for frame, body in self._bodies.items()}
