@@ -16,7 +16,7 @@ from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.patch import GROUND_VOTE, Records
 from terrain_recon.sensors.cameras.lens import Lens, View, pixel_at
-from terrain_recon.sensors.points.labels import GROUND, OTHER, REFLECTION
+from terrain_recon.sensors.points.labels import GROUND, REFLECTION
 from terrain_recon.sensors.points.range_image import (
     Floats,
     RangeImage,
@@ -61,13 +61,13 @@ class Painter:
     def paint(self, views: Iterable[View], scan: Scan, pool: VoxelPool) -> Scan:
         """Colours all voxels in view, as a scan hits most only after they have left the picture.
 
-        Returns the scan with the colours of its returns from things, which are the truest for thin ones.
+        Returns the scan with the colours of its returns, which are the truest for thin things.
         """
         began = time.perf_counter()
         for view in views:
             corners, sight = pool.corners_from(view.pose.translation), _sight_of(view, scan)
             _paint(pool.voxels, pool.extents, corners, pool.sizes, sight, scan.frame.model.max_range)
-            scan = _colored(scan, sight, scan.labels == OTHER)
+            scan = _colored(scan, sight)
         self.seconds += time.perf_counter() - began
         return scan
 
@@ -75,13 +75,13 @@ class Painter:
 def colored(scan: Scan, views: Iterable[View]) -> Scan:
     """Points that no camera sees are black."""
     for view in views:
-        scan = _colored(scan, _sight_of(view, scan), scan.labels <= GROUND)
+        scan = _colored(scan, _sight_of(view, scan))
     return scan
 
 
-def _colored(scan: Scan, sight: _Sight, wanted: NDArray[np.bool_]) -> Scan:
+def _colored(scan: Scan, sight: _Sight) -> Scan:
     colors = np.zeros((len(scan.labels), 3), np.uint8) if scan.colors is None else scan.colors.copy()
-    _look_up(scan.xyz, wanted, sight, colors)
+    _look_up(scan.xyz, scan.labels <= GROUND, sight, colors)
     return replace(scan, colors=colors)
 
 

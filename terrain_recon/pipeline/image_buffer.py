@@ -23,9 +23,11 @@ class ImageBuffer:
         while len(self._shots) > max(2, _KEPT_BYTES // cameras // max(size_of(shot.raw), 1)):
             self._shots.popleft()
 
-    def take(self, stamp: int) -> Shot | None:
-        """The image nearest to `stamp`. Each is given out once."""
-        nearest = min(self._shots, key=lambda shot: abs(shot.stamp - stamp), default=None)
+    def take(self, stamp: int, period: float | None) -> Shot | None:
+        """The image nearest to a scan, unless the next, `period` seconds on, is nearer to it. Each is given once."""
+        latest = stamp + (period * SECOND if period else _MOST_APART) / 2
+        shots = (shot for shot in self._shots if shot.stamp <= latest)
+        nearest = min(shots, key=lambda shot: abs(shot.stamp - stamp), default=None)
         if nearest is None or abs(nearest.stamp - stamp) > _MOST_APART:
             return None
         while self._shots.popleft() is not nearest:

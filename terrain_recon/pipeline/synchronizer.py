@@ -252,7 +252,7 @@ class Synchronizer:
     def _attach_shots(self, frame: Frame) -> None:
         if isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None:
             for camera in self.inputs.color_cameras:
-                if shot := self._cameras[camera.image].take(frame.stamp):
+                if shot := self._cameras[camera.image].take(frame.stamp, self.tally.period(frame.topic)):
                     frame.shots += (Shot(shot.stamp, shot.raw, self._assembler.calibrations.get(camera.info)),)
                     frame.size += size_of(shot.raw)
 

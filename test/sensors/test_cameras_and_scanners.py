@@ -151,6 +151,17 @@ def test_each_camera_that_looks_another_way_gives_a_scan_its_nearest_image():
     assert [(view.stamp, round(view.pose.rotation[0, 2])) for view in views] == [(2 * 10**8, 1), (2 * 10**8 + 2, -1)]
 
 
+def test_a_scan_leaves_an_image_to_the_next_scan_that_is_nearer_to_it():
+    messages = [("/info", dataclasses.replace(calibration(), frame="base_link"))]
+    messages += [
+        ("/image", Picture(n * 10**8, "base_link", np.zeros((HEIGHT, WIDTH, 3), np.uint8), "rgb8")) for n in (3, 4)
+    ]
+    messages += [("/points", Cloud(n * 10**8, "base_link", np.ones((5, 3), np.float32))) for n in range(1, 5)]
+    inputs = Inputs(PoseInput("fixed"), clouds=("/points",), camera=CameraTopics("/image", "/info"))
+    _, frames = placed_frames(inputs, messages, {})
+    assert [[shot.stamp for shot in placed.frame.shots] for placed in frames] == [[], [], [3 * 10**8], [4 * 10**8]]
+
+
 def test_shrunk_stereo_images_give_the_same_ground():
     settings = Settings().updated({"stereo.shrink": 2}).stereo
     points = CAMERA.apply(
