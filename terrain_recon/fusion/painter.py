@@ -37,6 +37,7 @@ _MOST_OCCLUDERS = 60_000
 _COLOR_SHARE = 16  # a colour matters less to a viewer than a height
 _GLIMPSE = 1.5  # a view through a gap in something nearer counts as one from so many times as far
 _FINEST_PIXEL = 0.003  # rad; finer detail is only noise to a voxel
+_FINE_CELL = 0.001  # m; where there is no map, each return has the colour of its own place
 _LEVEL = 0.2  # sine; a camera that leans less sees whole patches or none of them
 
 
@@ -44,6 +45,7 @@ class _Sight(NamedTuple):
     """A view, and the ranges of the scan's returns as seen from it."""
 
     shift: Floats  # of the scan's viewpoint
+    grid: Floats  # where the camera is within its cell of the map, and the side of that
     axes: Floats
     field: Floats
     lens: Lens
@@ -65,7 +67,7 @@ class Painter:
         """
         began = time.perf_counter()
         for view in views:
-            corners, sight = pool.corners_from(view.pose.translation), _sight_of(view, scan)
+            corners, sight = pool.corners_from(view.pose.translation), _sight_of(view, scan, pool.resolution)
             _paint(pool.voxels, pool.extents, corners, pool.sizes, sight, scan.frame.model.max_range)
             scan = _colored(scan, sight)
         self.seconds += time.perf_counter() - began
@@ -75,23 +77,24 @@ class Painter:
 def colored(scan: Scan, views: Iterable[View]) -> Scan:
     """Points that no camera sees are black."""
     for view in views:
-        scan = _colored(scan, _sight_of(view, scan))
+        scan = _colored(scan, _sight_of(view, scan, _FINE_CELL))
     return scan
 
 
 def _colored(scan: Scan, sight: _Sight) -> Scan:
     colors = np.zeros((len(scan.labels), 3), np.uint8) if scan.colors is None else scan.colors.copy()
-    _look_up(scan.xyz, scan.labels <= GROUND, sight, colors)
+    _look_up(scan.xyz, scan.labels, sight, colors)
     return replace(scan, colors=colors)
 
 
-def _sight_of(view: View, scan: Scan) -> _Sight:
+def _sight_of(view: View, scan: Scan, resolution: float) -> _Sight:
     shift, axes = (scan.viewpoint - view.pose.translation).astype(f32), np.ascontiguousarray(view.pose.rotation, f32)
     returns = sort_into_pixels(_ahead(scan.xyz, scan.labels, shift, axes[:, 2].copy()))
     least = bracketed(least_ranges(returns, np.ones(len(returns.pixels), np.bool_)), False)
     nearest, farthest = RangeImage(least, returns.first_row), greatest_ranges(scan.returns)
     view = view.no_finer_than(_FINEST_PIXEL)
-    return _Sight(shift, axes, view.field, view.lens, view.pixels, nearest, farthest)
+    grid = np.append(view.pose.translation[:2] % resolution, resolution).astype(f32)
+    return _Sight(shift, grid, axes, view.field, view.lens, view.pixels, nearest, farthest)
 
 
 @kernel
@@ -109,6 +112,13 @@ def _ahead(xyz: Floats, labels: Pixels, shift: Floats, forward: Floats) -> Float
 @inlined
 def _is_hidden(screen: Any, distance: Any) -> bool:
     return screen < distance * f32(1 - _HIDDEN_GROWTH) - f32(_HIDDEN_BY)
+
+
+@inlined
+def _cell_middle(x: Any, y: Any, grid: Floats) -> tuple[Any, Any]:
+    """The ground is coloured there, as it stands for its whole cell."""
+    column, row = np.floor((x + grid[0]) / grid[2]), np.floor((y + grid[1]) / grid[2])
+    return (column + f32(0.5)) * grid[2] - grid[0], (row + f32(0.5)) * grid[2] - grid[1]
 
 
 @lean_kernel
@@ -145,7 +155,7 @@ def _at_screens(xyz: Floats, count: int, screens: Floats, shift: Floats, gaps: F
 
 @kernel
 def _paint(pool: Records, extents: Records, corners: Floats, sizes: Floats, sight: _Sight, reach: float) -> None:
-    shift, axes, field, lens, pixels, (nearest, near_row), (farthest, far_row) = sight
+    shift, grid, axes, field, lens, pixels, (nearest, near_row), (farthest, far_row) = sight
     xyz, ranges, chosen = np.empty((3, BATCH), f32), np.empty((2, BATCH), f32), np.empty(BATCH, np.int32)
     gaps, half, no_shift = np.empty((3, BATCH), f32), TILE_SIZE * sizes[0] / 2, np.zeros(3, np.float32)
     for at in range(len(extents)):
@@ -168,11 +178,8 @@ def _paint(pool: Records, extents: Records, corners: Floats, sizes: Floats, sigh
                 is_screened = _is_hidden(ranges[0, index], distance)
                 if is_screened and _is_hidden(ranges[1, index], distance):
                     continue
-                if voxel.vote >= GROUND_VOTE:  # it will stand for its whole cell
-                    x, y = (
-                        x + (f32(128) - voxel.x) * sizes[0] / f32(256),
-                        y + (f32(128) - voxel.y) * sizes[0] / f32(256),
-                    )
+                if voxel.vote >= GROUND_VOTE:
+                    x, y = _cell_middle(x, y, grid)
                 row, column = pixel_at(x, y, z, axes, lens, pixels)
                 if row >= 0:
                     red, green, blue = pixels[row, column, 0], pixels[row, column, 1], pixels[row, column, 2]
@@ -184,8 +191,8 @@ def _paint(pool: Records, extents: Records, corners: Floats, sizes: Floats, sigh
 
 
 @kernel
-def _look_up(points: Floats, wanted: NDArray[np.bool_], sight: _Sight, colors: Pixels) -> None:
-    shift, axes, field, lens, pixels, (nearest, near_row), _ = sight
+def _look_up(points: Floats, labels: Pixels, sight: _Sight, colors: Pixels) -> None:
+    shift, grid, axes, field, lens, pixels, (nearest, near_row), _ = sight
     xyz, screens, chosen = np.empty((3, BATCH), f32), np.empty(BATCH, f32), np.empty(BATCH, np.int32)
     no_shift = np.zeros(3, np.float32)
     for first in range(0, len(colors), BATCH):
@@ -196,12 +203,11 @@ def _look_up(points: Floats, wanted: NDArray[np.bool_], sight: _Sight, colors: P
         count = _in_view(xyz, count, axes, field, np.inf, chosen)
         ranges_towards(nearest, near_row, xyz[0, :count], xyz[1], xyz[2], no_shift, np.inf, screens)
         for index in range(count):
-            x, y, z = xyz[0, index], xyz[1, index], xyz[2, index]
+            x, y, z, point = xyz[0, index], xyz[1, index], xyz[2, index], first + chosen[index]
+            if labels[point] > GROUND or _is_hidden(screens[index], np.sqrt(x * x + y * y + z * z)):
+                continue
+            if labels[point] == GROUND:
+                x, y = _cell_middle(x, y, grid)
             row, column = pixel_at(x, y, z, axes, lens, pixels)
-            if (
-                row >= 0
-                and wanted[first + chosen[index]]
-                and not _is_hidden(screens[index], np.sqrt(x * x + y * y + z * z))
-            ):
-                for channel in range(3):
-                    colors[first + chosen[index], channel] = max(pixels[row, column, channel], 1)
+            for channel in range(3 if row >= 0 else 0):
+                colors[point, channel] = max(pixels[row, column, channel], 1)

@@ -22,7 +22,7 @@ class VoxelPool:
         self.voxels, self.tables = np.empty(_FIRST_SIZE, VOXEL), np.empty(2 * _FIRST_SIZE, np.int32)
         self.extents = np.zeros(0, EXTENT)
         self.sizes = np.array((atlas.resolution, voxel_height(atlas.resolution)), np.float32)  # a voxel's
-        self._atlas = atlas
+        self._atlas, self.resolution = atlas, atlas.resolution
         self._actives: list[Active] = []  # of each extent
         self._indices: dict[TileKey, int] = {}
         self._generation = -1

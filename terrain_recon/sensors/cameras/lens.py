@@ -52,16 +52,20 @@ class View:
 
     def no_finer_than(self, angle: float) -> "View":
         """With its pixels averaged in squares that span up to so many radians."""
-        import cv2  # slow to import, and most robots need none
-
         lens, (rows, columns) = self.lens, self.pixels.shape[:2]
         if (side := min(int(angle * lens.fx), rows, columns)) < 2:
             return self
-        whole = self.pixels[: rows - rows % side, : columns - columns % side]
-        pixels = cv2.resize(whole, (columns // side, rows // side), interpolation=cv2.INTER_AREA)
         cx, cy = ((middle + 0.5) / side - 0.5 for middle in (lens.cx, lens.cy))
         lens = lens._replace(fx=lens.fx / side, fy=lens.fy / side, cx=cx, cy=cy)
-        return replace(self, pixels=plain(pixels, np.uint8), lens=lens)
+        return replace(self, pixels=plain(shrunk(self.pixels, side), np.uint8), lens=lens)
+
+
+def shrunk(image: NDArray[Any], side: int) -> NDArray[Any]:
+    """The mean of each whole square of `side` pixels."""
+    import cv2  # slow to import, and most robots need none
+
+    rows, columns = image.shape[0] // side, image.shape[1] // side
+    return cv2.resize(image[: rows * side, : columns * side], (columns, rows), interpolation=cv2.INTER_AREA)
 
 
 @inlined

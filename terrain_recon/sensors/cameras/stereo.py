@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.mapping import StereoSettings
 from terrain_recon.messages.types import Calibration, Cloud, Picture
 from terrain_recon.sensors.cameras.depth import pinhole_of, thinning, unproject
+from terrain_recon.sensors.cameras.lens import shrunk
 from terrain_recon.sensors.frames import Drop, PointFrame, RangeModel
 from terrain_recon.sensors.height_maps.layout import to_rgb
 
@@ -60,7 +61,7 @@ def stereo_frame(
     step, colors = thinning((rows, columns)), to_rgb(left)
     grays = [cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in (colors, to_rgb(right))]
     widest = math.ceil(settings.disparities / settings.shrink / step)
-    matched = _match(_shrunk(grays[0], step), _shrunk(grays[1], step), widest)
+    matched = _match(shrunk(grays[0], step), shrunk(grays[1], step), widest)
     if step > 1:
         matched = _refined(matched * np.float32(step), grays[0], grays[1], step)
     disparity = matched - (pinhole[2] - right_pinhole[2])
@@ -68,16 +69,8 @@ def stereo_frame(
     np.divide(pinhole[0] * baseline, disparity, out=depths, where=(matched > 0) & (disparity > 0), casting="same_kind")
     fx, fy, cx, cy = pinhole
     points = unproject(depths, fx, fy, cx - (step - 1) / 2, cy - (step - 1) / 2, step)
-    cloud = Cloud(left.stamp, left.frame, points, colors=_shrunk(colors, step).reshape(-1, 3))
+    cloud = Cloud(left.stamp, left.frame, points, colors=shrunk(colors, step).reshape(-1, 3))
     return PointFrame(cloud, RangeModel(0.1, settings.max_range, 0.005, settings.noise / (fx * baseline)))
-
-
-def _shrunk(image: Image, step: int) -> Image:
-    """The mean of each whole square of `step` pixels."""
-    import cv2
-
-    rows, columns = image.shape[0] // step, image.shape[1] // step
-    return cv2.resize(image[: rows * step, : columns * step], (columns, rows), interpolation=cv2.INTER_AREA)
 
 
 def _match(left: Image, right: Image, widest: int) -> Image:
@@ -115,7 +108,7 @@ def _refined(coarse: Image, left: Image, right: Image, step: int) -> Image:
     down = np.repeat(np.arange(rows, dtype=np.float32), columns).reshape(rows, columns)
     right = cv2.remap(right, across, down, cv2.INTER_LINEAR)
     slope, known = cv2.Sobel(left + right, -1, 1, 0, ksize=1, scale=0.25), (coarse > 0).astype(np.float32)
-    pull, texture = (cv2.blur(_shrunk(slope * other, step) * known, (3, 3)) for other in (right - left, slope))
+    pull, texture = (cv2.blur(shrunk(slope * other, step) * known, (3, 3)) for other in (right - left, slope))
     return coarse + known * np.clip(pull / (texture + np.float32(_FAINT_TEXTURE)), -step / 2, step / 2)
 
 
