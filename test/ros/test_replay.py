@@ -16,6 +16,8 @@ from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import FrameLinks, PoseReading
 from terrain_recon.ros.wire import message_class
+from terrain_recon.simulation.drive import Drive
+from terrain_recon.simulation.scenario import WHEELS, Leg, Scenario
 
 
 def build_and_replay(cli, rig, folder, bag, *options):
@@ -37,6 +39,14 @@ def test_replay_equals_build_with_a_bias_and_faulty_frames(cli, rig, tmp_path, w
     assert report["heading_bias_deg"] == pytest.approx(6, abs=1)
     assert screen.triangles > 1000
     assert height_drive[0].received // 10**9 <= clock[-1].clock.sec <= height_drive[-1].received // 10**9
+
+
+def test_replay_equals_build_where_a_loop_closes(cli, rig, tmp_path, write_bag):
+    errors = dataclasses.replace(WHEELS, turn_drift=0.1)
+    lap = Scenario("town", "lidar", (Leg(20, 8),), rate=4, points=5200, reach=16, errors=errors, loop=120)
+    report = build_and_replay(cli, rig, tmp_path, write_bag(Drive(lap)))
+    assert report["loops"]
+    assert report["largest_correction_m"] > 0.1
 
 
 def test_static_transforms_apply_from_a_later_start_even_without_tf2_msgs(cli, rig, tmp_path, write_bag, lidar_drive):
