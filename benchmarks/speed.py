@@ -106,8 +106,6 @@ def main(drive: Path | None = None) -> None:
         for title, times, ratios in zip(contenders, rounds.T, (rounds[:, :1] / rounds).T, strict=True):
             spread = f"({ratios.min():.2f} to {ratios.max():.2f})"
             print(f"  {title:<32}{np.median(times):8.1f} {np.median(ratios):7.2f} {spread}")
-        print(f"  {'the whole build, s':<32}{seconds_of('build', drive, '-o', output, '--overwrite'):8.1f}")
-        print(f"  {'the export of its mesh, s':<32}{seconds_of('export', output, Path(name) / 'map.glb'):8.1f}")
 
 
 if __name__ == "__main__":

@@ -130,8 +130,8 @@ class _Document:
             "componentType": _UNSIGNED_INT if is_index else _FLOAT,
             "count": len(values),
             "type": f"VEC{values.shape[1]}" if values.shape[1] > 1 else "SCALAR",
-            "min": values.min(axis=0).tolist(),
-            "max": values.max(axis=0).tolist(),
+            "min": [column.min().item() for column in values.T],  # far faster than along an axis
+            "max": [column.max().item() for column in values.T],
         }
         return self._append("accessors", accessor)
 

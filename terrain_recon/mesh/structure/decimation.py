@@ -4,6 +4,8 @@ A vertex moves onto a neighbour, so the others keep their place, normal and colo
 lets pieces made apart still join.
 """
 
+import itertools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +20,9 @@ _MOST_AROUND = 20  # around a vertex; more would be slivers
 _FACES, _COLOR, _COLOR_SQUARED = 10, 11, 14
 
 Floats = NDArray[np.float64]
-Indices = NDArray[np.int32]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.uint32]  # unsigned, which spares each use as an index a check for negative ones
+Starts = NDArray[np.int32]
 
 
 @inlined
@@ -68,14 +72,14 @@ def _error(sums: Floats, vertex: int, points: Floats, colors: Floats, target: in
 
 
 @kernel
-def _fans(triangles: Indices, count: int) -> tuple[Indices, Indices]:
+def _fans(triangles: Indices, count: int) -> tuple[Starts, Indices]:
     """For each vertex, from starts[vertex] on: the other two corners of each of its triangles, in order."""
     starts = np.zeros(count + 2, np.int32)
     for used in triangles.ravel():
         starts[used + 2] += 1
     for vertex in range(count):
         starts[vertex + 2] += starts[vertex + 1]
-    fans = np.empty((triangles.size, 2), np.int32)
+    fans = np.empty((triangles.size, 2), np.uint32)
     for face in range(len(triangles)):
         for corner in range(3):
             vertex = triangles[face, corner]
@@ -86,33 +90,38 @@ def _fans(triangles: Indices, count: int) -> tuple[Indices, Indices]:
 
 
 @inlined
-def _keeps_shape(points: Floats, starts: Indices, fans: Indices, vertex: int, target: int) -> bool:
+def _keeps_shape(points: Floats, starts: Starts, fans: Indices, vertex: int, target: int) -> bool:
     """Whether no triangle flips, and no tube is pinched shut, as then the two share more than two neighbours."""
     shared, turns = 0, False
-    for at in range(starts[vertex], starts[vertex + 1]):
+    for at in range(np.uint32(starts[vertex]), np.uint32(starts[vertex + 1])):
         b, c = fans[at, 0], fans[at, 1]
-        for other in range(starts[target], starts[target + 1]):
+        for other in range(np.uint32(starts[target]), np.uint32(starts[target + 1])):
             shared += fans[other, 0] == b
         if b != target and c != target:
             old, new = _normal(points, vertex, b, c), _normal(points, target, b, c)
-            turns |= _dot(old, new) <= _MOST_TURN * (_dot(old, old) * _dot(new, new)) ** 0.5
+            along = _dot(old, new)
+            turns |= (along <= 0) | (along**2 <= _MOST_TURN**2 * _dot(old, old) * _dot(new, new))
     return shared == 2 and not turns
 
 
 @kernel
-def _collapse(points: Floats, colors: Floats, triangles: Indices, sums: Floats, limit: float) -> Indices:
-    """One pass. The neighbours of a vertex that moved wait for the next."""
+def _collapse(
+    points: Floats, colors: Floats, triangles: Indices, sums: Floats, limit: float, changed: Mask, waits: Mask
+) -> Indices:
+    """One pass, over the vertices at or beside a `changed` one. The neighbours of one that moved wait for the next."""
     starts, fans = _fans(triangles, len(points))
-    moved_to = np.arange(len(points)).astype(np.int32)
-    waits = np.zeros(len(points), np.bool_)
+    moved_to = np.arange(len(points)).astype(np.uint32)
     for vertex in range(len(points)):
         first, last = starts[vertex], starts[vertex + 1]
         if waits[vertex] or first == last:
             continue
-        unpaired, best, least = 0, -1, limit
-        for at in range(first, last):
-            unpaired += fans[at, 0] - fans[at, 1]  # zero around an inner vertex
-        for at in range(first, first if unpaired else last):
+        unpaired, is_changed, best, least = 0, changed[vertex], -1, limit
+        for at in range(np.uint32(first), np.uint32(last)):
+            unpaired += int(np.int64(fans[at, 0]) - np.int64(fans[at, 1]))  # zero around an inner vertex
+            is_changed |= changed[fans[at, 0]]
+        if unpaired or not is_changed:
+            continue
+        for at in range(np.uint32(first), np.uint32(last)):
             target = fans[at, 0]
             faces = last - first + starts[target + 1] - starts[target] - 4
             fewest = 6 if waits[target] else 3  # its fan may have shrunk in this pass
@@ -122,12 +131,12 @@ def _collapse(points: Floats, colors: Floats, triangles: Indices, sums: Floats, 
             if fewest <= faces <= _MOST_AROUND and move < _LONGEST_MOVE**2:
                 error = _error(sums, vertex, points, colors, target)
                 if error < least and _keeps_shape(points, starts, fans, vertex, target):
-                    best, least = target, error
+                    best, least = int(np.int64(target)), error
         if best >= 0:
             moved_to[vertex] = best
             for term in range(sums.shape[1]):
                 sums[best, term] += sums[vertex, term]
-            for at in range(first, last):
+            for at in range(np.uint32(first), np.uint32(last)):
                 waits[fans[at, 0]] = True
     count = 0
     for face in range(len(triangles)):
@@ -138,11 +147,15 @@ def _collapse(points: Floats, colors: Floats, triangles: Indices, sums: Floats, 
     return triangles[:count]
 
 
-def decimate(points: Floats, colors: Floats, triangles: Indices, tolerance: float, color_tolerance: float) -> Indices:
+def decimate(
+    points: Floats, colors: Floats, triangles: NDArray[np.int32], tolerance: float, color_tolerance: float
+) -> NDArray[np.int32]:
     """The triangles that remain. Both tolerances bound the RMS error around each vertex that is removed."""
     points, colors = points / tolerance, np.ascontiguousarray(colors / color_tolerance)
-    triangles = np.array(triangles, np.int32, order="C")
-    sums = _moments(points, colors, triangles)
-    for limit in _LIMITS:
-        triangles = _collapse(points, colors, triangles, sums, limit)
-    return triangles
+    left, changed = np.array(triangles, np.uint32, order="C"), np.ones(len(points), bool)
+    sums = _moments(points, colors, left)
+    for before, limit in itertools.pairwise((0.0, *_LIMITS)):
+        changed |= limit > before
+        left = _collapse(points, colors, left, sums, limit, changed, waits := np.zeros_like(changed))
+        changed = waits
+    return left.view(np.int32)

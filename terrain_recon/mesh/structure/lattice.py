@@ -1,30 +1,36 @@
 """Sparse 3D grids as sorted keys. A neighbour's key is a fixed step away, so one walk finds them all."""
 
-import itertools
-
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
+from terrain_recon.jit import inlined, kernel
 
 Keys = NDArray[np.int64]
 
 _BITS = 21
 _MIDDLE = 1 << (_BITS - 1)
 AXES = np.array([1 << 2 * _BITS, 1 << _BITS, 1], np.int64)  # the steps along x, y and z
-AROUND = np.array(list(itertools.product((-1, 0, 1), repeat=3))) @ AXES
-CORNERS = np.array(list(itertools.product((0, 1), repeat=3))) @ AXES
+AROUND, ABOVE = 27, 14  # the columns that `around` gives, and that of the cell right above
 
 
+@kernel
 def keys_of(points: NDArray[np.float64], size: float) -> Keys:
     """The cells of side `size` that hold these points."""
-    cells = np.floor(points / size).clip(4 - _MIDDLE, _MIDDLE - 4).astype(np.int64) + _MIDDLE
-    return cells @ AXES
+    keys = np.zeros(len(points), np.int64)
+    for row in range(len(points)):
+        for axis in range(3):
+            index = min(max(np.floor(points[row, axis] / size), 4 - _MIDDLE), _MIDDLE - 4)
+            keys[row] += (int(index) + _MIDDLE) * AXES[axis]
+    return keys
 
 
-def indices_of(keys: Keys) -> Keys:
-    """(n, 3) cell indices."""
-    return (keys[:, None] >> np.array([2 * _BITS, _BITS, 0]) & (2 * _MIDDLE - 1)) - _MIDDLE
+@kernel
+def middles_of(keys: Keys, size: float) -> NDArray[np.float64]:
+    middles = np.empty((len(keys), 3))
+    for row in range(len(keys)):
+        for axis in range(3):
+            middles[row, axis] = ((keys[row] >> (2 - axis) * _BITS & (2 * _MIDDLE - 1)) - _MIDDLE + 0.5) * size
+    return middles
 
 
 def parents_of(keys: Keys) -> Keys:
@@ -38,31 +44,85 @@ def distinct(keys: Keys) -> Keys:
 
 
 @kernel
+def grown(keys: Keys, sign: int) -> Keys:
+    """Each cell becomes the eight that reach one step further along every axis, forwards or backwards."""
+    for step in AXES * sign:
+        low, high = min(step, 0), max(step, 0)
+        both, count, first, second = np.empty(2 * len(keys), np.int64), 0, 0, 0
+        while first < len(keys):
+            a, b = keys[np.uint64(first)] + low, keys[np.uint64(second)] + high
+            both[np.uint64(count)] = min(a, b)
+            count, first, second = count + 1, first + (a <= b), second + (b <= a)
+        for rest in range(second, len(keys)):
+            both[count + rest - second] = keys[rest] + high
+        keys = both[: count + len(keys) - second]
+    return keys
+
+
+@inlined
+def _reach(keys: Keys, place: int, wanted: int) -> int:
+    """The first place from this one on whose key is not less than `wanted`."""
+    while place < len(keys) and keys[np.uint64(place)] < wanted:
+        place += 1
+    return place
+
+
+@kernel
 def find(keys: Keys, starts: Keys, steps: Keys) -> NDArray[np.int32]:
     """Where in `keys` each start plus each step is, or -1. Keys and starts are sorted."""
     found = np.full((len(starts), len(steps)), -1, np.int32)
-    places = np.zeros(len(steps), np.int64)
-    for row in range(len(starts)):
-        for column in range(len(steps)):
-            wanted, place = starts[row] + steps[column], places[column]
-            while place < len(keys) and keys[place] < wanted:
-                place += 1
-            places[column] = place
-            if place < len(keys) and keys[place] == wanted:
-                found[row, column] = place
+    for column in range(len(steps)):
+        place = 0
+        for row in range(len(starts)):
+            wanted = starts[row] + steps[column]
+            place = _reach(keys, place, wanted)
+            if place < len(keys):
+                found[row, column] = place if keys[np.uint64(place)] == wanted else -1
     return found
 
 
 @kernel
-def sum_rows(rows: NDArray[np.float64], groups: Keys, count: int) -> NDArray[np.float64]:
+def around(keys: Keys, starts: Keys) -> NDArray[np.int32]:
+    """As `find`, for each start's own cell and its 26 neighbours. Three over each other take one search."""
+    found = np.full((len(starts), AROUND), -1, np.int32)
+    for pillar in range(9):
+        place, step = 0, (pillar // 3 - 1) * AXES[0] + (pillar % 3 - 1) * AXES[1] - 1
+        for row in range(len(starts)):
+            lowest = starts[row] + step
+            at = place = _reach(keys, place, lowest)
+            while at < len(keys) and keys[np.uint64(at)] < lowest + 3:
+                found[row, np.uint64(3 * pillar + keys[np.uint64(at)] - lowest)] = at
+                at += 1
+    return found
+
+
+@kernel
+def sums_around(values: NDArray[np.float64], near: NDArray[np.int32]) -> NDArray[np.float64]:
+    """For each row of what `around` found, the sum of those cells' values."""
+    padded, sums = np.zeros(len(values) + 1), np.empty(len(near))
+    for index in range(len(values)):
+        padded[index + 1] = values[index]
+    for row in range(len(near)):
+        total = 0.0
+        for column in range(AROUND):
+            total += padded[np.uint32(near[row, column] + 1)]
+        sums[row] = total
+    return sums
+
+
+@kernel
+def _sum_rows(keys: Keys, order: Keys, rows: NDArray[np.float64]) -> tuple[Keys, NDArray[np.float64], Keys]:
+    cells, groups, count = np.empty_like(keys), np.empty_like(keys), 0
+    for row in order:
+        count += count == 0 or keys[row] != cells[count - 1]
+        cells[count - 1], groups[row] = keys[row], count - 1
     sums = np.zeros((count, rows.shape[1]))
     for row in range(len(rows)):
         for column in range(rows.shape[1]):
-            sums[groups[row], column] += rows[row, column]
-    return sums
+            sums[np.uint64(groups[row]), column] += rows[row, column]
+    return cells[:count], sums, groups
 
 
 def merged(keys: Keys, rows: NDArray[np.float64]) -> tuple[Keys, NDArray[np.float64], Keys]:
     """The distinct keys, the sum of each one's rows, and which of them each row went to."""
-    cells, groups = np.unique(keys, return_inverse=True)
-    return cells, sum_rows(np.ascontiguousarray(rows), groups, len(cells)), groups
+    return _sum_rows(keys, keys.argsort(), np.ascontiguousarray(rows))

@@ -2,21 +2,25 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.map.cells import TILE_SIZE
+from terrain_recon.jit import kernel
+from terrain_recon.map.cells import TILE_SIZE, Bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.structure.decimation import decimate
 from terrain_recon.mesh.structure.samples import Cells, read_samples, shifted
-from terrain_recon.mesh.structure.shell import REACH, Samples, wrap
+from terrain_recon.mesh.structure.shell import REACH, Samples, lengths, renumbered, wrap
 from terrain_recon.mesh.triangulation import Mesh
 
 COARSEST = 12
 _BLOCK = 6 * TILE_SIZE  # cells a side that are meshed at once
+_THREADS = 2
 _TOLERANCE = 0.15  # of a cell
 _COLOR_TOLERANCE = 8.0  # of 255
 _SPARSE_LEVEL = 2  # doublings of the cell, which bridge the gaps between sparse returns
@@ -57,7 +61,7 @@ class Detail:
 def mesh_samples(
     samples: Samples,
     origin: tuple[float, float],
-    bounds: tuple[float, float, float, float],
+    bounds: Bounds,
     resolution: float,
     detail: Detail,
     keep: Keep | None = None,
@@ -65,27 +69,39 @@ def mesh_samples(
     """The triangles whose centre is within `bounds`. They and the samples count from `origin`; `keep` is the map's."""
     parts = []
     for shell in wrap(samples, resolution * 2**detail.level, detail.sizes, bounds, detail.reach):
-        x, y = (axis[shell.triangles].sum(axis=1) / 3 for axis in shell.vertices.T[:2])
+        x, y = _centers(shell.vertices, shell.triangles)
         inside = (x >= bounds[0]) & (y >= bounds[1]) & (x < bounds[2]) & (y < bounds[3])
         if keep:
             inside &= keep(x + origin[0], y + origin[1])
         colors = shell.paint[:, :3]
         # A sparse surface is known less exactly.
         tolerance = detail.tolerance * math.sqrt(shell.size / resolution / 2**detail.level)
-        triangles = decimate(shell.vertices, colors, shell.triangles[inside], tolerance, detail.color_tolerance)
-        used = np.bincount(triangles.ravel(), minlength=len(colors)) > 0
+        wanted = shell.triangles.compress(inside, axis=0)
+        left = decimate(shell.vertices, colors, wanted, tolerance, detail.color_tolerance)
+        used, triangles = renumbered(left, len(colors))
         normals = shell.normals[used] + (0, 0, 1e-20)
         parts.append(
             StructureMesh(
                 origin,
                 shell.vertices[used].astype(np.float32),
                 (colors[used] + 0.5).astype(np.uint8),
-                (np.cumsum(used, dtype=np.int32) - 1)[triangles],
-                (normals / np.linalg.norm(normals, axis=1, keepdims=True)).astype(np.float32),
+                triangles,
+                (normals / lengths(normals)).astype(np.float32),
                 shell.paint[used, 3].astype(np.float32),
             )
         )
     return joined(parts, origin)
+
+
+@kernel
+def _centers(vertices: NDArray[np.float64], triangles: NDArray[np.int32]) -> NDArray[np.float64]:
+    """A row of x and one of y."""
+    centers = np.empty((2, len(triangles)))
+    for face in range(len(triangles)):
+        a, b, c = triangles[face, 0], triangles[face, 1], triangles[face, 2]
+        for axis in range(2):
+            centers[axis, face] = (vertices[a, axis] + vertices[b, axis] + vertices[c, axis]) / 3
+    return centers
 
 
 def joined(parts: Sequence[StructureMesh], origin: tuple[float, float]) -> StructureMesh:
@@ -106,6 +122,20 @@ def structure_blocks(
     graph: TileGraph, cells: Cells, detail: Detail, coloring: str = "camera", keep: Keep | None = None
 ) -> Iterator[StructureMesh]:
     """The rectangle's mesh, a block at a time. Meshes of one detail join exactly, however they are cut."""
+    threads = 1 if keep else _THREADS  # threads cannot share a shapely shape
+    with ThreadPoolExecutor(threads, "structure") as pool:
+        begun: deque[Future[StructureMesh]] = deque()
+        for samples, origin, bounds in _blocks(graph, cells, detail, coloring):
+            begun.append(pool.submit(mesh_samples, samples, origin, bounds, graph.resolution, detail, keep))
+            if len(begun) > 2 * (threads - 1):
+                yield begun.popleft().result()
+        yield from (future.result() for future in begun)
+
+
+def _blocks(
+    graph: TileGraph, cells: Cells, detail: Detail, coloring: str
+) -> Iterator[tuple[Samples, tuple[float, float], Bounds]]:
+    """Each block's samples and bounds, and the origin that they count from."""
     resolution, margin = graph.resolution, REACH * detail.largest
     west, south, east, north = cells[0], cells[1], cells[0] + cells[2], cells[1] + cells[3]
     keys = np.array(graph.keys()).reshape(-1, 1, 2) * TILE_SIZE
@@ -121,7 +151,7 @@ def structure_blocks(
         if len(samples):
             samples = shifted(samples, *((first - (ix, iy)) * resolution))
             bounds = tuple(((box - (ix, iy, ix, iy)) * resolution).tolist())
-            yield mesh_samples(samples, (ix * resolution, iy * resolution), bounds, resolution, detail, keep)
+            yield samples, (ix * resolution, iy * resolution), bounds
 
 
 def structure_within(

@@ -32,10 +32,11 @@ def read_samples(graph: TileGraph, cells: Cells, size: float, coloring: str) -> 
     ankles, feet = samples[is_low], samples[is_low]
     ankles[:, 2], feet[:, 2] = (ankles[:, 2] + ground[is_low]) / 2, ground[is_low] - _FOOT_DEPTH * size
     samples = np.concatenate([samples, ankles, feet])
-    return merged(keys_of(samples[:, POSITION], size), samples)[1]
+    return merged(keys_of(np.ascontiguousarray(samples[:, POSITION]), size), samples)[1]
 
 
 def shifted(samples: Samples, east: float, north: float) -> Samples:
     moved = samples.copy()
-    moved[:, :2] += samples[:, COUNT, None] * (east, north)
+    moved[:, 0] += east * samples[:, COUNT]
+    moved[:, 1] += north * samples[:, COUNT]
     return moved

@@ -7,22 +7,25 @@ neither needs to be recognised. Where the samples are too sparse for one size of
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
 from terrain_recon.mesh.structure.lattice import (
+    ABOVE,
     AROUND,
     AXES,
-    CORNERS,
     Keys,
-    distinct,
+    around,
     find,
-    indices_of,
+    grown,
     keys_of,
     merged,
+    middles_of,
     parents_of,
+    sums_around,
 )
 
 # A sample is a row of sums, so that samples merge by adding. Colours are weighted by PAINT.
@@ -32,7 +35,6 @@ REACH = 6  # of the largest cells: how far off a sample may bear on a vertex
 
 _DENSE = 2.5  # occupied eighths of a cell, on average around it. A full wall has four
 _STACKED = 0.55  # of the cells, with another right above
-_ABOVE = AROUND.tolist().index(AXES[2])
 _FEWEST_CELLS = 3  # among 27 of the largest; fewer would be a speck
 _THINNING_SPREAD = 0.8  # cells
 _COLOR_SPREAD = 0.35  # cells, around where a vertex ends up
@@ -42,6 +44,10 @@ _NORMAL_PASSES, _ROUNDING_PASSES = 3, 2
 _FOLIAGE_SWELL = 2.0  # depths
 _SWELL = 0.25  # cells by which a vertex goes back out, which leaves the skin a thickness
 _MOST_SWELL = 0.04  # m
+_SIDES = np.r_[AXES, -AXES]
+# For the edge that leaves a corner on each side, the steps to the four cells around it, anticlockwise from outside.
+_QUADS = np.array([(-u - v, -v, 0, -u) for _, u, v in (np.roll(AXES, -axis) for axis in range(3))])
+_QUADS = np.r_[_QUADS, _QUADS[:, ::-1] - AXES[:, None]]
 
 Samples = NDArray[np.float64]
 
@@ -63,91 +69,102 @@ def wrap(
     There are `sizes` of them, doubling from `size`. The skin depends only on the samples within REACH.
     """
     keys, sums, _ = merged(keys_of(samples[:, POSITION] / samples[:, COUNT, None], size), samples)
-    waiting = np.ones(len(keys), bool)
+    waiting, near = np.ones(len(keys), bool), around(keys, keys)
     shells = []
     for remaining in range(sizes - 1, -1, -1):
-        near = find(keys, keys, AROUND)
         if remaining:
             parents, parent_sums, groups = merged(parents_of(keys), sums)
-            is_dense = _is_dense(parents, groups, near[:, _ABOVE] >= 0)
-            solid = waiting & _count(is_dense, near).astype(bool)
+            parents_near = around(parents, parents)
+            solid = waiting & (_count(_is_dense(parents_near, groups, near[:, ABOVE] >= 0), near) > 0)
         else:
             solid = waiting & (_count(waiting, near) >= _FEWEST_CELLS)
-        middles = (indices_of(keys)[:, :2] + 0.5) * size
-        is_near = (np.abs(middles - middles.clip(bounds[:2], bounds[2:])) < reach * size).all(axis=1)
+        (west, south, east, north), (x, y, _), margin = bounds, middles_of(keys, size).T, reach * size
+        is_near = (x > west - margin) & (x < east + margin) & (y > south - margin) & (y < north + margin)
         if (solid & is_near).any():
             is_sparse = remaining < sizes - 1
             depths = _depths(sums, near) if is_sparse else None
             shells.append(_skin(keys, _thinned(sums, near, size), solid & is_near, size, depths))
         if not remaining or not (waiting := waiting & ~solid).any():
             break
-        keys, sums, size, waiting = parents, parent_sums, 2 * size, np.bincount(groups, waiting) > 0
+        keys, sums, near, size, waiting = parents, parent_sums, parents_near, 2 * size, np.bincount(groups, waiting) > 0
     return shells
 
 
-def _count(flags: NDArray[np.bool_], near: NDArray[np.int32]) -> NDArray[np.int64]:
-    return np.append(flags, False)[near].sum(axis=1)
+def _count(values: NDArray[Any], near: NDArray[np.int32]) -> NDArray[np.float64]:
+    return sums_around(values.astype(float), near)
 
 
-def _is_dense(parents: Keys, groups: Keys, is_stacked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _is_dense(near: NDArray[np.int32], groups: Keys, is_stacked: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """For each cell: whether those around its parent fill a surface, or stand on each other as in a post."""
-    near = find(parents, parents, AROUND)
-    cells, stacked = (np.append(np.bincount(groups, weights), 0)[near].sum(axis=1) for weights in (None, is_stacked))
-    return ((cells >= _DENSE * (near >= 0).sum(axis=1)) | (stacked >= _STACKED * cells))[groups]
+    cells, stacked = (_count(np.bincount(groups, weights), near) for weights in (None, is_stacked))
+    return ((cells >= _DENSE * _count(np.ones(len(near)), near)) | (stacked >= _STACKED * cells))[groups]
 
 
 def _skin(
-    keys: Keys, sums: Samples, solid: NDArray[np.bool_], size: float, depths: NDArray[np.float64] | None
+    keys: Keys, means: Samples, solid: NDArray[np.bool_], size: float, depths: NDArray[np.float64] | None
 ) -> Shell:
     """Each lattice edge that leaves the solid corners gives a quad, whose vertices are the four cells around it.
 
     With `depths`, the skin is rounded off and swells by them, which turns scattered leaves into a crown.
     """
-    corners = distinct(keys[solid, None] + CORNERS)
-    is_open = find(corners, corners, np.r_[AXES, -AXES]) < 0
-    edges = []
-    for side in range(6):
-        along, u, v = np.roll(AXES, -side)
-        steps = np.array([-u - v, -v, 0, -u])
-        edges.append((corners[is_open[:, side]], steps if side < 3 else steps[::-1] - along))
-    cells = distinct(np.concatenate([(starts[:, None] + steps).ravel() for starts, steps in edges]))
-    quads = np.concatenate([find(cells, starts, steps) for starts, steps in edges])
-    starts = (indices_of(cells) + 0.5) * size
-    near = find(keys, cells, AROUND)
-    means, paint = _weighted_means(starts, near, sums, size)
+    corners = grown(keys[solid], 1)
+    cells, is_open = grown(corners, -1), find(corners, corners, _SIDES) < 0
+    quads = np.concatenate([find(cells, corners[is_open[:, side]], steps) for side, steps in enumerate(_QUADS)])
+    kept, quads = renumbered(quads, len(cells))
+    starts, near = middles_of(cells[kept], size), around(keys, cells[kept])
+    places, paint = _weighted_means(starts, near, means, size)
     paint += _BLEED * _smoothed(paint, quads, _BLEED_PASSES)
-    outward = _smoothed(starts - means, quads, 2)
-    outward /= np.maximum(np.linalg.norm(outward, axis=1, keepdims=True), size / 4)
-    vertices = means + min(_SWELL * size, _MOST_SWELL) * outward
+    outward = _smoothed(starts - places, quads, 2)
+    outward /= np.maximum(lengths(outward), size / 4)
+    vertices = places + min(_SWELL * size, _MOST_SWELL) * outward
     if depths is not None:
-        swell = np.append(depths, 0)[near].sum(axis=1) / (near >= 0).sum(axis=1)
+        swell = _count(depths, near) / _count(np.ones(len(keys)), near)
         vertices = _smoothed(vertices + _FOLIAGE_SWELL * swell[:, None] * outward, quads, _ROUNDING_PASSES)
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
     return Shell(size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads))
 
 
+def lengths(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """As a column. Several times as fast as numpy's norm."""
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+
+
+def renumbered(faces: NDArray[np.int32], vertices: int) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
+    """The vertices that `faces` use, and the faces numbered among those."""
+    is_used = np.zeros(vertices, bool)
+    is_used[faces.ravel()] = True
+    return np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.int32) - 1).take(faces)
+
+
 @inlined
-def _blend(
-    sums: Samples,
-    cells: NDArray[np.int32],
-    center: NDArray[np.float64],
-    spread: float,
-    first: int,
-    mean: NDArray[np.float64],
-) -> None:
-    """Into `mean`: the cells' columns from `first` on, with Gaussian weights. Each cell counts the same."""
-    total = 0.0
-    for cell in cells:
-        if cell >= 0:
-            share, squared = 1 / sums[cell, COUNT], 0.0
-            for axis in range(3):
-                squared += (sums[cell, axis] * share - center[axis]) ** 2
-            weight = math.exp(-squared / (2 * spread**2))
-            total += weight
-            for column in range(len(mean)):
-                mean[column] += weight * share * sums[cell, first + column]
-    for column in range(len(mean)):
-        mean[column] /= total
+def _present(near: NDArray[np.int32], row: int, cells: NDArray[np.uint32]) -> int:
+    """Lists in `cells` those that the row found, with no branch to mispredict. Returns how many."""
+    count = 0
+    for column in range(AROUND):
+        cells[np.uint32(count)] = near[row, column]
+        count += near[row, column] >= 0
+    return count
+
+
+@inlined
+def _weight(means: Samples, cell: int, x: float, y: float, z: float, spread: float) -> float:
+    """A Gaussian. Each cell counts the same, however many samples it has."""
+    squared = (means[cell, 0] - x) ** 2 + (means[cell, 1] - y) ** 2 + (means[cell, 2] - z) ** 2
+    return math.exp(-squared / (2 * spread**2))
+
+
+@inlined
+def _drawn(
+    means: Samples, cells: NDArray[np.uint32], count: int, x: float, y: float, z: float, spread: float
+) -> tuple[float, float, float]:
+    """The weighted mean place of the cells around this one."""
+    total = sum_x = sum_y = sum_z = 0.0
+    for index in range(count):
+        cell = cells[index]
+        weight = _weight(means, cell, x, y, z, spread)
+        total, sum_x = total + weight, sum_x + weight * means[cell, 0]
+        sum_y, sum_z = sum_y + weight * means[cell, 1], sum_z + weight * means[cell, 2]
+    return sum_x / total, sum_y / total, sum_z / total
 
 
 @kernel
@@ -176,45 +193,59 @@ def _depths(sums: Samples, near: NDArray[np.int32]) -> NDArray[np.float64]:
 
 @kernel
 def _thinned(sums: Samples, near: NDArray[np.int32], size: float) -> Samples:
-    """Each cell moves towards its neighbours' mean, since noise makes a post or a wall several cells thick."""
-    thinned, center, mean = sums.copy(), np.empty(3), np.empty(3)
+    """Each cell's means. It moves towards its neighbours, since noise makes a post or a wall several cells thick."""
+    means, cells = np.empty_like(sums), np.empty(AROUND, np.uint32)
     for cell in range(len(sums)):
-        for axis in range(3):
-            center[axis], mean[axis] = sums[cell, axis] / sums[cell, COUNT], 0.0
-        _blend(sums, near[cell], center, _THINNING_SPREAD * size, 0, mean)
-        for axis in range(3):
-            thinned[cell, axis] = mean[axis] * sums[cell, COUNT]
+        for column in range(COLUMNS):
+            means[cell, column] = sums[cell, column] / sums[cell, COUNT]
+    thinned = means.copy()
+    for cell in range(len(sums)):
+        count, spread = _present(near, cell, cells), _THINNING_SPREAD * size
+        place = _drawn(means, cells, count, means[cell, 0], means[cell, 1], means[cell, 2], spread)
+        thinned[cell, 0], thinned[cell, 1], thinned[cell, 2] = place
     return thinned
 
 
 @kernel
 def _weighted_means(
-    starts: NDArray[np.float64], near: NDArray[np.int32], sums: Samples, size: float
+    starts: NDArray[np.float64], near: NDArray[np.int32], means: Samples, size: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Each vertex's place, and its columns from COLOR to PAINT."""
-    vertices, paint = np.zeros((len(starts), 3)), np.zeros((len(starts), COLUMNS - COUNT - 1))
+    vertices, paint = np.empty((len(starts), 3)), np.zeros((len(starts), COLUMNS - COUNT - 1))
+    cells = np.empty(AROUND, np.uint32)
     for vertex in range(len(starts)):
-        _blend(sums, near[vertex], starts[vertex], _SPREAD * size, 0, vertices[vertex])
-        _blend(sums, near[vertex], vertices[vertex], _COLOR_SPREAD * size, COUNT + 1, paint[vertex])
+        count, total = _present(near, vertex, cells), 0.0
+        x, y, z = _drawn(means, cells, count, starts[vertex, 0], starts[vertex, 1], starts[vertex, 2], _SPREAD * size)
+        vertices[vertex, 0], vertices[vertex, 1], vertices[vertex, 2] = x, y, z
+        for index in range(count):
+            weight = _weight(means, cells[index], x, y, z, _COLOR_SPREAD * size)
+            total += weight
+            for column in range(COLUMNS - COUNT - 1):
+                paint[vertex, column] += weight * means[cells[index], COUNT + 1 + column]
+        for column in range(COLUMNS - COUNT - 1):
+            paint[vertex, column] /= total
     return vertices, paint
 
 
 @kernel
 def _smoothed(vectors: NDArray[np.float64], quads: NDArray[np.int32], passes: int) -> NDArray[np.float64]:
-    """Each pass gives a vertex the mean of itself and its neighbours."""
-    for _ in range(passes):
-        sums, counts = vectors.copy(), np.ones(len(vectors))
-        for quad in range(len(quads)):
-            for corner in range(4):
-                vertex, neighbor = quads[quad, corner], quads[quad, (corner + 1) & 3]
-                counts[vertex] += 1
-                for axis in range(vectors.shape[1]):
-                    sums[vertex, axis] += vectors[neighbor, axis]
-        for vertex in range(len(sums)):
-            for axis in range(vectors.shape[1]):
-                sums[vertex, axis] /= counts[vertex]
-        vectors = sums
-    return vectors
+    """Each pass gives a vertex the mean of itself and its neighbours. An axis at a time, which stays in the cache."""
+    corners, counts, result = quads.ravel().view(np.uint32), np.ones(len(vectors)), np.empty_like(vectors)
+    for vertex in corners:
+        counts[vertex] += 1
+    values, sums = np.empty(len(vectors)), np.empty(len(vectors))
+    for axis in range(vectors.shape[1]):
+        for row in range(len(vectors)):
+            values[row] = sums[row] = vectors[row, axis]
+        for _ in range(passes):
+            for quad in range(len(quads)):
+                for corner in range(4):
+                    sums[corners[4 * quad + corner]] += values[corners[4 * quad + ((corner + 1) & 3)]]
+            for row in range(len(vectors)):
+                values[row] = sums[row] = sums[row] / counts[row]
+        for row in range(len(vectors)):
+            result[row, axis] = values[row]
+    return result
 
 
 @kernel
