@@ -1,7 +1,6 @@
 """The map's tiles, composed from the patches over them when they are read."""
 
 import bisect
-import functools
 import itertools
 import math
 import time
@@ -15,8 +14,9 @@ from numpy.typing import NDArray
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.cells import TILE_SIZE, Tile, TileKey
 from terrain_recon.map.edits import PatchRow
-from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.keyframes import Keyframes
+from terrain_recon.map.latest import Latest
 from terrain_recon.map.patch import Patch
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ _FEWEST_CACHED = 16
 _HEIGHT_SPREAD = 20.0  # m; what stands this far over a patch's ground still finds its tile when the patch tilts
 _NEAR = 10.0  # m from the vehicle, at which changes are made known half as often
 _SLOWEST = 8  # periods
+_UNMOVED = np.eye(3, 4)
 _AROUND = tuple(itertools.product((-1, 0, 1), repeat=2))
 
 
@@ -36,6 +37,7 @@ class _Placed:
     correction: Transform
     keys: tuple[TileKey, ...]  # of the tiles that it may reach
     version: int
+    is_unmoved: bool  # from the local frame
 
 
 class ComposedGraph(TileGraph):
@@ -61,12 +63,10 @@ class ComposedGraph(TileGraph):
         self._clock = itertools.count(1)
         self._pending: dict[int, tuple[float, int]] = {}  # by patch: since when, and how many cells
         self._refreshed = -math.inf
-        cached = functools.lru_cache(max(int(memory_mb / _MB_A_TILE), _FEWEST_CACHED))
-        self._sheet, self._overlay, self._tile = (
-            cached(self._make_sheet),
-            cached(self._make_overlay),
-            cached(self._make_tile),
-        )
+        self._has_returns = False  # in any patch that was read
+        size = max(int(memory_mb / _MB_A_TILE), _FEWEST_CACHED)
+        self._sheet, self._overlay = Latest(self._make_sheet, size), Latest(self._make_overlay, size)
+        self._tile = Latest(self._make_tile, size)
 
     def patches_over(self, key: TileKey) -> list[int]:
         """Oldest first."""
@@ -85,16 +85,23 @@ class ComposedGraph(TileGraph):
 
     def place(self, rows: Iterable[PatchRow], announce: bool = True) -> None:
         """These patches are new, or may have moved."""
+        moves: Moves = {}
         for keyframe, group in itertools.groupby(rows, lambda row: row.keyframe):
             correction, tied = self._keyframes.corrections[keyframe], list(group)
-            is_hidden = keyframe in self._keyframes.hidden
-            for row, keys in zip(tied, [()] * len(tied) if is_hidden else self._footprints(tied), strict=True):
+            is_hidden, is_unmoved = keyframe in self._keyframes.hidden, self._keyframes.is_identity(keyframe)
+            footprints = [(row.key,) for row in tied] if is_unmoved else self._footprints(tied)
+            for row, keys in zip(tied, [()] * len(tied) if is_hidden else footprints, strict=True):
                 old = self._placed.get(row.number)
                 if old and old.keys == keys and _same(old.correction, correction):
                     old.row = row
                     continue
-                self._placed[row.number] = _Placed(row, correction, keys, old.version if old else next(self._clock))
+                if old and old.row.keyframe == keyframe:
+                    moves.update(dict.fromkeys(old.keys, (old.correction, correction)))
+                version = old.version if old else next(self._clock)
+                self._placed[row.number] = _Placed(row, correction, keys, version, is_unmoved)
                 self._cover(row.number, old.keys if old else (), keys, announce)
+        for watcher in self._watchers if moves else ():
+            watcher.moves.append(moves)
 
     def remove(self, number: int) -> None:
         self._pending.pop(number, None)
@@ -130,8 +137,8 @@ class ComposedGraph(TileGraph):
             return None
         keys = [(key[0] + dx, key[1] + dy) for dy, dx in _AROUND]
         versions = tuple(self._versions.get(near, 0) if near in self._keys else -1 for near in keys)
-        tile, is_stacked = self._tile(key, versions, None)
-        return self._tile(key, versions, level)[0] if is_stacked and level is not None else tile
+        tile, is_stacked = self._tile((key, None), versions)
+        return self._tile((key, level), versions)[0] if is_stacked and level is not None else tile
 
     def at_level(self, altitude: float) -> TileGraph:
         return _Level(self, round(altitude * 2) / 2)
@@ -141,8 +148,6 @@ class ComposedGraph(TileGraph):
 
     def _footprints(self, rows: list[PatchRow]) -> list[tuple[TileKey, ...]]:
         """Of patches that share a keyframe."""
-        if self._keyframes.is_identity(rows[0].keyframe):
-            return [(row.key,) for row in rows]
         side, move = TILE_SIZE * self.resolution, self._keyframes.corrections[rows[0].keyframe]
         places = [((row.key[0] + 0.5) * side, (row.key[1] + 0.5) * side, row.altitude) for row in rows]
         middles, half = move.apply(places)[:, :2], np.abs(move.rotation[:2]) @ (side / 2, side / 2, _HEIGHT_SPREAD)
@@ -166,23 +171,29 @@ class ComposedGraph(TileGraph):
         from terrain_recon.map.compose.sheet import sheet_of  # numba is slow to import
 
         patch = self._load(number)
+        if patch and len(patch.voxels):
+            self._has_returns = True
         return sheet_of(patch, self.resolution) if patch else None
 
     def _make_overlay(self, key: TileKey, _version: int) -> "Sheet | None":
         from terrain_recon.map.compose.overlay import overlay
 
         side = TILE_SIZE * self.resolution
+        corner = (key[0] * side, key[1] * side)
         with self.lock:
             placed = [self._placed[number] for number in self._keys.get(key, ())]
-            wanted = [(p.row.number, p.version, self.matrix(p.row, (key[0] * side, key[1] * side))) for p in placed]
+            wanted = [
+                (p.row.number, p.version, _UNMOVED if p.is_unmoved else self.matrix(p.row, corner)) for p in placed
+            ]
         sheets = ((self._sheet(number, version), matrix) for number, version, matrix in wanted)
         return overlay(((sheet, matrix) for sheet, matrix in sheets if sheet), self.resolution)
 
-    def _make_tile(self, key: TileKey, versions: tuple[int, ...], level: float | None) -> tuple[Tile | None, bool]:
-        """Also whether it has an upper level."""
+    def _make_tile(self, place: tuple[TileKey, float | None], versions: tuple[int, ...]) -> tuple[Tile | None, bool]:
+        """Of a key and a level. Also whether it has an upper level."""
         from terrain_recon.map.compose.layers import make_tile, whole_tile
         from terrain_recon.map.compose.overlay import has_upper_level, on_level
 
+        key, level = place
         if (own := self._overlay(key, versions[len(versions) // 2])) is None:
             return None, False
         if tile := whole_tile(own):
@@ -196,7 +207,8 @@ class ComposedGraph(TileGraph):
         middle = sheets[len(sheets) // 2]
         if middle is None:  # it went meanwhile
             return None, False
-        return make_tile(sheets, self.resolution, self._clearance), has_upper_level(middle, self.resolution)
+        tile = make_tile(sheets, self.resolution, self._clearance, self._has_returns)
+        return tile, has_upper_level(middle, self.resolution)
 
 
 class _Level(TileGraph):

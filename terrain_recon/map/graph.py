@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.cells import TILE_SIZE, Bounds, Tile, TileKey, tile_bounds
 
 _SIDES = ((1, 0), (0, 1), (-1, 0), (0, -1))
+_MOVES_KEPT = 8
+
+Moves = dict[TileKey, tuple[Transform, Transform]]  # of what lay over each tile: map_from_local, before and after
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Changes:
     def __init__(self, graph: "TileGraph") -> None:
         self._graph = graph
         self._cells: dict[TileKey, int] = {}
+        self.moves: deque[Moves] = deque(maxlen=_MOVES_KEPT)  # oldest first; their tiles count as changed too
 
     def add(self, changed: Mapping[TileKey, int]) -> None:
         for key, count in changed.items():

@@ -1,6 +1,5 @@
 """Rectangles of the map as plain arrays."""
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from terrain_recon.map.cells import (
     unknown_cells,
 )
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.patch import copy_records
 
 Slices = tuple[slice, slice]
 
@@ -60,10 +60,9 @@ class Region:
             return self
         rows, columns = self.height.shape
         inner = np.s_[margin : rows - margin, margin : columns - margin]
-        arrays: dict[str, Any] = {
-            name: value[inner] for name, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
-        return dataclasses.replace(self, ix=self.ix + margin, iy=self.iy + margin, **arrays)
+        arrays = (self.height, self.variance, self.color, self.has_color, self.measured, self.intensity)
+        views: list[Any] = [array[inner] for array in arrays]
+        return Region(self.ix + margin, self.iy + margin, self.resolution, *views)
 
 
 def gap_reach(resolution: float) -> int:
@@ -114,9 +113,12 @@ def read_structure(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) 
     size, parts = graph.resolution, [np.zeros(0, STRUCTURE)]
     for tx, ty, _, (from_y, from_x) in _overlaps(ix, iy, columns, rows):
         if (tile := graph.read((tx, ty))) is not None and len(points := tile.structure):
-            column, row = (np.minimum(points[axis] / size, TILE_MASK) for axis in "xy")
-            inside = (column >= from_x.start) & (column < from_x.stop) & (row >= from_y.start) & (row < from_y.stop)
-            parts.append(part := points.compress(inside))
+            if (from_x, from_y) == (slice(0, TILE_SIZE),) * 2:
+                parts.append(part := copy_records(points))
+            else:
+                x, y = (np.minimum(points[axis] / size, TILE_MASK) for axis in "xy")
+                inside = (x >= from_x.start) & (x < from_x.stop) & (y >= from_y.start) & (y < from_y.stop)
+                parts.append(part := points.compress(inside))
             part["x"] += (tx * TILE_SIZE - ix) * size
             part["y"] += (ty * TILE_SIZE - iy) * size
     found = np.concatenate([part.view(np.uint32) for part in parts]).view(STRUCTURE)
@@ -129,9 +131,10 @@ def read_structure(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) 
 def read_cells(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, layer: str) -> NDArray[Any]:
     """One layer's records for the given cells."""
     cells, index = unknown_cells(rows, columns), LAYERS.index(layer)
+    numbers = cells.view(np.complex128)  # which copy far faster than records
     for tx, ty, into, part in _overlaps(ix, iy, columns, rows):
         if (tile := graph.read((tx, ty))) is not None:
-            cells[into].view(np.uint64)[...] = tile.cells[index][part].view(np.uint64)  # far faster than records
+            numbers[into] = tile.cells.view(np.complex128)[index][part]
     return cells
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import inlined, kernel, plain
 from terrain_recon.map.region import Region, Structure
 
 # The ramp repeats, so that a cell's colour never depends on how much of the map is known.
@@ -46,12 +46,11 @@ def base_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
 
     Mode `camera` is gray where no camera saw, as mode `intensity` is everywhere. Mode `height` is a ramp.
     """
-    if mode == "camera" and region.has_color.all():
-        return region.color * np.isfinite(region.height)[..., None]
-    colors = _made_up(region.height, region.intensity, mode)
-    if mode == "camera":
-        _paint(np.ascontiguousarray(region.color), np.ascontiguousarray(region.has_color), colors)
-    return colors * np.isfinite(region.height)[..., None]
+    if mode == "height":
+        return _made_up(region.height, region.intensity, mode) * np.isfinite(region.height)[..., None]
+    has_camera = region.has_color if mode == "camera" else np.zeros_like(region.has_color)
+    height, intensity = plain(region.height, np.float32), plain(region.intensity, np.float32)
+    return _painted(height, intensity, plain(region.color, np.uint8), plain(has_camera, bool))
 
 
 def point_colors(structure: Structure, mode: str) -> NDArray[np.uint8]:
@@ -86,17 +85,27 @@ def shade(region: Region, colors: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 @kernel
-def _paint(camera: NDArray[np.uint8], has_camera: NDArray[np.bool_], colors: NDArray[np.uint8]) -> None:
+def _painted(
+    height: NDArray[np.float32],
+    intensity: NDArray[np.float32],
+    camera: NDArray[np.uint8],
+    has_camera: NDArray[np.bool_],
+) -> NDArray[np.uint8]:
     """A cell that the camera just missed takes a neighbour's colour, or it would show as a speck."""
-    rows, columns = has_camera.shape
+    colors, (rows, columns) = np.zeros_like(camera), has_camera.shape
     for row in range(rows):
         for column in range(columns):
+            if not math.isfinite(height[row, column]):
+                continue
+            gray = -1 if math.isnan(intensity[row, column]) else int(intensity[row, column] * np.float32(255))
+            red, green, blue = _GRAYS[gray, 0], _GRAYS[gray, 1], _GRAYS[gray, 2]
             for dy, dx in _NEAREST:
                 y, x = row + dy, column + dx
                 if 0 <= y < rows and 0 <= x < columns and has_camera[y, x]:
-                    for channel in range(3):
-                        colors[row, column, channel] = camera[y, x, channel]
+                    red, green, blue = camera[y, x, 0], camera[y, x, 1], camera[y, x, 2]
                     break
+            colors[row, column, 0], colors[row, column, 1], colors[row, column, 2] = red, green, blue
+    return colors
 
 
 @inlined

@@ -4,17 +4,28 @@ from collections import OrderedDict
 
 import numpy as np
 
-from terrain_recon.map.cells import GROUND, Tile, TileKey
+from terrain_recon.jit import lean_kernel
+from terrain_recon.map.cells import GROUND, TILE_SIZE, Tile, TileKey
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.patch import Records
 
 _TILES_KEPT = 200
 
 
 def ground_altitude(tile: Tile | None) -> float:
-    """The median, or NaN where no ground is known."""
-    heights = tile.cells["height"][GROUND] if tile else np.empty(0)
-    known = heights[np.isfinite(heights)]
-    return float(np.median(known)) if len(known) else np.nan
+    """The mean of a quarter of its cells, or NaN where no ground is known."""
+    return _mean_height(tile.cells[GROUND]) if tile else np.nan
+
+
+@lean_kernel
+def _mean_height(cells: Records) -> float:
+    total = count = 0.0
+    for row in range(0, TILE_SIZE, 2):
+        for column in range(row >> 1 & 1, TILE_SIZE, 2):
+            height = cells[row, column].height
+            if not np.isnan(height):
+                total, count = total + height, count + 1
+    return total / count
 
 
 class Snapshot(TileGraph):

@@ -35,10 +35,6 @@ class Floor(NamedTuple):
     intensity: NDArray[np.uint8]
     kind: NDArray[np.uint8]
 
-    @property
-    def is_from_height_maps(self) -> bool:
-        return not ((self.kind == BARE) | (self.kind == FOOT)).any()
-
 
 @inlined
 def point_at(floors: Floors, row: int, column: int) -> Any:
@@ -47,32 +43,47 @@ def point_at(floors: Floors, row: int, column: int) -> Any:
     return floors[3 * (y >> TILE_SHIFT) + (x >> TILE_SHIFT)][y & TILE_MASK, x & TILE_MASK]
 
 
-def believable_floor(floors: Floors, resolution: float) -> Floor:
+def believable_floor(floors: Floors, resolution: float) -> tuple[Floor, bool]:
     """Less the few heights that stand out from the ground on both sides: roofs, bushes and strays.
 
-    A bank, a kerb or a terrace has ground of its own height on one side, and stays.
+    A bank, a kerb or a terrace has ground of its own height on one side, and stays. Also gives whether all
+    of it is from height maps.
     """
-    floor = Floor(*np.empty((3, _SIDE, _SIDE), f32), *np.empty((2, _SIDE, _SIDE), np.uint8))
-    _gather(floors, floor)
-    if not floor.is_from_height_maps:  # their word is taken
+    floor = _empty_floor()
+    is_from_height_maps = _gather(floors, floor, MARGIN)
+    if not is_from_height_maps:  # their word is taken
         _drop_proud(floor, resolution)
         _drop_unfounded(floor)
+    return floor, is_from_height_maps
+
+
+def given_floor(floors: Floors, margin: int) -> Floor:
+    """Of height maps alone. It holds nothing of use beyond `margin` cells around the tile."""
+    _gather(floors, floor := _empty_floor(), margin)
     return floor
 
 
+def _empty_floor() -> Floor:
+    return Floor(*np.empty((3, _SIDE, _SIDE), f32), *np.empty((2, _SIDE, _SIDE), np.uint8))
+
+
 @lean_kernel
-def _gather(floors: Floors, floor: Floor) -> None:
+def _gather(floors: Floors, floor: Floor, margin: int) -> bool:
+    """Returns whether no floor is from returns."""
+    first, last, has_returns = MARGIN - margin, _SIDE - MARGIN + margin, False
     for index in range(len(floors)):
         south, west = (index // 3 - 1) * TILE_SIZE + MARGIN, (index % 3 - 1) * TILE_SIZE + MARGIN
         points = floors[index]
-        for row in range(max(south, 0), min(south + TILE_SIZE, _SIDE)):
-            for column in range(max(west, 0), min(west + TILE_SIZE, _SIDE)):
+        for row in range(max(south, first), min(south + TILE_SIZE, last)):
+            for column in range(max(west, first), min(west + TILE_SIZE, last)):
                 point, cell = (
                     points[np.uint32(row - south), np.uint32(column - west)],
                     (np.uint32(row), np.uint32(column)),
                 )
                 floor.z[cell], floor.sigma[cell], floor.variance[cell] = point.z, point.sigma, point.variance
                 floor.intensity[cell], floor.kind[cell] = point.intensity, point.kind
+                has_returns |= (point.kind == BARE) | (point.kind == FOOT)
+    return not has_returns
 
 
 @kernel

@@ -11,7 +11,7 @@ from terrain_recon.map.compose.standing import Grid
 from terrain_recon.map.patch import Records
 
 ROUGHNESS = 0.03  # m of height for each metre from the nearest measurement, as a standard deviation
-_NARROW, _MOST_CELLS = 0.7, 12  # m, and cells, between the two ends of a gap that is bridged by lines
+_NARROW, MOST_CELLS = 0.7, 12  # m, and cells, between the two ends of a gap that is bridged by lines
 
 
 @inlined
@@ -47,7 +47,7 @@ def fill_narrow_gaps(floors: Floors, z: Grid, resolution: float, cells: Records)
             total = height = best = 0.0
             for dy, dx in AXES:
                 stride = resolution * (1.414 if dy and dx else 1.0)
-                most = min(max(int(_NARROW / stride + 0.01), 2), _MOST_CELLS)
+                most = min(max(int(_NARROW / stride + 0.01), 2), MOST_CELLS)
                 ahead = _steps_to_floor(z, y, x, dy, dx, most - 1)
                 behind = _steps_to_floor(z, y, x, -dy, -dx, most - ahead) if ahead else 0
                 if behind:

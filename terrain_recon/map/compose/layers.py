@@ -20,8 +20,8 @@ from terrain_recon.map.cells import (
     Tile,
     empty_tile,
 )
-from terrain_recon.map.compose.floor import MARGIN, believable_floor
-from terrain_recon.map.compose.ground import fill_narrow_gaps, show
+from terrain_recon.map.compose.floor import MARGIN, believable_floor, given_floor
+from terrain_recon.map.compose.ground import MOST_CELLS, fill_narrow_gaps, show
 from terrain_recon.map.compose.shadows import fill_shadows
 from terrain_recon.map.compose.sheet import NO_FLOOR, POINT, THING, TOP, Sheet, cell_of
 from terrain_recon.map.compose.standing import Grid, standing_tops
@@ -33,13 +33,19 @@ _SHARED_TOP = 0.03  # m
 _UNDERFOOT_VARIANCE = 0.1**2  # m², where the ground is only known beneath the vehicle
 
 
-def make_tile(around: Sequence[Any], resolution: float, clearance: float) -> Tile:
-    """From the sheets of three rows of three tiles, south-west first. All but the middle one may be None."""
+def make_tile(around: Sequence[Any], resolution: float, clearance: float, has_returns: bool = True) -> Tile:
+    """From the sheets of three rows of three tiles, south-west first. All but the middle one may be None.
+
+    Without `has_returns` they are known to be of height maps alone, which spares reading most of the neighbours.
+    """
     sheet: Sheet = around[4]
     cells, floors = empty_tile().cells, tuple(NO_FLOOR if other is None else other.floor for other in around)
-    floor = believable_floor(floors, resolution)
+    if has_returns or len(sheet.rest):
+        floor, is_from_height_maps = believable_floor(floors, resolution)
+    else:
+        floor, is_from_height_maps = given_floor(floors, MOST_CELLS), True
     fill_narrow_gaps(floors, floor.z, resolution, cells[GROUND])
-    if floor.is_from_height_maps and not len(sheet.rest):  # a hole in those may be a pond or a pit
+    if is_from_height_maps and not len(sheet.rest):  # a hole in those may be a pond or a pit
         guess = cells[GROUND]["height"].copy()
     else:
         guess = fill_shadows(floor, resolution, cells[GROUND])
