@@ -18,9 +18,8 @@ def distance(square: Square, point: Point) -> float:
     """To the nearest part of the square, in tiles."""
     level, x, y = square
     side = 1 << level
-    dx = max(x * side - point[0], point[0] - (x + 1) * side, 0)
-    dy = max(y * side - point[1], point[1] - (y + 1) * side, 0)
-    return math.hypot(dx, dy)
+    dx, dy = abs(point[0] - (x + 0.5) * side) - side / 2, abs(point[1] - (y + 0.5) * side) - side / 2
+    return math.hypot(dx if dx > 0 else 0, dy if dy > 0 else 0)
 
 
 def choose_squares(pyramid: Pyramid, center: Point, coarseness: int) -> set[Square]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import TileKey, flat_tile
+from terrain_recon.map.cells import HEIGHT, TileKey, flat_tile
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import Square
@@ -21,7 +21,7 @@ from terrain_recon.mesh.structure.squares import SquareMesher
 from terrain_recon.mesh.triangulation import Mesh
 
 _STRUCTURE_SHARE = 0.5  # of each budget, once the map has any
-_MOST_OVERTIME = 0.2  # s
+_GROUND_TIME = 0.5  # of the time for work, at most, beside the structure
 
 
 class _Ground(MeshStream):
@@ -34,7 +34,7 @@ class _Ground(MeshStream):
 class _Structure(MeshStream):
     """A square costs several times the ground's, so full detail reaches less far and changes are gathered longer."""
 
-    namespace, watched_layer = "structure", "height"
+    namespace, watched_layer = "structure", HEIGHT
     least_coarseness, shortest_wait, follows_neighbors = 1, 0.4, False
 
     def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
@@ -57,7 +57,6 @@ class LiveMesh:
         self.altitudes, self.as_meshed = self._snapshot.altitudes, AsMeshed(self._snapshot, graph)
         self.ground = _Ground(graph, self._snapshot, settings)
         self.structure: _Structure | None = None  # a map of height maps never needs it
-        self._overtime = 0.0  # s that the structure has taken beyond its time
 
     @property
     def idle(self) -> bool:
@@ -83,30 +82,25 @@ class LiveMesh:
     def step(
         self, position: tuple[float, float], now: float, work_time: float = math.inf, played: float | None = None
     ) -> list[Update]:
-        """What to send at time `now`. The ground and the structure each take about `work_time` seconds.
+        """What to send at time `now`, after about `work_time` seconds of the processor.
 
         `played` is the clock of a replay that waits while the mesh `is_behind`.
         """
         settings, updates = self._settings.mesh, []
         for stream in filter(None, (self.ground, self.structure)):
-            stream.played = played
+            stream.backlog.played = played
         if self.structure and not settings.structure:
             updates, self.structure = self.structure.withdraw(now), None
         ground = _share(settings, 1 - _STRUCTURE_SHARE) if self._wants_structure else settings
         self.ground.configure(ground)
         self.ground.watches = not self.structure  # what comes or goes is then structure
-        began = time.monotonic()
-        if self.ground.is_behind or not self.is_behind:
-            updates += self.ground.step(position, now, work_time)
-        ground_time = time.monotonic() - began  # far more than `work_time` on a busy machine
+        began = time.thread_time()
+        updates += self.ground.step(position, now, work_time * (_GROUND_TIME if self.structure else 1))
         if self._wants_structure and not self.structure and self.ground.is_within_budget:
             self.structure = _Structure(self._graph, self._snapshot, self._settings)
-        self._overtime = max(self._overtime - max(work_time, ground_time), 0.0)
-        if self.structure and (self._overtime < work_time or self.structure.is_behind):
-            began = time.monotonic()
+        if self.structure:
             self.structure.configure(_share(settings, _STRUCTURE_SHARE))
-            updates += self.structure.step(position, now, work_time)
-            self._overtime = min(time.monotonic() - began + self._overtime, _MOST_OVERTIME)
+            updates += self.structure.step(position, now, max(began + work_time - time.thread_time(), work_time / 4))
         return updates
 
     @property

@@ -59,7 +59,7 @@ class Pyramid:
         self._graph, self._color_mode, self._vehicle = graph, color_mode, vehicle
         self._occupied: list[set[Square]] = [set() for _ in range(TOP_LEVEL + 1)]  # the graph answers for level 0
         self._blocks: list[OrderedDict[Square, _Block]] = [OrderedDict() for _ in range(TOP_LEVEL + 1)]
-        self.deadline = math.inf  # on time.monotonic
+        self.deadline = math.inf  # on time.thread_time
 
     def __contains__(self, square: Square) -> bool:
         return square in self._occupied[square[0]] if square[0] else square[1:] in self._graph
@@ -125,7 +125,7 @@ class Pyramid:
         if square not in self:
             return _unknown(TILE_SIZE, TILE_SIZE)
         if level == 0:
-            if time.monotonic() > self.deadline:
+            if time.thread_time() > self.deadline:
                 raise OutOfTimeError
             return self._cells(x * TILE_SIZE, y * TILE_SIZE, TILE_SIZE, TILE_SIZE)
         blocks = self._blocks[level]

@@ -1,6 +1,7 @@
 """What a viewer holds: numbered meshes, and which of them it must be sent again."""
 
 import heapq
+import math
 from collections import deque
 from dataclasses import dataclass
 
@@ -65,12 +66,22 @@ class Scene:
             self._send(Update(self._namespace, self._numbers[square], mesh), now)
         self.meshes[square] = mesh
 
+    def replace(self, square: Square, mesh: Mesh) -> None:
+        """With one of as many triangles, which goes out only once it is owed."""
+        self.meshes[square], number = mesh, self._numbers[square]
+        self._sent[number] = (-math.inf, Update(self._namespace, number, mesh))
+
     def remove(self, square: Square, now: float) -> None:
         self.triangles -= self.cost(square)
         self.meshes.pop(square, None)
         if square in self._numbers:
             heapq.heappush(self._free, number := self._numbers.pop(square))
             self._send(Update(self._namespace, number, None), now)
+
+    @property
+    def owed(self) -> list[Square]:
+        owed = {number for number in self._owed if self._sent[number][0] < self._owed_since}
+        return [square for square, number in self._numbers.items() if number in owed]
 
     def owe(self, squares: list[Square], now: float) -> None:
         """These must all be sent again, in this order."""

@@ -7,6 +7,7 @@ from mesh_checks import sample_meshes
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.cells import Tile, empty_tile, flat_tile
 from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import open_map
@@ -197,3 +198,21 @@ def test_structure_shares_the_budgets_is_finest_nearby_and_can_be_switched_off()
     assert (x < 10).sum() > 3 * (x > 90).sum()
     viewer.live.configure(dataclasses.replace(viewer.settings, structure=False))
     assert {kind for kind, _ in viewer.settle().meshes} == {"terrain"}
+
+
+def test_what_is_shown_moves_with_the_map_before_any_of_it_is_meshed_again(tmp_path):
+    def slope(x, y):
+        return 0.1 * x + 0 * y
+
+    with open_map(make_map(tmp_path / "a.terrain", slope, (0, 0, 200, 13))) as terrain:
+        viewer = Viewer(terrain.graph).settle()
+        motion = Transform.from_euler((3, -8, 2), yaw=0.02)
+        terrain.atlas.move(dict.fromkeys(range(len(terrain.atlas.keyframes)), motion))
+        viewer.step(work_time=0)
+        assert len(viewer.live.ground.backlog.changes) > 10
+        for _ in range(2):
+            shown = np.concatenate([mesh.vertices + np.array([*mesh.origin, 0]) for mesh in viewer.meshes.values()])
+            x, y, z = motion.inverse().apply(shown).T
+            assert x.max() > 195
+            assert np.abs(z - slope(x, y)).max() < 0.1
+            viewer.settle()

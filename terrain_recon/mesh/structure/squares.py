@@ -60,16 +60,17 @@ class SquareMesher:
         if not (own := read(inner)):
             return joined([], (west, south))
         samples = np.concatenate(own + read(set(itertools.product(range(-1, tiles + 1), repeat=2)) - inner))
-        off_center = np.abs(samples[:, :2] / samples[:, COUNT, None] - tiles * side / 2).max(axis=1)
+        off_center = np.maximum(*(np.abs(samples[:, axis] / samples[:, COUNT] - tiles * side / 2) for axis in (0, 1)))
+        samples = samples.compress(off_center < tiles * side / 2 + margin, axis=0)
         overlap = resolution * tiles  # meets a neighbour of another detail
         bounds = (-overlap, -overlap, tiles * side + overlap, tiles * side + overlap)
-        mesh = mesh_samples(samples[off_center < tiles * side / 2 + margin], (west, south), bounds, resolution, detail)
+        mesh = mesh_samples(samples, (west, south), bounds, resolution, detail)
         return Mesh(mesh.origin, mesh.vertices, lit(mesh.colors, mesh.normals, mesh.seen), mesh.triangles)
 
     def _read(self, key: TileKey, level: int, deadline: float) -> Samples:
         kept = self._samples[level]
         if key not in kept:
-            if level and time.monotonic() > deadline:
+            if level and time.thread_time() > deadline:
                 raise OutOfTimeError
             cells = (key[0] * TILE_SIZE, key[1] * TILE_SIZE, TILE_SIZE, TILE_SIZE)
             kept[key] = read_samples(self._graph, cells, self._graph.resolution * (2 << level), self._coloring)

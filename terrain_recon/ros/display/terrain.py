@@ -18,17 +18,18 @@ from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, r
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 
-_WORK_WHILE_MAPPING, _WORK_AT_REST = 0.02, 0.025  # s of each tick, for the ground and again for the structure
+_SHARE_WHILE_MAPPING, _SHARE_AT_REST, _SHARE_WHILE_FUSION_IS_LATE = 0.2, 0.8, 0.07  # of a core
+_CATCHING_UP = 0.04  # s of work at each tick while a replay waits
 _REST_AFTER = 0.5  # s
 # RViz takes one message for each frame that it draws, and under software GL a frame's time grows with its triangles.
 _SHORTEST_PERIOD, _PERIOD_A_TRIANGLE, _LONGEST_PERIOD = 0.22, 0.8e-6, 0.6  # s
+_LEAST_SPACING = 0.75  # periods between messages, as steps take more or less time
 _SLOW_PERIOD = 1.0  # s between messages that hold little new, so that a slow viewer catches up
 _LEAST_PLAYED = 0.18  # s of a replay that are news
 _LONGEST_HOLD = 0.6  # s that a played frame waits for the mesh
 _REPLAY_OVER = 3.0  # s without a new pose
 _SAME_LEVEL = 2.5  # m between the vehicle and the ground of its tile
 _FUSION_LATE = 0.3  # s that scans wait, at which meshing leaves the processor to them
-_YIELDING_PERIOD = 0.15  # s between its steps then
 
 
 class TerrainLayer(Layer):
@@ -93,18 +94,18 @@ class TerrainLayer(Layer):
         if stage.vehicle.stamp != self._stamp:
             self._resend = stage.vehicle.stamp < self._stamp - SECOND  # an RViz that follows /clock has reset itself
             self._stamp, self._stamp_since = stage.vehicle.stamp, stage.now
-        work_time = _WORK_AT_REST if stage.now - self._stamp_since > _REST_AFTER else _WORK_WHILE_MAPPING
         if stage.now - self._stamp_since > _REPLAY_OVER:
             self._played = None
         self._mesh.configure(stage.settings.mesh)
-        if self._fusion_delay() < _FUSION_LATE or stage.now - self._stepped_at > _YIELDING_PERIOD:
+        # One step for each message: whatever was meshed twice between two would be sent only once.
+        period = min(_SHORTEST_PERIOD + _PERIOD_A_TRIANGLE * self._mesh.triangles, _LONGEST_PERIOD)
+        if stage.now - self._stepped_at >= period:
             self._stepped_at = stage.now
-            was_idle = self._mesh.idle
-            for update in self._mesh.step(stage.position, stage.now, work_time, self._played):
-                self._unsent[key := (update.namespace, update.number)] = update
-                self._has_news |= not was_idle or update is not self._sent.get(key)
-            (self._fresh.clear if self._mesh.is_behind else self._fresh.set)()
-        if self._unsent and time.monotonic() - self._sent_at >= self._period(self._mesh.triangles):
+            self._step(self._mesh, stage, period * self._share(stage))
+        elif not self._fresh.is_set():
+            self._step(self._mesh, stage, _CATCHING_UP)
+        spacing = _SLOW_PERIOD if self._has_little else max(_SHORTEST_PERIOD, _LEAST_SPACING * period)
+        if self._unsent and time.monotonic() - self._sent_at >= spacing:
             updates = sorted(self._unsent.values(), key=lambda update: update.mesh is not None)
             markers = [CLEAR] * self._clears + [_marker(update, stage) for update in updates]
             self._outlet.publish(marker_array(stage.frame, markers))
@@ -112,12 +113,23 @@ class TerrainLayer(Layer):
             self._unsent, self._clears, self._has_news, self._sent_at = {}, False, False, time.monotonic()
             self._played_when_sent = self._played or 0.0
 
-    def _period(self, triangles: int) -> float:
+    def _share(self, stage: Stage) -> float:
+        if self._fusion_delay() > _FUSION_LATE:
+            return _SHARE_WHILE_FUSION_IS_LATE
+        return _SHARE_AT_REST if stage.now - self._stamp_since > _REST_AFTER else _SHARE_WHILE_MAPPING
+
+    def _step(self, mesh: LiveMesh, stage: Stage, work_time: float) -> None:
+        was_idle = mesh.idle
+        for update in mesh.step(stage.position, stage.now, work_time, self._played):
+            self._unsent[key := (update.namespace, update.number)] = update
+            self._has_news |= not was_idle or update is not self._sent.get(key)
+        (self._fresh.clear if mesh.is_behind else self._fresh.set)()
+
+    @property
+    def _has_little(self) -> bool:
         """A replay that is held up means a busy machine, where RViz is slow too."""
         is_held_up = self._played is not None and abs(self._played - self._played_when_sent) < _LEAST_PLAYED
-        if is_held_up or not self._has_news:
-            return _SLOW_PERIOD
-        return min(_SHORTEST_PERIOD + _PERIOD_A_TRIANGLE * triangles, _LONGEST_PERIOD)
+        return is_held_up or not self._has_news
 
 
 def _marker(update: Update, stage: Stage) -> Marker:
