@@ -44,12 +44,12 @@ class RecentPoses:
         return len(self.entries)
 
     def __getitem__(self, index: int) -> StampedPose:
-        return self._in_map(self.entries[index])
+        return self.in_map(self.entries[index])
 
     def __iter__(self) -> Iterator[StampedPose]:
-        return map(self._in_map, list(self.entries))
+        return map(self.in_map, list(self.entries))
 
-    def _in_map(self, entry: TiedPose) -> StampedPose:
+    def in_map(self, entry: TiedPose) -> StampedPose:
         corrections = self._keyframes.corrections
         correction = corrections[min(entry.keyframe, len(corrections) - 1)]  # an undo may just have taken it back
         if entry.shown is None or entry.shown[0] is not correction:

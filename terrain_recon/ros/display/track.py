@@ -2,14 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 from nav_msgs.msg import Odometry, Path
 from visualization_msgs.msg import MarkerArray
 
-from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.keyframes import Keyframes
 from terrain_recon.map.trajectory import TiedPose
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import PoseReading
@@ -45,27 +42,13 @@ class PoseLayer(Layer):
             self._arrow.publish(cdr.marker_array(stage.frame, [arrow]))
 
 
-@dataclass
-class _Waypoint:
-    tied: TiedPose
-    _correction: Transform | None = None
-    _row: list[float] = field(default_factory=list)
-
-    def row(self, keyframes: Keyframes) -> list[float]:
-        """x, y, z, qx, qy, qz, qw in the map, wherever its keyframe now is."""
-        if (correction := keyframes.corrections[min(self.tied.keyframe, len(keyframes) - 1)]) is not self._correction:
-            pose = correction @ self.tied.local.pose
-            self._correction, self._row = correction, [*pose.translation.tolist(), *pose.quaternion.tolist()]
-        return self._row
-
-
 class PathLayer(Layer):
     """The whole drive, thinned as it grows."""
 
     def __init__(self, node: BaseNode) -> None:
         self._outlet = Outlet(node, Path, "terrain/path")
         self._earlier: Sequence[TiedPose] = ()
-        self._kept: list[_Waypoint] = []
+        self._kept: list[TiedPose] = []
         self._last: TiedPose | None = None
         self._spacing = _FIRST_SPACING
         self._looked = -math.inf
@@ -86,11 +69,12 @@ class PathLayer(Layer):
             self._catch_up(list(stage.pipeline.trajectory.entries))
         if not is_due:
             return
-        keyframes = stage.pipeline.atlas.keyframes
-        end = [_Waypoint(self._last)] if self._last and self._last is not self._kept[-1].tied else []
-        if shown := [point for point in self._kept + end if point.tied.keyframe not in keyframes.hidden]:
-            poses = np.array([point.row(keyframes) for point in shown]) - np.pad(stage.offset, (0, 4))
-            stamps = [point.tied.local.stamp for point in shown]
+        hidden, in_map = stage.pipeline.atlas.keyframes.hidden, stage.pipeline.trajectory.in_map
+        end = [self._last] if self._last and self._last is not self._kept[-1] else []
+        if shown := [in_map(tied) for tied in self._kept + end if tied.keyframe not in hidden]:
+            positions = np.array([at.pose.translation for at in shown]) - stage.offset
+            poses = np.hstack([positions, [at.pose.quaternion for at in shown]])
+            stamps = [at.stamp for at in shown]
             self._outlet.publish(cdr.path(stage.vehicle.stamp, stage.frame, stamps, poses))
 
     def _restart(self) -> None:
@@ -107,11 +91,11 @@ class PathLayer(Layer):
             self._last = pose
 
     def _add(self, pose: TiedPose) -> None:
-        if not self._kept or math.dist(_position(pose), _position(self._kept[-1].tied)) >= self._spacing:
-            self._kept.append(_Waypoint(pose))
+        if not self._kept or math.dist(_position(pose), _position(self._kept[-1])) >= self._spacing:
+            self._kept.append(pose)
         if len(self._kept) > _MOST_POSES:
             self._kept = self._kept[::2]
-            steps = np.diff([_position(point.tied) for point in self._kept], axis=0)
+            steps = np.diff([_position(point) for point in self._kept], axis=0)
             self._spacing = float(np.median(np.linalg.norm(steps, axis=1)))
 
 
