@@ -13,7 +13,7 @@ $run simulate $out/town_drive --overwrite --clean --terrain town --sensor lidar 
 rate=0
 if [ -n "$DISPLAY$WAYLAND_DISPLAY" ] && command -v rviz2 >/dev/null; then
     AMENT_PREFIX_PATH=$RVIZ_AMENT_PREFIX_PATH LD_LIBRARY_PATH=$RVIZ_LD_LIBRARY_PATH \
-        rviz2 -d config/terrain.rviz >$out/rviz.log 2>&1 </dev/null &
+        nice rviz2 -d config/terrain.rviz >$out/rviz.log 2>&1 </dev/null &
     rate=1
 fi
 
