@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from benchmarks import accuracy, ground, loops, paper, poses, scale, speed, survey
+from benchmarks import accuracy, export, ground, loops, paper, poses, scale, speed, survey
 from benchmarks.common import data_option, kitti_drive
 
 if __name__ == "__main__":
@@ -10,10 +10,12 @@ if __name__ == "__main__":
     scale.main()  # first, as a child's peak memory starts from its parent's
     with kitti_drive(data) as drive:
         speed.main(drive)
+        export.main(drive)
         if importlib.util.find_spec("rclpy"):
-            from benchmarks import live
+            from benchmarks import live, markers
 
             live.main(drive)
+            markers.main()
     loops.main(("meeting", "laps"))
     paper.main()
     poses.main()

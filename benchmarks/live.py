@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from ros_rig import Process, Rig, Screen, Shown, wait_for
 
 from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.region import heights_at
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode, serialized
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import SECOND, Cloud, RawMessage
-from terrain_recon.navigation.navigator import Placement
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.recordings.playback import play
 from terrain_recon.recordings.recording import open_recording
@@ -50,10 +50,10 @@ def load_drive(kitti: Path | None) -> tuple[str, list[RawMessage], Inputs]:
         return "KITTI", list(map(serialized, play(recording, inputs, end_s=10.3))), inputs
 
 
-def with_box(cloud: Cloud, top: NDArray[np.float64], placement: Placement) -> Cloud:
+def with_box(cloud: Cloud, top: NDArray[np.float64], sensor: Transform) -> Cloud:
     """The scan with the box's top added, and without what lies behind it."""
     offsets = np.mgrid[-1:1:16j, -1:1:16j, 0:0:1j].reshape(3, -1).T * _BOX_HALF
-    added = placement.sensor.inverse().apply(top + offsets).astype(np.float32)
+    added = sensor.inverse().apply(top + offsets).astype(np.float32)
     center, flat = added[:, :2].mean(axis=0) @ (1, 1j), cloud.points[:, :2] @ (1, 1j)
     hidden = (np.abs(np.angle(flat / center)) < 2 * _BOX_HALF / abs(center)) & (np.abs(flat) > abs(center) - 0.6)
     times = None if cloud.times is None else np.concatenate([cloud.times[~hidden], np.zeros(len(added), np.float32)])
@@ -71,10 +71,11 @@ def plant_boxes(messages: list[RawMessage], inputs: Inputs) -> list[Box]:
     boxes = []
     for first in range(25, len(track) - _BOX_SCANS - 2, _BOX_SCANS):
         behind = track[:first][np.linalg.norm(track[:first] - track[first], axis=1) > _BOX_BEHIND][-1]
-        box = Box(np.array([*behind[:2], heights_at(plain.graph, behind) + _BOX_HEIGHT]), scans[first])
-        for index in scans[first : first + _BOX_SCANS]:
+        box = Box(np.array([*behind[:2], heights_at(plain.graph, behind, "ground") + _BOX_HEIGHT]), scans[first])
+        for number, index in enumerate(scans[first : first + _BOX_SCANS], first):
             raw, cloud = messages[index], decode(messages[index])
-            changed = with_box(cloud, box.top, plain.navigator.locate(cloud.frame, cloud.stamp, force=True))
+            given = plain.navigator.locate(cloud.frame, cloud.stamp, force=True)
+            changed = with_box(cloud, box.top, plain.trajectory[number].pose @ given.body.inverse() @ given.sensor)
             messages[index] = dataclasses.replace(encode(raw.topic, changed), received=raw.received)
         boxes.append(box)
     plain.close()
