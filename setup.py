@@ -35,7 +35,7 @@ setup(
         "pillow>=10.1",
         "pypcd4>=1.4",
         "pyproj>=3.3",
-        "pyyaml>=5.4",
+        "pyyaml>=6",
         "rasterio>=1.3",
         "rich>=13",
         "rosbags>=0.10.11",
