@@ -54,8 +54,9 @@ def command(*words: object) -> tuple[float, float]:
 
 def exports(path: Path) -> dict[str, float]:
     figures = {}
-    for suffix in (".tif", ".laz", ".geojson", ".html"):
-        figures[f"to {suffix}: s"], figures[f"to {suffix}: peak MB"] = command("export", path, path.with_suffix(suffix))
+    for suffix, *options in map(str.split, (".tif", ".laz", ".geojson", ".html", ".glb --triangles 2000000")):
+        cost = command("export", path, path.with_suffix(suffix), *options)
+        figures[f"to {suffix}: s"], figures[f"to {suffix}: peak MB"] = cost
     return figures
 
 
