@@ -23,6 +23,7 @@ from terrain_recon.simulation.drive import Drive
 _LIVE_FROM = 150.0  # m before the loop's end; up to there the drive is played faster
 _NEAR = 30.0  # m from where the passes meet
 _SETTLING = 30.0  # s
+_SINGLE = 0.4  # m from a true face, which allows for the coarse squares
 _IN_PLACE = 0.95  # of the vertices
 
 Points = NDArray[np.float64]
@@ -57,7 +58,7 @@ def off_the_walls(drive: Drive, points: Points) -> Points:
 
 
 def judge(drive: Drive, terrain: TerrainMap, film: Film, closed: float) -> dict[str, float]:
-    """The markers are held against the saved map for their delay, and against the true walls for their place."""
+    """Where the passes meet, walls are held against the truth. All else is held against the saved map."""
     rows = terrain.trajectory()
     west, south, east, north = (round(side / terrain.resolution) for side in terrain.bounds)
     structure = read_structure(terrain.graph, west, south, east - west, north - south)
@@ -68,25 +69,29 @@ def judge(drive: Drive, terrain: TerrainMap, film: Film, closed: float) -> dict[
     def near(points: Points) -> Points:
         return points[np.linalg.norm(points - meeting.translation, axis=1) < _NEAR]
 
+    truth = drive.pose(drive.stamps[middle]) @ meeting.inverse()
+
+    def off(markers: Markers) -> Points:
+        return off_the_walls(drive, truth.apply(np.unique(near(vertices(markers, "structure")), axis=0)))
+
     def delay(share_in_place: list[float]) -> float:
         """Until the markers are in place for good."""
         times = [at for at, _ in film.frames if at > closed] + [np.inf]
         return times[max((n + 1 for n, share in enumerate(share_in_place) if share < _IN_PLACE), default=0)] - closed
 
     later = [markers for at, markers in film.frames if at > closed]
-    nearby = [np.mean(voxels.query(near(vertices(markers, "structure", 7)))[0] < 0.5) for markers in later]
+    nearby = [np.mean(off(markers) < _SINGLE) for markers in later]
     # Far squares are coarse, and a vertex of theirs may lie a metre from the nearest voxel.
     whole = [np.mean(voxels.query(vertices(markers, "structure", 31))[0] < 1.5) for markers in later]
-    walls, ground = (np.unique(near(vertices(film.markers, name)), axis=0) for name in ("structure", "terrain"))
-    off = off_the_walls(drive, (drive.pose(drive.stamps[middle]) @ meeting.inverse()).apply(walls))
+    walls, ground = off(film.markers), np.unique(near(vertices(film.markers, "terrain")), axis=0)
     steps = np.abs(ground[:, 2] - heights_at(terrain.graph, ground, "ground"))
     return {
-        "s until those where the passes meet are in place": delay(nearby),
-        "s until all are": delay(whole),
+        "s until the walls where the passes meet are single": delay(nearby),
+        "s until all markers are in place": delay(whole),
         "ground from the saved map's, median cm": 100 * float(np.nanmedian(steps)),
-        "walls from their true faces, median cm": 100 * float(np.median(off)),
-        "walls from their true faces, p99 cm": 100 * float(np.percentile(off, 99)),
-        "vertices near walls that lie off any face, %": 100 * float(np.mean(off > ON_THE_WALL)),
+        "walls from their true faces, median cm": 100 * float(np.median(walls)),
+        "walls from their true faces, p99 cm": 100 * float(np.percentile(walls, 99)),
+        "vertices near walls that lie off any face, %": 100 * float(np.mean(walls > ON_THE_WALL)),
     }
 
 

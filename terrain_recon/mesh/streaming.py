@@ -41,6 +41,7 @@ class MeshStream:
         self.scene = Scene(self.namespace)
         self.backlog = Backlog(self.scene.meshes, self.shortest_wait)
         self.watches = True  # for striking changes
+        self.moved_at = -math.inf  # when what is shown last moved with the map
         self._graph, self._snapshot, self._settings = graph, snapshot, settings.mesh
         self._changes = graph.watch()
         self._stale: set[TileKey] = set()  # changed since the snapshot took them
@@ -116,14 +117,14 @@ class MeshStream:
     def _owe(self, squares: Iterable[Square], now: float) -> None:
         self.scene.owe(sorted(squares, key=lambda square: distance(square, self.backlog.position)), now)
 
-    def _move_along(self, moves: Moves) -> bool:
+    def _move_along(self, moves: Moves) -> None:
         """Composing a whole map again takes long. Meanwhile, what is shown goes where its tiles went, if far."""
         moved = moved_meshes(self.scene.meshes, moves, self._graph.resolution, self._settings.tolerance)
         for square, mesh in moved.items():
             self.scene.replace(square, mesh)
         if moved:
+            self.moved_at = self.backlog.now
             self._owe({*moved, *self.scene.owed}, self.backlog.now)
-        return bool(moved)
 
     def _lay_out(self, generous: bool = False) -> None:
         for square in self._coverage.choose(generous):
@@ -135,9 +136,8 @@ class MeshStream:
 
     def _take_changes(self, center: Point) -> None:
         changed, coverage, graph = self._changes.take(), self._coverage, self._graph
-        has_moved = False
         while self._changes.moves:
-            has_moved |= self._move_along(self._changes.moves.popleft())
+            self._move_along(self._changes.moves.popleft())
         unplaced = [key for key in changed if key in graph and (0, *key) not in coverage.squares]
         for key in unplaced:
             self._pyramid.add(key)
@@ -153,6 +153,7 @@ class MeshStream:
                 if touched.get(key, -1) < share:
                     touched[key] = share
         self._stale.update(filter(graph.__contains__, touched))
+        has_moved = self.moved_at == self.backlog.now
         if useless := {key for key in changed if has_moved or key not in graph}:  # even as a neighbour
             self._renew(useless)
         for key, weight in touched.items():

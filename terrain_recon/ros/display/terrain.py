@@ -18,9 +18,10 @@ from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, r
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 
-_SHARE_WHILE_MAPPING, _SHARE_AT_REST, _SHARE_WHILE_FUSION_IS_LATE = 0.2, 0.8, 0.07  # of a core
-_CATCHING_UP = 0.04  # s of work at each tick while a replay waits
-_REST_AFTER = 0.5  # s
+_SHARE_WHILE_MAPPING, _SHARE_TO_CATCH_UP, _SHARE_WHILE_FUSION_IS_LATE = 0.2, 0.8, 0.07  # of a core
+_WORK_FOR_A_REPLAY = 0.04  # s of work at each tick while a replay waits
+_REST_AFTER = 0.5  # s without a new pose, after which the mesh catches up
+_AFTER_A_MOVE = 5.0  # s for which it does so once the map has moved, as the walls by a closed loop are still double
 # RViz takes one message for each frame that it draws, and under software GL a frame's time grows with its triangles.
 _SHORTEST_PERIOD, _PERIOD_A_TRIANGLE, _LONGEST_PERIOD = 0.22, 0.8e-6, 0.6  # s
 _LEAST_SPACING = 0.75  # periods between messages, as steps take more or less time
@@ -101,9 +102,9 @@ class TerrainLayer(Layer):
         period = min(_SHORTEST_PERIOD + _PERIOD_A_TRIANGLE * self._mesh.triangles, _LONGEST_PERIOD)
         if stage.now - self._stepped_at >= period:
             self._stepped_at = stage.now
-            self._step(self._mesh, stage, period * self._share(stage))
+            self._step(self._mesh, stage, period * self._share(self._mesh, stage))
         elif not self._fresh.is_set():
-            self._step(self._mesh, stage, _CATCHING_UP)
+            self._step(self._mesh, stage, _WORK_FOR_A_REPLAY)
         spacing = _SLOW_PERIOD if self._has_little else max(_SHORTEST_PERIOD, _LEAST_SPACING * period)
         if self._unsent and time.monotonic() - self._sent_at >= spacing:
             updates = sorted(self._unsent.values(), key=lambda update: update.mesh is not None)
@@ -113,10 +114,11 @@ class TerrainLayer(Layer):
             self._unsent, self._clears, self._has_news, self._sent_at = {}, False, False, time.monotonic()
             self._played_when_sent = self._played or 0.0
 
-    def _share(self, stage: Stage) -> float:
+    def _share(self, mesh: LiveMesh, stage: Stage) -> float:
         if self._fusion_delay() > _FUSION_LATE:
             return _SHARE_WHILE_FUSION_IS_LATE
-        return _SHARE_AT_REST if stage.now - self._stamp_since > _REST_AFTER else _SHARE_WHILE_MAPPING
+        is_catching_up = stage.now - self._stamp_since > _REST_AFTER or stage.now - mesh.ground.moved_at < _AFTER_A_MOVE
+        return _SHARE_TO_CATCH_UP if is_catching_up else _SHARE_WHILE_MAPPING
 
     def _step(self, mesh: LiveMesh, stage: Stage, work_time: float) -> None:
         was_idle = mesh.idle
