@@ -111,7 +111,7 @@ class Mapper:
 
     def end_drive(self) -> None:
         """Let go of what only the very next scans would use, which is half of a short drive's file."""
-        self.atlas.retire(key for key, active in self.atlas.active.items() if active.patch.cells is None)
+        self.atlas.prune_active()
         self._points.forget()
 
     def checkpoint(self) -> Callable[[bool], None]:

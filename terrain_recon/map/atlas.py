@@ -127,6 +127,12 @@ class Atlas:
         """The local frame does not go on, as when another visit begins."""
         self.retire(self.active)
 
+    def prune_active(self) -> None:
+        """Retire the patches of returns and leave every tile as it reads now, which takes the empty ones too."""
+        with self.lock:
+            for active in [active for active in self.active.values() if active.patch.cells is None]:
+                self._put(self.rows[active.number]._replace(active=False), _pruned(active.patch, self.resolution))
+
     # Moving and editing
 
     def add_keyframe(self, correction: Transform, hidden: bool = False) -> int:

@@ -35,7 +35,7 @@ def erase(atlas: Atlas, area: Any, structure_only: bool = False) -> int:
 
 def _erase_voxels(atlas: Atlas, patch: Patch, matrix: NDArray[np.float64], area: Any, structure_only: bool) -> int:
     size = atlas.resolution
-    points = decode(patch.voxels, np.ones(len(patch.voxels), np.bool_), size, voxel_height(size), patch.base)
+    points = decode(patch.voxels, size, voxel_height(size), patch.base)
     xyz = xyz_of(points) @ matrix[:, :3].T + matrix[:, 3]
     gone = shapely.intersects_xy(area, xyz[:, 0], xyz[:, 1])
     if structure_only:

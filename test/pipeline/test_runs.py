@@ -59,18 +59,20 @@ def test_a_paged_run_gives_the_same_map(bags, tmp_path, name):
 
 
 def test_a_finished_drive_sheds_what_only_its_next_scans_would_use(rig, tmp_path):
-    heights, sizes = [], []
+    heights, tiles, sizes = [], [], []
     for whole in (False, True):
         vehicle = rig(output=(path := tmp_path / f"{whole}.terrain"))
         for x in range(10):
-            vehicle.look(x / 2, slope=0.4)
+            vehicle.look(x / 2, slope=0.4, extra=[(0, 19.5, 3)] * (x == 5))  # dust, alone in its tile
         vehicle.pipeline.save()
         vehicle.pipeline.finish(whole)
         vehicle.pipeline.close()
         with open_map(path) as terrain:
             heights.append(terrain.region().height)
+            tiles.append(terrain.graph.keys())
         sizes.append(path.stat().st_size)
-    np.testing.assert_allclose(*heights, atol=0.005)
+    np.testing.assert_array_equal(*heights)
+    assert tiles[0] == tiles[1]
     assert sizes[1] < 0.9 * sizes[0]
 
 

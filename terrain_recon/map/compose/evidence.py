@@ -83,11 +83,16 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
     return kept
 
 
-def pruned(patch: Patch, resolution: float) -> Patch:
-    """Only what is believed, in order and no finer than it is known, which makes it small in the file."""
-    result = patch.copy()
+def believed_voxels(patch: Patch, resolution: float) -> Records:
+    """In order of their keys, so that a patch gives the same tiles before and after it is pruned."""
     kept = np.flatnonzero(believed(patch.voxels, resolution, voxel_height(resolution)))
-    result.voxels = voxels = patch.voxels.take(kept[np.argsort(patch.voxels["key"][kept])])
+    return patch.voxels.take(kept[np.argsort(patch.voxels["key"][kept])])
+
+
+def pruned(patch: Patch, resolution: float) -> Patch:
+    """Only what is believed, and no finer than it is known, which makes it small in the file."""
+    result = patch.copy()
+    result.voxels = voxels = believed_voxels(patch, resolution)
     voxels["evidence"] = MOST_EVIDENCE
     for axis in "xy":
         voxels[axis] = voxels[axis] & KNOWN_BITS | 8

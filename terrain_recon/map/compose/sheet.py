@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
-from terrain_recon.map.compose.evidence import believed
+from terrain_recon.map.compose.evidence import believed_voxels
 from terrain_recon.map.patch import (
     GROUND_VOTE,
     KNOWN_BITS,
@@ -68,7 +68,7 @@ def sheet_of(patch: Patch, resolution: float) -> Sheet:
     step, floor = voxel_height(resolution), copy_records(NO_FLOOR)
     rest = np.zeros(0, POINT)
     if len(patch.voxels):
-        points = decode(patch.voxels, believed(patch.voxels, resolution, step), resolution, step, patch.base)
+        points = decode(believed_voxels(patch, resolution), resolution, step, patch.base)
         rest = _take_floor(points, floor, resolution)
         _centre(floor, resolution)
     if patch.cells is not None:
@@ -113,20 +113,18 @@ def blend(into: Any, other: Any) -> None:
 
 
 @kernel
-def decode(voxels: Records, kept: NDArray[np.bool_], resolution: float, step: float, base: float) -> Records:
-    points, count = np.zeros(kept.sum(), POINT), 0
+def decode(voxels: Records, resolution: float, step: float, base: float) -> Records:
+    points = np.zeros(len(voxels), POINT)
     for index in range(len(voxels)):
-        if kept[index]:
-            voxel, point = voxels[index], points[count]
-            point.x = (((voxel.key >> LEVEL_BITS) & TILE_MASK) + ((voxel.x & KNOWN_BITS) + 8) / 256) * resolution
-            point.y = ((voxel.key >> (LEVEL_BITS + TILE_SHIFT)) + ((voxel.y & KNOWN_BITS) + 8) / 256) * resolution
-            point.z = base + ((voxel.key & LEVEL_MASK) - ZERO_LEVEL + voxel.z / 255) * step
-            point.sigma = SIGMAS[voxel.sigma]
-            point.variance = point.sigma**2 * WEIGHT_UNIT / max(voxel.weight, 1)
-            point.red, point.green, point.blue = voxel.red, voxel.green, voxel.blue
-            point.color_weight, point.intensity = voxel.color_weight, voxel.intensity
-            point.kind = BARE if voxel.vote >= GROUND_VOTE else THING
-            count += 1
+        voxel, point = voxels[index], points[index]
+        point.x = (((voxel.key >> LEVEL_BITS) & TILE_MASK) + ((voxel.x & KNOWN_BITS) + 8) / 256) * resolution
+        point.y = ((voxel.key >> (LEVEL_BITS + TILE_SHIFT)) + ((voxel.y & KNOWN_BITS) + 8) / 256) * resolution
+        point.z = base + ((voxel.key & LEVEL_MASK) - ZERO_LEVEL + voxel.z / 255) * step
+        point.sigma = SIGMAS[voxel.sigma]
+        point.variance = point.sigma**2 * WEIGHT_UNIT / max(voxel.weight, 1)
+        point.red, point.green, point.blue = voxel.red, voxel.green, voxel.blue
+        point.color_weight, point.intensity = voxel.color_weight, voxel.intensity
+        point.kind = BARE if voxel.vote >= GROUND_VOTE else THING
     return points
 
 
