@@ -2,14 +2,19 @@
 
 import argparse
 import contextlib
+import multiprocessing
+import resource
+import statistics
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.simulation.drive import Drive
+
+Figures = dict[str, float]
 
 
 def data_option(description: str) -> Path | None:
@@ -35,7 +40,24 @@ def show(title: str, figures: Mapping[str, float]) -> None:
         print(f"  {name:<52}{value:10.2f}", flush=True)
 
 
-def seconds_to_map(pipeline: Pipeline, drive: Drive) -> float:
+def side_by_side(short: Callable[[], Figures], long: Callable[[], Figures]) -> tuple[Figures, Figures]:
+    """The short job is repeated beside the long one, so that both meet the same machine, and its mean is given.
+
+    Each run has a fresh process, for its peak memory.
+    """
+    with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
+        running, shorts = pool.apply_async(long), []
+        while not running.ready():
+            shorts.append(pool.apply(short))
+        return {name: statistics.mean(each[name] for each in shorts) for name in shorts[0]}, running.get()
+
+
+def cost_of_mapping(pipeline: Pipeline, drive: Drive) -> Figures:
+    milliseconds = 1e3 * _seconds_to_map(pipeline, drive) / len(drive.stamps)
+    return {"ms a frame": milliseconds, "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+
+
+def _seconds_to_map(pipeline: Pipeline, drive: Drive) -> float:
     """Processor time up to closing the map: the saver's too, but not the simulator's."""
     pipeline.warm_up()
     began, simulating, messages = time.process_time(), 0.0, iter(drive)

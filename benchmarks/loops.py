@@ -1,14 +1,13 @@
 """Loops in the simulated town, on wheel odometry: how well the passes meet, and what laps and long drives cost."""
 
 import argparse
-import multiprocessing
-import resource
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import seconds_to_map, show
+from benchmarks.common import cost_of_mapping, show, side_by_side
 from benchmarks.scale import exports
 from terrain_recon import open_map
 from terrain_recon.config.settings import Settings
@@ -32,11 +31,9 @@ def town(loop: float, length: float) -> Drive:
 def map_town(loop: float, length: float, path: Path) -> dict[str, float]:
     drive = town(loop, length)
     pipeline = Pipeline(Settings(), drive.inputs, path, overwrite=True)
-    spent = seconds_to_map(pipeline, drive)
+    cost = cost_of_mapping(pipeline, drive)
     report = pipeline.report()
-    return {
-        "ms a frame": 1e3 * spent / report["frames"]["fused"],
-        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    return cost | {
         "file MB": path.stat().st_size / 1e6,
         "loops": report["loops"],
         "largest correction, m": report["largest_correction_m"],
@@ -72,20 +69,18 @@ def meeting(loop: float, path: Path) -> dict[str, float]:
 
 
 def main(parts: tuple[str, ...] = ("meeting", "laps", "long")) -> None:
-    # Each drive has a fresh process, for its peak memory.
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
-    ):
-        path = Path(folder) / "town.terrain"
+    with tempfile.TemporaryDirectory() as folder:
+        path, other = Path(folder) / "town.terrain", Path(folder) / "short.terrain"
+        if "long" in parts:  # first, as a child's peak memory starts from its parent's
+            short, long = side_by_side(partial(map_town, 2000, 4000, other), partial(map_town, 20_000, 40_000, path))
+            show("4 km, as two laps", short)
+            show("40 km, as two laps", long | exports(path))
+        if "laps" in parts:
+            few, many = side_by_side(partial(map_town, YARD, 5 * YARD, other), partial(map_town, YARD, 50 * YARD, path))
+            show("5 laps of a yard", few)
+            show("50 laps", many)
         if "meeting" in parts:
-            show("A loop of 2 km", pool.apply(map_town, (2000, 2000 + OVERLAP, path)) | meeting(2000, path))
-        for laps in (5, 50) if "laps" in parts else ():
-            show(f"{laps} laps of a yard", pool.apply(map_town, (YARD, laps * YARD, path)))
-        for length in (4000, 40_000) if "long" in parts else ():
-            show(f"{length // 1000} km, as two laps", pool.apply(map_town, (length / 2, length, path)))
-        if "long" in parts:
-            show("Its exports", exports(path))
+            show("A loop of 2 km", map_town(2000, 2000 + OVERLAP, path) | meeting(2000, path))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,14 @@
 """What a long drive costs: time a frame and peak memory at 4 km and 40 km, file size, and a second worker."""
 
-import multiprocessing
 import os
-import resource
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from benchmarks.common import seconds_to_map, show
+from benchmarks.common import Figures, cost_of_mapping, show, side_by_side
 from terrain_recon import open_map
 from terrain_recon.config.settings import Settings
 from terrain_recon.pipeline.pipeline import Pipeline
@@ -22,24 +20,9 @@ SPEED = 20.0  # m/s, so 2 m a frame
 SHORT, LONG = 2000, 20_000  # frames
 
 
-def map_drive(frames: int, path: Path) -> tuple[float, float]:
-    """Processor milliseconds a frame, and peak megabytes."""
+def map_drive(frames: int, path: Path) -> Figures:
     drive = Drive(Scenario(legs=(Leg(frames / 10, SPEED),), winding=0.2))
-    pipeline = Pipeline(Settings(), drive.inputs, path, overwrite=True)
-    spent = seconds_to_map(pipeline, drive)
-    return 1e3 * spent / frames, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def long_and_short(folder: Path) -> dict[str, float]:
-    """Short drives run beside the long one, in fresh processes, so that both meet the same machine."""
-    with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
-        running, shorts = pool.apply_async(map_drive, (LONG, folder / "long.terrain")), []
-        while not running.ready():
-            shorts.append(pool.apply(map_drive, (SHORT, folder / "short.terrain")))
-        long, peak = running.get()
-    short = statistics.mean(milliseconds for milliseconds, _ in shorts)
-    costs = {"4 km: ms a frame": short, "40 km: ms a frame": long, "ratio": long / short}
-    return costs | {"4 km: peak MB": shorts[0][1], "40 km: peak MB": peak}
+    return cost_of_mapping(Pipeline(Settings(), drive.inputs, path, overwrite=True), drive)
 
 
 def command(*words: object) -> tuple[float, float]:
@@ -78,9 +61,10 @@ def second_worker(folder: Path) -> dict[str, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        figures = long_and_short(folder) | exports(folder / "long.terrain")
-        figures["map file, MB a hectare"] = bytes_a_hectare(folder / "short.terrain") / 1e6
-        show("A long drive of 300x300 height maps", figures)
+        short_map, long_map = folder / "short.terrain", folder / "long.terrain"
+        short, long = side_by_side(partial(map_drive, SHORT, short_map), partial(map_drive, LONG, long_map))
+        show("4 km of 300x300 height maps", short | {"map file, MB a hectare": bytes_a_hectare(short_map) / 1e6})
+        show("40 km", long | exports(long_map))
         show("Four recordings of 1,200 frames, mapped and merged", second_worker(folder))
 
 
