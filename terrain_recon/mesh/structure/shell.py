@@ -41,7 +41,8 @@ _COLOR_SPREAD = 0.35  # cells, around where a vertex ends up
 _BLEED, _BLEED_PASSES = 0.1, 4  # how much, and how far, a photo's colour runs into what the camera just missed
 _SPREAD = 0.55  # cells; the standard deviation of a vertex's weights
 _NORMAL_PASSES, _ROUNDING_PASSES = 3, 2
-_FOLIAGE_SWELL = 2.0  # depths
+_FOLIAGE_SWELL = 3.2  # depths
+_BEND_DEPTH = 0.25  # cells; a building's corner scatters from a plane too, and must not swell like a crown
 _SWELL = 0.25  # cells by which a vertex goes back out, which leaves the skin a thickness
 _MOST_SWELL = 0.04  # m
 _SIDES = np.r_[AXES, -AXES]
@@ -118,7 +119,7 @@ def _skin(
     outward /= np.maximum(lengths(outward), size / 4)
     vertices = places + min(_SWELL * size, _MOST_SWELL) * outward
     if depths is not None:
-        swell = _count(depths, near) / _count(np.ones(len(keys)), near)
+        swell = np.maximum(_count(depths, near) / _count(np.ones(len(keys)), near) - _BEND_DEPTH * size, 0)
         vertices = _smoothed(vertices + _FOLIAGE_SWELL * swell[:, None] * outward, quads, _ROUNDING_PASSES)
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
     return Shell(size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads))
