@@ -24,6 +24,7 @@ from scenes import HEIGHT_MAPS, Rig
 from terrain_recon import TerrainError
 settings = {"store.save_period": sys.argv[2], "store.memory_mb": 1}
 vehicle = Rig(HEIGHT_MAPS, settings, output=pathlib.Path(sys.argv[1]), resume=True)
+vehicle.stamp += int(float(sys.argv[3])) * 10**10  # a run elsewhere is later too, or its first pose is a glitch
 try:
     for step in itertools.count():
         vehicle.show(*vehicle.height_pair(0.5 * step, float(sys.argv[3])))
