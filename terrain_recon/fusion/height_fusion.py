@@ -9,10 +9,10 @@ from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.fusion.cell_update import fuse_cells, sample_overlap
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import MAX_REACH_CELLS, TILE_SHIFT, TileKey
-from terrain_recon.map.patch import CELLS_SHAPE, HYPOTHESIS, Records
+from terrain_recon.map.patch import CELLS_SHAPE, HYPOTHESIS, Patch, Records
 from terrain_recon.sensors.frames import Drop, HeightFrame, Placed
 from terrain_recon.sensors.height_maps.checks import ContentCheck
-from terrain_recon.sensors.height_maps.comparison import alignment_of
+from terrain_recon.sensors.height_maps.comparison import alignment_of, median_gap
 from terrain_recon.sensors.height_maps.layout import layout_of, reach_of, to_metres, to_rgb
 from terrain_recon.sensors.height_maps.observations import Observations
 from terrain_recon.sensors.height_maps.sampling import reduce_height_map
@@ -23,10 +23,12 @@ class HeightFusion:
 
     def __init__(self, atlas: Atlas, settings: HeightMapSettings) -> None:
         self.checks = ContentCheck()
+        self.distance = math.nan  # of the last frame from the map, in m
         self._atlas, self._settings = atlas, settings
         self._seen = Observations(atlas.resolution)
         self._pool = np.zeros((0, *CELLS_SHAPE), HYPOTHESIS)
         self._lent: dict[TileKey, tuple[int, Records]] = {}  # the slot, and the view of it that the patch was given
+        self._generation = -1  # the atlas's, when the loans were last checked
 
     @property
     def reach(self) -> float:
@@ -48,10 +50,10 @@ class HeightFusion:
         reduce_height_map(heights, colors, placed.sensor, settings, seen)
         if not seen.count:
             return Drop("empty", f"A height map on {placed.frame.topic} holds no data; check its source.")
+        samples = sample_overlap(seen.cells, seen.window, self._slots(create=False), self._pool)
+        self.distance = median_gap(samples)
         if not settings.checks:
             return None
-        slots = self._slots(create=False)
-        samples = sample_overlap(seen.cells, seen.window, slots, self._pool)
         x, y, _ = placed.sensor.translation.tolist()
         return self.checks.map_fault(heights, colors, [x, y, placed.sensor.yaw], samples, alignment_of(samples))
 
@@ -69,19 +71,22 @@ class HeightFusion:
     def _slots(self, create: bool) -> NDArray[np.int32]:
         """For each tile of the window; -1 where the frame has no data, or there is no patch yet."""
         atlas, touched = self._atlas, self._touched()
-        keys = [key for key in touched if create or atlas.can_activate(key)]
-        patches = {key: atlas.activate(key, self._seen.window.z).patch for key in keys}
-        lent = {key: loan for key, loan in self._lent.items() if key in atlas.active}
-        self._lent = {key: loan for key, loan in lent.items() if atlas.active[key].patch.cells is loan[1]}
-        if len(needed := self._lent.keys() | patches.keys()) > len(self._pool):
-            patches |= {key: atlas.active[key].patch for key in self._lent}
-            self._pool, self._lent = np.zeros((2 * len(needed), *CELLS_SHAPE), HYPOTHESIS), {}
-        if waiting := [key for key in patches if key not in self._lent]:
-            free = set(range(len(self._pool))) - {slot for slot, _ in self._lent.values()}
-            for key, slot in zip(waiting, sorted(free), strict=False):
-                patch, cells = patches[key], self._pool[slot]
-                cells.view(np.uint32)[:] = 0 if patch.cells is None else patch.cells.view(np.uint32)
-                patch.cells, self._lent[key] = cells, (slot, cells)
+        if self._generation != atlas.generation:
+            lent = {key: loan for key, loan in self._lent.items() if key in atlas.active}
+            self._lent = {key: loan for key, loan in lent.items() if atlas.active[key].patch.cells is loan[1]}
+        if keys := [key for key in touched if key not in self._lent and (create or atlas.can_activate(key))]:
+            self._lend({key: atlas.activate(key, self._seen.window.z).patch for key in keys})
+        self._generation = atlas.generation
         slots = np.full(self._seen.touched.shape, -1, np.int32)
-        slots[self._seen.touched] = [self._lent[key][0] if key in patches else -1 for key in touched]
+        slots[self._seen.touched] = [self._lent[key][0] if key in self._lent else -1 for key in touched]
         return slots
+
+    def _lend(self, patches: dict[TileKey, Patch]) -> None:
+        if (needed := len(self._lent) + len(patches)) > len(self._pool):
+            patches |= {key: self._atlas.active[key].patch for key in self._lent}
+            self._pool, self._lent = np.zeros((2 * needed, *CELLS_SHAPE), HYPOTHESIS), {}
+        free = set(range(len(self._pool))) - {slot for slot, _ in self._lent.values()}
+        for (key, patch), slot in zip(patches.items(), sorted(free), strict=False):
+            cells = self._pool[slot]
+            cells.view(np.uint32)[:] = 0 if patch.cells is None else patch.cells.view(np.uint32)
+            patch.cells, self._lent[key] = cells, (slot, cells)

@@ -1,5 +1,6 @@
 """The recipe: what is done with each frame, in order."""
 
+import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -58,7 +59,7 @@ class Mapper:
         if isinstance(scan, Drop):
             return scan
         views = [replace(view, pose=self.tracker.place_camera(view.pose, placed, view.stamp)) for view in views]
-        self.tracker.accept(refined)
+        self.tracker.accept(refined, math.nan if scan else self._heights.distance)
         self.worker.run(self._fuse, refined, scan, views, placed.body, self.tracker.step)
         return None
 

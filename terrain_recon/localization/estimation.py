@@ -8,7 +8,7 @@ import numpy as np
 from terrain_recon.config.mapping import FusionSettings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.localization.motion import Moment, Motion
-from terrain_recon.localization.registration import ARCS, FINE, Fit, Prior, Registration, Stage
+from terrain_recon.localization.registration import ARCS, FINE, Fit, Prior, Registration
 from terrain_recon.localization.scan import Scan
 from terrain_recon.localization.search import LEVEL_AXES, UPRIGHT_AXES, Usual, find_pose, nudge_pose
 from terrain_recon.localization.tether import tethered_in_altitude
@@ -17,7 +17,6 @@ from terrain_recon.localization.voxels import Voxels
 from terrain_recon.sensors.frames import Placed
 
 _LEVERAGE = 0.1  # with poses to fall back on
-_MEASURING = (Stage(0, 0.0, 1000, 1, 0.0),)
 _UNKNOWN_SPEED = 15.0  # m/s
 # In m between where navigation and the velocity lead, within that many seconds, from that speed on.
 _SLIP, _JUMP, _FARTHEST_JUMP, _JUMP_TIME, _MOVING = 1.0, 2.0, 20.0, 1.5, 0.2
@@ -64,7 +63,7 @@ class Estimator:
         points = self._points_at(Motion(moment, expected, last.velocity))
         registration = self._registration(points, prior)
         if not prior.sigmas.any():
-            return Estimate(expected, points, registration.solve(expected, _MEASURING))
+            return Estimate(expected, points, registration.measure(expected))
         if self.scan.is_height_map:
             fit = nudge_pose(registration, self.usual, self._driven < _STANDING)
         else:
@@ -83,7 +82,7 @@ class Estimator:
         if prior.sigmas.any():
             fit = nudge_pose(registration, self.usual, self._driven < _STANDING)
         else:
-            fit = registration.solve(expected, _MEASURING)
+            fit = registration.measure(expected)
         measured = (
             bool(prior.sigmas.any())
             and not (fit.is_contradicted or fit.is_blind)

@@ -36,6 +36,7 @@ COARSE = (Stage(2, 0.4, 500, 3, 0.15), Stage(1, 0.1, 800, 3, 0.06))
 FINE = (Stage(0, 0.0, 2500, 3, 0.02),)
 
 ARCS = np.repeat([1.0, ARM], 3)
+_MEASURED = 1000  # points
 _REWEIGHTINGS = 3  # on one round's matches
 _OUTLIER = 2.0  # sigmas, at which a point's weight has fallen to a quarter
 _AGREEMENT = 0.1  # m beyond the point's own noise
@@ -124,19 +125,27 @@ class Registration:
     def with_prior(self, **changes: Any) -> "Registration":
         return Registration(self.voxels, self.points, self.mount, self.prior._replace(**changes))
 
+    def measure(self, pose: Transform) -> Fit:
+        """How well a pose fits that may not be moved."""
+        points = self.points[:_MEASURED]
+        return Fit(pose, 0, len(points), self._matches(points, pose, 0))
+
     def solve(self, start: Transform, stages: tuple[Stage, ...]) -> Fit:
         pose = start
         for stage in stages:
             points = self.points[: stage.points]
             for _ in range(stage.rounds):
-                matches = np.empty((COLUMNS, 2 * len(points)))
-                count = match(self.voxels, points, matrix_of(pose), self.mount, stage.finest, matches)
-                step, fixed = self._step(pose, matches[:, :count], stage)
+                matches = self._matches(points, pose, stage.finest)
+                step, fixed = self._step(pose, matches, stage)
                 pose = moved(pose, step / ARCS)
                 if norm(step) < stage.settled:
                     break
         free = int(np.count_nonzero(self.prior.sigmas)) - fixed
-        return Fit(pose, free, len(points), matches[:, :count])
+        return Fit(pose, free, len(points), matches)
+
+    def _matches(self, points: Doubles, pose: Transform, finest: int) -> Doubles:
+        matches = np.empty((COLUMNS, 2 * len(points)))
+        return matches[:, : match(self.voxels, points, matrix_of(pose), self.mount, finest, matches)]
 
     def _step(self, pose: Transform, matches: Doubles, stage: Stage) -> tuple[Doubles, int]:
         """The step that fits these matches best, whose distances it updates; and the directions it fixes."""

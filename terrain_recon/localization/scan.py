@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import HeightMapSettings
+from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.jit import plain
 from terrain_recon.localization.matching import ANGLE_SIGMA
@@ -56,14 +57,18 @@ class Scan:
         return rows
 
 
-def scan_of(placed: Placed, settings: HeightMapSettings, elevation: float) -> Scan:
-    """A lidar's beams are raised by `elevation`."""
-    content = placed.frame.content
-    return (
-        _from_heights(content, settings)
-        if isinstance(content, HeightFrame)
-        else _from_points(content, placed, elevation)
-    )
+_NO_POINTS = Scan(np.zeros((0, 3), np.float32), np.zeros(0, np.float32), np.zeros(0), np.zeros(0, np.int64), _ABOVE)
+
+
+def scan_of(placed: Placed, settings: Settings, elevation: float) -> Scan:
+    """A lidar's beams are raised by `elevation`.
+
+    A height map whose pose stays as it is needs no points: fusion compares it with the map's cells anyway.
+    """
+    if not isinstance(content := placed.frame.content, HeightFrame):
+        return _from_points(content, placed, elevation)
+    is_corrected = settings.corrects_position or settings.fusion.drift_correction
+    return _from_heights(content, settings.height_map) if is_corrected else _NO_POINTS
 
 
 def _from_points(frame: PointFrame, placed: Placed, elevation: float) -> Scan:

@@ -1,6 +1,5 @@
 """Registers each frame to the ones before it, and so keeps the local frame."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -90,7 +89,7 @@ class Tracker:
         """The frame in the local frame. It leaves the track and the map as they are, as it may still be refused."""
         moment, track = Moment.of(placed), self._track
         usual = track.usual.get(placed.frame.topic) if track else None
-        scan = scan_of(placed, self._settings.height_map, usual.elevation if usual else 0.0)
+        scan = scan_of(placed, self._settings, usual.elevation if usual else 0.0)
         if track is None or _is_new_drive(track, moment, placed):
             self._pending = refined = self._begin(placed, scan, moment)
         else:
@@ -105,18 +104,20 @@ class Tracker:
         assert self._pending is not None
         return self._pending.track.motion.place(sensed, stamp or placed.frame.stamp, placed.guidance)
 
-    def accept(self, refined: Placed) -> None:
-        """The frame that was last refined was fused."""
+    def accept(self, refined: Placed, distance: float = math.nan) -> None:
+        """The frame that was last refined was fused. `distance` from the map is for one that gave no points."""
         assert self._pending is not None
         track, step, scan, points = self._pending.track, self._pending.step, self._pending.scan, self._pending.points
         pose = track.motion.pose
+        if not len(points):
+            step = replace(step, distance=distance)
         if step.restarted:
             self._map.clear()
-        if step.restarted or not step.lost:
+        if len(points) and (step.restarted or not step.lost):
             travelled = math.dist(pose.translation, (self._track or track).motion.pose.translation)
             self._map.add(points, points.take(scan.sparse, axis=0), pose, travelled, scan.is_level)
         self._track, self._first_offset = track, 0.0
-        self.step = dataclasses.replace(step, points=points, pose=pose, upright=scan.is_level)
+        self.step = replace(step, points=points, pose=pose, upright=scan.is_level)
         self._quality.add(step, refined.frame.stamp, pose, track.alone, self._warn)
 
     def report(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +46,9 @@ class Atlas:
         self.active: dict[TileKey, Active] = {}
         self.generation = 0  # changes whenever `active` does
         self.reuses_patches = False
-        self.graph = ComposedGraph(resolution, clearance, memory_mb, self.keyframes, self.patch)
+        self.graph = ComposedGraph(
+            resolution, clearance, memory_mb, self.keyframes, partial(self.patch, only_shown=True)
+        )
         self.lock = self.graph.lock
         self._tied: defaultdict[int, set[int]] = defaultdict(set)  # patches by keyframe
         self._next = 1
@@ -63,13 +66,16 @@ class Atlas:
         """The one that new patches and poses are tied to."""
         return len(self.keyframes) - 1
 
-    def patch(self, number: int) -> Patch | None:
-        """Wherever it is; None if it is gone or damaged. Copy it before changing it."""
+    def patch(self, number: int, only_shown: bool = False) -> Patch | None:
+        """Wherever it is; None if it is gone or damaged. Copy it before changing it.
+
+        With `only_shown`, its cells may lack their candidates.
+        """
         with self.lock:
             if (row := self.rows.get(number)) is None:
                 return None
             if row.active and row.key in self.active:
-                return self.active[row.key].patch.copy()
+                return self.active[row.key].patch.copy(only_shown)
             if number in self._changed:
                 return self._changed[number]
             if saving := self._saving.patches.get(number):

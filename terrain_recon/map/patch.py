@@ -96,6 +96,6 @@ class Patch:
     cells: Records | None = None
     nearest: float = math.inf  # m from its middle to the nearest place that it was seen from
 
-    def copy(self) -> "Patch":
-        cells = None if self.cells is None else copy_records(self.cells)
+    def copy(self, only_shown: bool = False) -> "Patch":
+        cells = None if self.cells is None else copy_records(self.cells[:CANDIDATE] if only_shown else self.cells)
         return Patch(self.key, self.base, self.underfoot, copy_records(self.voxels), cells, self.nearest)

@@ -30,14 +30,14 @@ _BESIDE = 0.3  # m; a later visit that saw a thing this near did not see it gone
 _LOWEST_THING = 0.15  # m
 _DECK_GAP = 0.6  # m between the measured cells of an upper level
 _SMALLEST_DECK = 0.5  # m² in a tile
-_IDENTITY = np.eye(3, 4)
+_IDENTITY = np.eye(3, 4).tolist()
 
 
 def overlay(sheets: Iterable[tuple[Sheet, Matrix]], resolution: float) -> Sheet | None:
     """Give the oldest first."""
     result = None
     for sheet, matrix in sheets:
-        if not np.array_equal(matrix, _IDENTITY):
+        if matrix.tolist() != _IDENTITY:
             floor = copy_records(NO_FLOOR)
             _resample(sheet.floor, matrix, np.linalg.inv(matrix[:2, :2]), sheet.underfoot, resolution, floor)
             middle = (TILE_SIZE * resolution / 2,) * 2

@@ -34,6 +34,10 @@ def alignment_of(samples: Samples) -> Plane:
     return Plane(*plane) if agreement >= _LEAST_AGREEMENT else Plane()
 
 
+def median_gap(samples: Samples) -> float:
+    return middle(np.abs(samples[:, GAP])) if len(samples) >= _LEAST_SAMPLES else np.nan
+
+
 @kernel
 def fit_plane(samples: Samples, offset: float) -> tuple[float, float, float, float]:
     """The robust plane through the gaps, starting level at `offset`, and the share of samples on it."""
