@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from terrain_recon.config.settings import Settings
@@ -14,6 +14,7 @@ from terrain_recon.messages.types import Fix, FrameLinks, ImuReading, Navigation
 from terrain_recon.navigation.aiding import Aiding
 from terrain_recon.navigation.poses.clocks import Clocks, ZeroStamps
 from terrain_recon.navigation.poses.conflict import ConflictWatch
+from terrain_recon.navigation.poses.from_file import FilePoses
 from terrain_recon.navigation.poses.geodesy import UtmZone
 from terrain_recon.navigation.poses.history import History
 from terrain_recon.navigation.poses.missing import MissingPoses
@@ -31,7 +32,7 @@ class Navigator:
 
     Poses are held back until the heading bias is known, and for a few seconds after that, to correct them with
     hindsight. Without `retroactive` each is given at once and the bias eases in.
-    `watch` sees each sample as it becomes final.
+    `watch` sees each sample as it becomes final. Without `gives_poses`, those of a `trajectory` only place frames.
     """
 
     def __init__(
@@ -39,9 +40,10 @@ class Navigator:
         settings: Settings,
         pose: PoseInput,
         warn: Callable[[str], None],
-        trajectory: Iterable[StampedPose] = (),
+        trajectory: Sequence[StampedPose] = (),
         retroactive: bool = True,
         watch: Callable[[Sample], None] | None = None,
+        gives_poses: bool = True,
     ) -> None:
         self._settings, self._input, self._tell, self._watch = settings, pose, warn, watch
         self._warned: set[str] = set()
@@ -65,18 +67,16 @@ class Navigator:
         self._history = History(heading, settings.origin == "first_pose", retroactive, self._warn)
         self._missing = MissingPoses(pose.topic, self._history, self._source.skipped, self._clocks)
         self._fixed: Transform | None = None
+        self._file: FilePoses | None = None
         if pose.kind == "fixed":
             row = settings.pose.fixed or (0.0,) * 6
             self._fixed = self._history.fix(Transform.from_euler(row[:3], *row[3:]))
         elif pose.kind == "none":
             self.go_without_poses()
-        elif pose.kind == "trajectory":
-            self._history.keeps_all = True
-            for at in trajectory:
-                self._add_poses([PoseReading(at.stamp, "", "", at.pose.translation, at.pose.quaternion)])
-                self._take(self._source.release())
-            self._flush()
-            self.settle()
+        elif pose.kind == "trajectory" and isinstance(self._source, PoseSource):
+            self._history.is_from_file = True
+            self._missing.file_span = (trajectory[0].stamp, trajectory[-1].stamp) if trajectory else None
+            self._file = FilePoses(trajectory, self._source, self._history, self._take, whole=gives_poses)
 
     @property
     def settled(self) -> bool:
@@ -291,11 +291,13 @@ class Navigator:
             return turned, lambda: turned
         if (fixed := self._fixed or (self._static_pose(frame) if force else None)) is not None:
             return self._history.origin @ fixed, lambda: fixed
+        if self._file:
+            self._file.cover(stamp)
         track = self._history.track
         moment = track.at(stamp) if len(track) > 1 and stamp <= track.stamps[-1] else None
         # Long before all the poses, it may be the first frame of a recording that is played again.
         if moment is None and not (len(track) > 1 and track.stamps[0] < stamp < track.stamps[-1]):
-            if not force and not self._history.keeps_all:
+            if not force and not self._file:
                 return Unplaced("no_pose", self.why_no_pose(stamp), may_wait=True)
             self._flush(stamp)
             moment = track.at(stamp)

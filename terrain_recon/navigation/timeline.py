@@ -58,12 +58,13 @@ class Timeline(Generic[T]):
     def keep(self, span: int) -> None:
         """Forget what is older than `span` before the last but one stamp; the last may be a stray."""
         if len(self.stamps) > MAX_LENGTH:
-            self._drop(MAX_LENGTH // 10)
+            self.drop(MAX_LENGTH // 10)
         if len(self.stamps) > 2 and self.stamps[-2] - self.stamps[0] > 1.25 * span:
-            self._drop(max(0, bisect.bisect_left(self.stamps, self.stamps[-2] - span) - 2))
+            self.drop(max(0, bisect.bisect_left(self.stamps, self.stamps[-2] - span) - 2))
 
     def clear(self) -> None:
-        self._drop(len(self.stamps))
+        self.drop(len(self.stamps))
 
-    def _drop(self, count: int) -> None:
+    def drop(self, count: int) -> None:
+        """The oldest."""
         del self.stamps[:count], self.values[:count]

@@ -54,15 +54,17 @@ class Synchronizer:
         tally: Tally | None = None,
         retroactive: bool = True,
         watch: Callable[[Sample], None] | None = None,
-        on_pose: Callable[[StampedPose], object] = lambda pose: None,
+        on_pose: Callable[[StampedPose], object] | None = None,
     ) -> None:
         self.tally = tally or Tally(warn)
         self.inputs = Inputs(PoseInput("tf"))
         self.check = FirstFramesCheck(warn)
         self.unplaced: dict[str, str] = {}  # by topic, why its last such frame could not be placed
-        self._new_navigator = functools.partial(Navigator, settings, warn=warn, retroactive=retroactive, watch=watch)
+        self._new_navigator = functools.partial(
+            Navigator, settings, warn=warn, retroactive=retroactive, watch=watch, gives_poses=bool(on_pose or watch)
+        )
         self.navigator = self._new_navigator(self.inputs.pose)
-        self._settings, self._on_pose, self._warn = settings, on_pose, warn
+        self._settings, self._on_pose, self._warn = settings, on_pose or (lambda pose: None), warn
         self._assembler = FrameAssembler(settings, self.tally)
         self._cameras: dict[str, ImageBuffer] = {}  # by image topic
         self._waiting: list[Arrival] = []

@@ -2,9 +2,10 @@
 
 import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ _MAX_COORDINATE = 1e9
 
 
 @dataclass(frozen=True)
-class StampedPoses:
+class StampedPoses(Sequence[StampedPose]):
     """In stamp order. As objects, they would take ten times the memory."""
 
     stamps: NDArray[np.int64]
@@ -33,10 +34,7 @@ class StampedPoses:
     def __len__(self) -> int:
         return len(self.stamps)
 
-    def __iter__(self) -> Iterator[StampedPose]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __getitem__(self, index: int) -> StampedPose:
+    def __getitem__(self, index: Any) -> Any:
         row = self.rows[index]
         return StampedPose(int(self.stamps[index]), Transform.from_quaternion(row[:3], row[3:]))
 

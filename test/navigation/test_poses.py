@@ -236,6 +236,23 @@ def test_a_trajectory_replaces_the_poses_and_is_kept_whole():
     assert not beyond.may_wait and "trajectory covers" in beyond.hint
 
 
+@pytest.mark.parametrize("correction", ["auto", "always"])
+def test_a_long_trajectory_is_read_only_around_its_frames_and_places_them_alike(correction):
+    steps = [step for step in np.arange(0, 600, 0.1) if not 200 < step < 290]
+    poses = [StampedPose(stamp_of(step), Transform.from_euler((3 * step, 0, 0), yaw=0.1)) for step in steps]
+    source, settings = PoseInput("trajectory"), {"heading.correction": correction}
+    whole, part = (feed((), source, settings, trajectory=poses, gives_poses=gives) for gives in (True, False))
+    assert f"{poses[-1].stamp / SECOND:.2f} s" in part.at(-50).hint
+    assert part.counts["used"] < len(poses) / 5
+    for time in (1.55, 195.05, 199.85, 190, 500.01, 599.8, 3.33, 400):
+        assert place(part.at(time)) == whole.at(time).body.translation.tolist()
+        assert part.at(time).body.yaw == pytest.approx(whole.at(time).body.yaw, abs=1e-4)
+        if time == 599.8:
+            assert len(part.navigator._history.track) < len(poses) / 5
+    assert "gap" in part.at(250).hint
+    assert part.warnings == whole.warnings
+
+
 def test_a_long_drive_keeps_only_its_last_poses():
     fed = feed(straight(300, rate=5))
     assert fed.at(200).reason == "no_pose"

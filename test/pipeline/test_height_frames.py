@@ -45,6 +45,20 @@ def test_a_turned_and_tilted_frame_leaves_no_holes(rig):
     assert np.abs(region.color.astype(int) - patchy(x, y)).mean() < 4
 
 
+@pytest.mark.parametrize("wobble, verdict", [(0.0, "good"), (0.3, "poor")])
+def test_poses_that_are_left_alone_are_still_judged(rig, wobble, verdict):
+    settings = {"fusion.drift_correction": False, "height_map.checks": False}
+    vehicle = rig(replace(HEIGHT_MAPS, color_map=None), settings)
+    for step in range(12):
+        vehicle.move(0.3 * step)
+        pixels = np.full((80, 80), wobble * step, np.float32)
+        vehicle.show(Picture(vehicle.stamp, "base_link", pixels, "32FC1"), None)
+    vehicle.finish()
+    report = vehicle.pipeline.report()
+    assert report["quality"]["verdict"] == verdict
+    assert report["alignment_cm"] >= 100 * wobble * 0.9
+
+
 def noise_like(picture):
     return replace(picture, pixels=np.random.default_rng(1).normal(0, 20, picture.pixels.shape).astype(np.int16))
 

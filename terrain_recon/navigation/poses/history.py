@@ -31,7 +31,7 @@ class History:
         self.from_first_pose = from_first_pose
         self.origin = Transform.identity()  # map_from_source
         self.frame = ""  # the source's
-        self.keeps_all = False
+        self.is_from_file = False  # which can be read again, so its reader decides what is kept
         self.settled = not retroactive
         self.count = self.restarts = 0
         self._retroactive = retroactive
@@ -90,7 +90,7 @@ class History:
             self._kept_until = sample.stamp + _KEPT
             if (not sample.guessed if from_course else self.corrector.decided) or len(self._held) >= _MAX_HELD:
                 self.settle()
-        if not self.keeps_all:
+        if not self.is_from_file:
             self.track.keep(self.span)
 
     def settle(self) -> None:
@@ -115,7 +115,9 @@ class History:
 
     def state(self) -> dict[str, Any]:
         stamps = self.track.stamps
-        first = max(bisect.bisect_left(stamps, stamps[-1] - _SAVED) - 2, 0) if stamps and not self.keeps_all else None
+        first = (
+            max(bisect.bisect_left(stamps, stamps[-1] - _SAVED) - 2, 0) if stamps and not self.is_from_file else None
+        )
         recent = [] if first is None else self.track.values[first:]
         start = self._start
         if start is None and self._held:

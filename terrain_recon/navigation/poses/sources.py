@@ -69,6 +69,11 @@ class Source:
         waiting, self._waiting = self._waiting, deque()
         return [sample for candidate in waiting for sample in self._complete(candidate)]
 
+    def start_over(self) -> None:
+        """The same readings will come again."""
+        self.skipped.clear()
+        self.screen = Screen(self.skipped, self._warn)
+
     def attitude(self, stamp: int) -> Quaternion | None:
         """The sensed attitude, where it is known more often than the position."""
         return None
