@@ -115,10 +115,8 @@ class History:
 
     def state(self) -> dict[str, Any]:
         stamps = self.track.stamps
-        first = (
-            max(bisect.bisect_left(stamps, stamps[-1] - _SAVED) - 2, 0) if stamps and not self.is_from_file else None
-        )
-        recent = [] if first is None else self.track.values[first:]
+        first = max(bisect.bisect_left(stamps, stamps[-1] - _SAVED) - 2, 0) if stamps else 0
+        recent = [] if self.is_from_file else self.track.values[first:]
         start = self._start
         if start is None and self._held:
             start = (*self._held[0].pose.translation.tolist(), self._held[0].attitude[0] - self._held[0].correction)
