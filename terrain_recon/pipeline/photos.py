@@ -55,6 +55,8 @@ def recorded_views(
 def _frames(path: Path, settings: Settings, first: float, warn: Warn) -> Iterator[tuple[Placed, Synchronizer]]:
     with open_recording(path, warn, settings) as recording:
         inputs = select_inputs(recording.topics, settings)
+        if inputs.stereo and not inputs.camera:
+            inputs = dataclasses.replace(inputs, camera=inputs.stereo[0])
         if not inputs.camera:
             raise InputError(f"{path} has no camera with a CameraInfo that colours its scans; leave out --photos.")
         synchronizer = Synchronizer(settings, warn)

@@ -252,11 +252,12 @@ class Synchronizer:
         self.check.add(placed, shaping.get(topic))
 
     def _attach_shots(self, frame: Frame) -> None:
-        if isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None:
-            for camera in self.inputs.color_cameras:
-                if shot := self._cameras[camera.image].take(frame.stamp, self.tally.period(frame.topic)):
-                    frame.shots += (Shot(shot.stamp, shot.raw, self._assembler.calibrations.get(camera.info)),)
-                    frame.size += size_of(shot.raw)
+        """A frame that has colours takes no picture but the one that it was made from."""
+        is_plain = isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None
+        for camera in (each for each in self.inputs.color_cameras if is_plain or each.image == frame.topic):
+            if shot := self._cameras[camera.image].take(frame.stamp, self.tally.period(frame.topic)):
+                frame.shots += (Shot(shot.stamp, shot.raw, self._assembler.calibrations.get(camera.info)),)
+                frame.size += size_of(shot.raw)
 
     def _may_go_alone(self) -> bool:
         """Whether a lidar is mapped by itself if TF turns out to hold only the vehicle's own joints."""

@@ -5,14 +5,18 @@ import dataclasses
 import cv2
 import numpy as np
 import pytest
+from made_messages import write_ros2
 from scenes import LIDAR, MAST, beams, box, ranges, scan
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.inputs import CameraTopics, Inputs, PoseInput
-from terrain_recon.messages.types import Calibration, Cloud, Decoded, Picture
+from terrain_recon.messages.types import SECOND, Calibration, Cloud, Decoded, Picture
 from terrain_recon.pipeline.height_mapper import HeightMapper
+from terrain_recon.pipeline.offline import Job, build_map
+from terrain_recon.pipeline.photos import recorded_views
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.cameras.rectify import is_rectified
 from terrain_recon.sensors.cameras.stereo import stereo_frame
@@ -91,6 +95,21 @@ def test_a_stereo_pair_gives_shape_and_colour(rig):
     assert np.nanpercentile(np.abs(ground.height), 95) < 0.03
     assert ground.color[ground.has_color].mean(axis=0) == pytest.approx((127, 63, 31), abs=8)
     assert vehicle.highest(4, -0.3, 5, 0.3) == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_stereo_maps_photos_are_its_left_images(tmp_path):
+    messages = []
+    for stamp in range(SECOND, 2 * SECOND, SECOND // 3):
+        for name, baseline, picture in zip(("/left", "/right"), (0, 0.3), stereo_pair(stamp), strict=True):
+            info = dataclasses.replace(calibration(baseline=baseline), stamp=stamp)
+            messages += [encode(f"{name}/camera_info", info), encode(f"{name}/image_rect", picture)]
+    bag, settings = write_ros2(tmp_path / "bag", messages), Settings().updated(SETTINGS | {"pose.fixed": [0] * 6})
+    build_map(Job(bag, settings), tmp_path / "a.terrain", print)
+    with open_map(tmp_path / "a.terrain") as terrain:
+        views = list(recorded_views(terrain, bag, print, lambda share: None))
+    assert len(views) == len(messages) // 4
+    assert np.array_equal(views[0].pixels, next(stereo_pair(0)).pixels)
+    assert views[0].pose.rotation == pytest.approx(CAMERA.rotation, abs=0.01)
 
 
 def placed_frames(inputs, messages, settings=SETTINGS):
