@@ -1,7 +1,6 @@
 """`terrain-recon build`"""
 
 import signal
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -23,8 +22,6 @@ from terrain_recon.cli.options import (
 )
 from terrain_recon.errors import TerrainError
 from terrain_recon.files.outputs import version_of
-
-_THREAD_TURN = 0.0003  # s; a thread that comes out of a kernel waits so long for Python's lock
 
 
 class _StoppedError(Exception):
@@ -57,7 +54,6 @@ def build(
         raise TerrainError("--overwrite replaces a map and --resume adds to it; pass only one.")
     settings = resolve_settings(config, assignments, trajectory)
     jobs = [Job(path, settings, start, end) for path in inputs]
-    sys.setswitchinterval(_THREAD_TURN)
     before = version_of(output)
     try:
         with progress("Mapping") as show:

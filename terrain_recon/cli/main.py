@@ -17,6 +17,7 @@ from terrain_recon import compiling
 from terrain_recon.cli.console import fail, keep_text_inert
 from terrain_recon.errors import TerrainError
 from terrain_recon.files.outputs import MAP, RECORDING, guarding
+from terrain_recon.process import tune_process
 from terrain_recon.version import __version__
 
 # Each is a module here with a function of the same name.
@@ -72,6 +73,7 @@ def _stop(number: int, _frame: object) -> None:
 
 
 def main() -> None:
+    tune_process()
     keep_text_inert()
     compiling.listeners.append(lambda text: print(text, file=sys.stderr, flush=True))
     for number in (signal.SIGTERM, signal.SIGHUP):

@@ -1,0 +1,18 @@
+"""Sets up a process that is all ours, as a command's or a node's is. Call it before numpy is imported."""
+
+import ctypes
+import os
+import sys
+
+_THREAD_TURN = 0.0003  # s; a thread that comes out of a kernel waits so long for Python's lock
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_process() -> None:
+    # Our matrices are small, and after each a BLAS thread would spin on the core that fusion needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.setswitchinterval(_THREAD_TURN)
+    # glibc would hand each large array's pages back to the system, and fault them in again for the next.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
