@@ -10,7 +10,7 @@ from typing import Any
 import rclpy
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
-from rclpy.node import Node
+from rclpy.node import Node, PublisherEventCallbacks, SubscriptionEventCallbacks
 from rclpy.signals import SignalHandlerOptions
 
 from terrain_recon import compiling
@@ -43,6 +43,16 @@ class BaseNode(Node):
         self._spinner.add_node(self)
         self._warned: dict[str, float] = {}
         compiling.listeners[:] = [self.info]
+
+    def create_publisher(self, *arguments: Any, **options: Any) -> Any:
+        """With no handlers of QoS events: the executor would go through them all for each message that comes."""
+        options.setdefault("event_callbacks", PublisherEventCallbacks(use_default_callbacks=False))
+        return super().create_publisher(*arguments, **options)
+
+    def create_subscription(self, *arguments: Any, **options: Any) -> Any:
+        """Likewise. Inputs are taken on their publishers' terms, so there is nothing to warn of."""
+        options.setdefault("event_callbacks", SubscriptionEventCallbacks(use_default_callbacks=False))
+        return super().create_subscription(*arguments, **options)
 
     def every(self, period: float, callback: Callable[[], None]) -> Any:
         """A timer that also runs while simulated time stands still."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from rclpy.node import PublisherEventCallbacks
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
@@ -55,8 +54,7 @@ class Outlet:
     """A publisher that knows when it gains a subscriber, and paces itself."""
 
     def __init__(self, node: BaseNode, message_class: Any, topic: str, qos: Any = 10) -> None:
-        no_events = PublisherEventCallbacks(use_default_callbacks=False)  # each slows the receipt of every message
-        self.publisher = node.create_publisher(message_class, topic, qos, event_callbacks=no_events)
+        self.publisher = node.create_publisher(message_class, topic, qos)
         self._node = node
         self._count = 0
         self._known: set[tuple[int, ...]] = set()

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.node import SubscriptionEventCallbacks
 from std_msgs.msg import String
 
 from terrain_recon.config.settings import Settings
@@ -97,9 +96,8 @@ class PlaybackClient:
             self._release()
 
         # Latched, so that nothing is lost if the player starts before DDS has matched the two ends.
-        quiet = SubscriptionEventCallbacks(use_default_callbacks=False)  # about other publishers, such as our own /tf
         subscription = self._node.create_subscription(
-            carrier.message_class, carrier.name, receive, latched(depth), raw=True, event_callbacks=quiet
+            carrier.message_class, carrier.name, receive, latched(depth), raw=True
         )
         self._subscriptions.append(subscription)
 
