@@ -8,13 +8,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from terrain_recon.config.node import MeshSettings
-from terrain_recon.map.cells import TILE_SIZE, TileKey, tile_bounds
+from terrain_recon.map.cells import GROUND, TILE_SIZE, TileKey, tile_bounds
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.region import read_structure
 from terrain_recon.mesh.pyramid import OutOfTimeError, Square
 from terrain_recon.mesh.shading import lit
 from terrain_recon.mesh.structure.meshing import Detail, joined, mesh_samples
-from terrain_recon.mesh.structure.samples import read_samples, shifted
-from terrain_recon.mesh.structure.shell import COUNT, Samples
+from terrain_recon.mesh.structure.samples import samples_of, shifted_within
+from terrain_recon.mesh.structure.shell import COLUMNS, Samples
 from terrain_recon.mesh.triangulation import Mesh
 
 _HIGHEST_LEVEL = 3  # larger squares are too far off to show more than the ground
@@ -54,14 +55,13 @@ class SquareMesher:
         def read(places: Iterable[tuple[int, ...]]) -> list[Samples]:
             keyed = ((((x << level) + dx, (y << level) + dy), dx, dy) for dx, dy in places)
             found = ((self._read(key, level, deadline), dx, dy) for key, dx, dy in keyed if key in self._graph)
-            return [shifted(samples, dx * side, dy * side) for samples, dx, dy in found if len(samples)]
+            within = -margin, tiles * side + margin
+            return [shifted_within(samples, dx * side, dy * side, *within) for samples, dx, dy in found if len(samples)]
 
         inner = set(itertools.product(range(tiles), repeat=2))
         if not (own := read(inner)):
             return joined([], (west, south))
         samples = np.concatenate(own + read(set(itertools.product(range(-1, tiles + 1), repeat=2)) - inner))
-        off_center = np.maximum(*(np.abs(samples[:, axis] / samples[:, COUNT] - tiles * side / 2) for axis in (0, 1)))
-        samples = samples.compress(off_center < tiles * side / 2 + margin, axis=0)
         overlap = resolution * tiles  # meets a neighbour of another detail
         bounds = (-overlap, -overlap, tiles * side + overlap, tiles * side + overlap)
         mesh = mesh_samples(samples, (west, south), bounds, resolution, detail)
@@ -72,9 +72,16 @@ class SquareMesher:
         if key not in kept:
             if level and time.thread_time() > deadline:
                 raise OutOfTimeError
-            cells = (key[0] * TILE_SIZE, key[1] * TILE_SIZE, TILE_SIZE, TILE_SIZE)
-            kept[key] = read_samples(self._graph, cells, self._graph.resolution * (2 << level), self._coloring)
+            kept[key] = self._samples_of(key, self._graph.resolution * (2 << level))
             if len(kept) > _TILES_KEPT[level]:
                 kept.popitem(last=False)
         kept.move_to_end(key)
         return kept[key]
+
+    def _samples_of(self, key: TileKey, size: float) -> Samples:
+        """On the tile's ground as it is: to fill its gaps, eight more tiles would have to be composed."""
+        graph = self._graph
+        if (tile := graph.read(key)) is None or not len(tile.structure):
+            return np.empty((0, COLUMNS))
+        structure = read_structure(graph, key[0] * TILE_SIZE, key[1] * TILE_SIZE, TILE_SIZE, TILE_SIZE)
+        return samples_of(structure, tile.cells[GROUND]["height"], graph.resolution, size, self._coloring)
