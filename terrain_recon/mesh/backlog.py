@@ -1,6 +1,5 @@
 """The squares whose mesh is out of date, and which of them to mesh first."""
 
-import itertools
 import math
 from collections.abc import Container
 from dataclasses import dataclass
@@ -9,13 +8,14 @@ from terrain_recon.mesh.layout import Point, distance
 from terrain_recon.mesh.pyramid import Square
 
 MANY_CELLS = 400  # more changes than this make a square no more urgent
-NEAR = 1.6  # tiles from the vehicle within which distance counts little, and striking changes go first
 LONGEST_WAIT = 2.0  # s that a change may wait for others to join it
+_NEAR = 2.4  # tiles from the vehicle within which every change is looked at in turn, ahead of all other work
+_BESIDE = 1.6  # tiles within which distance counts little, and spare time goes to looking out of turn
 _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MISSING = 8  # times the urgency, for a square that the viewer lacks
 _IN_SIGHT = 2.6  # tiles from the vehicle within which a replay waits for missing squares
 _LATE = 0.6  # s of a replay, after which it waits for a change nearby
-_LOOK_AHEAD = 0.5  # s; about as long as a mesh takes to reach the screen
+_LOOK_AHEAD = 0.5  # s; about as long as a mesh takes to reach the screen, and a change to be made known
 
 
 @dataclass(slots=True)
@@ -23,18 +23,20 @@ class Change:
     since: float
     played: float | None = None  # by a replay's clock, since when it has had cells
     cells: float = 0.0
-    striking_cells: int = 0  # near the vehicle, and moved by more than noise
+    is_unseen: bool = False  # whether it may hold news
+    near_since: float | None = None  # and unseen. It stays so when the vehicle drives on, or it would be left behind
     is_renewed: bool = False  # only once, or a square that takes several steps might never be done
 
 
 class Backlog:
-    def __init__(self, shown: Container[Square], shortest_wait: float) -> None:
-        """A change that is not striking waits at least `shortest_wait` seconds."""
+    def __init__(self, shown: Container[Square], turn: float, shortest_wait: float) -> None:
+        """A square nearby is looked at every `turn` seconds. A change that is no news waits `shortest_wait`."""
         self.changes: dict[Square, Change] = {}
         self.now = -math.inf
         self.played: float | None = None  # the clock of a replay
         self.position: Point = (0.0, 0.0)  # of the vehicle
-        self._shown, self._shortest_wait = shown, shortest_wait
+        self._shown, self._turn, self._shortest_wait = shown, turn, shortest_wait
+        self._seen_at: dict[Square, float] = {}  # within the last turn
         self._ahead: Point = (0.0, 0.0)  # where the vehicle will be, as an offset
         self._waypoint = self.position, -math.inf  # an earlier position, and its time
 
@@ -45,13 +47,29 @@ class Backlog:
         if (elapsed := abs(clock - then)) >= _LOOK_AHEAD:
             self._ahead = ((x - x0) * _LOOK_AHEAD / elapsed, (y - y0) * _LOOK_AHEAD / elapsed)
             self._waypoint = position, clock
+        self._seen_at = {square: at for square, at in self._seen_at.items() if now - at < self._turn}
 
     def touch(self, square: Square, cells: float = MANY_CELLS) -> None:
         if (change := self.changes.get(square)) is None:
             change = self.changes[square] = Change(self.now)
-        change.cells += cells
-        if cells and change.played is None:
-            change.played = self.played
+        if cells:
+            change.cells, change.is_unseen = change.cells + cells, True
+            change.played = self.played if change.played is None else change.played
+
+    def put_off(self, square: Square) -> None:
+        """It was looked at, and holds no news."""
+        change, self._seen_at[square] = self.changes[square], self.now
+        change.is_unseen, change.near_since, change.played = False, None, None
+
+    def finish(self, square: Square) -> None:
+        self._seen_at[square] = self.now
+        del self.changes[square]
+
+    def hand_over(self, square: Square, heir: Square | None) -> None:
+        """It is no longer shown by itself. If it was urgent, so is the larger square that takes its place."""
+        since = self.changes.pop(square).near_since
+        if since is not None and heir and (change := self.changes.get(heir)):
+            change.near_since = min(since, change.near_since or since)
 
     def late(self) -> list[Square]:
         """Those that a replay should wait for, nearest first."""
@@ -62,28 +80,48 @@ class Backlog:
             square for square, change in self.changes.items() if change.played is not None and change.played <= began
         )
         aways = {square: self._away(square) for square in old}
-        late = (square for square, away in aways.items() if away < (NEAR if square in self._shown else _IN_SIGHT))
+        late = (square for square, away in aways.items() if away < (_BESIDE if square in self._shown else _IN_SIGHT))
         return sorted(late, key=aways.__getitem__)
 
-    def due(self) -> list[Square]:
-        """The nearest and the most changed first, and none for ever last. Striking ones take every other turn."""
-        ranks, striking = {}, {}
-        for square, change in self.changes.items():
-            away, waited = self._away(square), self.now - change.since
-            nearness = 1 / (1 + max(away - NEAR, 0) + away / 3)
-            urgency = math.sqrt(min(change.cells, MANY_CELLS) + 0.01) * nearness**2
-            rank = urgency * nearness**2 * (0.5 + waited) ** 2
-            if change.striking_cells:
-                striking[square] = change.striking_cells * nearness
-            elif square not in self._shown:
-                ranks[square] = max(_MISSING * rank, 2 * urgency * (0.5 + min(waited, LONGEST_WAIT)) ** 2)
-            elif waited >= LONGEST_WAIT or (waited >= self._shortest_wait and urgency * (waited + 0.05) >= _DUE):
-                ranks[square] = rank
-        others = sorted(ranks, key=ranks.__getitem__, reverse=True)
-        turns = itertools.zip_longest(others, sorted(striking, key=striking.__getitem__, reverse=True))
-        return [square for turn in turns for square in turn if square]
+    def urgent(self) -> list[Square]:
+        """Those nearby whose turn it is, and that may hold news.
 
-    def _away(self, square: Square) -> float:
-        """In tiles, from where the vehicle is or soon will be."""
+        Missing ones are first, so that where time is short the vehicle still has ground. Then come those that have
+        waited longest. Larger squares cost many times as much, and are last.
+        """
+        ranks = {}
+        for square, change in self.changes.items():
+            is_shown = square in self._shown
+            is_new = change.is_unseen and change.near_since is None
+            if is_new and (self._away(square, -1) < _NEAR or (not is_shown and self._away(square) < _NEAR)):
+                change.near_since = self.now
+            if change.near_since is not None and square not in self._seen_at:
+                ranks[square] = square[0], is_shown, is_shown * change.near_since, distance(square, self.position)
+        return sorted(ranks, key=ranks.__getitem__)
+
+    def early(self) -> list[Square]:
+        """Those right by the vehicle that may hold news, though it is not their turn."""
+        waiting = (square for square, at in self._seen_at.items() if at < self.now and square in self.changes)
+        return [square for square in waiting if self.changes[square].is_unseen and self._away(square) < _BESIDE]
+
+    def due(self) -> list[Square]:
+        """The nearest and the most changed first, and none for ever last."""
+        ranks = {}
+        for square, change in self.changes.items():
+            waited, is_shown = self.now - change.since, square in self._shown
+            if is_shown and waited < self._shortest_wait:
+                continue
+            away = self._away(square)
+            nearness = 1 / (1 + max(away - _BESIDE, 0) + away / 3)
+            urgency = math.sqrt(min(change.cells, MANY_CELLS) + 0.01) * nearness**2
+            rank = urgency * nearness**2 * (0.5 + waited - is_shown * self._shortest_wait) ** 2
+            if not is_shown:
+                ranks[square] = max(_MISSING * rank, 2 * urgency * (0.5 + min(waited, LONGEST_WAIT)) ** 2)
+            elif waited >= LONGEST_WAIT or urgency * (waited + 0.05) >= _DUE:
+                ranks[square] = rank
+        return sorted(ranks, key=ranks.__getitem__, reverse=True)
+
+    def _away(self, square: Square, sign: int = 1) -> float:
+        """In tiles, from where the vehicle is or soon will be; with a `sign` of -1, or just was."""
         (x, y), (dx, dy) = self.position, self._ahead
-        return min(distance(square, (x, y)), distance(square, (x + dx, y + dy)))
+        return min(distance(square, (x, y)), distance(square, (x + sign * dx, y + sign * dy)))

@@ -3,46 +3,98 @@
 import dataclasses
 import math
 import time
+from collections.abc import Mapping
 
 import numpy as np
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import HEIGHT, TileKey, flat_tile
-from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.cells import STRUCTURE, TILE_SIZE, Tile, TileKey, flat_tile
+from terrain_recon.map.graph import Moves, TileGraph
+from terrain_recon.map.region import read_cells
+from terrain_recon.mesh.backlog import MANY_CELLS
+from terrain_recon.mesh.novelty import densities, ground_has_news, structure_has_news
 from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import Square
 from terrain_recon.mesh.scene import Update
 from terrain_recon.mesh.snapshot import AsMeshed, Snapshot
-from terrain_recon.mesh.streaming import MeshStream
+from terrain_recon.mesh.streaming import Material, MeshStream, around
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
 from terrain_recon.mesh.structure.shell import COLUMNS
 from terrain_recon.mesh.structure.squares import SquareMesher
 from terrain_recon.mesh.triangulation import Mesh
 
 _STRUCTURE_SHARE = 0.5  # of each budget, once the map has any
-_GROUND_TIME = 0.5  # of the time for work, at most, beside the structure
+_GROUND_TIME = 0.7  # of the time for work, at most, beside the structure
+_NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading reach into the next tile
 
 
 class _Ground(MeshStream):
-    namespace, shortest_wait = "terrain", 0.2
+    """It alone renews the snapshot, since composing a tile costs more than meshing it."""
+
+    namespace, turn, shortest_wait = "terrain", 0.55, 1.0
+
+    def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
+        super().__init__(graph, snapshot, graph.watch(), settings)
+        self._unread: dict[TileKey, int] = {}  # the cells of each tile that changed since the snapshot took it
 
     def _mesh(self, square: Square, steps: Steps) -> Mesh:
         return mesh_patch(self._pyramid, square, steps, self._settings, self._graph.resolution)
 
+    def _look_at(self, square: Square) -> bool:
+        self._read_again({square[1:]})
+        self._snapshot.read(square[1:])  # so that its cost counts as the look's
+        return super()._look_at(square)
+
+    def _material(self, key: TileKey) -> Material:
+        """With the first cells of the next tiles, up to which it reaches."""
+        return read_cells(self._snapshot, key[0] * TILE_SIZE, key[1] * TILE_SIZE, *(TILE_SIZE + 1,) * 2, "ground")
+
+    def _has_news(self, before: Material, after: Material) -> bool:
+        return ground_has_news(before, after, self._settings.tolerance)
+
+    def _affected(self, changed: Mapping[TileKey, int]) -> Mapping[TileKey, float]:
+        touched: dict[TileKey, float] = dict(changed)
+        for changed_key, cells in changed.items():
+            share = _NEIGHBOR_SHARE * min(cells, MANY_CELLS)
+            for key in around(*changed_key):
+                if touched.get(key, -1) < share:
+                    touched[key] = share
+        for key, weight in touched.items():
+            if key in self._graph or key in changed:
+                self._unread[key] = self._unread.get(key, 0) + math.ceil(weight)
+        return touched
+
+    def _read_again(self, keys: set[TileKey]) -> None:
+        self._snapshot.renew({key: self._unread.pop(key) for key in keys if key in self._unread})
+
+    def _renew(self, keys: set[TileKey]) -> None:
+        self._read_again(keys)
+        super()._renew(keys)
+
+    def _move_along(self, moves: Moves) -> None:
+        self._snapshot.pass_on(moves)
+        super()._move_along(moves)
+
 
 class _Structure(MeshStream):
-    """A square costs several times the ground's, so full detail reaches less far and changes are gathered longer."""
+    """It follows the snapshot. A square costs several times the ground's, so full detail reaches less far."""
 
-    namespace, watched_layer = "structure", HEIGHT
-    least_coarseness, shortest_wait, follows_neighbors = 1, 0.4, False
+    namespace, least_coarseness, shortest_wait, follows_neighbors = "structure", 1, 1.5, False
 
     def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
-        super().__init__(graph, snapshot, settings)
+        super().__init__(graph, snapshot, snapshot.watch(), settings)
         self._mesher = SquareMesher(self._snapshot)
 
     def _mesh(self, square: Square, steps: Steps) -> Mesh:
         return self._mesher.mesh(square, self._settings, self._pyramid.deadline)
+
+    def _material(self, key: TileKey) -> Material:
+        points = tile.structure if (tile := self._snapshot.read(key)) else np.zeros(0, STRUCTURE)
+        return densities(points, self._graph.resolution)
+
+    def _has_news(self, before: Material, after: Material) -> bool:
+        return structure_has_news(before, after)
 
     def _renew(self, keys: set[TileKey]) -> None:
         super()._renew(keys)
@@ -80,10 +132,16 @@ class LiveMesh:
             stream.resend(now)
 
     def step(
-        self, position: tuple[float, float], now: float, work_time: float = math.inf, played: float | None = None
+        self,
+        position: tuple[float, float],
+        now: float,
+        work_time: float = math.inf,
+        played: float | None = None,
+        urgent_time: float = 0.0,
     ) -> list[Update]:
         """What to send at time `now`, after about `work_time` seconds of the processor.
 
+        News nearby comes first, and may take up to `urgent_time` where that is longer.
         `played` is the clock of a replay that waits while the mesh `is_behind`.
         """
         settings, updates = self._settings.mesh, []
@@ -93,14 +151,17 @@ class LiveMesh:
             updates, self.structure = self.structure.withdraw(now), None
         ground = _share(settings, 1 - _STRUCTURE_SHARE) if self._wants_structure else settings
         self.ground.configure(ground)
-        self.ground.watches = not self.structure  # what comes or goes is then structure
+        urgent_time, share = max(urgent_time, work_time), _GROUND_TIME if self.structure else 1
         began = time.thread_time()
-        updates += self.ground.step(position, now, work_time * (_GROUND_TIME if self.structure else 1))
+        updates += self.ground.step(position, now, share * work_time, share * urgent_time)
         if self._wants_structure and not self.structure and self.ground.is_within_budget:
             self.structure = _Structure(self._graph, self._snapshot, self._settings)
         if self.structure:
             self.structure.configure(_share(settings, _STRUCTURE_SHARE))
-            updates += self.structure.step(position, now, max(began + work_time - time.thread_time(), work_time / 4))
+            spent = time.thread_time() - began
+            times = (max(whole - spent, (1 - _GROUND_TIME) * whole) for whole in (work_time, urgent_time))
+            updates += self.structure.step(position, now, *times)
+            self.ground.allowance.take_unused(self.structure.allowance)
         return updates
 
     @property
@@ -121,8 +182,8 @@ def warm_up_mesh() -> None:
     tile.cells["intensity"] = 1
     graph.write((9, 0), tile)
     mesh = LiveMesh(graph, Settings())
-    for now in (0.0, 1.0):
-        graph.write((0, 0), tile)
+    for now in (0.0, 1.0, 2.0):
+        graph.write((0, 0), Tile(tile.cells, np.zeros(1, STRUCTURE)))
         mesh.step((0.0, 0.0), now)
     sparse_post = np.ones((6, COLUMNS))
     sparse_post[:, 2] = range(0, 24, 4)

@@ -1,81 +1,84 @@
-"""Tells a thing that came or went from the flicker that every scan causes along walls and bushes."""
+"""Tells news, such as fresh ground or a thing that came or went, from the flicker that every scan causes."""
 
 import math
-from collections.abc import Container, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.jit import inlined, kernel
-from terrain_recon.map.cells import MEASURED, TILE_SIZE, Tile
+from terrain_recon.map.cells import COLORED, MEASURED, TILE_SIZE
 from terrain_recon.map.patch import Records
-from terrain_recon.mesh.pyramid import Square
 
 _REACH = 2  # cells
 _STRIKING_RISE = 4  # tolerances
 _STRIKING_CELLS = 4
-_UNKNOWN = np.full((TILE_SIZE, TILE_SIZE), np.nan, np.float32)
+_FRESH_CELLS, _PAINTED_CELLS = 9, 200
+_BLOCK = 4  # cells a side, and half as high
+_BLOCKS, _LAYERS = TILE_SIZE // _BLOCK, 64
+_NEW_POINTS = 7  # in eight blocks; fewer make no surface
+
+Densities = NDArray[np.uint8]
 
 
-class Lookout:
-    """Every scan touches every tile nearby, far more than can be sent, so the count of updates does not tell."""
-
-    def __init__(self, layer: int) -> None:
-        self._layer = layer
-        self._meshed: dict[Square, NDArray[np.float32]] = {}  # the heights behind each mesh of one tile
-        self._suspects: dict[Square, None] = {}
-
-    def remember(self, square: Square, tile: Tile | None) -> None:
-        self._meshed[square] = self._heights(tile)
-        self._suspects.pop(square, None)
-
-    def keep(self, squares: Container[Square]) -> None:
-        self._meshed = {square: heights for square, heights in self._meshed.items() if square in squares}
-
-    def suspect(self, square: Square) -> None:
-        self._suspects[square] = None
-
-    def suspects(self) -> Iterator[Square]:
-        """Oldest first. Each is forgotten as it is given."""
-        for square in list(self._suspects):
-            del self._suspects[square]
-            if square in self._meshed:
-                yield square
-
-    def striking_cells(self, square: Square, tile: Tile | None, tolerance: float) -> int:
-        count = _novel_cells(self._meshed[square], self._heights(tile), _STRIKING_RISE * tolerance)
-        return count if count >= _STRIKING_CELLS else 0
-
-    def _heights(self, tile: Tile | None) -> NDArray[np.float32]:
-        return _measured(tile.cells[self._layer]) if tile else _UNKNOWN
+def ground_has_news(before: Records, after: Records, tolerance: float) -> bool:
+    fresh, painted, striking = _changed_cells(before, after, _STRIKING_RISE * tolerance)
+    return fresh >= _FRESH_CELLS or painted >= _PAINTED_CELLS or striking >= _STRIKING_CELLS
 
 
-@kernel
-def _measured(cells: Records) -> NDArray[np.float32]:
-    heights = np.empty((TILE_SIZE, TILE_SIZE), np.float32)
-    for row in range(TILE_SIZE):
-        for column in range(TILE_SIZE):
-            heights[row, column] = cells[row, column].height if cells[row, column].flags & MEASURED else np.nan
-    return heights
+def structure_has_news(before: Densities, after: Densities) -> bool:
+    """Whether a thing came or went. A wall that fills in, or creeps on by a block, is no news."""
+    return _has_grown(before, after) or _has_grown(after, before)
 
 
 @inlined
-def _stands_out(height: float, others: NDArray[np.float32], row: int, column: int, rise: float) -> bool:
+def _stands_out(height: float, others: Records, row: int, column: int, rise: float) -> bool:
     low, high = math.inf, -math.inf
-    for y in range(max(row - _REACH, 0), min(row + _REACH + 1, TILE_SIZE)):
-        for x in range(max(column - _REACH, 0), min(column + _REACH + 1, TILE_SIZE)):
-            if not math.isnan(others[y, x]):
-                low, high = min(low, others[y, x]), max(high, others[y, x])
+    for y in range(max(row - _REACH, 0), min(row + _REACH + 1, others.shape[0])):
+        for x in range(max(column - _REACH, 0), min(column + _REACH + 1, others.shape[1])):
+            if others[y, x].flags & MEASURED:
+                low, high = min(low, others[y, x].height), max(high, others[y, x].height)
     return high - low < 2 * rise and not low - rise <= height <= high + rise
 
 
 @kernel
-def _novel_cells(before: NDArray[np.float32], after: NDArray[np.float32], rise: float) -> int:
-    """How many cells stand out by `rise` from what was even ground, or did so from what now is."""
-    count = 0
-    for row in range(TILE_SIZE):
-        for column in range(TILE_SIZE):
+def _changed_cells(before: Records, after: Records, rise: float) -> tuple[int, int, int]:
+    """How many came or went; were first seen by a camera; and stand out by `rise` from even ground, or did so."""
+    fresh = painted = striking = 0
+    for row in range(after.shape[0]):
+        for column in range(after.shape[1]):
             old, new = before[row, column], after[row, column]
-            if abs(new - old) > rise:
-                count += _stands_out(new, before, row, column, rise) or _stands_out(old, after, row, column, rise)
-    return count
+            fresh += math.isnan(old.height) != math.isnan(new.height)
+            painted += (new.flags & COLORED) > (old.flags & COLORED)
+            if abs(new.height - old.height) > rise and old.flags & new.flags & MEASURED:
+                has_come = _stands_out(new.height, before, row, column, rise)
+                striking += has_come or _stands_out(old.height, after, row, column, rise)
+    return fresh, painted, striking
+
+
+@kernel
+def densities(points: Records, resolution: float) -> Densities:
+    """How many lie in the eight blocks around each corner, within an empty border. Heights wrap round."""
+    counts, size = np.zeros((_BLOCKS + 3, _BLOCKS + 3, _LAYERS), np.uint8), _BLOCK * resolution
+    for point in points:
+        row, column = min(max(int(point.y / size), 0), _BLOCKS - 1), min(max(int(point.x / size), 0), _BLOCKS - 1)
+        layer = int(np.floor(2 * point.z / size))
+        for corner in range(8):
+            place = row + 1 + (corner & 1), column + 1 + (corner >> 1 & 1), (layer + (corner >> 2)) % _LAYERS
+            counts[place] += counts[place] < 255
+    return counts
+
+
+@kernel
+def _has_grown(before: Densities, after: Densities) -> bool:
+    """Whether eight blocks hold more than they and all their neighbours did."""
+    for y in range(1, _BLOCKS + 2):
+        for x in range(1, _BLOCKS + 2):
+            for z in range(_LAYERS):
+                if after[y, x, z] >= before[y, x, z] + _NEW_POINTS:
+                    earlier = 0
+                    for corner in range(8):
+                        dy, dx, dz = 2 * (corner & 1) - 1, (corner & 2) - 1, (corner >> 1 & 2) - 1
+                        earlier += before[y + dy, x + dx, (z + dz) % _LAYERS]
+                    if after[y, x, z] >= earlier + _NEW_POINTS:
+                        return True
+    return False

@@ -1,12 +1,13 @@
 """The map as a mesher last read it."""
 
 from collections import OrderedDict
+from collections.abc import Mapping
 
 import numpy as np
 
 from terrain_recon.jit import lean_kernel
 from terrain_recon.map.cells import GROUND, TILE_SIZE, Tile, TileKey
-from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.patch import Records
 
 _TILES_KEPT = 200
@@ -29,7 +30,7 @@ def _mean_height(cells: Records) -> float:
 
 
 class Snapshot(TileGraph):
-    """A tile stays as it was read until it is renewed.
+    """A tile stays as it was read until it is renewed, and only then do its watchers learn that it changed.
 
     Meshing one tile reads its eight neighbours. Near the sensor all nine change with every scan, and composing them
     would cost many times the meshing.
@@ -59,9 +60,14 @@ class Snapshot(TileGraph):
         """The tile if that costs nothing. Any thread may ask."""
         return self._tiles.get(key)
 
-    def renew(self, keys: set[TileKey]) -> None:
-        for key in keys:
+    def renew(self, changed: Mapping[TileKey, int]) -> None:
+        for key in changed:
             self._tiles.pop(key, None)
+        self._announce(changed)
+
+    def pass_on(self, moves: Moves) -> None:
+        for watcher in self._watchers:
+            watcher.moves.append(moves)
 
 
 class AsMeshed(TileGraph):

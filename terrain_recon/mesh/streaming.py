@@ -2,49 +2,56 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import GROUND, TILE_SIZE, TileKey
-from terrain_recon.map.graph import Moves, TileGraph
+from terrain_recon.map.cells import TILE_SIZE, TileKey
+from terrain_recon.map.graph import Changes, Moves, TileGraph
 from terrain_recon.mesh.allowance import Allowance
-from terrain_recon.mesh.backlog import LONGEST_WAIT, MANY_CELLS, NEAR, Backlog
+from terrain_recon.mesh.backlog import LONGEST_WAIT, Backlog
 from terrain_recon.mesh.coverage import Coverage
 from terrain_recon.mesh.layout import Point, distance
 from terrain_recon.mesh.moving import moved_meshes
-from terrain_recon.mesh.novelty import Lookout
 from terrain_recon.mesh.patches import Steps
-from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square
+from terrain_recon.mesh.pyramid import OutOfTimeError, Pyramid, Square, ancestry
 from terrain_recon.mesh.scene import Scene, Update
 from terrain_recon.mesh.snapshot import Snapshot
 from terrain_recon.mesh.triangulation import Mesh
 
 _MOVE = 0.4  # tiles that the vehicle goes before the squares are chosen anew
-_NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading reach into the next tile
-_LOOKING_SHARE = 0.3  # of the time for work, spent on finding striking changes
+_LEAST_SHARE = 0.25  # of the time for work, which news never takes from the rest
 _LEAST_WORK = 0.005  # s
-_RESERVE = 0.7  # of a burst, kept for striking changes; a viewer that has just joined may take half of it
+_RESERVE = 0.7  # of a burst, kept for news; a viewer that has just joined may take half of it
 _REPEAT_AFTER = 10.0  # s; viewers drop markers without saying so
+
+Material = NDArray[Any]
 
 
 class MeshStream:
-    """Takes in the map's changes, and makes and sends the meshes of one kind that are due."""
+    """Takes in the map's changes, and makes and sends the meshes of one kind that are due.
+
+    Every scan touches every tile in its reach, far more than can be meshed. So the squares near the vehicle are looked
+    at in turn, and those with news go at once. All else shares the time that is left.
+    """
 
     namespace: str
-    watched_layer = GROUND  # in which a striking change shows
     least_coarseness = 0
-    shortest_wait = 0.0  # s, for a change that is not striking
+    turn = 0.0  # s between looks at a square nearby
+    shortest_wait = 0.0  # s, for a change that is no news
     follows_neighbors = True  # whether a square's sides depend on its neighbours' levels
 
-    def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
+    def __init__(self, graph: TileGraph, snapshot: Snapshot, changes: Changes, settings: Settings) -> None:
         self.scene = Scene(self.namespace)
-        self.backlog = Backlog(self.scene.meshes, self.shortest_wait)
-        self.watches = True  # for striking changes
+        self.backlog = Backlog(self.scene.meshes, self.turn, self.shortest_wait)
         self.moved_at = -math.inf  # when what is shown last moved with the map
         self._graph, self._snapshot, self._settings = graph, snapshot, settings.mesh
-        self._changes = graph.watch()
-        self._stale: set[TileKey] = set()  # changed since the snapshot took them
+        self._changes = changes
+        self._stale: set[TileKey] = set()  # changed since they were last taken in
+        self._meshed: dict[Square, Material] = {}  # what each mesh of one tile was made from
         self._pyramid = Pyramid(snapshot, settings.mesh.color, settings.vehicle)
         for key in graph.keys():  # noqa: SIM118
             self._pyramid.add(key)
@@ -52,7 +59,7 @@ class MeshStream:
             self._pyramid, self.scene, settings.mesh, self.least_coarseness, self.follows_neighbors
         )
         self._reviewed = False  # whether coarseness was judged again, with the true cost of each square known
-        self._lookout, self._allowance = Lookout(self.watched_layer), Allowance()
+        self.allowance = Allowance()
 
     @property
     def idle(self) -> bool:
@@ -87,16 +94,18 @@ class MeshStream:
         """Send everything again, nearest first."""
         self._owe(self.scene.meshes, now)
 
-    def step(self, position: tuple[float, float], now: float, work_time: float = math.inf) -> list[Update]:
-        """What to send at time `now`, after about `work_time` seconds of the processor."""
-        began, side, allowance = time.thread_time(), TILE_SIZE * self._graph.resolution, self._allowance
+    def step(self, position: tuple[float, float], now: float, work_time: float, urgent_time: float) -> list[Update]:
+        """What to send at time `now`, after about `work_time` seconds, or up to `urgent_time` for news nearby."""
+        began, side, allowance = time.thread_time(), TILE_SIZE * self._graph.resolution, self.allowance
         allowance.earn(self._settings.max_bandwidth, now)
         self.backlog.follow(center := (position[0] / side, position[1] / side), now)
         self._take_changes(center)
         if self._can_send(0):
-            if not (late := self.backlog.late()):
-                self._look_for_striking(time.thread_time() + work_time * _LOOKING_SHARE)
-            self._mesh_squares(dict.fromkeys(late + self.backlog.due()), late, began + work_time)
+            self._mesh_news([*dict.fromkeys(self.backlog.late() + self.backlog.urgent())], began + urgent_time)
+            deadline = max(began + work_time, time.thread_time() + _LEAST_SHARE * work_time)
+            self._mesh_due(deadline)
+            if time.thread_time() < deadline:
+                self._mesh_news(self.backlog.early(), deadline)
         self._review(now)
         while self.scene.owes and self._can_send(_RESERVE / 2):
             self.scene.repay(now)
@@ -111,8 +120,19 @@ class MeshStream:
         """May raise OutOfTimeError."""
         raise NotImplementedError
 
+    def _material(self, key: TileKey) -> Material:
+        """What a tile's mesh is made from, as far as it shows news."""
+        raise NotImplementedError
+
+    def _has_news(self, before: Material, after: Material) -> bool:
+        raise NotImplementedError
+
+    def _affected(self, changed: Mapping[TileKey, int]) -> Mapping[TileKey, float]:
+        """The tiles that are out of date after these changes, and by about how many cells."""
+        return changed
+
     def _can_send(self, reserve: float) -> bool:
-        return self._allowance.covers(self.scene.outbox_size, self.watches * reserve)
+        return self.allowance.covers(self.scene.outbox_size, reserve)
 
     def _owe(self, squares: Iterable[Square], now: float) -> None:
         self.scene.owe(sorted(squares, key=lambda square: distance(square, self.backlog.position)), now)
@@ -131,8 +151,8 @@ class MeshStream:
             self.backlog.touch(square)
         squares = self._coverage.squares
         for square in self.backlog.changes.keys() - squares.keys():
-            del self.backlog.changes[square]
-        self._lookout.keep(squares)
+            self.backlog.hand_over(square, next((larger for larger in ancestry(square) if larger in squares), None))
+        self._meshed = {square: tile for square, tile in self._meshed.items() if square in squares}
 
     def _take_changes(self, center: Point) -> None:
         changed, coverage, graph = self._changes.take(), self._coverage, self._graph
@@ -146,30 +166,14 @@ class MeshStream:
             self._lay_out(generous=True)
         elif not all(map(coverage.square_of, unplaced)):
             self._lay_out()
-        touched: dict[TileKey, float] = dict(changed)
-        for changed_key, cells in changed.items():
-            share = _NEIGHBOR_SHARE * min(cells, MANY_CELLS)
-            for key in _around(*changed_key):
-                if touched.get(key, -1) < share:
-                    touched[key] = share
-        self._stale.update(filter(graph.__contains__, touched))
+        for key, cells in self._affected(changed).items():
+            if key in graph:
+                self._stale.add(key)
+            if square := coverage.square_of(key):
+                self.backlog.touch(square, cells / 4 ** square[0])
         has_moved = self.moved_at == self.backlog.now
         if useless := {key for key in changed if has_moved or key not in graph}:  # even as a neighbour
             self._renew(useless)
-        for key, weight in touched.items():
-            if square := coverage.square_of(key):
-                self.backlog.touch(square, weight / 4 ** square[0])
-                if self.watches and changed.get(key) and distance(square, center) < NEAR:
-                    self._lookout.suspect(square)
-
-    def _look_for_striking(self, deadline: float) -> None:
-        """In turn, since each look composes a tile."""
-        for square in self._lookout.suspects():
-            if (change := self.backlog.changes.get(square)) and distance(square, self.backlog.position) < NEAR:
-                tile = self._graph.read(square[1:])
-                change.striking_cells = self._lookout.striking_cells(square, tile, self._settings.tolerance)
-            if time.thread_time() > deadline:
-                return
 
     def _stale_within(self, square: Square) -> set[TileKey]:
         level, x, y = square
@@ -179,42 +183,66 @@ class MeshStream:
 
     def _renew(self, keys: set[TileKey]) -> None:
         """Take in these tiles' changes. Their neighbours' meshes must then meet them anew."""
-        around = {near for key in keys for near in _around(*key)}
+        neighbors = {near for key in keys for near in around(*key)}
         self._stale -= keys
-        self._snapshot.renew(keys)
-        self._pyramid.invalidate(around)
-        for square in filter(None, map(self._coverage.square_of, around)):
+        self._pyramid.invalidate(neighbors)
+        for square in filter(None, map(self._coverage.square_of, neighbors)):
             self.backlog.touch(square, 0.0)
 
-    def _mesh_squares(self, squares: Iterable[Square], late: list[Square], deadline: float) -> None:
-        backlog = self.backlog
+    def _mesh_news(self, squares: list[Square], deadline: float) -> None:
+        """The looks come first, so that each square is meshed against its neighbours as they now are."""
+        news: list[Square] = []
+        halfway = (time.thread_time() + deadline) / 2
         for count, square in enumerate(squares):
+            if count and time.thread_time() > (halfway if news else deadline):
+                break
+            if square[0] or self._look_at(square):
+                news.append(square)
+            else:
+                self.backlog.put_off(square)
+        for count, square in enumerate(news):
+            if (count and time.thread_time() > deadline) or not (self._can_send(0) and self._remesh(square, deadline)):
+                return
+
+    def _look_at(self, square: Square) -> bool:
+        """Whether a square of one tile has news."""
+        before = self._meshed.get(square)
+        return before is None or self._has_news(before, self._material(square[1:]))
+
+    def _mesh_due(self, deadline: float) -> None:
+        backlog = self.backlog
+        for count, square in enumerate(backlog.due()):
             if count and time.thread_time() > deadline:
                 return
-            change = backlog.changes[square]
-            # One square that has waited long passes too, so that striking changes cannot starve the rest.
-            is_overdue = not count and backlog.now - change.since >= LONGEST_WAIT and not self.scene.owes
-            if not self._can_send(0 if is_overdue or change.striking_cells or square in late else _RESERVE):
-                continue
-            if square[0] == 0 or not change.is_renewed:
-                change.is_renewed = True
-                self._renew(self._stale_within(square))
-            # The time may be gone by now, at every step.
-            self._pyramid.deadline = max(deadline, time.thread_time() + _LEAST_WORK) if square[0] else math.inf
-            try:
-                mesh = self._mesh(square, self._coverage.squares[square])
-            except OutOfTimeError:
+            # One square that has waited long passes in any case, so that news cannot starve the rest.
+            has_waited = backlog.now - backlog.changes[square].since >= LONGEST_WAIT
+            reserve = 0 if has_waited and not count and not self.scene.owes else _RESERVE
+            if not (self._can_send(reserve) and self._remesh(square, deadline)):
                 return
-            if not self._coverage.make_room(square, len(mesh.triangles), backlog.now):
-                self._coverage.coarsen()
-                self._lay_out()
-                return
-            self.scene.show(square, mesh, backlog.now)
-            del backlog.changes[square]
-            if square[0] == 0:
-                self._lookout.remember(square, self._snapshot.read(square[1:]))
-            if self._stale_within(square):
-                backlog.touch(square, 1.0)
+
+    def _remesh(self, square: Square, deadline: float) -> bool:
+        """Returns whether it is done. If not, the time is up or the squares were chosen anew."""
+        backlog, change = self.backlog, self.backlog.changes[square]
+        if square[0] == 0 or not change.is_renewed:
+            change.is_renewed = True
+            self._renew(self._stale_within(square))
+        # The time may be gone by now, at every step.
+        self._pyramid.deadline = max(deadline, time.thread_time() + _LEAST_WORK) if square[0] else math.inf
+        try:
+            mesh = self._mesh(square, self._coverage.squares[square])
+        except OutOfTimeError:
+            return False
+        if not self._coverage.make_room(square, len(mesh.triangles), backlog.now):
+            self._coverage.coarsen()
+            self._lay_out()
+            return False
+        self.scene.show(square, mesh, backlog.now)
+        backlog.finish(square)
+        if square[0] == 0:
+            self._meshed[square] = self._material(square[1:])
+        if self._stale_within(square):
+            backlog.touch(square, 1.0)
+        return True
 
     def _review(self, now: float) -> None:
         self._coverage.retire_replaced(now)
@@ -225,5 +253,5 @@ class MeshStream:
             self._lay_out(generous=True)
 
 
-def _around(x: int, y: int) -> list[TileKey]:
+def around(x: int, y: int) -> list[TileKey]:
     return [(column, row) for column in (x - 1, x, x + 1) for row in (y - 1, y, y + 1)]

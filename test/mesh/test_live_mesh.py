@@ -8,10 +8,11 @@ from mesh_checks import sample_meshes
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.cells import Tile, empty_tile, flat_tile
+from terrain_recon.map.cells import STRUCTURE, Tile, empty_tile, flat_tile
 from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.mesh.live import LiveMesh
+from terrain_recon.mesh.novelty import densities, structure_has_news
 from terrain_recon.mesh.shading import shaded_colors
 
 TICK = 0.05
@@ -216,3 +217,63 @@ def test_what_is_shown_moves_with_the_map_before_any_of_it_is_meshed_again(tmp_p
             assert x.max() > 195
             assert np.abs(z - slope(x, y)).max() < 0.1
             viewer.settle()
+
+
+def lid(x, y, count=6):
+    """The top of a small box, as a lidar sees it."""
+    points = np.zeros(count * count, STRUCTURE)
+    points["x"], points["y"] = np.mgrid[:count, :count].reshape(2, -1) / 10 + np.array([[x], [y]]) + 0.05
+    points["z"] = 1.0
+    return points
+
+
+def test_ground_that_came_near_a_fast_vehicle_is_not_left_behind():
+    graph = make_graph(lambda x, y: 0.0, (-13, -13, 13, 13))
+    viewer, near = Viewer(graph), {(0, x, y) for x in range(-2, 2) for y in range(-2, 2)}
+    viewer.step(work_time=0)
+    for step in range(2 * len(near)):
+        for y in range(-2, 2):
+            graph.write((3 + step % 3, y), flat_tile(step / 1000))
+        viewer.step((min(20.0, 4.0 * step), 0), work_time=0)
+    assert near <= viewer.live.ground.scene.meshes.keys()
+
+
+def test_fresh_ground_and_a_box_nearby_go_within_a_turn_while_every_tile_flickers():
+    graph = make_graph(lambda x, y: 0.0, (-19, -19, 19, 19), structure=np.array([(-15.0, -15.0, 1.0)]))
+    holed = np.zeros((64, 64))
+    holed[20:40, 20:40] = np.nan
+    graph.write((-2, 1), flat_tile(holed))
+    viewer = Viewer(graph).settle()
+    for step in range(30):
+        for key in graph.keys():  # noqa: SIM118
+            heights = (holed if key == (-2, 1) and step < 15 else 0) + step / 1000
+            graph.write(key, Tile(flat_tile(heights).cells, lid(3, 3)[: 36 * (key == (1, 1) and step >= 15)]))
+        viewer.step(work_time=0, urgent_time=np.inf)
+    assert [mesh.origin for (kind, _), mesh in viewer.meshes.items() if kind == "structure"] == [(6.4, 6.4)]
+    assert np.isfinite(viewer.sample(read_region(graph, -110, 80, 30, 30))[0]).all()
+
+
+def test_a_thing_that_comes_goes_or_grows_is_news_and_a_wall_that_fills_in_is_not():
+    def has_news(before, after):
+        return structure_has_news(densities(before, 0.1), densities(after, 0.1))
+
+    box, wall = lid(2, 2), lid(0, 0, 40)
+    wall["y"], wall["z"] = 3.0, wall["y"].copy()
+    assert all(has_news(*pair) for pair in ((box[:0], box), (box, box[:0]), (box[::4], box)))
+    assert not any(has_news(*pair) for pair in ((box[:0], box[:3]), (box[1:], box), (wall[::2], wall)))
+
+
+def test_the_ground_takes_the_bandwidth_that_the_structure_leaves():
+    graph = make_graph(hills, (-20, -20, 20, 20), color=lanes, structure=np.array([(1.0, 1.0, 5.0)]))
+    viewer = Viewer(graph, max_bandwidth=1.0).settle()
+    assert viewer.live.structure
+    assert 0.8e6 * viewer.now < viewer.bytes < 1e6 * (viewer.now + 1.2)
+
+
+def test_a_changed_tile_is_composed_once_for_both_meshes(monkeypatch):
+    graph = make_graph(lambda x, y: 0.0, (0, 0, 6.4, 6.4), structure=np.array([(1.0, 1.0, 1.0)]))
+    viewer, reads, read = Viewer(graph).settle(), [], graph.read
+    monkeypatch.setattr(graph, "read", lambda key: reads.append(key) or read(key))
+    graph.write((0, 0), Tile(flat_tile(0.2).cells, lid(3, 3)))
+    assert {kind for kind, _ in viewer.settle().meshes} == {"terrain", "structure"}
+    assert reads.count((0, 0)) == 1

@@ -18,7 +18,8 @@ from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, r
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 
-_SHARE_WHILE_MAPPING, _SHARE_TO_CATCH_UP, _SHARE_WHILE_FUSION_IS_LATE = 0.2, 0.8, 0.07  # of a core
+_SHARE_WHILE_MAPPING, _SHARE_TO_CATCH_UP, _SHARE_WHILE_FUSION_IS_LATE = 0.15, 0.8, 0.07  # of a core
+_NEWS_SHARE = 0.4  # which news by the vehicle may take, as at the start, unless fusion is late
 _WORK_FOR_A_REPLAY = 0.04  # s of work at each tick while a replay waits
 _REST_AFTER = 0.5  # s without a new pose, after which the mesh catches up
 _AFTER_A_MOVE = 5.0  # s for which it does so once the map has moved, as the walls by a closed loop are still double
@@ -102,7 +103,7 @@ class TerrainLayer(Layer):
         period = min(_SHORTEST_PERIOD + _PERIOD_A_TRIANGLE * self._mesh.triangles, _LONGEST_PERIOD)
         if stage.now - self._stepped_at >= period:
             self._stepped_at = stage.now
-            self._step(self._mesh, stage, period * self._share(self._mesh, stage))
+            self._step(self._mesh, stage, *(period * share for share in self._shares(self._mesh, stage)))
         elif not self._fresh.is_set():
             self._step(self._mesh, stage, _WORK_FOR_A_REPLAY)
         spacing = _SLOW_PERIOD if self._has_little else max(_SHORTEST_PERIOD, _LEAST_SPACING * period)
@@ -114,15 +115,16 @@ class TerrainLayer(Layer):
             self._unsent, self._clears, self._has_news, self._sent_at = {}, False, False, time.monotonic()
             self._played_when_sent = self._played or 0.0
 
-    def _share(self, mesh: LiveMesh, stage: Stage) -> float:
+    def _shares(self, mesh: LiveMesh, stage: Stage) -> tuple[float, float]:
+        """Of a core: for all work, and at most for news."""
         if self._fusion_delay() > _FUSION_LATE:
-            return _SHARE_WHILE_FUSION_IS_LATE
+            return _SHARE_WHILE_FUSION_IS_LATE, _SHARE_WHILE_FUSION_IS_LATE
         is_catching_up = stage.now - self._stamp_since > _REST_AFTER or stage.now - mesh.ground.moved_at < _AFTER_A_MOVE
-        return _SHARE_TO_CATCH_UP if is_catching_up else _SHARE_WHILE_MAPPING
+        return _SHARE_TO_CATCH_UP if is_catching_up else _SHARE_WHILE_MAPPING, _NEWS_SHARE
 
-    def _step(self, mesh: LiveMesh, stage: Stage, work_time: float) -> None:
+    def _step(self, mesh: LiveMesh, stage: Stage, work_time: float, urgent_time: float = 0.0) -> None:
         was_idle = mesh.idle
-        for update in mesh.step(stage.position, stage.now, work_time, self._played):
+        for update in mesh.step(stage.position, stage.now, work_time, self._played, urgent_time):
             self._unsent[key := (update.namespace, update.number)] = update
             self._has_news |= not was_idle or update is not self._sent.get(key)
         (self._fresh.clear if mesh.is_behind else self._fresh.set)()
