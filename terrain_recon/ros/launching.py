@@ -90,6 +90,7 @@ def viewer(context: LaunchContext, ends_launch: bool) -> tuple[bool, list[Any]]:
         package="rviz2",
         executable="rviz2",
         prefix="nice",  # with no GPU it takes every core, and frames would be lost
+        exec_name="rviz2",  # or the log would call it nice
         namespace=context.launch_configurations["namespace"],
         arguments=["-d", str(config_file("terrain.rviz"))],
         parameters=[{"use_sim_time": is_true(context, "use_sim_time")}],
