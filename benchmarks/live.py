@@ -2,19 +2,21 @@
 
 import dataclasses
 import statistics
-import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import psutil
+from mesh_checks import rasterize
 from numpy.typing import NDArray
-from ros_rig import Process, Rig, Screen, Shown, wait_for
+from ros_rig import Process, Rig, Screen, Shown, read_markers, wait_for
 
+from benchmarks.common import data_option, kitti_drive
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.region import heights_at
+from terrain_recon.map.region import heights_at, read_region
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode, serialized
 from terrain_recon.messages.inputs import Inputs
@@ -29,6 +31,8 @@ from terrain_recon.simulation.scenario import Leg, Scenario
 _BOX_HALF, _BOX_HEIGHT = 0.3, 1.0  # m
 _BOX_SCANS = 12
 _BOX_BEHIND = 3.0  # m, at least, on ground that the vehicle has driven over
+_PLACE, _NEAR = 5, 15.0  # cells a side; and m from the vehicle
+_LATE = 1.5  # s
 
 
 @dataclasses.dataclass
@@ -39,6 +43,23 @@ class Box:
     first_seen: int  # each the index of a message
     mapped: int | None = None  # the newest scan when the map first held it
     shown_at: float | None = None
+
+
+class Recorder(Screen):
+    """Also keeps each message, and when it came."""
+
+    def __init__(self, on_marker: Callable[[Shown], None]) -> None:
+        super().__init__(on_marker)
+        self.messages: list[tuple[float, bytes]] = []
+
+    def receive(self, data: bytes) -> None:
+        self.messages.append((time.monotonic(), data))
+        super().receive(data)
+
+
+def fast_drive() -> tuple[str, list[RawMessage], Inputs]:
+    drive = Drive(Scenario("street", "lidar", (Leg(15, 12),), points=64_000, camera=True, traffic=False))
+    return "simulated scans at 12 m/s", list(drive), drive.inputs
 
 
 def load_drive(kitti: Path | None) -> tuple[str, list[RawMessage], Inputs]:
@@ -91,12 +112,56 @@ def plant_boxes(messages: list[RawMessage], inputs: Inputs) -> list[Box]:
     return [box for box in boxes if box.mapped is not None]
 
 
+def new_ground(messages: list[RawMessage], inputs: Inputs) -> dict[tuple[int, int], int]:
+    """For each place, the index of the scan after which it was first near the vehicle and wholly known."""
+    scans = [index for index, raw in enumerate(messages) if raw.topic in inputs.clouds]
+    pipeline, fused = Pipeline(Settings(), inputs), 0
+    size, places = _PLACE * pipeline.graph.resolution, {}
+    side = 2 * round(_NEAR / size) + 3
+    for raw in messages:
+        pipeline.feed(raw)
+        if len(pipeline.trajectory) > fused:
+            fused, at = len(pipeline.trajectory), pipeline.trajectory[-1].pose.translation[:2]
+            corner = np.floor(at / size).astype(int) - side // 2
+            cells = (*(corner * _PLACE).tolist(), side * _PLACE, side * _PLACE)
+            ground = read_region(pipeline.graph, *cells, fill=True, layer="ground").height
+            known = np.argwhere(np.isfinite(ground).reshape(side, _PLACE, side, _PLACE).all((1, 3)).T) + corner
+            for x, y in known[np.linalg.norm((known + 0.5) * size - at, axis=1) < _NEAR].tolist():
+                places.setdefault((x, y), scans[fused - 1])
+    pipeline.close()
+    return places
+
+
+def ground_delays(
+    places: NDArray[np.int64], due: NDArray[np.float64], messages: list[tuple[float, bytes]]
+) -> NDArray[np.float64]:
+    """From when each place is `due` until a triangle of the ground covers its middle; infinite if none ever does."""
+    size, low = _PLACE * Settings().resolution, places.min(axis=0)
+    start = (places[0] + 0.5) * size
+    shape, shown_at, covers = tuple(np.ptp(places, axis=0)[::-1] + 1), np.full(len(places), np.inf), {}
+    offset = None
+    for (came, data), until in zip(messages, [*(came for came, _ in messages[1:]), np.inf], strict=True):
+        for key, _, shown in read_markers(data):
+            covers.pop(key, None)
+            if key[0] == "terrain" and len(shown.points):
+                if offset is None:  # far maps are shown relative to a multiple of 100 m
+                    offset = np.round(start - shown.position[:2], -2)
+                corners = ((shown.points + shown.position)[:, :2] + offset).reshape(-1, 3, 2) / size - 0.5 - low
+                corners = corners.round(2)
+                corners = corners[(np.floor(corners.max(axis=1)) >= np.ceil(corners.min(axis=1))).all(axis=1)]
+                covers[key] = np.isfinite(rasterize(corners, corners, shape)[0][..., 0].T[tuple((places - low).T)])
+        is_shown = np.any([*covers.values(), np.zeros(len(places), bool)], axis=0) & (due < until)
+        shown_at[is_shown] = np.minimum(shown_at[is_shown], came)
+    return np.maximum(shown_at - due, 0)
+
+
 def cpu_seconds(process: Process) -> float:
     return sum(psutil.Process(process.popen.pid).cpu_times()[:2])
 
 
 def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None:
     boxes = plant_boxes(messages, inputs)
+    places = new_ground(messages, inputs)
     first_stamp = messages[0].received
     began = np.inf
 
@@ -112,7 +177,7 @@ def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None
 
     with tempfile.TemporaryDirectory() as scratch, Rig() as rig:
         mapper = rig.start("terrain_mapper", {"node.output": Path(scratch) / "live.terrain"}).wait_for_log("Ready")
-        screen = rig.watch(screen=Screen(note_boxes))
+        rig.watch(screen=(screen := Recorder(note_boxes)))
         rig.advertise(messages)
         rig.wait_for_subscribers()
         cpu, began = cpu_seconds(mapper), time.monotonic()
@@ -126,6 +191,12 @@ def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None
     print(f"Live, {name} at 10 Hz with the camera, saving, and the mesh subscribed:")
     print(f"  fused {fused:.0f} of {received:.0f} frames on {share:.0%} of a core")
     print(f"  mesh: {megabytes / (last_scan - began):.1f} MB/s, at most {screen.most_triangles} triangles")
+    ground = ground_delays(np.array(list(places)), np.array(sent)[list(places.values())], screen.messages)
+    median, most = np.percentile(ground, (50, 99), method="higher")
+    print(
+        f"  new ground within {_NEAR:.0f} m: median {median:.2f} s, p99 {most:.2f} s; of {len(ground)} places, "
+        f"{np.sum(ground > _LATE)} took over {_LATE} s, {np.isinf(ground).sum()} of them for ever"
+    )
     if delays:
         print(
             f"  from publishing the scan that changes the map to the marker: median {statistics.median(delays):.2f} s, "
@@ -167,9 +238,11 @@ def measure_overload(rate: float, seconds: float = 8.0) -> None:
 
 def main(kitti: Path | None = None) -> None:
     measure_drive(*load_drive(kitti))
+    measure_drive(*fast_drive())
     for rate in (30, 120):
         measure_overload(rate)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if len(sys.argv) > 1 else None)
+    with kitti_drive(data_option(__doc__)) as drive:
+        main(drive)
