@@ -15,7 +15,7 @@ _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MISSING = 8  # times the urgency, for a square that the viewer lacks
 _IN_SIGHT = 2.6  # tiles from the vehicle within which a replay waits for missing squares
 _LATE = 0.6  # s of a replay, after which it waits for a change nearby
-_LOOK_AHEAD = 0.5  # s; about as long as a mesh takes to reach the screen, and a change to be made known
+_LOOK_AHEAD = 0.5  # s; about as long as a mesh takes to reach the screen
 
 
 @dataclass(slots=True)
@@ -29,15 +29,18 @@ class Change:
 
 
 class Backlog:
-    def __init__(self, shown: Container[Square], turn: float, shortest_wait: float) -> None:
-        """A square nearby is looked at every `turn` seconds. A change that is no news waits `shortest_wait`."""
+    def __init__(self, shown: Container[Square], turn: float, shortest_wait: float, delay: float) -> None:
+        """A square nearby is looked at every `turn` seconds. A change that is no news waits `shortest_wait`.
+
+        Changes may be `delay` seconds old when they are made known, so where the vehicle then was counts as near.
+        """
         self.changes: dict[Square, Change] = {}
         self.now = -math.inf
         self.played: float | None = None  # the clock of a replay
         self.position: Point = (0.0, 0.0)  # of the vehicle
-        self._shown, self._turn, self._shortest_wait = shown, turn, shortest_wait
+        self._shown, self._turn, self._shortest_wait, self._delay = shown, turn, shortest_wait, delay
         self._seen_at: dict[Square, float] = {}  # within the last turn
-        self._ahead: Point = (0.0, 0.0)  # where the vehicle will be, as an offset
+        self._velocity: Point = (0.0, 0.0)
         self._waypoint = self.position, -math.inf  # an earlier position, and its time
 
     def follow(self, position: Point, now: float) -> None:
@@ -45,7 +48,7 @@ class Backlog:
         (x, y), ((x0, y0), then) = position, self._waypoint
         clock = now if self.played is None else self.played
         if (elapsed := abs(clock - then)) >= _LOOK_AHEAD:
-            self._ahead = ((x - x0) * _LOOK_AHEAD / elapsed, (y - y0) * _LOOK_AHEAD / elapsed)
+            self._velocity = ((x - x0) / elapsed, (y - y0) / elapsed)
             self._waypoint = position, clock
         self._seen_at = {square: at for square, at in self._seen_at.items() if now - at < self._turn}
 
@@ -93,7 +96,7 @@ class Backlog:
         for square, change in self.changes.items():
             is_shown = square in self._shown
             is_new = change.is_unseen and change.near_since is None
-            if is_new and (self._away(square, -1) < _NEAR or (not is_shown and self._away(square) < _NEAR)):
+            if is_new and (self._away(square, -self._delay) < _NEAR or (not is_shown and self._away(square) < _NEAR)):
                 change.near_since = self.now
             if change.near_since is not None and square not in self._seen_at:
                 ranks[square] = square[0], is_shown, is_shown * change.near_since, distance(square, self.position)
@@ -121,7 +124,7 @@ class Backlog:
                 ranks[square] = rank
         return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
-    def _away(self, square: Square, sign: int = 1) -> float:
-        """In tiles, from where the vehicle is or soon will be; with a `sign` of -1, or just was."""
-        (x, y), (dx, dy) = self.position, self._ahead
-        return min(distance(square, (x, y)), distance(square, (x + sign * dx, y + sign * dy)))
+    def _away(self, square: Square, seconds: float = _LOOK_AHEAD) -> float:
+        """In tiles, from where the vehicle is, or will be after so many seconds."""
+        (x, y), (dx, dy) = self.position, self._velocity
+        return min(distance(square, (x, y)), distance(square, (x + seconds * dx, y + seconds * dy)))

@@ -32,7 +32,7 @@ _NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading 
 class _Ground(MeshStream):
     """It alone renews the snapshot, since composing a tile costs more than meshing it."""
 
-    namespace, turn, shortest_wait = "terrain", 0.55, 1.0
+    namespace, turn, shortest_wait, delay = "terrain", 0.55, 1.0, 0.5
 
     def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
         super().__init__(graph, snapshot, graph.watch(), settings)
@@ -80,7 +80,8 @@ class _Ground(MeshStream):
 class _Structure(MeshStream):
     """It follows the snapshot. A square costs several times the ground's, so full detail reaches less far."""
 
-    namespace, least_coarseness, shortest_wait, follows_neighbors = "structure", 1, 1.5, False
+    namespace, least_coarseness, follows_neighbors = "structure", 1, False
+    shortest_wait, delay = 1.5, 1.5
 
     def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
         super().__init__(graph, snapshot, snapshot.watch(), settings)

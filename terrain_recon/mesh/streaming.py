@@ -42,11 +42,12 @@ class MeshStream:
     least_coarseness = 0
     turn = 0.0  # s between looks at a square nearby
     shortest_wait = 0.0  # s, for a change that is no news
+    delay = 0.0  # s by which changes may be made known late
     follows_neighbors = True  # whether a square's sides depend on its neighbours' levels
 
     def __init__(self, graph: TileGraph, snapshot: Snapshot, changes: Changes, settings: Settings) -> None:
         self.scene = Scene(self.namespace)
-        self.backlog = Backlog(self.scene.meshes, self.turn, self.shortest_wait)
+        self.backlog = Backlog(self.scene.meshes, self.turn, self.shortest_wait, self.delay)
         self.moved_at = -math.inf  # when what is shown last moved with the map
         self._graph, self._snapshot, self._settings = graph, snapshot, settings.mesh
         self._changes = changes

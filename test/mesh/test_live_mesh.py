@@ -277,3 +277,13 @@ def test_a_changed_tile_is_composed_once_for_both_meshes(monkeypatch):
     graph.write((0, 0), Tile(flat_tile(0.2).cells, lid(3, 3)))
     assert {kind for kind, _ in viewer.settle().meshes} == {"terrain", "structure"}
     assert reads.count((0, 0)) == 1
+
+
+def test_a_box_that_a_fast_vehicle_has_just_passed_is_still_news():
+    graph = make_graph(lambda x, y: 0.0, (0, 0, 6.4, 6.4), structure=np.array([(1.0, 1.0, 5.0)]))
+    viewer = Viewer(graph).settle()
+    for step in range(50):
+        if step in (37, 38):  # the second has to wait for its turn
+            graph.write((0, 0), Tile(flat_tile(0.0).cells, lid(3, 3)[: 36 * (step - 37)]))
+        viewer.step((0.6 * step, 3), work_time=0)
+    assert "structure" in {kind for kind, _ in viewer.meshes}

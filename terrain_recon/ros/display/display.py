@@ -31,7 +31,6 @@ from terrain_recon.ros.display.window import WindowLayer
 from terrain_recon.ros.node import BaseNode
 
 _TICK = 0.05  # s
-_COMPOSING_PERIOD = 0.25  # s between changes to a tile near the vehicle
 _FAR = 10_000.0  # m from the map's origin, where float32 steps by a millimetre
 _LOST = 100_000.0  # m from the display frame's origin, where that is moved
 _FLUSH_TIME = 15.0  # s
@@ -121,8 +120,6 @@ class Display:
                 locks.enter_context(worker.lock)
                 worker.clear()
             self._pipeline, self._offset = pipeline, None
-            if pipeline:
-                pipeline.graph.period = _COMPOSING_PERIOD
             self._parked = _parking_place(pipeline, earlier) if pipeline else None
             self._path.begin_with(earlier)
 

@@ -20,6 +20,8 @@ from terrain_recon.ros.node import BaseNode
 
 _SHARE_WHILE_MAPPING, _SHARE_TO_CATCH_UP, _SHARE_WHILE_FUSION_IS_LATE = 0.15, 0.8, 0.07  # of a core
 _NEWS_SHARE = 0.4  # which news by the vehicle may take, as at the start, unless fusion is late
+# Between changes to a tile by the vehicle. It is longer farther off, and a fast one would outrun the last of them.
+_COMPOSING_PERIOD, _WATCHED_COMPOSING_PERIOD = 0.25, 0.16  # s
 _WORK_FOR_A_REPLAY = 0.04  # s of work at each tick while a replay waits
 _REST_AFTER = 0.5  # s without a new pose, after which the mesh catches up
 _AFTER_A_MOVE = 5.0  # s for which it does so once the map has moved, as the walls by a closed loop are still double
@@ -85,7 +87,9 @@ class TerrainLayer(Layer):
 
     def update(self, stage: Stage) -> None:
         self._resend |= self._outlet.has_newcomer(stage.now)
-        if not self._outlet.is_watched or not len(stage.graph):
+        is_watched = self._outlet.is_watched
+        stage.pipeline.graph.period = _WATCHED_COMPOSING_PERIOD if is_watched else _COMPOSING_PERIOD
+        if not is_watched or not len(stage.graph):
             return
         if self._mesh is None:
             self._mesh = LiveMesh(stage.graph, stage.settings)
