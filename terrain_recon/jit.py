@@ -84,7 +84,8 @@ def _is_ours(folder: Path) -> bool:
 def _fingerprint(source: Path) -> str:
     """Hash a module with those of this package from which it imports constants or kernels.
 
-    numba alone would serve stale code after a callee or constant in another file changed.
+    numba alone would serve stale code after a callee or constant in another file changed, and code that another
+    environment's numpy pickled and this one cannot read.
     """
     texts: dict[Path, bytes] = {}
     pending = [source]
@@ -96,7 +97,7 @@ def _fingerprint(source: Path) -> str:
                 other = _PACKAGE / f"{module.decode().replace('.', '/')}.py"
                 if other.is_file() and (_CONSTANT.search(names) or _COMPILED.search(other.read_bytes())):
                     pending.append(other)
-    return hashlib.sha256(b"".join(sorted(texts.values()))).hexdigest()[:16]
+    return hashlib.sha256(b"".join([np.__version__.encode(), *sorted(texts.values())])).hexdigest()[:16]
 
 
 class _Compilation(event.Listener):

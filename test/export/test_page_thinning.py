@@ -39,7 +39,7 @@ def test_the_map_is_read_once_and_meshed_only_coarsely(road, few_triangles, monk
         meshes.append((detail.level, mesh_samples(samples, origin, bounds, resolution, detail, keep)))
         return meshes[-1][1]
 
-    monkeypatch.setattr(Atlas, "patch", lambda atlas, number: reads.update([number]) or patch(atlas, number))
+    monkeypatch.setattr(Atlas, "patch", lambda atlas, at, **how: reads.update([at]) or patch(atlas, at, **how))
     monkeypatch.setattr(structure, "mesh_samples", meshing)
     monkeypatch.setattr(voxels, "_PROBED_TILES", 7)
     with open_map(road) as terrain:
