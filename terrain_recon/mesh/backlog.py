@@ -11,6 +11,7 @@ MANY_CELLS = 400  # more changes than this make a square no more urgent
 LONGEST_WAIT = 2.0  # s that a change may wait for others to join it
 _NEAR = 2.4  # tiles from the vehicle within which every change is looked at in turn, ahead of all other work
 _BESIDE = 1.6  # tiles within which distance counts little, and spare time goes to looking out of turn
+_HEAD_START = 0.4  # s for each tile that one of those is nearer
 _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MISSING = 8  # times the urgency, for a square that the viewer lacks
 _IN_SIGHT = 2.6  # tiles from the vehicle within which a replay waits for missing squares
@@ -25,6 +26,7 @@ class Change:
     cells: float = 0.0
     is_unseen: bool = False  # whether it may hold news
     near_since: float | None = None  # and unseen. It stays so when the vehicle drives on, or it would be left behind
+    has_news: bool = False  # found by a look, and not meshed yet
     is_renewed: bool = False  # only once, or a square that takes several steps might never be done
 
 
@@ -42,6 +44,12 @@ class Backlog:
         self._seen_at: dict[Square, float] = {}  # within the last turn
         self._velocity: Point = (0.0, 0.0)
         self._waypoint = self.position, -math.inf  # an earlier position, and its time
+
+    @property
+    def has_hole(self) -> bool:
+        """Whether the viewer still lacks a tile nearby."""
+        near = (square for square, change in self.changes.items() if change.near_since is not None)
+        return any(square[0] == 0 and square not in self._shown for square in near)
 
     def follow(self, position: Point, now: float) -> None:
         self.position, self.now = position, now
@@ -89,8 +97,8 @@ class Backlog:
     def urgent(self) -> list[Square]:
         """Those nearby whose turn it is, and that may hold news.
 
-        Missing ones are first, so that where time is short the vehicle still has ground. Then come those that have
-        waited longest. Larger squares cost many times as much, and are last.
+        Missing tiles are first, so that where time is short the vehicle still has ground. Then come those that have
+        waited longest, with a head start for the nearer and the smaller.
         """
         ranks = {}
         for square, change in self.changes.items():
@@ -99,7 +107,8 @@ class Backlog:
             if is_new and (self._away(square, -self._delay) < _NEAR or (not is_shown and self._away(square) < _NEAR)):
                 change.near_since = self.now
             if change.near_since is not None and square not in self._seen_at:
-                ranks[square] = square[0], is_shown, is_shown * change.near_since, distance(square, self.position)
+                away = min(distance(square, self.position), _NEAR) + is_shown * square[0]
+                ranks[square] = is_shown or square[0] > 0, change.near_since + _HEAD_START * away
         return sorted(ranks, key=ranks.__getitem__)
 
     def early(self) -> list[Square]:

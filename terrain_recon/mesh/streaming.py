@@ -104,7 +104,8 @@ class MeshStream:
         if self._can_send(0):
             self._mesh_news([*dict.fromkeys(self.backlog.late() + self.backlog.urgent())], began + urgent_time)
             deadline = max(began + work_time, time.thread_time() + _LEAST_SHARE * work_time)
-            self._mesh_due(deadline)
+            if not self.backlog.has_hole:
+                self._mesh_due(deadline)
             if time.thread_time() < deadline:
                 self._mesh_news(self.backlog.early(), deadline)
         self._review(now)
@@ -197,7 +198,9 @@ class MeshStream:
         for count, square in enumerate(squares):
             if count and time.thread_time() > (halfway if news else deadline):
                 break
-            if square[0] or self._look_at(square):
+            change = self.backlog.changes[square]
+            if change.has_news or square[0] or self._look_at(square):
+                change.has_news = True
                 news.append(square)
             else:
                 self.backlog.put_off(square)
