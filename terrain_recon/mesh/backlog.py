@@ -11,6 +11,7 @@ MANY_CELLS = 400  # more changes than this make a square no more urgent
 LONGEST_WAIT = 2.0  # s that a change may wait for others to join it
 _NEAR = 2.4  # tiles from the vehicle within which every change is looked at in turn, ahead of all other work
 _BESIDE = 1.6  # tiles within which distance counts little, and spare time goes to looking out of turn
+_CLOSEST = 1.0  # tiles
 _HEAD_START = 0.4  # s for each tile that one of those is nearer
 _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MISSING = 8  # times the urgency, for a square that the viewer lacks
@@ -97,8 +98,8 @@ class Backlog:
     def urgent(self) -> list[Square]:
         """Those nearby whose turn it is, and that may hold news.
 
-        Missing tiles are first, so that where time is short the vehicle still has ground. Then come those that have
-        waited longest, with a head start for the nearer and the smaller.
+        Missing tiles and the closest are first, since time may be short. Then come those that have waited
+        longest, with a head start for the nearer and the smaller.
         """
         ranks = {}
         for square, change in self.changes.items():
@@ -108,7 +109,8 @@ class Backlog:
                 change.near_since = self.now
             if change.near_since is not None and square not in self._seen_at:
                 away = min(distance(square, self.position), _NEAR) + is_shown * square[0]
-                ranks[square] = is_shown or square[0] > 0, change.near_since + _HEAD_START * away
+                can_wait = square[0] > 0 or (is_shown and away > _CLOSEST)
+                ranks[square] = can_wait, change.near_since + _HEAD_START * away * (can_wait or is_shown), away
         return sorted(ranks, key=ranks.__getitem__)
 
     def early(self) -> list[Square]:

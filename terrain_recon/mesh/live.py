@@ -25,7 +25,7 @@ from terrain_recon.mesh.structure.squares import SquareMesher
 from terrain_recon.mesh.triangulation import Mesh
 
 _STRUCTURE_SHARE = 0.5  # of each budget, once the map has any
-_GROUND_TIME = 0.7  # of the time for work; the structure gets the rest even where news of the ground took more
+_GROUND_TIME = 0.7  # of the time beside the structure; more while the vehicle lacks ground
 _NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading reach into the next tile
 
 
@@ -154,7 +154,9 @@ class LiveMesh:
         self.ground.configure(ground)
         urgent_time, share = max(urgent_time, work_time), _GROUND_TIME if self.structure else 1
         began = time.thread_time()
-        updates += self.ground.step(position, now, share * work_time, urgent_time)
+        updates += self.ground.step(
+            position, now, share * work_time, (1 if self.ground.backlog.has_hole else share) * urgent_time
+        )
         if self._wants_structure and not self.structure and self.ground.is_within_budget:
             self.structure = _Structure(self._graph, self._snapshot, self._settings)
         if self.structure:

@@ -104,7 +104,7 @@ class MeshStream:
         if self._can_send(0):
             self._mesh_news([*dict.fromkeys(self.backlog.late() + self.backlog.urgent())], began + urgent_time)
             deadline = max(began + work_time, time.thread_time() + _LEAST_SHARE * work_time)
-            if not self.backlog.has_hole:
+            if not self.backlog.urgent():
                 self._mesh_due(deadline)
             if time.thread_time() < deadline:
                 self._mesh_news(self.backlog.early(), deadline)
