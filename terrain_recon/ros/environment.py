@@ -1,7 +1,6 @@
 """What a process sets up before it starts ROS. This module loads without ROS."""
 
 import atexit
-import ctypes
 import importlib.util
 import os
 import signal
@@ -16,8 +15,8 @@ import yaml
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import TerrainError
+from terrain_recon.process import tune_process
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 
 
@@ -66,13 +65,7 @@ def prepare_for_ros() -> None:
     if not any(os.environ.get(variable) for variable in _PROFILE_VARIABLES):
         is_fast_dds_3 = os.environ.get("ROS_DISTRO", "") >= "kilted"  # the names are in alphabetical order
         os.environ[_PROFILE_VARIABLES[is_fast_dds_3]] = str(config_file("fastdds.xml"))
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Fusion lets go of the GIL in every kernel, and would wait 5 ms for it each time the mesher has it.
-    sys.setswitchinterval(0.0005)
-    # glibc would hand each large message's pages back to the system, and fault them in again for the next.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+    tune_process()
 
 
 def stop_on_signals(is_starting: Callable[[], bool] = lambda: False) -> threading.Event:
