@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from scenes import HEIGHT_MAPS
 
 from terrain_recon import TerrainError, open_map
 from terrain_recon.config.settings import Settings
@@ -87,6 +88,20 @@ def test_another_place_in_the_same_frame_is_named_and_never_overlaid(first, tmp_
     build(other := tmp_path / "other.terrain", elsewhere)
     with pytest.raises(TerrainError, match=r"other\.terrain cannot be placed.*contradicts"):
         merge_maps([first, other], tmp_path / "all.terrain", pytest.fail)
+
+
+def test_one_look_alike_does_not_move_a_visit_on_new_ground(rig, tmp_path):
+    """These hills nearly repeat after 59 m."""
+    resumed, first, second, merged = (tmp_path / f"{name}.terrain" for name in "abcd")
+    for path, y in ((resumed, 40), (resumed, 100), (first, 40), (second, 100)):
+        vehicle = rig(HEIGHT_MAPS, output=path, resume=True)
+        vehicle.stamp += y * 10 * SECOND
+        vehicle.show(*vehicle.height_pair(0, y))
+        vehicle.pipeline.close()
+    merge_maps([first, second], merged, pytest.fail)
+    for path in (resumed, merged):
+        with open_map(path) as terrain:
+            assert terrain.trajectory()[:, 2] == pytest.approx((40, 100), abs=0.05)
 
 
 def test_info_suggests_the_fixes(cli, tmp_path):

@@ -226,7 +226,8 @@ class LoopCloser:
             now.votes, now.support = now.votes + (1 if vote > 0 else -1), max(vote, now.support)
             if not math.isfinite(longest):  # GNSS is no guess, however much the place has changed
                 self._atlas.hide(graph.visit_of(keyframe).tolist(), now.votes < 0)
-        self._recognizer.look(now.place, earlier | behind, longest, now.support * (is_open and now.votes > 0))
+        rival = now.support * (is_open and now.votes > 0)
+        self._recognizer.look(now.place, earlier | behind, longest, rival, self.is_lost)
         if self.is_lost and not self._said_lost:
             self._warn(
                 "The poses do not fit the stored map. What is seen is held back until the vehicle is found in it."

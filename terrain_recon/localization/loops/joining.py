@@ -127,7 +127,7 @@ class Joiner:
         support = max(votes, default=0.0) * (part.votes > 0)
         for found, place in enumerate(part.places.tolist()):
             yield
-            if self._recognizer.look(place, new, longest, support):
+            if self._recognizer.look(place, new, longest, support, lost=not part.trusted or part.votes < 0):
                 # From there in both directions, so that each place starts near where it belongs.
                 for other in (*part.places[found + 1 :], *part.places[:found][::-1]):
                     yield

@@ -29,6 +29,7 @@ _LEAST_OVERLAP, _LEAST_AGREEMENT, _SURE_AGREEMENT, _LEAST_CONSTRAINT = 0.35, 0.4
 _CONTRADICTING = 0.33  # of agreement
 _CONFIRMING = 5  # places within which the other matches must come
 _BOLD = (30.0, 300.0)  # m; the farther a match would move the map, the more look-alikes were in reach
+_TO_OVERRULE = 2  # other matches, to move a visit whose own poses nothing contradicts
 _AGREEING, _SAME_PEAK = 0.6, 3.0  # m between two poses, turns included
 _WORTH_SOLVING, _LARGE = 0.05, 1.0  # m, likewise
 _CLOSURE_SIGMAS = np.array([0.03, 0.03, 0.02, *np.radians([0.1, 0.1, 0.1])])
@@ -62,10 +63,11 @@ class Recognizer:
     def __init__(self, graph: PoseGraph, places: Places) -> None:
         self._graph, self._places = graph, places
 
-    def look(self, place: int, among: Mask, longest: float = math.inf, rival: float = 0.0) -> bool:
+    def look(self, place: int, among: Mask, longest: float = math.inf, rival: float = 0.0, lost: bool = False) -> bool:
         """Returns whether a loop was closed.
 
         `longest` is the drift length that GNSS leaves at most, and `rival` the score of the poses as they were given.
+        If `lost`, those poses are in another frame, or contradicted.
         """
         graph, keyframes = self._graph, self._places["keyframe"]
         closures = graph.closures
@@ -80,11 +82,12 @@ class Recognizer:
             return False
         link = self._link(self._without_noise(match), UNCONFIRMED, _CLOSURE_SIGMAS)
         motion, position = self._motion(link), self._position(place)
-        off, lost = _apart(motion, Transform.identity(), position), not np.isfinite(lengths[match.older])
+        off, is_apart = _apart(motion, Transform.identity(), position), not np.isfinite(lengths[match.older])
+        lost = lost and is_apart
         partners = [other for other in waiting if _apart(self._motion(other), motion, position) < _AGREEING]
         # A vehicle that stands in a stored map has no second place to show.
         beyond_doubt = lost and match.ambiguity < _NO_AMBIGUITY and match.fit.score > _SURE_AGREEMENT
-        needed = 1 if lost else 1 + bisect.bisect(_BOLD, off)
+        needed = 1 if lost else _TO_OVERRULE if is_apart else 1 + bisect.bisect(_BOLD, off)
         if not (len(partners) >= needed or beyond_doubt or off < _AGREEING):
             return False
         keyframe, visit = keyframes[place], graph.visit_of(keyframes[place])
