@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.common import data_option, kitti_drive
 
-ROUNDS = 3  # each times everything, so that a busy spell on the machine weighs on all alike
+ROUNDS = 5  # each times everything, so that a busy spell on the machine weighs on all alike
 LASER_ALONE = ("--set", "topics.points=/velodyne_points")
 STEREO = (
     "--set",
