@@ -57,7 +57,7 @@ def run(stream: Stream, source: PoseInput, **settings: object) -> Run:
     for topic, message in stream:
         final += navigator.add(topic, message)
         unsettled += topic == source.topic and not navigator.settled
-    poses = [stamped.pose for stamped in final + navigator.finish()]
+    poses = [stamped.pose for stamped in (*final, *navigator.finish())]
     places = np.array([pose.translation[:2] for pose in poses])
     driven = np.r_[0, np.cumsum(np.linalg.norm(np.diff(places, axis=0), axis=1))]
     return Run(np.array([pose.yaw for pose in poses]), driven, driven[: unsettled + 1][-1], navigator, warnings)
