@@ -58,6 +58,15 @@ def test_the_mappers_own_display_frames_are_not_the_vehicle():
     assert place(fed.at(1, "rover")) == [2, 0, 0]
 
 
+@pytest.mark.parametrize("own", ["terrain_vehicle", "terrain_view"])
+def test_the_mappers_own_display_frames_are_not_taken_for_a_vehicle_deeper_in_tf(own):
+    ghost = on_tf(straight(2, speed=9, frame="terrain", child=own))
+    real = on_tf(straight(2, child="rover"))
+    fed = feed([mount("odom", parent="map"), *(m for pair in zip(ghost, real, strict=True) for m in pair)], TF)
+    assert fed.navigator.body_frame == "rover"
+    assert place(fed.at(1, "rover")) == [2, 0, 0]
+
+
 def test_tf_that_never_moves_is_a_fixed_pose():
     fed = feed([mount("base_link", (5, 0, 0), parent="map"), mount("lidar", (0, 0, 2))], TF)
     assert place(fed.at(7, "lidar")) == [5, 0, 2]

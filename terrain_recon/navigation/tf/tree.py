@@ -12,7 +12,7 @@ from terrain_recon.navigation.timeline import Timeline
 
 VEHICLE_FRAMES = ("base_link", "base_footprint", "base", "body", "vehicle", "chassis")
 WORLD_FRAMES = ("map", "odom", "world", "earth", "utm")
-_DISPLAY_FRAMES = ("terrain", "terrain_vehicle")  # the mapper's own, which a recording may have caught
+_DISPLAY_FRAMES = ("terrain", "terrain_vehicle", "terrain_view")  # the mapper's own, which a recording may have caught
 
 _HISTORY = 30 * SECOND
 _USED_HISTORY = 600 * SECOND  # frames that wait for the heading bias are located again
