@@ -21,6 +21,7 @@ from terrain_recon.cli.options import (
 from terrain_recon.config.player import PlayerSettings, player_settings
 from terrain_recon.errors import TerrainError
 from terrain_recon.files.outputs import version_of
+from terrain_recon.files.paths import user_path
 
 
 def replay(
@@ -57,7 +58,7 @@ def replay(
         raise TerrainError("--overwrite replaces a map and --resume adds to it; pass only one.")
     if end is not None and end <= start:
         raise TerrainError(f"--end {end:g} must be later than --start {start:g}.")
-    before = version_of(path := Path(node.output).expanduser())
+    before = version_of(path := user_path(node.output))
     if node.output:
         check_writable(path, node.overwrite or node.resume)
     player = player_settings({"bag": str(recording), "rate": rate, "start": start, "end": end or 0})

@@ -1,6 +1,5 @@
 """Settings from a ROS parameter file and from KEY=VALUE words."""
 
-import os
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,6 +10,7 @@ import yaml
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import SettingsError
 from terrain_recon.files.outputs import note_input
+from terrain_recon.files.paths import user_path
 from terrain_recon.files.text import read_text
 
 MAX_FILE_BYTES = 500_000
@@ -66,7 +66,7 @@ def load_settings(file: Path | None = None, assignments: Iterable[str] = (), nod
             raise SettingsError(f"Write a setting as KEY=VALUE, such as resolution=0.2, not {assignment!r}.")
         settings = settings.updated({key.strip().removesuffix(":"): value})
     for named in filter(None, (settings.pose.trajectory, settings.vehicle.keep_out)):
-        note_input(Path(os.path.expanduser(named)))
+        note_input(user_path(named))
     return settings
 
 

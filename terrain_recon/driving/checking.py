@@ -14,6 +14,7 @@ from terrain_recon.driving.collision import Verdict, check_area
 from terrain_recon.driving.geojson import read_zones
 from terrain_recon.driving.routes import read_polygon, read_route
 from terrain_recon.errors import InputError
+from terrain_recon.files.paths import user_path
 from terrain_recon.geometry.polygon import MAX_STEPS, footprint_polygon, grown, make_polygon, swept_area
 from terrain_recon.map.graph import TileGraph
 
@@ -50,7 +51,7 @@ def check_shapes(
     else:
         raise InputError('Say what to check: --polygon "x,y x,y x,y", or --path "x,y x,y".')
     bounds, zones = graph.bounds(), []
-    for file in keep_out or ([Path(vehicle.keep_out).expanduser()] if vehicle.keep_out else []):
+    for file in keep_out or ([user_path(vehicle.keep_out)] if vehicle.keep_out else []):
         zones += (found := read_zones(file, crs))
         if bounds and not any(zone.shape.intersects(shapely.box(*bounds)) for zone in found):
             warn(f"No zone of {file} lies on the map; check its CRS, and that x or longitude comes first.")

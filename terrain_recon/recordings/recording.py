@@ -11,6 +11,7 @@ from pathlib import Path
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError, InputError
+from terrain_recon.files.paths import user_path
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.decode import decode, peek_stamp
@@ -37,7 +38,7 @@ class Recording:
         self.path = path
         self._scratch = tempfile.TemporaryDirectory(prefix="terrain_recon-")
         try:
-            given = Path(settings.pose.trajectory) if settings.pose.trajectory else None
+            given = user_path(settings.pose.trajectory) if settings.pose.trajectory else None
             rows = pose_rows(given) if given else None
             self._source = _open_source(path, Path(self._scratch.name), warn, settings, None if rows else given)
             self._contents = self._source.contents()

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.errors import InputError
+from terrain_recon.files.paths import user_path
 from terrain_recon.files.table import Table, is_number, read_table
 from terrain_recon.geometry.transform import Transform, is_rotation
 from terrain_recon.messages.types import SECOND, StampedPose
@@ -58,7 +59,7 @@ def read_tum(path: Path) -> StampedPoses:
 
     A header row that names all eight columns sets their order.
     """
-    if is_kitti(table := read_table(path, SPELLINGS, [_LAYOUT])):
+    if is_kitti(table := read_table(user_path(path), SPELLINGS, [_LAYOUT])):
         raise InputError(f"{path} holds KITTI rows, which need a recording's scans; give stamped poses, `{_LAYOUT}`.")
     return table_poses(table)
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ament_index_python.packages import get_packages_with_prefixes
@@ -14,6 +13,7 @@ from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.player import player_settings
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import TerrainError
+from terrain_recon.files.paths import user_path
 from terrain_recon.ros.environment import changed_settings, config_file, parameter_file, stay_on_this_machine
 
 _SAVE_TIME = "60"  # s that the mapper gets to save before launch kills it
@@ -108,7 +108,7 @@ def _is_first_to_end(context: LaunchContext) -> bool:
 
 def _settings(context: LaunchContext) -> Settings:
     file = context.launch_configurations["config"]
-    return load_settings(Path(file).expanduser() if file else None)
+    return load_settings(user_path(file) if file else None)
 
 
 def _node(context: LaunchContext, name: str, values: Mapping[str, Any], **options: Any) -> Node:

@@ -59,6 +59,14 @@ def test_keep_out_zones_come_from_the_flag_or_the_setting(verdict, tmp_path):
     assert verdict(path="0,0 -6,0", assignments=[f"vehicle.keep_out={zones}"]) == "blocked"
 
 
+def test_a_tilde_is_the_home_folder_and_one_that_names_no_user_is_part_of_the_name(verdict, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "fence.geojson").write_text(json.dumps({"type": "LineString", "coordinates": [[-3, -5], [-3, 5]]}))
+    assert verdict(path="0,0 -6,0", assignments=["vehicle.keep_out=~/fence.geojson"]) == "blocked"
+    with pytest.raises(InputError, match="Cannot read ~fence"):
+        verdict(path="0,0 -6,0", assignments=["vehicle.keep_out=~fence.geojson"])
+
+
 def test_a_self_crossing_polygon_and_no_question_are_refused(cli, yard):
     assert "crosses itself" in cli("check", yard, "--polygon", "0,0 2,2 2,0 0,2", ok=False).stderr
     with pytest.raises(InputError, match="--polygon"):

@@ -162,6 +162,14 @@ def test_one_stamped_pose_for_each_scan_times_the_scans(tmp_path):
     assert_at(placed_frames(write_folder(tmp_path / "scans"), {"pose.trajectory": str(tmp_path / "a.tum")}), POSES)
 
 
+@pytest.mark.parametrize("name", ["a.tum", "rows.txt"])
+def test_a_tilde_in_the_trajectory_setting_is_the_home_folder(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    np.savetxt(tmp_path / "a.tum", [[n / 4 + 1, *pose.translation, *pose.quaternion] for n, pose in enumerate(POSES)])
+    write_rows(tmp_path / "rows.txt", POSES)
+    assert_at(placed_frames(write_folder(tmp_path / "scans"), {"pose.trajectory": f"~/{name}"}), POSES)
+
+
 @pytest.mark.parametrize("poses", ["poses/04.txt", "sequences/04/poses.txt"])
 def test_a_kitti_sequence_brings_its_cameras_poses_and_its_photos(tmp_path, poses):
     sequence = write_folder(tmp_path / "sequences/04/velodyne", (f"{n:06}" for n in range(12))).parent

@@ -11,6 +11,7 @@ import numpy as np
 from terrain_recon.errors import InputError
 from terrain_recon.export.ase.reader import is_ase_file, read_ase
 from terrain_recon.export.meshes.scene import Floats, Node, Surface, duration_of, matrix_of
+from terrain_recon.files.paths import user_path
 from terrain_recon.geometry.transform import Transform
 
 _PLACEMENT = {"x": 0.0, "y": 0.0, "z": 0.0, "yaw": 0.0, "scale": 1.0}
@@ -43,10 +44,10 @@ class Prop:
 def load_prop(text: str, warn: Callable[[str], None]) -> Prop:
     """From `FILE` or `FILE@x=1,y=2,z=0,yaw=90,scale=0.01`, with any of those names; yaw is in degrees."""
     name, at, placement = text.strip().rpartition("@")
-    if not at or Path(text).expanduser().is_file():
+    if not at or user_path(text).is_file():
         name, placement = text, ""
     values = _parse_placement(placement)
-    return Prop(*read_model(Path(name.strip()).expanduser(), warn), values)
+    return Prop(*read_model(user_path(name.strip()), warn), values)
 
 
 def read_model(path: Path, warn: Callable[[str], None]) -> tuple[list[Node], float]:

@@ -12,6 +12,7 @@ from terrain_recon.driving.geojson import read_zones
 from terrain_recon.driving.traversability import read_layers
 from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.files.outputs import check_output
+from terrain_recon.files.paths import user_path
 from terrain_recon.files.writing import drafted
 
 MAX_CELLS = 400_000_000  # the format is dense, and Nav2 holds it in memory several times
@@ -30,7 +31,7 @@ def write_nav2_map(
     image, description = path, path.with_suffix(".yaml")
     if path.suffix.lower() != ".pgm":
         image, description = path.with_suffix(".pgm"), path
-    zones = read_zones(Path(vehicle.keep_out).expanduser(), cutout.terrain.crs) if vehicle.keep_out else []
+    zones = read_zones(user_path(vehicle.keep_out), cutout.terrain.crs) if vehicle.keep_out else []
     occupied, unknown = (_BLOCKED_COST, _UNKNOWN_COST) if graded else (_OCCUPIED, _UNKNOWN)
     for file_path in (image, description):
         check_output(file_path)

@@ -7,7 +7,6 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from builtin_interfaces.msg import Time
@@ -17,6 +16,7 @@ from std_msgs.msg import String
 from terrain_recon.config.node import NodeSettings
 from terrain_recon.config.player import PlayerSettings, mapping_settings, player_settings
 from terrain_recon.errors import InputError, TerrainError
+from terrain_recon.files.paths import user_path
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.encode import serialized
 from terrain_recon.messages.types import SECOND, RawMessage
@@ -70,7 +70,7 @@ class BagPlayer(BaseNode):
     def run(self, stop: threading.Event) -> None:
         try:
             mapping = mapping_settings(given_parameters(self))
-            with open_recording(Path(self._settings.bag).expanduser(), self.warn, mapping) as recording:
+            with open_recording(user_path(self._settings.bag), self.warn, mapping) as recording:
                 self.play(recording, stop)
         finally:
             self.destroy_node()

@@ -9,6 +9,7 @@ from std_srvs.srv import Trigger
 from terrain_recon.config.settings import Settings
 from terrain_recon.driving.routes import parse_points
 from terrain_recon.errors import MapError, SettingsError, TerrainError
+from terrain_recon.files.paths import user_path
 from terrain_recon.geometry.polygon import make_polygon
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import open_map
@@ -32,8 +33,8 @@ class TerrainMapper(ConsumerNode):
         node = self.settings.node
         if node.overwrite and node.resume:
             raise SettingsError("node.overwrite replaces a map and node.resume adds to it; set only one.")
-        self._output = Path(node.output).expanduser() if node.output else None
-        self._folder = Path(node.folder or (self._output.parent if self._output else ".")).expanduser().resolve()
+        self._output = user_path(node.output) if node.output else None
+        self._folder = user_path(node.folder or (self._output.parent if self._output else ".")).resolve()
         self._saved: set[Path] = set()
         self._display = Display(self, self.settings, self.delay)
         self._pipeline = self._open(self._output, node.overwrite, node.resume)
