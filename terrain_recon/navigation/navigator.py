@@ -74,8 +74,6 @@ class Navigator:
         elif pose.kind == "none":
             self.go_without_poses()
         elif pose.kind == "trajectory" and isinstance(self._source, PoseSource):
-            self._history.is_from_file = True
-            self._missing.file_span = (trajectory[0].stamp, trajectory[-1].stamp) if trajectory else None
             self._file = FilePoses(trajectory, self._source, self._history, self._take, whole=gives_poses)
 
     @property

@@ -27,6 +27,7 @@ class FilePoses:
         self._trajectory, self._source, self._history, self._take = trajectory, source, history, take
         self._unread: Iterator[StampedPose] | None = iter(trajectory)
         self._keeps_all = whole
+        history.file_span = (trajectory[0].stamp, trajectory[-1].stamp) if trajectory else None
         self._read_past(math.inf if whole else -math.inf)
 
     def cover(self, stamp: int) -> None:

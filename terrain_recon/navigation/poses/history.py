@@ -31,7 +31,8 @@ class History:
         self.from_first_pose = from_first_pose
         self.origin = Transform.identity()  # map_from_source
         self.frame = ""  # the source's
-        self.is_from_file = False  # which can be read again, so its reader decides what is kept
+        # A trajectory file's first and last stamps. It can be read again, so its reader decides what is kept.
+        self.file_span: tuple[int, int] | None = None
         self.settled = not retroactive
         self.count = self.restarts = 0
         self._retroactive = retroactive
@@ -90,7 +91,7 @@ class History:
             self._kept_until = sample.stamp + _KEPT
             if (not sample.guessed if from_course else self.corrector.decided) or len(self._held) >= _MAX_HELD:
                 self.settle()
-        if not self.is_from_file:
+        if not self.file_span:
             self.track.keep(self.span)
 
     def settle(self) -> None:
@@ -116,7 +117,7 @@ class History:
     def state(self) -> dict[str, Any]:
         stamps = self.track.stamps
         first = max(bisect.bisect_left(stamps, stamps[-1] - _SAVED) - 2, 0) if stamps else 0
-        recent = [] if self.is_from_file else self.track.values[first:]
+        recent = [] if self.file_span else self.track.values[first:]
         start = self._start
         if start is None and self._held:
             start = (*self._held[0].pose.translation.tolist(), self._held[0].attitude[0] - self._held[0].correction)

@@ -12,23 +12,22 @@ class MissingPoses:
         """`skipped` is the source's running count of bad poses, by reason."""
         self._topic, self._history, self._skipped, self._clocks = topic, history, skipped, clocks
         self._skipped_before: Counter[str] = Counter()  # as of the last good pose
-        self.file_span: tuple[int, int] | None = None  # a trajectory's first and last stamps
 
     def note_good_pose(self) -> None:
         if self._skipped != self._skipped_before:
             self._skipped_before = self._skipped.copy()
 
     def explain(self, stamp: int) -> str:
-        stamps = self._history.track.stamps
-        where = self._topic or ("the trajectory file" if self.file_span else "/tf")
+        stamps, file_span = self._history.track.stamps, self._history.file_span
+        where = self._topic or ("the trajectory file" if file_span else "/tf")
         if not stamps:
             if skipped := ", ".join(f"{count} {reason}" for reason, count in self._skipped.items() if count):
                 return f"Every pose from {where} was skipped ({skipped}); check its source, or set topics.pose."
             return f"No pose has come from {where}; check topics.pose, or set pose.fixed for a sensor that stands."
         if stamps[0] < stamp < stamps[-1]:
             return f"The poses from {where} have a gap or a jump at {stamp / SECOND:.2f} s; check their source."
-        if self.file_span:
-            span = " to ".join(f"{end / SECOND:.2f}" for end in self.file_span)
+        if file_span:
+            span = " to ".join(f"{end / SECOND:.2f}" for end in file_span)
             return f"The trajectory covers {span} s, but the frame is at {stamp / SECOND:.2f} s; see pose.time_offset."
         last = f"{stamps[-1] / SECOND:.2f} s"
         if stamp > stamps[-1] and (since := self._skipped - self._skipped_before):
