@@ -8,7 +8,7 @@ from typing import Any
 
 from terrain_recon.checkup.examine import OTHER_CLOCK, Checkup
 from terrain_recon.config.schema import entries
-from terrain_recon.config.settings import Settings
+from terrain_recon.config.settings import Settings, without_defaults
 from terrain_recon.files.text import printable
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.inputs import Inputs
@@ -20,17 +20,13 @@ _ZERO_POSE = [0.0] * 6
 
 def starter_file(checkup: Checkup, settings: Settings) -> str:
     """What was chosen is set. What the user must decide is commented out."""
-    defaults = Settings().flat()
-    values = {
-        key: value for key, value in settings.flat().items() if key in _ALWAYS_SHOWN or value != defaults.get(key)
-    }
+    shown = {*_ALWAYS_SHOWN, *without_defaults(settings.flat())}
+    values = {key: value for key, value in settings.flat().items() if key in shown}
     values |= _chosen_topics(checkup.inputs) if checkup.inputs else {}
     offsets = [checkup.offsets[topic] for topic in checkup.placed if topic in checkup.offsets]
     if offsets and min(map(abs, offsets)) > OTHER_CLOCK:
         values["pose.time_offset"] = -statistics.median(offsets)
-    notes = {
-        entry.key: entry.spec.meaning + f" ({entry.spec.unit})" * bool(entry.spec.unit) for entry in entries(settings)
-    }
+    notes = {entry.key: entry.spec.description for entry in entries(settings)}
     lines = ["# Parameters for terrain_recon, for --config and the launch files.", "/**:", "  ros__parameters:"]
     for key, value in values.items():
         lines += [f"    # {notes.get(key) or notes['mounts']}", f"    {_key(key)}: {_yaml(value)}"]

@@ -11,7 +11,7 @@ import typer
 
 from terrain_recon.cli.console import progress, warn
 from terrain_recon.cli.options import Assignments, Config, Overwrite, reading_map, resolve_settings
-from terrain_recon.config.settings import Settings
+from terrain_recon.config.settings import Settings, without_defaults
 from terrain_recon.errors import InputError
 from terrain_recon.files.writing import write_text
 
@@ -85,8 +85,7 @@ def _check_recording(path: Path, settings: Settings, parameter_file: Path | None
 
 def _plain_lines(facts: dict[str, Any]) -> Iterator[str]:
     """Of a map's settings, only those that differ from the defaults."""
-    defaults = Settings().flat()
-    changed = [f"{key}={value}" for key, value in facts.get("settings", {}).items() if value != defaults.get(key)]
+    changed = [f"{key}={value}" for key, value in without_defaults(facts.get("settings", {})).items()]
     shown = facts | ({"settings": changed or "the defaults"} if "settings" in facts else {})
     return _table([[f"{key}:", _as_text(value)] for key, value in shown.items() if value not in (None, [], {})])
 

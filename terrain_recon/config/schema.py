@@ -25,6 +25,10 @@ class Spec:
     lengths: tuple[int, ...] = ()  # of a list; empty allows any
     live: bool = False  # may change while a node runs
 
+    @property
+    def description(self) -> str:
+        return f"{self.meaning} ({self.unit})" if self.unit else self.meaning
+
 
 def setting(default: T, meaning: str, unit: str = "", limits: tuple[float, float] | None = None, **more: Any) -> T:
     """Declare a field of a settings dataclass. `more` holds the other fields of `Spec`."""

@@ -93,6 +93,12 @@ class Settings:
         return values
 
 
+def without_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `Settings.flat`'s values that were changed."""
+    defaults = Settings().flat()
+    return {key: value for key, value in values.items() if value != defaults.get(key)}
+
+
 def _replaced(group: Any, key: str, value: Any) -> Any:
     name, _, rest = key.partition(".")
     return dataclasses.replace(group, **{name: _replaced(getattr(group, name), rest, value) if rest else value})

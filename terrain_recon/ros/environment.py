@@ -13,7 +13,6 @@ from typing import Any
 
 import yaml
 
-from terrain_recon.config.settings import Settings
 from terrain_recon.errors import TerrainError
 from terrain_recon.process import tune_process
 
@@ -27,11 +26,6 @@ def config_file(name: str) -> Path:
         if (folder / name).is_file():
             return folder / name
     raise TerrainError(f"The package's config/{name} is missing; install terrain_recon again.")
-
-
-def changed_settings(settings: Settings) -> dict[str, Any]:
-    defaults = Settings().flat()
-    return {key: value for key, value in settings.flat().items() if value != defaults.get(key)}
 
 
 def parameter_file(values: Mapping[str, Any]) -> Path:

@@ -11,10 +11,10 @@ from launch_ros.actions import Node
 
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.player import player_settings
-from terrain_recon.config.settings import Settings
+from terrain_recon.config.settings import Settings, without_defaults
 from terrain_recon.errors import TerrainError
 from terrain_recon.files.paths import user_path
-from terrain_recon.ros.environment import changed_settings, config_file, parameter_file, stay_on_this_machine
+from terrain_recon.ros.environment import config_file, parameter_file, stay_on_this_machine
 
 _SAVE_TIME = "60"  # s that the mapper gets to save before launch kills it
 _ONE_ENDED = "terrain_recon.one_ended"
@@ -49,7 +49,7 @@ def mapper(context: LaunchContext, default_output: str = "") -> Node:
     values: dict[str, Any] = {f"node.{name}": True for name in ("overwrite", "resume") if is_true(context, name)}
     values["node.output"] = given["output"] or settings.node.output or default_output
     options = {"sigterm_timeout": _SAVE_TIME, "sigkill_timeout": _SAVE_TIME, "on_exit": _end_launch}
-    return _node(context, "terrain_mapper", changed_settings(settings.updated(values)), **options)
+    return _node(context, "terrain_mapper", without_defaults(settings.updated(values).flat()), **options)
 
 
 def player(context: LaunchContext, bag: str, ends_launch: bool) -> Node:
@@ -57,7 +57,7 @@ def player(context: LaunchContext, bag: str, ends_launch: bool) -> Node:
     values: dict[str, Any] = {"bag": bag} | {
         name: given[name] for name in ("rate", "loop", "start", "end") if name in given
     }
-    values |= changed_settings(_settings(context))
+    values |= without_defaults(_settings(context).flat())
     player_settings(values)
     if not is_true(context, "network"):
         stay_on_this_machine()

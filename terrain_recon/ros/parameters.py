@@ -28,9 +28,8 @@ def declare_settings(node: Node, apply: Callable[[Settings], None]) -> Settings:
         node.undeclare_parameter(key)
     for key, value in settings.flat().items():
         spec = specs.get(key) or specs[key.partition(".")[0]]
-        description = spec.meaning + (f" ({spec.unit})" if spec.unit else "")
         # Any type is let through, as `Settings.updated` takes 1 for 1.0 and gives the better message.
-        descriptor = ParameterDescriptor(description=description, dynamic_typing=True)
+        descriptor = ParameterDescriptor(description=spec.description, dynamic_typing=True)
         node.declare_parameter(key, "" if value == [] else value, descriptor, ignore_override=True)
     live = {key for key, spec in specs.items() if spec.live}
 
