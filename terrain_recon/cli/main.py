@@ -3,7 +3,6 @@
 import errno
 import functools
 import importlib
-import importlib.util
 import os
 import signal
 import sys
@@ -49,8 +48,7 @@ def make_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_options)
     for name in COMMANDS:
-        if importlib.util.find_spec(f"terrain_recon.cli.{name}"):
-            app.command()(_guarded(getattr(importlib.import_module(f"terrain_recon.cli.{name}"), name)))
+        app.command()(_guarded(getattr(importlib.import_module(f"terrain_recon.cli.{name}"), name)))
     return app
 
 

@@ -52,12 +52,12 @@ for _tag in ("int", "float", "timestamp"):
     _StrictLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
-def load_settings(file: Path | None = None, assignments: Iterable[str] = (), node: str = "terrain_mapper") -> Settings:
-    """The defaults, then what `file` gives to `node`, then each KEY=VALUE."""
+def load_settings(file: Path | None = None, assignments: Iterable[str] = ()) -> Settings:
+    """The defaults, then what `file` gives to the mapper, then each KEY=VALUE."""
     settings = Settings()
     if file is not None:
         try:
-            settings = settings.updated(read_parameters(file, node))
+            settings = settings.updated(_read_parameters(file))
         except SettingsError as error:
             raise SettingsError(f"{file}: {error}") from error
     for assignment in assignments:
@@ -75,8 +75,8 @@ def is_ros_parameter(key: str) -> bool:
     return key.partition(".")[0] in _OF_ROS_ITSELF
 
 
-def read_parameters(file: Path, node: str) -> dict[str, Any]:
-    """The dotted keys that a parameter file, or a plain YAML mapping, gives to `node`."""
+def _read_parameters(file: Path) -> dict[str, Any]:
+    """The dotted keys that a parameter file, or a plain YAML mapping, gives to the mapper."""
     try:
         document = yaml.load(read_text(file, MAX_FILE_BYTES), _StrictLoader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -90,7 +90,7 @@ def read_parameters(file: Path, node: str) -> dict[str, Any]:
         raise SettingsError("A parameter file holds `key: value` lines under `/**:` and `ros__parameters:`.")
     leaves = list(_leaves(document, ()))
     if any(_PARAMETERS in path for path, _ in leaves):
-        leaves = _for_node(leaves, node)
+        leaves = _for_node(leaves, "terrain_mapper")
     values = {".".join(path): value for path, value in leaves if path}
     return {key: value for key, value in values.items() if not is_ros_parameter(key)}
 

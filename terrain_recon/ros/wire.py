@@ -13,7 +13,6 @@ from terrain_recon.messages import ros_types
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.types import RawMessage
 
-BULKY_TYPES = ros_types.BULKY_TYPES
 _BYTES_TYPE = "std_msgs/msg/UInt8MultiArray"
 _BYTES_HEADER = struct.Struct("<4sIII")
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from terrain_recon.config.film import MESH_SUFFIXES, MeshOptions
+from terrain_recon.config.film import MeshOptions
 from terrain_recon.errors import InputError
 from terrain_recon.export.ase.writer import write_ase
 from terrain_recon.export.meshes.files import Offset, offset_note
@@ -64,11 +64,10 @@ def export_mesh(
 
     `paint` colours the ground, and the mode `coloring` the structure. `views` give the ground finer texels.
     """
-    suffix = _checked_suffix(path)
     offset = origin_offset(terrain)
     shift = np.array(offset or (0.0, 0.0, 0.0))
     # PLY has no texture, so its vertices must follow the colours as well as the heights.
-    color_tolerance = _VERTEX_COLOR_TOLERANCE if suffix == ".ply" else math.inf
+    color_tolerance = _VERTEX_COLOR_TOLERANCE if path.suffix.lower() == ".ply" else math.inf
     mesher = Mesher(terrain.graph, options, crop, paint or camera_colors, color_tolerance, coloring)
     plan = _plan(terrain, path, options, crop, options.texels if views else 1)
     photos = PhotoTexture(terrain.graph, options.texels, views) if views else None
@@ -106,7 +105,6 @@ def export_mesh(
 
 def convert_model(source: Path, path: Path, warn: Callable[[str], None]) -> str:
     """Write a model file in another format, in its own units, and say what was written."""
-    _checked_suffix(path)
     if path.exists() and path.samefile(source):
         raise InputError(f"{path} is the input itself; name another file.")
     nodes, _ = read_model(source, warn)
@@ -139,13 +137,6 @@ def _within_budget(mesher: Mesher, windows: list[Window], budget: int) -> Mesher
         if all(total <= budget for total in itertools.accumulate(counts(mesher))):
             return mesher
     raise InputError(f"The map takes at least {sum(counts(mesher)):,} triangles; raise --triangles, or use --crop.")
-
-
-def _checked_suffix(path: Path) -> str:
-    suffix = path.suffix.lower()
-    if suffix not in _WRITERS:
-        raise InputError(f"Cannot write a mesh as {path.name}; end the name in one of {', '.join(MESH_SUFFIXES)}.")
-    return suffix
 
 
 def _plan(terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any, texels: int) -> dict[Path, list[Window]]:

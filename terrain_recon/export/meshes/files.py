@@ -1,11 +1,9 @@
 """What the mesh writers share. They stream, a node at a time, where libraries hold a whole scene in memory."""
 
-import contextlib
 import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -67,11 +65,9 @@ def companion_stem(mesh_path: Path) -> str:
     return re.sub(r"[^\w-]", "_", mesh_path.name)
 
 
-@contextlib.contextmanager
-def spool(beside: Path) -> Iterator[IO[bytes]]:
+def spool(beside: Path) -> IO[bytes]:
     """A scratch file for a part that must follow a header. /tmp will not do: it may be memory."""
-    with tempfile.TemporaryFile(dir=beside.parent) as file:
-        yield file
+    return tempfile.TemporaryFile(dir=beside.parent)
 
 
 def append_spool(file: IO[bytes], part: IO[bytes]) -> None:

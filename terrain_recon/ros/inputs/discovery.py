@@ -19,7 +19,7 @@ from terrain_recon.recordings.topics.voting import MOVING_TYPES, SAMPLED_TYPES, 
 from terrain_recon.ros.environment import config_file
 from terrain_recon.ros.inputs.subscriptions import Subscriptions
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.ros.wire import BULKY_TYPES, is_for_display, message_class
+from terrain_recon.ros.wire import is_for_display, message_class
 
 _SETTLING_TIME = 0.3  # s without a new topic before a choice is made
 _SAMPLING_TIME = 1.0  # s that an image topic gets to show what it holds
@@ -101,7 +101,7 @@ class Discovery:
         now = time.monotonic()
         if offer := self._subscriptions.offers.get(raw.topic):
             offer.heard = now
-        if self._first_frame < 0 and raw.type in BULKY_TYPES:
+        if self._first_frame < 0 and raw.type in ros_types.BULKY_TYPES:
             self._first_frame = now
         self._on_wall_time[raw.topic] = abs((peek_stamp(raw) or 0) - raw.received) < _WALL_TIME
         if self._needs_sample(raw.topic, raw.type):
@@ -143,7 +143,7 @@ class Discovery:
         quiet = time.monotonic() - (offer.heard or offer.since)
         if quiet < _SILENT_TIME:
             return ""
-        if offer.is_best_effort and offer.type in BULKY_TYPES:
+        if offer.is_best_effort and offer.type in ros_types.BULKY_TYPES:
             return (
                 f"No message has come on {topic} for {quiet:.0f} s. Its QoS is best effort, which loses large "
                 "messages; make it reliable, or start it with "
@@ -239,7 +239,7 @@ class Discovery:
         return [
             name
             for name, offer in offers.items()
-            if offer.type not in BULKY_TYPES or name in chosen or name.endswith(endings)
+            if offer.type not in ros_types.BULKY_TYPES or name in chosen or name.endswith(endings)
         ]
 
     def _one_form_each(self, names: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.ros.node import BaseNode
-from terrain_recon.ros.wire import BULKY_TYPES, message_class
+from terrain_recon.ros.wire import message_class
 
 _BULKY_DEPTH, _SMALL_DEPTH = 30, 1000
 _FIRST_RETRY = 0.2  # s; ever longer, as the publisher may have nothing to say or be far away
@@ -83,7 +83,7 @@ class Subscriptions:
         """A static transform that was lost is sent again only after 3 s, but at once to a new subscription."""
         now = time.monotonic()
         unheard = {name for name, offer in self.offers.items() if offer.heard is None}
-        if not any(offer.type in BULKY_TYPES and name not in unheard for name, offer in self.offers.items()):
+        if not any(offer.type in ros_types.BULKY_TYPES and name not in unheard for name, offer in self.offers.items()):
             return set()
         static = ((name, terms) for name, terms in self._active if ros_types.is_static_tf(name) and terms[1])
         return {key for key in static if key[0] in unheard and now > self._retry_at[key[0]]}
@@ -112,7 +112,7 @@ class Subscriptions:
     def _subscribe(self, name: str, terms: Terms) -> Any:
         type = self.offers[name].type
         qos = QoSProfile(
-            depth=_BULKY_DEPTH if type in BULKY_TYPES else _SMALL_DEPTH,
+            depth=_BULKY_DEPTH if type in ros_types.BULKY_TYPES else _SMALL_DEPTH,
             reliability=ReliabilityPolicy.RELIABLE if terms[0] else ReliabilityPolicy.BEST_EFFORT,
             durability=DurabilityPolicy.TRANSIENT_LOCAL if terms[1] else DurabilityPolicy.VOLATILE,
         )

@@ -27,7 +27,7 @@ from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.parameters import given_parameters
 from terrain_recon.ros.playback import handshake
 from terrain_recon.ros.playback.handshake import Announcement, Reply, Ticket
-from terrain_recon.ros.wire import BULKY_TYPES, Carrier, is_for_display, latched, message_class
+from terrain_recon.ros.wire import Carrier, is_for_display, latched, message_class
 
 _LOST_AFTER = 60.0  # s without a word from a client
 _SLOW_START = 15.0  # s
@@ -100,7 +100,7 @@ class BagPlayer(BaseNode):
         as_bytes = sorted({topic.type for topic in topics if message_class(topic.type) is None})
         for topic in topics:
             carrier = Carrier(topic.name, topic.type, topic.type in as_bytes)
-            window = handshake.BULKY_WINDOW if topic.type in BULKY_TYPES else handshake.SMALL_WINDOW
+            window = handshake.BULKY_WINDOW if topic.type in ros_types.BULKY_TYPES else handshake.SMALL_WINDOW
             publisher = self.create_publisher(carrier.message_class, carrier.name, latched(2 * window))
             self._outputs[topic.name] = carrier, publisher
         announcement = Announcement(self._run_id, [vars(topic) for topic in recording.topics], as_bytes)
@@ -169,7 +169,7 @@ class BagPlayer(BaseNode):
 
     def _publish(self, raw: RawMessage) -> None:
         carrier, publisher = self._outputs[raw.topic]
-        is_bulky = raw.type in BULKY_TYPES
+        is_bulky = raw.type in ros_types.BULKY_TYPES
         clients = [name for name in self._sent if raw.topic in self._replies[name].topics]
         self._wait_until(lambda: all(self._has_room(name, is_bulky) for name in clients))
         if clients or not is_bulky or publisher.get_subscription_count():

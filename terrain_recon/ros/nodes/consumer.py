@@ -25,7 +25,6 @@ from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.parameters import declare_settings
 from terrain_recon.ros.playback.client import PlaybackClient
 from terrain_recon.ros.playback.handshake import Reply
-from terrain_recon.ros.wire import BULKY_TYPES
 
 _SEEKING_PERIOD, _STEADY_PERIOD = 25_000_000, 200_000_000  # ns between looks at the network
 _ENDED_AFTER = 3.0  # s without any message, after which frames no longer wait for more poses
@@ -183,7 +182,7 @@ class ConsumerNode(BaseNode):
             self.show_camera(raw)
         self._remember(raw)
         if self._chosen is None or raw.topic in self._chosen.topics:
-            self._inbox.put(raw, expendable=raw.type in BULKY_TYPES)
+            self._inbox.put(raw, expendable=raw.type in ros_types.BULKY_TYPES)
 
     def _receive_played(self, raw: RawMessage) -> None:
         self._adopt(self._playback.inputs)
@@ -209,7 +208,7 @@ class ConsumerNode(BaseNode):
                 self.keep_pace(raw.received / SECOND / self._playback.rate)
         if reply:
             reply.handled += 1
-            if raw.type in BULKY_TYPES or reply.handled % 16 == 0 or not self._inbox.has_jobs:
+            if raw.type in ros_types.BULKY_TYPES or reply.handled % 16 == 0 or not self._inbox.has_jobs:
                 self._playback.send_reply()
 
     def _conclude(self, reply: Reply) -> None:

@@ -9,6 +9,7 @@ from std_msgs.msg import String
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
+from terrain_recon.messages import ros_types
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.recordings.topics.image_roles import front_camera
@@ -16,7 +17,7 @@ from terrain_recon.recordings.topics.selection import OUR_OUTPUT, select_inputs
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.playback import handshake
 from terrain_recon.ros.playback.handshake import Announcement, Reply, Ticket
-from terrain_recon.ros.wire import BULKY_TYPES, Carrier, latched
+from terrain_recon.ros.wire import Carrier, latched
 
 _SPARE = 8  # times the window, as room for other publishers' messages on the same topics
 
@@ -88,7 +89,9 @@ class PlaybackClient:
         self.inputs, self.reply, self.ended = None, None, False
 
     def _subscribe(self, topic: str, carrier: Carrier) -> None:
-        depth = _SPARE * (handshake.BULKY_WINDOW if self._types[topic] in BULKY_TYPES else handshake.SMALL_WINDOW)
+        depth = _SPARE * (
+            handshake.BULKY_WINDOW if self._types[topic] in ros_types.BULKY_TYPES else handshake.SMALL_WINDOW
+        )
         arrived = self._arrived[topic] = deque(maxlen=depth)
 
         def receive(data: bytes) -> None:
