@@ -12,8 +12,8 @@ from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.region import read_structure
 from terrain_recon.mesh.structure.lattice import distinct, keys_of, merged
 from terrain_recon.mesh.structure.meshing import COARSEST
-from terrain_recon.mesh.structure.samples import read_samples, shifted
-from terrain_recon.mesh.structure.shell import COLUMNS, COUNT, Samples
+from terrain_recon.mesh.structure.samples import read_samples, shifted_within
+from terrain_recon.mesh.structure.shell import COLUMNS, Samples
 
 BLOCK = 256  # cells along the side of what is added at once
 MOST_TRIANGLES = 1_200_000  # that a phone still turns smoothly
@@ -67,11 +67,10 @@ class Voxels:
     def samples(self, ix: int, iy: int, side: int, margin: int) -> Samples:
         """Those within `margin` cells of a square, with x and y from its corner."""
         resolution, parts = self.cutout.terrain.resolution, [np.empty((0, COLUMNS))]
+        low, high = -margin * resolution, (side + margin) * resolution
         for dx, dy in itertools.product(range(-margin // BLOCK * BLOCK, side + margin, BLOCK), repeat=2):
             if (block := self._samples.get((ix + dx, iy + dy))) is not None:
-                samples = shifted(block.astype(float), dx * resolution, dy * resolution)
-                cells = samples[:, :2] / samples[:, COUNT, None] / resolution
-                parts.append(samples[((cells >= -margin) & (cells < side + margin)).all(axis=1)])
+                parts.append(shifted_within(block.astype(float), dx * resolution, dy * resolution, low, high))
         return np.concatenate(parts)
 
     def intensities(self, places: NDArray[np.float64]) -> NDArray[np.float32]:
