@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from terrain_recon.geometry.transform import Transform
 
 SECOND = 1_000_000_000
+STAMP_LIMIT = 2**31 * SECOND  # a ROS header holds only earlier stamps
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class Calibration:
     distortion_model: str
     rectification: NDArray[np.float64]  # R, (3, 3); the identity where it was left empty
     projection: NDArray[np.float64]  # P, (3, 4); made from K where it was left empty
+
+    @classmethod
+    def ideal(cls, stamp: int, frame: str, size: tuple[int, int], projection: NDArray[np.float64]) -> "Calibration":
+        """A pinhole camera without distortion. `size` is width and height."""
+        return cls(stamp, frame, *size, projection[:, :3].copy(), np.zeros(5), "plumb_bob", np.eye(3), projection)
 
 
 @dataclass(frozen=True)

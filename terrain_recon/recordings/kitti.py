@@ -114,8 +114,7 @@ class KittiDrive(FileStreams):
         for side, frames in self._images.items():
             intrinsics = projections[side][:, :3]
             projection = np.column_stack([intrinsics, [intrinsics[0, 0] * (offsets[side] - offsets["left"])[0], 0, 0]])
-            camera = Calibration(0, _CAMERA, *sizes[side], intrinsics, np.zeros(5), "plumb_bob", np.eye(3), projection)
-            self.add_camera(f"/stereo/{side}", frames, camera)
+            self.add_camera(f"/stereo/{side}", frames, Calibration.ideal(0, _CAMERA, sizes[side], projection))
 
     def _static_transforms(self, frame: Entry) -> FrameLinks:
         links = (PoseReading(frame.stamp, _BODY, name, at.translation, at.quaternion) for name, at in self._mounts)

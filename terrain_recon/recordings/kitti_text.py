@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from terrain_recon.errors import InputError
 from terrain_recon.files.text import read_text
 from terrain_recon.geometry.transform import Transform, is_rotation
-from terrain_recon.messages.types import SECOND
+from terrain_recon.messages.types import SECOND, STAMP_LIMIT
 
 _STAMP = re.compile(r"(\d{4})-(\d\d)-(\d\d)[ T\t]+(\d\d):(\d\d):(\d\d)(?:[.,](\d+))?Z?", re.ASCII)
-_LAST_STAMP = 2**31 * SECOND  # a ROS header holds no later one
 _OXTS_COLUMNS = 30
 
 
@@ -40,7 +39,7 @@ def _parse_stamp(text: str) -> int:
     year, month, day, hour, minute, second = map(int, match.groups()[:6])
     whole = int(datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp())
     stamp = whole * SECOND + int((match[7] or "")[:9].ljust(9, "0"))
-    if not 0 <= stamp < _LAST_STAMP:
+    if not 0 <= stamp < STAMP_LIMIT:
         raise ValueError(text)
     return stamp
 

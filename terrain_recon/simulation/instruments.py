@@ -139,10 +139,7 @@ class FrontCamera:
         self._rays = rays / np.linalg.norm(rays, axis=1, keepdims=True)
 
     def calibration(self, stamp: int) -> Calibration:
-        matrix, projection = self._intrinsics, np.column_stack((self._intrinsics, np.zeros(3)))
-        return Calibration(
-            stamp, CAMERA_FRAME, _WIDTH, _HEIGHT, matrix, np.zeros(5), "plumb_bob", np.eye(3), projection
-        )
+        return Calibration.ideal(stamp, CAMERA_FRAME, (_WIDTH, _HEIGHT), self._intrinsics @ np.eye(3, 4))
 
     def shoot(self, ground: Ground, boxes: NDArray[np.float64], body: Transform) -> NDArray[np.uint8]:
         pose = body @ CAMERA_MOUNT

@@ -101,7 +101,4 @@ class ScanFolder(FileStreams):
         ).inverse()
         link = PoseReading(self.scans[0].stamp, self._frame, _CAMERA, mount.translation, mount.quaternion)
         self.streams["/tf_static"] = Stream(ros_types.TF_MESSAGE, self.scans[:1], lambda _: FrameLinks((link,), True))
-        camera = Calibration(
-            0, _CAMERA, *size, intrinsics, np.zeros(5), "plumb_bob", np.eye(3), intrinsics @ np.eye(3, 4)
-        )
-        self.add_camera("/camera", images, camera)
+        self.add_camera("/camera", images, Calibration.ideal(0, _CAMERA, size, intrinsics @ np.eye(3, 4)))

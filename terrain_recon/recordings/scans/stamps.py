@@ -7,12 +7,12 @@ from pathlib import Path
 
 from terrain_recon.errors import InputError
 from terrain_recon.files.table import read_table
-from terrain_recon.messages.types import SECOND
+from terrain_recon.messages.types import SECOND, STAMP_LIMIT
 from terrain_recon.recordings.tum import SPELLINGS, read_tum
 
 # Seconds since 1970, then their fraction: 1357847247.39, 1357847247_390000000 or 1357847247390000.
 _EPOCH_NAME = re.compile(r"(?<![\d.])(1\d{9})(?:([._-]?)(\d{1,9}))?(?!\d)", re.ASCII)
-_LAST_SECOND = 2**31  # a ROS header holds no later one
+_LAST_SECOND = STAMP_LIMIT // SECOND
 
 
 def stamps_in_table(path: Path, count: int) -> list[int]:
@@ -48,4 +48,4 @@ def stamps_of_poses(path: Path | None, count: int) -> list[int]:
         stamps = read_tum(path).stamps.tolist() if path else []
     except InputError:  # whoever reads the poses says why
         return []
-    return stamps if len(stamps) == count and 0 <= stamps[0] <= stamps[-1] < _LAST_SECOND * SECOND else []
+    return stamps if len(stamps) == count and 0 <= stamps[0] <= stamps[-1] < STAMP_LIMIT else []

@@ -19,7 +19,7 @@ from terrain_recon.errors import InputError, TerrainError
 from terrain_recon.files.paths import user_path
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.encode import serialized
-from terrain_recon.messages.types import SECOND, RawMessage
+from terrain_recon.messages.types import SECOND, STAMP_LIMIT, RawMessage
 from terrain_recon.recordings.playback import play_topics, time_span
 from terrain_recon.recordings.recording import Recording, open_recording
 from terrain_recon.recordings.topics.selection import OUR_OUTPUT
@@ -163,7 +163,7 @@ class BagPlayer(BaseNode):
         self._spin(0.0)
 
     def _tick(self, stamp: int) -> None:
-        if abs(stamp - self._clock_time) >= _CLOCK_PERIOD and 0 <= stamp < 2**31 * SECOND:
+        if abs(stamp - self._clock_time) >= _CLOCK_PERIOD and 0 <= stamp < STAMP_LIMIT:
             self._clock_time = stamp
             self._clock_output.publish(Clock(clock=Time(sec=stamp // SECOND, nanosec=stamp % SECOND)))
 
