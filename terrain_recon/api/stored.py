@@ -30,7 +30,8 @@ class TerrainMap(Queries, terrain_map.TerrainMap):
             views = recorded_views(self, Path(photos), warn, lambda share: None)
         own, of_mesh = ([field.name for field in dataclasses.fields(kind)] for kind in (ExportOptions, MeshOptions))
         if unknown := sorted(options.keys() - {*own, *of_mesh}):
-            raise InputError(f"export has no option {unknown[0]}; it has {', '.join(own + of_mesh)}, crop and vehicle.")
+            known = ", ".join([*own, *of_mesh, "photos"])
+            raise InputError(f"export has no option {unknown[0]}; it has {known}, crop and vehicle.")
         chosen = ExportOptions(**{name: options.pop(name) for name in own if name in options})
         return export_map(self, Path(path), chosen, MeshOptions(**options), vehicle, self._area(crop), views=views)
 

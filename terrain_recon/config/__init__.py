@@ -1,1 +1,1 @@
-"""Settings: the only place for defaults, units and ranges."""
+"""The settings and options that a user can give, with their defaults, units and ranges."""

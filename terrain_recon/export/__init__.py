@@ -1,1 +1,1 @@
-"""A stored map as rasters and meshes."""
+"""A stored map as files for other programs, and the change between two maps."""

@@ -25,9 +25,8 @@ def pose_corrector() -> None:
 
 def _run(module: str, node_class: str) -> None:
     node = None
-    stop = stop_on_signals(
-        is_starting=lambda: node is None
-    )  # before the slow imports, so that an early Ctrl-C is clean too
+    # Before the slow imports, so that an early Ctrl-C is clean too.
+    stop = stop_on_signals(is_starting=lambda: node is None)
     try:
         prepare_for_ros()
         from terrain_recon.ros.node import ros_context
