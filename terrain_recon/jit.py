@@ -37,6 +37,11 @@ def lean_kernel(function: Function) -> Function:
     return _compile(function, inline="never", _nrt=False)
 
 
+def summing_kernel(function: Function) -> Function:
+    """A lean kernel whose sums may be taken in any order, so that its loops can be vectorised."""
+    return _compile(function, inline="never", _nrt=False, fastmath=_FAST_MATH | {"reassoc"})
+
+
 def inlined(function: Function) -> Function:
     """A small helper of kernels. Inlining spares the reference counting of its array arguments."""
     return _compile(function, inline="always")
@@ -44,7 +49,8 @@ def inlined(function: Function) -> Function:
 
 def plain(array: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
     """Contiguous, aligned and writable, copied if need be: numba compiles anew for each other layout."""
-    return np.require(array, kind, ("C", "A", "W"))
+    array = np.ascontiguousarray(array, kind)
+    return array if array.flags.behaved else array.copy()
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -52,7 +58,7 @@ def _compile(function: Function, **options: Any) -> Function:
     shared = config.CACHE_DIR
     config.CACHE_DIR = str(_cache_root() / _fingerprint(Path(function.__code__.co_filename)))
     try:
-        options |= {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+        options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"} | options
         compiled = numba.njit(**options)(function)
         if not config.DISABLE_JIT:
             compiled._cache = SharedCache(function)  # what cache=True does, with another class

@@ -83,7 +83,7 @@ def _from_points(frame: PointFrame, placed: Placed, elevation: float) -> Scan:
     rows, nearest = _sample(len(cloud.points), _LOOKED_AT), max(model.min_range, 1e-3)
     rows, points, squares = sample_cloud(strided(cloud.points), rows, eye, spacing, nearest, reach)
     variances = (model.range_sigma + model.range_sigma_growth * squares) ** 2 + ANGLE_SIGMA**2 * squares
-    times = np.zeros(len(rows), np.float32) if cloud.times is None or not placed.sweep else cloud.times.take(rows)
+    times = np.zeros(len(rows), np.float32) if cloud.times is None or not placed.sweep else cloud.times[rows]
     sparse = _spread(points)
     mount = _ABOVE if far_origin else matrix_of(placed.body.inverse() @ placed.sensor)
     is_lidar = not (far_origin or frame.planar or model.range_sigma_growth)

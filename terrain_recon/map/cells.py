@@ -53,7 +53,7 @@ STRUCTURE = np.dtype(
     ],
     align=True,
 )
-_UNKNOWN = np.array([(np.nan, np.nan, *[0] * 7)], CELL).view(np.complex128)[0]  # as one number, which fills fast
+UNKNOWN_CELL = np.array([(np.nan, np.nan, *[0] * 7)], CELL).view(np.complex128)[0]  # as one number, which fills fast
 
 
 class Tile(NamedTuple):
@@ -62,7 +62,7 @@ class Tile(NamedTuple):
 
 
 def unknown_cells(*shape: int) -> NDArray[Any]:
-    return np.full(shape, _UNKNOWN).view(CELL)
+    return np.full(shape, UNKNOWN_CELL).view(CELL)
 
 
 def empty_tile() -> Tile:

@@ -3,18 +3,30 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.jit import kernel
 
 _STEEPEST_FILL = 1.2  # rise over run; across a steeper gap the lower side goes on, so edges stay sharp
-_DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
+AXES = ((0, 1), (1, 0), (1, 1), (1, -1))
+_FAR = 255  # steps
+_BAND = 128  # rows
 
 
-@inlined
-def _steps_to_measured(measured: NDArray[np.bool_], row: int, column: int, dy: int, dx: int, most: int) -> int:
-    for step in range(1, most + 1):
-        if measured[row + step * dy, column + step * dx]:
-            return step
-    return 0
+@kernel
+def steps_to_known(height: NDArray[np.float32], first: int, last: int, most: int) -> NDArray[np.uint8]:
+    """From each cell of these rows to the next known one, as [axis, ahead or behind, row - first, column].
+
+    Beyond `most` steps it is _FAR. It holds only for cells that are at least `most` from every edge.
+    """
+    columns, known = height.shape[1], ~np.isnan(height[first - most : last + most].ravel())
+    steps = np.full((len(AXES), 2, (last - first) * columns), _FAR, np.uint8)
+    for axis, (dy, dx) in enumerate(AXES):
+        for side in range(2):
+            found = steps[axis, side, most : steps.shape[2] - most]
+            for step in range(most, 0, -1):  # a whole band at a time, which vectorises
+                there = known[most * (columns + 1) + (1 - 2 * side) * step * (dy * columns + dx) :]
+                for at in range(len(found)):
+                    found[at] = min(found[at], np.uint8(step if there[at] else _FAR))
+    return steps.reshape(len(AXES), 2, last - first, columns)
 
 
 @kernel
@@ -31,18 +43,19 @@ def fill_gaps(
     Only cells between two measured ones are filled, so the map's outline does not grow. A border
     of `reach` cells is left as it is. Returns how much higher one end of each filled gap is than the other.
     """
-    measured, rises = ~np.isnan(height), np.zeros(height.shape, np.float32)
-    for row in range(reach, height.shape[0] - reach):
+    given, rises, last = height.copy(), np.zeros(height.shape, np.float32), height.shape[0] - reach
+    for row in range(reach, last):
+        within = (row - reach) % _BAND
+        if within == 0:
+            steps = steps_to_known(given, row, min(row + _BAND, last), reach)
         for column in range(reach, height.shape[1] - reach):
-            if measured[row, column]:
+            if not np.isnan(given[row, column]):
                 continue
             shortest = reach + 1.01
-            for dy, dx in _DIRECTIONS:
+            for axis, (dy, dx) in enumerate(AXES):
+                ahead, behind = np.int64(steps[axis, 0, within, column]), np.int64(steps[axis, 1, within, column])
                 stride = 1.414 if dy and dx else 1.0
-                most = int(shortest / stride)
-                ahead = _steps_to_measured(measured, row, column, dy, dx, most - 1)
-                behind = _steps_to_measured(measured, row, column, -dy, -dx, most - ahead) if ahead else 0
-                if not behind:
+                if (ahead + behind) * stride > shortest:
                     continue
                 shortest = (ahead + behind) * stride - 0.01
                 a, b = (row + ahead * dy, column + ahead * dx), (row - behind * dy, column - behind * dx)

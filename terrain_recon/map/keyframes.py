@@ -7,6 +7,8 @@ import numpy as np
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.edits import KeyframeRow
 
+_UNTURNED = np.eye(3).tolist()
+
 
 @dataclass
 class Keyframes:
@@ -21,7 +23,7 @@ class Keyframes:
 
     def is_identity(self, number: int) -> bool:
         correction = self.corrections[number]
-        return not correction.translation.any() and np.array_equal(correction.rotation, np.eye(3))
+        return correction.translation.tolist() == [0, 0, 0] and correction.rotation.tolist() == _UNTURNED
 
     def load(self, rows: list[KeyframeRow]) -> None:
         if rows:

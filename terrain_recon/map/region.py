@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.map.cells import (
+    CELL,
     LAYERS,
     STRUCTURE,
     TILE_MASK,
     TILE_SHIFT,
     TILE_SIZE,
+    UNKNOWN_CELL,
     Bounds,
     cell_index,
-    unknown_cells,
 )
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.patch import copy_records
@@ -130,12 +131,11 @@ def read_structure(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) 
 
 def read_cells(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, layer: str) -> NDArray[Any]:
     """One layer's records for the given cells."""
-    cells, index = unknown_cells(rows, columns), LAYERS.index(layer)
-    numbers = cells.view(np.complex128)  # which copy far faster than records
+    numbers, index = np.empty((rows, columns), np.complex128), LAYERS.index(layer)  # they copy far faster than records
     for tx, ty, into, part in _overlaps(ix, iy, columns, rows):
-        if (tile := graph.read((tx, ty))) is not None:
-            numbers[into] = tile.cells.view(np.complex128)[index][part]
-    return cells
+        tile = graph.read((tx, ty))
+        numbers[into] = UNKNOWN_CELL if tile is None else tile.cells.view(np.complex128)[index, part[0], part[1]]
+    return numbers.view(CELL)
 
 
 def heights_at(graph: TileGraph, points: ArrayLike, layer: str = "height") -> NDArray[np.float32]:

@@ -29,7 +29,7 @@ class Gathering:
         if last and norm((move := step_between(last, body))[:3]) < _STRIDE and norm(move[3:]) < _TURN:
             return
         rows = np.random.default_rng(self.count).permutation(len(step.points))  # they come in the order of the sweep
-        points = step.points[rows[: _POINTS if last else _FIRST_POINTS], :3]
+        points = step.points.take(rows[: _POINTS if last else _FIRST_POINTS], axis=0)[:, :3]
         if step.upright:
             points = _as_walls_on_a_floor(points, self.count)
         elif not isinstance(placed.frame.content, HeightFrame):

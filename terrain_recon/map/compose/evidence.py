@@ -85,8 +85,29 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
 
 def believed_voxels(patch: Patch, resolution: float) -> Records:
     """In order of their keys, so that a patch gives the same tiles before and after it is pruned."""
-    kept = np.flatnonzero(believed(patch.voxels, resolution, voxel_height(resolution)))
-    return patch.voxels.take(kept[np.argsort(patch.voxels["key"][kept])])
+    return _sorted(patch.voxels, believed(patch.voxels, resolution, voxel_height(resolution)))
+
+
+@kernel
+def _sorted(voxels: Records, kept: NDArray[np.bool_]) -> Records:
+    """Counted out into their columns, each of which is short enough to sort by insertion."""
+    starts = np.zeros((1 << 2 * TILE_SHIFT) + 1, np.uint32)
+    for index in range(len(voxels)):
+        starts[(voxels[index].key >> LEVEL_BITS) + 1] += kept[index]
+    for cell in range(1, len(starts)):
+        starts[cell] += starts[cell - 1]
+    ends, order = starts.copy(), np.empty(starts[-1], np.int64)  # each a key, followed by an index
+    for index in np.flatnonzero(kept):
+        cell, entry = voxels[index].key >> LEVEL_BITS, np.int64(voxels[index].key) << 31 | index
+        at = np.int64(ends[cell])
+        while at > starts[cell] and order[at - 1] > entry:
+            order[at], at = order[at - 1], at - 1
+        order[at] = entry
+        ends[cell] += 1
+    result = np.empty(len(order), voxels.dtype)
+    for at, entry in enumerate(order):
+        result[at] = voxels[entry & (2**31 - 1)]
+    return result
 
 
 def pruned(patch: Patch, resolution: float) -> Patch:

@@ -10,13 +10,13 @@ from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
 from terrain_recon.map.compose.sheet import BARE, FOOT, TOP
 from terrain_recon.map.compose.standing import Grid
+from terrain_recon.map.gaps import AXES
 from terrain_recon.map.patch import Records
 
 f32 = np.float32
 Floors = tuple[Records, ...]  # of three rows of three tiles, south-west first
 
 MARGIN = 48  # cells of floor around the tile
-AXES = ((0, 1), (1, 0), (1, 1), (1, -1))
 
 _SIDE = TILE_SIZE + 2 * MARGIN
 _FOOT_REACH, _FOOT_RISE = 3, 0.04  # cells, and m over the bare ground that near, within which a foot is believed

@@ -4,22 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.jit import inlined, lean_kernel
+from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import COLORED, MEASURED, TILE_SIZE
-from terrain_recon.map.compose.floor import AXES, MARGIN, Floors, point_at
+from terrain_recon.map.compose.floor import MARGIN, Floors, point_at
 from terrain_recon.map.compose.standing import Grid
+from terrain_recon.map.gaps import AXES, steps_to_known
 from terrain_recon.map.patch import Records
 
 ROUGHNESS = 0.03  # m of height for each metre from the nearest measurement, as a standard deviation
 _NARROW, MOST_CELLS = 0.7, 12  # m, and cells, between the two ends of a gap that is bridged by lines
-
-
-@inlined
-def _steps_to_floor(z: Grid, row: int, column: int, dy: int, dx: int, most: int) -> int:
-    for step in range(1, most + 1):
-        if not np.isnan(z[np.uint32(row + step * dy), np.uint32(column + step * dx)]):
-            return step
-    return 0
 
 
 @inlined
@@ -30,14 +23,18 @@ def show(cell: Any, point: Any) -> None:
     cell.flags = MEASURED | (COLORED if point.color_weight else 0)
 
 
-@lean_kernel
+@kernel
 def fill_narrow_gaps(floors: Floors, z: Grid, resolution: float, cells: Records) -> None:
     """Fill `cells` where the floor was measured, and between scan lines.
 
     Lines of four directions are drawn through each unknown cell. Short and level ones count most, so that a kerb
     goes on through a gap.
     """
-    own = floors[len(floors) // 2]
+    own, strides = floors[len(floors) // 2], (resolution, resolution * 1.414)  # along and across the grid
+    widest = [min(max(int(_NARROW / stride + 0.01), 2), MOST_CELLS) for stride in strides]
+    reach = widest[0] - 1
+    around = z[MARGIN - reach : MARGIN + TILE_SIZE + reach, MARGIN - reach : MARGIN + TILE_SIZE + reach].copy()
+    steps = steps_to_known(around, reach, reach + TILE_SIZE, reach)
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
             cell, y, x = cells[row, column], row + MARGIN, column + MARGIN
@@ -45,12 +42,13 @@ def fill_narrow_gaps(floors: Floors, z: Grid, resolution: float, cells: Records)
                 show(cell, own[row, column])
                 continue
             total = height = best = 0.0
-            for dy, dx in AXES:
-                stride = resolution * (1.414 if dy and dx else 1.0)
-                most = min(max(int(_NARROW / stride + 0.01), 2), MOST_CELLS)
-                ahead = _steps_to_floor(z, y, x, dy, dx, most - 1)
-                behind = _steps_to_floor(z, y, x, -dy, -dx, most - ahead) if ahead else 0
-                if behind:
+            for axis, (dy, dx) in enumerate(AXES):
+                ahead, behind = (
+                    np.int64(steps[axis, 0, row, column + reach]),
+                    np.int64(steps[axis, 1, row, column + reach]),
+                )
+                if ahead + behind <= widest[abs(dy * dx)]:
+                    stride = strides[abs(dy * dx)]
                     a, b = z[y + ahead * dy, x + ahead * dx], z[y - behind * dy, x - behind * dx]
                     weight = 1 / ((ahead + behind) * stride * (ROUGHNESS + abs(a - b))) ** 2
                     total, height = total + weight, height + weight * (a * behind + b * ahead) / (ahead + behind)

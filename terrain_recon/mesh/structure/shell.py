@@ -130,11 +130,18 @@ def lengths(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
 
 
+@kernel
 def renumbered(faces: NDArray[np.int32], vertices: int) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
     """The vertices that `faces` use, and the faces numbered among those."""
-    is_used = np.zeros(vertices, bool)
-    is_used[faces.ravel()] = True
-    return np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.int32) - 1).take(faces)
+    numbers, corners = np.zeros(vertices, np.int32), faces.flatten()
+    for vertex in corners:
+        numbers[np.uint32(vertex)] = 1
+    used = np.flatnonzero(numbers)
+    for number, vertex in enumerate(used):
+        numbers[vertex] = number
+    for at in range(len(corners)):
+        corners[at] = numbers[np.uint32(corners[at])]
+    return used, corners.reshape(faces.shape)
 
 
 @inlined
@@ -149,9 +156,12 @@ def _present(near: NDArray[np.int32], row: int, cells: NDArray[np.uint32]) -> in
 
 @inlined
 def _weight(means: Samples, cell: int, x: float, y: float, z: float, spread: float) -> float:
-    """A Gaussian. Each cell counts the same, however many samples it has."""
+    """Nearly a Gaussian, without the cost of `exp`. Each cell counts the same, however many samples it has."""
     squared = (means[cell, 0] - x) ** 2 + (means[cell, 1] - y) ** 2 + (means[cell, 2] - z) ** 2
-    return math.exp(-squared / (2 * spread**2))
+    weight = 1 - squared * (0.5 / 256 / spread**2)
+    for _ in range(8):
+        weight *= weight
+    return weight
 
 
 @inlined

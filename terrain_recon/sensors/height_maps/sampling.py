@@ -198,7 +198,8 @@ def reduce_height_map(
 ) -> None:
     """Fill `seen`. Pure black in `colors` means that the pixel has no colour."""
     layout, (rows, columns) = layout_of(heights.shape, settings), heights.shape
-    low, high = (float(np.nan_to_num(extreme.reduce(heights[::4], axis=None))) for extreme in (np.fmin, np.fmax))
+    low, high = (float(extreme.reduce(heights[::4], axis=None)) for extreme in (np.fmin, np.fmax))
+    low, high = (0.0, 0.0) if math.isnan(low) else (low, high)
     center = pose.apply([*settings.center, (low + high) / 2])
     window = seen.begin(center, 1.2 * reach_of(heights.shape, settings) + 1)
     if abs(pose.rotation[2, 2]) > 0.1:  # a frame on its side has no height above a cell
@@ -227,6 +228,7 @@ def reduce_height_map(
 
 
 def _padded(pixels: NDArray[Any], value: float) -> NDArray[Any]:
-    padded = np.full((pixels.shape[0] + 2 * _PAD, pixels.shape[1] + 2 * _PAD, *pixels.shape[2:]), value, pixels.dtype)
+    padded = np.empty((pixels.shape[0] + 2 * _PAD, pixels.shape[1] + 2 * _PAD, *pixels.shape[2:]), pixels.dtype)
+    padded[:_PAD] = padded[-_PAD:] = padded[:, :_PAD] = padded[:, -_PAD:] = value
     padded[_PAD:-_PAD, _PAD:-_PAD] = pixels
     return padded.ravel()
