@@ -178,8 +178,8 @@ def test_erasing_takes_the_structure_or_all(structure_only, left):
     assert heights_at(atlas.graph, [(3.05, 3.05), (5, 5)], "surface") == pytest.approx([left, 0], nan_ok=True)
 
 
-@given(st.binary(max_size=50 * VOXEL.itemsize), st.floats(-9000, 9000))
-def test_a_patch_is_stored_exactly(data, base):
+@given(st.binary(max_size=50 * VOXEL.itemsize), st.floats(-9000, 9000), st.booleans())
+def test_a_patch_is_stored_exactly(data, base, quickly):
     voxels = np.frombuffer(data, VOXEL, len(data) // VOXEL.itemsize).copy()
-    found = decode_patch((1, 2), encode_patch(Patch((1, 2), base, 3.0, voxels, nearest=7.0)))
+    found = decode_patch((1, 2), encode_patch(Patch((1, 2), base, 3.0, voxels, nearest=7.0), quickly))
     assert (found.voxels.tobytes(), found.base, found.underfoot, found.nearest) == (voxels.tobytes(), base, 3, 7)
