@@ -35,8 +35,8 @@ def run(frames: int) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
     warm_up_mesh()
     poses = iter(drive.readings())
     rates, memory = {name: [] for name in (GRAPH, WHOLE, LEAVES)}, {GRAPH: [], "quadtree": []}
-    spent, pose_stamp = Counter(), 0
-    for index, stamp in enumerate(drive.stamps):
+    spent, pose_stamp, stamps = Counter(), 0, drive.stamps
+    for index, stamp in enumerate(stamps):
         pair = [encode(*half) for half in zip(("/height_map", "/color_map"), drive.height_pair(index), strict=True)]
         messages, pose = list(pair), drive.pose(stamp)
         while pose_stamp < stamp and (reading := next(poses, None)):
@@ -45,7 +45,7 @@ def run(frames: int) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
         clock = [time.perf_counter()]
         for raw in messages:
             pipeline.feed(raw)
-        mesh.step(tuple(pose.translation[:2]), (stamp - drive.stamps[0]) / SECOND)
+        mesh.step(tuple(pose.translation[:2]), (stamp - stamps[0]) / SECOND)
         clock.append(time.perf_counter())
         tree.fuse(*(decode(raw).pixels for raw in pair), pose)
         clock.append(time.perf_counter())
