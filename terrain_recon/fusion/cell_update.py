@@ -30,7 +30,7 @@ from terrain_recon.sensors.height_maps.observations import Window, from_sensor
 f32 = np.float32
 
 _SEEN_GONE = 3  # the support that a thing loses in a frame which shows that it is gone
-_VISIBLE_CHANGE = 0.01  # m
+_VISIBLE_CHANGE = 0.03  # m
 _SMALL_RISE = 0.5  # m; a known thing may grow by this much at once, as higher beams reach it
 _MOST_SAMPLES = 1500
 

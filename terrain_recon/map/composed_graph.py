@@ -61,6 +61,7 @@ class ComposedGraph(TileGraph):
         self._placed: dict[int, _Placed] = {}
         self._versions: dict[TileKey, int] = {}
         self._clock = itertools.count(1)
+        self._moved = 0  # on that clock
         self._pending: dict[int, tuple[float, int]] = {}  # by patch: since when, and how many cells
         self._refreshed = -math.inf
         self._has_returns = False  # in any patch that was read
@@ -100,8 +101,10 @@ class ComposedGraph(TileGraph):
                 version = old.version if old else next(self._clock)
                 self._placed[row.number] = _Placed(row, correction, keys, version, is_unmoved)
                 self._cover(row.number, old.keys if old else (), keys, announce)
-        for watcher in self._watchers if moves else ():
-            watcher.moves.append(moves)
+        if moves:
+            self._moved = next(self._clock)
+            for watcher in self._watchers:
+                watcher.moves.append(moves)
 
     def remove(self, number: int) -> None:
         self._pending.pop(number, None)
@@ -135,16 +138,30 @@ class ComposedGraph(TileGraph):
         self.refresh()
         if key not in self._keys:
             return None
-        keys = [(key[0] + dx, key[1] + dy) for dy, dx in _AROUND]
-        versions = tuple(self._versions.get(near, 0) if near in self._keys else -1 for near in keys)
+        versions = tuple(self._versions_around(key).values())
         tile, is_stacked = self._tile((key, None), versions)
         return self._tile((key, level), versions)[0] if is_stacked and level is not None else tile
+
+    def draft(self, key: TileKey) -> tuple[Tile | None, bool]:
+        """With its neighbours as they were last overlaid, unless the map has moved since."""
+        self.refresh()
+        if key not in self._keys:
+            return None, False
+        newest = self._versions_around(key)
+        held = {near: self._overlay.version_of(near) or 0 for near in newest if near != key and near in self._keys}
+        versions = newest | {near: version for near, version in held.items() if version > self._moved}
+        return self._tile((key, None), tuple(versions.values()))[0], versions != newest
 
     def at_level(self, altitude: float) -> TileGraph:
         return _Level(self, round(altitude * 2) / 2)
 
     def write(self, key: TileKey, tile: Tile | None) -> None:
         raise TypeError("Composed tiles change only through their atlas.")
+
+    def _versions_around(self, key: TileKey) -> dict[TileKey, int]:
+        """Of three rows of three tiles; -1 where there is none."""
+        keys = [(key[0] + dx, key[1] + dy) for dy, dx in _AROUND]
+        return {near: self._versions.get(near, 0) if near in self._keys else -1 for near in keys}
 
     def _footprints(self, rows: list[PatchRow]) -> list[tuple[TileKey, ...]]:
         """Of patches that share a keyframe."""

@@ -115,6 +115,10 @@ class TileGraph:
         """The tile, which others may be reading too, so it must not be changed."""
         return self._keys.get(key)
 
+    def draft(self, key: TileKey) -> tuple[Tile | None, bool]:
+        """As `read`, but its edges may be out of date where that saves time. Also gives whether they are."""
+        return self.read(key), False
+
     def at_level(self, altitude: float) -> "TileGraph":
         """The map as a vehicle at this altitude meets it, where roads lie over each other."""
         return self

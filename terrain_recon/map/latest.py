@@ -16,6 +16,10 @@ class Latest(Generic[Value]):
         self._held: OrderedDict[Hashable, tuple[object, Value]] = OrderedDict()
         self._lock = threading.Lock()
 
+    def version_of(self, key: Hashable) -> Any:
+        """That which is held, or None."""
+        return self._held.get(key, (None,))[0]
+
     def __call__(self, key: Hashable, version: object) -> Value:
         with self._lock:
             if (held := self._held.pop(key, None)) and held[0] == version:

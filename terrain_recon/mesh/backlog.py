@@ -8,10 +8,12 @@ from terrain_recon.mesh.layout import Point, distance
 from terrain_recon.mesh.pyramid import Square
 
 MANY_CELLS = 400  # more changes than this make a square no more urgent
+_FEWEST_NEWS = 4  # changed cells; fewer are not worth a look
 LONGEST_WAIT = 2.0  # s that a change may wait for others to join it
+_SLIGHT_WAIT = 6.0  # s for a change too slight for a look, as along a seam, while more such follow
 _NEAR = 2.4  # tiles from the vehicle within which every change is looked at in turn, ahead of all other work
-_BESIDE = 1.6  # tiles within which distance counts little, and spare time goes to looking out of turn
-_CLOSEST = 1.0  # tiles
+_BESIDE = 1.6  # tiles within which distance counts little
+_CLOSEST = 1.0  # tiles within which spare time goes to looking out of turn
 _HEAD_START = 0.4  # s for each tile that one of those is nearer
 _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MISSING = 8  # times the urgency, for a square that the viewer lacks
@@ -23,9 +25,10 @@ _LOOK_AHEAD = 0.5  # s; about as long as a mesh takes to reach the screen
 @dataclass(slots=True)
 class Change:
     since: float
-    played: float | None = None  # by a replay's clock, since when it has had cells
+    latest: float = -math.inf
+    played: float | None = None  # by a replay's clock, since when it may hold news
     cells: float = 0.0
-    is_unseen: bool = False  # whether it may hold news
+    unseen: float = 0.0  # those of them since the last look
     near_since: float | None = None  # and unseen. It stays so when the vehicle drives on, or it would be left behind
     has_news: bool = False  # found by a look, and not meshed yet
     is_renewed: bool = False  # only once, or a square that takes several steps might never be done
@@ -64,14 +67,14 @@ class Backlog:
     def touch(self, square: Square, cells: float = MANY_CELLS) -> None:
         if (change := self.changes.get(square)) is None:
             change = self.changes[square] = Change(self.now)
-        if cells:
-            change.cells, change.is_unseen = change.cells + cells, True
-            change.played = self.played if change.played is None else change.played
+        change.cells, change.unseen, change.latest = change.cells + cells, change.unseen + cells, self.now
+        if change.played is None and change.unseen >= _FEWEST_NEWS:
+            change.played = self.played
 
     def put_off(self, square: Square) -> None:
         """It was looked at, and holds no news."""
         change, self._seen_at[square] = self.changes[square], self.now
-        change.is_unseen, change.near_since, change.played = False, None, None
+        change.unseen, change.near_since, change.played = 0.0, None, None
 
     def finish(self, square: Square) -> None:
         self._seen_at[square] = self.now
@@ -104,7 +107,7 @@ class Backlog:
         ranks = {}
         for square, change in self.changes.items():
             is_shown = square in self._shown
-            is_new = change.is_unseen and change.near_since is None
+            is_new = change.unseen >= _FEWEST_NEWS and change.near_since is None
             if is_new and (self._away(square, -self._delay) < _NEAR or (not is_shown and self._away(square) < _NEAR)):
                 change.near_since = self.now
             if change.near_since is not None and square not in self._seen_at:
@@ -114,16 +117,18 @@ class Backlog:
         return sorted(ranks, key=ranks.__getitem__)
 
     def early(self) -> list[Square]:
-        """Those right by the vehicle that may hold news, though it is not their turn."""
+        """Those right by the vehicle that changed much, though it is not their turn."""
         waiting = (square for square, at in self._seen_at.items() if at < self.now and square in self.changes)
-        return [square for square in waiting if self.changes[square].is_unseen and self._away(square) < _BESIDE]
+        changed = (square for square in waiting if self.changes[square].unseen >= MANY_CELLS)
+        return [square for square in changed if distance(square, self.position) <= _CLOSEST]
 
     def due(self) -> list[Square]:
         """The nearest and the most changed first, and none for ever last."""
         ranks = {}
         for square, change in self.changes.items():
             waited, is_shown = self.now - change.since, square in self._shown
-            if is_shown and waited < self._shortest_wait:
+            goes_on = change.cells < _FEWEST_NEWS and self.now - change.latest < LONGEST_WAIT
+            if is_shown and waited < (_SLIGHT_WAIT if goes_on else self._shortest_wait):
                 continue
             away = self._away(square)
             nearness = 1 / (1 + max(away - _BESIDE, 0) + away / 3)

@@ -41,6 +41,14 @@ class _Ground(MeshStream):
     def _mesh(self, square: Square, steps: Steps) -> Mesh:
         return mesh_patch(self._pyramid, square, steps, self._settings, self._graph.resolution)
 
+    def _mesh_news(self, squares: list[Square], deadline: float) -> None:
+        """From drafts, which cost a third. Those are put right like any change that is no news."""
+        with self._snapshot.drafting() as drafts:
+            super()._mesh_news(squares, deadline)
+        for key in drafts:
+            self._unread.setdefault(key, 0)
+            self._note_change(key, 0.0)
+
     def _look_at(self, square: Square) -> bool:
         self._read_again({square[1:]})
         self._snapshot.read(square[1:])  # so that its cost counts as the look's

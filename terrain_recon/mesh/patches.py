@@ -21,7 +21,6 @@ MAX_LEVEL_STEP = 2  # between neighbours
 SIDES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 _SIDE_INDEX: tuple[Any, ...] = (np.s_[:, 0], np.s_[:, -1], np.s_[0, :], np.s_[-1, :])
 _SPAN = TILE_SIZE >> MAX_LEVEL_STEP  # a line has a vertex this often, so at each corner of a finer neighbour
-_POINTS = TILE_SIZE + 1
 
 Steps = tuple[int, ...]  # for each of SIDES, by how many levels the neighbour is coarser
 
@@ -30,8 +29,8 @@ def mesh_patch(pyramid: Pyramid, square: Square, steps: Steps, settings: MeshSet
     """The height tolerance doubles with each level, and the colour tolerance grows by a quarter."""
     level, x, y = square
     ix, iy = x * TILE_SIZE, y * TILE_SIZE
-    truth, colors = pyramid.samples(level, ix, iy, _POINTS, _POINTS)
-    surface, used = truth.copy(), np.zeros(truth.shape, np.bool_)
+    heights, colors = pyramid.corners(square)
+    truth, surface, used = heights.copy(), heights.copy(), np.zeros(heights.shape, np.bool_)
     for (dx, dy), side, step in zip(SIDES, _SIDE_INDEX, steps, strict=True):
         guide = truth[side]
         if step:

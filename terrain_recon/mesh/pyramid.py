@@ -8,7 +8,7 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +18,13 @@ from terrain_recon.driving.traversability import read_layers
 from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_SHIFT, TILE_SIZE, TileKey
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.region import read_region
+from terrain_recon.map.region import Slices, read_region
 from terrain_recon.mesh.shading import base_colors, shade
 
 TOP_LEVEL = 26  # one square then spans any drive on Earth
 _BLOCKS_A_LEVEL = 400
 _HALF = TILE_SIZE // 2
+_CORNERS = (TILE_SIZE + 1,) * 2
 
 Square = tuple[int, int, int]
 Samples = tuple[NDArray[np.float32], NDArray[np.uint8]]  # heights and shaded colours
@@ -50,8 +51,8 @@ def _unknown(rows: int, columns: int) -> Samples:
 
 @dataclass
 class _Block:
+    samples: Samples
     stale: set[Square]  # children whose quarter is out of date
-    samples: Samples = field(default_factory=lambda: _unknown(TILE_SIZE, TILE_SIZE))
 
 
 class Pyramid:
@@ -79,6 +80,8 @@ class Pyramid:
     def invalidate(self, keys: set[TileKey]) -> None:
         """Note that the samples of these tiles may have changed."""
         squares = {(0, x, y) for x, y in keys}
+        for square in squares:
+            self._blocks[0].pop(square, None)
         for level in range(1, max((level for level, blocks in enumerate(self._blocks) if blocks), default=0) + 1):
             parents = set()
             for square in squares:
@@ -93,10 +96,13 @@ class Pyramid:
             for blocks in self._blocks:
                 blocks.clear()
 
+    def corners(self, square: Square) -> Samples:
+        """Its samples, and the first of the next squares. They must not be changed."""
+        level, x, y = square
+        return self.samples(level, x * TILE_SIZE, y * TILE_SIZE, *_CORNERS) if level else self._block(square)
+
     def samples(self, level: int, ix: int, iy: int, columns: int, rows: int) -> Samples:
-        """A rectangle of one level, whose sample (ix, iy) lies at cell (ix << level, iy << level)."""
-        if level == 0:
-            return self._cells(ix, iy, columns, rows)
+        """A rectangle of a level above the finest, whose sample (ix, iy) lies at cell (ix << level, iy << level)."""
         heights, colors = _unknown(rows, columns)
         for y in range(iy >> TILE_SHIFT, ((iy + rows - 1) >> TILE_SHIFT) + 1):
             for x in range(ix >> TILE_SHIFT, ((ix + columns - 1) >> TILE_SHIFT) + 1):
@@ -104,7 +110,7 @@ class Pyramid:
                     west, south = x * TILE_SIZE - ix, y * TILE_SIZE - iy
                     into = np.s_[max(south, 0) : south + TILE_SIZE, max(west, 0) : west + TILE_SIZE]
                     part = np.s_[max(-south, 0) : rows - south, max(-west, 0) : columns - west]
-                    block = self._block((level, x, y))
+                    block = self._block((level, x, y), part)
                     heights[into], colors[into] = block[0][part], block[1][part]
         return heights, colors
 
@@ -120,24 +126,29 @@ class Pyramid:
                 colors = _blurred(colors, is_gray) if is_gray.any() else colors
         return region.height[1:-1, 1:-1].copy(), shade(region, colors)[1:-1, 1:-1].copy()
 
-    def _block(self, square: Square) -> Samples:
+    def _block(self, square: Square, part: Slices = np.s_[:TILE_SIZE, :TILE_SIZE]) -> Samples:
+        """Only the quarters that `part` meets are brought up to date."""
         level, x, y = square
         if square not in self:
-            return _unknown(TILE_SIZE, TILE_SIZE)
-        if level == 0:
-            if time.thread_time() > self.deadline:
-                raise OutOfTimeError
-            return self._cells(x * TILE_SIZE, y * TILE_SIZE, TILE_SIZE, TILE_SIZE)
+            return _unknown(*_CORNERS)
         blocks = self._blocks[level]
         if square not in blocks:
-            blocks[square] = _Block({child for child in children(square) if child in self})
+            if level:
+                stale = {child for child in children(square) if child in self}
+                blocks[square] = _Block(_unknown(TILE_SIZE, TILE_SIZE), stale)
+            elif time.thread_time() > self.deadline:
+                raise OutOfTimeError
+            else:
+                blocks[square] = _Block(self._cells(x * TILE_SIZE, y * TILE_SIZE, *_CORNERS), set())
             if len(blocks) > _BLOCKS_A_LEVEL:
                 blocks.popitem(last=False)
         blocks.move_to_end(square)
         block = blocks[square]
         for child in list(block.stale):
-            _halve(*self._block(child), *block.samples, (child[1] & 1) * _HALF, (child[2] & 1) * _HALF)
-            block.stale.remove(child)
+            south, west = corner = (child[2] & 1) * _HALF, (child[1] & 1) * _HALF
+            if all((span.start or 0) - _HALF < first < span.stop for first, span in zip(corner, part, strict=True)):
+                _halve(*self._block(child), *block.samples, west, south)
+                block.stale.remove(child)
         return block.samples
 
 

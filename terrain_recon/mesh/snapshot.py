@@ -1,7 +1,8 @@
 """The map as a mesher last read it."""
 
+import contextlib
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class Snapshot(TileGraph):
         self.has_structure = False  # in any tile read so far
         self.altitudes: dict[TileKey, float] = {}  # of the ground of each tile, when it was last read
         self._graph = graph
+        self._drafts: set[TileKey] | None = None
         self._tiles: OrderedDict[TileKey, Tile | None] = OrderedDict()
 
     def __contains__(self, key: TileKey) -> bool:
@@ -48,13 +50,22 @@ class Snapshot(TileGraph):
 
     def read(self, key: TileKey) -> Tile | None:
         if key not in self._tiles:
-            tile = self._tiles[key] = self._graph.read(key)
+            tile = self._tiles[key] = self._read_anew(key)
             self.has_structure |= tile is not None and len(tile.structure) > 0
             self.altitudes[key] = ground_altitude(tile)
             if len(self._tiles) > _TILES_KEPT:
                 self._tiles.popitem(last=False)
         self._tiles.move_to_end(key)
         return self._tiles[key]
+
+    @contextlib.contextmanager
+    def drafting(self) -> Iterator[set[TileKey]]:
+        """Meanwhile, drafts will do. Gives the tiles that were read as such."""
+        self._drafts = set()
+        try:
+            yield self._drafts
+        finally:
+            self._drafts = None
 
     def held(self, key: TileKey) -> Tile | None:
         """The tile if that costs nothing. Any thread may ask."""
@@ -68,6 +79,14 @@ class Snapshot(TileGraph):
     def pass_on(self, moves: Moves) -> None:
         for watcher in self._watchers:
             watcher.moves.append(moves)
+
+    def _read_anew(self, key: TileKey) -> Tile | None:
+        if self._drafts is None:
+            return self._graph.read(key)
+        tile, is_draft = self._graph.draft(key)
+        if is_draft:
+            self._drafts.add(key)
+        return tile
 
 
 class AsMeshed(TileGraph):

@@ -169,13 +169,16 @@ class MeshStream:
         elif not all(map(coverage.square_of, unplaced)):
             self._lay_out()
         for key, cells in self._affected(changed).items():
-            if key in graph:
-                self._stale.add(key)
-            if square := coverage.square_of(key):
-                self.backlog.touch(square, cells / 4 ** square[0])
+            self._note_change(key, cells)
         has_moved = self.moved_at == self.backlog.now
         if useless := {key for key in changed if has_moved or key not in graph}:  # even as a neighbour
             self._renew(useless)
+
+    def _note_change(self, key: TileKey, cells: float) -> None:
+        if key in self._graph:
+            self._stale.add(key)
+        if square := self._coverage.square_of(key):
+            self.backlog.touch(square, cells / 4 ** square[0])
 
     def _stale_within(self, square: Square) -> set[TileKey]:
         level, x, y = square

@@ -2,7 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from made_maps import make_graph, make_map
+from made_maps import make_atlas, make_graph, make_map, make_patches
 from mesh_checks import sample_meshes
 
 from terrain_recon.config.node import MeshSettings
@@ -287,3 +287,19 @@ def test_a_box_that_a_fast_vehicle_has_just_passed_is_still_news():
             graph.write((0, 0), Tile(flat_tile(0.0).cells, lid(3, 3)[: 36 * (step - 37)]))
         viewer.step((0.6 * step, 3), work_time=0)
     assert "structure" in {kind for kind, _ in viewer.meshes}
+
+
+def test_a_tile_that_was_meshed_from_a_draft_is_put_right():
+    def trench(level):
+        """Along the edge of two tiles, so that each fills its half from the other's ground."""
+        return make_patches(lambda x, y: np.where(abs(x - 6.4) < 0.3, np.nan, level + 0 * y), (0, 0, 12.8, 6.4))
+
+    atlas = make_atlas(trench(0.0))
+    viewer = Viewer(atlas.graph).settle()
+    for number, patch in enumerate(trench(0.5), 1):
+        atlas.replace(number, patch)
+    tile, is_draft = atlas.graph.draft((0, 0))
+    assert is_draft
+    assert tile.cells["height"][0, 30, -1] < 0.4
+    heights = np.concatenate([mesh.vertices[:, 2] for mesh in viewer.settle().meshes.values()])
+    assert heights == pytest.approx(0.5)
