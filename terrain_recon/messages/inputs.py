@@ -1,6 +1,7 @@
 """Which topics feed the map, and in what role."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 TRAJECTORY_TOPIC = "/trajectory/rows"  # of a `pose.trajectory` that takes its stamps from the scans
@@ -51,7 +52,7 @@ class Inputs:
     def navigation_topics(self) -> tuple[str, ...]:
         return _present(self.pose.topic, self.pose.imu, self.gnss, *self.transforms)
 
-    @property
+    @cached_property
     def frame_topics(self) -> tuple[str, ...]:
         """The topics on which each message counts as one frame."""
         left = self.stereo[0].image if self.stereo else None
@@ -65,7 +66,7 @@ class Inputs:
     def calibration_topics(self) -> tuple[str, ...]:
         return _present(*(camera.info for camera in self._cameras))
 
-    @property
+    @cached_property
     def topics(self) -> tuple[str, ...]:
         """Every topic that the pipeline wants, once."""
         images = (camera.image for camera in self._cameras)

@@ -101,6 +101,7 @@ class Display:
         )
         self._pipeline: Pipeline | None = None
         self._parked: StampedPose | None = None
+        self._stage: Stage | None = None
         self._offset: np.ndarray | None = None
         self.configure(settings)
 
@@ -124,6 +125,15 @@ class Display:
             self._path.begin_with(earlier)
 
     def stage(self) -> Stage | None:
+        """Workers that tick at about the same time share one."""
+        stage, now = self._stage, time.monotonic()
+        is_fresh = stage and stage.pipeline is self._pipeline and stage.settings is self._settings
+        if stage and is_fresh and now - stage.now < _TICK / 2:
+            return stage
+        self._stage = stage = self._new_stage()
+        return stage
+
+    def _new_stage(self) -> Stage | None:
         pipeline, settings = self._pipeline, self._settings
         vehicle, steering = _vehicle(pipeline) if pipeline else (None, None)
         if pipeline is None or (vehicle := vehicle or self._parked) is None:

@@ -48,14 +48,15 @@ class Subscriptions:
         node = self._node
         types = {name: listed for name, listed in node.get_topic_names_and_types() if listed}
         self.others = {}
-        own = {"/rosout", *(each.topic_name for each in node.publishers), *(s.topic_name for s in node.subscriptions)}
+        published = Counter(each.topic_name for each in node.publishers)
+        own = {"/rosout", *published, *(each.topic_name for each in node.subscriptions)}
         for name in types.keys() | self.offers.keys():
             if name in types and not set(types[name]) & set(ros_types.READABLE_TYPES):
                 if name not in own:
                     self.others[name] = types[name][0]
                 continue
-            count = node.count_publishers(name)
-            if thoroughly or count != self._counts.get(name, 0):
+            count = node.count_publishers(name) - published[name]
+            if (thoroughly and count) or count != self._counts.get(name, 0):
                 self._counts[name] = count
                 self._inspect(name)
 
