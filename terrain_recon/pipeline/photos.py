@@ -21,6 +21,7 @@ from terrain_recon.sensors.frames import Placed
 
 _RUN_UP = 3.0  # s that are read before the first photo, for its poses
 _SAME_STAMP = 0.002  # s
+_CURE = "name the recording that it was built from"
 
 
 def recorded_views(
@@ -47,14 +48,15 @@ def recorded_views(
                 yield dataclasses.replace(view, pose=correction @ view.pose)
     if not found:
         cure = ", or lower --at" if start else ""
-        raise InputError(
-            f"No photo of {path} belongs to a frame of the map; name the recording that it was built from{cure}."
-        )
+        raise InputError(f"No photo of {path} belongs to a frame of the map; {_CURE}{cure}.")
 
 
 def _frames(path: Path, settings: Settings, first: float, warn: Warn) -> Iterator[tuple[Placed, Synchronizer]]:
     with open_recording(path, warn, settings) as recording:
-        inputs = select_inputs(recording.topics, settings)
+        try:
+            inputs = select_inputs(recording.topics, settings)
+        except InputError as error:  # its cure would be a setting, and those are the map's
+            raise InputError(f"{path} does not have the map's topics; {_CURE}.") from error
         if inputs.stereo and not inputs.camera:
             inputs = dataclasses.replace(inputs, camera=inputs.stereo[0])
         if not inputs.camera:

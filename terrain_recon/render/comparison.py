@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.film import STILL_SUFFIXES, RenderOptions
 from terrain_recon.files.writing import drafted
 from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.messages.types import SECOND
 from terrain_recon.render.camera import RecordedCamera
 from terrain_recon.render.movie import check_gif_size, write_frames
 from terrain_recon.render.stage import Surroundings, paint
@@ -19,6 +20,7 @@ from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.cameras.lookup import colors_towards
 
 _FOG = 120.0  # m
+_LONGEST_PAUSE = 2.0  # s; a clock that leaps must not make a movie endless
 
 
 def render_beside_photos(terrain: TerrainMap, path: Path, options: RenderOptions, views: Iterator[View]) -> str:
@@ -33,14 +35,29 @@ def render_beside_photos(terrain: TerrainMap, path: Path, options: RenderOptions
 
     def frames() -> Iterator[NDArray[np.uint8]]:
         nonlocal count
-        for count, view in enumerate(itertools.chain([first], () if is_still else views), 1):
+        for view, repeats in _timed(itertools.chain([first], () if is_still else views), options.fps):
+            count += repeats
             if path.suffix.lower() == ".gif":
                 check_gif_size((size[0], 2 * size[1]), count, options.fps)
             camera = RecordedCamera(view.pose, options.fog or _FOG, lens=view.lens[:4], image_size=(width, height))
             photo = colors_towards(view, camera.directions(rays))[:, :3].reshape(rays[1], rays[0], 3)
             pair = np.concatenate([photo, paint(camera, rays, surroundings.seen_by(camera))])
-            yield np.asarray(cv2.resize(pair, (size[0], 2 * size[1]), interpolation=cv2.INTER_AREA), np.uint8)
+            pair = cv2.resize(pair, (size[0], 2 * size[1]), interpolation=cv2.INTER_AREA)
+            yield from [np.asarray(pair, np.uint8)] * repeats
 
     with drafted(path) as draft:
         write_frames(draft, frames(), (size[0], 2 * size[1]), options.fps)
-    return f"Wrote {path}: {'a photo' if is_still else f'{count} photos'} above the map as that camera sees it."
+    shown = "a photo" if is_still else f"{count / options.fps:.1f} s of photos"
+    return f"Wrote {path}: {shown} above the map as that camera sees it."
+
+
+def _timed(views: Iterator[View], fps: float) -> Iterator[tuple[View, int]]:
+    """Each view with the number of frames until the next one's stamp. Those that get none are left out."""
+    shown, seconds, pause = 0, 0.0, 0.0
+    for view, following in itertools.pairwise(itertools.chain(views, [None])):
+        if view and following:
+            pause = min(max((following.stamp or 0) - (view.stamp or 0), 0) / SECOND, _LONGEST_PAUSE)
+        seconds += pause
+        if view and (due := max(round(seconds * fps), 1)) > shown:
+            yield view, due - shown
+            shown = due

@@ -20,9 +20,7 @@ def check_gif_size(size: tuple[int, int], frames: int, fps: float) -> None:
     if fps > 50:
         raise SettingsError("A GIF plays at most 50 frames a second; lower --fps, or render an .mp4.")
     if size[0] * size[1] * frames > _MOST_GIF_PIXELS:
-        raise SettingsError(
-            f"{frames} frames of that size are too many for a GIF; lower --duration, or render an .mp4."
-        )
+        raise SettingsError(f"{frames} frames of that size are too many for a GIF; lower --size, or render an .mp4.")
 
 
 def write_frames(path: Path, frames: Frames, size: tuple[int, int], fps: float) -> None:
