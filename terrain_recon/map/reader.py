@@ -251,6 +251,10 @@ def _not_a_map(path: Path) -> MapError:
 def explained(path: Path, action: str) -> Iterator[None]:
     try:
         yield
+    except MapError as error:
+        if action == "make" and RESUME in error.args:  # a draft is removed, so nothing is left to resume
+            raise MapError(f"Cannot write {path}: the disk is full or failing; free space and try again.") from error
+        raise
     except (sqlite3.Error, OSError) as error:
         cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
         if "not a database" in cause:

@@ -133,26 +133,25 @@ def claim(path: Path) -> int:
     return descriptor
 
 
-def check_writable(path: Path, overwrite: bool) -> None:
+def check_writable(path: Path, overwrite: bool, can_resume: bool = True) -> None:
     """Refuse now what creating the map would refuse later."""
     with explained(path, "write"):
         check_output(path, MAP)
         if path.exists():
             os.close(claim(path))
             if not overwrite:
-                raise MapError(
-                    f"{path} already exists; pass ", OVERWRITE, " to replace it or ", RESUME, " to add to it."
-                )
+                other = [" or ", RESUME, " to add to it"] if can_resume else []
+                raise MapError(f"{path} already exists; pass ", OVERWRITE, " to replace it", *other, ".")
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
 @contextlib.contextmanager
 def drafting(path: Path, overwrite: bool) -> Iterator[Path]:
     """A file beside `path` that takes its name once the block has ended well."""
-    check_writable(path, overwrite)
+    check_writable(path, overwrite, can_resume=False)
     with explained(path, "make"), drafted(path, MAP) as draft:
         yield draft
-        check_writable(path, overwrite)
+        check_writable(path, overwrite, can_resume=False)
         if Path(f"{path.resolve()}-wal").exists() and is_map_file(path):
             with contextlib.suppress(MapError):  # the old map must be whole without its log, until it is replaced
                 MapWriter(path).close()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterator
 
-from terrain_recon.errors import InputError
+from terrain_recon.errors import InputError, Setting
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import SECOND, Incoming
 from terrain_recon.recordings.recording import Recording
@@ -14,12 +14,12 @@ POSE_OVERRUN = 1_200_000_000  # ns; enough for the last frame to have a pose aft
 def time_span(recording: Recording, start_s: float = 0.0, end_s: float | None = None) -> tuple[int, int]:
     """Seconds into the recording as record times, [start, end)."""
     length = (recording.end - recording.start) / SECOND
+    start = Setting("start", f"{start_s:g}", f"--start {start_s:g}")
     if not 0 <= start_s <= length:
-        raise InputError(f"--start {start_s:g} lies outside {recording.path}, which is {length:.1f} s long.")
+        raise InputError(start, f" lies outside {recording.path}, which is {length:.1f} s long.")
     if end_s is not None and (math.isnan(end_s) or end_s <= start_s):
-        raise InputError(
-            f"--end {end_s:g} must be later than --start {start_s:g}; both count from the recording's start."
-        )
+        early = Setting("end", f"{end_s:g}", f"--end {end_s:g}")
+        raise InputError(early, " must be later than ", start, "; both count from the recording's start.")
     end = recording.end + 1 if end_s is None or end_s > length else recording.start + round(end_s * SECOND)
     return recording.start + round(start_s * SECOND), end
 

@@ -1,10 +1,14 @@
+import sqlite3
+
 import numpy as np
 import pyproj
 import pytest
 from made_maps import make_map
 from scenes import rolling
 
-from terrain_recon import open_map
+from terrain_recon import TerrainError, open_map
+from terrain_recon.map.reader import explained
+from terrain_recon.map.store import drafting
 
 
 def merged(cli, tmp_path, *maps):
@@ -72,3 +76,18 @@ def test_maps_that_cannot_line_up_are_refused(cli, tmp_path, other, reason):
     b = make_map(tmp_path / "b.terrain", rolling, (0, 0, 5, 5), **other)
     assert reason in cli("merge", a, b, "-o", tmp_path / "all.terrain", ok=False).stderr
     assert sorted(tmp_path.iterdir()) == [a, b]
+
+
+def test_only_a_command_that_resumes_advises_it(cli, tmp_path):
+    path, taken = (make_map(tmp_path / f"{name}.terrain", rolling, (0, 0, 6, 6)) for name in "ab")
+    assert cli("merge", path, path, "-o", taken, ok=False).stderr.endswith("pass --overwrite to replace it.\n")
+    assert "or --resume to add to it" in cli("replay", tmp_path / "bag", "-o", taken, ok=False).stderr
+
+
+def test_a_draft_that_fills_the_disk_cannot_be_resumed(tmp_path):
+    with (
+        pytest.raises(TerrainError, match=r"all\.terrain: the disk is full.* try again"),
+        drafting(tmp_path / "all.terrain", False) as draft,
+        explained(draft, "write"),
+    ):
+        raise sqlite3.OperationalError("database or disk is full")

@@ -9,6 +9,7 @@ from terrain_recon.errors import InputError
 from terrain_recon.messages import ros_types as types
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.inputs import CameraTopics, PoseInput, TopicInfo
+from terrain_recon.recordings.playback import time_span
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs
 
@@ -182,3 +183,17 @@ def test_odometry_that_never_moves_gives_way_to_a_pose_that_does(tmp_path, speed
         messages += [encode("/odom", still), encode("/pose", moving, types.POSE_STAMPED)]
     with open_recording(write_ros2(tmp_path / "bag", messages), pytest.fail) as recording:
         assert select_inputs(recording.topics, Settings(), need_sensor=False).pose.topic == chosen
+
+
+def test_the_advice_for_missing_poses_suits_commands_without_a_trajectory_flag():
+    with pytest.raises(InputError, match=r"--set pose\.trajectory=FILE\.tum"):
+        select_inputs([], Settings(), need_sensor=False)
+
+
+def test_a_node_is_told_of_its_own_start_and_end(tmp_path):
+    messages = [encode("/odom", pose) for pose in straight(3)]
+    with open_recording(write_ros2(tmp_path / "bag", messages), pytest.fail) as recording:
+        for span, words in (((9, None), "parameter start=9 lies"), ((2, 1), "end=1 must be later than the parameter")):
+            with pytest.raises(InputError, match="--start") as refusal:
+                time_span(recording, *span)
+            assert words in refusal.value.for_a_node()

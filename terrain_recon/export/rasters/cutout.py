@@ -74,7 +74,7 @@ class Cutout:
             limit = f"{most_cells:,} cells" if self.columns * self.rows > most_cells else f"{MAX_SIDE:,} along a side"
             raise InputError(
                 f"{self.columns} by {self.rows} cells are too many for one file of this kind, whose limit is {limit}; "
-                "export a part with --crop, or pieces with --split 200."
+                "take a part with --crop, or pieces with `export --split 200`."
             )
 
     def blocks(self, side: int, progress: Progress = lambda _: None) -> Iterator[Block]:

@@ -45,7 +45,7 @@ def write_page(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, path
     site["thinning"] = f"{reason}: {' and '.join(thinned)}." if thinned else ""
     with drafted(path) as draft:
         size = draft.write_bytes(_page(site))
-    advice = f"\n{site['thinning']} --crop keeps more detail of a part." if thinned else ""
+    advice = f"\n{site['thinning']} `export --crop` keeps more detail of a part." if thinned else ""
     return f"Wrote {path}: {size / 1e6:.1f} MB{advice}"
 
 

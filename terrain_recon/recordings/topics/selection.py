@@ -206,7 +206,7 @@ class _Chooser:
         raise _MissingError(
             f"There are no poses{why}. It takes Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or /tf; "
             "or give ",
-            Setting("pose.trajectory", "FILE.tum", "--trajectory FILE.tum"),
+            Setting("pose.trajectory", "FILE.tum"),
             ", or for a sensor that stood still ",
             Setting("pose.fixed", "[0,0,0,0,0,0]"),
             ".",
