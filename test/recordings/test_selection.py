@@ -185,6 +185,11 @@ def test_odometry_that_never_moves_gives_way_to_a_pose_that_does(tmp_path, speed
         assert select_inputs(recording.topics, Settings(), need_sensor=False).pose.topic == chosen
 
 
+def test_static_transforms_are_not_offered_as_poses():
+    with pytest.raises(InputError, match=r"choose from /odom\.$"):
+        select(LIDAR, TopicInfo("/tf_static", types.TF_MESSAGE), pose="/tf")
+
+
 def test_the_advice_for_missing_poses_suits_commands_without_a_trajectory_flag():
     with pytest.raises(InputError, match=r"--set pose\.trajectory=FILE\.tum"):
         select_inputs([], Settings(), need_sensor=False)

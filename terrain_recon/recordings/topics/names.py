@@ -8,6 +8,7 @@ from typing import Any
 
 from terrain_recon.errors import InputError, Setting
 from terrain_recon.messages.inputs import TopicInfo
+from terrain_recon.messages.ros_types import is_static_tf
 from terrain_recon.recordings.source import topic_name
 
 _TRANSPORT = re.compile(r"/(compressed|compressedDepth|zstd)$")
@@ -72,7 +73,8 @@ def named(topics: Sequence[TopicInfo], typed: str, key: str, types: Collection[s
         problem = "that topic has no messages"
     else:
         problem = f"that is a {short_type(found[0].type)} topic"
-    choices = ", ".join(topic.name for topic in topics if topic.type in types and topic.count != 0)
+    usable = [topic.name for topic in topics if topic.type in types and topic.count != 0]
+    choices = ", ".join(other for other in usable if not is_static_tf(other))
     cure = f"choose from {choices}" if choices else f"it takes a {wanted} topic, and there is none"
     raise InputError(f"{key} is {typed}, but {problem}; {cure}.")
 
