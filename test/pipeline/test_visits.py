@@ -111,6 +111,13 @@ def test_info_suggests_the_fixes(cli, tmp_path):
     assert "--set topics.gnss=/fix" in cli("info", tmp_path / "bag").stdout
 
 
+@pytest.mark.parametrize("origin", ["source", "first_pose"])
+def test_an_origin_that_the_fixes_overrule_is_warned_of(origin):
+    warnings = []
+    Pipeline(Settings().updated({"topics.gnss": "/fix", "origin": origin}), None, None, warn=warnings.append).close()
+    assert any("origin=first_pose" in text and "UTM" in text for text in warnings) == (origin == "first_pose")
+
+
 def test_fixes_put_the_stored_map_in_utm(tmp_path):
     report, _ = build(path := tmp_path / "a.terrain", FIRST, settings={"topics.gnss": "/fix"})
     assert report["gnss"]["georeferenced"]

@@ -57,6 +57,8 @@ class LoopCloser:
         self._settings, self._atlas, self._warn = settings, atlas, warn
         self.map_frame: str | None = None
         self.poses_frame: tuple[str, str | None] = "map", None  # its name and CRS
+        if settings.topics.gnss and settings.origin == "first_pose":
+            warn("topics.gnss puts the map in UTM, in spite of origin=first_pose; unset it to start at the first pose.")
         self.restore(None)
 
     def take_stored_map(self, frame: str, crs: str | None) -> None:
