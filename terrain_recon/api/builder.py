@@ -21,11 +21,11 @@ from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, Picture, PoseReading
 from terrain_recon.pipeline.editing import free_name_beside
 from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
 _FRAME, _VEHICLE = "map", "base_link"
 _POSE, _POINTS, _HEIGHTS, _COLORS = "poses", "points", "height maps", "colour maps"
 _WAIT_FOR_POSES, _MOST_HELD = 10 * SECOND, 200
-_LONGEST_SWEEP = 10.0  # s
 
 
 class MapBuilder(Queries):
@@ -97,8 +97,8 @@ class MapBuilder(Queries):
         table = _shaped("points", points, np.float32, (None, 4 if np.shape(points)[1:] == (4,) else 3))
         rgb = None if colors is None else _shaped("colors", colors, np.uint8, (len(table), 3))
         offsets = None if times is None else _shaped("times", times, np.float32, (len(table),))
-        if offsets is not None and not (np.abs(offsets) <= _LONGEST_SWEEP).all():
-            raise InputError(f"times must be seconds from the scan's stamp, within {_LONGEST_SWEEP:g} s of it.")
+        if offsets is not None and not (np.abs(offsets) <= LONGEST_SWEEP).all():
+            raise InputError(f"times must be seconds from the scan's stamp, within {LONGEST_SWEEP:g} s of it.")
         intensity = table[:, 3] if table.shape[1] == 4 else None
         self._use(clouds=(_POINTS,))
         cloud = Cloud(round(stamp * SECOND), frame_name(frame), table[:, :3], offsets, rgb, intensity)

@@ -46,8 +46,10 @@ def test_a_builder_takes_matrices_and_intensity_and_answers_while_it_builds(tmp_
         assert ahead > 2 * behind
         with pytest.raises(TerrainError, match="last row"):
             builder.add_pose(102, np.ones((4, 4)))
-        with pytest.raises(TerrainError, match="from the scan's stamp"):
-            builder.add_points(102, floor, times=np.full(len(floor), 102.0))
+        for latest in (102.0, 1.5, -1.5):
+            with pytest.raises(TerrainError, match="from the scan's stamp, within 1 s"):
+                builder.add_points(102, floor, times=np.linspace(0, latest, len(floor)))
+        builder.add_points(102, floor, times=np.linspace(0, 1, len(floor)))  # shares of the sweep
     with pytest.raises(TerrainError, match="open_map"):
         builder.region()
 
