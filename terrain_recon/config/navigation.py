@@ -18,7 +18,8 @@ class PoseSettings:
 class PositionSettings:
     correction: str = setting(
         "auto",
-        "When the scans refine the poses, and stand in where there are none. `auto` leaves given poses alone",
+        "When the scans refine the poses, or stand in for them. `auto` is `always`, except with `pose.trajectory`, "
+        "`pose.fixed` or `fusion.drift_correction: false`",
         choices=("auto", "always", "never"),
     )
     loops: bool = setting(True, "Close loops")
