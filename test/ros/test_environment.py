@@ -8,6 +8,7 @@ from made_maps import make_map
 from nav_msgs.msg import OccupancyGrid
 from ros_rig import wait_for
 
+from terrain_recon.ros.display.checks import KeepOut
 from terrain_recon.ros.environment import config_file, stay_on_this_machine
 
 
@@ -34,3 +35,12 @@ def test_a_missing_keep_out_file_is_named_and_the_costmap_waits_for_it(rig, tmp_
     assert not costmaps
     zones.write_text('{"type": "Polygon", "coordinates": [[[1, 1], [2, 1], [2, 2], [1, 1]]]}')
     assert max(wait_for(costmaps.copy)[0].data) == 100
+
+
+def test_a_keep_out_file_may_begin_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    faults = []
+    KeepOut("~fence.geojson", faults.append)
+    assert "Cannot read ~fence.geojson" in faults[0]
+    (tmp_path / "~fence.geojson").write_text('{"type": "Polygon", "coordinates": [[[1, 1], [2, 1], [2, 2], [1, 1]]]}')
+    KeepOut("~fence.geojson", pytest.fail)

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Callable
-from pathlib import Path as FilePath
 
 import numpy as np
 import shapely
@@ -14,6 +13,7 @@ from visualization_msgs.msg import MarkerArray
 from terrain_recon.driving.collision import Zone, check_area
 from terrain_recon.driving.geojson import read_zones
 from terrain_recon.errors import InputError, SettingsError
+from terrain_recon.files.paths import user_path
 from terrain_recon.geometry.polygon import footprint_polygon, placed, swept_area
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
@@ -48,7 +48,7 @@ class KeepOut:
     def _zones_in(self, crs: str | None) -> list[Zone]:
         if self._file and crs not in self._read:
             try:
-                self._read[crs] = read_zones(FilePath(self._file).expanduser(), crs)
+                self._read[crs] = read_zones(user_path(self._file), crs)
             except InputError as error:
                 raise SettingsError(f"vehicle.keep_out: {error} Meanwhile there is no costmap.") from error
         return self._read.get(crs, [])
