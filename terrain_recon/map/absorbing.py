@@ -18,8 +18,8 @@ from terrain_recon.map.patch import Patch, Records, base_near, voxel_height
 _SEAMS = 0.03  # of a patch's points, which may fall between older patches without earning a new one
 
 
-def absorb(atlas: Atlas, homes: Mapping[int, int]) -> int:
-    """Fold the retired patches of the keyframes in `homes` into older ones beneath them. Returns how many went.
+def absorb(atlas: Atlas, homes: Mapping[int, int]) -> None:
+    """Fold the retired patches of the keyframes in `homes` into older ones beneath them.
 
     What lies over none goes into new patches of the keyframe's home, whose squares fit the older ones.
     The keyframes must have settled, as they can no longer move apart from those.
@@ -40,7 +40,6 @@ def absorb(atlas: Atlas, homes: Mapping[int, int]) -> int:
             atlas.replace(number, pruned(dataclasses.replace(old, voxels=voxels, cells=None), size))
     for row in rows:
         atlas.replace(row.number, None)
-    return len(rows)
 
 
 def _takers(atlas: Atlas, row: PatchRow, points: NDArray[np.float64], homes: Mapping[int, int]) -> dict[int, Matrix]:

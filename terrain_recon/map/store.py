@@ -64,12 +64,6 @@ class MapWriter:
                 os.close(self._claim)
                 raise
 
-    @staticmethod
-    def create(path: Path, meta: Mapping[str, Any], overwrite: bool) -> "MapWriter":
-        """Start an empty map. It takes its name only once it is valid."""
-        write_map(path, Edits(), meta, overwrite)
-        return MapWriter(path)
-
     def commit(self, edits: Edits, meta: Mapping[str, Any]) -> None:
         """A map of an older format is migrated by its first commit."""
         with explained(self.path, "write"):

@@ -6,8 +6,6 @@ from typing import NamedTuple
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration, Cloud, Fix, Incoming, Picture
 
-ANGLE_SIGMA = 0.002  # rad; a beam's direction, the error of the vehicle's attitude included
-
 
 @dataclass(frozen=True)
 class Drop:
@@ -22,7 +20,6 @@ class RangeModel(NamedTuple):
     max_range: float
     range_sigma: float  # m along the beam
     range_sigma_growth: float  # added to that, times the range squared
-    angle_sigma: float = ANGLE_SIGMA
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,9 @@ def test_laps_are_absorbed_and_leave_the_map_as_it_was():
 
     for _ in range(3):
         lap = visit(atlas, make_patches(drifted, YARD, structure=turn.inverse().apply(POST)), turn)
-        assert absorb(atlas, {lap: 0}) == 6
+        assert len(atlas.tied_to([lap])) == 6
+        absorb(atlas, {lap: 0})
+        assert not atlas.tied_to([lap])
     found = region(atlas.graph, YARD, "ground")
     assert len(atlas) == patches
     assert np.abs(found.height - ramp(*np.meshgrid(*found.centers()))).max() < 0.01

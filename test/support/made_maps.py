@@ -5,9 +5,10 @@ import numpy as np
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.compose.sheet import POINT, encode
+from terrain_recon.map.edits import Edits
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.patch import CELLS_SHAPE, HYPOTHESIS, SHOWN, Patch, base_near, voxel_height
-from terrain_recon.map.store import MapWriter
+from terrain_recon.map.store import MapWriter, write_map
 
 
 def make_patches(height, bounds, resolution=0.1, color=None, variance=1e-4, structure=(), structure_color=None):
@@ -64,7 +65,8 @@ def make_graph(height, bounds, resolution=0.1, color=None, variance=1e-4, **stru
 def store_patches(path, patches, resolution=0.1, crs=None, trajectory=()):
     atlas = make_atlas(patches, resolution)
     atlas.trajectory.extend([(*row, 0) for row in trajectory])
-    writer = MapWriter.create(path, {"resolution": resolution, "frame_id": "utm" if crs else "map", "crs": crs}, False)
+    write_map(path, Edits(), {"resolution": resolution, "frame_id": "utm" if crs else "map", "crs": crs}, False)
+    writer = MapWriter(path)
     writer.commit(atlas.take_edits(), {})
     writer.close()
     return path

@@ -30,7 +30,7 @@ def alignment_of(samples: Samples) -> Plane:
     """What is left of a frame's error in altitude and tilt, which is no fault of its content."""
     if len(samples) < _LEAST_SAMPLES:
         return Plane()
-    *plane, agreement = fit_plane(samples, 0.0)
+    *plane, agreement = fit_plane(samples)
     return Plane(*plane) if agreement >= _LEAST_AGREEMENT else Plane()
 
 
@@ -39,9 +39,9 @@ def median_gap(samples: Samples) -> float:
 
 
 @kernel
-def fit_plane(samples: Samples, offset: float) -> tuple[float, float, float, float]:
-    """The robust plane through the gaps, starting level at `offset`, and the share of samples on it."""
-    slope_x = slope_y = share = 0.0
+def fit_plane(samples: Samples) -> tuple[float, float, float, float]:
+    """The robust plane through the gaps, starting level at zero, and the share of samples on it."""
+    offset = slope_x = slope_y = share = 0.0
     for tilt_allowed in (0.02, 0.006, 0.0, 0.0):  # rad; wide at first, so a tilted frame's far cells count
         w = wx = wy = wxx = wxy = wyy = wg = wxg = wyg = 0.0
         inliers = 0

@@ -14,6 +14,7 @@ from terrain_recon.sensors.points.own_body import OwnBody
 from terrain_recon.sensors.points.placement import place_cloud, tilt_sigma
 from terrain_recon.sensors.points.range_image import Floats, RangeImage, Returns, free_space, sort_into_pixels
 
+_ANGLE_SIGMA = 0.002  # rad; a beam's direction, the error of the vehicle's attitude included
 _LEVEL = 0.9986  # cosine of 3 degrees
 _FARTHEST_MOUNT = 10.0  # m from the vehicle; a cloud whose origin is farther is in a world frame
 _LOWEST_VIEWPOINT = 0.15  # m; a cloud whose origin is lower was moved to base_link, and its rays are not real
@@ -79,7 +80,7 @@ class ScanSplitter:
         colors = None if colors is None else plain(colors.take(rows, axis=0), np.uint8)
         model, underfoot = frame.model, float(viewpoint[2] + below)
         noise = np.array(
-            (model.range_sigma, model.range_sigma_growth, np.hypot(model.angle_sigma, tilt_sigma(sweep))), np.float32
+            (model.range_sigma, model.range_sigma_growth, np.hypot(_ANGLE_SIGMA, tilt_sigma(sweep))), np.float32
         )
         return Scan(frame, noise, viewpoint, xyz, labels, above, underfoot, returns, free, intensity, colors)
 
