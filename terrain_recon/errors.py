@@ -36,7 +36,6 @@ class MapError(TerrainError):
 class BadMessageError(TerrainError):
     """One message is unusable. It is counted under `reason` and the run goes on."""
 
-    def __init__(self, reason: str, detail: str, stamp: int | None = None) -> None:
+    def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
-        self.stamp = stamp

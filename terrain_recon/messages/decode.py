@@ -46,14 +46,13 @@ def decode(raw: Incoming) -> Message:
         if raw.type == ros_types.TF_MESSAGE:
             return FrameLinks(tuple(map(_read_link, message.transforms)), ros_types.is_static_tf(raw.topic))
         return _READERS[raw.type](message, *_read_header(message))
-    except BadMessageError as error:
-        error.stamp = peek_stamp(raw)
+    except BadMessageError:
         raise
     except MemoryError:
-        raise BadMessageError("too_large", "the message does not fit in memory", peek_stamp(raw)) from None
+        raise BadMessageError("too_large", "the message does not fit in memory") from None
     except Exception as error:  # the deserialiser and OpenCV each fail in many ways on arbitrary bytes
         name = "image" if isinstance(raw, Decoded) else raw.type.rpartition("/")[2]
-        raise BadMessageError("bad_message", f"its bytes are not a valid {name}", peek_stamp(raw)) from error
+        raise BadMessageError("bad_message", f"its bytes are not a valid {name}") from error
 
 
 def peek_stamp(raw: Incoming) -> int | None:

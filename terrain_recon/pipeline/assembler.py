@@ -177,7 +177,7 @@ def _half(raw: Incoming) -> Half | None:
     try:
         picture = decode(raw)
     except BadMessageError as error:
-        stamp = peek_stamp(raw) if error.stamp is None else error.stamp
+        stamp = peek_stamp(raw)
         return None if stamp is None else Half(stamp, Drop(error.reason, str(error)))
     if not isinstance(picture, Picture):
         return None

@@ -9,7 +9,7 @@ from made_messages import START, cloud_message, ground_points, xyz
 from terrain_recon.errors import BadMessageError
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.clouds import MAX_POINTS
-from terrain_recon.messages.decode import decode
+from terrain_recon.messages.decode import decode, peek_stamp
 from terrain_recon.messages.encode import make_header
 from terrain_recon.messages.ros_types import new
 
@@ -115,7 +115,7 @@ def test_a_laser_scan_becomes_timed_points_without_its_misses():
 def test_an_unusable_cloud_names_its_reason_and_stamp(raw, reason):
     with pytest.raises(BadMessageError) as refusal:
         decode(raw)
-    assert (refusal.value.reason, refusal.value.stamp) == (reason, START)
+    assert (refusal.value.reason, peek_stamp(raw)) == (reason, START)
 
 
 @settings(max_examples=300)
