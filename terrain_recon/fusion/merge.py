@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
 from terrain_recon.localization.loops.joining import Joiner, Projection
 from terrain_recon.map.atlas import Atlas
@@ -42,7 +41,7 @@ def merge_maps(
         meta |= {"settings": first.settings, "software": __version__}
         if "navigation" in (state := first.reader.state()):  # its origin, for --resume
             meta["state"] = {"navigation": state["navigation"]}
-        atlas = Atlas(first.resolution, first.settings.get("fusion.clearance", Settings().fusion.clearance))
+        atlas = Atlas(first.resolution, first.clearance)
         saver, joiner = Saver(atlas, draft, lambda: meta, period=5.0), Joiner(atlas)
         stack.callback(saver.close)
         steps = _merging(maps, atlas, joiner)

@@ -74,8 +74,7 @@ def scan_of(placed: Placed, settings: Settings, elevation: float) -> Scan:
 def _from_points(frame: PointFrame, placed: Placed, elevation: float) -> Scan:
     cloud, model = frame.cloud, frame.model
     # A cloud that is already in the map's frame was seen from the vehicle.
-    far_origin = math.dist(placed.sensor.translation, placed.body.translation) > 10
-    eye = placed.sensor.inverse().apply(placed.body.translation) if far_origin else np.zeros(3)
+    eye = np.zeros(3) if placed.is_mounted else placed.sensor.inverse().apply(placed.body.translation)
     reach = max(model.max_range, _LASER_REACH)
     if model.range_sigma_growth:
         reach = min(model.max_range, math.sqrt(_MOST_NOISE / model.range_sigma_growth))
@@ -85,8 +84,8 @@ def _from_points(frame: PointFrame, placed: Placed, elevation: float) -> Scan:
     variances = (model.range_sigma + model.range_sigma_growth * squares) ** 2 + ANGLE_SIGMA**2 * squares
     times = np.zeros(len(rows), np.float32) if cloud.times is None or not placed.sweep else cloud.times[rows]
     sparse = _spread(points)
-    mount = _ABOVE if far_origin else matrix_of(placed.body.inverse() @ placed.sensor)
-    is_lidar = not (far_origin or frame.planar or model.range_sigma_growth)
+    mount = matrix_of(placed.body.inverse() @ placed.sensor) if placed.is_mounted else _ABOVE
+    is_lidar = placed.is_mounted and not (frame.planar or model.range_sigma_growth)
     if is_lidar:
         raise_beams(points, elevation)
     is_level = frame.planar and abs(mount[2, 2]) > _LEVEL

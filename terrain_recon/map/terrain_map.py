@@ -57,7 +57,8 @@ class TerrainMap(Heights):
         self.frame_id: str = meta.get("frame_id") or "map"
         self.crs: str | None = meta.get("crs")  # such as "EPSG:32632"
         self.settings: dict[str, Any] = meta.get("settings", {})
-        self.atlas = Atlas(self.resolution, self.settings.get("fusion.clearance", FusionSettings().clearance))
+        self.clearance: float = self.settings.get("fusion.clearance", FusionSettings().clearance)
+        self.atlas = Atlas(self.resolution, self.clearance)
         try:
             self.atlas.load(self.reader)
         except MapError:

@@ -21,7 +21,7 @@ _RAMP_STOPS = (
     (92, 138, 112),
 )
 _RAMP_STEPS = 512
-_LIGHT = (-0.5, 0.5, math.sqrt(0.5))  # from the north-west, 45 degrees up
+LIGHT = (-0.5, 0.5, math.sqrt(0.5))  # from the north-west, 45 degrees up
 _NEAREST = ((0, 0), (0, 1), (1, 0), (0, -1), (-1, 0))
 _AMBIENT = 0.42
 _LEAST_FACING = 0.5  # the brightness of a structure's underside
@@ -61,7 +61,7 @@ def point_colors(structure: Structure, mode: str) -> NDArray[np.uint8]:
 
 def lit(colors: NDArray[np.uint8], normals: NDArray[np.float32], seen: NDArray[np.float32]) -> NDArray[np.uint8]:
     """Vertex colours in the light of `shade`, wrapped round so that walls in the lee keep their form."""
-    brightness = _LEAST_FACING + (1 - _LEAST_FACING) * (1 + normals @ _LIGHT) / (1 + _LIGHT[2])
+    brightness = _LEAST_FACING + (1 - _LEAST_FACING) * (1 + normals @ LIGHT) / (1 + LIGHT[2])
     brightness += (1 - brightness) * (1 - _PHOTO_LIGHT) * seen
     return np.minimum(colors * brightness[:, None] + 0.5, 255).astype(np.uint8)
 
@@ -129,7 +129,7 @@ def _light(height: NDArray[np.float32], resolution: float, colors: NDArray[np.ui
             south = height[row - 1, column] if row else math.nan
             north = height[row + 1, column] if row + 1 < rows else math.nan
             dx, dy = _rise(west, here, east) / resolution, _rise(south, here, north) / resolution
-            facing = (_LIGHT[2] - dx * _LIGHT[0] - dy * _LIGHT[1]) / math.sqrt(1 + dx * dx + dy * dy)
-            brightness = _AMBIENT + (1 - _AMBIENT) / _LIGHT[2] * max(facing, 0.0)
+            facing = (LIGHT[2] - dx * LIGHT[0] - dy * LIGHT[1]) / math.sqrt(1 + dx * dx + dy * dy)
+            brightness = _AMBIENT + (1 - _AMBIENT) / LIGHT[2] * max(facing, 0.0)
             for channel in range(3):
                 colors[row, column, channel] = min(int(colors[row, column, channel] * brightness + 0.5), 255)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from shapely.geometry.base import BaseGeometry
 
-from terrain_recon.config.mapping import FusionSettings
 from terrain_recon.errors import InputError
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.editing import erase
@@ -28,7 +27,7 @@ def clear_stored(
         raise InputError(f"{target} already exists; pass --overwrite to replace it.")
     with drafting(target, overwrite=True) as draft:
         _copy(terrain.path, draft)
-        atlas = Atlas(terrain.resolution, terrain.settings.get("fusion.clearance", FusionSettings().clearance))
+        atlas = Atlas(terrain.resolution, terrain.clearance)
         with contextlib.closing(Saver(atlas, draft, dict, _SAVE_PERIOD, resume=True)):
             cleared = clear(atlas, area, structure_only)
             if not len(atlas):

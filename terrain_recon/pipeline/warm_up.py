@@ -21,7 +21,7 @@ def warm_up_kernels() -> None:
     pose = Transform.identity()
     colors = np.random.default_rng(0).integers(1, 255, (32, 32, 3), np.uint8)
     picture, heights = Picture(0, "", colors, "rgb8"), Picture(0, "", np.ones((32, 32), np.int16), "16SC1")
-    calibration = Calibration(0, "", 32, 32, np.eye(3), np.zeros(5), "plumb_bob", np.eye(3), np.eye(3, 4))
+    calibration = Calibration.ideal(0, "", (32, 32), np.eye(3, 4))
     depth_frame(Picture(0, "", np.ones((32, 32), np.uint16), "16UC1"), calibration, settings.depth)
     view = view_of(picture, calibration, "", pose)
     assert isinstance(view, View)

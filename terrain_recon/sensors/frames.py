@@ -1,10 +1,13 @@
 """A frame is one measurement of the terrain: it is either fused, or dropped for a reason."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration, Cloud, Fix, Incoming, Picture
+
+_FARTHEST_MOUNT = 10.0  # m from the vehicle
 
 
 @dataclass(frozen=True)
@@ -81,3 +84,8 @@ class Placed:
     body: Transform
     sweep: Sweep | None
     guidance: Guidance = Guidance()
+
+    @property
+    def is_mounted(self) -> bool:
+        """False for a cloud in a world frame, whose origin is far from the vehicle."""
+        return math.dist(self.sensor.translation, self.body.translation) <= _FARTHEST_MOUNT

@@ -1,6 +1,5 @@
 """/terrain/models: the vehicle's model and the props, with their animation."""
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +7,7 @@ from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.map.region import heights_at
+from terrain_recon.mesh.shading import LIGHT
 from terrain_recon.ros.display.cdr import CLEAR, Marker, marker_array, rgba
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _BANDWIDTH_SHARE = 0.5  # of the mesh's, which sets how often a large model can move
 _SHORTEST_PERIOD = 0.09  # s
 _STILL_PERIOD = 2.0  # s; the ground under a still prop may have been mapped since
-_LIGHT = np.array([-0.5, 0.5, math.sqrt(0.5)])
 
 
 class ModelsLayer(Layer):
@@ -74,7 +73,7 @@ def _marker(stage: Stage, kind: str, number: int, model: "Prop") -> Marker:
             ground = heights_at(stage.graph, origin[None, :2], "ground")[0]
             origin[2] = stage.vehicle.pose.translation[2] if np.isnan(ground) else ground
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    facing = np.abs(normals @ _LIGHT) / np.maximum(np.linalg.norm(normals, axis=1), 1e-30)
+    facing = np.abs(normals @ LIGHT) / np.maximum(np.linalg.norm(normals, axis=1), 1e-30)
     colors = (model.colors * (0.45 + 0.55 * facing)[:, None, None]).astype(np.uint8).reshape(-1, 3)
     position = (origin - stage.offset).tolist()
     return Marker(kind, number, position=position, points=corners.reshape(-1, 3), colors=rgba(colors))

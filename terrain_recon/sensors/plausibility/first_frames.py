@@ -23,7 +23,6 @@ _PAUSE, _STRIDE = 0.9 * SECOND, 1.5  # between samples: either will do at first,
 _AGREEING = 3  # samples that must show a cause
 _LEAST_POINTS, _MOST_POINTS = 50, 12_000
 _REACH = 20.0  # m, or more for a sensor that is far from everything
-_FAR_FRAME = 10.0  # m; a frame this far from the vehicle is the world's, not a sensor's
 _IN_RANGE = 0.02  # of a frame's points
 
 
@@ -107,8 +106,7 @@ def _sample_of(placed: Placed, content: PointFrame) -> tuple[Sample, float]:
     """With the frame's median range if next to none of it is within range, and else zero."""
     some = content.cloud.points[:: len(content.cloud.points) // _MOST_POINTS | 1]
     some = some[np.isfinite(some).all(axis=1) & some.any(axis=1)]
-    is_far = math.dist(placed.sensor.translation, placed.body.translation) > _FAR_FRAME
-    position = (placed.body if is_far else placed.sensor).translation
+    position = (placed.sensor if placed.is_mounted else placed.body).translation
     points = placed.sensor.apply(some) - position
     ranges = np.linalg.norm(points, axis=1)
     beyond = len(points) and np.mean(ranges < content.model.max_range) < _IN_RANGE

@@ -16,7 +16,6 @@ from terrain_recon.sensors.points.range_image import Floats, RangeImage, Returns
 
 _ANGLE_SIGMA = 0.002  # rad; a beam's direction, the error of the vehicle's attitude included
 _LEVEL = 0.9986  # cosine of 3 degrees
-_FARTHEST_MOUNT = 10.0  # m from the vehicle; a cloud whose origin is farther is in a world frame
 _LOWEST_VIEWPOINT = 0.15  # m; a cloud whose origin is lower was moved to base_link, and its rays are not real
 _USUAL_VIEWPOINT = 1.5  # m over the ground, from where such clouds are looked at
 _COMPANY = 0.3  # m; a return that is alone in such a cube is dust
@@ -53,9 +52,8 @@ class ScanSplitter:
         self._bodies: dict[str, OwnBody] = {}
 
     def split(self, frame: PointFrame, placed: Placed) -> Scan:
-        sensor, body = placed.sensor, placed.body
+        sensor, body, is_mounted = placed.sensor, placed.body, placed.is_mounted
         sweep = placed.sweep or {0.0: sensor}
-        is_mounted = np.linalg.norm(sensor.translation - body.translation) <= _FARTHEST_MOUNT
         viewpoint = np.mean([pose.translation for pose in sweep.values()], axis=0) if is_mounted else body.translation
         xyz, rows = place_cloud(frame.cloud, sweep, viewpoint, frame.model.min_range, self._spacing)
         returns = sort_into_pixels(xyz)
