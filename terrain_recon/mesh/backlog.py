@@ -14,7 +14,7 @@ _SLIGHT_WAIT = 6.0  # s for a change too slight for a look, as along a seam, whi
 _NEAR = 2.4  # tiles from the vehicle within which every change is looked at in turn, ahead of all other work
 _BESIDE = 1.6  # tiles within which distance counts little
 _CLOSEST = 1.0  # tiles within which spare time goes to looking out of turn
-_HEAD_START = 0.4  # s for each tile that one of those is nearer
+_HEAD_START = 0.6  # s for each tile that a square is nearer, and as much if the viewer lacks it
 _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MISSING = 8  # times the urgency, for a square that the viewer lacks
 _IN_SIGHT = 2.6  # tiles from the vehicle within which a replay waits for missing squares
@@ -99,11 +99,7 @@ class Backlog:
         return sorted(late, key=aways.__getitem__)
 
     def urgent(self) -> list[Square]:
-        """Those nearby whose turn it is, and that may hold news.
-
-        Missing tiles and the closest are first, since time may be short. Then come those that have waited
-        longest, with a head start for the nearer and the smaller.
-        """
+        """Those nearby that may hold news and have their turn, oldest first. Near and missing ones count as older."""
         ranks = {}
         for square, change in self.changes.items():
             is_shown = square in self._shown
@@ -111,9 +107,8 @@ class Backlog:
             if is_new and (self._away(square, -self._delay) < _NEAR or (not is_shown and self._away(square) < _NEAR)):
                 change.near_since = self.now
             if change.near_since is not None and square not in self._seen_at:
-                away = min(distance(square, self.position), _NEAR) + is_shown * square[0]
-                can_wait = square[0] > 0 or (is_shown and away > _CLOSEST)
-                ranks[square] = can_wait, change.near_since + _HEAD_START * away * (can_wait or is_shown), away
+                away = min(distance(square, self.position), _NEAR)
+                ranks[square] = change.near_since + _HEAD_START * (away + is_shown)
         return sorted(ranks, key=ranks.__getitem__)
 
     def early(self) -> list[Square]:

@@ -25,7 +25,7 @@ from terrain_recon.mesh.structure.squares import SquareMesher
 from terrain_recon.mesh.triangulation import Mesh
 
 _STRUCTURE_SHARE = 0.5  # of each budget, once the map has any
-_GROUND_TIME = 0.7  # of the time beside the structure; more while the vehicle lacks ground
+_GROUND_TIME = 0.6  # of the time beside the structure; more while the vehicle lacks ground
 _NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading reach into the next tile
 
 

@@ -195,20 +195,14 @@ class MeshStream:
             self.backlog.touch(square, 0.0)
 
     def _mesh_news(self, squares: list[Square], deadline: float) -> None:
-        """The looks come first, so that each square is meshed against its neighbours as they now are."""
-        news: list[Square] = []
-        halfway = (time.thread_time() + deadline) / 2
         for count, square in enumerate(squares):
-            if count and time.thread_time() > (halfway if news else deadline):
-                break
+            if count and time.thread_time() > deadline:
+                return
             change = self.backlog.changes[square]
-            if change.has_news or square[0] or self._look_at(square):
-                change.has_news = True
-                news.append(square)
-            else:
+            change.has_news = change.has_news or square[0] > 0 or self._look_at(square)
+            if not change.has_news:
                 self.backlog.put_off(square)
-        for count, square in enumerate(news):
-            if (count and time.thread_time() > deadline) or not (self._can_send(0) and self._remesh(square, deadline)):
+            elif not (self._can_send(0) and self._remesh(square, deadline)):
                 return
 
     def _look_at(self, square: Square) -> bool:
