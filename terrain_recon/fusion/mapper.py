@@ -25,8 +25,7 @@ from terrain_recon.map.patch import MOST_EVIDENCE
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, HeightFrame, Placed
-from terrain_recon.sensors.points.labels import GROUND
-from terrain_recon.sensors.points.scan import Scan, ScanSplitter
+from terrain_recon.sensors.points.scan import Scan, ScanSplitter, Unsplit
 
 _LOW_MARGIN = 0.15  # m; one scan knows the ground under a thing no better than this
 _USUAL_PERIOD = SECOND // 10
@@ -63,7 +62,7 @@ class Mapper:
         self.worker.run(self._fuse, refined, scan, views, placed.body, self.tracker.step)
         return None
 
-    def _measure(self, placed: Placed) -> Scan | Drop | None:
+    def _measure(self, placed: Placed) -> Unsplit | Drop | None:
         """A height map gives no scan: it is reduced to cells, and checked against the map."""
         frame = placed.frame.content
         if isinstance(frame, HeightFrame):
@@ -71,14 +70,19 @@ class Mapper:
             with self.atlas.lock:
                 self.loops.prepare(placed)
                 return self._heights.sample(frame, placed)
-        scan = self._scans.split(frame, placed)
-        if not (scan.labels <= GROUND).any():
+        scan = self._scans.begin(frame, placed)
+        if scan.is_empty:
             limits = f"{frame.model.min_range:g} and {frame.model.max_range:g} m"
             return Drop("empty", f"A frame on {placed.frame.topic} has no point between {limits}; check its units.")
+        if self.worker.is_behind:
+            scan.split()
         return scan
 
-    def _fuse(self, placed: Placed, scan: Scan | None, views: Sequence[View], sensed: Transform, step: Step) -> None:
+    def _fuse(
+        self, placed: Placed, unsplit: Unsplit | None, views: Sequence[View], sensed: Transform, step: Step
+    ) -> None:
         """Nothing flows back from here to the tracker, so the next frame's pose can be found meanwhile."""
+        scan = unsplit.split() if unsplit else None
         with self.atlas.lock:
             self.loops.prepare(placed)
             if scan:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent import futures
 
-_MOST_WAITING = 6  # jobs
+_MOST_WAITING = 8  # jobs
 
 
 class Worker:
@@ -16,6 +16,11 @@ class Worker:
         self.held = 0.0  # s that the caller has spent in `run` and `wait`
         self._thread = futures.ThreadPoolExecutor(1, "fusing") if threaded else None
         self._waiting: deque[futures.Future[None]] = deque()
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the caller had better do what either of the two may do."""
+        return sum(not job.done() for job in self._waiting) > _MOST_WAITING // 2
 
     def run(self, job: Callable[..., None], *arguments: object) -> None:
         if self._thread:

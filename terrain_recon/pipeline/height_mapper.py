@@ -70,7 +70,7 @@ class HeightMapper:
             if self._canvas is None:
                 body_frame = self._synchronizer.navigator.body_frame
                 self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, placed.body)
-            scan = colored(self._scans.split(frame.content, placed), self._synchronizer.views_for(frame))
+            scan = colored(self._scans.begin(frame.content, placed).split(), self._synchronizer.views_for(frame))
             self._canvas.draw(scan, self._settings.fusion.clearance)
             tally.count(None)
             tally.time("frame_ms", frame.seconds + time.perf_counter() - began)

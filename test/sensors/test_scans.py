@@ -17,7 +17,11 @@ CAR = box((5, 9), (-0.9, 0.9), (0.2, 1.4))
 
 def split(points, sensor=SENSOR):
     frame = PointFrame(Cloud(0, "lidar", np.asarray(points, "f4")), RangeModel(0.5, 30.0, 0.02, 0.0))
-    found = ScanSplitter((-0.5, 0.5, -0.35, 0.35), 0.1).split(frame, Placed(None, sensor, Transform.identity(), None))
+    found = (
+        ScanSplitter((-0.5, 0.5, -0.35, 0.35), 0.1)
+        .begin(frame, Placed(None, sensor, Transform.identity(), None))
+        .split()
+    )
     return found, found.xyz.T + found.viewpoint
 
 

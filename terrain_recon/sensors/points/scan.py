@@ -1,7 +1,10 @@
 """A cloud made ready for fusion: deskewed, split into ground and the rest, and with its rays at hand."""
 
+import functools
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,12 +49,18 @@ class Scan:
         return found[company[cube] > 1]
 
 
+class Unsplit(NamedTuple):
+    is_empty: bool
+    split: Callable[[], Scan]  # the larger part of the work, which is done once, by any thread
+
+
 class ScanSplitter:
     def __init__(self, footprint: tuple[float, ...], resolution: float) -> None:
         self._footprint, self._spacing = footprint, resolution / 2
         self._bodies: dict[str, OwnBody] = {}
 
-    def split(self, frame: PointFrame, placed: Placed) -> Scan:
+    def begin(self, frame: PointFrame, placed: Placed) -> Unsplit:
+        """Give it the frames in order."""
         sensor, body, is_mounted = placed.sensor, placed.body, placed.is_mounted
         sweep = placed.sweep or {0.0: sensor}
         viewpoint = np.mean([pose.translation for pose in sweep.values()], axis=0) if is_mounted else body.translation
@@ -64,23 +73,28 @@ class ScanSplitter:
         if not has_rays and (lift := below + _USUAL_VIEWPOINT) > 0:
             xyz[2] -= np.float32(lift)
             viewpoint, below, returns = np.add(viewpoint, (0, 0, lift)), below - lift, sort_into_pixels(xyz)
-        if frame.planar and abs(sensor.rotation[2, 2]) > _LEVEL:  # all that it hits stands on ground that it cannot see
+        is_level = frame.planar and abs(sensor.rotation[2, 2]) > _LEVEL
+        if is_level:  # all that it hits stands on ground that it cannot see
             below = min(float(body.translation[2] - viewpoint[2]), -_LOWEST_VIEWPOINT)
-            labels, above = np.where(returns.pixels < 0, UNUSED, OTHER).astype(np.uint8), xyz[2] - np.float32(below)
-        else:
-            labels, above = label_ground(xyz, returns, below, *slopes)
-        free = free_space(returns, labels != REFLECTION, frame.planar) if has_rays else None
-        labels[returns.ranges > frame.model.max_range] = UNUSED
+        unused = (returns.pixels < 0) | (returns.ranges > frame.model.max_range)
         if is_mounted and not frame.planar:
-            labels[self._body_seen_from(frame.cloud.frame).mask(xyz, (below, *slopes), sensor, body)] = UNUSED
-        intensity, colors = frame.cloud.intensity, frame.cloud.colors
-        intensity = None if intensity is None else plain(intensity.take(rows), np.float32)
-        colors = None if colors is None else plain(colors.take(rows, axis=0), np.uint8)
-        model, underfoot = frame.model, float(viewpoint[2] + below)
-        noise = np.array(
-            (model.range_sigma, model.range_sigma_growth, np.hypot(_ANGLE_SIGMA, tilt_sigma(sweep))), np.float32
-        )
-        return Scan(frame, noise, viewpoint, xyz, labels, above, underfoot, returns, free, intensity, colors)
+            unused |= self._body_seen_from(frame.cloud.frame).mask(xyz, (below, *slopes), sensor, body)
+
+        def split() -> Scan:
+            if is_level:
+                labels, above = np.full(len(unused), OTHER, np.uint8), xyz[2] - np.float32(below)
+            else:
+                labels, above = label_ground(xyz, returns, below, *slopes)
+            free = free_space(returns, labels != REFLECTION, frame.planar) if has_rays else None
+            labels[unused] = UNUSED
+            model, intensity, colors = frame.model, frame.cloud.intensity, frame.cloud.colors
+            intensity = None if intensity is None else plain(intensity.take(rows), np.float32)
+            colors = None if colors is None else plain(colors.take(rows, axis=0), np.uint8)
+            sigmas = model.range_sigma, model.range_sigma_growth, math.hypot(_ANGLE_SIGMA, tilt_sigma(sweep))
+            noise, underfoot = np.array(sigmas, np.float32), float(viewpoint[2] + below)
+            return Scan(frame, noise, viewpoint, xyz, labels, above, underfoot, returns, free, intensity, colors)
+
+        return Unsplit(bool(unused.all()), functools.cache(split))
 
     def state(self) -> dict[str, Any]:
         return {frame: body.state() for frame, body in self._bodies.items()}
