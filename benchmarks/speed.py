@@ -96,6 +96,7 @@ def main(drive: Path | None = None) -> None:
         }
         contenders |= {
             "build, scans with a photo": lambda: build_ms(drive, output, PHOTOS),
+            "the same on two cores": lambda: build_ms(drive, output, PHOTOS, cores=2),
             "build, stereo on two cores": lambda: build_ms(drive, output, PHOTOS, *STEREO, cores=2),
             "build, two cores": lambda: build_ms(drive, output, whole, *LASER_ALONE, cores=2),
             "build": lambda: build_ms(drive, output, whole, *LASER_ALONE),
@@ -106,6 +107,10 @@ def main(drive: Path | None = None) -> None:
         for title, times, ratios in zip(contenders, rounds.T, (rounds[:, :1] / rounds).T, strict=True):
             spread = f"({ratios.min():.2f} to {ratios.max():.2f})"
             print(f"  {title:<32}{np.median(times):8.1f} {np.median(ratios):7.2f} {spread}")
+        times = dict(zip(contenders, rounds.T, strict=True))
+        for one, two in (("build", "build, two cores"), ("build, scans with a photo", "the same on two cores")):
+            gains = times[one] / times[two]
+            print(f"  Two cores against one, {one}: {np.median(gains):.2f} ({gains.min():.2f} to {gains.max():.2f})")
 
 
 if __name__ == "__main__":

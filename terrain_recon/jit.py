@@ -58,7 +58,8 @@ def _compile(function: Function, **options: Any) -> Function:
     shared = config.CACHE_DIR
     config.CACHE_DIR = str(_cache_root() / _fingerprint(Path(function.__code__.co_filename)))
     try:
-        options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"} | options
+        options |= {"nogil": True, "error_model": "numpy"}
+        options.setdefault("fastmath", _FAST_MATH)
         compiled = numba.njit(**options)(function)
         if not config.DISABLE_JIT:
             compiled._cache = SharedCache(function)  # what cache=True does, with another class

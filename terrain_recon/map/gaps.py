@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
+from terrain_recon.jit import inlined, kernel
 
 _STEEPEST_FILL = 1.2  # rise over run; across a steeper gap the lower side goes on, so edges stay sharp
 AXES = ((0, 1), (1, 0), (1, 1), (1, -1))
@@ -27,6 +27,12 @@ def steps_to_known(height: NDArray[np.float32], first: int, last: int, most: int
                 for at in range(len(found)):
                     found[at] = min(found[at], np.uint8(step if there[at] else _FAR))
     return steps.reshape(len(AXES), 2, last - first, columns)
+
+
+@inlined
+def steps_along(steps: NDArray[np.uint8], axis: int, row: int, column: int) -> tuple[int, int]:
+    """Ahead and behind."""
+    return int(np.int64(steps[axis, 0, row, column])), int(np.int64(steps[axis, 1, row, column]))
 
 
 @kernel
@@ -53,7 +59,7 @@ def fill_gaps(
                 continue
             shortest = reach + 1.01
             for axis, (dy, dx) in enumerate(AXES):
-                ahead, behind = np.int64(steps[axis, 0, within, column]), np.int64(steps[axis, 1, within, column])
+                ahead, behind = steps_along(steps, axis, within, column)
                 stride = 1.414 if dy and dx else 1.0
                 if (ahead + behind) * stride > shortest:
                     continue

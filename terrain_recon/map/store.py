@@ -175,8 +175,8 @@ def _apply(database: sqlite3.Connection, edits: Edits, meta: Mapping[str, Any]) 
             database.execute("DELETE FROM patches WHERE id = ?", (number,))
         else:
             row, patch = entry
-            data = encode_patch(patch, quickly=row.active and patch.cells is None)  # it is soon pruned or replaced
-            values = (number, *row.key, row.keyframe, row.altitude, row.active, data)
+            blob = encode_patch(patch, quickly=row.active and patch.cells is None)  # it is soon pruned or replaced
+            values = (number, *row.key, row.keyframe, row.altitude, row.active, blob)
             database.execute("INSERT OR REPLACE INTO patches VALUES (?, ?, ?, ?, ?, ?, ?)", values)
     if edits.keyframe_count is not None:
         database.execute("DELETE FROM keyframes WHERE id >= ?", (edits.keyframe_count,))

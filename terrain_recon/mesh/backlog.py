@@ -13,8 +13,8 @@ LONGEST_WAIT = 2.0  # s that a change may wait for others to join it
 _SLIGHT_WAIT = 6.0  # s for a change too slight for a look, as along a seam, while more such follow
 _NEAR = 2.4  # tiles from the vehicle within which every change is looked at in turn, ahead of all other work
 _BESIDE = 1.6  # tiles within which distance counts little
-_CLOSEST = 1.0  # tiles within which spare time goes to looking out of turn
-_HEAD_START = 0.6  # s for each tile that a square is nearer, and as much if the viewer lacks it
+_CLOSEST = 1.0  # tiles within which a missing square is in the way, and spare time goes to looking out of turn
+_HEAD_START = 0.6  # s that a shown square lets missing ones go first, and as much more for each tile away
 _DUE = 0.1  # urgency times seconds waited, at which a change is meshed
 _MISSING = 8  # times the urgency, for a square that the viewer lacks
 _IN_SIGHT = 2.6  # tiles from the vehicle within which a replay waits for missing squares
@@ -99,7 +99,10 @@ class Backlog:
         return sorted(late, key=aways.__getitem__)
 
     def urgent(self) -> list[Square]:
-        """Those nearby that may hold news and have their turn, oldest first. Near and missing ones count as older."""
+        """Those nearby that may hold news and have their turn, oldest first, after a head start.
+
+        What is missing in the vehicle's way goes ahead of all, as time may be too short for more.
+        """
         ranks = {}
         for square, change in self.changes.items():
             is_shown = square in self._shown
@@ -108,7 +111,8 @@ class Backlog:
                 change.near_since = self.now
             if change.near_since is not None and square not in self._seen_at:
                 away = min(distance(square, self.position), _NEAR)
-                ranks[square] = change.near_since + _HEAD_START * (away + is_shown)
+                can_wait = is_shown or self._away(square) > _CLOSEST
+                ranks[square] = can_wait, change.near_since + _HEAD_START * (away + 1) * is_shown, away
         return sorted(ranks, key=ranks.__getitem__)
 
     def early(self) -> list[Square]:

@@ -238,6 +238,13 @@ def test_ground_that_came_near_a_fast_vehicle_is_not_left_behind():
     assert near <= viewer.live.ground.scene.meshes.keys()
 
 
+def test_a_mesher_that_is_short_of_time_keeps_the_ground_under_a_fast_vehicle():
+    viewer = Viewer(make_graph(lambda x, y: 0.0, (0, -19, 260, 19)), structure=False)
+    for step in range(120):
+        viewer.step((2.0 * step, 3.0), work_time=0)  # time for about half of the tiles that come near
+        assert step < 20 or (0, int(2.0 * step // 6.4), 0) in viewer.live.ground.scene.meshes
+
+
 def test_fresh_ground_and_a_box_nearby_go_within_a_turn_while_every_tile_flickers():
     graph = make_graph(lambda x, y: 0.0, (-19, -19, 19, 19), structure=np.array([(-15.0, -15.0, 1.0)]))
     holed = np.zeros((64, 64))

@@ -97,16 +97,16 @@ def _sorted(voxels: Records, kept: NDArray[np.bool_]) -> Records:
     for cell in range(1, len(starts)):
         starts[cell] += starts[cell - 1]
     ends, order = starts.copy(), np.empty(starts[-1], np.int64)  # each a key, followed by an index
-    for index in np.flatnonzero(kept):
-        cell, entry = voxels[index].key >> LEVEL_BITS, np.int64(voxels[index].key) << 31 | index
+    for source in np.flatnonzero(kept):
+        cell, entry = voxels[source].key >> LEVEL_BITS, np.int64(voxels[source].key) << 31 | source
         at = np.int64(ends[cell])
         while at > starts[cell] and order[at - 1] > entry:
             order[at], at = order[at - 1], at - 1
         order[at] = entry
         ends[cell] += 1
     result = np.empty(len(order), voxels.dtype)
-    for at, entry in enumerate(order):
-        result[at] = voxels[entry & (2**31 - 1)]
+    for index in range(len(order)):
+        result[index] = voxels[order[index] & (2**31 - 1)]
     return result
 
 

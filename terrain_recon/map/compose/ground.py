@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import COLORED, MEASURED, TILE_SIZE
 from terrain_recon.map.compose.floor import MARGIN, Floors, point_at
 from terrain_recon.map.compose.standing import Grid
-from terrain_recon.map.gaps import AXES, steps_to_known
+from terrain_recon.map.gaps import AXES, steps_along, steps_to_known
 from terrain_recon.map.patch import Records
 
 ROUGHNESS = 0.03  # m of height for each metre from the nearest measurement, as a standard deviation
@@ -43,10 +41,7 @@ def fill_narrow_gaps(floors: Floors, z: Grid, resolution: float, cells: Records)
                 continue
             total = height = best = 0.0
             for axis, (dy, dx) in enumerate(AXES):
-                ahead, behind = (
-                    np.int64(steps[axis, 0, row, column + reach]),
-                    np.int64(steps[axis, 1, row, column + reach]),
-                )
+                ahead, behind = steps_along(steps, axis, row, column + reach)
                 if ahead + behind <= widest[abs(dy * dx)]:
                     stride = strides[abs(dy * dx)]
                     a, b = z[y + ahead * dy, x + ahead * dx], z[y - behind * dy, x - behind * dx]

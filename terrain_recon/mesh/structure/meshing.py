@@ -14,7 +14,7 @@ from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_SIZE, Bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.structure.decimation import decimate
-from terrain_recon.mesh.structure.samples import Cells, read_samples, shifted
+from terrain_recon.mesh.structure.samples import Cells, read_samples, shifted_within
 from terrain_recon.mesh.structure.shell import REACH, Samples, lengths, renumbered, wrap
 from terrain_recon.mesh.triangulation import Mesh
 
@@ -149,7 +149,8 @@ def _blocks(
             graph, (*first.tolist(), *(last - first).tolist()), resolution * 2**detail.level, coloring
         )
         if len(samples):
-            samples = shifted(samples, *((first - (ix, iy)) * resolution))
+            x, y = ((first - (ix, iy)) * resolution).tolist()
+            samples = shifted_within(samples, x, y, -math.inf, math.inf)
             bounds = tuple(((box - (ix, iy, ix, iy)) * resolution).tolist())
             yield samples, (ix * resolution, iy * resolution), bounds
 

@@ -67,13 +67,6 @@ def _with_feet(
     return places, samples
 
 
-def shifted(samples: Samples, east: float, north: float) -> Samples:
-    moved = samples.copy()
-    moved[:, 0] += east * samples[:, COUNT]
-    moved[:, 1] += north * samples[:, COUNT]
-    return moved
-
-
 @kernel
 def shifted_within(samples: Samples, east: float, north: float, low: float, high: float) -> Samples:
     """Only those whose x and y then lie between `low` and `high`."""

@@ -137,8 +137,8 @@ def renumbered(faces: NDArray[np.int32], vertices: int) -> tuple[NDArray[np.intp
     for vertex in corners:
         numbers[np.uint32(vertex)] = 1
     used = np.flatnonzero(numbers)
-    for number, vertex in enumerate(used):
-        numbers[vertex] = number
+    for number in range(len(used)):
+        numbers[used[number]] = number
     for at in range(len(corners)):
         corners[at] = numbers[np.uint32(corners[at])]
     return used, corners.reshape(faces.shape)
