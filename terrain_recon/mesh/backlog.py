@@ -8,7 +8,7 @@ from terrain_recon.mesh.layout import Point, distance
 from terrain_recon.mesh.pyramid import Square
 
 MANY_CELLS = 400  # more changes than this make a square no more urgent
-_FEWEST_NEWS = 4  # changed cells; fewer are not worth a look
+FEWEST_NEWS = 4  # changed cells; fewer are not worth a look
 LONGEST_WAIT = 2.0  # s that a change may wait for others to join it
 _SLIGHT_WAIT = 6.0  # s for a change too slight for a look, as along a seam, while more such follow
 _NEAR = 2.4  # tiles from the vehicle within which every change is looked at in turn, ahead of all other work
@@ -68,7 +68,7 @@ class Backlog:
         if (change := self.changes.get(square)) is None:
             change = self.changes[square] = Change(self.now)
         change.cells, change.unseen, change.latest = change.cells + cells, change.unseen + cells, self.now
-        if change.played is None and change.unseen >= _FEWEST_NEWS:
+        if change.played is None and change.unseen >= FEWEST_NEWS:
             change.played = self.played
 
     def put_off(self, square: Square) -> None:
@@ -106,7 +106,7 @@ class Backlog:
         ranks = {}
         for square, change in self.changes.items():
             is_shown = square in self._shown
-            is_new = change.unseen >= _FEWEST_NEWS and change.near_since is None
+            is_new = change.unseen >= FEWEST_NEWS and change.near_since is None
             if is_new and (self._away(square, -self._delay) < _NEAR or (not is_shown and self._away(square) < _NEAR)):
                 change.near_since = self.now
             if change.near_since is not None and square not in self._seen_at:
@@ -126,7 +126,7 @@ class Backlog:
         ranks = {}
         for square, change in self.changes.items():
             waited, is_shown = self.now - change.since, square in self._shown
-            goes_on = change.cells < _FEWEST_NEWS and self.now - change.latest < LONGEST_WAIT
+            goes_on = change.cells < FEWEST_NEWS and self.now - change.latest < LONGEST_WAIT
             if is_shown and waited < (_SLIGHT_WAIT if goes_on else self._shortest_wait):
                 continue
             away = self._away(square)

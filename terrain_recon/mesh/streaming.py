@@ -12,7 +12,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.map.cells import TILE_SIZE, TileKey
 from terrain_recon.map.graph import Changes, Moves, TileGraph
 from terrain_recon.mesh.allowance import Allowance
-from terrain_recon.mesh.backlog import LONGEST_WAIT, Backlog
+from terrain_recon.mesh.backlog import FEWEST_NEWS, LONGEST_WAIT, Backlog
 from terrain_recon.mesh.coverage import Coverage
 from terrain_recon.mesh.layout import Point, distance
 from terrain_recon.mesh.moving import moved_meshes
@@ -242,7 +242,7 @@ class MeshStream:
         if square[0] == 0:
             self._meshed[square] = self._material(square[1:])
         if self._stale_within(square):
-            backlog.touch(square, 1.0)
+            backlog.touch(square, FEWEST_NEWS)
         return True
 
     def _review(self, now: float) -> None:
