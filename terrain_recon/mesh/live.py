@@ -42,7 +42,7 @@ class _Ground(MeshStream):
         return mesh_patch(self._pyramid, square, steps, self._settings, self._graph.resolution)
 
     def _mesh_news(self, squares: list[Square], deadline: float) -> None:
-        """From drafts, which cost a third. Those are put right like any change that is no news."""
+        """From drafts, which spare most sheets. Those are put right like any change that is no news."""
         with self._snapshot.drafting() as drafts:
             super()._mesh_news(squares, deadline)
         for key in drafts:
