@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 
-_THREAD_TURN = 0.0005  # s; a thread that comes out of a kernel waits so long for Python's lock
+_THREAD_TURN = 0.0002  # s; a thread that comes out of a kernel waits so long for Python's lock
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
