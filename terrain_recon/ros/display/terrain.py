@@ -18,8 +18,8 @@ from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, r
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 
-_SHARE_WHILE_MAPPING, _SHARE_TO_CATCH_UP, _SHARE_WHILE_FUSION_IS_LATE = 0.08, 0.8, 0.07  # of a core
-_NEWS_SHARE, _NEWS_SHARE_FOR_A_HOLE = 0.16, 0.3  # which news by the vehicle may take, unless fusion is late
+_SHARE_WHILE_MAPPING, _SHARE_TO_CATCH_UP, _SHARE_WHILE_FUSION_IS_LATE = 0.15, 0.8, 0.07  # of a core
+_NEWS_SHARE = 0.25  # which news by the vehicle may take, as at the start, unless fusion is late
 # Between changes to a tile by the vehicle. It is longer farther off, and a fast one would outrun the last of them.
 _COMPOSING_PERIOD, _WATCHED_COMPOSING_PERIOD = 0.25, 0.16  # s
 _WORK_FOR_A_REPLAY = 0.04  # s of work at each tick while a replay waits
@@ -124,8 +124,7 @@ class TerrainLayer(Layer):
         if self._fusion_delay() > _FUSION_LATE:
             return _SHARE_WHILE_FUSION_IS_LATE, _SHARE_WHILE_FUSION_IS_LATE
         is_catching_up = stage.now - self._stamp_since > _REST_AFTER or stage.now - mesh.ground.moved_at < _AFTER_A_MOVE
-        for_news = _NEWS_SHARE_FOR_A_HOLE if mesh.ground.backlog.has_hole else _NEWS_SHARE
-        return _SHARE_TO_CATCH_UP if is_catching_up else _SHARE_WHILE_MAPPING, for_news
+        return _SHARE_TO_CATCH_UP if is_catching_up else _SHARE_WHILE_MAPPING, _NEWS_SHARE
 
     def _step(self, mesh: LiveMesh, stage: Stage, work_time: float, urgent_time: float = 0.0) -> None:
         was_idle = mesh.idle
