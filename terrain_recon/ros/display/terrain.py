@@ -19,7 +19,8 @@ from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 
 _SHARE_WHILE_MAPPING, _SHARE_TO_CATCH_UP, _SHARE_WHILE_FUSION_IS_LATE = 0.15, 0.8, 0.07  # of a core
-_NEWS_SHARE = 0.25  # which news by the vehicle may take, as at the start, unless fusion is late
+_NEWS_SHARE = 0.25  # which news by the vehicle may take, unless fusion is late
+_FIRST_NEWS_SHARE, _FIRST_NEWS_TIME = 0.6, 0.8  # and for how many s; at the start, all that a scan sees is new
 # Between changes to a tile by the vehicle. It is longer farther off, and a fast one would outrun the last of them.
 _COMPOSING_PERIOD, _WATCHED_COMPOSING_PERIOD = 0.25, 0.16  # s
 _WORK_FOR_A_REPLAY = 0.04  # s of work at each tick while a replay waits
@@ -45,7 +46,7 @@ class TerrainLayer(Layer):
         self._unsent: dict[tuple[str, int], Update] = {}  # the newest for each marker
         self._sent: dict[tuple[str, int], Update] = {}
         self._clears = self._has_news = False
-        self._sent_at = self._stepped_at = -math.inf
+        self._sent_at = self._stepped_at = self._begun_at = -math.inf
         self._stamp, self._stamp_since = 0, 0.0
         self._played: float | None = None  # the clock of a replay
         self._played_when_sent = 0.0
@@ -92,7 +93,7 @@ class TerrainLayer(Layer):
         if not is_watched or not len(stage.graph):
             return
         if self._mesh is None:
-            self._mesh = LiveMesh(stage.graph, stage.settings)
+            self._mesh, self._begun_at = LiveMesh(stage.graph, stage.settings), stage.now
             self._clears = True  # of what an earlier mapper left
         if self._resend:
             self._resend = False
@@ -124,7 +125,8 @@ class TerrainLayer(Layer):
         if self._fusion_delay() > _FUSION_LATE:
             return _SHARE_WHILE_FUSION_IS_LATE, _SHARE_WHILE_FUSION_IS_LATE
         is_catching_up = stage.now - self._stamp_since > _REST_AFTER or stage.now - mesh.ground.moved_at < _AFTER_A_MOVE
-        return _SHARE_TO_CATCH_UP if is_catching_up else _SHARE_WHILE_MAPPING, _NEWS_SHARE
+        for_news = _FIRST_NEWS_SHARE if stage.now - self._begun_at < _FIRST_NEWS_TIME else _NEWS_SHARE
+        return _SHARE_TO_CATCH_UP if is_catching_up else _SHARE_WHILE_MAPPING, for_news
 
     def _step(self, mesh: LiveMesh, stage: Stage, work_time: float, urgent_time: float = 0.0) -> None:
         was_idle = mesh.idle
