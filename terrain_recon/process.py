@@ -11,6 +11,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def tune_process() -> None:
     # Our matrices are small, and after each a BLAS thread would spin on the core that fusion needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER", "0")  # likewise
     sys.setswitchinterval(_THREAD_TURN)
     # glibc would hand each large array's pages back to the system, and fault them in again for the next.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):

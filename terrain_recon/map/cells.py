@@ -97,3 +97,8 @@ def tile_at(x: float, y: float, resolution: float) -> TileKey:
 def tile_bounds(key: TileKey, resolution: float) -> Bounds:
     side = TILE_SIZE * resolution
     return key[0] * side, key[1] * side, (key[0] + 1) * side, (key[1] + 1) * side
+
+
+def around(x: int, y: int) -> list[TileKey]:
+    """A tile and its eight neighbours, as three rows from the south-west."""
+    return [(column, row) for row in (y - 1, y, y + 1) for column in (x - 1, x, x + 1)]

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.cells import TILE_SIZE, Tile, TileKey
+from terrain_recon.map.cells import TILE_SIZE, Tile, TileKey, around
 from terrain_recon.map.edits import PatchRow
 from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.keyframes import Keyframes
@@ -28,7 +28,6 @@ _HEIGHT_SPREAD = 20.0  # m; what stands this far over a patch's ground still fin
 _NEAR = 10.0  # m from the vehicle, at which changes are made known half as often
 _SLOWEST = 8  # periods
 _UNMOVED = np.eye(3, 4)
-_AROUND = tuple(itertools.product((-1, 0, 1), repeat=2))
 
 
 @dataclass(slots=True)
@@ -142,13 +141,14 @@ class ComposedGraph(TileGraph):
         tile, is_stacked = self._tile((key, None), versions)
         return self._tile((key, level), versions)[0] if is_stacked and level is not None else tile
 
-    def draft(self, key: TileKey) -> tuple[Tile | None, bool]:
-        """With its neighbours as they were last overlaid, unless the map has moved since."""
+    def draft(self, key: TileKey, recent: Container[TileKey]) -> tuple[Tile | None, bool]:
+        """With those neighbours as they were last overlaid, unless the map has moved since."""
         self.refresh()
         if key not in self._keys:
             return None, False
         newest = self._versions_around(key)
-        held = {near: self._overlay.version_of(near) or 0 for near in newest if near != key and near in self._keys}
+        spared = (near for near in newest if near != key and near in recent and near in self._keys)
+        held = {near: self._overlay.version_of(near) or 0 for near in spared}
         versions = newest | {near: version for near, version in held.items() if version > self._moved}
         return self._tile((key, None), tuple(versions.values()))[0], versions != newest
 
@@ -160,8 +160,7 @@ class ComposedGraph(TileGraph):
 
     def _versions_around(self, key: TileKey) -> dict[TileKey, int]:
         """Of three rows of three tiles; -1 where there is none."""
-        keys = [(key[0] + dx, key[1] + dy) for dy, dx in _AROUND]
-        return {near: self._versions.get(near, 0) if near in self._keys else -1 for near in keys}
+        return {near: self._versions.get(near, 0) if near in self._keys else -1 for near in around(*key)}
 
     def _footprints(self, rows: list[PatchRow]) -> list[tuple[TileKey, ...]]:
         """Of patches that share a keyframe."""
@@ -216,8 +215,8 @@ class ComposedGraph(TileGraph):
         if tile := whole_tile(own):
             return tile, False
         sheets: list[Any] = [
-            self._overlay((key[0] + dx, key[1] + dy), version) if version >= 0 else None
-            for (dy, dx), version in zip(_AROUND, versions, strict=True)
+            self._overlay(near, version) if version >= 0 else None
+            for near, version in zip(around(*key), versions, strict=True)
         ]
         if level is not None:
             sheets = [sheet and on_level(sheet, level, self.resolution) for sheet in sheets]

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -115,8 +115,8 @@ class TileGraph:
         """The tile, which others may be reading too, so it must not be changed."""
         return self._keys.get(key)
 
-    def draft(self, key: TileKey) -> tuple[Tile | None, bool]:
-        """As `read`, but its edges may be out of date where that saves time. Also gives whether they are."""
+    def draft(self, key: TileKey, recent: Container[TileKey]) -> tuple[Tile | None, bool]:
+        """As `read`, but its edges with `recent` tiles may be out of date, to save time. Also gives whether they are."""
         return self.read(key), False
 
     def at_level(self, altitude: float) -> "TileGraph":

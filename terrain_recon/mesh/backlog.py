@@ -1,6 +1,7 @@
 """The squares whose mesh is out of date, and which of them to mesh first."""
 
 import math
+from collections import deque
 from collections.abc import Container
 from dataclasses import dataclass
 
@@ -47,7 +48,7 @@ class Backlog:
         self._shown, self._turn, self._shortest_wait, self._delay = shown, turn, shortest_wait, delay
         self._seen_at: dict[Square, float] = {}  # within the last turn
         self._velocity: Point = (0.0, 0.0)
-        self._waypoint = self.position, -math.inf  # an earlier position, and its time
+        self._waypoints: deque[tuple[Point, float]] = deque()  # earlier positions, and their times
 
     @property
     def has_hole(self) -> bool:
@@ -57,11 +58,14 @@ class Backlog:
 
     def follow(self, position: Point, now: float) -> None:
         self.position, self.now = position, now
-        (x, y), ((x0, y0), then) = position, self._waypoint
-        clock = now if self.played is None else self.played
-        if (elapsed := abs(clock - then)) >= _LOOK_AHEAD:
+        clock, waypoints = now if self.played is None else self.played, self._waypoints
+        if not waypoints or waypoints[-1][1] != clock:
+            waypoints.append((position, clock))
+        while len(waypoints) > 2 and abs(clock - waypoints[1][1]) >= _LOOK_AHEAD:
+            waypoints.popleft()
+        (x, y), ((x0, y0), then) = position, waypoints[0]
+        if elapsed := abs(clock - then):
             self._velocity = ((x - x0) / elapsed, (y - y0) / elapsed)
-            self._waypoint = position, clock
         self._seen_at = {square: at for square, at in self._seen_at.items() if now - at < self._turn}
 
     def touch(self, square: Square, cells: float = MANY_CELLS) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import STRUCTURE, TILE_SIZE, Tile, TileKey, flat_tile
+from terrain_recon.map.cells import STRUCTURE, TILE_SIZE, Tile, TileKey, around, flat_tile
 from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.region import read_cells
 from terrain_recon.mesh.backlog import MANY_CELLS
@@ -18,7 +18,7 @@ from terrain_recon.mesh.patches import Steps, mesh_patch
 from terrain_recon.mesh.pyramid import Square
 from terrain_recon.mesh.scene import Update
 from terrain_recon.mesh.snapshot import AsMeshed, Snapshot
-from terrain_recon.mesh.streaming import Material, MeshStream, around
+from terrain_recon.mesh.streaming import Material, MeshStream
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
 from terrain_recon.mesh.structure.shell import COLUMNS
 from terrain_recon.mesh.structure.squares import SquareMesher
@@ -43,7 +43,7 @@ class _Ground(MeshStream):
 
     def _mesh_news(self, squares: list[Square], deadline: float) -> None:
         """From drafts, which spare most sheets. Those are put right like any change that is no news."""
-        with self._snapshot.drafting() as drafts:
+        with self._snapshot.drafting(self.backlog.now) as drafts:
             super()._mesh_news(squares, deadline)
         for key in drafts:
             self._unread.setdefault(key, 0)

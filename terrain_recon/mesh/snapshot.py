@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from terrain_recon.jit import lean_kernel
-from terrain_recon.map.cells import GROUND, TILE_SIZE, Tile, TileKey
+from terrain_recon.map.cells import GROUND, TILE_SIZE, Tile, TileKey, around
 from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.patch import Records
 
 _TILES_KEPT = 200
+_RECENT = 0.5  # s for which a tile, as it was read, may stand in at the edges of its neighbours
 
 
 def ground_altitude(tile: Tile | None) -> float:
@@ -43,6 +44,7 @@ class Snapshot(TileGraph):
         self.altitudes: dict[TileKey, float] = {}  # of the ground of each tile, when it was last read
         self._graph = graph
         self._drafts: set[TileKey] | None = None
+        self._now, self._recent = 0.0, dict[TileKey, float]()  # and when each was read for a draft
         self._tiles: OrderedDict[TileKey, Tile | None] = OrderedDict()
 
     def __contains__(self, key: TileKey) -> bool:
@@ -59,9 +61,10 @@ class Snapshot(TileGraph):
         return self._tiles[key]
 
     @contextlib.contextmanager
-    def drafting(self) -> Iterator[set[TileKey]]:
+    def drafting(self, now: float) -> Iterator[set[TileKey]]:
         """Meanwhile, drafts will do. Gives the tiles that were read as such."""
-        self._drafts = set()
+        self._drafts, self._now = set(), now
+        self._recent = {key: read_at for key, read_at in self._recent.items() if now - read_at < _RECENT}
         try:
             yield self._drafts
         finally:
@@ -83,7 +86,8 @@ class Snapshot(TileGraph):
     def _read_anew(self, key: TileKey) -> Tile | None:
         if self._drafts is None:
             return self._graph.read(key)
-        tile, is_draft = self._graph.draft(key)
+        tile, is_draft = self._graph.draft(key, self._recent)
+        self._recent = dict.fromkeys(around(*key), self._now) | self._recent | {key: self._now}
         if is_draft:
             self._drafts.add(key)
         return tile

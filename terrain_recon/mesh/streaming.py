@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import TILE_SIZE, TileKey
+from terrain_recon.map.cells import TILE_SIZE, TileKey, around
 from terrain_recon.map.graph import Changes, Moves, TileGraph
 from terrain_recon.mesh.allowance import Allowance
 from terrain_recon.mesh.backlog import FEWEST_NEWS, LONGEST_WAIT, Backlog
@@ -252,7 +252,3 @@ class MeshStream:
         elif not (self._reviewed or self.backlog.changes):
             self._reviewed = True  # only once, or detail could come and go for ever
             self._lay_out(generous=True)
-
-
-def around(x: int, y: int) -> list[TileKey]:
-    return [(column, row) for column in (x - 1, x, x + 1) for row in (y - 1, y, y + 1)]

@@ -305,7 +305,7 @@ def test_a_tile_that_was_meshed_from_a_draft_is_put_right():
     viewer = Viewer(atlas.graph).settle()
     for number, patch in enumerate(trench(0.5), 1):
         atlas.replace(number, patch)
-    tile, is_draft = atlas.graph.draft((0, 0))
+    tile, is_draft = atlas.graph.draft((0, 0), {(1, 0)})
     assert is_draft
     assert tile.cells["height"][0, 30, -1] < 0.4
     heights = np.concatenate([mesh.vertices[:, 2] for mesh in viewer.settle().meshes.values()])

@@ -19,7 +19,7 @@ from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.node import BaseNode
 
 _SHARE_WHILE_MAPPING, _SHARE_TO_CATCH_UP, _SHARE_WHILE_FUSION_IS_LATE = 0.15, 0.8, 0.07  # of a core
-_NEWS_SHARE = 0.25  # which news by the vehicle may take, unless fusion is late
+_NEWS_SHARE = 0.35  # which news by the vehicle may take, unless fusion is late
 _FIRST_NEWS_SHARE, _FIRST_NEWS_TIME = 0.6, 0.8  # and for how many s; at the start, all that a scan sees is new
 # Between changes to a tile by the vehicle. It is longer farther off, and a fast one would outrun the last of them.
 _COMPOSING_PERIOD, _WATCHED_COMPOSING_PERIOD = 0.25, 0.16  # s
