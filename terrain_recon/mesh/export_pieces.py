@@ -20,7 +20,7 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
 from terrain_recon.mesh import export_smooth
 from terrain_recon.mesh.bisection import ROOT
-from terrain_recon.mesh.shading import base_colors
+from terrain_recon.mesh.photo_colors import camera_colors
 from terrain_recon.mesh.structure.meshing import Detail, StructureMesh, structure_blocks
 from terrain_recon.mesh.triangulation import triangulate
 
@@ -30,7 +30,6 @@ MOST_STRIDE = 16  # cells between the vertices of the coarsest ground
 _LEAST_TOLERANCE = 0.02  # m, once a budget calls for less detail
 _WIDEST = 8  # cells between vertices at full detail, so that the ground can be cut up and sculpted evenly
 _BLEED = 2  # texels
-_SPECK_SQUARE = 7  # cells
 
 Paint = Callable[[Region], NDArray[np.uint8]]
 
@@ -60,19 +59,6 @@ class Piece:
     def uv(self) -> Floats:
         west, south, east, north = self.region.bounds
         return (self.vertices[:, :2] - (west, south)) / (east - west, north - south)
-
-
-def camera_colors(region: Region) -> NDArray[np.uint8]:
-    """`base_colors`, but a cell that no camera saw, amid cells that one did, takes their colour and makes no speck."""
-    colors = base_colors(region)
-    seen = region.has_color.astype(np.uint8)
-    square = (_SPECK_SQUARE, _SPECK_SQUARE)
-    counts = cv2.boxFilter(seen, -1, square, normalize=False)
-    specks = ~region.has_color & (counts > _SPECK_SQUARE**2 / 4)
-    for channel in range(3):
-        sums = cv2.boxFilter(colors[..., channel] * seen, cv2.CV_16U, square, normalize=False)
-        colors[specks, channel] = sums[specks] // counts[specks]
-    return colors
 
 
 def tile_windows(graph: TileGraph) -> list[Window]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import STRUCTURE, TILE_SIZE, Tile, TileKey, around, flat_tile
+from terrain_recon.map.cells import COLORED, STRUCTURE, TILE_SIZE, Tile, TileKey, around, flat_tile
 from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.region import read_cells
 from terrain_recon.mesh.backlog import MANY_CELLS
@@ -191,6 +191,7 @@ def warm_up_mesh() -> None:
     """Compile the kernels, or load them from the cache."""
     graph, tile = TileGraph(1.0), flat_tile(0.0)
     tile.cells["intensity"] = 1
+    tile.cells["flags"][:, 0] |= COLORED
     graph.write((9, 0), tile)
     mesh = LiveMesh(graph, Settings())
     for now in (0.0, 1.0, 2.0):

@@ -19,6 +19,7 @@ from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_SHIFT, TILE_SIZE, TileKey
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Slices, read_region
+from terrain_recon.mesh.photo_colors import PHOTO_MARGIN, with_photo
 from terrain_recon.mesh.shading import base_colors, shade
 
 TOP_LEVEL = 26  # one square then spans any drive on Earth
@@ -119,11 +120,16 @@ class Pyramid:
         region = read_region(self._graph, *with_margin, fill=True, layer="ground")
         if self._color_mode in DRIVING_LAYERS:
             colors = read_layers(self._graph, *with_margin, self._vehicle).colors(self._color_mode)
-        else:
-            colors = base_colors(region, self._color_mode)
-            if self._color_mode != "height":  # the speckle of a laser's intensity would cost a vertex for each cell
-                is_gray = np.isfinite(region.intensity) & ~(region.has_color & (self._color_mode == "camera"))
-                colors = _blurred(colors, is_gray) if is_gray.any() else colors
+        elif self._color_mode == "height":
+            colors = base_colors(region, "height")
+        else:  # the speckle of a laser's intensity would cost a vertex for each cell
+            colors, has_intensity = base_colors(region, "intensity"), np.isfinite(region.intensity)
+            colors = _blurred(colors, has_intensity) if has_intensity.any() else colors
+        if self._color_mode == "camera" and region.has_color.all():
+            colors = region.color.copy()
+        elif self._color_mode == "camera" and region.has_color.any():
+            wide = (ix - PHOTO_MARGIN, iy - PHOTO_MARGIN, columns + 2 * PHOTO_MARGIN, rows + 2 * PHOTO_MARGIN)
+            with_photo(colors, read_region(self._graph, *wide, layer="ground"))
         return region.height[1:-1, 1:-1].copy(), shade(region, colors)[1:-1, 1:-1].copy()
 
     def _block(self, square: Square, part: Slices = np.s_[:TILE_SIZE, :TILE_SIZE]) -> Samples:

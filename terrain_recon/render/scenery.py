@@ -12,7 +12,8 @@ from terrain_recon.config.film import MeshOptions
 from terrain_recon.map.cells import TILE_SIZE, Bounds, TileKey, tile_bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
-from terrain_recon.mesh.export_pieces import MARGIN, Mesher, Piece, Window, camera_colors
+from terrain_recon.mesh.export_pieces import MARGIN, Mesher, Piece, Window
+from terrain_recon.mesh.photo_colors import camera_colors
 from terrain_recon.mesh.shading import base_colors
 from terrain_recon.mesh.structure.meshing import StructureMesh, structure_within
 

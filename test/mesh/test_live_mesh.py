@@ -310,3 +310,14 @@ def test_a_tile_that_was_meshed_from_a_draft_is_put_right():
     assert tile.cells["height"][0, 30, -1] < 0.4
     heights = np.concatenate([mesh.vertices[:, 2] for mesh in viewer.settle().meshes.values()])
     assert heights == pytest.approx(0.5)
+    for number, patch in enumerate(trench(1.0), 1):
+        atlas.replace(number, patch)
+    tile, is_draft = atlas.graph.draft((0, 0), set())
+    assert (is_draft, tile.cells["height"][0, 30, -1]) == (False, pytest.approx(1.0, abs=0.01))
+
+
+def test_what_was_near_a_fast_vehicle_before_the_first_step_is_not_left_behind():
+    viewer = Viewer(make_graph(lambda x, y: 0.0, (-19, 0, 60, 6.4)))
+    for x in (3.5, 4.1):
+        viewer.step((x, 3), work_time=0, urgent_time=np.inf)
+    assert (0, -3, 0) in viewer.live.ground.scene.meshes

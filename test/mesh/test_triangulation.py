@@ -6,6 +6,7 @@ from made_maps import make_graph
 from mesh_checks import sample_meshes
 
 from terrain_recon.map.region import read_region
+from terrain_recon.mesh.photo_colors import camera_colors
 from terrain_recon.mesh.shading import base_colors, shaded_colors
 from terrain_recon.mesh.triangulation import triangulate
 
@@ -92,3 +93,31 @@ def test_ground_that_no_camera_saw_is_gray_by_its_intensity_but_a_lone_cell_is_n
     assert np.array_equal(colors[10, 100], region.color[10, 101])
     assert np.ptp(colors[52:, :18], axis=-1).max() < 8
     assert colors[56, 5, 0] + 30 < colors[53, 5, 0] < colors[56, 15, 0] - 30
+
+
+def painted_where(is_painted):
+    region = region_of(lambda x, y: 0.0)
+    region.color[:] = (40, 160, 40)
+    region.has_color[:] = is_painted(*np.indices(region.height.shape))
+    return region
+
+
+def test_a_mesh_shows_the_photo_between_far_scan_lines():
+    region = painted_where(lambda row, column: (row + column) % 10 == 0)
+    assert (camera_colors(region)[15:-15, 15:-15] == (40, 160, 40)).all()
+
+
+def test_a_mesh_shows_no_photo_in_specks_nor_where_a_car_stood_nor_past_its_edge():
+    def is_painted(row, column):
+        return ((column < 60) & ~((abs(row - 30) < 9) & (abs(column - 30) < 20))) | ((row == 30) & (column == 90))
+
+    colors = camera_colors(painted_where(is_painted))
+    assert np.ptp(colors[25:36, 15:46], axis=-1).max() < 8
+    assert np.ptp(colors[:, 61:], axis=-1).max() < 8
+    assert (colors[:15, :58] == (40, 160, 40)).all()
+
+
+def test_a_photo_does_not_fade_where_the_map_ends():
+    region = painted_where(lambda row, column: row == 30)
+    region.height[~region.has_color] = np.nan
+    assert (camera_colors(region)[30] == (40, 160, 40)).all()

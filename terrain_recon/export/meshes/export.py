@@ -32,11 +32,11 @@ from terrain_recon.mesh.export_pieces import (
     Piece,
     Window,
     by_square,
-    camera_colors,
     piece_windows,
     tile_windows,
 )
 from terrain_recon.mesh.export_smooth import PATCH
+from terrain_recon.mesh.photo_colors import camera_colors
 from terrain_recon.mesh.photo_texture import PhotoTexture
 from terrain_recon.mesh.structure.meshing import COARSEST, StructureMesh, joined
 from terrain_recon.sensors.cameras.lens import View
