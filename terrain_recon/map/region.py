@@ -111,22 +111,23 @@ class Structure:
 
 
 def read_structure(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> Structure:
-    size, parts = graph.resolution, [np.zeros(0, STRUCTURE)]
+    from terrain_recon.map.unpacking import unpack_points  # numba is slow to import
+
+    size, parts = graph.resolution, []
     for tx, ty, _, (from_y, from_x) in _overlaps(ix, iy, columns, rows):
         if (tile := graph.read((tx, ty))) is not None and len(points := tile.structure):
-            if (from_x, from_y) == (slice(0, TILE_SIZE),) * 2:
-                parts.append(part := copy_records(points))
-            else:
+            if (from_x, from_y) != (slice(0, TILE_SIZE),) * 2:
                 x, y = (np.minimum(points[axis] / size, TILE_MASK) for axis in "xy")
-                inside = (x >= from_x.start) & (x < from_x.stop) & (y >= from_y.start) & (y < from_y.stop)
-                parts.append(part := points.compress(inside))
-            part["x"] += (tx * TILE_SIZE - ix) * size
-            part["y"] += (ty * TILE_SIZE - iy) * size
-    found = np.concatenate([part.view(np.uint32) for part in parts]).view(STRUCTURE)
-    xyz, colors = (np.column_stack([found[name] for name in names]) for names in ("xyz", ("red", "green", "blue")))
-    return Structure(
-        (ix * size, iy * size), xyz, colors, found["color_weight"].copy(), _INTENSITIES[found["intensity"]]
-    )
+                points = points.compress(
+                    (x >= from_x.start) & (x < from_x.stop) & (y >= from_y.start) & (y < from_y.stop)
+                )
+            if (tx * TILE_SIZE, ty * TILE_SIZE) != (ix, iy):
+                points = copy_records(points)
+                points["x"] += (tx * TILE_SIZE - ix) * size
+                points["y"] += (ty * TILE_SIZE - iy) * size
+            parts.append(points.view(np.uint32))
+    found = np.concatenate([np.zeros(0, np.uint32), *parts]).view(STRUCTURE)
+    return Structure((ix * size, iy * size), *unpack_points(found, _INTENSITIES))
 
 
 def read_cells(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, layer: str) -> NDArray[Any]:

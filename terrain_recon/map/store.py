@@ -59,6 +59,7 @@ class MapWriter:
                 self._database = sqlite3.connect(path, timeout=30, check_same_thread=False)
                 self._database.execute("PRAGMA journal_mode = WAL")
                 self._database.execute("PRAGMA synchronous = FULL")
+                self._database.execute("PRAGMA cache_size = -12000")  # kB; a save that spills writes pages twice
                 self._database.execute("PRAGMA user_version")  # opens the log now, while it has a name
             except sqlite3.Error:
                 os.close(self._claim)

@@ -47,7 +47,7 @@ def base_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
     Mode `camera` is gray where no camera saw, as mode `intensity` is everywhere. Mode `height` is a ramp.
     """
     if mode == "height":
-        return _made_up(region.height, region.intensity, mode) * np.isfinite(region.height)[..., None]
+        return _ramp(region.height) * np.isfinite(region.height)[..., None]
     has_camera = region.has_color if mode == "camera" else np.zeros_like(region.has_color)
     height, intensity = plain(region.height, np.float32), plain(region.intensity, np.float32)
     return _painted(height, intensity, plain(region.color, np.uint8), plain(has_camera, bool))
@@ -55,8 +55,9 @@ def base_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
 
 def point_colors(structure: Structure, mode: str) -> NDArray[np.uint8]:
     """As `base_colors`. A mode that speaks only of the ground leaves the structure gray."""
-    colors = _made_up(structure.points[:, 2], np.nan_to_num(structure.intensity, nan=_PLAIN_STRUCTURE), mode)
-    return np.where(structure.has_color[:, None], structure.colors, colors) if mode == "camera" else colors
+    if mode == "height":
+        return _ramp(structure.points[:, 2])
+    return _painted_points(structure.intensity, structure.colors, structure.has_color & (mode == "camera"))
 
 
 def lit(colors: NDArray[np.uint8], normals: NDArray[np.float32], seen: NDArray[np.float32]) -> NDArray[np.uint8]:
@@ -66,11 +67,21 @@ def lit(colors: NDArray[np.uint8], normals: NDArray[np.float32], seen: NDArray[n
     return np.minimum(colors * brightness[:, None] + 0.5, 255).astype(np.uint8)
 
 
-def _made_up(height: NDArray[np.float32], intensity: NDArray[np.float32], mode: str) -> NDArray[np.uint8]:
-    if mode == "height":
-        steps = np.floor(np.where(np.isnan(height), 0, height) * (_RAMP_STEPS / _RAMP_PERIOD)).astype(int)
-        return _RAMP.take(steps % _RAMP_STEPS, axis=0)
-    return _GRAYS.take(np.where(np.isnan(intensity), -1, intensity * 255).astype(int), axis=0)
+def _ramp(height: NDArray[np.float32]) -> NDArray[np.uint8]:
+    steps = np.floor(np.where(np.isnan(height), 0, height) * (_RAMP_STEPS / _RAMP_PERIOD)).astype(int)
+    return _RAMP.take(steps % _RAMP_STEPS, axis=0)
+
+
+@kernel
+def _painted_points(
+    intensity: NDArray[np.float32], camera: NDArray[np.uint8], has_camera: NDArray[np.bool_]
+) -> NDArray[np.uint8]:
+    colors = np.empty_like(camera)
+    for point in range(len(colors)):
+        gray = int(np.float32(_PLAIN_STRUCTURE if math.isnan(intensity[point]) else intensity[point]) * np.float32(255))
+        for channel in range(3):
+            colors[point, channel] = camera[point, channel] if has_camera[point] else _GRAYS[gray, channel]
+    return colors
 
 
 def shaded_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:

@@ -4,8 +4,6 @@ A vertex moves onto a neighbour, so the others keep their place, normal and colo
 lets pieces made apart still join.
 """
 
-import itertools
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -152,10 +150,13 @@ def decimate(
 ) -> NDArray[np.int32]:
     """The triangles that remain. Both tolerances bound the RMS error around each vertex that is removed."""
     points, colors = points / tolerance, np.ascontiguousarray(colors / color_tolerance)
-    left, changed = np.array(triangles, np.uint32, order="C"), np.ones(len(points), bool)
-    sums = _moments(points, colors, left)
-    for before, limit in itertools.pairwise((0.0, *_LIMITS)):
-        changed |= limit > before
-        left = _collapse(points, colors, left, sums, limit, changed, waits := np.zeros_like(changed))
-        changed = waits
-    return left.view(np.int32)
+    return _decimated(points, colors, np.array(triangles, np.uint32, order="C")).view(np.int32)
+
+
+@kernel
+def _decimated(points: Floats, colors: Floats, triangles: Indices) -> Indices:
+    sums, waits, before = _moments(points, colors, triangles), np.zeros(len(points), np.bool_), 0.0
+    for limit in _LIMITS:
+        changed, waits, before = waits | (limit > before), np.zeros_like(waits), limit
+        triangles = _collapse(points, colors, triangles, sums, limit, changed, waits)
+    return triangles

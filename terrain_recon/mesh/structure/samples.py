@@ -31,11 +31,18 @@ def samples_of(
 ) -> Samples:
     """As `read_samples`, of what stands on a rectangle whose `ground` has these heights."""
     points, seen = structure.points, structure.color_weight / 255 * (coloring == "camera")
-    column, row = ((points[:, axis] / resolution).astype(int) for axis in (0, 1))
-    beneath = ground[row.clip(0, ground.shape[0] - 1), column.clip(0, ground.shape[1] - 1)]
-    colors = plain(point_colors(structure, coloring), np.uint8)
-    places, samples = _with_feet(plain(points, np.float32), colors, seen, beneath, np.float32(_FOOT_DEPTH * size))
+    colors, beneath = point_colors(structure, coloring), _beneath(points, plain(ground, np.float32), resolution)
+    places, samples = _with_feet(points, colors, seen, beneath, np.float32(_FOOT_DEPTH * size))
     return merged(keys_of(places, size), samples)[1]
+
+
+@kernel
+def _beneath(points: NDArray[np.float32], ground: NDArray[np.float32], resolution: float) -> NDArray[np.float32]:
+    heights, (rows, columns) = np.empty(len(points), np.float32), ground.shape
+    for index in range(len(points)):
+        column, row = int(points[index, 0] / resolution), int(points[index, 1] / resolution)
+        heights[index] = ground[min(max(row, 0), rows - 1), min(max(column, 0), columns - 1)]
+    return heights
 
 
 @kernel

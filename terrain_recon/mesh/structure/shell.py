@@ -104,15 +104,9 @@ def _is_dense(near: NDArray[np.int32], groups: Keys, is_stacked: NDArray[np.bool
 def _skin(
     keys: Keys, means: Samples, solid: NDArray[np.bool_], size: float, depths: NDArray[np.float64] | None
 ) -> Shell:
-    """Each lattice edge that leaves the solid corners gives a quad, whose vertices are the four cells around it.
-
-    With `depths`, the skin is rounded off and swells by them, which turns scattered leaves into a crown.
-    """
-    corners = grown(keys[solid], 1)
-    cells, is_open = grown(corners, -1), find(corners, corners, _SIDES) < 0
-    quads = np.concatenate([find(cells, corners[is_open[:, side]], steps) for side, steps in enumerate(_QUADS)])
-    kept, quads = renumbered(quads, len(cells))
-    starts, near = middles_of(cells[kept], size), around(keys, cells[kept])
+    """With `depths`, the skin is rounded off and swells by them, which turns scattered leaves into a crown."""
+    cells, quads = _boundary(keys[solid])
+    starts, near = middles_of(cells, size), around(keys, cells)
     places, paint = _weighted_means(starts, near, means, size)
     paint += _BLEED * _smoothed(paint, quads, _BLEED_PASSES)
     outward = _smoothed(starts - places, quads, 2)
@@ -123,6 +117,23 @@ def _skin(
         vertices = _smoothed(vertices + _FOLIAGE_SWELL * swell[:, None] * outward, quads, _ROUNDING_PASSES)
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
     return Shell(size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads))
+
+
+@kernel
+def _boundary(solid: Keys) -> tuple[Keys, NDArray[np.int32]]:
+    """Each lattice edge that leaves the solid corners gives a quad, whose vertices are the four cells around it."""
+    corners = grown(solid, 1)
+    cells, beyond, count = grown(corners, -1), find(corners, corners, _SIDES), 0
+    quads, leaving = np.empty((np.count_nonzero(beyond < 0), 4), np.int32), np.empty(len(corners) + 1, np.int64)
+    for side in range(len(_SIDES)):
+        found = 0
+        for corner in range(len(corners)):
+            leaving[found] = corners[corner]
+            found += beyond[corner, side] < 0
+        for cell in find(cells, leaving[:found], _QUADS[side]).ravel():
+            quads[count >> 2, count & 3], count = cell, count + 1
+    kept, quads = renumbered(quads, len(cells))
+    return cells[kept], quads
 
 
 def lengths(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -241,8 +252,8 @@ def _weighted_means(
 @kernel
 def _smoothed(vectors: NDArray[np.float64], quads: NDArray[np.int32], passes: int) -> NDArray[np.float64]:
     """Each pass gives a vertex the mean of itself and its neighbours. An axis at a time, which stays in the cache."""
-    corners, counts, result = quads.ravel().view(np.uint32), np.ones(len(vectors)), np.empty_like(vectors)
-    for vertex in corners:
+    corners, counts, result = quads.view(np.uint32), np.ones(len(vectors)), np.empty_like(vectors)
+    for vertex in corners.ravel():
         counts[vertex] += 1
     values, sums = np.empty(len(vectors)), np.empty(len(vectors))
     for axis in range(vectors.shape[1]):
@@ -250,8 +261,9 @@ def _smoothed(vectors: NDArray[np.float64], quads: NDArray[np.int32], passes: in
             values[row] = sums[row] = vectors[row, axis]
         for _ in range(passes):
             for quad in range(len(quads)):
-                for corner in range(4):
-                    sums[corners[4 * quad + corner]] += values[corners[4 * quad + ((corner + 1) & 3)]]
+                a, b, c, d = corners[quad, 0], corners[quad, 1], corners[quad, 2], corners[quad, 3]
+                for vertex, value in ((a, values[b]), (b, values[c]), (c, values[d]), (d, values[a])):
+                    sums[vertex] += value
             for row in range(len(vectors)):
                 values[row] = sums[row] = sums[row] / counts[row]
         for row in range(len(vectors)):
