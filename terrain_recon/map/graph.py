@@ -116,7 +116,7 @@ class TileGraph:
         return self._keys.get(key)
 
     def draft(self, key: TileKey, recent: Container[TileKey]) -> tuple[Tile | None, bool]:
-        """As `read`, but its edges with `recent` tiles may be out of date, to save time. Also gives whether they are."""
+        """As `read`, but its edges with `recent` tiles may be out of date, to save time. Also gives if they are."""
         return self.read(key), False
 
     def at_level(self, altitude: float) -> "TileGraph":
