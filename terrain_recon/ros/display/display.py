@@ -30,7 +30,7 @@ from terrain_recon.ros.display.track import PathLayer, PoseLayer
 from terrain_recon.ros.display.window import WindowLayer
 from terrain_recon.ros.node import BaseNode
 
-_TICK = 0.05  # s
+_TICK, _SLOW_TICK = 0.05, 0.1  # s
 _FAR = 10_000.0  # m from the map's origin, where float32 steps by a millimetre
 _LOST = 100_000.0  # m from the display frame's origin, where that is moved
 _FLUSH_TIME = 15.0  # s
@@ -45,8 +45,8 @@ def warm_up_display() -> None:
 class _Worker:
     """A thread that updates some layers at every tick."""
 
-    def __init__(self, name: str, display: "Display", layers: Sequence[Layer]) -> None:
-        self.layers = layers
+    def __init__(self, name: str, display: "Display", layers: Sequence[Layer], tick: float = _TICK) -> None:
+        self.layers, self._period = layers, tick
         self.lock = threading.Lock()
         self.ticks = 0
         self._display = display
@@ -61,7 +61,7 @@ class _Worker:
 
     def _run(self) -> None:
         display, began = self._display, 0.0
-        while not display.closing.wait(max(began + _TICK - time.monotonic(), _TICK / 10)):
+        while not display.closing.wait(max(began + self._period - time.monotonic(), _TICK / 10)):
             began = time.monotonic()
             with self.lock:
                 try:
@@ -94,10 +94,9 @@ class Display:
         self._workers = (
             _Worker("mesh", self, (self.terrain, GraphLayer(node, self.terrain))),
             _Worker("vehicle", self, (PoseLayer(node), FramesLayer(node), self._models)),
-            _Worker("display", self, others),
-            _Worker(
-                "checks", self, (ChecksLayer(node, keep_out, self.terrain),)
-            ),  # a long path must not hold up the costmap
+            _Worker("display", self, others, _SLOW_TICK),
+            # On its own, as a long path must not hold up the costmap.
+            _Worker("checks", self, (ChecksLayer(node, keep_out, self.terrain),), _SLOW_TICK),
         )
         self._pipeline: Pipeline | None = None
         self._parked: StampedPose | None = None

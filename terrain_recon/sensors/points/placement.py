@@ -16,6 +16,7 @@ Floats = NDArray[np.float32]
 
 LONGEST_SWEEP = 1.0  # s from the stamp; a point's time beyond that is not what it seems
 _SAME_DIRECTION = 0.0044  # rad; half the finest pixel of a range image, so that none is left empty
+_BATCH = 1024  # points
 _MISSED_BEND = 0.5  # of the bend that three poses show
 _FARTHEST_RETURN = 2000.0  # m; no sensor sees farther, so such a point is not even a ray
 
@@ -69,18 +70,28 @@ def tilt_sigma(sweep: Sweep) -> float:
 @kernel
 def _distinct_rows(points: Strided, count: int, spacing: float) -> NDArray[np.uint32]:
     rows, kept, gathered = np.empty(count, np.uint32), 0, f32(0)
-    last_x = last_y = last_z = f32(np.nan)
-    for index in range(count):
-        at = np.uint64(index * points.stride)
-        x, y, z = points.words[at], points.words[at + np.uint64(1)], points.words[at + np.uint64(2)]
-        dx, dy, dz, squared = x - last_x, y - last_y, z - last_z, x * x + y * y + z * z
-        step, along = dx * dx + dy * dy + dz * dz, dx * x + dy * y + dz * z
-        across = abs(step - along * along / squared)  # a step along the beam is mostly noise
-        gathered += np.sqrt(across / smaller(f32(_SAME_DIRECTION**2) * squared, f32(spacing**2)))
-        is_new = not ((gathered < 1) & (step < f32(spacing**2)))  # also after a NaN
-        rows[kept], last_x, last_y, last_z = index, x, y, z
-        kept += is_new & (squared > 0)
-        gathered = f32(0) if is_new else gathered
+    batch = np.full((4, _BATCH + 1), np.nan, np.float32)
+    xs, ys, zs, shares = batch[0], batch[1], batch[2], batch[3]
+    for first in range(0, count, _BATCH):
+        size = min(_BATCH, count - first)
+        xs[0], ys[0], zs[0] = xs[_BATCH], ys[_BATCH], zs[_BATCH]
+        for index in range(size):
+            at = np.uint64((first + index) * points.stride)
+            xs[index + 1], ys[index + 1] = points.words[at], points.words[at + np.uint64(1)]
+            zs[index + 1] = points.words[at + np.uint64(2)]
+        for index in range(size):  # on its own, this loop vectorises
+            x, y, z = xs[index + 1], ys[index + 1], zs[index + 1]
+            dx, dy, dz, squared = x - xs[index], y - ys[index], z - zs[index], x * x + y * y + z * z
+            step, along = dx * dx + dy * dy + dz * dz, dx * x + dy * y + dz * z
+            across = abs(step - along * along / squared)  # a step along the beam is mostly noise
+            share = np.sqrt(across / smaller(f32(_SAME_DIRECTION**2) * squared, f32(spacing**2)))
+            share = share if step < f32(spacing**2) else f32(1)  # also after a NaN
+            shares[index] = share if squared > 0 else f32(np.inf)  # no return
+        for index in range(size):
+            gathered += shares[index]
+            rows[np.uint64(kept)] = first + index
+            kept += (gathered >= 1) & (gathered < np.inf)
+            gathered = gathered if gathered < 1 else f32(0)
     return rows[:kept]
 
 
