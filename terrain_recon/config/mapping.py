@@ -80,4 +80,4 @@ class StoreSettings:
         "MB",
         (1, 1e6),
     )
-    save_period: float = setting(3.0, "Time between writes to the map file", "s", (0.05, 3600))
+    save_period: float = setting(2.0, "Time between writes to the map file", "s", (0.05, 3600))
