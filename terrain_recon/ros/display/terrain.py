@@ -105,7 +105,7 @@ class TerrainLayer(Layer):
             self._played = None
         self._mesh.configure(stage.settings.mesh)
         # One step for each message: whatever was meshed twice between two would be sent only once.
-        period = min(_SHORTEST_PERIOD + _PERIOD_A_TRIANGLE * self._mesh.triangles, _LONGEST_PERIOD)
+        period = min(max(.32,_SHORTEST_PERIOD + _PERIOD_A_TRIANGLE * self._mesh.triangles), _LONGEST_PERIOD)
         if stage.now - self._stepped_at >= period:
             self._stepped_at = stage.now
             self._step(self._mesh, stage, *(period * share for share in self._shares(self._mesh, stage)))
