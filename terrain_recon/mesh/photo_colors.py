@@ -33,10 +33,10 @@ def with_photo(colors: Colors, region: Region) -> Colors:
         return colors
     reach = min(max(round(_WIDEST_GAP / 2 / region.resolution), _LEAST_REACH), _MOST_REACH)
     seen, known = region.has_color.astype(np.uint8), np.isfinite(region.height).astype(np.uint8)
-    photo = cv2.copyTo(cv2.merge([plain(region.color, np.uint8), seen]), seen)
-    closed = cv2.morphologyEx(seen, cv2.MORPH_CLOSE, np.ones((2 * reach + 1,) * 2, np.uint8))
+    photo = np.asarray(cv2.copyTo(cv2.merge([plain(region.color, np.uint8), seen]), seen), np.uint8)
+    closed = cv2.copyTo(cv2.morphologyEx(seen, cv2.MORPH_CLOSE, np.ones((2 * reach + 1,) * 2, np.uint8)), known)
     near, far = _sums(photo, max(reach // 3, 1)), _sums(photo, reach)
-    _blend(colors, photo, near, far, _sums(known, reach), _sums(cv2.merge([closed & known, known]), reach // 2))
+    _blend(colors, photo, near, far, _sums(known, reach), _sums(cv2.merge([closed, known]), reach // 2))
     return colors
 
 

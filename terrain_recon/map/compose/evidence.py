@@ -27,6 +27,7 @@ _UNDERGROUND, _DEEPEST = 0.15, 2.5  # m under well-seen ground, between which th
 _STUMP = 0.35  # m; no ray can pass under so low a voxel, so it needs twice the evidence to stand alone
 _POST = 0.65  # m of firm voxels in one column; the remains of traffic are never so whole
 _IN_VIEW = 1.8  # m over the ground, up to which a sensor that sees the ground sees what is on it
+_DOUBT = np.dtype([(name, "u4") for name in ("index", "row", "column", "layer")] + [("needed", "i4")])  # of support
 
 
 @kernel
@@ -39,47 +40,45 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
     closest = np.full(1 << 2 * TILE_SHIFT, 255, np.int32)  # the best sigma of that
     firmest = np.full(1 << 2 * TILE_SHIFT, LEVEL_MASK, np.int32)  # and the lowest level at which it was seen many times
     standing = np.zeros(1 << 2 * TILE_SHIFT, np.int32)  # each column's firm voxels, less those that were seen through
-    for voxel in voxels:
-        if voxel.vote < GROUND_VOTE:
-            standing[voxel.key >> LEVEL_BITS] += int(voxel.evidence >= FIRM_EVIDENCE) - int(voxel.evidence < 0)
-        if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE:
-            cell = voxel.key >> LEVEL_BITS
-            lowest[cell], closest[cell] = min(lowest[cell], voxel.key & LEVEL_MASK), min(closest[cell], voxel.sigma)
-            firmest[cell] = min(
-                firmest[cell], voxel.key & LEVEL_MASK if voxel.evidence >= FIRM_EVIDENCE else LEVEL_MASK
-            )
-        low, high = min(low, (voxel.key & LEVEL_MASK) >> up), max(high, (voxel.key & LEVEL_MASK) >> up)
+    for voxel in voxels:  # with no branches, here and below, as they could not be predicted
+        cell, level, is_thing = voxel.key >> LEVEL_BITS, np.int32(voxel.key & LEVEL_MASK), voxel.vote < GROUND_VOTE
+        standing[cell] += is_thing * (int(voxel.evidence >= FIRM_EVIDENCE) - int(voxel.evidence < 0))
+        is_no_ground = is_thing | (voxel.evidence <= 0)
+        lowest[cell] = min(lowest[cell], level | LEVEL_MASK * is_no_ground)
+        closest[cell] = min(closest[cell], voxel.sigma | 255 * is_no_ground)
+        firmest[cell] = min(firmest[cell], level | LEVEL_MASK * (is_thing | (voxel.evidence < FIRM_EVIDENCE)))
+        low, high = min(low, int(level >> up)), max(high, int(level >> up))
     side = (TILE_MASK >> across) + 3
     sums = np.zeros((side, side, max(high - low, 0) + 3), np.int16)
-    for counting in (True, False):
-        for index in range(len(voxels)):
-            voxel = voxels[index]
-            row = (voxel.key >> (LEVEL_BITS + TILE_SHIFT)) >> across
-            column = ((voxel.key >> LEVEL_BITS) & TILE_MASK) >> across
-            level = ((voxel.key & LEVEL_MASK) >> up) - low
-            cell = voxel.key >> LEVEL_BITS
-            rise = ((voxel.key & LEVEL_MASK) - lowest[cell]) * step
-            depth = (firmest[cell] - (voxel.key & LEVEL_MASK)) * step if firmest[cell] < LEVEL_MASK else 0.0
-            is_floor = rise < 1.5 * step or (voxel.key & LEVEL_MASK) == firmest[cell]
-            is_floor |= voxel.sigma == closest[cell] and rise < _FLOOR_SPREAD
-            evidence = -_MOST_SAY if is_trail[index] else voxel.evidence
-            if evidence < FIRM_EVIDENCE and _UNDERGROUND < depth < _DEEPEST:
-                pass  # a reflection that its scan did not give away
-            elif evidence > 0 and voxel.vote >= GROUND_VOTE and is_floor:
-                kept[index] = True
-            elif 0 < evidence < FIRM_EVIDENCE and voxel.sigma > closest[cell] + _CLOSER and rise < _IN_VIEW:
-                pass  # glimpsed from afar, and not found by the close look at the ground beneath it
-            elif counting:
-                sums[row + 1, column + 1, level + 1] += min(max(evidence, -_MOST_SAY), _MOST_SAY)
-            elif evidence >= (FIRM_EVIDENCE if standing[cell] * step > _POST else 2 * FIRM_EVIDENCE):
-                kept[index] = True
-            elif evidence > 0:
-                support = 0
-                for y in range(row, row + 3):
-                    for x in range(column, column + 3):
-                        support += sums[y, x, level] + sums[y, x, level + 1] + sums[y, x, level + 2]
-                stands_alone = evidence >= FIRM_EVIDENCE and not 0 <= rise < _STUMP
-                kept[index] = support >= (-_LEAST_SUPPORT if stands_alone else _LEAST_SUPPORT)
+    doubted, count = np.empty(len(voxels) + 1, _DOUBT), 0
+    for index in range(len(voxels)):
+        voxel = voxels[index]
+        cell, level = voxel.key >> LEVEL_BITS, np.int32(voxel.key & LEVEL_MASK)
+        rise, depth = (level - lowest[cell]) * step, (firmest[cell] - level) * step
+        evidence = voxel.evidence - is_trail[index] * (voxel.evidence + _MOST_SAY)
+        is_there, is_weak = evidence > 0, evidence < FIRM_EVIDENCE
+        is_reflection = is_weak & (depth > _UNDERGROUND) & (depth < _DEEPEST)  # one that its scan did not give away
+        is_floor = (rise < 1.5 * step) | (depth == 0) | ((voxel.sigma == closest[cell]) & (rise < _FLOOR_SPREAD))
+        is_floor &= is_there & (voxel.vote >= GROUND_VOTE) & ~is_reflection
+        # From afar, and not found by the close look at the ground beneath it.
+        is_glimpsed = is_there & is_weak & (voxel.sigma > closest[cell] + _CLOSER) & (rise < _IN_VIEW)
+        has_say = ~(is_reflection | is_floor | is_glimpsed)
+        is_firm = evidence >= FIRM_EVIDENCE * (2 - (standing[cell] * step > _POST))
+        kept[index] = is_floor | (has_say & is_firm)
+        row, column, layer = (cell >> TILE_SHIFT) >> across, (cell & TILE_MASK) >> across, (level >> up) - low
+        say = has_say * min(max(evidence, -_MOST_SAY), _MOST_SAY)
+        sums[np.uint32(row + 1), np.uint32(column + 1), np.uint32(layer + 1)] += say
+        doubt, stands_alone = doubted[np.uint32(count)], ~is_weak & ((rise < 0) | (rise >= _STUMP))
+        doubt.index, doubt.row, doubt.column, doubt.layer = index, row, column, layer
+        doubt.needed = _LEAST_SUPPORT * (1 - 2 * stands_alone)
+        count += has_say & is_there & ~is_firm
+    for doubt in doubted[:count]:
+        support = 0
+        for y in range(3):
+            for x in range(3):
+                for z in range(3):
+                    support += sums[np.uint32(doubt.row + y), np.uint32(doubt.column + x), np.uint32(doubt.layer + z)]
+        kept[doubt.index] = support >= doubt.needed
     return kept
 
 

@@ -89,11 +89,14 @@ def _gather(floors: Floors, floor: Floor, margin: int) -> bool:
 @kernel
 def _drop_proud(floor: Floor, resolution: float) -> None:
     z, blocks, proud = floor.z, _SIDE // _BLOCK, f32(_PROUD + _BLOCK * resolution / 4)
-    low, high = np.full((blocks, blocks), np.inf, np.float32), np.full((blocks, blocks), -np.inf, np.float32)
-    for row in range(_SIDE):
-        for column in range(_SIDE):
-            block = row // _BLOCK, column // _BLOCK
-            low[block], high[block] = smaller(z[row, column], low[block]), larger(z[row, column], high[block])
+    low, high = np.empty((blocks, blocks), np.float32), np.empty((blocks, blocks), np.float32)
+    for y in range(blocks):
+        for x in range(blocks):
+            least, most = f32(np.inf), f32(-np.inf)
+            for cell in range(_BLOCK**2):
+                height = z[np.uint32(y * _BLOCK + cell // _BLOCK), np.uint32(x * _BLOCK + cell % _BLOCK)]
+                least, most = smaller(height, least), larger(height, most)
+            low[y, x], high[y, x] = least, most
     for y in range(_BLOCKS_AROUND, blocks - _BLOCKS_AROUND):
         for x in range(_BLOCKS_AROUND, blocks - _BLOCKS_AROUND):
             ceiling = _ceiling(low, high, y, x, proud, f32(np.inf))
@@ -142,7 +145,7 @@ def _drop_unfounded(floor: Floor) -> None:
     z, sigmas = result.copy(), floor.sigma.flatten()
     for at in range(len(z)):
         sigmas[at] = sigmas[at] if z[at] == z[at] else f32(np.inf)
-    is_outdone, may_stray = np.empty(_SIDE, np.bool_), np.empty(_SIDE, np.bool_)
+    doubts = np.empty(_SIDE, np.uint8)  # a bit for a stray, and one for a foot
     for start in range(_EDGE * _SIDE, (_SIDE - _EDGE) * _SIDE, _SIDE):
         for column in range(_EDGE, _SIDE - _EDGE):
             at = start + column
@@ -151,15 +154,17 @@ def _drop_unfounded(floor: Floor) -> None:
                 smaller(_on_both_sides(sigmas, at, 1), _on_both_sides(sigmas, at, _SIDE)),
                 smaller(_on_both_sides(sigmas, at, _SIDE + 1), _on_both_sides(sigmas, at, _SIDE - 1)),
             )
-            is_outdone[column] = larger(best, f32(_BEST_SIGMA)) < sigma * f32(_NEARER)
+            is_outdone = larger(best, f32(_BEST_SIGMA)) < sigma * f32(_NEARER)
             alike = _alike(z, at - _SIDE, height) + _alike(z, at, height) + _alike(z, at + _SIDE, height)
             is_glimpsed = variances[np.uint64(at)] * f32(_FEW_VIEWS) >= sigma * sigma
-            may_stray[column] = is_glimpsed & (alike <= _MOST_ALIKE)
+            kind = kinds[np.uint64(at)]
+            is_left = (height == height) & (kind != TOP) & ~is_outdone
+            result[np.uint64(at)] = height if is_left | (kind == TOP) else f32(np.nan)
+            doubts[column] = is_left * ((is_glimpsed & (alike <= _MOST_ALIKE)) + 2 * (kind == FOOT))
         for column in range(_EDGE, _SIDE - _EDGE):
-            at, kind = start + column, kinds[np.uint64(start + column)]
-            is_doubted = is_outdone[column] | (may_stray[column] and _is_stray(z, at))
-            is_doubted |= kind == FOOT and not _is_true_foot(z, kinds, at)
-            result[np.uint64(at)] = f32(np.nan) if is_doubted & (kind != TOP) else z[np.uint64(at)]
+            at, doubt = start + column, doubts[column]
+            if doubt and ((doubt & 1 and _is_stray(z, at)) or (doubt & 2 and not _is_true_foot(z, kinds, at))):
+                result[np.uint64(at)] = np.nan
 
 
 @inlined

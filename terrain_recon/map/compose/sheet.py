@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.intrinsics import larger, smaller
 from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
 from terrain_recon.map.compose.evidence import believed_voxels
@@ -196,7 +197,8 @@ def _slope_towards(floor: Records, row: int, column: int, dy: int, dx: int) -> A
 @inlined
 def gentler(ahead: Any, behind: Any) -> Any:
     """The slope of a cell from those on its two sides, such that an edge stays sharp."""
-    return (ahead if abs(ahead) < abs(behind) else behind) if ahead * behind > 0 else f32(0)
+    median = larger(smaller(ahead, behind), smaller(larger(ahead, behind), f32(0)))  # with zero, and with no branch
+    return f32(0) if np.isnan(ahead + behind) else median
 
 
 @kernel

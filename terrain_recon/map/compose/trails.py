@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
+from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
 from terrain_recon.map.patch import FIRM_EVIDENCE, GROUND_VOTE, LEVEL_BITS, LEVEL_MASK, MOST_EVIDENCE, Records
 
@@ -14,6 +14,12 @@ _FEWEST_GONE = 4  # rungs
 _BLOCK_SHIFT = 3  # cells a side that share their lowest ground, as a power of two
 
 
+@inlined
+def _block_of(key: int) -> tuple[np.uint32, np.uint32]:
+    cell = key >> LEVEL_BITS
+    return np.uint32(cell >> TILE_SHIFT >> _BLOCK_SHIFT), np.uint32((cell & TILE_MASK) >> _BLOCK_SHIFT)
+
+
 @kernel
 def tops_of_trails(voxels: Records, step: float) -> NDArray[np.bool_]:
     """The voxels of columns that are gone from the ground up to some height, and go on above it; and their stumps."""
@@ -22,25 +28,21 @@ def tops_of_trails(voxels: Records, step: float) -> NDArray[np.bool_]:
     gone, there = np.zeros(cells, np.int64), np.zeros(cells, np.int64)
     rungs, found = np.empty(len(voxels), np.int64), np.zeros(len(voxels), np.bool_)
     for voxel in voxels:
-        if voxel.evidence > 0 and voxel.vote >= GROUND_VOTE:
-            cell = voxel.key >> LEVEL_BITS
-            block = cell >> TILE_SHIFT >> _BLOCK_SHIFT, (cell & TILE_MASK) >> _BLOCK_SHIFT
-            ground[block] = min(ground[block], voxel.key & LEVEL_MASK)
+        block, is_no_ground = _block_of(voxel.key), (voxel.evidence <= 0) | (voxel.vote < GROUND_VOTE)
+        ground[block] = min(ground[block], voxel.key & LEVEL_MASK | LEVEL_MASK * is_no_ground)
     for index in range(len(voxels)):
         voxel = voxels[index]
-        cell = voxel.key >> LEVEL_BITS
-        level = (voxel.key & LEVEL_MASK) - ground[
-            cell >> TILE_SHIFT >> _BLOCK_SHIFT, (cell & TILE_MASK) >> _BLOCK_SHIFT
-        ]
+        cell, level = voxel.key >> LEVEL_BITS, (voxel.key & LEVEL_MASK) - ground[_block_of(voxel.key)]
         rungs[index] = rung = min(int(level * step / _RUNG), 62)
-        if rung >= _STUMP and voxel.evidence > 0:
-            there[cell] |= 1 << rung
-        elif rung >= _STUMP:
-            gone[cell] |= 1 << rung
+        bit = int(rung >= _STUMP) << (rung & 63)
+        there[cell] |= bit * (voxel.evidence > 0)
+        gone[cell] |= bit * (voxel.evidence <= 0)
     tops, is_passed = np.zeros(cells, np.int64), np.zeros(cells, np.bool_)
     for cell in range(cells):
+        if gone[cell] & (gone[cell] - 1) == 0:  # one rung proves nothing
+            continue
         lost, last = 0, _LOWEST_BODY - _WIDEST_GAP
-        for rung in range(_STUMP, 63 if gone[cell] else 0):
+        for rung in range(_STUMP, 63):
             if rung - last > _WIDEST_GAP or (there[cell] >> rung & 1 and lost < _FEWEST_GONE):
                 break
             lost += gone[cell] >> rung & 1
@@ -51,6 +53,8 @@ def tops_of_trails(voxels: Records, step: float) -> NDArray[np.bool_]:
     for index in range(len(voxels)):
         voxel = voxels[index]
         cell, rung = voxel.key >> LEVEL_BITS, rungs[index]
+        if not (tops[cell] | is_passed[cell]):
+            continue
         if rung < _STUMP:
             found[index] = tops[cell] > 0 and voxel.vote < GROUND_VOTE and voxel.evidence < 2 * FIRM_EVIDENCE
         elif rung <= tops[cell]:

@@ -28,6 +28,7 @@ _REST_AFTER = 0.5  # s without a new pose, after which the mesh catches up
 _AFTER_A_MOVE = 5.0  # s for which it does so once the map has moved, as the walls by a closed loop are still double
 # RViz takes one message for each frame that it draws, and under software GL a frame's time grows with its triangles.
 _SHORTEST_PERIOD, _PERIOD_A_TRIANGLE, _LONGEST_PERIOD = 0.22, 0.8e-6, 0.6  # s
+_QUICKEST_STEP = 0.32  # s; two make a tile's turn, and quicker ones would only mesh it more often
 _LEAST_SPACING = 0.75  # periods between messages, as steps take more or less time
 _SLOW_PERIOD = 1.0  # s between messages that hold little new, so that a slow viewer catches up
 _LEAST_PLAYED = 0.18  # s of a replay that are news
@@ -105,7 +106,7 @@ class TerrainLayer(Layer):
             self._played = None
         self._mesh.configure(stage.settings.mesh)
         # One step for each message: whatever was meshed twice between two would be sent only once.
-        period = min(max(.32,_SHORTEST_PERIOD + _PERIOD_A_TRIANGLE * self._mesh.triangles), _LONGEST_PERIOD)
+        period = min(max(_SHORTEST_PERIOD + _PERIOD_A_TRIANGLE * self._mesh.triangles, _QUICKEST_STEP), _LONGEST_PERIOD)
         if stage.now - self._stepped_at >= period:
             self._stepped_at = stage.now
             self._step(self._mesh, stage, *(period * share for share in self._shares(self._mesh, stage)))
