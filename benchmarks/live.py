@@ -3,6 +3,7 @@
 import dataclasses
 import statistics
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -32,7 +33,7 @@ _BOX_HALF, _BOX_HEIGHT = 0.3, 1.0  # m
 _BOX_SCANS = 12
 _BOX_BEHIND = 3.0  # m, at least, on ground that the vehicle has driven over
 _PLACE, _NEAR = 5, 15.0  # cells a side; and m from the vehicle
-_LATE = 1.5  # s
+_LATE, _PERIOD = 1.5, 0.1  # s
 
 
 @dataclasses.dataclass
@@ -163,6 +164,8 @@ def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None
     boxes = plant_boxes(messages, inputs)
     places = new_ground(messages, inputs)
     first_stamp = messages[0].received
+    # To the end of the last scan's period. Poses may go on for longer.
+    length = (max(raw.received for raw in messages if raw.topic in inputs.clouds) - first_stamp) / SECOND + _PERIOD
     began = np.inf
 
     def note_boxes(shown: Shown) -> None:
@@ -180,17 +183,17 @@ def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs) -> None
         rig.watch(screen=(screen := Recorder(note_boxes)))
         rig.advertise(messages)
         rig.wait_for_subscribers()
-        cpu, began = cpu_seconds(mapper), time.monotonic()
+        used, began = [(cpu_seconds(mapper), screen.bytes)], time.monotonic()
+        threading.Timer(length, lambda: used.append((cpu_seconds(mapper), screen.bytes))).start()
         sent = rig.play(messages)
-        last_scan = max(at for at, raw in zip(sent, messages, strict=True) if raw.topic in inputs.clouds)
-        share, megabytes = (cpu_seconds(mapper) - cpu) / (last_scan - began), screen.bytes / 1e6
         time.sleep(5)
         fused, received = rig.figure("frames.fused"), rig.figure("frames.received")
         mapper.stop()
+    share, bandwidth = np.subtract(used[1], used[0]) / length
     delays = [box.shown_at - sent[box.mapped] for box in boxes if box.shown_at and box.mapped]
     print(f"Live, {name} at 10 Hz with the camera, saving, and the mesh subscribed:")
     print(f"  fused {fused:.0f} of {received:.0f} frames on {share:.0%} of a core")
-    print(f"  mesh: {megabytes / (last_scan - began):.1f} MB/s, at most {screen.most_triangles} triangles")
+    print(f"  mesh: {bandwidth / 1e6:.1f} MB/s, at most {screen.most_triangles} triangles")
     ground = ground_delays(np.array(list(places)), np.array(sent)[list(places.values())], screen.messages)
     median, most = np.percentile(ground, (50, 99), method="higher")
     print(
