@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import lean_kernel, plain
+from terrain_recon.jit import kernel, lean_kernel, plain
 from terrain_recon.map.region import Region
 from terrain_recon.mesh.shading import base_colors
 
@@ -28,34 +28,50 @@ def camera_colors(region: Region) -> Colors:
 
 
 def with_photo(colors: Colors, region: Region) -> Colors:
-    """Paint `colors`, the middle of `region`, in place. Gaps amid a photo are closed, and specks of one fade."""
-    if not region.has_color.any():
-        return colors
+    """Paint `colors`, the middle of `region`, in place."""
+    if region.has_color.any():
+        _lay_over(colors, closed_photo(region, (len(region.height) - len(colors)) // 2))
+    return colors
+
+
+def closed_photo(region: Region, margin: int) -> Colors:
+    """RGBA within `margin`. Gaps amid a photo are closed, and specks of one fade."""
     reach = min(max(round(_WIDEST_GAP / 2 / region.resolution), _LEAST_REACH), _MOST_REACH)
     seen, known = region.has_color.astype(np.uint8), np.isfinite(region.height).astype(np.uint8)
     photo = np.asarray(cv2.copyTo(cv2.merge([plain(region.color, np.uint8), seen]), seen), np.uint8)
     closed = cv2.copyTo(cv2.morphologyEx(seen, cv2.MORPH_CLOSE, np.ones((2 * reach + 1,) * 2, np.uint8)), known)
     near, far = _sums(photo, max(reach // 3, 1)), _sums(photo, reach)
-    _blend(colors, photo, near, far, _sums(known, reach), _sums(cv2.merge([closed, known]), reach // 2))
-    return colors
+    return _spread(photo, near, far, _sums(known, reach), _sums(cv2.merge([closed, known]), reach // 2), margin)
 
 
 def _sums(grid: cv2.typing.MatLike, reach: int) -> Sums:
     return np.asarray(cv2.boxFilter(grid, cv2.CV_16U, (2 * reach + 1,) * 2, normalize=False), np.uint16)
 
 
-@lean_kernel
-def _blend(colors: Colors, photo: Colors, near: Sums, far: Sums, known: Sums, cover: Sums) -> None:
+@kernel
+def _spread(photo: Colors, near: Sums, far: Sums, known: Sums, cover: Sums, margin: int) -> Colors:
     """A fourth channel counts painted cells. `known` counts the ground within `far`, and `cover` its closed share."""
-    margin = (len(photo) - len(colors)) // 2
-    for row in range(colors.shape[0]):
-        for column in range(colors.shape[1]):
+    result = np.zeros((photo.shape[0] - 2 * margin, photo.shape[1] - 2 * margin, 4), np.uint8)
+    for row in range(result.shape[0]):
+        for column in range(result.shape[1]):
             y, x = row + margin, column + margin
             share = (cover[y, x, 0] / max(cover[y, x, 1], 1) - _FADE[0]) / (_FADE[1] - _FADE[0])
-            share = min(share, 1.0) * min(far[y, x, 3] / max(known[y, x], 1) / _SPARSE, 1.0)
-            for channel in range(3 if share > 0 else 0):
+            share = min(max(share, 0.0), 1.0) * min(far[y, x, 3] / max(known[y, x], 1) / _SPARSE, 1.0)
+            result[row, column, 3] = 255 * share + 0.5
+            for channel in range(3 if share else 0):
                 color = float(photo[y, x, channel])
                 if not photo[y, x, 3]:
                     color = _NEAR_WEIGHT * float(near[y, x, channel]) + far[y, x, channel]
                     color /= _NEAR_WEIGHT * float(near[y, x, 3]) + far[y, x, 3]
-                colors[row, column, channel] = share * color + (1 - share) * colors[row, column, channel] + 0.5
+                result[row, column, channel] = color + 0.5
+    return result
+
+
+@lean_kernel
+def _lay_over(colors: Colors, photo: Colors) -> None:
+    for row in range(colors.shape[0]):
+        for column in range(colors.shape[1]):
+            share = photo[row, column, 3] / 255
+            for channel in range(3):
+                mixed = share * photo[row, column, channel] + (1 - share) * colors[row, column, channel]
+                colors[row, column, channel] = mixed + 0.5

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.traversability import read_layers
 from terrain_recon.export.rasters.cutout import Cells, Cutout
-from terrain_recon.export.rasters.layers import with_alpha
+from terrain_recon.export.rasters.layers import grown, with_alpha
 from terrain_recon.export.rasters.scaling import scaled_down
 from terrain_recon.export.web.packing import packed
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.region import read_region
+from terrain_recon.mesh.photo_colors import PHOTO_MARGIN, closed_photo
 
 CHUNK = 128  # samples a side
 _MOST_CHUNKS = 400
@@ -81,11 +82,12 @@ def finest_stride(cutout: Cutout) -> int:
 def read_ground(cutout: Cutout, cells: Cells, vehicle: VehicleSettings, layer: str) -> Samples:
     """A sample for each cell."""
     graph = cutout.terrain.graph
-    region, layers = read_region(graph, *cells, fill=True, layer=layer), read_layers(graph, *cells, vehicle)
-    within = cutout.within(cells)
+    wide = read_region(graph, *grown(cells, PHOTO_MARGIN), fill=True, layer=layer)
+    region, layers, within = wide.trimmed(PHOTO_MARGIN), read_layers(graph, *cells, vehicle), cutout.within(cells)
     grids = region.height, region.intensity * 255, layers.slope, layers.traversability * 100
     height, intensity, slope, worst = (np.where(within, grid, np.float32(np.nan)) for grid in grids)
-    photo = with_alpha(region.color, ~np.isnan(height) & region.has_color)
+    photo = closed_photo(wide, PHOTO_MARGIN)
+    photo = with_alpha(photo[..., :3], ~np.isnan(height) & (photo[..., 3] > 127))
     return _records(height.astype(float) * 1000, photo, intensity, slope, worst)
 
 

@@ -23,7 +23,7 @@ from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.display.terrain import TerrainLayer
 from terrain_recon.ros.node import BaseNode
 
-_COLORS = {"free": (0.75, 1.0, 0.75, 1.0), "blocked": (1.0, 0.25, 0.2, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
+_COLORS = {"free": (0.1, 1.0, 0.4, 1.0), "blocked": (1.0, 0.25, 0.2, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
 _LIFT = 0.15  # m above the ground
 _MOST_OUTLINE_POINTS = 1500
 _LINE_LENGTH = 40  # characters
