@@ -32,7 +32,7 @@ _NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading 
 class _Ground(MeshStream):
     """It alone renews the snapshot, since composing a tile costs more than meshing it."""
 
-    namespace, turn, shortest_wait, delay = "terrain", 0.55, 1.0, 0.5
+    namespace, turn, shortest_wait, delay = "terrain", 0.55, 1.0, 0.75
 
     def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
         super().__init__(graph, snapshot, graph.watch(), settings)

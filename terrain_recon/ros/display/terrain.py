@@ -22,7 +22,7 @@ _SHARE_WHILE_MAPPING, _SHARE_TO_CATCH_UP, _SHARE_WHILE_FUSION_IS_LATE = 0.15, 0.
 _NEWS_SHARE = 0.35  # which news by the vehicle may take, unless fusion is late
 _FIRST_NEWS_SHARE, _FIRST_NEWS_TIME = 0.6, 0.8  # and for how many s; at the start, all that a scan sees is new
 # Between changes to a tile by the vehicle. It is longer farther off, and a fast one would outrun the last of them.
-_COMPOSING_PERIOD, _WATCHED_COMPOSING_PERIOD = 0.25, 0.16  # s
+_COMPOSING_PERIOD, _WATCHED_COMPOSING_PERIOD = 0.25, 0.1  # s
 _WORK_FOR_A_REPLAY = 0.04  # s of work at each tick while a replay waits
 _REST_AFTER = 0.5  # s without a new pose, after which the mesh catches up
 _AFTER_A_MOVE = 5.0  # s for which it does so once the map has moved, as the walls by a closed loop are still double
