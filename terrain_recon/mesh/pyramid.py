@@ -122,14 +122,14 @@ class Pyramid:
             colors = read_layers(self._graph, *with_margin, self._vehicle).colors(self._color_mode)
         elif self._color_mode == "height":
             colors = base_colors(region, "height")
+        elif self._color_mode == "camera" and (region.has_color | np.isnan(region.height)).all():
+            colors = region.color.copy()
         else:  # the speckle of a laser's intensity would cost a vertex for each cell
             colors, has_intensity = base_colors(region, "intensity"), np.isfinite(region.intensity)
             colors = _blurred(colors, has_intensity) if has_intensity.any() else colors
-        if self._color_mode == "camera" and region.has_color.all():
-            colors = region.color.copy()
-        elif self._color_mode == "camera" and region.has_color.any():
-            wide = (ix - PHOTO_MARGIN, iy - PHOTO_MARGIN, columns + 2 * PHOTO_MARGIN, rows + 2 * PHOTO_MARGIN)
-            with_photo(colors, read_region(self._graph, *wide, layer="ground"))
+            if self._color_mode == "camera" and region.has_color.any():
+                wide = (ix - PHOTO_MARGIN, iy - PHOTO_MARGIN, columns + 2 * PHOTO_MARGIN, rows + 2 * PHOTO_MARGIN)
+                with_photo(colors, read_region(self._graph, *wide, layer="ground"))
         return region.height[1:-1, 1:-1].copy(), shade(region, colors)[1:-1, 1:-1].copy()
 
     def _block(self, square: Square, part: Slices = np.s_[:TILE_SIZE, :TILE_SIZE]) -> Samples:

@@ -8,7 +8,7 @@ from mesh_checks import sample_meshes
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.cells import STRUCTURE, Tile, empty_tile, flat_tile
+from terrain_recon.map.cells import COLORED, STRUCTURE, Tile, empty_tile, flat_tile
 from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.mesh.live import LiveMesh
@@ -321,3 +321,14 @@ def test_what_was_near_a_fast_vehicle_before_the_first_step_is_not_left_behind()
     for x in (3.5, 4.1):
         viewer.step((x, 3), work_time=0, urgent_time=np.inf)
     assert (0, -3, 0) in viewer.live.ground.scene.meshes
+
+
+def test_far_scan_lines_show_as_one_photo_in_few_triangles():
+    graph = make_graph(lambda x, y: 0.0, (-6.4, -6.4, 12.8, 12.8), color=lambda x, y: (40, 160, 40))
+    for key in graph.keys():  # noqa: SIM118
+        tile = Tile(graph.read(key).cells.copy())
+        tile.cells["flags"][:, np.indices((64, 64)).sum(axis=0) % 8 > 0] ^= COLORED
+        graph.write(key, tile)
+    mesh = Viewer(graph).settle().live.ground.scene.meshes[0, 0, 0]
+    assert (mesh.colors == (40, 160, 40)).all()
+    assert len(mesh.triangles) < 100
