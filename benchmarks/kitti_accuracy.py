@@ -15,7 +15,7 @@ from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.recordings.playback import play
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs
-from terrain_recon.sensors.frames import Placed
+from terrain_recon.sensors.frames import PosedFrame
 
 INS_HEIGHT = 0.93  # m above the road
 LANE = 0.7  # m each side
@@ -31,7 +31,7 @@ def world_scans(drive: Path, terrain: TerrainMap) -> list[tuple[Array, Array]]:
         front = Synchronizer(settings, print)
         front.use_inputs(inputs := select_inputs(recording.topics, settings))
 
-        def placed_frames() -> Iterator[Placed]:
+        def placed_frames() -> Iterator[PosedFrame]:
             for raw in play(recording, inputs):
                 yield from front.feed(raw)
             yield from front.finish()

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import zstandard
-from made_maps import make_map, make_patches, store_patches
+from made_maps import make_map, make_submaps, store_submaps
 from made_messages import START, UNTURNED, cloud_message, compressed_message, ground_points, short_drive, xyz
 from made_messages import write_ros2 as write_bag
 from memory_cap import capped
@@ -37,8 +37,8 @@ def text(rows: Any, name: str = "in") -> None:
 def site(columns: int = 64, rows: int = 64) -> None:
     """Two patches of ground, at the corners of so many cells."""
     corners = {(0, 0), ((columns // 64 - 1) * 6.4, (rows // 64 - 1) * 6.4)}
-    patches = [make_patches(lambda x, y: 0.0, (x + 1, y + 1, x + 5, y + 5))[0] for x, y in corners]
-    store_patches(Path("m.terrain"), patches)
+    patches = [make_submaps(lambda x, y: 0.0, (x + 1, y + 1, x + 5, y + 5))[0] for x, y in corners]
+    store_submaps(Path("m.terrain"), patches)
 
 
 def ring(count: int) -> list[list[float]]:

@@ -59,7 +59,7 @@ def run(frames: int) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
         if (index + 1) % (frames // CHECKPOINTS) == 0:
             for name, series in rates.items():
                 series.append(spent["frames"] / spent[name])
-            memory[GRAPH].append(sum(active.patch.cells.nbytes for active in pipeline.atlas.active.values()) / 2**20)
+            memory[GRAPH].append(sum(active.submap.cells.nbytes for active in pipeline.atlas.active.values()) / 2**20)
             memory["quadtree"].append(tree.allocated / 2**20)
             spent.clear()
     pipeline.close()

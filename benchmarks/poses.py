@@ -14,11 +14,11 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.common import show
 from terrain_recon.config.settings import Settings
-from terrain_recon.localization.tracker import Tracker
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, Incoming
+from terrain_recon.odometry.tracker import Tracker
 from terrain_recon.pipeline.synchronizer import Synchronizer
-from terrain_recon.sensors.frames import Placed
+from terrain_recon.sensors.frames import PosedFrame
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import LEVEL_WHEELS, WHEELS, Scenario
 
@@ -35,19 +35,19 @@ _DRIVES = {
 _KITTI_PERIOD, _KEY_FRAME_STEP = 0.104, 2.0  # s; m, summed over the axes
 
 
-def tracked(messages: Iterable[Incoming], inputs: Inputs) -> Iterator[tuple[Placed, Placed]]:
+def tracked(messages: Iterable[Incoming], inputs: Inputs) -> Iterator[tuple[PosedFrame, PosedFrame]]:
     """Each frame as navigation placed it, and as the tracker did."""
     settings = Settings().updated({"heading.correction": "never"})
     front, tracker = Synchronizer(settings, lambda text: None), Tracker(settings, print)
     front.use_inputs(inputs)
 
-    def frames() -> Iterator[Placed]:
+    def frames() -> Iterator[PosedFrame]:
         for message in messages:
             yield from front.feed(message)
         yield from front.finish()
 
     for placed in frames():
-        if isinstance(refined := tracker.refine(placed), Placed):
+        if isinstance(refined := tracker.refine(placed), PosedFrame):
             tracker.accept(refined)
             yield placed, refined
 

@@ -10,7 +10,7 @@ from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Cloud, Decoded, Incoming
 from terrain_recon.pipeline.report import Tally, Warn
 from terrain_recon.pipeline.synchronizer import Synchronizer
-from terrain_recon.sensors.frames import Placed
+from terrain_recon.sensors.frames import PosedFrame
 
 _CHECKED_FRAMES, _CHECKED_PAIRS = 1200, 60  # at most, while the vehicle has yet to move
 _NO_POINTS = np.zeros((0, 3), np.float32)
@@ -53,7 +53,7 @@ class DryRun:
         topics = (topic for topic in inputs.frame_topics if topic != inputs.height_map)
         return any(self.received[topic] < most and not self._checking.check.is_done(topic) for topic in topics)
 
-    def _count(self, ready: Iterable[Placed]) -> None:
+    def _count(self, ready: Iterable[PosedFrame]) -> None:
         for placed in ready:
             self.placed[placed.frame.topic] += 1
             self.placing.tally.count(None)

@@ -12,11 +12,11 @@ from typing import Annotated, Any
 
 import typer
 
-from terrain_recon import compiling
 from terrain_recon.cli.console import fail, keep_text_inert
 from terrain_recon.errors import TerrainError
 from terrain_recon.files.outputs import MAP, RECORDING, guarding
-from terrain_recon.process import tune_process
+from terrain_recon.runtime import compiling
+from terrain_recon.runtime.process import tune_process
 from terrain_recon.version import __version__
 
 # Each is a module here with a function of the same name.

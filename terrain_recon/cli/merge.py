@@ -17,7 +17,7 @@ def merge(
     overwrite: Overwrite = False,
 ) -> None:
     """Line maps up where they overlap, and combine them."""
-    from terrain_recon.fusion.merge import merge_maps
+    from terrain_recon.mapping.merge import merge_maps
 
     with progress("Merging") as show:
         result = merge_maps(maps, output, warn, show, overwrite)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.runtime.jit import inlined, kernel
 
 Grid = NDArray[np.float32]
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 TILE_SHIFT = 6
 TILE_SIZE = 1 << TILE_SHIFT
 TILE_MASK = TILE_SIZE - 1
-MAX_REACH_CELLS = 1500  # of a sensor; the patches within so many take hundreds of MB
+MAX_REACH_CELLS = 1500  # of a sensor; the submaps within so many take hundreds of MB
 
 TileKey = tuple[int, int]
 Bounds = tuple[float, float, float, float]  # west, south, east, north

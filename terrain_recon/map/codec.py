@@ -1,4 +1,4 @@
-"""Patches and state as the bytes that a map file holds."""
+"""Submaps and state as the bytes that a map file holds."""
 
 import io
 import json
@@ -11,7 +11,7 @@ import numpy as np
 import zstandard
 
 from terrain_recon.map.cells import TileKey
-from terrain_recon.map.patch import CELLS_SHAPE, HYPOTHESIS, SHOWN, VOXEL, Patch, Records, copy_records
+from terrain_recon.map.submap import CELLS_SHAPE, HYPOTHESIS, SHOWN, VOXEL, Records, Submap, copy_records
 
 _MAGIC = b"PAT2"  # a tile of format 1 begins as a zstd frame does
 _HEADER = struct.Struct("<dddI?")  # base, underfoot, nearest, the number of voxels, and whether cells follow
@@ -21,15 +21,15 @@ _ARRAY = "$array"
 
 
 class DamageError(Exception):
-    """The bytes are no patch."""
+    """The bytes are no submap."""
 
 
-def encode_patch(patch: Patch, quickly: bool = False) -> bytes:
+def encode_submap(submap: Submap, quickly: bool = False) -> bytes:
     """Done `quickly`, it takes a third of the time and a third more room."""
-    voxels = copy_records(patch.voxels)
+    voxels = copy_records(submap.voxels)
     voxels["key"][1:] = np.diff(voxels["key"])
-    header = _HEADER.pack(patch.base, patch.underfoot, patch.nearest, len(voxels), patch.cells is not None)
-    blocks = [_planes(part) for part in (voxels, patch.cells) if part is not None]
+    header = _HEADER.pack(submap.base, submap.underfoot, submap.nearest, len(voxels), submap.cells is not None)
+    blocks = [_planes(part) for part in (voxels, submap.cells) if part is not None]
     if quickly:
         return _MAGIC + packed(b"".join([header, *(block.tobytes() for block in blocks)]), _QUICK_LEVEL)
     planes = [plane for block in blocks for plane in block]
@@ -40,19 +40,19 @@ def encode_patch(patch: Patch, quickly: bool = False) -> bytes:
     return b"".join([*parts, packer.flush()])
 
 
-def decode_patch(key: TileKey, blob: bytes) -> Patch:
+def decode_submap(key: TileKey, blob: bytes) -> Submap:
     try:
         if not blob.startswith(_MAGIC):
             cells = _records(unpacked(blob), HYPOTHESIS).reshape(CELLS_SHAPE)
             heights = cells[SHOWN]["height"][cells[SHOWN]["support"] > 0]
-            return Patch(key, 0.0, float(np.median(heights)) if len(heights) else 0.0, cells=cells)
+            return Submap(key, 0.0, float(np.median(heights)) if len(heights) else 0.0, cells=cells)
         data = unpacked(blob[len(_MAGIC) :])
         base, underfoot, nearest, count, has_cells = _HEADER.unpack_from(data)
         end = _HEADER.size + count * VOXEL.itemsize
         voxels = _records(data[_HEADER.size : end], VOXEL)
         voxels["key"] = np.cumsum(voxels["key"], dtype=np.uint32)
         found = _records(data[end:], HYPOTHESIS).reshape(CELLS_SHAPE) if has_cells else None
-        return Patch(key, base, underfoot, voxels, found, nearest)
+        return Submap(key, base, underfoot, voxels, found, nearest)
     except (struct.error, ValueError, TypeError, AttributeError) as error:
         raise DamageError from error
 

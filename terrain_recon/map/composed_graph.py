@@ -1,4 +1,4 @@
-"""The map's tiles, composed from the patches over them when they are read."""
+"""The map's tiles, composed from the submaps over them when they are read."""
 
 import bisect
 import itertools
@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.cells import TILE_SIZE, Tile, TileKey, around
-from terrain_recon.map.edits import PatchRow
+from terrain_recon.map.edits import SubmapRow
 from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.keyframes import Keyframes
 from terrain_recon.map.latest import Latest
-from terrain_recon.map.patch import Patch
+from terrain_recon.map.submap import Submap
 
 if TYPE_CHECKING:
     from terrain_recon.map.compose.sheet import Sheet
 
 _MB_A_TILE = 0.75  # cached: its sheet, its overlay and the tile itself
 _FEWEST_CACHED = 16
-_HEIGHT_SPREAD = 20.0  # m; what stands this far over a patch's ground still finds its tile when the patch tilts
+_HEIGHT_SPREAD = 20.0  # m; what stands this far over a submap's ground still finds its tile when the submap tilts
 _NEAR = 10.0  # m from the vehicle, at which changes are made known half as often
 _SLOWEST = 8  # periods
 _UNMOVED = np.eye(3, 4)
@@ -32,7 +32,7 @@ _UNMOVED = np.eye(3, 4)
 
 @dataclass(slots=True)
 class _Placed:
-    row: PatchRow
+    row: SubmapRow
     correction: Transform
     keys: tuple[TileKey, ...]  # of the tiles that it may reach
     version: int
@@ -40,9 +40,9 @@ class _Placed:
 
 
 class ComposedGraph(TileGraph):
-    """Holds, for each tile, the numbers of the patches over it. All else is a cache, keyed by versions.
+    """Holds, for each tile, the numbers of the submaps over it. All else is a cache, keyed by versions.
 
-    With a `period`, a patch that is being fused into is composed again only so often, and less often far away.
+    With a `period`, a submap that is being fused into is composed again only so often, and less often far away.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class ComposedGraph(TileGraph):
         clearance: float,
         memory_mb: float,
         keyframes: Keyframes,
-        load: Callable[[int], Patch | None],
+        load: Callable[[int], Submap | None],
     ) -> None:
         super().__init__(resolution)
         self.period = 0.0  # s
@@ -61,30 +61,32 @@ class ComposedGraph(TileGraph):
         self._versions: dict[TileKey, int] = {}
         self._clock = itertools.count(1)
         self._moved = 0  # on that clock
-        self._pending: dict[int, tuple[float, int]] = {}  # by patch: since when, and how many cells
+        self._pending: dict[int, tuple[float, int]] = {}  # by submap: since when, and how many cells
         self._refreshed = -math.inf
-        self._has_returns = False  # in any patch that was read
+        self._has_returns = False  # in any submap that was read
         size = max(int(memory_mb / _MB_A_TILE), _FEWEST_CACHED)
         self._sheet, self._overlay = Latest(self._make_sheet, size), Latest(self._make_overlay, size)
         self._tile = Latest(self._make_tile, size)
 
-    def patches_over(self, key: TileKey) -> list[int]:
+    def submaps_over(self, key: TileKey) -> list[int]:
         """Oldest first."""
         return list(self._keys.get(key, ()))
 
     def tiles_under(self, number: int) -> tuple[TileKey, ...]:
         return self._placed[number].keys
 
-    def matrix(self, row: PatchRow, corner: tuple[float, float], frame: Transform | None = None) -> NDArray[np.float64]:
-        """(3, 4), from a patch's corner to `corner` in the map, or in a frame whose map_from_frame is given."""
+    def matrix(
+        self, row: SubmapRow, corner: tuple[float, float], frame: Transform | None = None
+    ) -> NDArray[np.float64]:
+        """(3, 4), from a submap's corner to `corner` in the map, or in a frame whose map_from_frame is given."""
         side = TILE_SIZE * self.resolution
         move = self._keyframes.corrections[min(row.keyframe, len(self._keyframes) - 1)]
         move = frame.inverse() @ move if frame else move
         shift = move.apply((row.key[0] * side, row.key[1] * side, 0)) - (*corner, 0)
         return np.column_stack([move.rotation, shift])
 
-    def place(self, rows: Iterable[PatchRow], announce: bool = True) -> None:
-        """These patches are new, or may have moved."""
+    def place(self, rows: Iterable[SubmapRow], announce: bool = True) -> None:
+        """These submaps are new, or may have moved."""
         moves: Moves = {}
         for keyframe, group in itertools.groupby(rows, lambda row: row.keyframe):
             correction, tied = self._keyframes.corrections[keyframe], list(group)
@@ -162,8 +164,8 @@ class ComposedGraph(TileGraph):
         """Of three rows of three tiles; -1 where there is none."""
         return {near: self._versions.get(near, 0) if near in self._keys else -1 for near in around(*key)}
 
-    def _footprints(self, rows: list[PatchRow]) -> list[tuple[TileKey, ...]]:
-        """Of patches that share a keyframe."""
+    def _footprints(self, rows: list[SubmapRow]) -> list[tuple[TileKey, ...]]:
+        """Of submaps that share a keyframe."""
         side, move = TILE_SIZE * self.resolution, self._keyframes.corrections[rows[0].keyframe]
         places = [((row.key[0] + 0.5) * side, (row.key[1] + 0.5) * side, row.altitude) for row in rows]
         middles, half = move.apply(places)[:, :2], np.abs(move.rotation[:2]) @ (side / 2, side / 2, _HEIGHT_SPREAD)
@@ -186,10 +188,10 @@ class ComposedGraph(TileGraph):
     def _make_sheet(self, number: int, _version: int) -> "Sheet | None":
         from terrain_recon.map.compose.sheet import sheet_of  # numba is slow to import
 
-        patch = self._load(number)
-        if patch and len(patch.voxels):
+        submap = self._load(number)
+        if submap and len(submap.voxels):
             self._has_returns = True
-        return sheet_of(patch, self.resolution) if patch else None
+        return sheet_of(submap, self.resolution) if submap else None
 
     def _make_overlay(self, key: TileKey, _version: int) -> "Sheet | None":
         from terrain_recon.map.compose.overlay import overlay

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TileKey
-from terrain_recon.map.patch import Patch
+from terrain_recon.map.submap import Submap
 
 TrajectoryRow = Sequence[Any]  # stamp, x, y, z, qx, qy, qz, qw in the local frame, and the keyframe
 
 
-class PatchRow(NamedTuple):
-    """All that is kept in memory of a patch that has been paged out."""
+class SubmapRow(NamedTuple):
+    """All that is kept in memory of a submap that has been paged out."""
 
-    number: int  # later patches have higher ones
+    number: int  # later submaps have higher ones
     key: TileKey
     keyframe: int
     altitude: float  # roughly, in the local frame
@@ -31,9 +31,9 @@ class KeyframeRow(NamedTuple):
 
 @dataclass
 class Edits:
-    """None removes a patch or a record."""
+    """None removes a submap or a record."""
 
-    patches: dict[int, tuple[PatchRow, Patch] | None] = field(default_factory=dict)
+    submaps: dict[int, tuple[SubmapRow, Submap] | None] = field(default_factory=dict)
     keyframes: dict[int, KeyframeRow] = field(default_factory=dict)
     keyframe_count: int | None = None
     records: dict[str, bytes | None] = field(default_factory=dict)
@@ -47,4 +47,4 @@ class Edits:
             first, rows = unsaved.trajectory_from, unsaved.trajectory[: first - unsaved.trajectory_from] + rows
         keyframes = {n: row for n, row in unsaved.keyframes.items() if n < (self.keyframe_count or 0)} | self.keyframes
         records = unsaved.records | self.records
-        return Edits(unsaved.patches | self.patches, keyframes, self.keyframe_count, records, first, rows)
+        return Edits(unsaved.submaps | self.submaps, keyframes, self.keyframe_count, records, first, rows)

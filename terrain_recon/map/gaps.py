@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.runtime.jit import inlined, kernel
 
 _STEEPEST_FILL = 1.2  # rise over run; across a steeper gap the lower side goes on, so edges stay sharp
 AXES = ((0, 1), (1, 0), (1, 1), (1, -1))

@@ -12,7 +12,7 @@ _UNTURNED = np.eye(3).tolist()
 
 @dataclass
 class Keyframes:
-    """Patches and the trajectory lie in the local frame. Each is tied to a keyframe, whose correction places it."""
+    """Submaps and the trajectory lie in the local frame. Each is tied to a keyframe, whose correction places it."""
 
     corrections: list[Transform] = field(default_factory=lambda: [Transform.identity()])  # map_from_local
     hidden: set[int] = field(default_factory=set)  # stored, but no part of the map

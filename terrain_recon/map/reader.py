@@ -13,9 +13,9 @@ import numpy as np
 
 from terrain_recon.errors import MapError, Setting
 from terrain_recon.map.cells import TileKey, tile_bounds
-from terrain_recon.map.codec import DamageError, decode_patch, from_json
-from terrain_recon.map.edits import KeyframeRow, PatchRow, TrajectoryRow
-from terrain_recon.map.patch import Patch
+from terrain_recon.map.codec import DamageError, decode_submap, from_json
+from terrain_recon.map.edits import KeyframeRow, SubmapRow, TrajectoryRow
+from terrain_recon.map.submap import Submap
 
 FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"TERR", "big")
@@ -62,25 +62,25 @@ class MapReader:
         self.lost.update(self.meta.get("lost", ()))
         self.provisional: bool = self.meta.pop("provisional", False)  # any other writer's save ends that
 
-    def patches(self) -> list[PatchRow]:
-        """In order of creation, read from the index alone, which damage to a patch's pages leaves whole."""
+    def submaps(self) -> list[SubmapRow]:
+        """In order of creation, read from the index alone, which damage to a submap's pages leaves whole."""
 
         def read(version: int) -> list[Any]:
             if version == 1:
                 return self._rows("tiles", "id, x, y, 0, 0.0, 0", "x, y")
             return self._rows("patches", "id, x, y, keyframe, altitude, active", "x, y")
 
-        return [PatchRow(number, (x, y), *rest) for number, x, y, *rest in sorted(self._transaction(read))]
+        return [SubmapRow(number, (x, y), *rest) for number, x, y, *rest in sorted(self._transaction(read))]
 
-    def patch(self, number: int, key: TileKey) -> Patch | None:
-        """None for a patch that is absent or damaged. A damaged one is noted in `damaged`."""
+    def submap(self, number: int, key: TileKey) -> Submap | None:
+        """None for a submap that is absent or damaged. A damaged one is noted in `damaged`."""
         try:
-            return None if (blob := self.patch_bytes(number)) is None else decode_patch(key, blob)
+            return None if (blob := self.submap_bytes(number)) is None else decode_submap(key, blob)
         except DamageError:
             self.damaged.add(key)
             return None
 
-    def patch_bytes(self, number: int) -> bytes | None:
+    def submap_bytes(self, number: int) -> bytes | None:
         """Empty where they are unreadable."""
 
         def read(version: int) -> list[Any] | None:

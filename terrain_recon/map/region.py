@@ -19,7 +19,7 @@ from terrain_recon.map.cells import (
     cell_index,
 )
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.patch import copy_records
+from terrain_recon.map.submap import copy_records
 
 Slices = tuple[slice, slice]
 

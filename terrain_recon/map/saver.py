@@ -1,4 +1,4 @@
-"""Writes a growing map to its file on a thread of its own, and so pages out the patches that have retired."""
+"""Writes a growing map to its file on a thread of its own, and so pages out the submaps that have retired."""
 
 import contextlib
 import tempfile
@@ -12,9 +12,9 @@ from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.edits import Edits
 from terrain_recon.map.store import MapReader, MapWriter, check_writable, repair, write_map
 
-_WRITE_SOON = 128  # retired patches that wait for the disk
+_WRITE_SOON = 128  # retired submaps that wait for the disk
 _WRITE_NOW = 512  # the mapper waits here, so memory stays bounded on a slow disk
-_HELD_UNSAVED = 2048  # patches that memory keeps while the disk is full
+_HELD_UNSAVED = 2048  # submaps that memory keeps while the disk is full
 _SCRATCH_PERIOD = 60.0  # s; a temporary file need not survive a crash
 
 
@@ -93,7 +93,7 @@ class Saver:
                 else:
                     self._move_to(self._writer.path, edits, meta, overwrite=False)
             except MapError as error:
-                self._error, self._unsaved = error, len(edits.patches)
+                self._error, self._unsaved = error, len(edits.submaps)
                 raise
             self._error = None
             self._atlas.mark_saved(self.reader)

@@ -12,7 +12,7 @@ from typing import Any
 from terrain_recon.errors import MapError
 from terrain_recon.files.outputs import MAP, check_output, kind_of
 from terrain_recon.files.writing import drafted
-from terrain_recon.map.codec import encode_patch, to_json
+from terrain_recon.map.codec import encode_submap, to_json
 from terrain_recon.map.edits import Edits
 from terrain_recon.map.reader import APPLICATION_ID, ARRAYS, OVERWRITE, RESUME, MapReader, explained, identity
 
@@ -91,7 +91,7 @@ class MapWriter:
         with contextlib.suppress(sqlite3.Error):
             if self.is_in_place:  # or the log of that name is another map's
                 self._database.execute("PRAGMA busy_timeout = 200")
-                self._database.executescript("PRAGMA incremental_vacuum")  # gives back the room of replaced patches
+                self._database.executescript("PRAGMA incremental_vacuum")  # gives back the room of replaced submaps
                 self._database.execute("PRAGMA journal_mode = DELETE")
         self._database.close()
         os.close(self._claim)
@@ -108,8 +108,8 @@ def repair(reader: MapReader) -> None:
     """Write what is whole of a damaged file afresh, as SQLite cannot add to it. The new file tells of the loss."""
     with _replacing(reader.path, overwrite=True) as database:
         _lay_out(database, reader.meta)
-        for row in reader.patches():
-            values = (row.number, *row.key, *row[2:], reader.patch_bytes(row.number) or b"")
+        for row in reader.submaps():
+            values = (row.number, *row.key, *row[2:], reader.submap_bytes(row.number) or b"")
             database.execute("INSERT INTO patches VALUES (?, ?, ?, ?, ?, ?, ?)", values)
         records = {name: reader.record(name) for name in (*reader.record_names(), ARRAYS)}
         edits = Edits({}, dict(enumerate(reader.keyframes())), None, records, None, reader.trajectory())
@@ -171,12 +171,12 @@ def _lay_out(database: sqlite3.Connection, meta: Mapping[str, Any]) -> None:
 def _apply(database: sqlite3.Connection, edits: Edits, meta: Mapping[str, Any]) -> None:
     database.execute("BEGIN IMMEDIATE")
     _migrate(database)
-    for number, entry in edits.patches.items():
+    for number, entry in edits.submaps.items():
         if entry is None:
             database.execute("DELETE FROM patches WHERE id = ?", (number,))
         else:
-            row, patch = entry
-            blob = encode_patch(patch, quickly=row.active and patch.cells is None)  # it is soon pruned or replaced
+            row, submap = entry
+            blob = encode_submap(submap, quickly=row.active and submap.cells is None)  # it is soon pruned or replaced
             values = (number, *row.key, row.keyframe, row.altitude, row.active, blob)
             database.execute("INSERT OR REPLACE INTO patches VALUES (?, ?, ?, ?, ?, ?, ?)", values)
     if edits.keyframe_count is not None:
@@ -192,7 +192,7 @@ def _apply(database: sqlite3.Connection, edits: Edits, meta: Mapping[str, Any]) 
 
 
 def _migrate(database: sqlite3.Connection) -> None:
-    """Each tile of format 1 becomes a retired patch of the first keyframe, with its bytes as they are."""
+    """Each tile of format 1 becomes a retired submap of the first keyframe, with its bytes as they are."""
     if database.execute("PRAGMA user_version").fetchone()[0] == 1:
         for statement in _TO_FORMAT_2:
             database.execute(statement)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
 from terrain_recon.map.cells import COLORED, MEASURED
+from terrain_recon.runtime.jit import kernel
 
 
 @kernel

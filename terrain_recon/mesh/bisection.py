@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.runtime.jit import inlined, kernel
 
 ROOT = 32  # cells along the largest square; grids have a multiple of it, plus one, points a side
 _QUADRANTS = ((1, 0), (0, 1), (-1, 0), (0, -1))

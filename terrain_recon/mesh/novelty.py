@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import COLORED, MEASURED, TILE_SIZE
-from terrain_recon.map.patch import Records
+from terrain_recon.map.submap import Records
+from terrain_recon.runtime.jit import inlined, kernel
 
 _REACH = 2  # cells
 _STRIKING_RISE = 4  # tolerances

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.node import MeshSettings
-from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.mesh.bisection import connect, gather, refine
 from terrain_recon.mesh.pyramid import Pyramid, Square
 from terrain_recon.mesh.triangulation import Mesh
+from terrain_recon.runtime.jit import kernel
 
 MAX_LEVEL_STEP = 2  # between neighbours
 SIDES = ((-1, 0), (1, 0), (0, -1), (0, 1))

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel, lean_kernel, plain
 from terrain_recon.map.region import Region
 from terrain_recon.mesh.shading import base_colors
+from terrain_recon.runtime.jit import kernel, lean_kernel, plain
 
 _WIDEST_GAP = 1.2  # m between painted cells; what a parked car hid stays gray
 _LEAST_REACH, _MOST_REACH = 2, 6  # cells

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
 from terrain_recon.driving.traversability import read_layers
-from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_SHIFT, TILE_SIZE, TileKey
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Slices, read_region
 from terrain_recon.mesh.photo_colors import PHOTO_MARGIN, with_photo
 from terrain_recon.mesh.shading import base_colors, shade
+from terrain_recon.runtime.jit import kernel
 
 TOP_LEVEL = 26  # one square then spans any drive on Earth
 _BLOCKS_A_LEVEL = 400

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel, plain
 from terrain_recon.map.region import Region, Structure
+from terrain_recon.runtime.jit import inlined, kernel, plain
 
 # The ramp repeats, so that a cell's colour never depends on how much of the map is known.
 _RAMP_PERIOD = 16.0  # m

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from terrain_recon.jit import lean_kernel
 from terrain_recon.map.cells import GROUND, TILE_SIZE, Tile, TileKey, around
 from terrain_recon.map.graph import Moves, TileGraph
-from terrain_recon.map.patch import Records
+from terrain_recon.map.submap import Records
+from terrain_recon.runtime.jit import lean_kernel
 
 _TILES_KEPT = 200
 _RECENT = 0.5  # s for which a tile, as it was read, may stand in at the edges of its neighbours

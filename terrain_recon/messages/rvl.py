@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.errors import BadMessageError
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.runtime.jit import inlined, kernel
 
 
 def unpack_rvl(data: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint16]:

@@ -60,7 +60,7 @@ def build_many(
         good = [part for part, result in zip(parts, results, strict=True) if result.report]
         if not good:
             raise NothingFusedError(f"None of the {len(jobs)} recordings could be mapped. {results[0].error}")
-        from terrain_recon.fusion.merge import merge_maps, refusal_to_merge
+        from terrain_recon.mapping.merge import merge_maps, refusal_to_merge
 
         sources = [output] if adds else []
         for job, part, result in zip(jobs, parts, results, strict=True):

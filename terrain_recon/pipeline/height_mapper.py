@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.fusion.painter import colored
+from terrain_recon.mapping.painter import colored
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import SECOND, Incoming, Picture
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.report import Warn, log_warning
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
-from terrain_recon.sensors.frames import Drop, Placed, PointFrame
+from terrain_recon.sensors.frames import Drop, PointFrame, PosedFrame
 from terrain_recon.sensors.height_maps.canvas import HeightCanvas
 from terrain_recon.sensors.points.scan import ScanSplitter
 
@@ -55,7 +55,7 @@ class HeightMapper:
     def explanation(self) -> str:
         return self._synchronizer.explanation()
 
-    def _draw(self, ready: Iterable[Placed]) -> list[MapPair]:
+    def _draw(self, ready: Iterable[PosedFrame]) -> list[MapPair]:
         pairs, tally = [], self._synchronizer.tally
         for placed in ready:
             frame = placed.frame

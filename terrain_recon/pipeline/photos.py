@@ -17,7 +17,7 @@ from terrain_recon.recordings.playback import play
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs
 from terrain_recon.sensors.cameras.lens import View
-from terrain_recon.sensors.frames import Placed
+from terrain_recon.sensors.frames import PosedFrame
 
 _RUN_UP = 3.0  # s that are read before the first photo, for its poses
 _SAME_STAMP = 0.002  # s
@@ -51,7 +51,7 @@ def recorded_views(
         raise InputError(f"No photo of {path} belongs to a frame of the map; {_CURE}{cure}.")
 
 
-def _frames(path: Path, settings: Settings, first: float, warn: Warn) -> Iterator[tuple[Placed, Synchronizer]]:
+def _frames(path: Path, settings: Settings, first: float, warn: Warn) -> Iterator[tuple[PosedFrame, Synchronizer]]:
     with open_recording(path, warn, settings) as recording:
         try:
             inputs = select_inputs(recording.topics, settings)

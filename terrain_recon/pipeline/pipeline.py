@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
-from terrain_recon.fusion.mapper import Mapper
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.saver import Saver
 from terrain_recon.map.store import MapReader
 from terrain_recon.map.trajectory import RecentPoses
+from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Incoming
 from terrain_recon.navigation.navigator import Navigator
@@ -25,7 +25,7 @@ from terrain_recon.pipeline.provisional import ProvisionalFrames
 from terrain_recon.pipeline.report import Warn, log_warning
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
-from terrain_recon.sensors.frames import Drop, Placed
+from terrain_recon.sensors.frames import Drop, PosedFrame
 from terrain_recon.version import __version__
 
 
@@ -186,7 +186,7 @@ class Pipeline:
         """The two ends of each closed loop, in the map: (n, 2, 3)."""
         return self._mapper.loops.closures()
 
-    def _map(self, ready: Iterable[Placed]) -> None:
+    def _map(self, ready: Iterable[PosedFrame]) -> None:
         for placed in ready:
             self._check_frame_of_stored_map()
             if self._mapper.loops.poses_frame != (poses_frame := (self.navigator.frame_id, self.navigator.crs)):
@@ -202,7 +202,7 @@ class Pipeline:
                 self._settle()
         self._settle_if_due()
 
-    def _fuse(self, placed: Placed) -> Drop | None:
+    def _fuse(self, placed: PosedFrame) -> Drop | None:
         worker = self._mapper.worker
         began, worker.held = time.perf_counter(), 0.0
         views = self._synchronizer.views_for(placed.frame)

@@ -15,7 +15,7 @@ from terrain_recon.navigation.inertia import GRAVITY
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.navigation.sample import Placement, Unplaced
 from terrain_recon.sensors.cameras.lens import View, view_of
-from terrain_recon.sensors.frames import Drop, Frame, Guidance, Placed, PointFrame, Shot, Sweep
+from terrain_recon.sensors.frames import Drop, Frame, Guidance, PointFrame, PosedFrame, Shot, Sweep
 from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
 _SAME_WAY = math.cos(math.radians(12))  # between two cameras' axes
@@ -44,7 +44,7 @@ def fills_a_second(frame: Frame) -> bool:
     return frame.span is not None and 0.7 < frame.span[1] - frame.span[0] <= 1
 
 
-def place(frame: Frame, navigator: Navigator, force: bool) -> Placed | Unplaced:
+def place(frame: Frame, navigator: Navigator, force: bool) -> PosedFrame | Unplaced:
     began = time.perf_counter()
     found = navigator.locate(frame.frame_id, frame.stamp, force)
     if isinstance(found, Unplaced):
@@ -62,7 +62,7 @@ def place(frame: Frame, navigator: Navigator, force: bool) -> Placed | Unplaced:
     if isinstance(guidance, Unplaced):
         return guidance
     frame.seconds += time.perf_counter() - began
-    return Placed(frame, found.sensor, found.body, sweep if len(sweep) > 1 else None, guidance)
+    return PosedFrame(frame, found.sensor, found.body, sweep if len(sweep) > 1 else None, guidance)
 
 
 def _guidance(frame: Frame, navigator: Navigator, pose: Transform, force: bool) -> Guidance | Unplaced:

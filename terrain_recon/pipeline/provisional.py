@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.fusion.mapper import Mapper
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.pipeline.placing import place
 from terrain_recon.pipeline.report import Tally
-from terrain_recon.sensors.frames import Drop, HeightFrame, Placed
+from terrain_recon.sensors.frames import Drop, HeightFrame, PosedFrame
 
 _SAME_PLACE = 0.1  # m
 _SAME_TURN = 0.1  # rad; a compass at rest wanders less
@@ -30,7 +30,7 @@ class ProvisionalFrames:
         """`unchecked` says that these begin with height maps which have no earlier ones to be checked against."""
         self._settings, self._unchecked = settings, unchecked
         self._undo = mapper.checkpoint()
-        self._frames: list[tuple[Placed, Drop | None]] = []
+        self._frames: list[tuple[PosedFrame, Drop | None]] = []
         self._surplus = 0  # fused frames that were let go
         self._room = settings.heading.queue_mb * 2**20
 
@@ -38,7 +38,7 @@ class ProvisionalFrames:
     def are_enough(self) -> bool:
         return not self._unchecked or len(self._frames) >= _COMPARED
 
-    def add(self, placed: Placed, outcome: Drop | None) -> bool:
+    def add(self, placed: PosedFrame, outcome: Drop | None) -> bool:
         """Returns False once the queue is full."""
         self._frames.append((placed, outcome))
         self._room -= placed.frame.size
@@ -48,11 +48,11 @@ class ProvisionalFrames:
             self._surplus += drop is None
         return self._room >= 0
 
-    def settle(self, navigator: Navigator, tally: Tally, fuse: Callable[[Placed], object]) -> None:
+    def settle(self, navigator: Navigator, tally: Tally, fuse: Callable[[PosedFrame], object]) -> None:
         """Keep the map as it is, or undo it and fuse the frames again where they now belong."""
         before = [placed for placed, _ in self._frames]
         found = (place(placed.frame, navigator, force=True) for placed in before)
-        after = [new if isinstance(new, Placed) else old for old, new in zip(before, found, strict=True)]
+        after = [new if isinstance(new, PosedFrame) else old for old, new in zip(before, found, strict=True)]
         faults = self._faults_among_first(after) if self._unchecked else {}
         keep = not faults and all(_is_near(a.sensor, b.sensor, 1e-3, 1e-4) for a, b in zip(before, after, strict=True))
         self._undo(not keep)
@@ -73,7 +73,7 @@ class ProvisionalFrames:
                 return index
         return None
 
-    def _faults_among_first(self, frames: list[Placed]) -> dict[int, Drop]:
+    def _faults_among_first(self, frames: list[PosedFrame]) -> dict[int, Drop]:
         """Fusing them backwards into a scratch map puts the first ones last, where the usual checks apply."""
         fused = (index for index, (_, drop) in enumerate(self._frames) if drop is None)
         first = [index for index in fused if isinstance(frames[index].frame.content, HeightFrame)][:_COMPARED]

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.localization.quality import describe_quality
 from terrain_recon.messages.types import SECOND
+from terrain_recon.odometry.quality import describe_quality
 from terrain_recon.sensors.frames import Drop
 
 Warn = Callable[[str], None]

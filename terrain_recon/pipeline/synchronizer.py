@@ -23,7 +23,7 @@ from terrain_recon.pipeline.placing import camera_views, fills_a_second, fit_tim
 from terrain_recon.pipeline.report import Tally, Warn
 from terrain_recon.recordings.tum import read_tum
 from terrain_recon.sensors.cameras.lens import View
-from terrain_recon.sensors.frames import Drop, Frame, Placed, PointFrame, Shot
+from terrain_recon.sensors.frames import Drop, Frame, PointFrame, PosedFrame, Shot
 from terrain_recon.sensors.plausibility.first_frames import FirstFramesCheck
 
 _POSE_WAIT = 5 * SECOND // 2  # lets GNSS at 1 Hz miss a fix
@@ -94,7 +94,7 @@ class Synchronizer:
     def navigation_state(self) -> dict[str, Any]:
         return self._resumed if self._resumed and not self.tally.fused else self.navigator.state()
 
-    def feed(self, raw: Incoming) -> Iterator[Placed]:
+    def feed(self, raw: Incoming) -> Iterator[PosedFrame]:
         """The frames that this message makes ready."""
         if raw.topic in self.inputs.navigation_topics:
             self._add_navigation(raw)
@@ -105,7 +105,7 @@ class Synchronizer:
                 yield from self._admit(arrival, raw.received)
         yield from self._release()
 
-    def finish(self) -> Iterator[Placed]:
+    def finish(self) -> Iterator[PosedFrame]:
         for arrival in self._assembler.flush(self.inputs):
             yield from self._admit(arrival, None)
         for pose in self.navigator.finish():
@@ -177,7 +177,7 @@ class Synchronizer:
         stamp += round(self._settings.pose.time_offset * SECOND)
         return stamp if received is None else self.navigator.align(topic, stamp, received)
 
-    def _admit(self, arrival: Arrival | Drop, received: int | None) -> Iterator[Placed]:
+    def _admit(self, arrival: Arrival | Drop, received: int | None) -> Iterator[PosedFrame]:
         if isinstance(arrival, Drop):
             self.tally.count(arrival)
             return
@@ -193,7 +193,7 @@ class Synchronizer:
         arrival.stamp = stamp
         bisect.insort(self._waiting, arrival, key=lambda item: (item.stamp, item.topic))
 
-    def _release(self, everything: bool = False) -> Iterator[Placed]:
+    def _release(self, everything: bool = False) -> Iterator[PosedFrame]:
         while self._waiting:
             head = self._waiting[0]
             alone = self._may_go_alone() and self.navigator.is_without_tf_poses(head.frame_id)
@@ -209,7 +209,7 @@ class Synchronizer:
             if isinstance(outcome, Unplaced) and outcome.may_wait:
                 return
             del self._waiting[0]
-            if isinstance(outcome, Placed):
+            if isinstance(outcome, PosedFrame):
                 self._attach_shots(outcome.frame)
                 self._examine(outcome)
                 self._attach_fix(outcome.frame)
@@ -217,7 +217,7 @@ class Synchronizer:
             else:
                 self._refuse(head.topic, outcome)
 
-    def _place_first(self, force: bool) -> Placed | Unplaced | Drop:
+    def _place_first(self, force: bool) -> PosedFrame | Unplaced | Drop:
         head = self._waiting[0]
         if isinstance(head, CameraFrame):
             if isinstance(found := self.navigator.locate(head.frame_id, head.stamp, force), Unplaced):
@@ -238,7 +238,7 @@ class Synchronizer:
         self.unplaced[topic] = why.hint
         self.tally.count(Drop(why.reason, why.hint), quietly=isinstance(why, Unplaced) and why.is_guess)
 
-    def _examine(self, placed: Placed) -> None:
+    def _examine(self, placed: PosedFrame) -> None:
         topic, inputs = placed.frame.topic, self.inputs
         if self.check.is_done(topic):
             return

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.export.meshes.scene import Floats, unit_vectors
-from terrain_recon.jit import kernel
 from terrain_recon.mesh.export_pieces import Piece, bled, cell_normals
 from terrain_recon.render.rays import Target
 from terrain_recon.render.scenery import Scenery
+from terrain_recon.runtime.jit import kernel
 
 SUN = unit_vectors(np.array([-0.45, -0.72, 0.52]))  # towards it: low, which brings out the relief
 _HORIZON = np.array([214, 224, 232], np.float32)  # and the fog

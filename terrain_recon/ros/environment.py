@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from terrain_recon.errors import TerrainError
-from terrain_recon.process import tune_process
+from terrain_recon.runtime.process import tune_process
 
 _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 

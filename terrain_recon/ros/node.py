@@ -13,9 +13,9 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node, PublisherEventCallbacks, SubscriptionEventCallbacks
 from rclpy.signals import SignalHandlerOptions
 
-from terrain_recon import compiling
 from terrain_recon.errors import SettingsError
 from terrain_recon.files.text import printable
+from terrain_recon.runtime import compiling
 
 _QUIET_TIME = 10.0  # s before the same warning is given again
 

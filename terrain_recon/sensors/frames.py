@@ -78,7 +78,7 @@ class Guidance(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Placed:
+class PosedFrame:
     frame: Frame
     sensor: Transform
     body: Transform

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.runtime.jit import inlined, kernel
 
 # The columns of a box: its bounds at time 0, its colour, its speed along x, and whether it hangs in the air.
 X0, X1, Y0, Y1, Z0, Z1, RED, GREEN, BLUE, SPEED, HANGS = range(11)

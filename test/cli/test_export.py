@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import rasterio
 import yaml
-from made_maps import make_map, make_patches, store_patches
+from made_maps import make_map, make_submaps, store_submaps
 from memory_cap import capped
 
 from terrain_recon.cli.export import Layer, export
@@ -178,8 +178,8 @@ def test_a_damaged_tile_is_reported_and_the_rest_exported(cli, tmp_path):
 
 
 def test_a_route_across_40_km_exports_under_a_memory_cap(cli, tmp_path):
-    (patch,) = make_patches(lambda x, y: x, (0, 0, 6.4, 6.4))
-    path = store_patches(tmp_path / "m.terrain", [replace(patch, key=(step, step)) for step in range(0, 4421, 260)])
+    (patch,) = make_submaps(lambda x, y: x, (0, 0, 6.4, 6.4))
+    path = store_submaps(tmp_path / "m.terrain", [replace(patch, key=(step, step)) for step in range(0, 4421, 260)])
     for name in ("h.tif", "p.png"):
         cli("export", path, tmp_path / name, **capped(700))
         assert (tmp_path / name).stat().st_size < 20e6

@@ -33,13 +33,13 @@ def few_triangles(monkeypatch):
 
 def test_the_map_is_read_once_and_meshed_only_coarsely(road, few_triangles, monkeypatch, tmp_path):
     reads, meshes = Counter(), []
-    patch, mesh_samples = Atlas.patch, structure.mesh_samples
+    patch, mesh_samples = Atlas.submap, structure.mesh_samples
 
     def meshing(samples, origin, bounds, resolution, detail, keep):
         meshes.append((detail.level, mesh_samples(samples, origin, bounds, resolution, detail, keep)))
         return meshes[-1][1]
 
-    monkeypatch.setattr(Atlas, "patch", lambda atlas, at, **how: reads.update([at]) or patch(atlas, at, **how))
+    monkeypatch.setattr(Atlas, "submap", lambda atlas, at, **how: reads.update([at]) or patch(atlas, at, **how))
     monkeypatch.setattr(structure, "mesh_samples", meshing)
     monkeypatch.setattr(voxels, "_PROBED_TILES", 7)
     with open_map(road) as terrain:

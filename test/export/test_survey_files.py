@@ -13,7 +13,7 @@ import pytest
 import rasterio
 import shapely
 import yaml
-from made_maps import make_map, make_patches, store_patches
+from made_maps import make_map, make_submaps, store_submaps
 from made_site import CRS, EAST, HEAP, HOLE, NORTH, PAINT, ROOF, ROOF_HEIGHT, ground, make_site
 from PIL import Image
 
@@ -121,9 +121,9 @@ def test_ground_height_and_surface_differ_under_a_roof_and_at_a_wall(site, tmp_p
 
 def test_an_altitude_chooses_among_levels(tmp_path):
     roads = np.mgrid[0.05:5:0.1, 0.05:5:0.1, 0:7:6].reshape(3, -1).T
-    (patch,) = make_patches(lambda x, y: 0.0, (0, 0, 5, 5), structure=roads)
+    (patch,) = make_submaps(lambda x, y: 0.0, (0, 0, 5, 5), structure=roads)
     patch.cells, patch.voxels["vote"] = None, 255  # a laser saw both as ground
-    with open_map(store_patches(tmp_path / "m.terrain", [patch])) as terrain:
+    with open_map(store_submaps(tmp_path / "m.terrain", [patch])) as terrain:
         for altitude, wanted in ((None, 0), (6.5, 6)):
             terrain.export(tmp_path / "h.tif", altitude=altitude)
             with rasterio.open(tmp_path / "h.tif") as raster:

@@ -1,20 +1,20 @@
-"""Tiles are composed from patches, which keyframes can move."""
+"""Tiles are composed from submaps, which keyframes can move."""
 
 import numpy as np
 import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
-from made_maps import make_atlas, make_patches
+from made_maps import make_atlas, make_submaps
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.absorbing import absorb
 from terrain_recon.map.cells import cell_span
-from terrain_recon.map.codec import decode_patch, encode_patch
+from terrain_recon.map.codec import decode_submap, encode_submap
 from terrain_recon.map.compose.sheet import BARE, POINT, encode
 from terrain_recon.map.editing import erase
-from terrain_recon.map.patch import VOXEL, Patch
 from terrain_recon.map.region import heights_at, read_region, read_structure
+from terrain_recon.map.submap import VOXEL, Submap
 
 YARD = (0, 0, 19.2, 12.8)
 
@@ -34,16 +34,16 @@ def region(graph, bounds, layer="height"):
     return read_region(graph, *cell_span(bounds, 0.1), layer=layer)
 
 
-def visit(atlas, patches, correction=None):
+def visit(atlas, submaps, correction=None):
     keyframe = atlas.add_keyframe(correction or Transform.identity())
-    for patch in patches:
-        atlas.add(patch, keyframe)
+    for submap in submaps:
+        atlas.add(submap, keyframe)
     return keyframe
 
 
 def test_the_three_layers_tell_ground_what_stands_and_what_hangs():
     wall, canopy = lattice((2, 2.1), (1, 5), (0.2, 4)), lattice((8, 10), (2, 4), (3, 3.3))
-    graph = make_atlas(make_patches(lambda x, y: 0 * x, YARD, structure=np.r_[wall, canopy])).graph
+    graph = make_atlas(make_submaps(lambda x, y: 0 * x, YARD, structure=np.r_[wall, canopy])).graph
     places = [(2.05, 3), (9, 3), (5, 3)]
     found = {layer: heights_at(graph, places, layer) for layer in ("ground", "height", "surface")}
     assert found["ground"] == pytest.approx([0, 0, 0], abs=1e-3)
@@ -57,7 +57,7 @@ def test_the_ground_goes_on_under_a_car_across_a_tiles_edge_but_not_past_its_out
         return np.where((np.abs(x - 6.4) < 2.2) & (np.abs(y - 6.4) < 0.9), np.nan, ramp(x, y))
 
     corners = np.array([(x, y, 5) for x in (0.1, 10.9) for y in (0.1, 12.7)])  # a laser's map has structure
-    graph = make_atlas(make_patches(seen, (0, 0, 11, 12.8), structure=corners)).graph
+    graph = make_atlas(make_submaps(seen, (0, 0, 11, 12.8), structure=corners)).graph
     under = region(graph, (4.2, 5.5, 8.6, 7.3), "ground")
     assert np.abs(under.height - ramp(*np.meshgrid(*under.centers()))).max() < 0.02
     assert not under.measured.any()
@@ -67,7 +67,7 @@ def test_the_ground_goes_on_under_a_car_across_a_tiles_edge_but_not_past_its_out
 
 
 def test_a_moved_keyframe_takes_its_ground_and_structure_along_and_says_which_tiles_changed():
-    atlas = make_atlas(make_patches(ramp, YARD, structure=POST))
+    atlas = make_atlas(make_submaps(ramp, YARD, structure=POST))
     before, changes = set(atlas.graph.keys()), atlas.graph.watch()
     move = Transform.from_euler((500_000.03, 5_500_000, 100), 0.01, -0.02, 0.7)
     atlas.move({0: move})
@@ -83,8 +83,8 @@ def test_a_moved_keyframe_takes_its_ground_and_structure_along_and_says_which_ti
 
 
 def test_a_hidden_keyframe_is_no_part_of_the_map():
-    atlas = make_atlas(make_patches(ramp, YARD))
-    other = visit(atlas, make_patches(lambda x, y: 1 + 0 * x, (0, 0, 30, 6)))
+    atlas = make_atlas(make_submaps(ramp, YARD))
+    other = visit(atlas, make_submaps(lambda x, y: 1 + 0 * x, (0, 0, 30, 6)))
     atlas.hide([other])
     assert heights_at(atlas.graph, [(2.05, 2.05), (25, 2)]) == pytest.approx([ramp(2.05, 2.05), np.nan], nan_ok=True)
     atlas.hide([other], False)
@@ -93,8 +93,8 @@ def test_a_hidden_keyframe_is_no_part_of_the_map():
 
 def test_a_later_visit_removes_what_it_finds_gone_and_keeps_what_it_did_not_see():
     other_post = np.add(POST, (12, 0, 0))
-    atlas = make_atlas(make_patches(lambda x, y: 0 * x, YARD, structure=np.r_[POST, other_post]))
-    visit(atlas, make_patches(lambda x, y: -0.5 * (np.hypot(x - 7, y - 8) < 2), (0, 0, 10, 12.8)))
+    atlas = make_atlas(make_submaps(lambda x, y: 0 * x, YARD, structure=np.r_[POST, other_post]))
+    visit(atlas, make_submaps(lambda x, y: -0.5 * (np.hypot(x - 7, y - 8) < 2), (0, 0, 10, 12.8)))
     assert heights_at(atlas.graph, [(3.05, 3.05), (15.05, 3.05), (7, 8)], "surface") == pytest.approx(
         [0, 3.45, -0.5], abs=1e-3
     )
@@ -104,9 +104,9 @@ def test_a_road_over_another_keeps_both(rig):
     vehicle = rig(settings={"position.correction": "never"})
     vehicle.look(times=2)
     vehicle.look(1.0, times=2)
-    patches = [active.patch.copy() for active in vehicle.pipeline.atlas.active.values()]
-    atlas = make_atlas(patches)
-    visit(atlas, patches, Transform.from_euler((0, 0, 5)))
+    submaps = [active.submap.copy() for active in vehicle.pipeline.atlas.active.values()]
+    atlas = make_atlas(submaps)
+    visit(atlas, submaps, Transform.from_euler((0, 0, 5)))
     for graph, altitude in ((atlas.graph, 0), (atlas.graph.at_level(0.5), 0), (atlas.graph.at_level(5.5), 5)):
         found = region(graph, (-5, -5, 5, 5))
         assert found.measured.sum() > 2000
@@ -115,29 +115,29 @@ def test_a_road_over_another_keeps_both(rig):
 
 
 def test_laps_are_absorbed_and_leave_the_map_as_it_was():
-    atlas = make_atlas(make_patches(ramp, (-6.4, -6.4, 25.6, 19.2), structure=POST))
-    patches, turn = len(atlas), Transform.from_euler((0.33, -0.21, 0), yaw=0.02)
+    atlas = make_atlas(make_submaps(ramp, (-6.4, -6.4, 25.6, 19.2), structure=POST))
+    submaps, turn = len(atlas), Transform.from_euler((0.33, -0.21, 0), yaw=0.02)
 
     def drifted(x, y):
         return ramp(*np.moveaxis(turn.apply(np.stack([x, y, 0 * x], -1))[..., :2], -1, 0))
 
     for _ in range(3):
-        lap = visit(atlas, make_patches(drifted, YARD, structure=turn.inverse().apply(POST)), turn)
+        lap = visit(atlas, make_submaps(drifted, YARD, structure=turn.inverse().apply(POST)), turn)
         assert len(atlas.tied_to([lap])) == 6
         absorb(atlas, {lap: 0})
         assert not atlas.tied_to([lap])
     found = region(atlas.graph, YARD, "ground")
-    assert len(atlas) == patches
+    assert len(atlas) == submaps
     assert np.abs(found.height - ramp(*np.meshgrid(*found.centers()))).max() < 0.01
     assert len(read_structure(atlas.graph, *cell_span(YARD, 0.1)).points) == pytest.approx(len(POST), rel=0.1)
 
 
-def test_laps_that_see_past_the_first_add_its_missing_patches_once():
-    atlas, counts = make_atlas(make_patches(ramp, (0, 0, 6.4, 6.4))), []
+def test_laps_that_see_past_the_first_add_its_missing_submaps_once():
+    atlas, counts = make_atlas(make_submaps(ramp, (0, 0, 6.4, 6.4))), []
     for lap in range(1, 5):
         shift = Transform.from_euler((1.3 * lap, 0.9 * lap, 0))
         x0, y0, _ = shift.translation
-        seen = make_patches(lambda x, y, x0=x0, y0=y0: ramp(x + x0, y + y0), (-x0, -y0, 19.2 - x0, 12.8 - y0))
+        seen = make_submaps(lambda x, y, x0=x0, y0=y0: ramp(x + x0, y + y0), (-x0, -y0, 19.2 - x0, 12.8 - y0))
         absorb(atlas, {visit(atlas, seen, shift): 0})
         counts.append(len(atlas))
     found = region(atlas.graph, YARD, "ground")
@@ -154,16 +154,16 @@ def test_a_cell_on_a_slope_has_the_height_of_its_middle():
         0.01,
         1e-5,
     )
-    found = region(make_atlas([Patch((0, 0), 0.0, 0.0, encode(points, 0.1, 0.1, 0.0))]).graph, (0.3, 0.3, 6, 6))
+    found = region(make_atlas([Submap((0, 0), 0.0, 0.0, encode(points, 0.1, 0.1, 0.0))]).graph, (0.3, 0.3, 6, 6))
     assert (found.height - 8 * ramp(*np.meshgrid(*found.centers()))).std() < 0.007  # as they fell, it is 0.026
 
 
 def test_an_undo_leaves_the_atlas_as_it_was():
-    atlas = make_atlas(make_patches(ramp, (0, 0, 6, 6)))
+    atlas = make_atlas(make_submaps(ramp, (0, 0, 6, 6)))
     atlas.records["kept"] = b"old"
     changes, end = atlas.graph.watch(), atlas.checkpoint()
     atlas.replace(1, None)
-    visit(atlas, make_patches(ramp, (32, 32, 33, 33)))
+    visit(atlas, make_submaps(ramp, (32, 32, 33, 33)))
     atlas.move({0: Transform.from_euler((0, 0, 9))})
     atlas.records["kept"], atlas.records["new"] = b"changed", b"new"
     changes.take()
@@ -175,13 +175,13 @@ def test_an_undo_leaves_the_atlas_as_it_was():
 
 @pytest.mark.parametrize("structure_only, left", [(True, 0.0), (False, np.nan)])
 def test_erasing_takes_the_structure_or_all(structure_only, left):
-    atlas = make_atlas(make_patches(lambda x, y: 0 * x, YARD, structure=POST))
+    atlas = make_atlas(make_submaps(lambda x, y: 0 * x, YARD, structure=POST))
     erase(atlas, shapely.box(2, 2, 4, 4), structure_only)
     assert heights_at(atlas.graph, [(3.05, 3.05), (5, 5)], "surface") == pytest.approx([left, 0], nan_ok=True)
 
 
 @given(st.binary(max_size=50 * VOXEL.itemsize), st.floats(-9000, 9000), st.booleans())
-def test_a_patch_is_stored_exactly(data, base, quickly):
+def test_a_submap_is_stored_exactly(data, base, quickly):
     voxels = np.frombuffer(data, VOXEL, len(data) // VOXEL.itemsize).copy()
-    found = decode_patch((1, 2), encode_patch(Patch((1, 2), base, 3.0, voxels, nearest=7.0), quickly))
+    found = decode_submap((1, 2), encode_submap(Submap((1, 2), base, 3.0, voxels, nearest=7.0), quickly))
     assert (found.voxels.tobytes(), found.base, found.underfoot, found.nearest) == (voxels.tobytes(), base, 3, 7)

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from made_maps import make_atlas, make_patches
+from made_maps import make_atlas, make_submaps
 
 from terrain_recon.map.compose.sheet import BARE, POINT, THING, encode
-from terrain_recon.map.patch import Patch
 from terrain_recon.map.region import heights_at, read_structure
+from terrain_recon.map.submap import Submap
 
 X, Y = (axis.ravel() for axis in np.meshgrid(*[np.arange(0.05, 6.4, 0.1)] * 2))
 
@@ -27,7 +27,7 @@ def road(but=(), heights=0.03):
 
 
 def composed(*parts):
-    return make_atlas([Patch((0, 0), -1.0, 0.0, np.concatenate(parts, dtype=parts[0].dtype))]).graph
+    return make_atlas([Submap((0, 0), -1.0, 0.0, np.concatenate(parts, dtype=parts[0].dtype))]).graph
 
 
 def structure(graph):
@@ -67,5 +67,5 @@ def test_a_thing_needs_many_scans_or_neighbours(evidence, length, stays):
 
 
 def test_a_hole_in_height_maps_stays_open():
-    graph = make_atlas(make_patches(lambda x, y: np.where(np.hypot(x - 3, y - 3) < 1, np.nan, 0), (0, 0, 6, 6))).graph
+    graph = make_atlas(make_submaps(lambda x, y: np.where(np.hypot(x - 3, y - 3) < 1, np.nan, 0), (0, 0, 6, 6))).graph
     assert np.isnan(heights_at(graph, [(3, 3)], "ground")).all()

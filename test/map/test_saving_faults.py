@@ -14,7 +14,7 @@ from made_maps import make_map
 from scenes import HEIGHT_MAPS, rolling
 
 from terrain_recon import TerrainError, open_map
-from terrain_recon.fusion.merge import merge_maps
+from terrain_recon.mapping.merge import merge_maps
 
 AREA = (0, 0, 19.2, 19.2)
 PATIENT = {"store.save_period": 3600}

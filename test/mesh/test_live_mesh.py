@@ -2,7 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from made_maps import make_atlas, make_graph, make_map, make_patches
+from made_maps import make_atlas, make_graph, make_map, make_submaps
 from mesh_checks import sample_meshes
 
 from terrain_recon.config.node import MeshSettings
@@ -299,7 +299,7 @@ def test_a_box_that_a_fast_vehicle_has_just_passed_is_still_news():
 def test_a_tile_that_was_meshed_from_a_draft_is_put_right():
     def trench(level):
         """Along the edge of two tiles, so that each fills its half from the other's ground."""
-        return make_patches(lambda x, y: np.where(abs(x - 6.4) < 0.3, np.nan, level + 0 * y), (0, 0, 12.8, 6.4))
+        return make_submaps(lambda x, y: np.where(abs(x - 6.4) < 0.3, np.nan, level + 0 * y), (0, 0, 12.8, 6.4))
 
     atlas = make_atlas(trench(0.0))
     viewer = Viewer(atlas.graph).settle()

@@ -1,4 +1,4 @@
-from terrain_recon import compiling
+from terrain_recon.runtime import compiling
 
 
 def test_compiling_is_told_every_few_seconds_and_the_time_between_is_left_out(monkeypatch):

@@ -6,7 +6,7 @@ import sys
 SCRIPT = """
 import pathlib, sys, time
 from numba.core.caching import IndexDataCacheFile as File
-from terrain_recon.jit import kernel
+from terrain_recon.runtime.jit import kernel
 
 @kernel
 def doubled(value):
@@ -35,7 +35,7 @@ def test_two_processes_that_compile_at_once_keep_each_others_kernels(tmp_path):
 
 
 def test_another_numpy_compiles_its_own_kernels(tmp_path):
-    script = "import sys, numpy, numba\nnumpy.__version__ = sys.argv[1]\nfrom terrain_recon.jit import kernel\n"
+    script = "import sys, numpy, numba\nnumpy.__version__ = sys.argv[1]\nfrom terrain_recon.runtime.jit import kernel\n"
     (tmp_path / "script.py").write_text(
         f"{script}@kernel\ndef one():\n    return 1\none()\nprint(one.stats.cache_hits)"
     )

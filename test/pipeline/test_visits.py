@@ -10,7 +10,7 @@ from scenes import HEIGHT_MAPS
 
 from terrain_recon import TerrainError, open_map
 from terrain_recon.config.settings import Settings
-from terrain_recon.fusion.merge import merge_maps
+from terrain_recon.mapping.merge import merge_maps
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import SECOND, PoseReading
@@ -83,7 +83,7 @@ def test_another_place_in_the_same_frame_is_named_and_never_overlaid(first, tmp_
     assert "not found in the stored map" in warnings[-1]
     with open_map(first) as before, open_map(path) as after:
         same = np.isclose(before.region().height, after.region().height, atol=1e-6, equal_nan=True)
-        assert (~same).sum() < 20  # stray voxels go as the first visit's last patches retire
+        assert (~same).sum() < 20  # stray voxels go as the first visit's last submaps retire
         assert np.array_equal(before.trajectory(), after.trajectory())
     build(other := tmp_path / "other.terrain", elsewhere)
     with pytest.raises(TerrainError, match=r"other\.terrain cannot be placed.*contradicts"):

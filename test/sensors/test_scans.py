@@ -6,7 +6,7 @@ from scenes import MAST, beams, box, ranges, scan
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Cloud
-from terrain_recon.sensors.frames import Placed, PointFrame, RangeModel
+from terrain_recon.sensors.frames import PointFrame, PosedFrame, RangeModel
 from terrain_recon.sensors.points.labels import GROUND, OTHER, REFLECTION
 from terrain_recon.sensors.points.range_image import ranges_towards
 from terrain_recon.sensors.points.scan import ScanSplitter
@@ -19,7 +19,7 @@ def split(points, sensor=SENSOR):
     frame = PointFrame(Cloud(0, "lidar", np.asarray(points, "f4")), RangeModel(0.5, 30.0, 0.02, 0.0))
     found = (
         ScanSplitter((-0.5, 0.5, -0.35, 0.35), 0.1)
-        .begin(frame, Placed(None, sensor, Transform.identity(), None))
+        .begin(frame, PosedFrame(None, sensor, Transform.identity(), None))
         .split()
     )
     return found, found.xyz.T + found.viewpoint

@@ -19,8 +19,8 @@ from pathlib import Path
 from terrain_recon import open_map
 from terrain_recon.cli.main import make_app
 from terrain_recon.config.settings import Settings
-from terrain_recon.fusion.mapper import Mapper
 from terrain_recon.map.trajectory import Trajectory
+from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.pipeline.warm_up import warm_up_kernels
 from terrain_recon.recordings.bag_writer import BagWriter
@@ -152,7 +152,7 @@ def run_and_kill(kind, delay, period, is_slow):
 def saved_poses(path):
     """Raises unless every byte of the map can be read, and mapping could go on in it."""
     with open_map(path) as terrain:
-        assert all(terrain.atlas.patch(number) for number in terrain.atlas.rows)
+        assert all(terrain.atlas.submap(number) for number in terrain.atlas.rows)
         assert terrain.atlas.rows
         poses, _ = len(terrain.reader.trajectory()), dict(terrain.atlas.records)
         assert terrain.damage_warning() is None

@@ -5,13 +5,13 @@ import itertools
 
 import numpy as np
 
+from terrain_recon.backend.closer import LoopCloser
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.localization.loops.closer import LoopCloser
-from terrain_recon.localization.quality import Step
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.messages.types import SECOND
-from terrain_recon.sensors.frames import Frame, Placed
+from terrain_recon.odometry.quality import Step
+from terrain_recon.sensors.frames import Frame, PosedFrame
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.instruments import LIDAR_MOUNT
 from terrain_recon.simulation.scenario import Leg, Scenario
@@ -46,7 +46,7 @@ class Closing:
     def drive(self, poses, clouds=None, fixes=None, start=0):
         for number, pose in enumerate(poses):
             frame = Frame("/points", (start + number) * SECOND, "", None, 0, 0.0, fix=fixes and fixes[number])
-            placed = Placed(frame, pose, pose, None)
+            placed = PosedFrame(frame, pose, pose, None)
             self.closer.prepare(placed)
             self.rows.append((self.atlas.keyframe, pose))
             self.closer.add(placed, pose, Step(points=clouds[number], pose=pose) if clouds else Step())

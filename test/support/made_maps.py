@@ -7,17 +7,17 @@ from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.compose.sheet import POINT, encode
 from terrain_recon.map.edits import Edits
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.patch import CELLS_SHAPE, HYPOTHESIS, SHOWN, Patch, base_near, voxel_height
 from terrain_recon.map.store import MapWriter, write_map
+from terrain_recon.map.submap import CELLS_SHAPE, HYPOTHESIS, SHOWN, Submap, base_near, voxel_height
 
 
-def make_patches(height, bounds, resolution=0.1, color=None, variance=1e-4, structure=(), structure_color=None):
+def make_submaps(height, bounds, resolution=0.1, color=None, variance=1e-4, structure=(), structure_color=None):
     """`height(x, y)` gives metres or NaN at cell centres; `color(x, y)` gives (..., 3) RGB.
 
     `structure` is (n, 3) points on or over that ground, about one a voxel.
     """
     ix, iy, columns, rows = cell_span(bounds, resolution)
-    structure, side, patches = np.reshape(structure, (-1, 3)), TILE_SIZE * resolution, []
+    structure, side, submaps = np.reshape(structure, (-1, 3)), TILE_SIZE * resolution, []
     for ty in range(iy // TILE_SIZE, (iy + rows - 1) // TILE_SIZE + 1):
         for tx in range(ix // TILE_SIZE, (ix + columns - 1) // TILE_SIZE + 1):
             cx, cy = np.meshgrid(tx * TILE_SIZE + np.arange(TILE_SIZE), ty * TILE_SIZE + np.arange(TILE_SIZE))
@@ -34,7 +34,7 @@ def make_patches(height, bounds, resolution=0.1, color=None, variance=1e-4, stru
             for name, value in values.items():
                 cells[SHOWN][name] = np.where(known, value, 0)
             level = float(np.median(z[known]))
-            patches.append(patch := Patch((tx, ty), base_near(level, resolution), level, cells=cells))
+            submaps.append(submap := Submap((tx, ty), base_near(level, resolution), level, cells=cells))
             if (inside := (structure[:, :2] // side == (tx, ty)).all(axis=1)).any():
                 points = np.zeros(inside.sum(), POINT)
                 points["x"], points["y"], points["z"] = (structure[inside] - (tx * side, ty * side, 0)).T
@@ -42,28 +42,28 @@ def make_patches(height, bounds, resolution=0.1, color=None, variance=1e-4, stru
                 if structure_color is not None:
                     rgb = np.broadcast_to(structure_color, structure.shape)[inside]
                     (points["red"], points["green"], points["blue"]), points["color_weight"] = rgb.T, 50
-                patch.voxels = encode(points, resolution, voxel_height(resolution), patch.base)
-    return patches
+                submap.voxels = encode(points, resolution, voxel_height(resolution), submap.base)
+    return submaps
 
 
-def make_atlas(patches, resolution=0.1):
+def make_atlas(submaps, resolution=0.1):
     atlas = Atlas(resolution, clearance=2.0)
-    for patch in patches:
-        atlas.add(patch, 0)
+    for submap in submaps:
+        atlas.add(submap, 0)
     return atlas
 
 
 def make_graph(height, bounds, resolution=0.1, color=None, variance=1e-4, **structure):
-    """As `make_patches`, composed into tiles that can be written over."""
-    composed = make_atlas(make_patches(height, bounds, resolution, color, variance, **structure), resolution).graph
+    """As `make_submaps`, composed into tiles that can be written over."""
+    composed = make_atlas(make_submaps(height, bounds, resolution, color, variance, **structure), resolution).graph
     graph = TileGraph(resolution)
     for key in composed.keys():  # noqa: SIM118
         graph.write(key, composed.read(key))
     return graph
 
 
-def store_patches(path, patches, resolution=0.1, crs=None, trajectory=()):
-    atlas = make_atlas(patches, resolution)
+def store_submaps(path, submaps, resolution=0.1, crs=None, trajectory=()):
+    atlas = make_atlas(submaps, resolution)
     atlas.trajectory.extend([(*row, 0) for row in trajectory])
     write_map(path, Edits(), {"resolution": resolution, "frame_id": "utm" if crs else "map", "crs": crs}, False)
     writer = MapWriter(path)
@@ -73,6 +73,6 @@ def store_patches(path, patches, resolution=0.1, crs=None, trajectory=()):
 
 
 def make_map(path, height, bounds, resolution=0.1, color=None, crs=None, trajectory=(), variance=1e-4, **structure):
-    """As `make_patches`, stored. Trajectory rows are stamp (ns), x, y, z, qx, qy, qz, qw."""
-    patches = make_patches(height, bounds, resolution, color, variance, **structure)
-    return store_patches(path, patches, resolution, crs, trajectory)
+    """As `make_submaps`, stored. Trajectory rows are stamp (ns), x, y, z, qx, qy, qz, qw."""
+    submaps = make_submaps(height, bounds, resolution, color, variance, **structure)
+    return store_submaps(path, submaps, resolution, crs, trajectory)

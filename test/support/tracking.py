@@ -5,10 +5,10 @@ from scenes import START, beams, box, scan
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.localization.tracker import Tracker
-from terrain_recon.localization.turns import step_between, turn_of
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, ImuReading, PoseReading
+from terrain_recon.odometry.tracker import Tracker
+from terrain_recon.odometry.turns import step_between, turn_of
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.frames import Drop
 

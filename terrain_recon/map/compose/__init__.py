@@ -1,1 +1,1 @@
-"""Makes the tiles of the map from the patches over them."""
+"""Makes the tiles of the map from the submaps over them."""

@@ -1,22 +1,22 @@
-"""Which voxels of a patch are really there."""
+"""Which voxels of a submap are really there."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
 from terrain_recon.map.compose.trails import tops_of_trails
-from terrain_recon.map.patch import (
+from terrain_recon.map.submap import (
     FIRM_EVIDENCE,
     GROUND_VOTE,
     KNOWN_BITS,
     LEVEL_BITS,
     LEVEL_MASK,
     MOST_EVIDENCE,
-    Patch,
     Records,
+    Submap,
     voxel_height,
 )
+from terrain_recon.runtime.jit import kernel
 
 _BLOCK = 0.2  # m; a voxel's neighbourhood is its block and the 26 around that
 _MOST_SAY = 3  # evidence that one voxel adds to its neighbourhood, or takes from it
@@ -82,9 +82,9 @@ def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool
     return kept
 
 
-def believed_voxels(patch: Patch, resolution: float) -> Records:
-    """In order of their keys, so that a patch gives the same tiles before and after it is pruned."""
-    return _sorted(patch.voxels, believed(patch.voxels, resolution, voxel_height(resolution)))
+def believed_voxels(submap: Submap, resolution: float) -> Records:
+    """In order of their keys, so that a submap gives the same tiles before and after it is pruned."""
+    return _sorted(submap.voxels, believed(submap.voxels, resolution, voxel_height(resolution)))
 
 
 @kernel
@@ -109,10 +109,10 @@ def _sorted(voxels: Records, kept: NDArray[np.bool_]) -> Records:
     return result
 
 
-def pruned(patch: Patch, resolution: float) -> Patch:
+def pruned(submap: Submap, resolution: float) -> Submap:
     """Only what is believed, and no finer than it is known, which makes it small in the file."""
-    result = patch.copy()
-    result.voxels = voxels = believed_voxels(patch, resolution)
+    result = submap.copy()
+    result.voxels = voxels = believed_voxels(submap, resolution)
     voxels["evidence"] = MOST_EVIDENCE
     for axis in "xy":
         voxels[axis] = voxels[axis] & KNOWN_BITS | 8

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.intrinsics import larger, smaller
-from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
 from terrain_recon.map.compose.sheet import BARE, FOOT, TOP
 from terrain_recon.map.compose.standing import Grid
 from terrain_recon.map.gaps import AXES
-from terrain_recon.map.patch import Records
+from terrain_recon.map.submap import Records
+from terrain_recon.runtime.intrinsics import larger, smaller
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
 f32 = np.float32
 Floors = tuple[Records, ...]  # of three rows of three tiles, south-west first

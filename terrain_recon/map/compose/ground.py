@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import COLORED, MEASURED, TILE_SIZE
 from terrain_recon.map.compose.floor import MARGIN, Floors, point_at
 from terrain_recon.map.compose.standing import Grid
 from terrain_recon.map.gaps import AXES, steps_along, steps_to_known
-from terrain_recon.map.patch import Records
+from terrain_recon.map.submap import Records
+from terrain_recon.runtime.jit import inlined, kernel
 
 ROUGHNESS = 0.03  # m of height for each metre from the nearest measurement, as a standard deviation
 _NARROW, MOST_CELLS = 0.7, 12  # m, and cells, between the two ends of a gap that is bridged by lines

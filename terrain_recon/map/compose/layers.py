@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import (
     CELL,
     GROUND,
@@ -25,7 +24,8 @@ from terrain_recon.map.compose.ground import MOST_CELLS, fill_narrow_gaps, show
 from terrain_recon.map.compose.shadows import fill_shadows
 from terrain_recon.map.compose.sheet import NO_FLOOR, POINT, THING, TOP, Sheet, cell_of
 from terrain_recon.map.compose.standing import Grid, standing_tops
-from terrain_recon.map.patch import Records
+from terrain_recon.map.submap import Records
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
 _ON_THE_GROUND = 0.06  # m, beyond the noise; a point this near is part of the ground
 _COMPANY, _FEWEST_TOGETHER = 0.2, 3  # m; and cells that near, or measurements of one

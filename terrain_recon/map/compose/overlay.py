@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SIZE
 from terrain_recon.map.compose.sheet import (
     NO_FLOOR,
@@ -21,7 +20,8 @@ from terrain_recon.map.compose.sheet import (
     same_surface,
 )
 from terrain_recon.map.compose.standing import standing_tops
-from terrain_recon.map.patch import Records, copy_records, voxel_height
+from terrain_recon.map.submap import Records, copy_records, voxel_height
+from terrain_recon.runtime.jit import kernel
 
 Matrix = NDArray[np.float64]  # (3, 4): from a sheet's corner to the grid's, with altitudes as they are
 
@@ -62,7 +62,7 @@ def _resample(
             north = (row + 0.5) * resolution - matrix[1, 3] - matrix[1, 2] * altitude
             x, y = back[0, 0] * east + back[0, 1] * north, back[1, 0] * east + back[1, 1] * north
             u, v = x / resolution, y / resolution
-            # A little past the edge, which closes the seam between two patches that moved apart.
+            # A little past the edge, which closes the seam between two submaps that moved apart.
             if not (-0.25 < u < TILE_SIZE + 0.25 and -0.25 < v < TILE_SIZE + 0.25):
                 continue
             r, c = min(int(v), TILE_MASK), min(int(u), TILE_MASK)

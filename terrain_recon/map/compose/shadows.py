@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.intrinsics import larger
-from terrain_recon.jit import inlined, kernel, summing_kernel
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.compose.floor import MARGIN, Floor
 from terrain_recon.map.compose.ground import ROUGHNESS
 from terrain_recon.map.compose.standing import Grid
-from terrain_recon.map.patch import Records
+from terrain_recon.map.submap import Records
+from terrain_recon.runtime.intrinsics import larger
+from terrain_recon.runtime.jit import inlined, kernel, summing_kernel
 
 f32 = np.float32
 

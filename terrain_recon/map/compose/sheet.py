@@ -1,15 +1,13 @@
-"""A sheet is a patch, or several laid over each other, as a floor of cells and the points of everything else."""
+"""A sheet is a submap, or several laid over each other, as a floor of cells and the points of everything else."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.intrinsics import larger, smaller
-from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
 from terrain_recon.map.compose.evidence import believed_voxels
-from terrain_recon.map.patch import (
+from terrain_recon.map.submap import (
     GROUND_VOTE,
     KNOWN_BITS,
     LEVEL_BITS,
@@ -22,11 +20,13 @@ from terrain_recon.map.patch import (
     VOXEL,
     WEIGHT_UNIT,
     ZERO_LEVEL,
-    Patch,
     Records,
+    Submap,
     copy_records,
     voxel_height,
 )
+from terrain_recon.runtime.intrinsics import larger, smaller
+from terrain_recon.runtime.jit import inlined, kernel
 
 f32 = np.float32
 
@@ -65,16 +65,16 @@ class Sheet(NamedTuple):
     underfoot: float
 
 
-def sheet_of(patch: Patch, resolution: float) -> Sheet:
+def sheet_of(submap: Submap, resolution: float) -> Sheet:
     step, floor = voxel_height(resolution), copy_records(NO_FLOOR)
     rest = np.zeros(0, POINT)
-    if len(patch.voxels):
-        points = decode(believed_voxels(patch, resolution), resolution, step, patch.base)
+    if len(submap.voxels):
+        points = decode(believed_voxels(submap, resolution), resolution, step, submap.base)
         rest = _take_floor(points, floor, resolution)
         _centre(floor, resolution)
-    if patch.cells is not None:
-        _add_cells(patch.cells[SHOWN], floor, resolution)
-    return Sheet(floor, rest, patch.underfoot)
+    if submap.cells is not None:
+        _add_cells(submap.cells[SHOWN], floor, resolution)
+    return Sheet(floor, rest, submap.underfoot)
 
 
 def xyz_of(points: Records) -> NDArray[np.float64]:

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
 from terrain_recon.map.compose.sheet import cell_of
-from terrain_recon.map.patch import Records
+from terrain_recon.map.submap import Records
+from terrain_recon.runtime.jit import kernel
 
 Grid = NDArray[np.float32]
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
-from terrain_recon.map.patch import FIRM_EVIDENCE, GROUND_VOTE, LEVEL_BITS, LEVEL_MASK, MOST_EVIDENCE, Records
+from terrain_recon.map.submap import FIRM_EVIDENCE, GROUND_VOTE, LEVEL_BITS, LEVEL_MASK, MOST_EVIDENCE, Records
+from terrain_recon.runtime.jit import inlined, kernel
 
 _RUNG = 0.1  # m; a column is a word with one bit for each
 _TALLEST = 45  # rungs over the ground; what goes on above that is no vehicle

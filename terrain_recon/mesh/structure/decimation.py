@@ -7,7 +7,7 @@ lets pieces made apart still join.
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.runtime.jit import inlined, kernel
 
 _LIMITS = (0.15, 0.4, 0.7, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0)  # of the squared tolerances, pass by pass: cheap ones go first
 _MOST_TURN = 0.3  # the cosine of the angle by which a triangle may turn

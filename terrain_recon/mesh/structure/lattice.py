@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.runtime.jit import inlined, kernel
 
 Keys = NDArray[np.int64]
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
 from terrain_recon.map.cells import TILE_SIZE, Bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.structure.decimation import decimate
 from terrain_recon.mesh.structure.samples import Cells, read_samples, shifted_within
 from terrain_recon.mesh.structure.shell import REACH, Samples, lengths, renumbered, wrap
 from terrain_recon.mesh.triangulation import Mesh
+from terrain_recon.runtime.jit import kernel
 
 COARSEST = 12
 _BLOCK = 6 * TILE_SIZE  # cells a side that are meshed at once

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel, plain
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Structure, read_region, read_structure
 from terrain_recon.mesh.shading import point_colors
 from terrain_recon.mesh.structure.lattice import keys_of, merged
 from terrain_recon.mesh.structure.shell import COLUMNS, COUNT, PAINT, SEEN, Samples
+from terrain_recon.runtime.jit import kernel, plain
 
 Cells = tuple[int, int, int, int]  # ix, iy, columns, rows
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import inlined, kernel
 from terrain_recon.mesh.structure.lattice import (
     ABOVE,
     AROUND,
@@ -27,6 +26,7 @@ from terrain_recon.mesh.structure.lattice import (
     parents_of,
     sums_around,
 )
+from terrain_recon.runtime.jit import inlined, kernel
 
 # A sample is a row of sums, so that samples merge by adding. Colours are weighted by PAINT.
 POSITION, COUNT, COLOR, SEEN, PAINT = slice(0, 3), 3, slice(4, 7), 7, 8

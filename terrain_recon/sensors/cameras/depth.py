@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import DepthSettings
-from terrain_recon.jit import kernel
 from terrain_recon.messages.types import Calibration, Cloud, Picture
+from terrain_recon.runtime.jit import kernel
 from terrain_recon.sensors.frames import Drop, PointFrame, RangeModel
 
 Pinhole = tuple[float, float, float, float]

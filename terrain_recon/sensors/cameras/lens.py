@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.jit import inlined, kernel, plain
 from terrain_recon.messages.types import Calibration, Picture
+from terrain_recon.runtime.jit import inlined, kernel, plain
 from terrain_recon.sensors.cameras.depth import pinhole_of
 from terrain_recon.sensors.cameras.rectify import FISHEYE_MODELS, is_rectified
 from terrain_recon.sensors.frames import Drop

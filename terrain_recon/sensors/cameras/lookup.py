@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel, plain
+from terrain_recon.runtime.jit import kernel, plain
 from terrain_recon.sensors.cameras.lens import Lens, View, pixel_at
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import kernel
+from terrain_recon.runtime.jit import kernel
 
 # Columns of a sample: where it is, the map's height less the frame's, their noise, and both colours.
 X, Y, GAP, SIGMA, COLOR, MAP_COLOR, COLUMNS = 0, 1, 2, 3, 4, 7, 10

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import HeightMapSettings
-from terrain_recon.jit import kernel, plain
 from terrain_recon.messages.types import Picture
+from terrain_recon.runtime.jit import kernel, plain
 
 f32 = np.float32
 

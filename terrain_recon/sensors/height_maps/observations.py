@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.intrinsics import smaller
-from terrain_recon.jit import inlined
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE, cell_index
-from terrain_recon.map.patch import COLOR_RANGE_STEP, Records
+from terrain_recon.map.submap import COLOR_RANGE_STEP, Records
+from terrain_recon.runtime.intrinsics import smaller
+from terrain_recon.runtime.jit import inlined
 
 _BORDER = 2  # cells; lets kernels look at neighbours with no bounds check
 

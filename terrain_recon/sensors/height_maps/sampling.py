@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import HeightMapSettings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.intrinsics import larger, smaller
-from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.map.cells import TILE_SHIFT
+from terrain_recon.runtime.intrinsics import larger, smaller
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.height_maps.layout import layout_of, reach_of
 from terrain_recon.sensors.height_maps.observations import Observations, Records, Window, color_range_of, from_sensor
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration
-from terrain_recon.sensors.frames import Placed
+from terrain_recon.sensors.frames import PosedFrame
 from terrain_recon.sensors.plausibility.agreement import contradiction, ground_gap, misfit
 from terrain_recon.sensors.plausibility.sample import NEAR, Plane, Sample
 
@@ -36,7 +36,7 @@ def out_of_range(topic: str, median: float, is_camera: bool) -> Finding:
 
 
 def ground_faults(
-    placed: Placed, sample: Sample, before: Sample | None, calibration: Calibration | None
+    placed: PosedFrame, sample: Sample, before: Sample | None, calibration: Calibration | None
 ) -> Iterator[Finding]:
     topic, guidance, ground = placed.frame.topic, placed.guidance, sample.ground
     gravity = placed.body.rotation @ guidance.up if guidance.up else np.array([0, 0, 1.0])
@@ -60,7 +60,7 @@ def ground_faults(
         yield from _misplaced_ground(placed, sample, sample.boundary)
 
 
-def _misplaced_ground(placed: Placed, sample: Sample, plane: Plane) -> Iterator[Finding]:
+def _misplaced_ground(placed: PosedFrame, sample: Sample, plane: Plane) -> Iterator[Finding]:
     """A sensor may well see no ground. Only a plane that can be no wall and no ceiling counts."""
     topic, frame = placed.frame.topic, placed.frame.frame_id or "<frame>"
     if plane.share < _DOMINANT:
@@ -80,7 +80,7 @@ def _misplaced_ground(placed: Placed, sample: Sample, plane: Plane) -> Iterator[
         yield "axes", f"The ground in {topic} stands like a wall: {why}; {_check_mount(placed)}."
 
 
-def motion_faults(placed: Placed, sample: Sample, before: Sample) -> Iterator[Finding]:
+def motion_faults(placed: PosedFrame, sample: Sample, before: Sample) -> Iterator[Finding]:
     if (shift := misfit(before, sample)) is None:
         return
     # In the vehicle's frame, as complex numbers.
@@ -95,7 +95,7 @@ def motion_faults(placed: Placed, sample: Sample, before: Sample) -> Iterator[Fi
         yield "axes", f"{topic} moves askew of the poses, as if its yaw lacked {turn}; {_check_mount(placed)}."
 
 
-def disagreements(placed: Placed, sample: Sample, topic: str, frame: str, other: Sample) -> Iterator[Finding]:
+def disagreements(placed: PosedFrame, sample: Sample, topic: str, frame: str, other: Sample) -> Iterator[Finding]:
     """With the `other` sample, which is of that topic and frame."""
     if (gap := ground_gap(sample, other) or 0.0) > _GROUND_GAP:
         what = f"put the ground {gap:.1f} m apart"
@@ -116,7 +116,7 @@ def lens_faults(topic: str, calibration: Calibration) -> Iterator[Finding]:
         yield _stale_intrinsics(topic, calibration)
 
 
-def _check_mount(placed: Placed) -> str:
+def _check_mount(placed: PosedFrame) -> str:
     return f"check its transform, or set mounts.{placed.frame.frame_id or '<frame>'} to [x, y, z, roll, pitch, yaw]"
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from terrain_recon.messages.types import SECOND, Calibration
-from terrain_recon.sensors.frames import Placed, PointFrame
+from terrain_recon.sensors.frames import PointFrame, PosedFrame
 from terrain_recon.sensors.plausibility.findings import (
     disagreements,
     ground_faults,
@@ -47,7 +47,7 @@ class FirstFramesCheck:
     def is_done(self, topic: str) -> bool:
         return topic in self._sensors and self._sensors[topic].moved >= _SAMPLES
 
-    def add(self, placed: Placed, calibration: Calibration | None = None) -> None:
+    def add(self, placed: PosedFrame, calibration: Calibration | None = None) -> None:
         """`calibration` is that of the camera that the points came from."""
         frame = placed.frame
         sensor = self._sensors.setdefault(frame.topic, _Sensor(frame.frame_id))
@@ -83,7 +83,7 @@ class FirstFramesCheck:
             self.problems[cause] = text
             self._warn(text)
 
-    def _is_due(self, sensor: _Sensor, placed: Placed) -> bool:
+    def _is_due(self, sensor: _Sensor, placed: PosedFrame) -> bool:
         if sensor.last is None:
             return True
         paused = sensor.taken < _SAMPLES and abs(placed.frame.stamp - sensor.last.stamp) > _PAUSE
@@ -98,11 +98,11 @@ class FirstFramesCheck:
                 self.report(cause, text)
 
 
-def _stride(before: Sample | None, placed: Placed) -> float:
+def _stride(before: Sample | None, placed: PosedFrame) -> float:
     return math.dist(before.body.translation, placed.body.translation) if before else 0.0
 
 
-def _sample_of(placed: Placed, content: PointFrame) -> tuple[Sample, float]:
+def _sample_of(placed: PosedFrame, content: PointFrame) -> tuple[Sample, float]:
     """With the frame's median range if next to none of it is within range, and else zero."""
     some = content.cloud.points[:: len(content.cloud.points) // _MOST_POINTS | 1]
     some = some[np.isfinite(some).all(axis=1) & some.any(axis=1)]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.intrinsics import larger, smaller
-from terrain_recon.jit import inlined, kernel, lean_kernel
+from terrain_recon.runtime.intrinsics import larger, smaller
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.points.labels import GROUND, OTHER, REFLECTION, UNUSED
 from terrain_recon.sensors.points.range_image import Floats, Returns
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.jit import lean_kernel
+from terrain_recon.runtime.jit import lean_kernel
 from terrain_recon.sensors.points.range_image import Floats
 
 _STEP = 0.2  # m, of the grid around the sensor, which is aligned with the vehicle

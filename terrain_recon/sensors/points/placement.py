@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.intrinsics import smaller
-from terrain_recon.jit import inlined, kernel, lean_kernel
 from terrain_recon.messages.types import Cloud
+from terrain_recon.runtime.intrinsics import smaller
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.frames import Sweep
 
 f32 = np.float32

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.intrinsics import larger, smaller
-from terrain_recon.jit import inlined, kernel
+from terrain_recon.runtime.intrinsics import larger, smaller
+from terrain_recon.runtime.jit import inlined, kernel
 
 f32 = np.float32
 Floats = NDArray[np.float32]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.jit import plain
-from terrain_recon.sensors.frames import Placed, PointFrame
+from terrain_recon.runtime.jit import plain
+from terrain_recon.sensors.frames import PointFrame, PosedFrame
 from terrain_recon.sensors.points.ground import ground_below, label_ground
 from terrain_recon.sensors.points.labels import OTHER, REFLECTION, UNUSED
 from terrain_recon.sensors.points.own_body import OwnBody
@@ -59,7 +59,7 @@ class ScanSplitter:
         self._footprint, self._spacing = footprint, resolution / 2
         self._bodies: dict[str, OwnBody] = {}
 
-    def begin(self, frame: PointFrame, placed: Placed) -> Unsplit:
+    def begin(self, frame: PointFrame, placed: PosedFrame) -> Unsplit:
         """Give it the frames in order."""
         sensor, body, is_mounted = placed.sensor, placed.body, placed.is_mounted
         sweep = placed.sweep or {0.0: sensor}
