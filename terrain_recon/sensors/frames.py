@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration, Cloud, Fix, Incoming, Picture
+from terrain_recon.sensors.cameras.feature_image import FeatureImage
 
 _FARTHEST_MOUNT = 10.0  # m from the vehicle
 
@@ -30,6 +31,7 @@ class PointFrame:
     cloud: Cloud
     model: RangeModel
     planar: bool = False  # a LaserScan
+    image: FeatureImage | None = None  # of a stereo pair, or of a depth camera that also gives pictures
 
 
 @dataclass(frozen=True)
