@@ -16,7 +16,8 @@ from benchmarks.common import show
 from terrain_recon.config.settings import Settings
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, Incoming
-from terrain_recon.odometry.tracker import Tracker
+from terrain_recon.odometry.estimate import OdometryEstimate
+from terrain_recon.odometry.odometry import Odometry
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.frames import PosedFrame
 from terrain_recon.simulation.drive import Drive
@@ -38,7 +39,7 @@ _KITTI_PERIOD, _KEY_FRAME_STEP = 0.104, 2.0  # s; m, summed over the axes
 def tracked(messages: Iterable[Incoming], inputs: Inputs) -> Iterator[tuple[PosedFrame, PosedFrame]]:
     """Each frame as navigation placed it, and as the tracker did."""
     settings = Settings().updated({"heading.correction": "never"})
-    front, tracker = Synchronizer(settings, lambda text: None), Tracker(settings, print)
+    front, tracker = Synchronizer(settings, lambda text: None), Odometry(settings, print)
     front.use_inputs(inputs)
 
     def frames() -> Iterator[PosedFrame]:
@@ -47,9 +48,9 @@ def tracked(messages: Iterable[Incoming], inputs: Inputs) -> Iterator[tuple[Pose
         yield from front.finish()
 
     for placed in frames():
-        if isinstance(refined := tracker.refine(placed), PosedFrame):
-            tracker.accept(refined)
-            yield placed, refined
+        if isinstance(estimate := tracker.estimate(placed), OdometryEstimate):
+            tracker.commit(estimate)
+            yield placed, estimate.frame
 
 
 def rms_after_fit(positions: Array, reference: Array) -> float:

@@ -20,7 +20,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.messages.types import SECOND
-from terrain_recon.odometry.quality import Step
+from terrain_recon.odometry.estimate import OdometryEstimate
 from terrain_recon.odometry.turns import Doubles, pose_from_state, pose_to_state
 from terrain_recon.sensors.frames import PosedFrame
 
@@ -130,8 +130,9 @@ class LoopCloser:
                 correction, trusted = self._graph.correction(self._atlas.keyframe), True
         self._begin_visit(refined, crs or frame, correction, trusted or not self._settings.closes_loops)
 
-    def add(self, refined: PosedFrame, sensed: Transform, step: Step) -> None:
-        """A frame was fused. `sensed` is the vehicle's pose by navigation."""
+    def add(self, step: OdometryEstimate) -> None:
+        """A frame was fused."""
+        refined, sensed = step.frame, step.prior
         now, position, stamp = self._now, refined.body.translation, refined.frame.stamp
         assert now is not None
         if (fix := refined.frame.fix) and now.frames and abs(fix.stamp - stamp) < _LONGEST_COAST * SECOND:
@@ -139,7 +140,7 @@ class LoopCloser:
             self._anchoring.add_fix(fix, refined.body.apply(refined.frame.antenna) + coasted)
         if (stride := math.dist(position, now.mark)) >= _STRIDE:
             now.travelled, now.mark = now.travelled + stride, position.tolist()
-            now.blind += stride * bool(step.lost or step.free)
+            now.blind += stride * bool(step.lost or step.degenerate_directions)
         now.blind += _LOST_LENGTH * (step.lost and step.restarted)
         now.stamp, now.position, now.frames = stamp, position.tolist(), now.frames + 1
         self._has_run = self._is_open = True

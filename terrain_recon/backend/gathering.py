@@ -5,7 +5,7 @@ import numpy as np
 from terrain_recon.backend import clouds
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.blobs import Blobs
-from terrain_recon.odometry.quality import Step
+from terrain_recon.odometry.estimate import OdometryEstimate
 from terrain_recon.odometry.turns import Doubles, norm, step_between
 from terrain_recon.sensors.frames import HeightFrame, PosedFrame
 
@@ -24,13 +24,13 @@ class Gathering:
         self.sampled: dict[str, Transform] = {}  # the vehicle's pose at each topic's last sample
         self.count = 0
 
-    def add(self, placed: PosedFrame, step: Step, pivot: Doubles) -> None:
+    def add(self, placed: PosedFrame, step: OdometryEstimate, pivot: Doubles) -> None:
         body, last = step.pose, self.sampled.get(placed.frame.topic)
         if last and norm((move := step_between(last, body))[:3]) < _STRIDE and norm(move[3:]) < _TURN:
             return
         rows = np.random.default_rng(self.count).permutation(len(step.points))  # they come in the order of the sweep
         points = step.points.take(rows[: _POINTS if last else _FIRST_POINTS], axis=0)[:, :3]
-        if step.upright:
+        if step.is_level_2d_scan:
             points = _as_walls_on_a_floor(points, self.count)
         elif not isinstance(placed.frame.content, HeightFrame):
             points = points[np.hypot(points[:, 0], points[:, 1]) > _OWN_BODY]

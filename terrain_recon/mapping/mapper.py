@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from terrain_recon.backend.closer import LoopCloser
 from terrain_recon.config.settings import Settings
-from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.submap import MOST_EVIDENCE
 from terrain_recon.mapping.height_fusion import HeightFusion
@@ -21,8 +20,8 @@ from terrain_recon.mapping.painter import Painter
 from terrain_recon.mapping.point_fusion import PointFusion
 from terrain_recon.mapping.worker import Worker
 from terrain_recon.messages.types import SECOND, StampedPose
-from terrain_recon.odometry.quality import Step
-from terrain_recon.odometry.tracker import Tracker
+from terrain_recon.odometry.estimate import OdometryEstimate
+from terrain_recon.odometry.odometry import Odometry
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, HeightFrame, PosedFrame
 from terrain_recon.sensors.points.scan import Scan, ScanSplitter, Unsplit
@@ -39,7 +38,8 @@ class Mapper:
         self.worker = Worker(threaded)
         self.atlas = Atlas(settings.resolution, settings.fusion.clearance, settings.store.memory_mb)
         self.atlas.reuses_submaps = not settings.closes_loops
-        self.tracker, self.painter = Tracker(settings, warn), Painter()
+        self.odometry = Odometry(settings, warn)
+        self.painter = Painter()
         self.loops = LoopCloser(settings, self.atlas, warn)
         self._latest: dict[str, tuple[int, Scan]] = {}  # each topic's last stamp and scan
         self._settings = settings
@@ -51,15 +51,18 @@ class Mapper:
 
     def integrate(self, placed: PosedFrame, views: Sequence[View] = ()) -> Drop | None:
         """Returns why the frame was not used, if it was not."""
-        refined = self.tracker.refine(placed)
-        if isinstance(refined, Drop):
-            return refined
-        scan = self._measure(refined)
+        estimate = self.odometry.estimate(placed)
+        if isinstance(estimate, Drop):
+            self.odometry.count_drop(estimate)
+            return estimate
+        scan = self._measure(estimate.frame)
         if isinstance(scan, Drop):
             return scan
-        views = [replace(view, pose=self.tracker.place_camera(view.pose, placed, view.stamp)) for view in views]
-        self.tracker.accept(refined, math.nan if scan else self._heights.distance)
-        self.worker.run(self._fuse, refined, scan, views, placed.body, self.tracker.step)
+        if not len(estimate.points):
+            estimate = replace(estimate, map_distance=math.nan if scan else self._heights.distance)
+        views = [replace(view, pose=estimate.place_camera(view.pose, view.stamp)) for view in views]
+        self.odometry.commit(estimate)
+        self.worker.run(self._fuse, estimate, scan, views)
         return None
 
     def _measure(self, placed: PosedFrame) -> Unsplit | Drop | None:
@@ -78,10 +81,9 @@ class Mapper:
             scan.split()
         return scan
 
-    def _fuse(
-        self, placed: PosedFrame, unsplit: Unsplit | None, views: Sequence[View], sensed: Transform, step: Step
-    ) -> None:
-        """Nothing flows back from here to the tracker, so the next frame's pose can be found meanwhile."""
+    def _fuse(self, estimate: OdometryEstimate, unsplit: Unsplit | None, views: Sequence[View]) -> None:
+        """Nothing flows back from here to odometry, so the next frame's pose can be found meanwhile."""
+        placed = estimate.frame
         scan = unsplit.split() if unsplit else None
         with self.atlas.lock:
             self.loops.prepare(placed)
@@ -92,7 +94,7 @@ class Mapper:
                 self._heights.fuse(self._scans_to_confirm(placed))
                 self._follow(placed, float(placed.body.translation[2]), self._heights.reach)
             self.atlas.trajectory.append(StampedPose(placed.frame.stamp, placed.body), self.atlas.keyframe)
-            self.loops.add(placed, sensed, step)
+            self.loops.add(estimate)
 
     def _fuse_scan(self, scan: Scan, placed: PosedFrame, views: Sequence[View]) -> None:
         topic, confirm = placed.frame.topic, self._scans_to_confirm(placed)
@@ -141,16 +143,13 @@ class Mapper:
         """All that the next frame's result depends on, beside the atlas."""
         stamps = {topic: list(stamps) for topic, stamps in self._stamps.items()}
         parts = {"checks": self._heights.checks.state(), "bodies": self._scans.state()} | self._points.state()
-        return parts | {
-            "tracker": self.tracker.state(),
-            "loops": self.loops.state(),
-            "stamps": stamps,
-            "reach": self._reach,
-        }
+        mapping = parts | {"stamps": stamps, "reach": self._reach}
+        return {"odometry": self.odometry.state(), "mapping": mapping, "backend": self.loops.state()}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.tracker.restore(state.get("tracker") or state["drift"])
-        self.loops.restore(state.get("loops"))
+    def restore(self, sections: dict[str, Any]) -> None:
+        self.odometry.restore(sections["odometry"])
+        self.loops.restore(sections["backend"])
+        state = sections["mapping"]
         self._heights.checks.restore(state["checks"])
         self._scans.restore(state["bodies"])
         self._points.restore(state)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND
-from terrain_recon.odometry.turns import Doubles
 
 _BIN, _BINS = 0.001, 500  # m; the histogram of the frames' distances from the map
 _POOR_DISTANCE = 0.15  # m
@@ -40,9 +39,6 @@ class Step:
     free: int = 0  # directions that the scene left open
     distance: float = math.nan  # the median of the points from the map, in m
     moved: float = 0.0  # m from navigation's position
-    points: Doubles = field(default_factory=lambda: np.zeros((0, 4)))  # as registered, seen from `pose`
-    pose: Transform = field(default_factory=Transform.identity)  # the body's in the middle of the sweep
-    upright: bool = False  # they are a level 2D laser's
 
 
 class Quality:

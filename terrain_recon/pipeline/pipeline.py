@@ -13,6 +13,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.saver import Saver
+from terrain_recon.map.state_migration import migrate_state
 from terrain_recon.map.store import MapReader
 from terrain_recon.map.trajectory import RecentPoses
 from terrain_recon.mapping.mapper import Mapper
@@ -146,12 +147,12 @@ class Pipeline:
                 self._warn(damage)
 
     def report(self) -> dict[str, Any]:
-        corrections = self._mapper.tracker.report() | self._mapper.loops.report()
+        corrections = self._mapper.odometry.report() | self._mapper.loops.report()
         return self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
 
     def explanation(self) -> str:
         """Why frames are dropped or none is fused; empty when all is well."""
-        return " ".join(filter(None, (self._synchronizer.explanation(), self._mapper.tracker.explanation())))
+        return " ".join(filter(None, (self._synchronizer.explanation(), self._mapper.odometry.explanation())))
 
     def standing_now(self) -> NDArray[np.float64]:
         """Points of the map frame that the last scans found in the vehicle's way, whether they stay or not."""
@@ -176,7 +177,7 @@ class Pipeline:
     @property
     def correction(self) -> Transform:
         """map_from_navigation, at the vehicle."""
-        return self.atlas.keyframes.corrections[-1] @ self._mapper.tracker.correction
+        return self.atlas.keyframes.corrections[-1] @ self._mapper.odometry.correction
 
     @property
     def trajectory(self) -> RecentPoses:
@@ -243,7 +244,7 @@ class Pipeline:
             "progress": self.progress,
             "provisional": self._began_empty and self._is_provisional,
             "report": self.report(),
-            "state": {"navigation": self._synchronizer.navigation_state(), "mapper": self._mapper.state()},
+            "state": {"navigation": self._synchronizer.navigation_state(), **self._mapper.state()},
         }
 
     def _resume(self, reader: MapReader) -> None:
@@ -254,11 +255,11 @@ class Pipeline:
                 f"set resolution={meta['resolution']:g} to add to it."
             )
         try:
-            state = reader.state()
+            state = migrate_state(reader.state())
             if "navigation" in state:
                 self._synchronizer.restore(state["navigation"])
-            if "mapper" in state:
-                self._mapper.restore(state["mapper"])
+            if "mapping" in state:
+                self._mapper.restore(state)
             self._mapper.loops.take_stored_map(meta.get("frame_id") or "map", meta.get("crs"))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise MapError(

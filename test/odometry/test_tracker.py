@@ -40,7 +40,7 @@ def test_navigation_holds_along_a_corridor_and_the_walls_hold_the_rest():
     x, y, _ = run.poses[49].translation - weave(4.9).translation
     assert x == pytest.approx(0.05 * 4 * 4.9, abs=0.1)
     assert abs(y) < 0.15
-    assert run.tracker.step.free == 1
+    assert run.last_estimate.degenerate_directions == 1
 
 
 @pytest.mark.parametrize("speed", [0.7, 2.0, 8.0])

@@ -7,7 +7,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, ImuReading, PoseReading
-from terrain_recon.odometry.tracker import Tracker
+from terrain_recon.odometry.odometry import Odometry
 from terrain_recon.odometry.turns import step_between, turn_of
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.frames import Drop
@@ -51,7 +51,7 @@ class Tracked:
         self.warnings, self.poses, self.dropped = [], {}, []
         self.front = Synchronizer(self.settings, self.warnings.append)
         self.front.use_inputs(Inputs(source, ("/tf",), **{"scans" if planar else "clouds": ("/points",)}))
-        self.tracker = Tracker(self.settings, self.warnings.append)
+        self.tracker = Odometry(self.settings, self.warnings.append)
         self.directions = beams(360, 1, elevations=(0, 0)) if planar else beams(200, 20, elevations=(-0.5, 0.2))
         self._source, self._mount, self._random = source, mount, np.random.default_rng(0)
 
@@ -99,11 +99,13 @@ class Tracked:
     def _take(self, frames):
         for placed in frames:
             frame = round((placed.frame.stamp - START) * 10 / SECOND)
-            if isinstance(refined := self.tracker.refine(placed), Drop):
+            if isinstance(estimate := self.tracker.estimate(placed), Drop):
+                self.tracker.count_drop(estimate)
                 self.dropped.append(frame)
             else:
-                self.tracker.accept(refined)
-                self.poses[frame] = refined.body
+                self.tracker.commit(estimate)
+                self.last_estimate = estimate
+                self.poses[frame] = estimate.frame.body
 
 
 def stamp_at(time):

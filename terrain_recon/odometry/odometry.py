@@ -10,6 +10,7 @@ import numpy as np
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND
+from terrain_recon.odometry.estimate import OdometryEstimate
 from terrain_recon.odometry.estimation import Estimator
 from terrain_recon.odometry.gravity import Gravity, first_levelling
 from terrain_recon.odometry.motion import Moment, Motion
@@ -23,9 +24,8 @@ from terrain_recon.sensors.frames import Drop, PosedFrame
 
 _NEW_DRIVE_PAUSE, _NEW_DRIVE_DISTANCE = 60.0, 5.0  # s and m
 _PATIENCE, _PATIENCE_ALONE = SECOND // 2, 3 * SECOND  # for which the map is searched before it is begun anew
-_LOST = Drop(
-    "tracking_lost",
-    "A scan fits nowhere on the map, and there are no poses to go by; check the sensor's view, or record odometry too.",
+_LOST_HINT = (
+    "A scan fits nowhere on the map, and there are no poses to go by; check the sensor's view, or record odometry too."
 )
 
 
@@ -69,13 +69,19 @@ class _Refinement:
     points: Doubles  # the scan's, in the body's frame
 
 
-class Tracker:
+@dataclass(frozen=True)
+class _TrackingLost(Drop):
+    refinement: _Refinement
+    stamp: int
+
+
+class Odometry:
+    """The first stage. Call `estimate` for each frame, and then `commit` its result unless mapping refuses it."""
+
     def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
-        self.step = Step()  # to the last accepted frame
         self._settings, self._warn = settings, warn
         self._map, self._quality = VoxelMap(), Quality()
         self._track: _Track | None = None
-        self._pending: _Refinement | None = None
         self._first_offset = 0.0  # m added to navigation's altitude at the first frame
 
     @property
@@ -85,40 +91,50 @@ class Tracker:
             return raised(Transform.identity(), self._first_offset)
         return Transform.identity() if track.alone else track.motion.correction
 
-    def refine(self, placed: PosedFrame) -> PosedFrame | Drop:
-        """The frame in the local frame. It leaves the track and the map as they are, as it may still be refused."""
-        moment, track = Moment.of(placed), self._track
-        usual = track.usual.get(placed.frame.topic) if track else None
-        scan = scan_of(placed, self._settings, usual.elevation if usual else 0.0)
-        if track is None or _is_new_drive(track, moment, placed):
-            self._pending = refined = self._begin(placed, scan, moment)
+    def estimate(self, frame: PosedFrame) -> OdometryEstimate | Drop:
+        """Find the pose of a frame that carries its prior poses. This changes no state."""
+        moment, track = Moment.of(frame), self._track
+        usual = track.usual.get(frame.frame.topic) if track else None
+        scan = scan_of(frame, self._settings, usual.elevation if usual else 0.0)
+        if track is None or _is_new_drive(track, moment, frame):
+            refined = self._begin(frame, scan, moment)
         else:
-            self._pending = refined = self._follow(track, placed, scan, moment)
-        if refined.track.alone and refined.step.lost and not refined.step.restarted:
-            self._quality.add(refined.step, placed.frame.stamp, refined.track.motion.pose, True, self._warn)
-            return _LOST
-        return refined.track.motion.place_frame(placed)
+            refined = self._follow(track, frame, scan, moment)
+        step, motion = refined.step, refined.track.motion
+        if refined.track.alone and step.lost and not step.restarted:
+            return _TrackingLost("tracking_lost", _LOST_HINT, refined, frame.frame.stamp)
+        return OdometryEstimate(
+            frame=motion.place_frame(frame),
+            prior=frame.body,
+            pose=motion.pose,
+            points=refined.points,
+            place_camera=lambda prior, stamp: motion.place(prior, stamp or frame.frame.stamp, frame.guidance),
+            is_level_2d_scan=scan.is_level,
+            lost=step.lost,
+            restarted=step.restarted,
+            degenerate_directions=step.free,
+            map_distance=step.distance,
+            distance_from_prior=step.moved,
+            update=refined,
+        )
 
-    def place_camera(self, sensed: Transform, placed: PosedFrame, stamp: int | None) -> Transform:
-        """Where in the local frame a camera was that colours the frame which was last refined."""
-        assert self._pending is not None
-        return self._pending.track.motion.place(sensed, stamp or placed.frame.stamp, placed.guidance)
+    def count_drop(self, drop: Drop) -> None:
+        """Enter a frame that `estimate` refused in the quality report."""
+        if isinstance(drop, _TrackingLost):
+            refined = drop.refinement
+            self._quality.add(refined.step, drop.stamp, refined.track.motion.pose, True, self._warn)
 
-    def accept(self, refined: PosedFrame, distance: float = math.nan) -> None:
-        """The frame that was last refined was fused. `distance` from the map is for one that gave no points."""
-        assert self._pending is not None
-        track, step, scan, points = self._pending.track, self._pending.step, self._pending.scan, self._pending.points
-        pose = track.motion.pose
-        if not len(points):
-            step = replace(step, distance=distance)
+    def commit(self, estimate: OdometryEstimate) -> None:
+        """Move on to this frame, so that the next one is registered to it."""
+        track, scan, points, pose = estimate.update.track, estimate.update.scan, estimate.points, estimate.pose
+        step = replace(estimate.update.step, distance=estimate.map_distance)
         if step.restarted:
             self._map.clear()
         if len(points) and (step.restarted or not step.lost):
             travelled = math.dist(pose.translation, (self._track or track).motion.pose.translation)
             self._map.add(points, points.take(scan.sparse, axis=0), pose, travelled, scan.is_level)
         self._track, self._first_offset = track, 0.0
-        self.step = replace(step, points=points, pose=pose, upright=scan.is_level)
-        self._quality.add(step, refined.frame.stamp, pose, track.alone, self._warn)
+        self._quality.add(step, estimate.frame.frame.stamp, pose, track.alone, self._warn)
 
     def report(self) -> dict[str, Any]:
         return self._quality.report()

@@ -1,0 +1,36 @@
+"""Brings the state that an earlier release stored for resuming into the present layout.
+
+The present state has a section for each part of the pipeline: "navigation", "odometry", "mapping" and "backend".
+This module is the only one that knows any earlier layout.
+"""
+
+from typing import Any
+
+Stored = dict[str, Any]
+
+
+def migrate_state(state: Stored) -> Stored:
+    """Return the state in the present layout. Raises KeyError or TypeError if it is damaged."""
+    if "mapper" not in state:
+        return state
+    # Earlier releases kept the three stages in one section.
+    migrated = dict(state)
+    mapper = migrated.pop("mapper")
+    migrated["odometry"] = _odometry(mapper)
+    migrated["mapping"] = _mapping(mapper)
+    migrated["backend"] = _backend(mapper)
+    return migrated
+
+
+def _odometry(mapper: Stored) -> Stored:
+    # Format 1 corrected only the altitude, and stored that correction as "drift".
+    section: Stored = mapper.get("tracker") or mapper["drift"]
+    return section
+
+
+def _mapping(mapper: Stored) -> Stored:
+    return {key: value for key, value in mapper.items() if key not in ("tracker", "drift", "loops")}
+
+
+def _backend(mapper: Stored) -> Stored | None:
+    return mapper.get("loops")
