@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from terrain_recon.backend.places import Places
 from terrain_recon.backend.pose_graph import PoseGraph
-from terrain_recon.map.absorbing import absorb
+from terrain_recon.map.submap_merging import merge_submaps
 
 _SAME_PLACE, _SAME_LEVEL = 6.0, 1.5  # m
 _TIED = 40.0  # m through the graph; less than any loop, so the way leads through a closure
@@ -33,5 +33,5 @@ def absorb_repeats(graph: PoseGraph, places: Places) -> None:
         shown = places["kept"] & ~np.isin(places["keyframe"], list(graph.atlas.keyframes.hidden))
         positions = graph.corrections.place(waiting, graph.nodes["pivot"][waiting])
         homes = places["keyframe"][shown][KDTree(places.positions()[shown]).query(positions)[1]]
-        absorb(graph.atlas, dict(zip(waiting.tolist(), homes.tolist(), strict=True)))
+        merge_submaps(graph.atlas, dict(zip(waiting.tolist(), homes.tolist(), strict=True)))
         graph.nodes.update([k for k in waiting.tolist() if not graph.atlas.tied_to([k])], repeats=False)

@@ -87,14 +87,14 @@ class Atlas:
 
     # Fusing
 
-    def activate(self, key: TileKey, underfoot: float) -> Active:
+    def activate(self, key: TileKey, ground_altitude: float) -> Active:
         """The submap that takes what is seen of this tile of the local frame."""
         if (active := self.active.get(key)) is None:
             earlier = self._reusable(key)
             if earlier is not None and (submap := self.submap(earlier)) is not None:
                 self._put(self.rows[earlier]._replace(active=True), submap.copy())
             else:
-                submap = Submap(key, base_near(underfoot, self.resolution), underfoot)
+                submap = Submap(key, base_near(ground_altitude, self.resolution), ground_altitude)
                 self.add(submap, self.keyframe, active=True)
             active = self.active[key]
         return active
@@ -108,7 +108,7 @@ class Atlas:
         self._dirty.update(changes)
         self.graph.touch({self.active[key].number: count for key, count in changes.items()})
 
-    def follow(self, position: NDArray[np.float64], underfoot: float, reach: float) -> None:
+    def follow(self, position: NDArray[np.float64], ground_altitude: float, reach: float) -> None:
         """Tie each active submap to the keyframe that came nearest to it, and retire those that are out of reach."""
         side = TILE_SIZE * self.resolution
         x, y = position[:2].tolist()
@@ -118,7 +118,7 @@ class Atlas:
             if distance > reach + _LINGER * side:
                 self._retire(active)
             elif distance < _NEARER * active.submap.nearest:
-                active.submap.nearest, active.submap.underfoot = distance, underfoot
+                active.submap.nearest, active.submap.ground_altitude = distance, ground_altitude
                 self._dirty.add(key)
                 if (row := self.rows[active.number]).keyframe != self.keyframe:
                     self._index(active.number, row._replace(keyframe=self.keyframe))
@@ -167,7 +167,7 @@ class Atlas:
         """Returns its number."""
         with self.lock:
             number, self._next = self._next, self._next + 1
-            self._put(SubmapRow(number, submap.key, keyframe, submap.underfoot, active), submap)
+            self._put(SubmapRow(number, submap.key, keyframe, submap.ground_altitude, active), submap)
             return number
 
     def replace(self, number: int, submap: Submap | None) -> None:
@@ -311,6 +311,6 @@ class Atlas:
 
 
 def _pruned(submap: Submap, resolution: float) -> Submap:
-    from terrain_recon.map.compose.evidence import pruned  # numba is slow to import
+    from terrain_recon.map.compose.occupancy import pruned  # numba is slow to import
 
     return pruned(submap, resolution)

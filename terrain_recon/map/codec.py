@@ -14,7 +14,7 @@ from terrain_recon.map.cells import TileKey
 from terrain_recon.map.submap import CELLS_SHAPE, HYPOTHESIS, SHOWN, VOXEL, Records, Submap, copy_records
 
 _MAGIC = b"PAT2"  # a tile of format 1 begins as a zstd frame does
-_HEADER = struct.Struct("<dddI?")  # base, underfoot, nearest, the number of voxels, and whether cells follow
+_HEADER = struct.Struct("<dddI?")  # base, ground_altitude, nearest, the number of voxels, and whether cells follow
 _MOST_BYTES = 2**30
 _QUICK_LEVEL = -5
 _ARRAY = "$array"
@@ -28,7 +28,7 @@ def encode_submap(submap: Submap, quickly: bool = False) -> bytes:
     """Done `quickly`, it takes a third of the time and a third more room."""
     voxels = copy_records(submap.voxels)
     voxels["key"][1:] = np.diff(voxels["key"])
-    header = _HEADER.pack(submap.base, submap.underfoot, submap.nearest, len(voxels), submap.cells is not None)
+    header = _HEADER.pack(submap.base, submap.ground_altitude, submap.nearest, len(voxels), submap.cells is not None)
     blocks = [_planes(part) for part in (voxels, submap.cells) if part is not None]
     if quickly:
         return _MAGIC + packed(b"".join([header, *(block.tobytes() for block in blocks)]), _QUICK_LEVEL)
@@ -47,12 +47,12 @@ def decode_submap(key: TileKey, blob: bytes) -> Submap:
             heights = cells[SHOWN]["height"][cells[SHOWN]["support"] > 0]
             return Submap(key, 0.0, float(np.median(heights)) if len(heights) else 0.0, cells=cells)
         data = unpacked(blob[len(_MAGIC) :])
-        base, underfoot, nearest, count, has_cells = _HEADER.unpack_from(data)
+        base, ground_altitude, nearest, count, has_cells = _HEADER.unpack_from(data)
         end = _HEADER.size + count * VOXEL.itemsize
         voxels = _records(data[_HEADER.size : end], VOXEL)
         voxels["key"] = np.cumsum(voxels["key"], dtype=np.uint32)
         found = _records(data[end:], HYPOTHESIS).reshape(CELLS_SHAPE) if has_cells else None
-        return Submap(key, base, underfoot, voxels, found, nearest)
+        return Submap(key, base, ground_altitude, voxels, found, nearest)
     except (struct.error, ValueError, TypeError, AttributeError) as error:
         raise DamageError from error
 

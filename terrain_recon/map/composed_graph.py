@@ -16,13 +16,13 @@ from terrain_recon.map.cells import TILE_SIZE, Tile, TileKey, around
 from terrain_recon.map.edits import SubmapRow
 from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.keyframes import Keyframes
-from terrain_recon.map.latest import Latest
 from terrain_recon.map.submap import Submap
+from terrain_recon.map.versioned_cache import VersionedCache
 
 if TYPE_CHECKING:
-    from terrain_recon.map.compose.sheet import Sheet
+    from terrain_recon.map.compose.elevation import ElevationGrid
 
-_MB_A_TILE = 0.75  # cached: its sheet, its overlay and the tile itself
+_MB_A_TILE = 0.75  # cached: its grid, its overlay and the tile itself
 _FEWEST_CACHED = 16
 _HEIGHT_SPREAD = 20.0  # m; what stands this far over a submap's ground still finds its tile when the submap tilts
 _NEAR = 10.0  # m from the vehicle, at which changes are made known half as often
@@ -65,8 +65,8 @@ class ComposedGraph(TileGraph):
         self._refreshed = -math.inf
         self._has_returns = False  # in any submap that was read
         size = max(int(memory_mb / _MB_A_TILE), _FEWEST_CACHED)
-        self._sheet, self._overlay = Latest(self._make_sheet, size), Latest(self._make_overlay, size)
-        self._tile = Latest(self._make_tile, size)
+        self._grid, self._overlay = VersionedCache(self._make_grid, size), VersionedCache(self._make_overlay, size)
+        self._tile = VersionedCache(self._make_tile, size)
 
     def submaps_over(self, key: TileKey) -> list[int]:
         """Oldest first."""
@@ -185,15 +185,15 @@ class ComposedGraph(TileGraph):
             self._versions.update(dict.fromkeys(old + new, next(self._clock)))
             self._announce(dict.fromkeys(old + new, TILE_SIZE**2))
 
-    def _make_sheet(self, number: int, _version: int) -> "Sheet | None":
-        from terrain_recon.map.compose.sheet import sheet_of  # numba is slow to import
+    def _make_grid(self, number: int, _version: int) -> "ElevationGrid | None":
+        from terrain_recon.map.compose.elevation import grid_of_submap  # numba is slow to import
 
         submap = self._load(number)
         if submap and len(submap.voxels):
             self._has_returns = True
-        return sheet_of(submap, self.resolution) if submap else None
+        return grid_of_submap(submap, self.resolution) if submap else None
 
-    def _make_overlay(self, key: TileKey, _version: int) -> "Sheet | None":
+    def _make_overlay(self, key: TileKey, _version: int) -> "ElevationGrid | None":
         from terrain_recon.map.compose.overlay import overlay
 
         side = TILE_SIZE * self.resolution
@@ -203,8 +203,8 @@ class ComposedGraph(TileGraph):
             wanted = [
                 (p.row.number, p.version, _UNMOVED if p.is_unmoved else self.matrix(p.row, corner)) for p in placed
             ]
-        sheets = ((self._sheet(number, version), matrix) for number, version, matrix in wanted)
-        return overlay(((sheet, matrix) for sheet, matrix in sheets if sheet), self.resolution)
+        grids = ((self._grid(number, version), matrix) for number, version, matrix in wanted)
+        return overlay(((grid, matrix) for grid, matrix in grids if grid), self.resolution)
 
     def _make_tile(self, place: tuple[TileKey, float | None], versions: tuple[int, ...]) -> tuple[Tile | None, bool]:
         """Of a key and a level. Also whether it has an upper level."""
@@ -216,16 +216,16 @@ class ComposedGraph(TileGraph):
             return None, False
         if tile := whole_tile(own):
             return tile, False
-        sheets: list[Any] = [
+        grids: list[Any] = [
             self._overlay(near, version) if version >= 0 else None
             for near, version in zip(around(*key), versions, strict=True)
         ]
         if level is not None:
-            sheets = [sheet and on_level(sheet, level, self.resolution) for sheet in sheets]
-        middle = sheets[len(sheets) // 2]
+            grids = [grid and on_level(grid, level, self.resolution) for grid in grids]
+        middle = grids[len(grids) // 2]
         if middle is None:  # it went meanwhile
             return None, False
-        tile = make_tile(sheets, self.resolution, self._clearance, self._has_returns)
+        tile = make_tile(grids, self.resolution, self._clearance, self._has_returns)
         return tile, has_upper_level(middle, self.resolution)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import tile_bounds
-from terrain_recon.map.compose.sheet import THING, decode, xyz_of
+from terrain_recon.map.compose.elevation import OBSTACLE, voxels_to_points, xyz_of
 from terrain_recon.map.region import heights_at
 from terrain_recon.map.submap import CANDIDATE, HAS_CANDIDATE, RAISED, SHOWN, Submap, voxel_height
 
@@ -35,11 +35,11 @@ def erase(atlas: Atlas, area: Any, structure_only: bool = False) -> int:
 
 def _erase_voxels(atlas: Atlas, submap: Submap, matrix: NDArray[np.float64], area: Any, structure_only: bool) -> int:
     size = atlas.resolution
-    points = decode(submap.voxels, size, voxel_height(size), submap.base)
+    points = voxels_to_points(submap.voxels, size, voxel_height(size), submap.base)
     xyz = xyz_of(points) @ matrix[:, :3].T + matrix[:, 3]
     gone = shapely.intersects_xy(area, xyz[:, 0], xyz[:, 1])
     if structure_only:
-        gone &= (points["kind"] == THING) | (xyz[:, 2] > heights_at(atlas.graph, xyz, "ground") + _OFF_THE_GROUND)
+        gone &= (points["kind"] == OBSTACLE) | (xyz[:, 2] > heights_at(atlas.graph, xyz, "ground") + _OFF_THE_GROUND)
     submap.voxels = submap.voxels.compress(~gone)
     return int(gone.sum())
 

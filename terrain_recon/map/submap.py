@@ -91,11 +91,11 @@ def copy_records(records: Records) -> Records:
 class Submap:
     key: TileKey  # in the local frame
     base: float  # the altitude that voxels' levels count from
-    underfoot: float  # that of the ground beneath the vehicle, when it was nearest
+    ground_altitude: float  # that of the ground beneath the vehicle, when it was nearest
     voxels: Records = dataclasses.field(default_factory=lambda: NO_VOXELS)
     cells: Records | None = None
     nearest: float = math.inf  # m from its middle to the nearest place that it was seen from
 
     def copy(self, only_shown: bool = False) -> "Submap":
         cells = None if self.cells is None else copy_records(self.cells[:CANDIDATE] if only_shown else self.cells)
-        return Submap(self.key, self.base, self.underfoot, copy_records(self.voxels), cells, self.nearest)
+        return Submap(self.key, self.base, self.ground_altitude, copy_records(self.voxels), cells, self.nearest)

@@ -4,8 +4,8 @@ import numpy as np
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.absorbing import absorb
 from terrain_recon.map.region import read_region
+from terrain_recon.map.submap_merging import merge_submaps
 from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
@@ -38,7 +38,7 @@ def warm_up_kernels() -> None:
     for patch in filter(None, [atlas.submap(number) for number in atlas.rows]):
         atlas.add(patch, deck)
     read_region(atlas.graph.at_level(2.0), -32, -32, 64, 64, fill=True)
-    absorb(atlas, {deck: 0})
+    merge_submaps(atlas, {deck: 0})
     mapper, wide = Mapper(settings), HeightFrame(Picture(0, "", np.ones((96, 96), np.int16), "16SC1"), None)
     for step in range(2):  # height maps alone, the second of which is compared with the first
         wide.height.pixels[0, 0] += 1

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from made_maps import make_atlas, make_submaps
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.absorbing import absorb
 from terrain_recon.map.cells import cell_span
 from terrain_recon.map.codec import decode_submap, encode_submap
-from terrain_recon.map.compose.sheet import BARE, POINT, encode
+from terrain_recon.map.compose.elevation import BARE_GROUND, POINT, points_to_voxels
 from terrain_recon.map.editing import erase
 from terrain_recon.map.region import heights_at, read_region, read_structure
 from terrain_recon.map.submap import VOXEL, Submap
+from terrain_recon.map.submap_merging import merge_submaps
 
 YARD = (0, 0, 19.2, 12.8)
 
@@ -124,7 +124,7 @@ def test_laps_are_absorbed_and_leave_the_map_as_it_was():
     for _ in range(3):
         lap = visit(atlas, make_submaps(drifted, YARD, structure=turn.inverse().apply(POST)), turn)
         assert len(atlas.tied_to([lap])) == 6
-        absorb(atlas, {lap: 0})
+        merge_submaps(atlas, {lap: 0})
         assert not atlas.tied_to([lap])
     found = region(atlas.graph, YARD, "ground")
     assert len(atlas) == submaps
@@ -138,7 +138,7 @@ def test_laps_that_see_past_the_first_add_its_missing_submaps_once():
         shift = Transform.from_euler((1.3 * lap, 0.9 * lap, 0))
         x0, y0, _ = shift.translation
         seen = make_submaps(lambda x, y, x0=x0, y0=y0: ramp(x + x0, y + y0), (-x0, -y0, 19.2 - x0, 12.8 - y0))
-        absorb(atlas, {visit(atlas, seen, shift): 0})
+        merge_submaps(atlas, {visit(atlas, seen, shift): 0})
         counts.append(len(atlas))
     found = region(atlas.graph, YARD, "ground")
     assert counts == [6] * 4
@@ -150,11 +150,12 @@ def test_a_cell_on_a_slope_has_the_height_of_its_middle():
     points["y"], points["x"] = (np.indices((64, 64)).reshape(2, -1) + random.random((2, len(points)))) * 0.1
     points["z"], points["kind"], points["sigma"], points["variance"] = (
         8 * ramp(points["x"], points["y"]),
-        BARE,
+        BARE_GROUND,
         0.01,
         1e-5,
     )
-    found = region(make_atlas([Submap((0, 0), 0.0, 0.0, encode(points, 0.1, 0.1, 0.0))]).graph, (0.3, 0.3, 6, 6))
+    submap = Submap((0, 0), 0.0, 0.0, points_to_voxels(points, 0.1, 0.1, 0.0))
+    found = region(make_atlas([submap]).graph, (0.3, 0.3, 6, 6))
     assert (found.height - 8 * ramp(*np.meshgrid(*found.centers()))).std() < 0.007  # as they fell, it is 0.026
 
 
@@ -184,4 +185,4 @@ def test_erasing_takes_the_structure_or_all(structure_only, left):
 def test_a_submap_is_stored_exactly(data, base, quickly):
     voxels = np.frombuffer(data, VOXEL, len(data) // VOXEL.itemsize).copy()
     found = decode_submap((1, 2), encode_submap(Submap((1, 2), base, 3.0, voxels, nearest=7.0), quickly))
-    assert (found.voxels.tobytes(), found.base, found.underfoot, found.nearest) == (voxels.tobytes(), base, 3, 7)
+    assert (found.voxels.tobytes(), found.base, found.ground_altitude, found.nearest) == (voxels.tobytes(), base, 3, 7)

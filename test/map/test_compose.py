@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from made_maps import make_atlas, make_submaps
 
-from terrain_recon.map.compose.sheet import BARE, POINT, THING, encode
+from terrain_recon.map.compose.elevation import BARE_GROUND, OBSTACLE, POINT, points_to_voxels
 from terrain_recon.map.region import heights_at, read_structure
 from terrain_recon.map.submap import Submap
 
 X, Y = (axis.ravel() for axis in np.meshgrid(*[np.arange(0.05, 6.4, 0.1)] * 2))
 
 
-def voxels(x, y, z, kind=BARE, sigma=0.015, views=10, evidence=12):
+def voxels(x, y, z, kind=BARE_GROUND, sigma=0.015, views=10, evidence=12):
     points = np.zeros(np.broadcast(x, y, z).size, POINT)
     points["x"], points["y"], points["z"], points["kind"] = x, y, z, kind
     points["sigma"], points["variance"] = sigma, sigma**2 / views
-    found = encode(points, 0.1, 0.1, -1.0)
+    found = points_to_voxels(points, 0.1, 0.1, -1.0)
     found["evidence"] = evidence
     return found
 
@@ -62,7 +62,7 @@ def test_a_far_view_gives_way_to_near_ones_on_both_sides():
 
 @pytest.mark.parametrize("evidence, length, stays", [(1, 1, False), (1, 12, True), (12, 1, True), (-1, 12, False)])
 def test_a_thing_needs_many_scans_or_neighbours(evidence, length, stays):
-    post = voxels(3.05, 3.05, 0.55 + 0.1 * np.arange(length), THING, evidence=evidence)
+    post = voxels(3.05, 3.05, 0.55 + 0.1 * np.arange(length), OBSTACLE, evidence=evidence)
     assert len(structure(composed(road(), post))) == length * stays
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE, cell_span
-from terrain_recon.map.compose.sheet import POINT, encode
+from terrain_recon.map.compose.elevation import POINT, points_to_voxels
 from terrain_recon.map.edits import Edits
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.store import MapWriter, write_map
@@ -42,7 +42,7 @@ def make_submaps(height, bounds, resolution=0.1, color=None, variance=1e-4, stru
                 if structure_color is not None:
                     rgb = np.broadcast_to(structure_color, structure.shape)[inside]
                     (points["red"], points["green"], points["blue"]), points["color_weight"] = rgb.T, 50
-                submap.voxels = encode(points, resolution, voxel_height(resolution), submap.base)
+                submap.voxels = points_to_voxels(points, resolution, voxel_height(resolution), submap.base)
     return submaps
 
 

@@ -19,11 +19,11 @@ from terrain_recon.map.cells import (
     Tile,
     empty_tile,
 )
-from terrain_recon.map.compose.floor import MARGIN, believable_floor, given_floor
-from terrain_recon.map.compose.ground import MOST_CELLS, fill_narrow_gaps, show
-from terrain_recon.map.compose.shadows import fill_shadows
-from terrain_recon.map.compose.sheet import NO_FLOOR, POINT, THING, TOP, Sheet, cell_of
-from terrain_recon.map.compose.standing import Grid, standing_tops
+from terrain_recon.map.compose.elevation import NO_FLOOR, OBSTACLE, POINT, TOP, ElevationGrid, cell_of
+from terrain_recon.map.compose.ground_filter import MARGIN, believable_floor, given_floor
+from terrain_recon.map.compose.narrow_gaps import MOST_CELLS, fill_narrow_gaps, show
+from terrain_recon.map.compose.occlusions import fill_shadows
+from terrain_recon.map.compose.overhangs import Grid, standing_tops
 from terrain_recon.map.submap import Records
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
@@ -38,7 +38,7 @@ def make_tile(around: Sequence[Any], resolution: float, clearance: float, has_re
 
     Without `has_returns` they are known to be of height maps alone, which spares reading most of the neighbours.
     """
-    sheet: Sheet = around[4]
+    sheet: ElevationGrid = around[4]
     cells, floors = empty_tile().cells, tuple(NO_FLOOR if other is None else other.floor for other in around)
     if has_returns or len(sheet.rest):
         floor, is_from_height_maps = believable_floor(floors, resolution)
@@ -50,10 +50,10 @@ def make_tile(around: Sequence[Any], resolution: float, clearance: float, has_re
     else:
         guess = fill_shadows(floor, resolution, cells[GROUND])
     z = floor.z[MARGIN:-MARGIN, MARGIN:-MARGIN]
-    return Tile(cells, _stack(sheet.floor, z, sheet.rest, guess, sheet.underfoot, resolution, clearance, cells))
+    return Tile(cells, _stack(sheet.floor, z, sheet.rest, guess, sheet.ground_altitude, resolution, clearance, cells))
 
 
-def whole_tile(sheet: Sheet) -> Tile | None:
+def whole_tile(sheet: ElevationGrid) -> Tile | None:
     """The tile of a sheet that height maps cover whole. It needs no neighbours."""
     if len(sheet.rest) or not _show_tops(sheet.floor, cells := np.zeros((TILE_SIZE, TILE_SIZE), CELL)):
         return None
@@ -85,7 +85,7 @@ def _drop_lone_floors(points: Records, resolution: float) -> int:
     count, reach = 0, max(round(_COMPANY / resolution), 1)
     for point in points:
         company = _FEWEST_TOGETHER
-        if point.kind != THING and point.variance * _FEWEST_TOGETHER > point.sigma**2:
+        if point.kind != OBSTACLE and point.variance * _FEWEST_TOGETHER > point.sigma**2:
             (row, column), company = cell_of(point, resolution), 0
             near = _rung(point, -1) | _rung(point, 0) | _rung(point, 1)
             for y in range(max(row - reach, 0), min(row + reach + 1, TILE_SIZE)):
@@ -114,7 +114,7 @@ def _stack(
     z: Grid,
     rest: Records,
     guess: Grid,
-    underfoot: float,
+    ground_altitude: float,
     resolution: float,
     clearance: float,
     cells: Records,
@@ -143,7 +143,7 @@ def _stack(
     count = _drop_lone_floors(points[:count], resolution)
     points = points[:count]
 
-    level = np.where(np.isnan(guess), np.float32(underfoot), guess)
+    level = np.where(np.isnan(guess), np.float32(ground_altitude), guess)
     tops = standing_tops(points, level, resolution, clearance)
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):

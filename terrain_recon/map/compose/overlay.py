@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SIZE
-from terrain_recon.map.compose.sheet import (
+from terrain_recon.map.compose.elevation import (
     NO_FLOOR,
+    OBSTACLE,
     POINT,
     STOREY,
-    THING,
     TOP,
-    Sheet,
+    ElevationGrid,
     blend,
     cell_of,
     gentler,
     same_surface,
 )
-from terrain_recon.map.compose.standing import standing_tops
+from terrain_recon.map.compose.overhangs import standing_tops
 from terrain_recon.map.submap import Records, copy_records, voxel_height
 from terrain_recon.runtime.jit import kernel
 
@@ -33,20 +33,20 @@ _SMALLEST_DECK = 0.5  # m² in a tile
 _IDENTITY = np.eye(3, 4).tolist()
 
 
-def overlay(sheets: Iterable[tuple[Sheet, Matrix]], resolution: float) -> Sheet | None:
+def overlay(sheets: Iterable[tuple[ElevationGrid, Matrix]], resolution: float) -> ElevationGrid | None:
     """Give the oldest first."""
     result = None
     for sheet, matrix in sheets:
         if matrix.tolist() != _IDENTITY:
             floor = copy_records(NO_FLOOR)
-            _resample(sheet.floor, matrix, np.linalg.inv(matrix[:2, :2]), sheet.underfoot, resolution, floor)
+            _resample(sheet.floor, matrix, np.linalg.inv(matrix[:2, :2]), sheet.ground_altitude, resolution, floor)
             middle = (TILE_SIZE * resolution / 2,) * 2
-            underfoot = float(matrix[2] @ (*middle, sheet.underfoot, 1))
-            sheet = Sheet(floor, _moved(sheet.rest, matrix, TILE_SIZE * resolution), underfoot)
+            ground_altitude = float(matrix[2] @ (*middle, sheet.ground_altitude, 1))
+            sheet = ElevationGrid(floor, _moved(sheet.rest, matrix, TILE_SIZE * resolution), ground_altitude)
         if result is not None:
             floor = copy_records(result.floor)
             rest = _add_later(floor, result.rest, sheet.floor, sheet.rest, resolution, voxel_height(resolution))
-            sheet = Sheet(floor, rest, min(result.underfoot, sheet.underfoot))
+            sheet = ElevationGrid(floor, rest, min(result.ground_altitude, sheet.ground_altitude))
         result = sheet
     return result
 
@@ -136,22 +136,22 @@ def _add_later(
     return points[:count].copy()
 
 
-def has_upper_level(sheet: Sheet, resolution: float) -> bool:
+def has_upper_level(sheet: ElevationGrid, resolution: float) -> bool:
     return _has_deck(sheet.floor, sheet.rest, resolution)
 
 
-def on_level(sheet: Sheet, altitude: float, resolution: float) -> Sheet:
+def on_level(sheet: ElevationGrid, altitude: float, resolution: float) -> ElevationGrid:
     """The sheet with its highest level that is not over `altitude` as the floor, and nothing from under that."""
     if not has_upper_level(sheet, resolution):
         return sheet
-    return Sheet(*_upper_level(sheet.floor, sheet.rest, altitude, resolution), sheet.underfoot)
+    return ElevationGrid(*_upper_level(sheet.floor, sheet.rest, altitude, resolution), sheet.ground_altitude)
 
 
 @kernel
 def _has_deck(floor: Records, rest: Records, resolution: float) -> bool:
     cells = 0
     for point in rest:
-        cells += point.kind != THING and point.z > floor[cell_of(point, resolution)].z + STOREY
+        cells += point.kind != OBSTACLE and point.z > floor[cell_of(point, resolution)].z + STOREY
     return cells * resolution**2 > _SMALLEST_DECK
 
 
@@ -161,7 +161,7 @@ def _upper_level(floor: Records, rest: Records, altitude: float, resolution: flo
     deck = np.full((TILE_SIZE, TILE_SIZE), -np.inf, np.float32)
     for point in rest:
         row, column = cell_of(point, resolution)
-        if point.kind != THING and floor[row, column].z + STOREY < point.z < altitude + STOREY / 2:
+        if point.kind != OBSTACLE and floor[row, column].z + STOREY < point.z < altitude + STOREY / 2:
             if not result[row, column].z > point.z:
                 result[row, column] = point
             for y in range(max(row - reach, 0), min(row + reach + 1, TILE_SIZE)):

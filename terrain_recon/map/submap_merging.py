@@ -9,33 +9,33 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE, tile_bounds
-from terrain_recon.map.compose.evidence import pruned
+from terrain_recon.map.compose.elevation import ElevationGrid, grid_of_submap, points_to_voxels, xyz_of
+from terrain_recon.map.compose.occupancy import pruned
 from terrain_recon.map.compose.overlay import Matrix, overlay
-from terrain_recon.map.compose.sheet import Sheet, encode, sheet_of, xyz_of
 from terrain_recon.map.edits import SubmapRow
 from terrain_recon.map.submap import Records, Submap, base_near, voxel_height
 
 _SEAMS = 0.03  # of a submap's points, which may fall between older submaps without earning a new one
 
 
-def absorb(atlas: Atlas, homes: Mapping[int, int]) -> None:
+def merge_submaps(atlas: Atlas, homes: Mapping[int, int]) -> None:
     """Fold the retired submaps of the keyframes in `homes` into older ones beneath them.
 
     What lies over none goes into new submaps of the keyframe's home, whose squares fit the older ones.
     The keyframes must have settled, as they can no longer move apart from those.
     """
     size, numbers = atlas.resolution, atlas.tied_to(homes.keys() - atlas.keyframes.hidden)
-    additions: defaultdict[int, list[tuple[Sheet, Matrix]]] = defaultdict(list)
+    additions: defaultdict[int, list[tuple[ElevationGrid, Matrix]]] = defaultdict(list)
     rows = [row for number in numbers if not (row := atlas.rows[number]).active]
     for row in rows:
         if (submap := atlas.submap(row.number)) is not None:
-            sheet = sheet_of(submap, size)
+            sheet = grid_of_submap(submap, size)
             for number, matrix in _takers(atlas, row, xyz_of(_points_of(sheet)), homes).items():
                 additions[number].append((sheet, matrix))
     for number, sheets in additions.items():
         old = atlas.submap(number) or _empty_submap(atlas.rows[number], size)
-        if both := overlay([(sheet_of(old, size), np.eye(3, 4)), *sheets], size):
-            voxels = encode(_points_of(both), size, voxel_height(size), old.base)
+        if both := overlay([(grid_of_submap(old, size), np.eye(3, 4)), *sheets], size):
+            voxels = points_to_voxels(_points_of(both), size, voxel_height(size), old.base)
             voxels = voxels.take(np.unique(voxels["key"], return_index=True)[1])
             atlas.replace(number, pruned(dataclasses.replace(old, voxels=voxels, cells=None), size))
     for row in rows:
@@ -72,7 +72,7 @@ def _matrix_into(atlas: Atlas, row: SubmapRow, other: SubmapRow) -> Matrix:
     return atlas.graph.matrix(row, corner, atlas.keyframes.corrections[other.keyframe])
 
 
-def _points_of(sheet: Sheet) -> Records:
+def _points_of(sheet: ElevationGrid) -> Records:
     floor = sheet.floor.ravel()
     parts = floor.compress(np.isfinite(floor["z"])), sheet.rest
     return np.concatenate([part.view(np.uint32) for part in parts]).view(floor.dtype)

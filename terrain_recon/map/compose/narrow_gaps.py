@@ -3,8 +3,8 @@
 from typing import Any
 
 from terrain_recon.map.cells import COLORED, MEASURED, TILE_SIZE
-from terrain_recon.map.compose.floor import MARGIN, Floors, point_at
-from terrain_recon.map.compose.standing import Grid
+from terrain_recon.map.compose.ground_filter import MARGIN, Floors, point_at
+from terrain_recon.map.compose.overhangs import Grid
 from terrain_recon.map.gaps import AXES, steps_along, steps_to_known
 from terrain_recon.map.submap import Records
 from terrain_recon.runtime.jit import inlined, kernel

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
-from terrain_recon.map.compose.sheet import BARE, FOOT, TOP
-from terrain_recon.map.compose.standing import Grid
+from terrain_recon.map.compose.elevation import BARE_GROUND, FOOT, TOP
+from terrain_recon.map.compose.overhangs import Grid
 from terrain_recon.map.gaps import AXES
 from terrain_recon.map.submap import Records
 from terrain_recon.runtime.intrinsics import larger, smaller
@@ -82,7 +82,7 @@ def _gather(floors: Floors, floor: Floor, margin: int) -> bool:
                 )
                 floor.z[cell], floor.sigma[cell], floor.variance[cell] = point.z, point.sigma, point.variance
                 floor.intensity[cell], floor.kind[cell] = point.intensity, point.kind
-                has_returns |= (point.kind == BARE) | (point.kind == FOOT)
+                has_returns |= (point.kind == BARE_GROUND) | (point.kind == FOOT)
     return not has_returns
 
 
@@ -200,7 +200,7 @@ def _is_true_foot(z: Grid, kinds: NDArray[np.uint8], at: int) -> bool:
     for y in range(-_FOOT_REACH, _FOOT_REACH + 1):
         for x in range(-_FOOT_REACH, _FOOT_REACH + 1):
             other = np.uint64(at + y * _SIDE + x)
-            is_floor, is_bare = z[other] == z[other], kinds[other] == BARE
+            is_floor, is_bare = z[other] == z[other], kinds[other] == BARE_GROUND
             floors, bare = floors + is_floor, bare + (is_floor & is_bare)
             level += is_bare & (z[other] > z[np.uint64(at)] - f32(_FOOT_RISE))
     return 2 * level >= bare if bare else floors > 3 * (2 * _FOOT_REACH + 1)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
-from terrain_recon.map.compose.evidence import believed_voxels
+from terrain_recon.map.compose.occupancy import believed_voxels
 from terrain_recon.map.submap import (
     GROUND_VOTE,
     KNOWN_BITS,
@@ -49,7 +49,7 @@ POINT = np.dtype(
 NO_FLOOR = np.zeros((TILE_SIZE, TILE_SIZE), POINT)
 NO_FLOOR["z"] = np.nan
 # Kinds: not taken for ground; taken for it; the same, but at the foot of something; and a height map's word.
-THING, BARE, FOOT, TOP = 0, 1, 2, 3
+OBSTACLE, BARE_GROUND, FOOT, TOP = 0, 1, 2, 3
 
 STOREY = 2.5  # m; surfaces this far apart are two levels
 _OUTWEIGHED = 16  # a lower vote for the floor wins, unless another has this many times its weight
@@ -59,22 +59,22 @@ _BASELINE, _LONGEST_BASELINE = 2, 6  # cells over which a slope is taken
 _HEIGHT_MAP_COLOR = 64  # the weight of its colours
 
 
-class Sheet(NamedTuple):
+class ElevationGrid(NamedTuple):
     floor: Records  # (64, 64) POINT
     rest: Records  # (n,) POINT
-    underfoot: float
+    ground_altitude: float
 
 
-def sheet_of(submap: Submap, resolution: float) -> Sheet:
+def grid_of_submap(submap: Submap, resolution: float) -> ElevationGrid:
     step, floor = voxel_height(resolution), copy_records(NO_FLOOR)
     rest = np.zeros(0, POINT)
     if len(submap.voxels):
-        points = decode(believed_voxels(submap, resolution), resolution, step, submap.base)
+        points = voxels_to_points(believed_voxels(submap, resolution), resolution, step, submap.base)
         rest = _take_floor(points, floor, resolution)
         _centre(floor, resolution)
     if submap.cells is not None:
         _add_cells(submap.cells[SHOWN], floor, resolution)
-    return Sheet(floor, rest, submap.underfoot)
+    return ElevationGrid(floor, rest, submap.ground_altitude)
 
 
 def xyz_of(points: Records) -> NDArray[np.float64]:
@@ -114,7 +114,7 @@ def blend(into: Any, other: Any) -> None:
 
 
 @kernel
-def decode(voxels: Records, resolution: float, step: float, base: float) -> Records:
+def voxels_to_points(voxels: Records, resolution: float, step: float, base: float) -> Records:
     points = np.zeros(len(voxels), POINT)
     for index in range(len(voxels)):
         voxel, point = voxels[index], points[index]
@@ -125,12 +125,12 @@ def decode(voxels: Records, resolution: float, step: float, base: float) -> Reco
         point.variance = point.sigma**2 * WEIGHT_UNIT / max(voxel.weight, 1)
         point.red, point.green, point.blue = voxel.red, voxel.green, voxel.blue
         point.color_weight, point.intensity = voxel.color_weight, voxel.intensity
-        point.kind = BARE if voxel.vote >= GROUND_VOTE else THING
+        point.kind = BARE_GROUND if voxel.vote >= GROUND_VOTE else OBSTACLE
     return points
 
 
 @kernel
-def encode(points: Records, resolution: float, step: float, base: float) -> Records:
+def points_to_voxels(points: Records, resolution: float, step: float, base: float) -> Records:
     """Points as firm voxels. Two may share a key."""
     voxels = np.zeros(len(points), VOXEL)
     for index in range(len(points)):
@@ -142,7 +142,7 @@ def encode(points: Records, resolution: float, step: float, base: float) -> Reco
         voxel.z = (up - int(up)) * 255 + 0.5
         voxel.sigma = max(np.log2(point.sigma / SIGMAS[0]) * SIGMAS_AN_OCTAVE + 0.5, 0)
         voxel.weight = min(max(point.sigma**2 * WEIGHT_UNIT / point.variance + 0.5, 1), 255)
-        voxel.evidence, voxel.vote = MOST_EVIDENCE, 0 if point.kind == THING else 255
+        voxel.evidence, voxel.vote = MOST_EVIDENCE, 0 if point.kind == OBSTACLE else 255
         voxel.red, voxel.green, voxel.blue = point.red, point.green, point.blue
         voxel.color_weight, voxel.intensity = point.color_weight, point.intensity
     return voxels
@@ -154,13 +154,13 @@ def _take_floor(points: Records, floor: Records, resolution: float) -> Records:
     doubt = np.full((TILE_SIZE, TILE_SIZE), np.inf, np.float32)
     chosen = np.full((TILE_SIZE, TILE_SIZE), -1, np.int32)
     for point in points:
-        if point.kind == BARE:
+        if point.kind == BARE_GROUND:
             cell = cell_of(point, resolution)
             doubt[cell] = min(doubt[cell], point.variance * point.sigma)
     for index in range(len(points)):
         point = points[index]
         cell = cell_of(point, resolution)
-        is_founded = point.kind == BARE and point.variance * point.sigma <= _OUTWEIGHED * doubt[cell]
+        is_founded = point.kind == BARE_GROUND and point.variance * point.sigma <= _OUTWEIGHED * doubt[cell]
         if is_founded and (chosen[cell] < 0 or point.z < floor[cell].z):
             floor[cell], chosen[cell] = point, index
     rest, count = np.empty(len(points), POINT), 0
@@ -171,14 +171,14 @@ def _take_floor(points: Records, floor: Records, resolution: float) -> Records:
         if index == chosen[cell]:
             continue
         lowest = points[max(chosen[cell], 0)]
-        if point.kind == BARE and abs(point.z - lowest.z) < same_surface(point, lowest):
+        if point.kind == BARE_GROUND and abs(point.z - lowest.z) < same_surface(point, lowest):
             blend(floor[cell], point)
         else:
             rest[count] = point
             count += 1
             if 0 < point.z - floor[cell].z < 2 * _FOOT:
                 stacked[cell] |= 1 if point.z - floor[cell].z < _FOOT else 2
-                floor[cell].kind = FOOT if stacked[cell] == 3 else BARE
+                floor[cell].kind = FOOT if stacked[cell] == 3 else BARE_GROUND
     return rest[:count].copy()
 
 
@@ -207,7 +207,7 @@ def _centre(floor: Records, resolution: float) -> None:
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
             point = floor[row, column]
-            if point.kind != BARE:
+            if point.kind != BARE_GROUND:
                 continue
             x, y = (column + 0.5) * resolution, (row + 0.5) * resolution
             east = gentler(_slope_towards(floor, row, column, 0, 1), _slope_towards(floor, row, column, 0, -1))
@@ -221,7 +221,7 @@ def _add_cells(cells: Records, floor: Records, resolution: float) -> None:
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
             cell, point = cells[row, column], floor[row, column]
-            if cell.support and (point.kind == THING or cell.variance < point.variance):
+            if cell.support and (point.kind == OBSTACLE or cell.variance < point.variance):
                 point.z, point.variance, point.kind = cell.height, cell.variance, TOP
                 point.x, point.y = (column + 0.5) * resolution, (row + 0.5) * resolution
                 point.sigma = max(cell.best_sigma, 1) * SIGMA_STEP

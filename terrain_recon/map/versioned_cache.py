@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Latest(Generic[Value]):
+class VersionedCache(Generic[Value]):
     """As `functools.lru_cache`, but a key's new version replaces its old one, which would push out what is of use."""
 
     def __init__(self, make: Callable[[Any, Any], Value], size: int) -> None:

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_SIZE
-from terrain_recon.map.compose.floor import MARGIN, Floor
-from terrain_recon.map.compose.ground import ROUGHNESS
-from terrain_recon.map.compose.standing import Grid
+from terrain_recon.map.compose.ground_filter import MARGIN, Floor
+from terrain_recon.map.compose.narrow_gaps import ROUGHNESS
+from terrain_recon.map.compose.overhangs import Grid
 from terrain_recon.map.submap import Records
 from terrain_recon.runtime.intrinsics import larger
 from terrain_recon.runtime.jit import inlined, kernel, summing_kernel

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.map.compose.sheet import cell_of
+from terrain_recon.map.compose.elevation import cell_of
 from terrain_recon.map.submap import Records
 from terrain_recon.runtime.jit import kernel
 
