@@ -1,6 +1,7 @@
-"""Measurements of speed, memory and accuracy. `python -m benchmarks` runs them."""
+"""Measurements of accuracy, speed and memory. docs/benchmarks.md gives their methods and results."""
 
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[1] / "test" / "support"))  # the rig and the measures that tests use too
+# The ROS rig and some measures are shared with the tests.
+sys.path.append(str(Path(__file__).parents[1] / "test" / "support"))

@@ -1,73 +1,71 @@
-"""What the benchmarks share: their data, their options and their tables."""
+"""What the benchmarks of speed and memory share: their data, their tables and their way of measuring a cost."""
 
 import argparse
-import contextlib
 import multiprocessing
 import resource
 import statistics
-import tarfile
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from terrain_recon.config.settings import Settings
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.simulation.drive import Drive
 
-Figures = dict[str, float]
+Costs = dict[str, float]
 
 
-def data_option(description: str) -> Path | None:
+def data_option(description: str | None) -> Path | None:
+    """Parse a command line whose only option is `--data`, and return that folder."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, help="a folder of real data; see docs/benchmarks.md")
-    return parser.parse_args().data
+    data = parser.parse_args().data
+    return data.resolve() if data else None
 
 
-@contextlib.contextmanager
-def kitti_drive(data: Path | None) -> Iterator[Path | None]:
-    """The KITTI drive in `data`/kitti, as a folder or as archives, if there is one."""
-    folder = data / "kitti" if data else None
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in sorted(folder.glob("*.tar.xz")) if folder else ():
-            with tarfile.open(part) as archive:
-                archive.extractall(scratch, filter="data")
-        yield next((drive for root in (folder, Path(scratch)) if root for drive in root.glob("*/*_sync")), None)
+def kitti_drive(data: Path | None) -> Path | None:
+    """Return the KITTI raw drive in the data folder, if there is one."""
+    return next(data.glob("kitti/*/*_sync"), None) if data else None
 
 
-def show(title: str, figures: Mapping[str, float]) -> None:
+def show(title: str, values: Mapping[str, float]) -> None:
+    """Print a titled list of values."""
     print(f"\n{title}")
-    for name, value in figures.items():
+    for name, value in values.items():
         print(f"  {name:<52}{value:10.2f}", flush=True)
 
 
-def side_by_side(short: Callable[[], Figures], long: Callable[[], Figures]) -> tuple[Figures, Figures]:
-    """The short job is repeated beside the long one, so that both meet the same machine, and its mean is given.
+def side_by_side(short: Callable[[], Costs], long: Callable[[], Costs]) -> tuple[Costs, Costs]:
+    """Repeat the short job beside the long one, so that both meet the same load. Return its mean and the long one's.
 
-    Each run has a fresh process, for its peak memory.
+    Each run has a fresh process, so that its peak memory is its own.
     """
     with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
-        running, shorts = pool.apply_async(long), []
+        running = pool.apply_async(long)
+        shorts = [pool.apply(short)]
         while not running.ready():
             shorts.append(pool.apply(short))
         return {name: statistics.mean(each[name] for each in shorts) for name in shorts[0]}, running.get()
 
 
-def cost_of_mapping(pipeline: Pipeline, drive: Drive) -> Figures:
-    milliseconds = 1e3 * _seconds_to_map(pipeline, drive) / len(drive.stamps)
-    return {"ms a frame": milliseconds, "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
-
-
-def _seconds_to_map(pipeline: Pipeline, drive: Drive) -> float:
-    """Processor time up to closing the map: the saver's too, but not the simulator's."""
+def cost_of_mapping(drive: Drive, path: Path) -> Costs:
+    """Map a drive into a file. The processor time includes saving and closing the map, but not the simulator's."""
+    pipeline = Pipeline(Settings(), drive.inputs, path, overwrite=True)
     pipeline.warm_up()
-    began, simulating, messages = time.process_time(), 0.0, iter(drive)
+    began = time.process_time()
+    simulating = 0.0
+    messages = iter(drive)
     while True:
         before = time.thread_time()
-        raw = next(messages, None)
+        message = next(messages, None)
         simulating += time.thread_time() - before
-        if raw is None:
+        if message is None:
             break
-        pipeline.feed(raw)
+        pipeline.feed(message)
     pipeline.finish(whole=True)
     pipeline.close()
-    return time.process_time() - began - simulating
+    seconds = time.process_time() - began - simulating
+    return {
+        "ms a frame": 1e3 * seconds / len(drive.stamps),
+        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }

@@ -1,4 +1,4 @@
-"""What the export of a KITTI drive's mesh costs, beside building its map. Both are whole commands."""
+"""Times the export of a KITTI drive's mesh beside the building of its map. Both are whole commands."""
 
 import tempfile
 from pathlib import Path
@@ -6,25 +6,25 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import data_option, kitti_drive
-from benchmarks.speed import ROUNDS, seconds_of
+from benchmarks.speed import ROUNDS, command_seconds, median_and_range
 
 
-def main(drive: Path | None = None) -> None:
+def main(drive: Path | None = None, rounds: int = ROUNDS) -> None:
     if drive is None:
         print("\nThe export's speed needs the KITTI drive (--data).")
         return
     print("\nKITTI to .glb: s to build, s to export, and their ratio (range of rounds)")
-    with tempfile.TemporaryDirectory() as name:
-        output = Path(name) / "map.terrain"
-        commands = ("build", drive, "-o", output, "--overwrite"), ("export", output, output.with_suffix(".glb"))
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "map.terrain"
+        commands = [("build", drive, "-o", output, "--overwrite"), ("export", output, output.with_suffix(".glb"))]
+        for words in commands:  # This compiles the kernels, if need be.
+            command_seconds(*words)
         for cores in (1, 2):
-            rounds = [[seconds_of(*words, cores=cores) for words in commands] for _ in range(1 + ROUNDS)]
-            builds, exports = np.transpose(rounds[1:])  # the first may compile
-            ratios = exports / builds
-            figures = f"{np.median(builds):6.1f} {np.median(exports):6.1f} {np.median(ratios):6.2f}"
-            print(f"  cores: {cores} {figures} ({ratios.min():.2f} to {ratios.max():.2f})")
+            times = [[command_seconds(*words, cores=cores) for words in commands] for _ in range(rounds)]
+            builds, exports = np.transpose(times)
+            ratio = median_and_range(exports / builds)
+            print(f"  cores: {cores} {np.median(builds):6.1f} {np.median(exports):6.1f}  {ratio}")
 
 
 if __name__ == "__main__":
-    with kitti_drive(data_option(__doc__)) as drive:
-        main(drive)
+    main(kitti_drive(data_option(__doc__)))

@@ -1,74 +1,92 @@
-"""The layer `ground` against the labels of SemanticKITTI and RELLIS-3D, with Patchwork++ beside it."""
+"""Compares the layer `ground` with the labels of SemanticKITTI and RELLIS-3D."""
 
-import importlib.util
-import tarfile
-import tempfile
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from benchmarks.common import data_option, show
+from benchmarks.figures import Figures, Score
+from benchmarks.scoring import Section, run_sections
+from benchmarks.trajectories import stored_trajectory, transform_points
+from benchmarks.workspace import Workspace
 from terrain_recon import MapBuilder, open_map
-from terrain_recon.config.settings import Settings
-from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.region import heights_at
-from terrain_recon.pipeline.offline import Job, build_map
 
-BAND, RANGES = 0.15, (3, 25)  # m from the layer within which a point is ground, and m from the sensor
-# The data sets' labels for ground, and those that are left out: unlabelled, and vegetation that takes in grass.
-SEMANTIC_KITTI = (9, 10, 11, 12, 17), (0, 15)
-RELLIS = (1, 3, 10, 23, 31, 33), (0,)
+_BAND = 0.15  # m from the layer, within which a point counts as ground
+_NEAREST = 3.0  # m from the sensor
+_FARTHEST = 25.0  # m
 
 
-def by_patchwork(scan: np.ndarray, height: float) -> np.ndarray:
-    import pypatchworkpp
+@dataclass(frozen=True)
+class LabelledScan:
+    """A scan with its data set's labels."""
 
-    parameters = pypatchworkpp.Parameters()
-    parameters.sensor_height = height
-    segmenter, found = pypatchworkpp.patchworkpp(parameters), np.zeros(len(scan), bool)
-    segmenter.estimateGround(scan.astype(float))
-    found[segmenter.getGroundIndices()] = True
-    return found
+    points: NDArray[np.float32]  # x, y, z and intensity
+    is_judged: NDArray[np.bool_]
+    is_ground: NDArray[np.bool_]
+
+    @classmethod
+    def read(cls, scan: Path, label_file: Path, ground: Sequence[int], left_out: Sequence[int]) -> "LabelledScan":
+        points = np.fromfile(scan, np.float32).reshape(-1, 4)
+        labels = np.fromfile(label_file, np.uint32) & 0xFFFF
+        distance = np.hypot(points[:, 0], points[:, 1])
+        is_judged = ~np.isin(labels, left_out) & (distance > _NEAREST) & (distance < _FARTHEST)
+        return cls(points, is_judged, np.isin(labels, ground))
 
 
-def scores(path: Path, files: list[tuple[Path, Path]], kinds: tuple[tuple[int, ...], ...], height: float) -> dict:
-    """`files` are each scan's and its labels'. `height` is the sensor's, which Patchwork++ needs."""
-    truth, found = [], {"terrain_recon": [], "Patchwork++": []}
+def semantic_kitti_scans(workspace: Workspace) -> list[LabelledScan]:
+    """Read SemanticKITTI. Unlabelled points are left out, and so is vegetation, which takes in grass."""
+    folder = workspace.find("semantickitti_00")
+    return [
+        LabelledScan.read(scan, folder / "labels" / f"{scan.stem}.label", ground=(9, 10, 11, 12, 17), left_out=(0, 15))
+        for scan in sorted(folder.glob("velodyne/*.bin"))
+    ]
+
+
+def rellis_scans(workspace: Workspace) -> list[LabelledScan]:
+    """Read the one scan of RELLIS-3D. Unlabelled points are left out."""
+    scan = workspace.find("scans/rellis3d/*.bin")
+    return [LabelledScan.read(scan, scan.with_suffix(".label"), ground=(1, 3, 10, 23, 31, 33), left_out=(0,))]
+
+
+def classification_scores(scans: Sequence[LabelledScan], found: Sequence[NDArray[np.bool_]]) -> dict[str, float]:
+    """Return the precision, recall and F1 of the points that were found to be ground in each scan."""
+    is_judged = np.concatenate([scan.is_judged for scan in scans])
+    is_ground = np.concatenate([scan.is_ground for scan in scans])[is_judged]
+    is_found = np.concatenate(found)[is_judged]
+    precision = 100 * float(np.mean(is_ground[is_found]))
+    recall = 100 * float(np.mean(is_found[is_ground]))
+    return {"precision, %": precision, "recall, %": recall, "F1, %": 2 * precision * recall / (precision + recall)}
+
+
+def semantic_kitti(workspace: Workspace) -> Figures:
+    """Map the scans of SemanticKITTI with the poses that come with them."""
+    poses = workspace.find("semantickitti_00/poses*.txt")
+    return _figures(workspace.build(poses.parent, "--trajectory", poses).path, semantic_kitti_scans(workspace))
+
+
+def rellis(workspace: Workspace) -> Figures:
+    """Map the one scan of RELLIS-3D."""
+    scans = rellis_scans(workspace)
+    path = workspace.folder / "map.terrain"
+    with MapBuilder(path, overwrite=True) as builder:
+        builder.add_pose(1.0, (0, 0, 0))
+        builder.add_points(1.0, scans[0].points)
+    return _figures(path, scans)
+
+
+def _figures(path: Path, scans: Sequence[LabelledScan]) -> Figures:
+    found = []
     with open_map(path) as terrain:
-        for row, (scan_file, label_file) in zip(terrain.trajectory(), files, strict=True):
-            scan, labels = np.fromfile(scan_file, "f4").reshape(-1, 4), np.fromfile(label_file, "u4") & 0xFFFF
-            distance = np.hypot(scan[:, 0], scan[:, 1])
-            kept = ~np.isin(labels, kinds[1]) & (distance > RANGES[0]) & (distance < RANGES[1])
-            points = Transform.from_quaternion(row[1:4], row[4:]).apply(scan[kept, :3])
-            truth.append(np.isin(labels[kept], kinds[0]))
-            found["terrain_recon"].append(np.abs(points[:, 2] - heights_at(terrain.graph, points, "ground")) < BAND)
-            if importlib.util.find_spec("pypatchworkpp"):
-                found["Patchwork++"].append(by_patchwork(scan, height)[kept])
-    figures, is_ground = {}, np.concatenate(truth)
-    for name, taken in ((name, np.concatenate(parts)) for name, parts in found.items() if parts):
-        precision, recall = 100 * is_ground[taken].mean(), 100 * taken[is_ground].mean()
-        figures |= {f"{name}: precision, %": precision, f"{name}: recall, %": recall}
-        figures[f"{name}: F1, %"] = 2 / (1 / precision + 1 / recall)
-    return figures
+        for scan, pose in zip(scans, stored_trajectory(path)[1], strict=True):
+            points = transform_points(pose, scan.points[:, :3])
+            found.append(np.abs(points[:, 2] - terrain.heights_at(points[:, :2], "ground")) < _BAND)
+    return {name: Score(value, 0.3) for name, value in classification_scores(scans, found).items()}
 
 
-def main(data: Path | None = None) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        output = Path(name) / "map.terrain"
-        for packed in data.glob("sequences/semantickitti_*.tar.xz") if data else ():
-            with tarfile.open(packed) as archive:
-                archive.extractall(name, filter="data")
-            folder = Path(name) / packed.name.removesuffix(".tar.xz")
-            settings = Settings().updated({"pose.trajectory": str(next(folder.glob("poses*.txt")))})
-            build_map(Job(folder, settings), output, print, overwrite=True)
-            files = list(zip(sorted(folder.glob("velodyne/*.bin")), sorted(folder.glob("labels/*.label")), strict=True))
-            show("Ground on SemanticKITTI", scores(output, files, SEMANTIC_KITTI, 1.73))
-        for scan in data.glob("scans/rellis3d/*.bin") if data else ():
-            with MapBuilder(output, overwrite=True) as builder:
-                builder.add_pose(1.0, (0, 0, 0))
-                builder.add_points(1.0, np.fromfile(scan, "f4").reshape(-1, 4))
-            show("Ground on RELLIS-3D", scores(output, [(scan, scan.with_suffix(".label"))], RELLIS, 1.2))
-
+SECTIONS: dict[str, Section] = {"ground/semantickitti": semantic_kitti, "ground/rellis3d": rellis}
 
 if __name__ == "__main__":
-    main(data_option(__doc__))
+    sys.exit(run_sections(SECTIONS, __doc__))

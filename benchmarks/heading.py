@@ -1,19 +1,20 @@
-"""How well the heading is corrected, on simulated drives and on real navigation logs.
+"""Measures how well the heading is corrected, on simulated drives and on real navigation logs. Errors are degrees."""
 
-python -m benchmarks.heading [--data DATA] [--seeds 10]
-"""
-
-import argparse
 import dataclasses
+import io
 import math
+import sys
 import tarfile
-import tempfile
-from collections.abc import Iterable
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from benchmarks.figures import Error, Figure, Figures
+from benchmarks.scoring import Section, run_sections
+from benchmarks.trajectories import Array, distance_driven
+from benchmarks.workspace import MissingDataError, Workspace
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.decode import decode
@@ -25,140 +26,158 @@ from terrain_recon.simulation import odometry
 from terrain_recon.simulation.route import Route
 from terrain_recon.simulation.scenario import Leg, NavigationErrors
 
-Stream = Iterable[tuple[str, NavigationMessage]]
+Stream = Iterable[tuple[str, NavigationMessage]]  # topics and their messages
 
-LEGS = (Leg(15, 0), Leg(15, 0.4), Leg(30, 6), Leg(20, 0), Leg(15, 0.5), Leg(20, 4), Leg(6, 0), Leg(12, -3), Leg(15, 5))
-COMPASS = NavigationErrors(bias=9, wander=3, heading_noise=0.1, position_noise=0.02, twist=False, rate=10)
-DRIVES = {
-    "10 Hz, no twist": COMPASS,
-    "10 Hz, with twist": dataclasses.replace(COMPASS, twist=True),
-    "100 Hz": dataclasses.replace(COMPASS, rate=100),
-    "1 Hz": dataclasses.replace(COMPASS, rate=1),
-    "4° bias": dataclasses.replace(COMPASS, bias=4),
-    "antenna 1.5 m ahead": dataclasses.replace(COMPASS, antenna=(1.5, 0)),
-    "no bias": dataclasses.replace(COMPASS, bias=0),
+_LEGS = tuple(
+    Leg(duration, speed)
+    for duration, speed in ((15, 0), (15, 0.4), (30, 6), (20, 0), (15, 0.5), (20, 4), (6, 0), (12, -3), (15, 5))
+)
+_COMPASS = NavigationErrors(bias=9, wander=3, heading_noise=0.1, position_noise=0.02, twist=False, rate=10)
+_SIMULATED = {
+    "10hz": _COMPASS,
+    "10hz-twist": dataclasses.replace(_COMPASS, twist=True),
+    "100hz": dataclasses.replace(_COMPASS, rate=100),
+    "1hz": dataclasses.replace(_COMPASS, rate=1),
+    "small-bias": dataclasses.replace(_COMPASS, bias=4),
+    "antenna-ahead": dataclasses.replace(_COMPASS, antenna=(1.5, 0)),
+    "no-bias": dataclasses.replace(_COMPASS, bias=0),
 }
-ADDED_BIASES = (5, -15, 25)
-GNSS = PoseInput("gnss", "/fix", "/imu")
+_SEEDS = 10
+_KITTI_LOGS = ("0009", "0018", "0028", "0034", "0051", "0071", "0086", "0093")
+_ADDED_BIASES = (5, -15, 25)  # degrees
+_LEARNING_DISTANCE = 50.0  # m at the start that are not judged where a bias is added
+_GNSS_AND_IMU = PoseInput("gnss", "/fix", "/imu")
+_UNCORRECTED = {"heading.correction": "never"}
 
 
-class Run(NamedTuple):
-    headings: np.ndarray
-    driven: np.ndarray  # m, at each pose
-    settled_after: float  # m
-    navigator: Navigator
+@dataclass(frozen=True)
+class HeadingRun:
+    """What the navigator made of a stream of messages."""
+
+    headings: Array  # rad
+    driven: Array  # m, up to each pose
+    settled_after: float  # m until the bias was known
     warnings: list[str]
 
 
-def run(stream: Stream, source: PoseInput, **settings: object) -> Run:
-    warnings: list[str] = []
-    navigator = Navigator(Settings().updated(settings), source, warnings.append)
-    final, unsettled = [], 0
-    for topic, message in stream:
-        final += navigator.add(topic, message)
-        unsettled += topic == source.topic and not navigator.settled
-    poses = [stamped.pose for stamped in (*final, *navigator.finish())]
-    places = np.array([pose.translation[:2] for pose in poses])
-    driven = np.r_[0, np.cumsum(np.linalg.norm(np.diff(places, axis=0), axis=1))]
-    return Run(np.array([pose.yaw for pose in poses]), driven, driven[: unsettled + 1][-1], navigator, warnings)
+def simulated(errors: NavigationErrors, workspace: Workspace) -> Figures:
+    """Return the 95th percentile of the error in each kind of motion, for the worst of ten winding drives."""
+    worst: dict[str, float] = {}
+    for seed in range(workspace.size(_SEEDS, 1)):
+        route = Route(_LEGS, 1.0, seed)
+        times = odometry.pose_times(sum(leg.duration for leg in _LEGS), errors)
+        readings = odometry.readings(route, times, np.zeros((len(times), 3)), errors, seed)
+        run = _navigate((("/odom", reading) for reading in readings), PoseInput("pose", "/odom"))
+        error = _degrees_apart(run.headings, route.sample(route.heading, times))
+        speed = route.sample(route.speed, times)
+        motions = {
+            "stationary": np.abs(speed) < 1e-6,
+            "low speed": (speed >= 1e-6) & (speed < 1),
+            "high speed": speed >= 1,
+            "reverse": speed <= -1e-6,
+        }
+        for motion, is_now in motions.items():
+            worst[motion] = max(worst.get(motion, 0.0), float(np.percentile(error[is_now], 95)))
+    return {f"{motion}, p95": Error(value, 0.05) for motion, value in worst.items()}
 
 
-def degrees_apart(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.degrees(np.abs(np.angle(np.exp(1j * (a - b)))))
+def kitti(log: str, workspace: Workspace) -> Figures:
+    """Compare the corrected heading with the INS's own, with nothing added, with biases added and with no IMU."""
+    stamps, rows = _read_kitti_log(workspace, log)
+
+    def stream(bias: float = 0.0, fix_every: int = 1) -> Stream:
+        for index, (stamp, row) in enumerate(zip(stamps, rows, strict=True)):
+            latitude, longitude, altitude, roll, pitch, yaw = row[:6]
+            attitude = Transform.from_euler((0, 0, 0), roll, pitch, yaw + math.radians(bias))
+            yield "/imu", ImuReading(stamp, "base_link", attitude.quaternion, row[17:20], None)
+            if index % fix_every == 0:
+                yield "/fix", Fix(stamp, "base_link", latitude, longitude, altitude, status=0)
+
+    ins = _navigate(stream(), _GNSS_AND_IMU, _UNCORRECTED)
+    untouched = _navigate(stream(), _GNSS_AND_IMU)
+    biased = [_navigate(stream(bias), _GNSS_AND_IMU) for bias in _ADDED_BIASES]
+    sparse_ins = _navigate(stream(fix_every=10), _GNSS_AND_IMU, _UNCORRECTED)
+    sparse = [_navigate(stream(bias, fix_every=10), _GNSS_AND_IMU) for bias in _ADDED_BIASES]
+    fixes_alone = _navigate((item for item in stream() if item[0] == "/fix"), PoseInput("gnss", "/fix"))
+    return {
+        **_worst_of("nothing added", [untouched], ins),
+        **_worst_of("bias added", biased, ins, _LEARNING_DISTANCE),
+        **_worst_of("with 1 Hz fixes", sparse, sparse_ins, _LEARNING_DISTANCE),
+        **_worst_of("positions alone", [fixes_alone], ins),
+        "bias known after, m": Error(max(run.settled_after for run in biased), 3.0),
+        "warns": Figure("yes" if untouched.warnings else "no"),
+    }
 
 
-def simulated(seeds: int) -> None:
-    print(f"\nSimulated: p95 error in degrees, the worst of {seeds} seeds\n")
-    print("| Poses | Stationary | Low speed | High speed | Reverse |\n|---|---|---|---|---|")
-    for name, errors in DRIVES.items():
-        rows = []
-        for seed in range(seeds):
-            route = Route(LEGS, 1.0, seed)
-            times = odometry.pose_times(sum(leg.duration for leg in LEGS), errors)
-            readings = odometry.readings(route, times, np.zeros((len(times), 3)), errors, seed)
-            result = run((("/odom", reading) for reading in readings), PoseInput("pose", "/odom"))
-            error, speed = (
-                degrees_apart(result.headings, route.sample(route.heading, times)),
-                route.sample(route.speed, times),
-            )
-            regimes = (np.abs(speed) < 1e-6, (speed >= 1e-6) & (speed < 1), speed >= 1, speed <= -1e-6)
-            rows.append([np.percentile(error[regime], 95) for regime in regimes])
-        print(f"| {name} | {' | '.join(f'{value:.2f}' for value in np.max(rows, axis=0))} |")
-
-
-def kitti_stream(folder: Path, bias: float = 0.0, every: int = 1) -> Stream:
-    lines = (folder / "timestamps.txt").read_text().split("\n")
-    stamps = np.array([line.replace(" ", "T") for line in lines if line], "datetime64[ns]").astype(np.int64).tolist()
-    for index, (stamp, row) in enumerate(zip(stamps, np.loadtxt(folder / "oxts.txt"), strict=True)):
-        attitude = Transform.from_euler((0, 0, 0), row[3], row[4], row[5] + math.radians(bias))
-        yield "/imu", ImuReading(stamp, "base_link", attitude.quaternion, row[17:20], None)
-        if index % every == 0:
-            yield "/fix", Fix(stamp, "base_link", *row[:3], status=0)
-
-
-def kitti(data: Path) -> None:
-    print(f"\nKITTI: median / p95 in degrees from the INS; the worst of {ADDED_BIASES} added, after the first 50 m\n")
-    print("| Log | m | Nothing added | Bias added | With 1 Hz fixes | Known after, m | Positions alone | Warns |")
-    print("|---|---|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch, tarfile.open(data / "nav" / "kitti_oxts.tar.xz") as archive:
-        archive.extractall(scratch, filter="data")
-        for folder in sorted((path.parent for path in Path(scratch).rglob("oxts.txt")), key=lambda p: p.name[-4:]):
-            ins = run(kitti_stream(folder), GNSS, **{"heading.correction": "never"})
-            untouched = run(kitti_stream(folder), GNSS)
-            biased = [run(kitti_stream(folder, bias), GNSS) for bias in ADDED_BIASES]
-            sparse_ins = run(kitti_stream(folder, every=10), GNSS, **{"heading.correction": "never"})
-            sparse = [run(kitti_stream(folder, bias, every=10), GNSS) for bias in ADDED_BIASES]
-            alone = run((item for item in kitti_stream(folder) if item[0] == "/fix"), PoseInput("gnss", "/fix"))
-            cells = (
-                f"{ins.driven[-1]:.0f}",
-                worst([untouched], ins, after=-1),
-                worst(biased, ins, after=50),
-                worst(sparse, sparse_ins, after=50),
-                f"{max(result.settled_after for result in biased):.0f}",
-                worst([alone], ins, after=-1),
-                "yes" if untouched.warnings else "no",
-            )
-            print(f"| {folder.name[-4:]} | {' | '.join(cells)} |")
-
-
-def worst(results: list[Run], truth: Run, after: float) -> str:
-    errors = [degrees_apart(result.headings, truth.headings)[truth.driven > after] for result in results]
-    median, p95 = np.percentile(errors, (50, 95), axis=1).max(axis=1)
-    return f"{median:.2f} / {p95:.2f}"
-
-
-def husky(data: Path) -> None:
-    with open_recording(data / "nav" / "husky" / "test1.bag", print) as recording:
+def husky(workspace: Workspace) -> Figures:
+    """Measure how far the correction changes the headings of a log that has no true ones, and count its warnings."""
+    with open_recording(workspace.find("nav/husky/test1.bag"), print) as recording:
         topics = [topic.name for topic in recording.topics]
-        stream = [(raw.topic, decode(raw)) for raw in recording.messages(topics)]
-    mount = {"mounts.imu_link": (0, 0, 0, math.pi / 2, 0, math.pi)}
-    wheels, gnss = (
-        PoseInput("pose", "/husky_velocity_controller/odom", "/imu/data"),
-        PoseInput("gnss", "/fix", "/imu/data"),
-    )
-    print("\nHusky\n\n| Poses | Change, median / p95, degrees | Warnings |\n|---|---|---|")
-    for name, source, settings in (
-        ("Wheel odometry", wheels, {}),
-        ("GNSS and IMU", gnss, {}),
-        ("with the IMU's mount", gnss, mount),
-    ):
-        sensed = run(stream, source, **settings | {"heading.correction": "never"})
-        result = run(stream, source, **settings)
-        warnings = "; ".join(" ".join(text.split()[:9]) for text in result.warnings)
-        print(f"| {name} | {worst([result], sensed, after=-1)} | {warnings or 'none'} |")
+        decoded = [(raw.topic, decode(raw)) for raw in recording.messages(topics)]
+    stream = [(topic, message) for topic, message in decoded if isinstance(message, NavigationMessage)]
+    stream = stream[: workspace.size(len(stream), 1000)]
+    gnss = PoseInput("gnss", "/fix", "/imu/data")
+    sources: dict[str, tuple[PoseInput, dict[str, object]]] = {
+        "wheels": (PoseInput("pose", "/husky_velocity_controller/odom", "/imu/data"), {}),
+        "GNSS and IMU": (gnss, {}),
+        "with the IMU's mount": (gnss, {"mounts.imu_link": (0, 0, 0, math.pi / 2, 0, math.pi)}),
+    }
+    figures: Figures = {}
+    for name, (source, settings) in sources.items():
+        corrected = _navigate(stream, source, settings)
+        figures |= _worst_of(name, [corrected], _navigate(stream, source, settings | _UNCORRECTED))
+        figures[f"{name}: warnings"] = Figure(len(corrected.warnings))
+    return figures
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
-    parser.add_argument("--data", type=Path, help="a folder with nav/kitti_oxts.tar.xz and nav/husky/test1.bag")
-    parser.add_argument("--seeds", type=int, default=10)
-    arguments = parser.parse_args()
-    if arguments.seeds:
-        simulated(arguments.seeds)
-    if arguments.data:
-        kitti(arguments.data)
-        husky(arguments.data)
+def _navigate(stream: Stream, source: PoseInput, settings: Mapping[str, object] | None = None) -> HeadingRun:
+    warnings: list[str] = []
+    navigator = Navigator(Settings().updated(settings or {}), source, warnings.append)
+    poses = []
+    unsettled = 0
+    for topic, message in stream:
+        poses += [stamped.pose for stamped in navigator.add(topic, message)]
+        if topic == source.topic and not navigator.settled:
+            unsettled += 1
+    poses += [stamped.pose for stamped in navigator.finish()]
+    driven = distance_driven(np.array([pose.translation for pose in poses]))
+    settled_after = driven[min(unsettled, len(driven) - 1)]
+    return HeadingRun(np.array([pose.yaw for pose in poses]), driven, settled_after, warnings)
 
+
+def _read_kitti_log(workspace: Workspace, log: str) -> tuple[list[int], Array]:
+    """Return the stamps and the rows of a navigation log."""
+    with tarfile.open(workspace.find("nav/kitti_oxts.tar.xz")) as archive:
+
+        def text(name: str) -> str:
+            members = [member for member in archive if member.name.endswith(f"{log}/{name}")]
+            file = archive.extractfile(members[0]) if members else None
+            if file is None:
+                raise MissingDataError(f"log {log} in nav/kitti_oxts.tar.xz")
+            return file.read().decode()
+
+        stamps = np.array(text("timestamps.txt").splitlines(), "datetime64[ns]").astype(np.int64)
+        rows = np.loadtxt(io.StringIO(text("oxts.txt")))
+    count = workspace.size(len(rows), 200)
+    return stamps[:count].tolist(), rows[:count]
+
+
+def _degrees_apart(first: Array, second: Array) -> Array:
+    return np.degrees(np.abs((first - second + np.pi) % (2 * np.pi) - np.pi))
+
+
+def _worst_of(name: str, runs: Sequence[HeadingRun], reference: HeadingRun, after: float = -math.inf) -> Figures:
+    """Return the worst median and 95th percentile of the runs' errors, from `after` metres on."""
+    errors = [_degrees_apart(run.headings, reference.headings)[reference.driven > after] for run in runs]
+    median, p95 = np.percentile(errors, (50, 95), axis=1).max(axis=1)
+    return {f"{name}: median": Error(round(median, 3), 0.05), f"{name}: p95": Error(round(p95, 3), 0.1)}
+
+
+SECTIONS: dict[str, Section] = {
+    **{f"heading/simulated/{name}": partial(simulated, errors) for name, errors in _SIMULATED.items()},
+    **{f"heading/kitti/{log}": partial(kitti, log) for log in _KITTI_LOGS},
+    "heading/husky": husky,
+}
 
 if __name__ == "__main__":
-    main()
+    sys.exit(run_sections(SECTIONS, __doc__))

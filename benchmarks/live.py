@@ -247,5 +247,4 @@ def main(kitti: Path | None = None) -> None:
 
 
 if __name__ == "__main__":
-    with kitti_drive(data_option(__doc__)) as drive:
-        main(drive)
+    main(kitti_drive(data_option(__doc__)))

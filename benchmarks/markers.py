@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from benchmarks.common import show
 from benchmarks.live import cpu_seconds
-from benchmarks.loops import DOUBLE, ON_THE_WALL, OVERLAP, RATE, SPEED, town
+from benchmarks.town import METRES_A_FRAME, ON_THE_WALL, OVERLAP, SPEED, distances_from_walls, town_drive
 from terrain_recon import open_map
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.region import heights_at, read_structure
@@ -45,25 +45,13 @@ def vertices(markers: Markers, namespace: str, every: int = 1) -> Points:
     return np.concatenate([np.empty((0, 3)), *parts])
 
 
-def off_the_walls(drive: Drive, points: Points) -> Points:
-    """Of true points near a building and over the ground, how far each is from the nearest face of anything."""
-    apart, is_near = np.full(len(points), np.inf), np.zeros(len(points), bool)
-    low, high = points.min(axis=0, initial=np.inf) - DOUBLE, points.max(axis=0, initial=-np.inf) + DOUBLE
-    for box in drive.world.boxes:
-        bounds = np.array([box.x, box.y, box.z])
-        if (bounds[:, 1] > low).all() and (bounds[:, 0] < high).all():
-            distance = np.abs((np.abs(points - bounds.mean(axis=1)) - np.ptp(bounds, axis=1) / 2).max(axis=1))
-            apart, is_near = np.minimum(apart, distance), is_near | ((distance < DOUBLE) & (box.name == "building"))
-    return apart[is_near]
-
-
 def judge(drive: Drive, terrain: TerrainMap, film: Film, closed: float) -> dict[str, float]:
     """Where the passes meet, walls are held against the truth. All else is held against the saved map."""
     rows = terrain.trajectory()
     west, south, east, north = (round(side / terrain.resolution) for side in terrain.bounds)
     structure = read_structure(terrain.graph, west, south, east - west, north - south)
     voxels = KDTree(structure.points + np.array([*structure.origin, 0]))
-    middle = round(OVERLAP / 2 / SPEED * RATE)
+    middle = round(OVERLAP / 2 / METRES_A_FRAME)
     meeting = Transform.from_quaternion(rows[middle, 1:4], rows[middle, 4:])
 
     def near(points: Points) -> Points:
@@ -72,7 +60,7 @@ def judge(drive: Drive, terrain: TerrainMap, film: Film, closed: float) -> dict[
     truth = drive.pose(drive.stamps[middle]) @ meeting.inverse()
 
     def off(markers: Markers) -> Points:
-        return off_the_walls(drive, truth.apply(np.unique(near(vertices(markers, "structure")), axis=0)))
+        return distances_from_walls(drive, truth.apply(np.unique(near(vertices(markers, "structure")), axis=0)))
 
     def delay(share_in_place: list[float]) -> float:
         """Until the markers are in place for good."""
@@ -96,7 +84,7 @@ def judge(drive: Drive, terrain: TerrainMap, film: Film, closed: float) -> dict[
 
 
 def main(loop: float = 2000.0, speed_up: float = 4.0) -> None:
-    drive = town(loop, loop + OVERLAP)
+    drive = town_drive(loop, loop + OVERLAP)
     messages = list(drive)
     first_live = sum(raw.received < drive.stamps[0] + (loop - _LIVE_FROM) / SPEED * SECOND for raw in messages)
     with tempfile.TemporaryDirectory() as scratch, Rig() as rig:
