@@ -1,32 +1,48 @@
-"""Point-to-plane ICP between two thinned clouds, and how far its result can be believed."""
+"""Point-to-plane ICP between two keyframe clouds, and the measures by which its result is judged.
+
+The method is that of Chen and Medioni, "Object modelling by registration of multiple range images", 1992. It runs from
+coarse to fine, with Geman-McClure weights.
+"""
 
 import functools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial import cKDTree
+from scipy.spatial.transform import Rotation
 
+from terrain_recon.backend.arrays import Doubles, Indices, Mask
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.odometry.turns import Doubles, moved, norm
 
-_NEIGHBOURS = 10
-_ROUGHLY = 0.3  # a neighbour may be this share farther than the nearest
-_SAMPLES = 1000
-_ARM = 10.0  # m; makes turns comparable with shifts
-# How far a partner may be (m), the scale of the robust loss (m), the samples used, and the most iterations.
-_STAGES = ((1.5, 0.4, 300, 4), (0.8, 0.15, 500, 4), (0.5, 0.05, _SAMPLES, 4))
-_SETTLED = 0.1  # of the loss's scale
-_DAMPING = 3e-4  # of the points' weight; holds the directions that the scene leaves free
-_ON_SURFACE, _NEAR = 0.1, 0.6  # m along the normal, and to the nearest point
-_FEWEST = 30
-_SLIDE = 0.5  # a metre; the most that matches of true poses showed, on hills and in streets
-_LEVEL_AXES, _OTHER_AXES = [0, 1, 5], [2, 3, 4]
+# A step has six values in metres: a translation, and a rotation vector times this lever arm.
+STEP_LEVER_ARM_M = 10.0
+HORIZONTAL_AXES = [0, 1, 5]  # x, y and yaw
+VERTICAL_AXES = [2, 3, 4]  # z, roll and pitch
 
 
-class Surface:
-    """A cloud whose normals are worked out as they are needed."""
+class _Level(NamedTuple):
+    correspondence_distance_m: float
+    loss_scale_m: float
+    points: int
+
+
+_SAMPLED_POINTS = 1000
+_LEVELS = (_Level(1.5, 0.4, 300), _Level(0.8, 0.15, 500), _Level(0.5, 0.05, _SAMPLED_POINTS))
+_ITERATIONS_A_LEVEL = 4
+_CONVERGED_SHARE = 0.1  # of the loss's scale
+_DAMPING = 3e-4  # This share of the points' weight holds the directions that the scene leaves unconstrained.
+_NORMAL_NEIGHBOURS = 10
+_SEARCH_SLACK = 0.3  # The neighbour that is found may be this share farther away than the nearest.
+_FEWEST_CORRESPONDENCES = 30
+_INLIER_RESIDUAL_M = 0.1
+_INLIER_DISTANCE_M = 0.6
+_SLIDE_PER_M = 0.5  # The most that matches of true poses showed, on hills and in streets.
+
+
+class IndexedCloud:
+    """A cloud with a k-d tree, and with normals that are estimated as they are needed."""
 
     def __init__(self, points: Doubles) -> None:
         self.points = points
@@ -37,82 +53,127 @@ class Surface:
         return cKDTree(self.points, balanced_tree=False, compact_nodes=False)
 
     @functools.cached_property
-    def samples(self) -> NDArray[np.int64]:
-        return np.random.default_rng(0).permutation(len(self.points))[:_SAMPLES]
+    def sampled_rows(self) -> Indices:
+        """A random choice of its points, which is the same on every run."""
+        return np.random.default_rng(0).permutation(len(self.points))[:_SAMPLED_POINTS]
 
-    def normals(self, rows: NDArray[np.int64]) -> Doubles:
-        new = np.unique(rows[np.isnan(self._normals[rows, 0])])
-        if len(new):
-            around = self.points[self.tree.query(self.points[new], _NEIGHBOURS, eps=_ROUGHLY)[1]]
-            around -= around.mean(axis=1, keepdims=True)
-            self._normals[new] = np.linalg.eigh(around.transpose(0, 2, 1) @ around)[1][..., 0]
+    def normals(self, rows: Indices) -> Doubles:
+        """Return these points' normals, which are the directions in which their neighbours spread least."""
+        unknown = np.unique(rows[np.isnan(self._normals[rows, 0])])
+        if len(unknown):
+            _, neighbours = self.tree.query(self.points[unknown], _NORMAL_NEIGHBOURS, eps=_SEARCH_SLACK)
+            offsets = self.points[neighbours]
+            offsets -= offsets.mean(axis=1, keepdims=True)
+            _, eigenvectors = np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets)
+            self._normals[unknown] = eigenvectors[..., 0]
         return self._normals[rows]
 
 
 @dataclass(frozen=True)
-class Fit:
-    pose: Transform  # fixed_from_moving
-    overlap: float  # the share of the moving cloud that lies over the fixed one
-    agreement: float  # the share of that which lies on it
-    upright_agreement: float  # the same, with each point weighted by how much it says about x and y
-    constraint: float  # the least share of the points that resists a shift or a turn in the plane
-    scatter: float = 0.0  # m, RMS, of the points that agree
+class CloudFit:
+    """A pose of one cloud in another, and how well they fit there."""
 
-    @property
-    def looseness(self) -> float:
-        """How far, in m, noise may slide it along the ground. Noise enters twice: in the points and the normals."""
-        return _SLIDE * self.scatter**2 / max(self.constraint, 1e-9)
+    pose: Transform  # target_from_source
+    overlap: float = 0.0  # The share of the source that lies over ground which the target saw.
+    inlier_ratio: float = 0.0  # The share of that which lies on the target's surfaces.
+    upright_inlier_ratio: float = 0.0  # The same, with each point weighted by how much it says about x and y.
+    constraint: float = 0.0  # The information for each point along the weakest direction of x, y and yaw.
+    inlier_rms: float = 0.0  # m
 
     @property
     def score(self) -> float:
-        return min(self.agreement, self.upright_agreement)
+        return min(self.inlier_ratio, self.upright_inlier_ratio)
+
+    @property
+    def horizontal_noise(self) -> float:
+        """The metres by which noise may slide the pose. It enters twice, through the points and their normals."""
+        return _SLIDE_PER_M * self.inlier_rms**2 / max(self.constraint, 1e-9)
 
 
-def refine(moving: Surface, fixed: Surface, pose: Transform) -> Transform:
-    for reach, scale, count, iterations in _STAGES:
-        points = moving.points[moving.samples[:count]]
-        for _ in range(iterations):
-            placed = pose.apply(points)
-            distances, partners = fixed.tree.query(placed, eps=_ROUGHLY, distance_upper_bound=reach)
-            paired = np.isfinite(distances)
-            if paired.sum() < _FEWEST:
+def register(source: IndexedCloud, target: IndexedCloud, pose: Transform) -> Transform:
+    """Refine a guess of target_from_source, which must be right to about a metre."""
+    for level in _LEVELS:
+        points = source.points[source.sampled_rows[: level.points]]
+        for _ in range(_ITERATIONS_A_LEVEL):
+            moved = pose.apply(points)
+            distances, nearest = target.tree.query(
+                moved, eps=_SEARCH_SLACK, distance_upper_bound=level.correspondence_distance_m
+            )
+            is_paired = np.isfinite(distances)
+            if np.count_nonzero(is_paired) < _FEWEST_CORRESPONDENCES:
                 return pose
-            placed, partners = placed[paired], partners[paired]
-            normals = fixed.normals(partners)
-            errors = np.einsum("ij,ij->i", placed - fixed.points[partners], normals)
-            rows, weights = _jacobian(placed - pose.translation, normals), 1 / (1 + (errors / scale) ** 2) ** 2
-            hessian = rows.T * weights @ rows + _DAMPING * weights.sum() * np.eye(6)
-            step = -np.linalg.solve(hessian, rows.T @ (weights * errors))
-            pose = moved(pose, step / np.repeat([1, _ARM], 3))
-            if norm(step) < _SETTLED * scale:
+            moved = moved[is_paired]
+            nearest = nearest[is_paired]
+            normals = target.normals(nearest)
+            residuals = point_to_plane_residuals(moved, target.points[nearest], normals)
+            jacobian = point_to_plane_jacobian(moved - pose.translation, normals)
+            weights = geman_mcclure_weights(residuals, level.loss_scale_m)
+            hessian = jacobian.T * weights @ jacobian + _DAMPING * weights.sum() * np.eye(6)
+            step = -np.linalg.solve(hessian, jacobian.T @ (weights * residuals))
+            pose = take_step(pose, step)
+            if np.linalg.norm(step) < _CONVERGED_SHARE * level.loss_scale_m:
                 break
     return pose
 
 
-def judge(moving: Surface, fixed: Surface, pose: Transform, over: NDArray[np.bool_]) -> Fit:
-    """`over` says which of the samples lie where the fixed cloud saw anything."""
-    if over.sum() < _FEWEST:
-        return Fit(pose, 0.0, 0.0, 0.0, 0.0)
-    placed, own = (
-        pose.apply(moving.points[moving.samples[over]]),
-        moving.normals(moving.samples[over]) @ pose.rotation.T,
+def evaluate(source: IndexedCloud, target: IndexedCloud, pose: Transform, overlaps: Mask) -> CloudFit:
+    """Judge a pose by those of the source's sampled points that `overlaps` selects."""
+    rows = source.sampled_rows[overlaps]
+    if len(rows) < _FEWEST_CORRESPONDENCES:
+        return CloudFit(pose)
+    moved = pose.apply(source.points[rows])
+    source_normals = source.normals(rows) @ pose.rotation.T
+    distances, nearest = target.tree.query(moved, eps=_SEARCH_SLACK)
+    target_normals = target.normals(nearest)
+    residuals = point_to_plane_residuals(moved, target.points[nearest], target_normals)
+    inliers = (distances < _INLIER_DISTANCE_M) & (np.abs(residuals) < _INLIER_RESIDUAL_M)
+    uprightness = 1 - source_normals[:, 2] ** 2 + 1e-6  # On bare level ground, all points thus count alike.
+
+    # The information matrix takes one normal from each cloud. Their noise is independent, so it cancels and does not
+    # pass for a constraint.
+    source_normals *= np.sign(np.einsum("ij,ij->i", source_normals, target_normals))[:, None]
+    lever_arms = moved[inliers] - moved.mean(axis=0)
+    by_source = point_to_plane_jacobian(lever_arms, source_normals[inliers])
+    by_target = point_to_plane_jacobian(lever_arms, target_normals[inliers])
+    information = by_source.T @ by_target / len(rows)
+    return CloudFit(
+        pose,
+        overlap=float(overlaps.mean()),
+        inlier_ratio=float(inliers.mean()),
+        upright_inlier_ratio=uprightness[inliers].sum() / (uprightness.sum() + 1e-9),
+        constraint=_weakest_horizontal_information((information + information.T) / 2),
+        inlier_rms=math.sqrt(np.mean(residuals[inliers] ** 2)) if inliers.any() else 0.0,
     )
-    distances, partners = fixed.tree.query(placed, eps=_ROUGHLY)
-    normals = fixed.normals(partners)
-    errors = np.einsum("ij,ij->i", placed - fixed.points[partners], normals)
-    agrees = (distances < _NEAR) & (np.abs(errors) < _ON_SURFACE)
-    upright = 1 - own[:, 2] ** 2 + 1e-6  # on level ground with nothing on it, all points count alike
-    # One normal from each cloud: their noise is independent, so it does not pass for a constraint.
-    own *= np.sign(np.einsum("ij,ij->i", own, normals))[:, None]
-    arms = placed[agrees] - placed.mean(axis=0)
-    information = _jacobian(arms, own[agrees]).T @ _jacobian(arms, normals[agrees]) / len(placed)
-    information = (information + information.T) / 2
-    level, mixed = information[np.ix_(_LEVEL_AXES, _LEVEL_AXES)], information[np.ix_(_LEVEL_AXES, _OTHER_AXES)]
-    level -= mixed @ np.linalg.pinv(information[np.ix_(_OTHER_AXES, _OTHER_AXES)]) @ mixed.T
-    upright_agreement = upright[agrees].sum() / (upright.sum() + 1e-9)
-    constraint, scatter = float(np.linalg.eigvalsh(level)[0]), math.sqrt(errors**2 @ agrees / max(agrees.sum(), 1))
-    return Fit(pose, float(over.mean()), float(agrees.mean()), upright_agreement, constraint, scatter)
 
 
-def _jacobian(arms: Doubles, normals: Doubles) -> Doubles:
-    return np.hstack([normals, np.cross(arms, normals) / _ARM])
+def point_to_plane_residuals(points: Doubles, plane_points: Doubles, normals: Doubles) -> Doubles:
+    return np.einsum("ij,ij->i", points - plane_points, normals)
+
+
+def point_to_plane_jacobian(lever_arms: Doubles, normals: Doubles) -> Doubles:
+    """Return the residuals' derivatives by a step, for points at these offsets from the centre of rotation."""
+    return np.hstack([normals, np.cross(lever_arms, normals) / STEP_LEVER_ARM_M])
+
+
+def take_step(pose: Transform, step: Doubles) -> Transform:
+    """Translate the pose by the step's first half, and rotate it where it stands by the second."""
+    rotation = Rotation.from_rotvec(step[3:] / STEP_LEVER_ARM_M).as_matrix()
+    return Transform(rotation @ pose.rotation, pose.translation + step[:3])
+
+
+def step_between(start: Transform, end: Transform) -> Doubles:
+    """Return the step that `take_step` would need from one pose to the other."""
+    rotation_vector = Rotation.from_matrix(end.rotation @ start.rotation.T).as_rotvec()
+    return np.concatenate([end.translation - start.translation, rotation_vector * STEP_LEVER_ARM_M])
+
+
+def geman_mcclure_weights(residuals: Doubles, scale: float) -> Doubles:
+    return 1 / (1 + (residuals / scale) ** 2) ** 2
+
+
+def _weakest_horizontal_information(information: Doubles) -> float:
+    """Marginalise z, roll and pitch by the Schur complement, and return the least eigenvalue that is left."""
+    horizontal = information[np.ix_(HORIZONTAL_AXES, HORIZONTAL_AXES)]
+    mixed = information[np.ix_(HORIZONTAL_AXES, VERTICAL_AXES)]
+    vertical = information[np.ix_(VERTICAL_AXES, VERTICAL_AXES)]
+    return float(np.linalg.eigvalsh(horizontal - mixed @ np.linalg.pinv(vertical) @ mixed.T)[0])

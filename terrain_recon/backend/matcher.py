@@ -1,41 +1,49 @@
-"""The one matcher behind loops, second visits and merging. Each cloud is level, and given from its own centre."""
+"""Fits one keyframe cloud to another in six axes, from a first alignment in the plane."""
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from terrain_recon.backend.birds_eye import BirdsEye, pixel_for
-from terrain_recon.backend.icp import Fit, Surface, judge, refine
+from terrain_recon.backend import icp
+from terrain_recon.backend.arrays import Doubles
+from terrain_recon.backend.birds_eye import BirdsEyeView, pixel_size_for
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.odometry.turns import Doubles, rotation_of
 
-_FEWEST_SHARED = 30  # samples
-_FLOOR_SCALES = (1.0, 0.5, 0.2)  # m, of the robust loss as the floors are brought together
-_STAY_LEVEL = np.diag([1e-9, 10.0, 10.0])
-
-
-class View:
-    """A cloud, ready to be matched."""
-
-    def __init__(self, points: Doubles, pixel: float | None = None) -> None:
-        self.surface, self.above = Surface(points), BirdsEye.of(points, pixel or pixel_for(points))
+_FEWEST_SHARED_POINTS = 30
+_PLANE_LOSS_SCALES_M = (1.0, 0.5, 0.2)
+_LEVEL_PRIOR = np.diag([1e-9, 10.0, 10.0])  # It keeps a plane through few points from tilting.
 
 
-def fit_from(moving: View, fixed: View, yaw: float, shift: Doubles) -> Fit:
-    """The fit in all six axes that lies nearest to this turn and shift in the plane."""
-    pose, samples = Transform.from_euler((*shift, 0.0), yaw=yaw), moving.surface.points[moving.surface.samples]
-    placed = pose.apply(samples)
-    ours, theirs = moving.above.floor_under(samples), fixed.above.floor_under(placed)
-    shared = np.isfinite(ours) & np.isfinite(theirs)
-    if shared.sum() >= _FEWEST_SHARED:
-        lift, east, north = _plane_through(placed[shared, :2] - shift, (theirs[shared] - ours[shared]).astype(float))
-        pose = Transform(rotation_of(np.array([north, -east, 0])) @ pose.rotation, np.array([*shift, lift]))
-        pose = refine(moving.surface, fixed.surface, pose)
-    return judge(moving.surface, fixed.surface, pose, np.isfinite(fixed.above.floor_under(pose.apply(samples))))
+class MatchableCloud:
+    """A roughly level cloud around its own origin, prepared both for correlation from above and for ICP."""
+
+    def __init__(self, points: Doubles, pixel_size: float | None = None) -> None:
+        self.indexed = icp.IndexedCloud(points)
+        self.from_above = BirdsEyeView.of(points, pixel_size or pixel_size_for(points))
 
 
-def _plane_through(places: Doubles, heights: Doubles) -> Doubles:
-    """Its height at the origin, and its slopes in x and y."""
-    rows, plane = np.column_stack([np.ones(len(places)), places]), np.array([np.median(heights), 0, 0])
-    for scale in _FLOOR_SCALES:
-        weights = 1 / (1 + ((heights - rows @ plane) / scale) ** 2) ** 2 + 1e-9
-        plane = np.linalg.solve(rows.T * weights @ rows + _STAY_LEVEL, rows.T @ (weights * heights))
+def fit_clouds(source: MatchableCloud, target: MatchableCloud, yaw: float, translation: Doubles) -> icp.CloudFit:
+    """Start from this yaw and horizontal translation, lay the two grounds onto each other, and refine by ICP."""
+    pose = Transform.from_euler((*translation, 0.0), yaw=yaw)
+    points = source.indexed.points[source.indexed.sampled_rows]
+    moved = pose.apply(points)
+    source_ground = source.from_above.ground_under(points)
+    target_ground = target.from_above.ground_under(moved)
+    shared = np.isfinite(source_ground) & np.isfinite(target_ground)
+    if np.count_nonzero(shared) >= _FEWEST_SHARED_POINTS:
+        gaps = (target_ground[shared] - source_ground[shared]).astype(float)
+        height, slope_x, slope_y = _fit_plane(moved[shared, :2] - translation, gaps)
+        tilt = Rotation.from_rotvec([slope_y, -slope_x, 0]).as_matrix()
+        guess = Transform(tilt @ pose.rotation, np.array([*translation, height]))
+        pose = icp.register(source.indexed, target.indexed, guess)
+    overlaps = np.isfinite(target.from_above.ground_under(pose.apply(points)))
+    return icp.evaluate(source.indexed, target.indexed, pose, overlaps)
+
+
+def _fit_plane(xy: Doubles, heights: Doubles) -> Doubles:
+    """Return a plane's height at the origin and its slopes in x and y, by iteratively reweighted least squares."""
+    design = np.column_stack([np.ones(len(xy)), xy])
+    plane = np.array([np.median(heights), 0, 0])
+    for scale in _PLANE_LOSS_SCALES_M:
+        weights = icp.geman_mcclure_weights(heights - design @ plane, scale) + 1e-9
+        plane = np.linalg.solve(design.T * weights @ design + _LEVEL_PRIOR, design.T @ (weights * heights))
     return plane

@@ -1,128 +1,172 @@
-"""The keyframes of an atlas, with the odometry, closures and anchors that say where they belong."""
+"""The pose graph: a node for each keyframe, with the between factors and GNSS factors that say where it belongs."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-from terrain_recon.backend.factors import ANCHOR, CLOSURE, LINK, NODE, ODOMETRY, SAME_HEIGHT
-from terrain_recon.backend.solver import Corrections, Indices, solve
-from terrain_recon.backend.table import Table
+from terrain_recon.backend import solver
+from terrain_recon.backend.arrays import Doubles, Indices, Mask, Rows
+from terrain_recon.backend.factors import BETWEEN_FACTOR, GNSS_FACTOR, LOOP_CLOSURE, NODE, ODOMETRY, SAME_ALTITUDE
+from terrain_recon.backend.odometry_noise import Travel
+from terrain_recon.backend.table import StagedRecords, Table
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE
-from terrain_recon.odometry.turns import UP, Doubles
 
-ARM = 20.0  # m; how far from a keyframe the effect of its turning is judged
-RECENT = 100  # keyframes that give way to a small correction
+LEVER_ARM_M = 20.0  # A rotation of a keyframe is judged by how far it moves a point at this distance.
+RECENT_KEYFRAMES = 100  # Only so many keyframes are optimised for a small correction.
+UP = np.array([0.0, 0.0, 1.0])
 
-_NOTICEABLE = 0.01  # m
-_STEP_SIGMAS = np.array([0.03, 0.03, 0.03, *np.radians([0.05, 0.05, 0.1])])  # from one keyframe to the next
-_BLIND_SIGMAS = np.array([0.03, 0.03, 0.01, *np.radians([0.01, 0.01, 0.1])])  # more, a metre that scans did not fix
-_BLIND_DRIFT = 4.0  # times the usual
+_SMALLEST_MOVE_M = 0.01  # A keyframe that would move less is left alone, which spares composing its tiles again.
 
 
 class PoseGraph:
+    """It works on its own copy of the keyframes. The atlas learns of its changes only in `write_to`."""
+
     def __init__(self, atlas: Atlas) -> None:
-        self.atlas = atlas
-        self.nodes = Table(atlas.records, "nodes", NODE)
-        self.links = Table(atlas.records, "links", LINK)
-        self.anchors = Table(atlas.records, "anchors", ANCHOR)
-        self.corrections = Corrections(np.zeros((0, 3, 3)), np.zeros((0, 3)))
-        self.largest_move = 0.0  # m by which one solution moved a keyframe
-        self.is_strained = False  # a solution left some keyframes out
-        self.catch_up()
+        self.records = StagedRecords(atlas.records)
+        self.nodes = Table(self.records, "nodes", NODE)
+        self.between_factors = Table(self.records, "links", BETWEEN_FACTOR)
+        self.gnss_factors = Table(self.records, "anchors", GNSS_FACTOR)
+        self.corrections = solver.Corrections(np.zeros((0, 3, 3)), np.zeros((0, 3)))
+        self.hidden: set[int] = set()
+        self.largest_move = 0.0  # The most metres by which a keyframe was corrected at once.
+        self.is_partly_optimised = False  # The last optimisation held some of the session's keyframes fixed.
+        self._moved: set[int] = set()  # since `write_to`
+        self.read_new_keyframes(atlas)
 
-    def catch_up(self) -> None:
-        """Take in the atlas's new keyframes."""
-        new = self.atlas.keyframes.corrections[len(self.corrections.rotations) :]
-        self.corrections = Corrections(
-            np.concatenate([self.corrections.rotations, *(each.rotation[None] for each in new)]),
-            np.concatenate([self.corrections.translations, *(each.translation[None] for each in new)]),
-        )
+    # Exchange with the atlas
 
-    def cover_keyframes(self, end: int | None = None) -> None:
-        """A keyframe that was made with no graph, as all of a format 1 map is, becomes a visit of its own."""
-        for keyframe in range(len(self.nodes), len(self.atlas.keyframes) if end is None else end):
-            rows = [self.atlas.rows[number] for number in self.atlas.tied_to([keyframe])]
-            side = TILE_SIZE * self.atlas.resolution
-            pivot = np.mean(
-                [(row.key[0] * side, row.key[1] * side, row.altitude) for row in rows] or [(0, 0, 0)], axis=0
-            )
-            self.nodes.append(visit=self.next_visit, pivot=pivot, up=UP)
+    def read_new_keyframes(self, atlas: Atlas) -> None:
+        """Copy the corrections of the keyframes that the atlas has gained."""
+        first = len(self.corrections.rotations)
+        self._append_corrections(atlas.keyframes.corrections[first:])
+        self.hidden |= {keyframe for keyframe in atlas.keyframes.hidden if keyframe >= first}
+
+    def add_missing_nodes(self, atlas: Atlas, end: int) -> None:
+        """Give each keyframe before `end` that was stored with no pose graph a node, and a session of its own."""
+        tile_side = TILE_SIZE * atlas.resolution
+        for keyframe in range(len(self.nodes), end):
+            rows = [atlas.rows[number] for number in atlas.tied_to([keyframe])]
+            corners = [(row.key[0] * tile_side, row.key[1] * tile_side, row.altitude) for row in rows]
+            self.begin_session(np.mean(corners or [(0, 0, 0)], axis=0))
+
+    def write_to(self, atlas: Atlas) -> None:
+        """Move and hide the atlas's keyframes as the graph now has them, and hand over the changed records."""
+        atlas.move({keyframe: self.correction(keyframe) for keyframe in sorted(self._moved)})
+        atlas.hide(atlas.keyframes.hidden - self.hidden, False)
+        atlas.hide(self.hidden)
+        self.records.commit()
+        self._moved = set()
+
+    # Queries
 
     @property
-    def next_visit(self) -> int:
-        return int(self.nodes["visit"].max(initial=-1)) + 1
+    def newest(self) -> int:
+        """The keyframe of the last node."""
+        return len(self.nodes) - 1
 
     @property
-    def closures(self) -> np.ndarray:
-        return self.links.rows[self.links["kind"] == CLOSURE]
+    def next_session(self) -> int:
+        return int(self.nodes["session"].max(initial=-1)) + 1
+
+    @property
+    def loop_closures(self) -> Rows:
+        return self.between_factors.rows[self.between_factors["kind"] == LOOP_CLOSURE]
 
     def correction(self, keyframe: int) -> Transform:
-        return self.atlas.keyframes.corrections[keyframe]
+        """Return the keyframe's map_from_local."""
+        return Transform(self.corrections.rotations[keyframe].copy(), self.corrections.translations[keyframe].copy())
 
-    def visit_of(self, keyframe: int) -> Indices:
-        return np.flatnonzero(self.nodes["visit"] == self.nodes["visit"][keyframe])
+    def are_shown(self, keyframes: Indices) -> Mask:
+        return ~np.isin(keyframes, list(self.hidden))
+
+    def session_of(self, keyframe: int) -> Indices:
+        """Return all keyframes of the session that this one belongs to."""
+        return np.flatnonzero(self.nodes["session"] == self.nodes["session"][keyframe])
 
     def is_joined(self, keyframe: int) -> bool:
-        """Whether a closure ties this keyframe's visit to an earlier one."""
-        closures, visits = self.closures, self.nodes["visit"]
-        ours = visits == visits[keyframe]
-        return bool((ours[closures["newer"]] & ~ours[closures["older"]]).any())
-
-    def begin_visit(self, pivot: Doubles, correction: Transform, hidden: bool) -> None:
-        if len(self.atlas):
-            self.cover_keyframes()
-        if len(self.nodes):
-            self.atlas.add_keyframe(correction, hidden)
-        self.nodes.append(visit=self.next_visit, pivot=pivot, up=UP)
-        self.catch_up()
-
-    def go_on(self, pivot: Doubles, travelled: float, blind: float) -> None:
-        """Begin the next keyframe. For `blind` of the metres since the last one, only navigation gave the pose."""
-        older, last = self.atlas.keyframe, self.nodes.rows[-1]
-        newer = self.atlas.add_keyframe(self.correction(older), older in self.atlas.keyframes.hidden)
-        self.nodes.append(visit=last["visit"], pivot=pivot, up=last["up"], travelled=last["travelled"] + travelled)
-        sigmas, length = np.hypot(_STEP_SIGMAS, blind * _BLIND_SIGMAS), travelled + (_BLIND_DRIFT - 1) * blind
-        ends = {"older": older, "newer": newer, "in_older": pivot, "in_newer": pivot}
-        self.links.append(kind=ODOMETRY, rotation=np.eye(3), sigmas=sigmas, length=length, **ends)
-        self.catch_up()
+        """Tell whether a loop closure ties this keyframe's session to another one."""
+        closures = self.loop_closures
+        in_session = self.nodes["session"] == self.nodes["session"][keyframe]
+        return bool((in_session[closures["newer"]] & ~in_session[closures["older"]]).any())
 
     def drift_lengths(self, keyframe: int) -> Doubles:
-        """The shortest way through the graph to each keyframe, in metres; infinite where there is none."""
-        links, size = self.links.rows[self.links["kind"] <= CLOSURE], len(self.nodes)
-        ways = sparse.csr_matrix((links["length"], (links["older"], links["newer"])), (size, size))
-        return dijkstra(ways, directed=False, indices=keyframe)
+        """Return the metres of the shortest way through the graph to each keyframe, or infinity if there is none."""
+        edges = self._between_factors_of(ODOMETRY, LOOP_CLOSURE)
+        size = len(self.nodes)
+        lengths = sparse.csr_matrix((edges["drift_length"], (edges["older"], edges["newer"])), (size, size))
+        return dijkstra(lengths, directed=False, indices=keyframe)
 
-    def retire_drifted_submaps(self) -> None:
-        """A submap takes no more frames once the local frame has drifted by a cell since its keyframe."""
-        atlas, side = self.atlas, TILE_SIZE * self.atlas.resolution
-        rows = [atlas.rows[active.number] for active in atlas.active.values()]
-        spots = np.reshape([(row.key[0] * side, row.key[1] * side, row.altitude) for row in rows], (-1, 3))
-        then = self.corrections.place(np.array([row.keyframe for row in rows], int), spots)
-        drifts = np.linalg.norm(self.correction(atlas.keyframe).apply(spots) - then, axis=1)
-        atlas.retire(row.key for row, drift in zip(rows, drifts, strict=True) if drift > atlas.resolution)
+    # Changes
 
-    def carry(self, keyframes: Indices, motion: Transform) -> None:
-        """Move these keyframes as one body."""
-        self.set({keyframe: motion @ self.correction(keyframe) for keyframe in keyframes.tolist()})
+    def begin_session(self, origin: Doubles) -> None:
+        """Add the first node of a session, for a keyframe whose correction was read from the atlas."""
+        self.nodes.append(session=self.next_session, origin=origin, up=UP)
 
-    def set(self, corrections: dict[int, Transform]) -> None:
+    def add_odometry_keyframe(self, origin: Doubles, travel: Travel) -> None:
+        """Add the session's next keyframe, and the between factor that ties it to the one before.
+
+        The two share the local frame, so odometry's measurement is that their corrections agree where they meet.
+        """
+        older = self.newest
+        newer = older + 1
+        if newer == len(self.corrections.rotations):  # After a resume, it may have been read from the atlas already.
+            self._append_corrections([Transform.identity()])
+        self.set_corrections({newer: self.correction(older)})
+        self.hide(np.array([newer]), older in self.hidden)
+        last = self.nodes.rows[older]
+        travelled = last["travelled"] + travel.distance
+        self.nodes.append(session=last["session"], origin=origin, up=last["up"], travelled=travelled)
+        self.between_factors.append(
+            kind=ODOMETRY,
+            older=older,
+            newer=newer,
+            in_older=origin,
+            in_newer=origin,
+            rotation=np.eye(3),
+            sigmas=travel.sigmas(),
+            drift_length=travel.drift_length(),
+        )
+
+    def hide(self, keyframes: Indices, hidden: bool = True) -> None:
+        if hidden:
+            self.hidden.update(keyframes.tolist())
+        else:
+            self.hidden.difference_update(keyframes.tolist())
+
+    def set_corrections(self, corrections: Mapping[int, Transform]) -> None:
         for keyframe, correction in corrections.items():
             self.corrections.rotations[keyframe] = correction.rotation
             self.corrections.translations[keyframe] = correction.translation
-        self.atlas.move(corrections)
+        self._moved.update(corrections)
 
-    def relax(self, free: Indices) -> None:
-        """Solve for these keyframes, and move those that changed noticeably."""
-        links = self.links.rows[np.isin(self.links["kind"], (ODOMETRY, CLOSURE, SAME_HEIGHT))]
-        before, pivots = self.corrections, self.nodes["pivot"][free]
-        after = solve(before, self.nodes.rows, links, self.anchors.rows[self.anchors["aligned"]], free)
-        shifts = np.linalg.norm(after.place(free, pivots) - before.place(free, pivots), axis=1)
-        turns = np.linalg.norm(after.rotations[free] - before.rotations[free], axis=(1, 2)) / math.sqrt(2)
-        self.largest_move = max(self.largest_move, float(shifts.max()))
-        self.is_strained = len(free) < len(self.visit_of(free[-1]))
-        moved = free[shifts + ARM * turns > _NOTICEABLE].tolist()
-        self.set({k: Transform(after.rotations[k].copy(), after.translations[k].copy()) for k in moved})
+    def move_rigidly(self, keyframes: Indices, motion: Transform) -> None:
+        """Apply one motion of the map frame to all these keyframes."""
+        self.set_corrections({keyframe: motion @ self.correction(keyframe) for keyframe in keyframes.tolist()})
+
+    def optimise(self, free: Indices) -> None:
+        """Optimise these keyframes' corrections while all others stay fixed."""
+        between = self._between_factors_of(ODOMETRY, LOOP_CLOSURE, SAME_ALTITUDE)
+        gnss = self.gnss_factors.rows[self.gnss_factors["aligned"]]
+        before = self.corrections
+        after = solver.optimise(before, self.nodes.rows, between, gnss, free)
+        origins = self.nodes["origin"][free]
+        distances = np.linalg.norm(after.to_map(free, origins) - before.to_map(free, origins), axis=1)
+        angles = np.linalg.norm(after.rotations[free] - before.rotations[free], axis=(1, 2)) / math.sqrt(2)
+        self.largest_move = max(self.largest_move, float(distances.max()))
+        self.is_partly_optimised = len(free) < len(self.session_of(free[-1]))
+        moved = free[distances + LEVER_ARM_M * angles > _SMALLEST_MOVE_M].tolist()
+        self.set_corrections({each: Transform(after.rotations[each], after.translations[each]) for each in moved})
+
+    def _between_factors_of(self, *kinds: int) -> Rows:
+        return self.between_factors.rows[np.isin(self.between_factors["kind"], kinds)]
+
+    def _append_corrections(self, corrections: list[Transform]) -> None:
+        self.corrections = solver.Corrections(
+            np.concatenate([self.corrections.rotations, *(each.rotation[None] for each in corrections)]),
+            np.concatenate([self.corrections.translations, *(each.translation[None] for each in corrections)]),
+        )

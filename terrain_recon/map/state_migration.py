@@ -32,5 +32,36 @@ def _mapping(mapper: Stored) -> Stored:
     return {key: value for key, value in mapper.items() if key not in ("tracker", "drift", "loops")}
 
 
-def _backend(mapper: Stored) -> Stored | None:
-    return mapper.get("loops")
+def _backend(mapper: Stored) -> Stored:
+    loops = mapper.get("loops") or {}
+    if not (visit := loops.get("visit")):
+        return {}
+    anchoring = loops["anchoring"]
+    return {
+        "session": {
+            "frame": visit["frame"],
+            "stamp": visit["stamp"],
+            "position": visit["position"],
+            "last_stride": visit["mark"],
+            "frames": visit["frames"],
+            "travel": {"distance": visit["travelled"], "unmatched": visit["blind"]},
+        },
+        "sampler": {"count": loops["samples"], "last_poses": loops["sampled"]},
+        "processor": {
+            "map_frame": loops["map_frame"],
+            "largest_move": loops["largest_move"],
+            "gnss": {
+                "crs": loops["crs"],
+                "first_factor": anchoring["first"],
+                "has_receiver": anchoring["receiver"],
+                "brought_crs": anchoring["brought_crs"],
+            },
+            "search": {
+                "frame": visit["frame"],
+                "cloud": visit["place"],
+                "is_in_map_frame": visit["trusted"],
+                "votes": visit["votes"],
+                "best_score": visit["support"],
+            },
+        },
+    }

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.backend.closer import LoopCloser
+from terrain_recon.backend.backend import Backend, BackendState, ReferenceFrame
 from terrain_recon.config.settings import Settings
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.submap import MOST_EVIDENCE
@@ -22,6 +22,7 @@ from terrain_recon.mapping.worker import Worker
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.odometry.estimate import OdometryEstimate
 from terrain_recon.odometry.odometry import Odometry
+from terrain_recon.runtime.state_codec import decode, encode
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, HeightFrame, PosedFrame
 from terrain_recon.sensors.points.scan import Scan, ScanSplitter, Unsplit
@@ -40,7 +41,11 @@ class Mapper:
         self.atlas.reuses_submaps = not settings.closes_loops
         self.odometry = Odometry(settings, warn)
         self.painter = Painter()
-        self.loops = LoopCloser(settings, self.atlas, warn)
+        self.backend = Backend(settings, self.atlas, warn)
+        self.reference = ReferenceFrame()
+        self._warn = warn
+        if settings.topics.gnss and settings.origin == "first_pose":
+            warn("topics.gnss puts the map in UTM, in spite of origin=first_pose; unset it to start at the first pose.")
         self._latest: dict[str, tuple[int, Scan]] = {}  # each topic's last stamp and scan
         self._settings = settings
         self._scans = ScanSplitter(settings.vehicle.footprint, settings.resolution)
@@ -71,7 +76,7 @@ class Mapper:
         if isinstance(frame, HeightFrame):
             self.worker.wait()
             with self.atlas.lock:
-                self.loops.prepare(placed)
+                self.backend.begin_frame(placed, self.reference)
                 return self._heights.sample(frame, placed)
         scan = self._scans.begin(frame, placed)
         if scan.is_empty:
@@ -86,7 +91,7 @@ class Mapper:
         placed = estimate.frame
         scan = unsplit.split() if unsplit else None
         with self.atlas.lock:
-            self.loops.prepare(placed)
+            self.backend.begin_frame(placed, self.reference)
             if scan:
                 self._fuse_scan(scan, placed, views)
                 self._follow(placed, scan.underfoot, scan.frame.model.max_range)
@@ -94,7 +99,7 @@ class Mapper:
                 self._heights.fuse(self._scans_to_confirm(placed))
                 self._follow(placed, float(placed.body.translation[2]), self._heights.reach)
             self.atlas.trajectory.append(StampedPose(placed.frame.stamp, placed.body), self.atlas.keyframe)
-            self.loops.add(estimate)
+            self.backend.add_frame(estimate)
 
     def _fuse_scan(self, scan: Scan, placed: PosedFrame, views: Sequence[View]) -> None:
         topic, confirm = placed.frame.topic, self._scans_to_confirm(placed)
@@ -128,6 +133,8 @@ class Mapper:
 
         def end(undo: bool) -> None:
             self.worker.wait()
+            if undo:
+                self.backend.abandon()
             end_atlas(undo)
             if undo:
                 self.restore(state)
@@ -144,17 +151,24 @@ class Mapper:
         stamps = {topic: list(stamps) for topic, stamps in self._stamps.items()}
         parts = {"checks": self._heights.checks.state(), "bodies": self._scans.state()} | self._points.state()
         mapping = parts | {"stamps": stamps, "reach": self._reach}
-        return {"odometry": self.odometry.state(), "mapping": mapping, "backend": self.loops.state()}
+        return {"odometry": self.odometry.state(), "mapping": mapping, "backend": encode(self.backend.state)}
 
     def restore(self, sections: dict[str, Any]) -> None:
         self.odometry.restore(sections["odometry"])
-        self.loops.restore(sections["backend"])
+        self.backend = Backend(self._settings, self.atlas, self._warn, decode(BackendState, sections["backend"]))
         state = sections["mapping"]
         self._heights.checks.restore(state["checks"])
         self._scans.restore(state["bodies"])
         self._points.restore(state)
         self._stamps = {topic: deque(stamps, maxlen=6) for topic, stamps in state["stamps"].items()}
         self._reach = state.get("reach", 0.0)
+
+    def take_stored_map(self, frame: str, crs: str | None) -> None:
+        """The atlas was loaded from a map in this frame."""
+        state = self.backend.state
+        state.processor.map_frame = frame
+        state.processor.gnss.crs = crs
+        self.backend = Backend(self._settings, self.atlas, self._warn, state)
 
     def _follow(self, placed: PosedFrame, underfoot: float, reach: float) -> None:
         self._reach = max(self._reach, reach)

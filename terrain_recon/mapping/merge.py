@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.backend.joining import Joiner, Projection
+from terrain_recon.backend.map_alignment import MapAligner, Projection
 from terrain_recon.errors import MapError
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.saver import Saver
@@ -42,17 +42,19 @@ def merge_maps(
         if "navigation" in (state := first.reader.state()):  # its origin, for --resume
             meta["state"] = {"navigation": state["navigation"]}
         atlas = Atlas(first.resolution, first.clearance)
-        saver, joiner = Saver(atlas, draft, lambda: meta, period=5.0), Joiner(atlas)
+        saver, aligner = Saver(atlas, draft, lambda: meta, period=5.0), MapAligner(atlas)
         stack.callback(saver.close)
-        steps = _merging(maps, atlas, joiner)
+        steps = _merging(maps, atlas, aligner)
         while True:
             with saver.mapping():
                 if (fraction := next(steps, None)) is None:
                     break
             progress(fraction)
-        parts = {str(source.path): part for source, part in zip(maps, joiner.parts, strict=True)}
+        parts = {str(source.path): part for source, part in zip(maps, aligner.sources, strict=True)}
         left_out = {
-            path: _why_left_out(part.trusted, first) for path, part in parts.items() if not joiner.is_placed(part)
+            path: _why_left_out(part.is_in_map_frame, first)
+            for path, part in parts.items()
+            if not aligner.is_placed(part)
         }
         if left_out and len(left_out) == len(maps) - 1 and not may_stand_alone:
             raise MapError(" ".join(f"{path} cannot be placed: {why}" for path, why in left_out.items()))
@@ -60,9 +62,9 @@ def merge_maps(
             warn(damage)
         return {
             "tiles": len(atlas.graph),
-            "loops": len(joiner.graph.closures),
-            "largest_correction_m": round(joiner.graph.largest_move, 3),
-            "moves": {path: joiner.move_of(part) for path, part in parts.items() if path not in left_out},
+            "loops": len(aligner.graph.loop_closures),
+            "largest_correction_m": round(aligner.graph.largest_move, 3),
+            "moves": {path: aligner.move_of(part) for path, part in parts.items() if path not in left_out},
             "left_out": left_out,
         }
 
@@ -77,7 +79,7 @@ def refusal_to_merge(first: Path, other: Path) -> str | None:
     return None
 
 
-def _merging(maps: list[TerrainMap], atlas: Atlas, joiner: Joiner) -> Iterator[float]:
+def _merging(maps: list[TerrainMap], atlas: Atlas, aligner: MapAligner) -> Iterator[float]:
     """Yields the share that is done. Copying counts as half."""
     first = maps[0]
     for number, source in enumerate(maps):
@@ -86,10 +88,10 @@ def _merging(maps: list[TerrainMap], atlas: Atlas, joiner: Joiner) -> Iterator[f
             yield (number + done / len(source.atlas)) / len(maps) / 2
         projection = _projection(source, first) if source.crs and first.crs else None
         same_frame = (source.crs, source.frame_id) == (first.crs, first.frame_id)
-        for _ in joiner.take(source.atlas, keyframe, same_frame or projection is not None, projection):
+        for _ in aligner.add(source.atlas, keyframe, same_frame or projection is not None, projection):
             yield (number + 1) / len(maps) / 2
-    places = sum(len(part.places) for part in joiner.parts[1:])
-    for done, _ in enumerate(joiner.line_up()):
+    places = sum(len(part.clouds) for part in aligner.sources[1:])
+    for done, _ in enumerate(aligner.align()):
         yield 0.5 + min(done / max(places, 1), 1) / 2
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.backend.backend import ReferenceFrame
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
 from terrain_recon.geometry.transform import Transform
@@ -103,7 +104,7 @@ class Pipeline:
             self._map(self._synchronizer.finish())
             self._settle()
             self._mapper.worker.wait()
-            self._mapper.loops.finish()
+            self._mapper.backend.finish()
             if whole:
                 self._mapper.end_drive()
             self.graph.refresh(everything=True)
@@ -147,7 +148,7 @@ class Pipeline:
                 self._warn(damage)
 
     def report(self) -> dict[str, Any]:
-        corrections = self._mapper.odometry.report() | self._mapper.loops.report()
+        corrections = self._mapper.odometry.report() | self._mapper.backend.status.report
         return self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
 
     def explanation(self) -> str:
@@ -168,11 +169,11 @@ class Pipeline:
 
     @property
     def frame_id(self) -> str:
-        return self._mapper.loops.map_frame or self.navigator.frame_id
+        return self._mapper.backend.status.map_frame or self.navigator.frame_id
 
     @property
     def crs(self) -> str | None:
-        return self._mapper.loops.crs if self._mapper.loops.map_frame else self.navigator.crs
+        return self._mapper.backend.status.crs if self._mapper.backend.status.map_frame else self.navigator.crs
 
     @property
     def correction(self) -> Transform:
@@ -185,14 +186,14 @@ class Pipeline:
 
     def closures(self) -> NDArray[np.float64]:
         """The two ends of each closed loop, in the map: (n, 2, 3)."""
-        return self._mapper.loops.closures()
+        return self._mapper.backend.status.loop_closures
 
     def _map(self, ready: Iterable[PosedFrame]) -> None:
         for placed in ready:
             self._check_frame_of_stored_map()
-            if self._mapper.loops.poses_frame != (poses_frame := (self.navigator.frame_id, self.navigator.crs)):
+            if self._mapper.reference != (reference := ReferenceFrame(self.navigator.frame_id, self.navigator.crs)):
                 self._mapper.worker.wait()
-                self._mapper.loops.poses_frame = poses_frame
+                self._mapper.reference = reference
             self._settle_if_due()
             unchecked = self._mapper.cannot_check(placed)
             if self._provisional is None and (unchecked or not self.navigator.settled):
@@ -260,7 +261,7 @@ class Pipeline:
                 self._synchronizer.restore(state["navigation"])
             if "mapping" in state:
                 self._mapper.restore(state)
-            self._mapper.loops.take_stored_map(meta.get("frame_id") or "map", meta.get("crs"))
+            self._mapper.take_stored_map(meta.get("frame_id") or "map", meta.get("crs"))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise MapError(
                 f"The state that {reader.path} needs for resuming is damaged; build a new map and merge the two."

@@ -1,10 +1,18 @@
+import json
+import threading
+
 import numpy as np
 import pytest
-from made_loops import LOOP, SPEED, Closing, drifted, scans
+from made_loops import LOOP, SPEED, Closing, drifted, estimate_at, scans
 
-from terrain_recon.backend import recognition
-from terrain_recon.backend.gathering import _as_walls_on_a_floor
+from terrain_recon.backend import loop_closing
+from terrain_recon.backend.backend import Backend, BackendState
+from terrain_recon.backend.cloud_sampling import as_walls_on_a_floor
+from terrain_recon.backend.keyframe_processor import KeyframeProcessor
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.codec import from_json, to_json
+from terrain_recon.messages.types import SECOND
+from terrain_recon.runtime.state_codec import decode, encode
 from terrain_recon.simulation.scenario import Leg
 
 LAP = round(LOOP / SPEED)
@@ -22,12 +30,12 @@ def gaps(positions, truth, first, second):
 def test_a_loop_closes_after_more_drift_than_registration_bridges(level_laser):
     truth, clouds = zip(*scans(), strict=True)
     if level_laser:
-        clouds = [_as_walls_on_a_floor(cloud[abs(cloud[:, 2] - 2.2) < 0.4], n) for n, cloud in enumerate(clouds)]
+        clouds = [as_walls_on_a_floor(cloud[abs(cloud[:, 2] - 2.2) < 0.4], n) for n, cloud in enumerate(clouds)]
     poses = drifted(truth, turn=0.04, climb=0.005, scale=1.01)
     assert np.linalg.norm(poses[LAP].translation - truth[LAP].translation) > 3
     closing = Closing().drive(poses, clouds)
-    assert closing.closer.report()["loops"] == len(closing.closer.closures()) >= 2
-    assert closing.closer.report()["largest_correction_m"] > 3
+    assert closing.report["loops"] == len(closing.backend.status.loop_closures) >= 2
+    assert closing.report["largest_correction_m"] > 3
     assert np.median(gaps(closing.positions, truth, np.s_[2:22], np.s_[LAP + 2 : LAP + 22])) < 0.1
     assert closing.positions[0] == pytest.approx(truth[0].translation, abs=0.02)
 
@@ -38,13 +46,13 @@ def test_bare_hills_are_recognised_from_the_other_direction():
     truth = [*truth[:35], *(pose @ about for pose in truth[35:])]
     clouds = [*clouds[:35], *map(about.apply, clouds[35:])]
     closing = Closing().drive(drifted(truth, turn=0.02, climb=0.005), clouds)
-    assert closing.closer.report()["loops"] >= 2
+    assert closing.report["loops"] >= 2
     assert gaps(closing.positions, truth, np.s_[5:6], np.s_[-4:-3]) < 0.1
 
 
 def test_a_corridor_closes_nothing():
     truth, clouds = zip(*scans("corridor", THERE_AND_BACK), strict=True)
-    assert Closing().drive(drifted(truth, turn=0.005), clouds).is_untouched
+    assert Closing().drive(drifted(truth, turn=0.005), clouds).closed_nothing
 
 
 def test_look_alike_rows_do_not_fold_the_map():
@@ -57,18 +65,18 @@ def test_look_alike_rows_do_not_fold_the_map():
         posts[:, :2] = np.round((posts[:, :2] + (x, y)) / 4) * 4 + 2 - (x, y) + random.uniform(-0.2, 0.2, (1500, 2))
         clouds.append(np.concatenate([floor, posts]))
     poses = drifted([Transform.from_euler((x, y, 0)) for x, y in way], turn=0.04)
-    assert Closing().drive(poses, clouds).is_untouched
+    assert Closing().drive(poses, clouds).closed_nothing
 
 
 def test_a_floor_above_is_not_the_same_place():
     truth, clouds = zip(*scans(), strict=True)
-    assert Closing().drive(drifted(truth, climb=0.025), clouds).is_untouched
+    assert Closing().drive(drifted(truth, climb=0.025), clouds).closed_nothing
 
 
 def test_loops_can_be_turned_off():
     truth, clouds = zip(*scans(), strict=True)
     closing = Closing(**{"position.loops": False}).drive(drifted(truth, turn=0.04), clouds)
-    assert closing.is_untouched
+    assert closing.closed_nothing
     assert not [name for name in closing.atlas.records if "clouds" in name]
 
 
@@ -82,16 +90,18 @@ def test_a_closure_within_its_own_noise_leaves_true_poses_alone():
     truth, clouds = zip(*scans("hills", THERE_AND_BACK), strict=True)
     noise = np.random.default_rng(0)
     closing = Closing().drive(truth, [cloud + noise.normal(0, 0.05, cloud.shape) * (0, 0, 1) for cloud in clouds])
-    assert closing.closer.report()["loops"]
+    assert closing.report["loops"]
     assert np.abs(closing.positions - [pose.translation for pose in truth]).max() < 0.005
 
 
 def test_a_match_that_would_move_the_map_far_waits_for_three_more(monkeypatch):
-    monkeypatch.setattr(recognition, "_BOLD", (1.0, 2.0))  # so that a short loop is as a long one
+    monkeypatch.setattr(
+        loop_closing, "_CORRECTIONS_NEEDING_MORE_M", (1.0, 2.0)
+    )  # so that a short loop is as a long one
     truth, clouds = zip(*scans(), strict=True)
     poses = drifted(truth, turn=0.04, climb=0.005, scale=1.01)
-    assert Closing().drive(poses[: LAP + 3], clouds).is_untouched
-    assert Closing().drive(poses, clouds).closer.report()["loops"] >= 4
+    assert Closing().drive(poses[: LAP + 3], clouds).closed_nothing
+    assert Closing().drive(poses, clouds).report["loops"] >= 4
 
 
 def test_a_gap_in_the_frames_begins_a_keyframe_and_new_submaps():
@@ -99,3 +109,35 @@ def test_a_gap_in_the_frames_begins_a_keyframe_and_new_submaps():
     assert [keyframe for keyframe, _ in closing.rows] == [0, 0, 0, 1, 1]
     closing.atlas.activate((0, 0), 0.0)
     assert not closing.drive([Transform.from_euler((70, 0, 0))], start=6).atlas.active
+
+
+def test_frames_go_on_while_a_keyframe_is_processed_and_its_result_comes_a_second_later(monkeypatch):
+    may_go_on, process = threading.Event(), KeyframeProcessor.process
+    monkeypatch.setattr(KeyframeProcessor, "process", lambda *given: may_go_on.wait(60) and process(*given))
+    closing = Closing()
+    for frame in range(20):  # the keyframe ends at the tenth
+        closing.add(estimate_at(frame * SECOND // 10, Transform.from_euler((frame, 0, 0))))
+    assert closing.backend.state.pending.stamp == SECOND
+    assert closing.atlas.keyframe == 1
+    may_go_on.set()
+    closing.add(estimate_at(2 * SECOND, Transform.from_euler((19.1, 0, 0))))
+    assert closing.backend.state.pending is None
+
+
+def test_a_run_that_is_resumed_while_keyframes_are_being_processed_closes_the_same_loops():
+    truth, clouds = zip(*scans(), strict=True)
+    poses = drifted(truth, turn=0.04, climb=0.005, scale=1.01)
+    resumed, interruptions = Closing(), 0
+    for number, pose in enumerate(poses):
+        resumed.add(estimate_at(number * SECOND, pose, clouds[number]))
+        if resumed.backend.state.pending and number > LAP - 15:
+            texts, arrays = to_json({"state": encode(resumed.backend.state)})
+            resumed.backend.abandon()
+            state = decode(BackendState, from_json(json.loads(texts["state"]), arrays))
+            resumed.backend = Backend(resumed.settings, resumed.atlas, pytest.fail, state)
+            interruptions += 1
+    resumed.backend.finish()
+    unbroken = Closing().drive(poses, clouds)
+    assert interruptions > 3
+    assert resumed.report == unbroken.report
+    assert np.array_equal(resumed.positions, unbroken.positions)

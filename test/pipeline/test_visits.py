@@ -65,6 +65,7 @@ def assert_joined(path):
 def test_a_second_visit_is_found_although_its_odometry_starts_anew(first, tmp_path, frame):
     report, _ = build(path := shutil.copy(first, tmp_path / "a.terrain"), SECOND_VISIT, frame, 1000, resume=True)
     assert report["loops"]
+    assert report["largest_correction_m"] == pytest.approx(22, abs=1)
     assert "lost_in_map" not in report
     assert_joined(path)
 

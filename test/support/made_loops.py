@@ -1,16 +1,16 @@
-"""Simulated scans with poses that drift as far as a test likes, fed straight to a LoopCloser."""
+"""Simulated scans with poses that drift as far as a test likes, fed straight to the back end."""
 
 import functools
 import itertools
 
 import numpy as np
 
-from terrain_recon.backend.closer import LoopCloser
+from terrain_recon.backend.backend import Backend, ReferenceFrame
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.messages.types import SECOND
-from terrain_recon.odometry.quality import Step
+from terrain_recon.odometry.estimate import OdometryEstimate
 from terrain_recon.sensors.frames import Frame, PosedFrame
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.instruments import LIDAR_MOUNT
@@ -38,20 +38,48 @@ def drifted(poses, turn=0.0, climb=0.0, scale=1.0):
     return result
 
 
+def estimate_at(stamp, pose, points=None, fix=None, prior=None):
+    """What odometry would hand on for a frame that it tracked well."""
+    return OdometryEstimate(
+        frame=PosedFrame(Frame("/points", stamp, "", None, 0, 0.0, fix=fix), pose, pose, None),
+        prior=prior or pose,
+        pose=pose,
+        points=np.zeros((0, 3)) if points is None else points,
+        place_camera=None,
+        is_level_2d_scan=False,
+        lost=False,
+        restarted=False,
+        degenerate_directions=0,
+        map_distance=0.0,
+        distance_from_prior=0.0,
+        update=None,
+    )
+
+
 class Closing:
     def __init__(self, **settings):
         self.atlas, self.warnings, self.rows = Atlas(0.1, 2.0), [], []
-        self.closer = LoopCloser(Settings().updated(settings), self.atlas, self.warnings.append)
+        self.settings, self.reference = Settings().updated(settings), ReferenceFrame()
+        self.backend = Backend(self.settings, self.atlas, self.warnings.append)
+
+    def add(self, estimate):
+        self.backend.begin_frame(estimate.frame, self.reference)
+        self.rows.append((self.atlas.keyframe, estimate.pose))
+        self.backend.add_frame(estimate)
 
     def drive(self, poses, clouds=None, fixes=None, start=0):
         for number, pose in enumerate(poses):
-            frame = Frame("/points", (start + number) * SECOND, "", None, 0, 0.0, fix=fixes and fixes[number])
-            placed = PosedFrame(frame, pose, pose, None)
-            self.closer.prepare(placed)
-            self.rows.append((self.atlas.keyframe, pose))
-            self.closer.add(placed, pose, Step(points=clouds[number], pose=pose) if clouds else Step())
-        self.closer.finish()
+            self.add(estimate_at((start + number) * SECOND, pose, clouds and clouds[number], fixes and fixes[number]))
+        self.backend.finish()
         return self
+
+    @property
+    def report(self):
+        return self.backend.status.report
+
+    @property
+    def closed_nothing(self):
+        return self.report["loops"] == len(self.backend.status.loop_closures) == 0 and self.is_untouched
 
     @property
     def positions(self):

@@ -1,0 +1,187 @@
+"""The back end's work for each keyframe: place recognition, loop closure, GNSS and optimisation."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.backend.arrays import Doubles
+from terrain_recon.backend.clouds import FEWEST_POINTS, downsampled, unpack
+from terrain_recon.backend.clouds_from_tiles import add_clouds_from_tiles
+from terrain_recon.backend.gnss import GNSS_DRIFT_LENGTH_M, Georeferencer, GnssState, LocatedFix
+from terrain_recon.backend.keyframe_clouds import KeyframeClouds
+from terrain_recon.backend.loop_closing import LoopClosing
+from terrain_recon.backend.odometry_noise import Travel
+from terrain_recon.backend.pose_graph import PoseGraph
+from terrain_recon.backend.revisits import mark_if_revisit
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.atlas import Atlas
+
+
+@dataclass(frozen=True)
+class KeyframeData:
+    """What was gathered during a keyframe."""
+
+    stamp: int  # of its last frame
+    position: Doubles  # The vehicle's at that frame, in the local frame.
+    packed_points: NDArray[np.uint8]  # Points from its frames, relative to its origin.
+    fixes: tuple[LocatedFix, ...]
+    travel: Travel
+    prior_position: Doubles | None = None  # The given position at its last frame, if that is GNSS in the map's CRS.
+
+
+@dataclass
+class SessionSearch:
+    """How the search for the present session in the map stands."""
+
+    frame: str  # The CRS of the given poses, or else the name of their frame.
+    cloud: int  # The number that the present keyframe's cloud has, or will have.
+    is_in_map_frame: bool  # The given poses are in the map's frame by name, so they hold unless contradicted.
+    votes: int = 0  # The clouds that bore those poses out, less the clouds that contradicted them.
+    best_score: float = 0.0  # among the clouds that bore them out
+
+
+@dataclass
+class ProcessorState:
+    map_frame: str | None = None
+    gnss: GnssState = field(default_factory=GnssState)
+    search: SessionSearch | None = None
+    largest_move: float = 0.0  # m
+
+
+@dataclass(frozen=True)
+class BackendStatus:
+    """What the back end has found so far. Any thread may keep and read one."""
+
+    map_frame: str | None
+    crs: str | None
+    report: dict[str, Any]
+    loop_closures: Doubles  # The two ends of each in the map, as (n, 2, 3).
+
+
+class KeyframeProcessor:
+    """It changes only its own pose graph and clouds, so it can work on another thread while frames are fused."""
+
+    def __init__(self, atlas: Atlas, state: ProcessorState) -> None:
+        self.state = state
+        self.graph = PoseGraph(atlas)
+        self.graph.largest_move = state.largest_move
+        self.clouds = KeyframeClouds(self.graph)
+        self.warnings: list[str] = []  # for the owner to pass on and remove
+        self._loops = LoopClosing(self.graph, self.clouds)
+        self._gnss = Georeferencer(self.graph, state.gnss, self.warnings.append)
+        self._has_warned_of_being_lost = False
+        if state.search is None:
+            self._gnss.begin_session()
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the present session is hidden, because it has not been found in the map."""
+        return self.graph.newest in self.graph.hidden
+
+    def process(self, keyframe: KeyframeData) -> None:
+        """Close a loop with a finished keyframe if there is one, weigh in GNSS, and begin the next keyframe."""
+        try:
+            self.search(keyframe)
+            if keyframe.prior_position is not None:
+                self._gnss.add_prior(keyframe.position, keyframe.prior_position, keyframe.stamp)
+            self._gnss.update()
+        finally:  # The atlas has the next keyframe already, so the graph needs it even after an error.
+            self.begin_keyframe(keyframe.position, keyframe.travel)
+
+    def search(self, keyframe: KeyframeData) -> None:
+        """Add the newest keyframe's fixes and cloud, and search for the cloud among the older ones."""
+        self.add_fixes(keyframe.fixes)
+        graph = self.graph
+        search = self._search
+        origin = graph.nodes["origin"][graph.newest]
+        centre = (keyframe.position - origin) / 2
+        points = downsampled(unpack(keyframe.packed_points.tobytes()) - centre)
+        if len(points) < FEWEST_POINTS:
+            return
+        self.clouds.put(search.cloud, graph.newest, origin + centre, points)
+
+        candidates = self.clouds.loop_candidates(search.cloud)
+        are_poses_gnss = self.state.gnss.crs == search.frame
+        drift_length_limit = GNSS_DRIFT_LENGTH_M if are_poses_gnss else self._gnss.drift_length_limit()
+        rival_score = self._check_given_poses(has_gnss=math.isfinite(drift_length_limit))
+        self._loops.try_to_close(search.cloud, candidates, drift_length_limit, rival_score, self.is_lost)
+        if self.is_lost and not self._has_warned_of_being_lost:
+            self.warnings.append(
+                "The poses do not fit the stored map. What is seen is held back until the vehicle is found in it."
+            )
+        self._has_warned_of_being_lost = self.is_lost
+
+    def add_fixes(self, fixes: tuple[LocatedFix, ...]) -> None:
+        for fix in fixes:
+            self._gnss.add_fix(fix)
+
+    def begin_keyframe(self, origin: Doubles, travel: Travel) -> None:
+        search = self._search
+        self.graph.add_odometry_keyframe(origin, travel)
+        if search.cloud < len(self.clouds):
+            mark_if_revisit(self.graph, self.clouds, search.cloud)
+        search.cloud = len(self.clouds)
+
+    def begin_session(
+        self, atlas: Atlas, origin: Doubles, correction: Transform, frame: str, is_in_map_frame: bool, searches: bool
+    ) -> None:
+        """Add a session's first keyframe to the atlas and the graph. Only the atlas's own thread may call this."""
+        graph = self.graph
+        if len(atlas):
+            graph.add_missing_nodes(atlas, len(atlas.keyframes))
+        if len(graph.nodes):  # An empty atlas comes with its first keyframe.
+            atlas.add_keyframe(correction, hidden=not is_in_map_frame)
+            graph.read_new_keyframes(atlas)
+        graph.begin_session(origin)
+        if searches:
+            add_clouds_from_tiles(atlas, graph, self.clouds, near=correction.apply(origin))
+        self._gnss.begin_session()
+        self.state.search = SessionSearch(frame, len(self.clouds), is_in_map_frame)
+        self._has_warned_of_being_lost = False
+
+    def finish(self, keyframe: KeyframeData) -> None:
+        """Process an unfinished keyframe because the input has ended, and optimise the whole session."""
+        graph = self.graph
+        self.search(keyframe)
+        if len(graph.loop_closures) and graph.is_partly_optimised and not self.is_lost:
+            graph.optimise(graph.session_of(graph.newest))
+        self._gnss.update(has_ended=True)
+
+    def conclude(self) -> BackendStatus:
+        """Bring `state` up to date with the work so far, and return the status."""
+        state = self.state
+        state.largest_move = self.graph.largest_move
+        if state.gnss.brought_crs:
+            state.map_frame = "utm"
+        closures = self.graph.loop_closures
+        report = {"loops": len(closures), "largest_correction_m": round(state.largest_move, 3), **self._gnss.report()}
+        if self.is_lost:
+            report["lost_in_map"] = True
+        positions = self.clouds.positions()
+        ends = np.stack([positions[closures["older_cloud"]], positions[closures["newer_cloud"]]], axis=1)
+        return BackendStatus(state.map_frame, state.gnss.crs, report, ends)
+
+    @property
+    def _search(self) -> SessionSearch:
+        assert self.state.search is not None
+        return self.state.search
+
+    def _check_given_poses(self, has_gnss: bool) -> float:
+        """Let the newest cloud vote on whether the session's own poses fit the map, and hide it while they do not.
+
+        Return the score that a match must beat to overrule those poses.
+        """
+        graph = self.graph
+        search = self._search
+        others = self.clouds.of_other_sessions(search.cloud)
+        if not search.is_in_map_frame or not others.any() or graph.is_joined(graph.newest):
+            return 0.0
+        if score := self._loops.check_given_poses(search.cloud, others):
+            search.votes += 1 if score > 0 else -1
+            search.best_score = max(score, search.best_score)
+            if not has_gnss:  # GNSS is no guess, however much the place has changed.
+                graph.hide(graph.session_of(graph.newest), search.votes < 0)
+        return search.best_score if search.votes > 0 else 0.0

@@ -1,0 +1,187 @@
+"""Loop closure: turns a recognised place into a between factor, once other evidence confirms it.
+
+A closure is never undone, so the farther a match would move the map, the more keyframes must agree with it first.
+"""
+
+import bisect
+import dataclasses
+import math
+
+import numpy as np
+
+from terrain_recon.backend.arrays import Doubles, Indices, Mask
+from terrain_recon.backend.factors import DISCARDED, LOOP_CANDIDATE, LOOP_CLOSURE, SAME_ALTITUDE
+from terrain_recon.backend.icp import HORIZONTAL_AXES, VERTICAL_AXES, step_between
+from terrain_recon.backend.keyframe_clouds import KeyframeClouds
+from terrain_recon.backend.odometry_noise import DriftBound
+from terrain_recon.backend.place_recognition import (
+    MATCHING_RANGE_M,
+    SAME_POSE_M,
+    CloudMatch,
+    PlaceRecognition,
+    pose_distance,
+)
+from terrain_recon.backend.pose_graph import RECENT_KEYFRAMES, UP, PoseGraph
+from terrain_recon.geometry.transform import Transform
+
+_CLOSURE_SIGMAS = np.array([0.03, 0.03, 0.02, *np.radians([0.1, 0.1, 0.1])])  # m and rad
+_SAME_ALTITUDE_SIGMAS = np.array([np.inf, np.inf, 0.02, np.inf, np.inf, np.inf])
+_CLOSURE_DRIFT_LENGTH_M = 1.0
+_CONFIRMING_WINDOW_CLOUDS = 5
+_CORRECTIONS_NEEDING_MORE_M = (30.0, 300.0)  # Past each, one more match must agree: more look-alikes were in reach.
+_CONFIRMATIONS_TO_OVERRULE = 2  # for moving a session whose given poses nothing contradicts
+_CERTAIN_AMBIGUITY = 0.55  # A lost vehicle accepts a single match that is less ambiguous than this, and scores...
+_CERTAIN_SCORE = 0.75  # ...more than this, because one that stands still has no second place to show.
+_CONTRADICTING_SCORE = 0.33
+_SMALLEST_CORRECTION_M = 0.05
+_LARGE_CORRECTION_M = 1.0  # A larger one is spread over the whole loop, and not only over the recent keyframes.
+_STEEPEST_SLOPE = 0.2  # by which a slide along the ground changes the altitude
+_WRONG_GRAVITY_RAD = math.radians(1.5)  # A session that is found tilted by more did not know where up is.
+
+
+class LoopClosing:
+    def __init__(self, graph: PoseGraph, clouds: KeyframeClouds) -> None:
+        self._graph = graph
+        self._clouds = clouds
+        self._recognition = PlaceRecognition(clouds)
+
+    def try_to_close(
+        self,
+        cloud: int,
+        among: Mask,
+        drift_length_limit: float = math.inf,
+        rival_score: float = 0.0,
+        is_lost: bool = False,
+    ) -> bool:
+        """Search for a cloud among older ones, and optimise the graph if that closes a loop. Return whether it did.
+
+        `drift_length_limit` is the most drift that GNSS leaves, and `rival_score` how well the given poses fit the map.
+        `is_lost` says that those poses are in another frame than the map, or contradict it.
+        """
+        graph = self._graph
+        keyframes = self._clouds["keyframe"]
+        position = self._clouds.pose(cloud).translation
+        if self._has_just_closed(cloud, among) or not self._is_any_in_reach(position, among, drift_length_limit):
+            return False
+        drift_lengths = np.minimum(graph.drift_lengths(keyframes[cloud])[keyframes], drift_length_limit)
+        candidates = self._recent_candidates(cloud)
+        hint = self._motion_for(candidates[-1]) if candidates else Transform.identity()
+        match = self._recognition.find(cloud, among, DriftBound.after(drift_lengths), hint, rival_score)
+        if match is None:
+            return False
+
+        factor = self._add_factor(self._without_noise(match), LOOP_CANDIDATE, _CLOSURE_SIGMAS)
+        motion = self._motion_for(factor)
+        correction = pose_distance(motion, Transform.identity(), position)
+        agreeing = [
+            each for each in candidates if pose_distance(self._motion_for(each), motion, position) < SAME_POSE_M
+        ]
+        is_connected = math.isfinite(drift_lengths[match.older])
+        if len(agreeing) < _confirmations_needed(match, correction, is_connected, is_lost):
+            return False
+
+        keyframe = keyframes[cloud]
+        session = graph.session_of(keyframe)
+        is_worth_moving = correction > _SMALLEST_CORRECTION_M
+        if keyframes[match.older] not in session and not graph.is_joined(keyframe):
+            self._join_session(session, motion if is_worth_moving else Transform.identity())
+        graph.between_factors.update([factor, *agreeing], kind=LOOP_CLOSURE)
+        if is_worth_moving:
+            first = keyframes[match.older] if correction > _LARGE_CORRECTION_M else keyframe
+            graph.optimise(session[session > first - RECENT_KEYFRAMES])
+        return True
+
+    def check_given_poses(self, cloud: int, among: Mask) -> float:
+        """Test whether older clouds bear out where a new session's own poses put this one.
+
+        Return the fit's score if they do, -1 if they contradict it, and 0 if they do not overlap it. A difference in
+        altitude alone is no contradiction, and is optimised away.
+        """
+        match = self._recognition.fit_in_place(cloud, among)
+        if match is None:
+            return 0.0
+        east, north, up = match.fit.pose.translation - self._recognition.expected_pose(match.older, cloud).translation
+        if math.hypot(east, north) > SAME_POSE_M or match.fit.score < _CONTRADICTING_SCORE:
+            return -1.0
+        self._add_factor(match, SAME_ALTITUDE, _SAME_ALTITUDE_SIGMAS)
+        if abs(up) > _SMALLEST_CORRECTION_M:
+            self._graph.optimise(self._graph.session_of(self._clouds["keyframe"][cloud]))
+        return match.fit.score
+
+    def _has_just_closed(self, cloud: int, among: Mask) -> bool:
+        """Tell whether this cloud or the one before it closed a loop. A closure at every other cloud is enough."""
+        closures = self._graph.loop_closures
+        latest = closures[np.isin(closures["newer_cloud"], (cloud - 1, cloud))]
+        return bool(among[latest["older_cloud"]].any())
+
+    def _is_any_in_reach(self, position: Doubles, among: Mask, drift_length: float) -> bool:
+        reach = MATCHING_RANGE_M + DriftBound.after(np.array(drift_length)).horizontal
+        return bool((among & (self._recognition.distances_from(position) < reach)).any())
+
+    def _recent_candidates(self, cloud: int) -> list[int]:
+        """Return the unconfirmed between factors of the session's last few clouds."""
+        factors = self._graph.between_factors
+        ages = cloud - factors["newer_cloud"]
+        is_recent = (ages > 0) & (ages <= _CONFIRMING_WINDOW_CLOUDS)
+        in_session = self._graph.nodes["session"][factors["newer"]] == self._clouds.sessions()[cloud]
+        return np.flatnonzero((factors["kind"] == LOOP_CANDIDATE) & is_recent & in_session).tolist()
+
+    def _without_noise(self, match: CloudMatch) -> CloudMatch:
+        """Give a match the graph's own pose if it differs from that only by its noise, so that it bends nothing."""
+        expected = self._recognition.expected_pose(match.older, match.newer)
+        step = step_between(expected, match.fit.pose)
+        horizontal_noise = min(match.fit.horizontal_noise, SAME_POSE_M)
+        vertical_noise = _SMALLEST_CORRECTION_M + _STEEPEST_SLOPE * horizontal_noise
+        if math.hypot(*step[HORIZONTAL_AXES]) < horizontal_noise and math.hypot(*step[VERTICAL_AXES]) < vertical_noise:
+            return match._replace(fit=dataclasses.replace(match.fit, pose=expected))
+        return match
+
+    def _add_factor(self, match: CloudMatch, kind: int, sigmas: Doubles) -> int:
+        older, newer = self._clouds.rows[[match.older, match.newer]]
+        return self._graph.between_factors.append(
+            kind=kind,
+            older=older["keyframe"],
+            newer=newer["keyframe"],
+            in_older=older["centre"] + match.fit.pose.translation,
+            in_newer=newer["centre"],
+            rotation=match.fit.pose.rotation,
+            sigmas=sigmas,
+            drift_length=_CLOSURE_DRIFT_LENGTH_M,
+            older_cloud=match.older,
+            newer_cloud=match.newer,
+        )
+
+    def _motion_for(self, factor: int) -> Transform:
+        """Return the motion of the map frame that would bring a factor's newer keyframe to where it measured it."""
+        graph = self._graph
+        row = graph.between_factors.rows[factor]
+        older_from_newer = Transform(row["rotation"], row["in_older"] - row["rotation"] @ row["in_newer"])
+        return graph.correction(row["older"]) @ older_from_newer @ graph.correction(row["newer"]).inverse()
+
+    def _join_session(self, session: Indices, motion: Transform) -> None:
+        """Move a session to where it was first found in the map, and show it."""
+        graph = self._graph
+        origins = graph.corrections.to_map(session, graph.nodes["origin"][session])
+        distances = np.linalg.norm(motion.apply(origins) - origins, axis=1)
+        graph.largest_move = max(graph.largest_move, float(distances.max()))
+        graph.move_rigidly(session, motion)
+        factors = graph.between_factors
+        factors.update((factors["kind"] == SAME_ALTITUDE) & np.isin(factors["newer"], session), kind=DISCARDED)
+        if math.hypot(*motion.rotation[:2, 2]) > _WRONG_GRAVITY_RAD:
+            graph.nodes.update(session, up=UP @ graph.corrections.rotations[session])
+        graph.hide(session, False)
+
+
+def _confirmations_needed(match: CloudMatch, correction: float, is_connected: bool, is_lost: bool) -> int:
+    """Return how many recent matches must agree with one that would move the map by `correction` metres.
+
+    `is_connected` says that odometry, closures or GNSS already bound the drift between its two clouds.
+    """
+    if correction < SAME_POSE_M:
+        return 0
+    if is_connected:
+        return 1 + bisect.bisect(_CORRECTIONS_NEEDING_MORE_M, correction)
+    if not is_lost:
+        return _CONFIRMATIONS_TO_OVERRULE
+    is_certain = match.ambiguity < _CERTAIN_AMBIGUITY and match.fit.score > _CERTAIN_SCORE
+    return 0 if is_certain else 1
