@@ -1,1 +1,1 @@
-"""Triangles from tiles: triangulation, level of detail and shading."""
+"""Turns tiles into triangles, for exports and for the live mesh."""

@@ -1,4 +1,4 @@
-"""A map of any size as textured pieces that join without cracks, each small enough for memory."""
+"""Meshes a map of any size as textured pieces that join without cracks, each small enough for memory."""
 
 import dataclasses
 import functools
@@ -19,8 +19,8 @@ from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
 from terrain_recon.mesh import export_smooth
-from terrain_recon.mesh.bisection import ROOT
 from terrain_recon.mesh.photo_colors import camera_colors
+from terrain_recon.mesh.rtin import ROOT
 from terrain_recon.mesh.structure.meshing import Detail, StructureMesh, structure_blocks
 from terrain_recon.mesh.triangulation import triangulate
 
@@ -34,21 +34,24 @@ _BLEED = 2  # texels
 Paint = Callable[[Region], NDArray[np.uint8]]
 
 
-class Window(NamedTuple):
-    """A rectangle from one cell's centre to another's. Neighbours share a row or column of cells."""
+class CellRectangle(NamedTuple):
+    """A rectangle from one cell's centre to another's. Neighbouring rectangles share a row or column of cells."""
 
     west: int
     south: int
     east: int
     north: int
 
-    def within(self, other: "Window") -> "Window | None":
-        part = Window(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+    def within(self, other: "CellRectangle") -> "CellRectangle | None":
+        """Return the part that lies within another rectangle, or None if there is none."""
+        part = CellRectangle(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
         return part if part.west < part.east and part.south < part.north else None
 
 
 @dataclass(frozen=True)
 class Piece:
+    """The ground of one rectangle as a mesh, with a texture that has one texel for each cell."""
+
     region: Region
     colors: NDArray[np.uint8]  # of the region's cells
     vertices: Floats  # in the map frame
@@ -57,36 +60,40 @@ class Piece:
 
     @property
     def uv(self) -> Floats:
+        """The texture coordinates of the vertices."""
         west, south, east, north = self.region.bounds
         return (self.vertices[:, :2] - (west, south)) / (east - west, north - south)
 
 
-def tile_windows(graph: TileGraph) -> list[Window]:
+def tile_windows(graph: TileGraph) -> list[CellRectangle]:
+    """Return a rectangle for each tile, wide enough to hold the gaps that are filled beyond its edges."""
     corners = np.array(graph.keys()).reshape(-1, 2) * TILE_SIZE
-    return [Window(*row) for row in np.c_[corners - MARGIN, corners + TILE_SIZE + MARGIN].tolist()]
+    return [CellRectangle(*row) for row in np.c_[corners - MARGIN, corners + TILE_SIZE + MARGIN].tolist()]
 
 
-def around(windows: list[Window]) -> Window:
+def around(windows: list[CellRectangle]) -> CellRectangle:
+    """Return the smallest rectangle that holds all the given ones."""
     west, south, east, north = zip(*windows, strict=True)
-    return Window(min(west), min(south), max(east), max(north))
+    return CellRectangle(min(west), min(south), max(east), max(north))
 
 
 def by_square(
-    windows: Iterable[Window], side: int, corner: tuple[int, int] = (0, 0)
-) -> dict[tuple[int, int], list[Window]]:
-    """The windows' parts within each square of a grid that has a corner at the given cell."""
+    windows: Iterable[CellRectangle], side: int, corner: tuple[int, int] = (0, 0)
+) -> dict[tuple[int, int], list[CellRectangle]]:
+    """Cut rectangles along a square grid that has a corner at the given cell. Returns the parts in each square."""
     parts = defaultdict(list)
     for window in windows:
         for row in range((window.south - corner[1]) // side, (window.north - corner[1]) // side + 1):
             for column in range((window.west - corner[0]) // side, (window.east - corner[0]) // side + 1):
-                west, south = corner[0] + column * side, corner[1] + row * side
-                if part := window.within(Window(west, south, west + side, south + side)):
+                west = corner[0] + column * side
+                south = corner[1] + row * side
+                if part := window.within(CellRectangle(west, south, west + side, south + side)):
                     parts[column, row].append(part)
     return dict(sorted(parts.items()))
 
 
-def piece_windows(windows: list[Window], options: MeshOptions, texels: int = 1) -> list[Window]:
-    """A few large windows that cover the given ones: a single one, where that is small enough."""
+def piece_windows(windows: list[CellRectangle], options: MeshOptions, texels: int = 1) -> list[CellRectangle]:
+    """Return a few large rectangles that cover the given ones, or a single one where that is small enough."""
     side = PIECE_SIDE // texels // MOST_STRIDE * MOST_STRIDE
     if options.smooth:
         side = min(side, PIECE_SIDE // 2 // options.level * export_smooth.PATCH)
@@ -95,7 +102,7 @@ def piece_windows(windows: list[Window], options: MeshOptions, texels: int = 1) 
 
 @dataclass(frozen=True)
 class Mesher:
-    """Makes the pieces of one map."""
+    """Makes the pieces of one map's ground, and the meshes of its structure."""
 
     graph: TileGraph
     options: MeshOptions
@@ -105,7 +112,8 @@ class Mesher:
     coloring: str = "camera"  # of the structure
     coarseness: int = 0  # each step gives about half the triangles
 
-    def structure(self, window: Window) -> Iterator[StructureMesh]:
+    def structure(self, window: CellRectangle) -> Iterator[StructureMesh]:
+        """Yield the meshes of what stands on the ground within a rectangle."""
         if self.options.ground_only:
             return iter(())
         cells = (window.west, window.south, window.east - window.west, window.north - window.south)
@@ -115,14 +123,18 @@ class Mesher:
         keep = None if self.crop is None else functools.partial(shapely.intersects_xy, self.crop)
         return structure_blocks(self.graph, cells, detail, self.coloring, keep)
 
-    def piece(self, window: Window) -> Piece | None:
-        """None where there is no ground. A smooth window's sides must lie on the edges of patches."""
-        columns, rows = window.east - window.west + 1 + 2 * MARGIN, window.north - window.south + 1 + 2 * MARGIN
+    def piece(self, window: CellRectangle) -> Piece | None:
+        """Mesh a rectangle's ground, or return None if it has none.
+
+        For a smooth mesh, the rectangle's sides must lie on the edges of the Bézier patches.
+        """
+        columns = window.east - window.west + 1 + 2 * MARGIN
+        rows = window.north - window.south + 1 + 2 * MARGIN
         cells = (window.west - MARGIN, window.south - MARGIN, columns, rows)
         return self.piece_of(read_region(self.graph, *cells, fill=True, layer="ground"))
 
     def piece_of(self, wide: Region) -> Piece | None:
-        """Of the cells within MARGIN."""
+        """Mesh a region's ground but for a border of MARGIN cells, or return None if there is none."""
         region = self._cropped(wide.trimmed(MARGIN))
         known = np.isfinite(region.height)
         if not known.any():
@@ -135,20 +147,23 @@ class Mesher:
             vertices += (x[0], y[0], 0)
         else:
             stride = min(1 << max(self.coarseness - 1, 0) // 2, MOST_STRIDE)
-            tolerance = max(self.options.tolerance, _LEAST_TOLERANCE * bool(self.coarseness)) * 1.4**self.coarseness
+            least = _LEAST_TOLERANCE if self.coarseness else 0.0
+            tolerance = max(self.options.tolerance, least) * 1.4**self.coarseness
             thinned = dataclasses.replace(region, height=region.height[::stride, ::stride])
             color_tolerance = self.color_tolerance * (1 + self.coarseness / 2)
             widest = ROOT if self.coarseness else _WIDEST
             mesh = triangulate(thinned, tolerance, colors[::stride, ::stride], color_tolerance, widest)
             column, row = (mesh.vertices[:, :2] / wide.resolution).astype(int).T * stride
-            vertices, faces = np.column_stack([x[column], y[row], mesh.vertices[:, 2]]), mesh.triangles
+            vertices = np.column_stack([x[column], y[row], mesh.vertices[:, 2]])
+            faces = mesh.triangles
             normals = cell_normals(wide, row + MARGIN, column + MARGIN)
         return Piece(region, bled(colors, known), vertices, faces, normals) if len(faces) else None
 
     def _cropped(self, region: Region) -> Region:
         if self.crop is None:
             return region
-        (x, y), (row, column) = region.centers(), np.nonzero(np.isfinite(region.height))
+        x, y = region.centers()
+        row, column = np.nonzero(np.isfinite(region.height))
         outside = ~shapely.intersects_xy(self.crop, x[column], y[row])
         height = region.height.copy()
         height[row[outside], column[outside]] = np.nan
@@ -156,7 +171,7 @@ class Mesher:
 
 
 def cell_normals(region: Region, row: NDArray[np.intp], column: NDArray[np.intp]) -> Floats:
-    """At known cells, from the gentler of the slopes on either side, so that a wall does not shade its foot."""
+    """Return the normals of known cells. They favour the gentler slope, so a wall does not shade the ground by it."""
     height = region.height
     normals = np.ones((len(row), 3))
     for axis, (dy, dx) in enumerate(((0, 1), (1, 0))):
@@ -169,14 +184,21 @@ def cell_normals(region: Region, row: NDArray[np.intp], column: NDArray[np.intp]
 
 
 def bled(texels: NDArray[np.uint8], known: NDArray[np.bool_]) -> NDArray[np.uint8]:
-    """Unknown texels take a known neighbour's value, or else the mean, so that filtering leaves no dark fringe."""
+    """Pad a texture's known texels outwards, so that filtering leaves no dark fringe.
+
+    An unknown texel takes a known neighbour's value, or else the mean.
+    """
     mask = known.astype(np.uint8)
     background = np.full(texels.shape, cv2.mean(texels, mask)[:3], np.uint8)
     texels = np.asarray(cv2.copyTo(texels, mask, background), np.uint8)
     known = known.copy()
-    north, south, east, west = np.s_[1:, :], np.s_[:-1, :], np.s_[:, 1:], np.s_[:, :-1]
+    north = np.s_[1:, :]
+    south = np.s_[:-1, :]
+    east = np.s_[:, 1:]
+    west = np.s_[:, :-1]
     for _ in range(_BLEED):
         for source, target in ((north, south), (south, north), (east, west), (west, east)):
             reached = np.nonzero(known[source] & ~known[target])
-            texels[target][reached], known[target][reached] = texels[source][reached], True
+            texels[target][reached] = texels[source][reached]
+            known[target][reached] = True
     return texels

@@ -1,4 +1,4 @@
-"""The terrain as bicubic Bézier patches, tessellated."""
+"""Fits bicubic Bézier patches to the ground, and tessellates them."""
 
 from typing import Any
 
@@ -21,10 +21,10 @@ _STEEPEST_GUESS = 1.0  # rise over run, when carrying the ground on into a hole
 def smooth_surface(
     height: NDArray[np.float32], wanted: NDArray[np.bool_], resolution: float, level: int
 ) -> tuple[Floats, NDArray[np.integer[Any]], Floats]:
-    """Vertices, triangles and normals over the `wanted` cells, with x and y from the first one's centre.
+    """Return vertices, triangles and normals over the `wanted` cells, with x and y from the first one's centre.
 
-    `wanted` has a multiple of PATCH, plus one, cells a side, and `height` has MARGIN more all round.
-    A patch depends on nothing but the cells around it, so surfaces made apart join smoothly.
+    `wanted` has a multiple of PATCH, plus one, cells a side, and `height` has MARGIN more all round. A patch depends on
+    nothing but the cells around it, so surfaces made apart join smoothly.
     """
     patches = patches_over(_control_heights(height.astype(float), resolution))
     quads = _whole_quads(wanted, level)
@@ -52,24 +52,29 @@ def smooth_surface(
 
 
 def _control_heights(height: Floats, resolution: float) -> Floats:
-    """At every PATCH-th cell, the height of a plane fitted to the known cells around it.
+    """Return, at every PATCH-th cell, the height of a plane fitted to the known cells around it by least squares.
 
     In the open that is their mean. Beside a hole it keeps a slope from curling.
     """
     known = np.isfinite(height)
-    weight, z = known.astype(float), np.where(known, height, 0)
+    weight = known.astype(float)
+    z = np.where(known, height, 0)
     total = np.maximum(_moment(weight, 0, 0), 1e-12)
     x, y, xx, xy, yy = (_moment(weight, *powers) / total for powers in ((1, 0), (0, 1), (2, 0), (1, 1), (0, 2)))
     mean, xz, yz = (_moment(z, *powers) / total for powers in ((0, 0), (1, 0), (0, 1)))
     ridge = 1e-6  # cells in one line say nothing of the slope across it
-    xx, xy, yy, xz, yz = xx - x * x + ridge, xy - x * y, yy - y * y + ridge, xz - x * mean, yz - y * mean
+    xx = xx - x * x + ridge
+    xy = xy - x * y
+    yy = yy - y * y + ridge
+    xz = xz - x * mean
+    yz = yz - y * mean
     limit = _STEEPEST_GUESS * resolution
     slope_x, slope_y = np.clip([yy * xz - xy * yz, xx * yz - xy * xz] / (xx * yy - xy * xy), -limit, limit)
     return mean - slope_x * x - slope_y * y
 
 
 def _moment(values: Floats, x_power: int, y_power: int) -> Floats:
-    """Around each control point, the weighted sum of values times powers of their offsets."""
+    """Return, for each control point, the weighted sum of the values around it times powers of their offsets."""
 
     def along(array: Floats, axis: int, weights: Floats) -> Floats:
         windows = sliding_window_view(array, len(weights), axis=axis)
@@ -80,10 +85,11 @@ def _moment(values: Floats, x_power: int, y_power: int) -> Floats:
 
 
 def _whole_quads(wanted: NDArray[np.bool_], level: int) -> NDArray[np.bool_]:
-    """The quads of the tessellation that touch none but wanted cells."""
+    """Mark the quads of the tessellation that touch only wanted cells."""
     for _ in range(2):
         edges = np.arange((len(wanted) - 1) // PATCH * level + 1) * PATCH / level
-        first, last = np.floor(edges[:-1]).astype(int), np.ceil(edges[1:]).astype(int)
+        first = np.floor(edges[:-1]).astype(int)
+        last = np.ceil(edges[1:]).astype(int)
         gaps_before = np.cumsum(np.pad(~wanted, ((1, 0), (0, 0))), axis=0, dtype=np.int32)
         wanted = (gaps_before[last + 1] == gaps_before[first]).T
     return wanted

@@ -1,6 +1,9 @@
-"""The live mesh: the ground and the structure, each streamed at its own pace within a share of the budgets."""
+"""The live mesh, which keeps a viewer's markers up to date with a growing map.
 
-import dataclasses
+It stays within budgets of triangles, markers, bandwidth and processor time. `LiveMesh.step` is the whole algorithm,
+and `LiveMesh._follow_moves` is how a loop closure reaches the viewer.
+"""
+
 import math
 import time
 from collections.abc import Mapping
@@ -11,185 +14,304 @@ from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
 from terrain_recon.map.cells import COLORED, STRUCTURE, TILE_SIZE, Tile, TileKey, around, flat_tile
 from terrain_recon.map.graph import Moves, TileGraph
-from terrain_recon.map.region import read_cells
-from terrain_recon.mesh.backlog import MANY_CELLS
-from terrain_recon.mesh.novelty import densities, ground_has_news, structure_has_news
-from terrain_recon.mesh.patches import Steps, mesh_patch
-from terrain_recon.mesh.pyramid import Square
-from terrain_recon.mesh.scene import Update
-from terrain_recon.mesh.snapshot import AsMeshed, Snapshot
-from terrain_recon.mesh.streaming import Material, MeshStream
+from terrain_recon.mesh.ground_mesher import GroundMesher
+from terrain_recon.mesh.marker_set import MarkerUpdate
+from terrain_recon.mesh.pyramid import OutOfTimeError
+from terrain_recon.mesh.quadtree import QuadNode, TilePoint, TileQuadtree
+from terrain_recon.mesh.scheduler import Job, JobKind, JobQueue, TokenBucket
+from terrain_recon.mesh.stream import MeshStream
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
-from terrain_recon.mesh.structure.shell import COLUMNS
-from terrain_recon.mesh.structure.squares import SquareMesher
-from terrain_recon.mesh.triangulation import Mesh
+from terrain_recon.mesh.structure.node_mesher import StructureMesher
+from terrain_recon.mesh.structure.surface import COLUMNS
+from terrain_recon.mesh.tile_cache import TileCache
 
-_STRUCTURE_SHARE = 0.5  # of each budget, once the map has any
-_GROUND_TIME = 0.6  # of the time beside the structure; more while the vehicle lacks ground
-_NEIGHBOR_SHARE = 0.02  # of a tile's changed cells, as seams, gaps and shading reach into the next tile
-
-
-class _Ground(MeshStream):
-    """It alone renews the snapshot, since composing a tile costs more than meshing it."""
-
-    namespace, turn, shortest_wait, delay = "terrain", 0.55, 1.0, 0.75
-
-    def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
-        super().__init__(graph, snapshot, graph.watch(), settings)
-        self._unread: dict[TileKey, int] = {}  # the cells of each tile that changed since the snapshot took it
-
-    def _mesh(self, square: Square, steps: Steps) -> Mesh:
-        return mesh_patch(self._pyramid, square, steps, self._settings, self._graph.resolution)
-
-    def _mesh_news(self, squares: list[Square], deadline: float) -> None:
-        """From drafts, which spare most sheets. Those are put right like any change that is no news."""
-        with self._snapshot.drafting(self.backlog.now) as drafts:
-            super()._mesh_news(squares, deadline)
-        for key in drafts:
-            self._unread.setdefault(key, 0)
-            self._note_change(key, 0.0)
-
-    def _look_at(self, square: Square) -> bool:
-        self._read_again({square[1:]})
-        self._snapshot.read(square[1:])  # so that its cost counts as the look's
-        return super()._look_at(square)
-
-    def _material(self, key: TileKey) -> Material:
-        """With the first cells of the next tiles, up to which it reaches."""
-        return read_cells(self._snapshot, key[0] * TILE_SIZE, key[1] * TILE_SIZE, *(TILE_SIZE + 1,) * 2, "ground")
-
-    def _has_news(self, before: Material, after: Material) -> bool:
-        return ground_has_news(before, after, self._settings.tolerance)
-
-    def _affected(self, changed: Mapping[TileKey, int]) -> Mapping[TileKey, float]:
-        touched: dict[TileKey, float] = dict(changed)
-        for changed_key, cells in changed.items():
-            share = _NEIGHBOR_SHARE * min(cells, MANY_CELLS)
-            for key in around(*changed_key):
-                if touched.get(key, -1) < share:
-                    touched[key] = share
-        for key, weight in touched.items():
-            if key in self._graph or key in changed:
-                self._unread[key] = self._unread.get(key, 0) + math.ceil(weight)
-        return touched
-
-    def _read_again(self, keys: set[TileKey]) -> None:
-        self._snapshot.renew({key: self._unread.pop(key) for key in keys if key in self._unread})
-
-    def _renew(self, keys: set[TileKey]) -> None:
-        self._read_again(keys)
-        super()._renew(keys)
-
-    def _move_along(self, moves: Moves) -> None:
-        self._snapshot.pass_on(moves)
-        super()._move_along(moves)
-
-
-class _Structure(MeshStream):
-    """It follows the snapshot. A square costs several times the ground's, so full detail reaches less far."""
-
-    namespace, least_coarseness, follows_neighbors = "structure", 1, False
-    shortest_wait, delay = 1.5, 1.5
-
-    def __init__(self, graph: TileGraph, snapshot: Snapshot, settings: Settings) -> None:
-        super().__init__(graph, snapshot, snapshot.watch(), settings)
-        self._mesher = SquareMesher(self._snapshot)
-
-    def _mesh(self, square: Square, steps: Steps) -> Mesh:
-        return self._mesher.mesh(square, self._settings, self._pyramid.deadline)
-
-    def _material(self, key: TileKey) -> Material:
-        points = tile.structure if (tile := self._snapshot.read(key)) else np.zeros(0, STRUCTURE)
-        return densities(points, self._graph.resolution)
-
-    def _has_news(self, before: Material, after: Material) -> bool:
-        return structure_has_news(before, after)
-
-    def _renew(self, keys: set[TileKey]) -> None:
-        super()._renew(keys)
-        self._mesher.invalidate(keys)
+_RESELECT_AFTER = 0.4  # The level of detail is chosen anew when the vehicle has gone this many tile sides.
+_AT_REST_AFTER = 1.0  # s with no change to the map, after which no job is held back.
+_BACKGROUND_SHARE = 0.07  # While the map changes, jobs that are not urgent get this share of a step's time.
+_LEAST_WORK = 0.005  # s that a large node gets in any step, so that it is finished in the end.
+_REPEAT_AFTER = 10.0  # s after which a marker may be sent again, since viewers drop markers without saying so.
+_REPEAT_SHARE = 0.1  # of the bandwidth
+_REPEAT_PERIOD = 1.0  # s between batches of repeats. It is long so that a slow viewer can catch up.
 
 
 class LiveMesh:
-    """Call `step` often, from one thread. It only reads the graph, and meshes nothing between calls."""
+    """The ground and the structure of one map as markers. Call `step` regularly, from one thread."""
 
     def __init__(self, graph: TileGraph, settings: Settings) -> None:
-        self._graph, self._snapshot, self._settings = graph, Snapshot(graph), settings
-        self.altitudes, self.as_meshed = self._snapshot.altitudes, AsMeshed(self._snapshot, graph)
-        self.ground = _Ground(graph, self._snapshot, settings)
-        self.structure: _Structure | None = None  # a map of height maps never needs it
+        self.queue = JobQueue()
+        self._graph = graph
+        self._changes = graph.watch()
+        self._settings = settings.mesh
+        self._tiles = TileCache(graph)
+        self._quadtree = TileQuadtree()
+        for key in graph.keys():  # noqa: SIM118
+            self._quadtree.add(key)
+        self._bandwidth = TokenBucket()
+        self.ground = MeshStream(
+            GroundMesher(self._tiles, self._quadtree, settings.vehicle), self._quadtree, self.queue
+        )
+        self.structure: MeshStream | None = None  # It is made once the map has any, which height maps never do.
+        self._dirty: set[TileKey] = set()  # These tiles have changed in the map since the cache read them.
+        self._checked_at: dict[TileKey, float] = {}  # When each tile that is shown in full was last read again.
+        self._unfinished: set[Job] = set()  # These ran out of time, and go on from the tiles that they began with.
+        self._center: TilePoint = (math.inf, math.inf)  # Where the vehicle was when the nodes were last selected.
+        self._may_refine = True
+        self._now = -math.inf
+        self._changed_at = -math.inf
+        self._next_repeat = -math.inf
 
     @property
     def idle(self) -> bool:
         """Whether the viewer had been sent everything at the last step."""
-        return self.ground.idle and (self.structure.idle if self.structure else not self._wants_structure)
+        return not len(self.queue) and self._wants_structure == (self.structure is not None)
 
     @property
     def is_behind(self) -> bool:
-        return any(stream.is_behind for stream in (self.ground, self.structure) if stream)
+        """Whether urgent work near the vehicle was left over for want of time, and not for want of bandwidth."""
+        return self._bandwidth.tokens > 0 and any(map(self.queue.is_urgent, self.queue))
 
     @property
     def triangles(self) -> int:
-        return sum(stream.scene.triangles for stream in (self.ground, self.structure) if stream)
+        """How many the viewer holds."""
+        return sum(stream.markers.triangles for stream in self._streams)
+
+    @property
+    def altitudes(self) -> Mapping[TileKey, float]:
+        """The mean ground height of each tile that was meshed."""
+        return self._tiles.altitudes
 
     def configure(self, settings: MeshSettings) -> None:
-        self._settings = dataclasses.replace(self._settings, mesh=settings)
+        """Use new settings. If they differ, everything is meshed again."""
+        if settings != self._settings:
+            self._settings = settings
+            self._center = (math.inf, math.inf)
+            for stream in self._streams:
+                stream.queue_nodes(JobKind.REBUILD, stream.selection.nodes)
 
-    def resend(self, now: float) -> None:
+    def resend(self) -> None:
         """Send everything again, nearest first."""
-        for stream in filter(None, (self.ground, self.structure)):
-            stream.resend(now)
+        for stream in self._streams:
+            stream.queue_nodes(JobKind.RESEND, stream.markers.meshes)
 
-    def step(
-        self,
-        position: tuple[float, float],
-        now: float,
-        work_time: float = math.inf,
-        played: float | None = None,
-        urgent_time: float = 0.0,
-    ) -> list[Update]:
-        """What to send at time `now`, after about `work_time` seconds of the processor.
+    def step(self, position: tuple[float, float], now: float, work_time: float = math.inf) -> list[MarkerUpdate]:
+        """Work for about `work_time` seconds of processor time, and return what to send to the viewer.
 
-        News nearby comes first, and may take up to `urgent_time` where that is longer.
-        `played` is the clock of a replay that waits while the mesh `is_behind`.
+        `position` is the vehicle's in the map frame, and `now` is in seconds on any steady clock. Deletions come first
+        in the result, so that the viewer never exceeds a budget.
         """
-        settings, updates = self._settings.mesh, []
-        for stream in filter(None, (self.ground, self.structure)):
-            stream.backlog.played = played
-        if self.structure and not settings.structure:
-            updates, self.structure = self.structure.withdraw(now), None
-        ground = _share(settings, 1 - _STRUCTURE_SHARE) if self._wants_structure else settings
-        self.ground.configure(ground)
-        urgent_time, share = max(urgent_time, work_time), _GROUND_TIME if self.structure else 1
-        began = time.thread_time()
-        updates += self.ground.step(
-            position, now, share * work_time, (1 if self.ground.backlog.has_hole else share) * urgent_time
-        )
-        if self._wants_structure and not self.structure and self.ground.is_within_budget:
-            self.structure = _Structure(self._graph, self._snapshot, self._settings)
+        side = TILE_SIZE * self._graph.resolution
+        center = (position[0] / side, position[1] / side)
+        changed = self._changes.take()
+        self._now = now
+        self._changed_at = now if changed else self._changed_at
+        self._bandwidth.refill(self._settings.max_bandwidth * 1e6, now)
+        self.queue.advance(now, center, ignore_holds=self._is_at_rest)
+
+        updates = self._start_or_stop_structure()
+        self._select_nodes(center, set(changed))
+        self._mark_dirty(changed)
+        while self._changes.moves:
+            self._follow_moves(self._changes.moves.popleft(), set(changed))
+        self._run_jobs(work_time)
+        self._review_selection()
+        self._repeat_old_markers()
+
+        updates += [update for stream in self._streams for update in stream.markers.take_updates()]
+        self._bandwidth.tokens -= sum(update.size for update in updates)
+        return sorted(updates, key=lambda update: update.mesh is not None)
+
+    def _follow_moves(self, moves: Moves, changed: set[TileKey]) -> None:
+        """Follow a loop closure, or any other correction that moved submaps.
+
+        The meshes that the viewer holds are moved rigidly and sent again, which is quick and nearly right. Every node
+        over a changed tile is then rebuilt from the corrected map, nearest first.
+        """
+        self._evict(changed)  # The cached tiles are in the wrong place now, and of no use even as neighbours.
+        for stream in self._streams:
+            if stream.relocate(moves, self._graph.resolution, self._settings):
+                stream.mark_dirty(JobKind.REBUILD, changed)
+
+    def _mark_dirty(self, changed: Mapping[TileKey, int]) -> None:
+        """Queue the jobs that changed tiles call for. Each tile comes with its number of changed cells."""
+        # Gaps are filled across a tile's edges, so its neighbours may have changed too.
+        affected = {near for key in changed for near in around(*key) if near in self._graph} | changed.keys()
+        self._dirty |= affected
+        for stream in self._streams:
+            stream.mark_dirty(JobKind.REFRESH, affected)
+        for key, cells in changed.items():
+            if cells and self._is_shown_in_full(key):
+                self.queue.add(_check_of(key), held_since=self._checked_at.get(key, -math.inf))
+        self._evict({key for key in changed if key not in self._graph})
+
+    def _run_jobs(self, work_time: float) -> None:
+        """Run jobs in order of priority until the time or the bandwidth is used up.
+
+        There is no end of background jobs while the vehicle drives, so they get only a little of the time. The first
+        job of the foreground and the first of the background run in any case, so that neither starves.
+        """
+        deadline = time.thread_time() + work_time
+        background_time = work_time if self._is_at_rest else _BACKGROUND_SHARE * work_time
+        has_run: set[bool] = set()  # It holds `is_background` for the jobs so far.
+        for job in self.queue.ready():
+            if not self._has_bandwidth:
+                return
+            if job.kind is JobKind.RESEND:  # It takes no time to speak of.
+                self._stream_of(job).markers.resend(job.node, self._now)
+                self.queue.discard(job)
+                continue
+            began = time.thread_time()
+            is_background = not (self.queue.is_urgent(job) or job.kind is JobKind.REBUILD)
+            job_deadline = min(deadline, began + background_time) if is_background else deadline
+            if began >= job_deadline and is_background in has_run:
+                continue
+            if job.kind is JobKind.CHECK:
+                self._check(job.node.first_tile)
+            else:
+                self._mesh(job, job_deadline)
+            has_run.add(is_background)
+            if is_background:
+                background_time -= time.thread_time() - began
+
+    def _check(self, key: TileKey) -> None:
+        """Read a tile again. Where something has appeared or gone in it, meshing it becomes urgent."""
+        self._evict(self._dirty & {key})
+        for stream in self._streams:
+            if stream.has_significant_change(key, self._settings):
+                self.queue.add_follow_up(stream.job(JobKind.MESH, QuadNode.holding(key)), _check_of(key))
+        self._checked_at[key] = self._now
+        self.queue.discard(_check_of(key))
+
+    def _mesh(self, job: Job, deadline: float) -> None:
+        """Mesh a node from the map as it is now. A large node may take several steps."""
+        stream = self._stream_of(job)
+        node = job.node
+        if node.level == 0:
+            if job.kind is not JobKind.MESH or self._checked_at.get(node.first_tile) != self._now:
+                self._check(node.first_tile)
+            deadline = math.inf
+        elif job not in self._unfinished:
+            self._evict(self._dirty_within(node))
+        try:
+            fits = stream.mesh(node, self._settings, self._now, max(deadline, time.thread_time() + _LEAST_WORK))
+        except OutOfTimeError:
+            self._unfinished.add(job)
+            return
+        self._unfinished.discard(job)
+        if not fits:
+            stream.selection.coarsen()
+            stream.select_nodes(self._center)
+        elif self._dirty_within(node):
+            stream.queue_nodes(JobKind.REFRESH, [node])
+
+    def _evict(self, keys: set[TileKey]) -> None:
+        """Drop tiles from the caches. The meshes of these tiles, and those that join them, are then dirty."""
+        if not keys:
+            return
+        self._dirty -= keys
+        self._tiles.evict(keys)
+        affected = {near for key in keys for near in around(*key)}
+        for stream in self._streams:
+            stream.mesher.invalidate(keys)
+            stream.mark_dirty(JobKind.REFRESH, affected)
+
+    def _dirty_within(self, node: QuadNode) -> set[TileKey]:
+        level, x, y = node
+        if level == 0:
+            return self._dirty & {(x, y)}
+        return {key for key in self._dirty if key[0] >> level == x and key[1] >> level == y}
+
+    def _select_nodes(self, center: TilePoint, changed: set[TileKey]) -> None:
+        """Choose the level of detail anew if the vehicle has moved on, or if tiles have come or gone."""
+        present = {key for key in changed if key in self._graph}
+        for key in present:
+            self._quadtree.add(key)
+        for key in changed - present:
+            self._quadtree.remove(key)
+        has_moved = math.dist(center, self._center) > _RESELECT_AFTER
+        if has_moved:
+            self._center = center
+            self._may_refine = True
+            self._checked_at = {key: at for key, at in self._checked_at.items() if self._is_shown_in_full(key)}
+            self._unfinished &= set(self.queue)
+        for stream in self._streams:
+            if has_moved or present != changed or not all(map(stream.selection.node_of, present)):
+                stream.select_nodes(self._center, may_refine=has_moved)
+
+    def _review_selection(self) -> None:
+        """Remove replaced nodes, and adjust the level of detail now that the meshes' true sizes are known."""
+        # Refining only once for each position of the vehicle keeps detail from coming and going for ever.
+        refines = self._may_refine and not len(self.queue)
+        for stream in self._streams:
+            stream.selection.remove_replaced(self._now)
+            if refines or (stream.markers.outbox_size and stream.selection.is_too_fine):
+                stream.select_nodes(self._center, may_refine=refines)
+        if refines:
+            self._may_refine = False
+
+    def _start_or_stop_structure(self) -> list[MarkerUpdate]:
+        """Share the budgets between the ground and any structure. Returns the deletions if that is switched off."""
+        deletions = []
+        if self.structure and not self._wants_structure:
+            deletions = self.structure.withdraw(self._now)
+            self.structure = None
+        self._set_budgets(self.ground)
+        if self._wants_structure and not self.structure:
+            self._center = (math.inf, math.inf)
+            if self.ground.selection.is_within_budget:
+                self.structure = MeshStream(StructureMesher(self._tiles), self._quadtree, self.queue)
         if self.structure:
-            self.structure.configure(_share(settings, _STRUCTURE_SHARE))
-            spent = time.thread_time() - began
-            times = (max(whole - spent, (1 - _GROUND_TIME) * whole) for whole in (work_time, urgent_time))
-            updates += self.structure.step(position, now, *times)
-            self.ground.allowance.take_unused(self.structure.allowance)
-        return updates
+            self._set_budgets(self.structure)
+        return deletions
+
+    def _set_budgets(self, stream: MeshStream) -> None:
+        parts = 2 if self._wants_structure else 1
+        stream.selection.max_triangles = self._settings.max_triangles // parts
+        stream.selection.max_markers = self._settings.max_markers // parts
+
+    def _repeat_old_markers(self) -> None:
+        """Spend a little of any spare bandwidth on the markers that were sent longest ago."""
+        if self._now < self._next_repeat:
+            return
+        rate = _REPEAT_SHARE * self._settings.max_bandwidth * 1e6
+        size = 0
+        while size < rate * _REPEAT_PERIOD and self._has_bandwidth:
+            markers = min((stream.markers for stream in self._streams), key=lambda markers: markers.oldest_sent_at)
+            if markers.oldest_sent_at > self._now - _REPEAT_AFTER:
+                break
+            size += markers.repeat_oldest(self._now)
+        self._next_repeat = self._now + max(size / rate, _REPEAT_PERIOD)
+
+    def _stream_of(self, job: Job) -> MeshStream:
+        return next(stream for stream in self._streams if stream.mesher.namespace == job.namespace)
+
+    def _is_shown_in_full(self, key: TileKey) -> bool:
+        return any(stream.is_shown_in_full(key) for stream in self._streams)
+
+    @property
+    def _streams(self) -> list[MeshStream]:
+        return [self.ground, self.structure] if self.structure else [self.ground]
+
+    @property
+    def _is_at_rest(self) -> bool:
+        return self._now - self._changed_at >= _AT_REST_AFTER
 
     @property
     def _wants_structure(self) -> bool:
-        return self._settings.mesh.structure and self._snapshot.has_structure
+        return self._settings.structure and self._tiles.has_structure
+
+    @property
+    def _has_bandwidth(self) -> bool:
+        return self._bandwidth.tokens > sum(stream.markers.outbox_size for stream in self._streams)
 
 
-def _share(settings: MeshSettings, share: float) -> MeshSettings:
-    triangles, markers = int(share * settings.max_triangles), int(share * settings.max_markers)
-    return dataclasses.replace(
-        settings, max_triangles=triangles, max_markers=markers, max_bandwidth=share * settings.max_bandwidth
-    )
+def _check_of(key: TileKey) -> Job:
+    return Job(JobKind.CHECK, "", QuadNode.holding(key))
 
 
 def warm_up_mesh() -> None:
-    """Compile the kernels, or load them from the cache."""
-    graph, tile = TileGraph(1.0), flat_tile(0.0)
+    """Compile the live mesh's kernels, or load them from the cache."""
+    graph = TileGraph(1.0)
+    tile = flat_tile(0.0)
     tile.cells["intensity"] = 1
     tile.cells["flags"][:, 0] |= COLORED
     graph.write((9, 0), tile)

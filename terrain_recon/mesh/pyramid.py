@@ -1,13 +1,12 @@
-"""The map's ground at every power-of-two spacing, in bounded memory.
+"""The ground's heights and shaded colours at every power-of-two spacing, like a mipmap, in bounded memory.
 
-A square (level, x, y) covers 2**level tiles a side with 64 by 64 samples. A sample has the height of
-the finer sample at its own position, so meshes of two levels agree wherever both have a vertex.
+Each quadtree node has a block of 64 by 64 samples. A sample has the height of the finer sample at its own position, so
+meshes of two levels agree wherever both have a vertex.
 """
 
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,103 +18,86 @@ from terrain_recon.map.cells import TILE_SHIFT, TILE_SIZE, TileKey
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Slices, read_region
 from terrain_recon.mesh.photo_colors import PHOTO_MARGIN, with_photo
+from terrain_recon.mesh.quadtree import TOP_LEVEL, QuadNode, TileQuadtree
 from terrain_recon.mesh.shading import base_colors, shade
 from terrain_recon.runtime.jit import kernel
 
-TOP_LEVEL = 26  # one square then spans any drive on Earth
 _BLOCKS_A_LEVEL = 400
 _HALF = TILE_SIZE // 2
-_CORNERS = (TILE_SIZE + 1,) * 2
+_GRID = (TILE_SIZE + 1, TILE_SIZE + 1)
+_WHOLE_BLOCK = np.s_[:TILE_SIZE, :TILE_SIZE]
 
-Square = tuple[int, int, int]
-Samples = tuple[NDArray[np.float32], NDArray[np.uint8]]  # heights and shaded colours
+GroundSamples = tuple[NDArray[np.float32], NDArray[np.uint8]]  # heights and shaded colours
 
 
 class OutOfTimeError(Exception):
     """The deadline passed. What was done so far is kept, so asking again goes on from there."""
 
 
-def children(square: Square) -> list[Square]:
-    level, x, y = square
-    return [(level - 1, 2 * x + dx, 2 * y + dy) for dy in (0, 1) for dx in (0, 1)]
-
-
-def ancestry(square: Square, highest: int = TOP_LEVEL) -> Iterator[Square]:
-    """The square itself, then each larger one that holds it."""
-    level, x, y = square
-    return ((level + up, x >> up, y >> up) for up in range(highest + 1 - level))
-
-
-def _unknown(rows: int, columns: int) -> Samples:
-    return np.full((rows, columns), np.nan, np.float32), np.zeros((rows, columns, 3), np.uint8)
-
-
 @dataclass
 class _Block:
-    samples: Samples
-    stale: set[Square]  # children whose quarter is out of date
+    samples: GroundSamples
+    dirty: set[QuadNode]  # The children whose quarter of the samples is out of date.
 
 
 class Pyramid:
-    def __init__(self, graph: TileGraph, color_mode: str, vehicle: VehicleSettings) -> None:
-        self._graph, self._color_mode, self._vehicle = graph, color_mode, vehicle
-        self._occupied: list[set[Square]] = [set() for _ in range(TOP_LEVEL + 1)]  # the graph answers for level 0
-        self._blocks: list[OrderedDict[Square, _Block]] = [OrderedDict() for _ in range(TOP_LEVEL + 1)]
-        self.deadline = math.inf  # on time.thread_time
+    """Makes blocks when they are asked for, and keeps those of each level that were used last.
 
-    def __contains__(self, square: Square) -> bool:
-        return square in self._occupied[square[0]] if square[0] else square[1:] in self._graph
+    A method with a `deadline` raises OutOfTimeError if it needs another tile after `time.thread_time` has passed it.
+    """
 
-    @property
-    def roots(self) -> set[Square]:
-        """A few squares of one level that hold every tile."""
-        return next((squares for squares in self._occupied[1:] if len(squares) <= 4), self._occupied[-1])
-
-    def add(self, key: TileKey) -> None:
-        """Note that a tile exists."""
-        for square in ancestry((1, key[0] >> 1, key[1] >> 1)):
-            if square in self._occupied[square[0]]:
-                return
-            self._occupied[square[0]].add(square)
+    def __init__(self, graph: TileGraph, quadtree: TileQuadtree, vehicle: VehicleSettings) -> None:
+        self._graph = graph
+        self._quadtree = quadtree
+        self._vehicle = vehicle
+        self._color_mode = ""
+        self._blocks: list[OrderedDict[QuadNode, _Block]] = [OrderedDict() for _ in range(TOP_LEVEL + 1)]
 
     def invalidate(self, keys: set[TileKey]) -> None:
-        """Note that the samples of these tiles may have changed."""
-        squares = {(0, x, y) for x, y in keys}
-        for square in squares:
-            self._blocks[0].pop(square, None)
-        for level in range(1, max((level for level, blocks in enumerate(self._blocks) if blocks), default=0) + 1):
+        """Record that the samples of these tiles may have changed."""
+        nodes = {QuadNode.holding(key) for key in keys}
+        for node in nodes:
+            self._blocks[0].pop(node, None)
+        highest = max((level for level, blocks in enumerate(self._blocks) if blocks), default=0)
+        for level in range(1, highest + 1):
             parents = set()
-            for square in squares:
-                parents.add(parent := (level, square[1] >> 1, square[2] >> 1))
+            for node in nodes:
+                parent = QuadNode(level, node.x >> 1, node.y >> 1)
+                parents.add(parent)
                 if block := self._blocks[level].get(parent):
-                    block.stale.add(square)
-            squares = parents
+                    block.dirty.add(node)
+            nodes = parents
 
     def recolor(self, color_mode: str) -> None:
+        """Colour the samples by one of the choices of `mesh.color` from now on."""
         if color_mode != self._color_mode:
             self._color_mode = color_mode
             for blocks in self._blocks:
                 blocks.clear()
 
-    def corners(self, square: Square) -> Samples:
-        """Its samples, and the first of the next squares. They must not be changed."""
-        level, x, y = square
-        return self.samples(level, x * TILE_SIZE, y * TILE_SIZE, *_CORNERS) if level else self._block(square)
+    def grid_of(self, node: QuadNode, deadline: float) -> GroundSamples:
+        """Return a node's samples, with the first row and column of the next nodes. They must not be changed."""
+        if node.level == 0:
+            return self._block(node, deadline)
+        return self.samples(node.level, node.x * TILE_SIZE, node.y * TILE_SIZE, *_GRID, deadline)
 
-    def samples(self, level: int, ix: int, iy: int, columns: int, rows: int) -> Samples:
-        """A rectangle of a level above the finest, whose sample (ix, iy) lies at cell (ix << level, iy << level)."""
+    def samples(self, level: int, ix: int, iy: int, columns: int, rows: int, deadline: float) -> GroundSamples:
+        """Return a rectangle of a level above 0, whose sample (ix, iy) lies at the cell (ix << level, iy << level)."""
         heights, colors = _unknown(rows, columns)
         for y in range(iy >> TILE_SHIFT, ((iy + rows - 1) >> TILE_SHIFT) + 1):
             for x in range(ix >> TILE_SHIFT, ((ix + columns - 1) >> TILE_SHIFT) + 1):
-                if (level, x, y) in self:
-                    west, south = x * TILE_SIZE - ix, y * TILE_SIZE - iy
+                if (node := QuadNode(level, x, y)) in self._quadtree:
+                    west = x * TILE_SIZE - ix
+                    south = y * TILE_SIZE - iy
                     into = np.s_[max(south, 0) : south + TILE_SIZE, max(west, 0) : west + TILE_SIZE]
                     part = np.s_[max(-south, 0) : rows - south, max(-west, 0) : columns - west]
-                    block = self._block((level, x, y), part)
-                    heights[into], colors[into] = block[0][part], block[1][part]
+                    block_heights, block_colors = self._block(node, deadline, part)
+                    heights[into] = block_heights[part]
+                    colors[into] = block_colors[part]
         return heights, colors
 
-    def _cells(self, ix: int, iy: int, columns: int, rows: int) -> Samples:
+    def _cells(self, ix: int, iy: int, columns: int, rows: int) -> GroundSamples:
+        """Read a rectangle of the map's cells, and colour and shade them."""
         with_margin = (ix - 1, iy - 1, columns + 2, rows + 2)
         region = read_region(self._graph, *with_margin, fill=True, layer="ground")
         if self._color_mode in DRIVING_LAYERS:
@@ -124,51 +106,60 @@ class Pyramid:
             colors = base_colors(region, "height")
         elif self._color_mode == "camera" and (region.has_color | np.isnan(region.height)).all():
             colors = region.color.copy()
-        else:  # the speckle of a laser's intensity would cost a vertex for each cell
-            colors, has_intensity = base_colors(region, "intensity"), np.isfinite(region.intensity)
+        else:  # The speckle of a laser's intensity would cost a vertex for each cell, so it is blurred.
+            colors = base_colors(region, "intensity")
+            has_intensity = np.isfinite(region.intensity)
             colors = _blurred(colors, has_intensity) if has_intensity.any() else colors
             if self._color_mode == "camera" and region.has_color.any():
                 wide = (ix - PHOTO_MARGIN, iy - PHOTO_MARGIN, columns + 2 * PHOTO_MARGIN, rows + 2 * PHOTO_MARGIN)
                 with_photo(colors, read_region(self._graph, *wide, layer="ground"))
         return region.height[1:-1, 1:-1].copy(), shade(region, colors)[1:-1, 1:-1].copy()
 
-    def _block(self, square: Square, part: Slices = np.s_[:TILE_SIZE, :TILE_SIZE]) -> Samples:
-        """Only the quarters that `part` meets are brought up to date."""
-        level, x, y = square
-        if square not in self:
-            return _unknown(*_CORNERS)
-        blocks = self._blocks[level]
-        if square not in blocks:
-            if level:
-                stale = {child for child in children(square) if child in self}
-                blocks[square] = _Block(_unknown(TILE_SIZE, TILE_SIZE), stale)
-            elif time.thread_time() > self.deadline:
+    def _block(self, node: QuadNode, deadline: float, part: Slices = _WHOLE_BLOCK) -> GroundSamples:
+        """Return a node's block. Only the quarters that `part` overlaps are brought up to date."""
+        if node not in self._quadtree:
+            return _unknown(*_GRID)
+        blocks = self._blocks[node.level]
+        if node not in blocks:
+            if node.level:
+                children = {child for child in node.children() if child in self._quadtree}
+                blocks[node] = _Block(_unknown(TILE_SIZE, TILE_SIZE), children)
+            elif time.thread_time() > deadline:
                 raise OutOfTimeError
             else:
-                blocks[square] = _Block(self._cells(x * TILE_SIZE, y * TILE_SIZE, *_CORNERS), set())
+                blocks[node] = _Block(self._cells(node.x * TILE_SIZE, node.y * TILE_SIZE, *_GRID), set())
             if len(blocks) > _BLOCKS_A_LEVEL:
                 blocks.popitem(last=False)
-        blocks.move_to_end(square)
-        block = blocks[square]
-        for child in list(block.stale):
-            south, west = corner = (child[2] & 1) * _HALF, (child[1] & 1) * _HALF
-            if all((span.start or 0) - _HALF < first < span.stop for first, span in zip(corner, part, strict=True)):
-                _halve(*self._block(child), *block.samples, west, south)
-                block.stale.remove(child)
+        blocks.move_to_end(node)
+        block = blocks[node]
+        for child in list(block.dirty):
+            south = (child.y & 1) * _HALF
+            west = (child.x & 1) * _HALF
+            spans = zip((south, west), part, strict=True)
+            if all((span.start or 0) - _HALF < first < span.stop for first, span in spans):
+                _halve(*self._block(child, deadline), *block.samples, west, south)
+                block.dirty.remove(child)
         return block.samples
+
+
+def _unknown(rows: int, columns: int) -> GroundSamples:
+    return np.full((rows, columns), np.nan, np.float32), np.zeros((rows, columns, 3), np.uint8)
 
 
 @kernel
 def _blurred(colors: NDArray[np.uint8], chosen: NDArray[np.bool_]) -> NDArray[np.uint8]:
-    """The chosen cells take the mean of those among their eight neighbours and themselves."""
-    blurred, (rows, columns) = colors.copy(), chosen.shape
+    """Give each chosen cell the mean colour of the chosen cells among itself and its eight neighbours."""
+    blurred = colors.copy()
+    rows, columns = chosen.shape
     for row in range(rows):
         for column in range(columns):
             count = red = green = blue = 0
             for y in range(max(row - 1, 0), min(row + 2, rows) if chosen[row, column] else 0):
                 for x in range(max(column - 1, 0), min(column + 2, columns)):
                     if chosen[y, x]:
-                        red, green, blue = red + colors[y, x, 0], green + colors[y, x, 1], blue + colors[y, x, 2]
+                        red = red + colors[y, x, 0]
+                        green = green + colors[y, x, 1]
+                        blue = blue + colors[y, x, 2]
                         count += 1
             for channel, total in enumerate((red, green, blue)):
                 if count:
@@ -185,14 +176,20 @@ def _halve(
     west: int,
     south: int,
 ) -> None:
-    """Of each four samples keep the first known height, so that a thin track survives, and the mean colour."""
+    """Reduce each four samples to their mean colour and their first known height, so that a thin track survives."""
     for row in range(_HALF):
         for column in range(_HALF):
-            height, known, red, green, blue = math.nan, 0, 0, 0, 0
+            height = math.nan
+            known = 0
+            red = 0
+            green = 0
+            blue = 0
             for corner in range(3, -1, -1):
-                y, x = 2 * row + (corner >> 1), 2 * column + (corner & 1)
+                y = 2 * row + (corner >> 1)
+                x = 2 * column + (corner & 1)
                 if not math.isnan(fine[y, x]):
-                    height, known = fine[y, x], known + 1
+                    height = fine[y, x]
+                    known = known + 1
                     red += fine_colors[y, x, 0]
                     green += fine_colors[y, x, 1]
                     blue += fine_colors[y, x, 2]

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.region import Region
-from terrain_recon.mesh.bisection import ROOT, connect, gather, refine
+from terrain_recon.mesh.rtin import ROOT, connect, gather, refine
 from terrain_recon.mesh.shading import base_colors
 
 
 @dataclass(frozen=True)
 class Mesh:
-    """Vertices are relative to `origin` in x and y, so that float32 loses nothing far from the map's origin."""
+    """Coloured triangles. The vertices count from `origin` in x and y, so that float32 is exact enough anywhere."""
 
     origin: tuple[float, float]
     vertices: NDArray[np.float32]  # (n, 3)
@@ -28,11 +28,11 @@ def triangulate(
     color_tolerance: float = math.inf,
     widest: int = ROOT,
 ) -> Mesh:
-    """A mesh through cell centres that passes within `tolerance` metres of every cell that it covers.
+    """Return an RTIN mesh through cell centres that passes within `tolerance` metres of every cell that it covers.
 
-    `colors` has a value for each cell and defaults to `base_colors`; blended across a triangle, they
-    stay within `color_tolerance` of 255. Every cell on the region's border is a vertex, so regions
-    that share a row or column of cells join edge to edge. Vertices are at most `widest` cells apart.
+    `colors` has a value for each cell and defaults to `base_colors`. Blended across a triangle, the colours stay within
+    `color_tolerance` of 255. Every cell on the region's border is a vertex, so regions that share a row or column of
+    cells join edge to edge. Vertices are at most `widest` cells apart.
     """
     rows, columns = region.height.shape
     shape = (_whole_roots(rows), _whole_roots(columns))
@@ -50,4 +50,5 @@ def triangulate(
 
 
 def _whole_roots(points: int) -> int:
+    """Round a number of grid points up to one that RTIN can triangulate."""
     return max(math.ceil((points - 1) / ROOT), 1) * ROOT + 1

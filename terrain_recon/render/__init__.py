@@ -1,1 +1,1 @@
-"""Pictures and fly-throughs."""
+"""Renders maps as pictures and fly-throughs."""

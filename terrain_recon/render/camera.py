@@ -1,4 +1,4 @@
-"""A pinhole camera, and where to put it to see a whole map."""
+"""Models a pinhole camera, and finds where to put it to see a whole map."""
 
 import functools
 import math
@@ -19,18 +19,20 @@ _FRAME_FILLED = 0.94
 
 @dataclass(frozen=True)
 class Camera:
+    """A pinhole camera. `view` is its field of view across the picture's longer side, in radians."""
+
     pose: Transform  # map_from_camera: x is ahead, y left and z up
     fog_end: float  # m, where fog hides everything
     view: float = _FLIGHT_VIEW
 
     def directions(self, size: tuple[int, int]) -> NDArray[np.float32]:
-        """A unit vector through each pixel, row by row, in the map frame."""
+        """Return a unit vector through each pixel, row by row, in the map frame."""
         return _pixel_directions(size, self.view) @ self.pose.rotation.T.astype(np.float32)
 
 
 @dataclass(frozen=True)
 class RecordedCamera(Camera):
-    """Its pose is that of an optical frame: x is right, y down and z ahead."""
+    """A real camera with its own intrinsics. Its pose is that of an optical frame: x right, y down and z ahead."""
 
     lens: tuple[float, ...] = ()  # fx, fy, cx and cy
     image_size: tuple[int, int] = (0, 0)
@@ -42,9 +44,9 @@ class RecordedCamera(Camera):
         return (directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
 
 
-def overview(points: Floats, size: tuple[int, int], turn: float = 0.0) -> Camera:
-    """Sees all (n, 3) points from the side on which they spread widest, or `turn` radians further round."""
-    heading = broadside(points) + turn
+def overview(points: Floats, size: tuple[int, int], azimuth: float = 0.0) -> Camera:
+    """Return a camera that sees all (n, 3) points from their broad side, or from `azimuth` radians further round."""
+    heading = broadside(points) + azimuth
     level = math.cos(_OVERVIEW_ELEVATION)
     axes = frames_facing(
         np.array([math.cos(heading) * level, math.sin(heading) * level, -math.sin(_OVERVIEW_ELEVATION)])
@@ -52,9 +54,11 @@ def overview(points: Floats, size: tuple[int, int], turn: float = 0.0) -> Camera
     ahead, left, up = (points @ axes).T
     # Each pair of the picture's opposite edges, pushed in until they touch the points, fixes two coordinates.
     slopes = _FRAME_FILLED * math.tan(_OVERVIEW_VIEW / 2) * np.array(size) / max(size)
-    depths, centers = [], []
+    depths = []
+    centers = []
     for across, slope in zip((left, up), slopes, strict=True):
-        high, low = (across - slope * ahead).max(), (across + slope * ahead).min()
+        high = (across - slope * ahead).max()
+        low = (across + slope * ahead).min()
         depths.append((low - high) / (2 * slope))
         centers.append((low + high) / 2)
     depth = min(depths)
@@ -63,13 +67,14 @@ def overview(points: Floats, size: tuple[int, int], turn: float = 0.0) -> Camera
 
 
 def broadside(points: Floats) -> float:
-    """The heading across the points' long axis, northward rather than southward."""
+    """Return the heading across the points' principal axis, northward rather than southward."""
     x, y = np.linalg.eigh(np.cov(points[:, :2].T))[1][:, 0]
     return math.atan2(y, x) % math.pi
 
 
 @functools.lru_cache(1)
 def _pixel_directions(size: tuple[int, int], view: float) -> NDArray[np.float32]:
+    """Return a unit vector through each pixel, in the camera's own frame."""
     step = 2 * math.tan(view / 2) / max(size)
     left, up = np.meshgrid(*(((count - 1) / 2 - np.arange(count, dtype=np.float32)) * step for count in size))
     directions = np.stack([np.ones_like(left), left, up], axis=-1).reshape(-1, 3)

@@ -24,8 +24,12 @@ _LONGEST_PAUSE = 2.0  # s; a clock that leaps must not make a movie endless
 
 
 def render_beside_photos(terrain: TerrainMap, path: Path, options: RenderOptions, views: Iterator[View]) -> str:
-    """A still of the first view, or a movie of all. The photo is undistorted, and at most as wide as `options.size`."""
-    first, surroundings = next(views), Surroundings(terrain.graph, options)
+    """Write a still of the first view, or a movie of all, and return a sentence that says what it shows.
+
+    The photo is undistorted, and at most as wide as `options.size`.
+    """
+    first = next(views)
+    surroundings = Surroundings(terrain.graph, options)
     height, width = first.pixels.shape[:2]
     scale = min(options.size[0] / width, 1.0)
     size = math.ceil(width * scale), math.ceil(height * scale)
@@ -52,8 +56,10 @@ def render_beside_photos(terrain: TerrainMap, path: Path, options: RenderOptions
 
 
 def _timed(views: Iterator[View], fps: float) -> Iterator[tuple[View, int]]:
-    """Each view with the number of frames until the next one's stamp. Those that get none are left out."""
-    shown, seconds, pause = 0, 0.0, 0.0
+    """Yield each view with the number of frames until the next one's stamp. Views that get none are left out."""
+    shown = 0
+    seconds = 0.0
+    pause = 0.0
     for view, following in itertools.pairwise(itertools.chain(views, [None])):
         if view and following:
             pause = min(max((following.stamp or 0) - (view.stamp or 0), 0) / SECOND, _LONGEST_PAUSE)

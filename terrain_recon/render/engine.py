@@ -21,6 +21,7 @@ _USUAL = ("libusb-1.0-0", "libgl1", "libegl1")
 
 
 def load_open3d() -> Any:
+    """Import Open3D and silence its warnings. Raises TerrainError, with the cure, if it does not load."""
     try:
         import open3d
     except (ImportError, OSError) as error:
@@ -30,6 +31,7 @@ def load_open3d() -> Any:
 
 
 def _explain(error: Exception) -> str:
+    """Return a sentence that says how to mend a failed import."""
     if isinstance(error, ModuleNotFoundError) and error.name == "open3d":
         return "render and view need Open3D; run `make install`, or `pip install open3d`."
     library = re.search(r"(lib[\w+.-]+?)\.so[.\d]*(?=: cannot open)", str(error))

@@ -32,9 +32,9 @@ _MOST_RAYS = {"still": 9_000_000, "movie": 1_000_000}  # a picture gets four ray
 
 @dataclass(frozen=True)
 class Staging:
-    """What appears besides the terrain, and where the camera or the vehicle goes."""
+    """Says what appears besides the terrain, and where the camera or the vehicle goes."""
 
-    waypoints: Route | None = None  # None follows the drive
+    waypoints: Route | None = None  # With none, the recorded drive is followed.
     vehicle: Prop | None = None
     props: Sequence[Prop] = ()
 
@@ -80,6 +80,7 @@ def render_map(
 
 
 def whole_map(terrain: TerrainMap, options: RenderOptions) -> Scenery:
+    """Mesh all of a map. Raises MapError if it has no ground to draw."""
     scenery = scenery_within(terrain.graph, terrain.bounds, options.color, options.ground_only)
     if scenery is None:
         raise MapError(f"{terrain.path} holds too little connected ground to draw; build it with a coarser resolution.")
@@ -89,7 +90,7 @@ def whole_map(terrain: TerrainMap, options: RenderOptions) -> Scenery:
 def _plan_flight(
     terrain: TerrainMap, staging: Staging, options: RenderOptions, warn: Callable[[str], None]
 ) -> Flight | Chase | None:
-    """None where there is no path to follow."""
+    """Plan the paths of the camera and of any vehicle, or return None where there is no route to follow."""
     route = drive_route(terrain, warn) if staging.waypoints is None else waypoint_route(terrain, staging.waypoints)
     if staging.vehicle is not None:
         if route is None:
@@ -100,10 +101,13 @@ def _plan_flight(
 
 
 def _size(model: Prop) -> float:
+    """Return the longest side of a model's bounding box."""
     return float(np.ptp(model.triangles_at(0).reshape(-1, 3), axis=0).max())
 
 
 class _Film:
+    """Everything that is needed to draw any moment of a film."""
+
     def __init__(
         self,
         terrain: TerrainMap,
@@ -112,7 +116,9 @@ class _Film:
         options: RenderOptions,
         warn: Callable[[str], None],
     ) -> None:
-        self._terrain, self._staging, self._flight = terrain, staging, flight
+        self._terrain = terrain
+        self._staging = staging
+        self._flight = flight
         self._surroundings = Surroundings(terrain.graph, options)
         self._stands = [self._stand(prop, warn) for prop in staging.props]
         if staging.vehicle:
@@ -124,19 +130,22 @@ class _Film:
         if flight is None:
             scenery = whole_map(terrain, options)
             outline = np.concatenate([scenery.ground.vertices, scenery.structure_vertices])
-            self._landscape, self._outline = Landscape(scenery), outline[:: len(outline) // _OUTLINE_POINTS + 1]
+            self._landscape = Landscape(scenery)
+            self._outline = outline[:: len(outline) // _OUTLINE_POINTS + 1]
 
     def picture(self, share: float, seconds: float, size: tuple[int, int]) -> NDArray[np.uint8]:
+        """Draw the view at a `share` of the way along the path, with the models as they are after `seconds`."""
         models = [_posed(prop, seconds, stand) for prop, stand in zip(self._staging.props, self._stands, strict=True)]
         if self._flight is None:
             return paint(overview(self._outline, size, share * math.tau), size, self._landscape, models)
-        camera, pose = self._flight.camera(share), self._flight.vehicle(share)
+        camera = self._flight.camera(share)
+        pose = self._flight.vehicle(share)
         if self._staging.vehicle and pose:
             models.append(_posed(self._staging.vehicle, seconds, pose @ self._vehicle_stand))
         return paint(camera, size, self._surroundings.seen_by(camera), models)
 
     def _stand(self, prop: Prop, warn: Callable[[str], None]) -> Transform:
-        """What sets a prop with no height of its own on the ground."""
+        """Return the transform that sets a prop on the ground, unless it has a height of its own."""
         if prop.has_height:
             return Transform.identity()
         corners = prop.triangles_at(0).reshape(-1, 3)
@@ -152,4 +161,5 @@ class _Film:
 
 
 def _posed(model: Prop, seconds: float, pose: Transform) -> list[Surface]:
+    """Return a model's surfaces in the map frame, at a moment of its animation."""
     return [surface.transformed(matrix_of(pose)) for surface in model.surfaces_at(seconds)]

@@ -1,4 +1,4 @@
-"""Where the camera and the vehicle are along a path, on the ground and clear of what stands on it."""
+"""Plans the paths of the camera and the vehicle, so that they follow the ground and keep clear of obstacles."""
 
 import math
 from collections.abc import Callable
@@ -22,17 +22,19 @@ _LONGEST_STEP = 100.0  # m; a longer one parts two drives
 _SHORTEST_DRIVE = 2.0  # m
 _FARTHEST_WAYPOINT = 2000.0  # m outside the map
 _HIGHEST = 9000.0  # m
-_CAMERA_EASING, _VEHICLE_EASING = 6.0, 1.0  # m
+_CAMERA_EASING = 6.0  # m over which the camera's changes of height are smoothed
+_VEHICLE_EASING = 1.0  # m
 _CLIMB = 1.8  # m gained within one easing, on the way up to an obstacle
 _MOST_REACH = 3.0  # m searched for obstacles, however large a model is
-_DEEPEST_DIP, _WIDEST_DETOUR = 3.0, 5.0  # m
+_DEEPEST_DIP = 3.0  # m
+_WIDEST_DETOUR = 5.0  # m
 _MOST_CLIMBS = 8
 _LOOK_AHEAD = 16.0  # m; the camera tilts down to the ground this far off
 _MOST_TILT = math.radians(17)  # keeps the horizon in the picture
 
 
 def drive_route(terrain: TerrainMap, warn: Callable[[str], None]) -> BezierPath | None:
-    """The drive, on the ground. None if the vehicle hardly moved."""
+    """Return the recorded drive as a smooth path on the ground, or None if the vehicle hardly moved."""
     track = terrain.trajectory()[:, 1:4]
     track = track[np.isfinite(track).all(axis=1)]
     if len(track) < 2:
@@ -47,7 +49,7 @@ def drive_route(terrain: TerrainMap, warn: Callable[[str], None]) -> BezierPath 
 
 
 def waypoint_route(terrain: TerrainMap, waypoints: Route) -> BezierPath:
-    """Through the waypoints; on the ground, where they have no heights."""
+    """Return a smooth path through waypoints. Where they have no heights, it lies on the ground."""
     heights = np.zeros(len(waypoints.positions)) if waypoints.heights is None else waypoints.heights
     points = np.column_stack([waypoints.positions, heights])
     west, south, east, north = terrain.bounds
@@ -77,10 +79,12 @@ class Flight:
         self._tilt = Transform.from_euler((0, 0, 0), pitch=tilt)
 
     def camera(self, share: float) -> Camera:
+        """Return the camera at a share of the way, from 0 to 1."""
         pose = _pose(self.path, share)
         return Camera(pose @ self._tilt, self._fog)
 
     def vehicle(self, share: float) -> Transform | None:
+        """Return None, as a flight has no vehicle."""
         return None
 
 
@@ -107,6 +111,7 @@ class Chase:
         self._fog = options.fog_from(height)
 
     def camera(self, share: float) -> Camera:
+        """Return the camera at a share of the way, from 0 to 1."""
         eye, target = (
             np.array([np.interp(share, self._shares, axis) for axis in points.T])
             for points in (self._eyes, self._targets)
@@ -114,6 +119,7 @@ class Chase:
         return Camera(Transform(frames_facing(target - eye), eye), self._fog)
 
     def vehicle(self, share: float) -> Transform | None:
+        """Return the vehicle's pose at a share of the way."""
         return _pose(self.path, share)
 
 
@@ -130,16 +136,18 @@ def _samples(path: BezierPath) -> Floats:
 
 
 def _refitted(points: Floats, lift: Floats) -> BezierPath:
+    """Return a smooth path through points that are each raised by their `lift`."""
     return BezierPath.through(points + lift[:, None] * (0, 0, 1))
 
 
 def _ground(terrain: TerrainMap, points: Floats) -> Floats:
-    """The usual height under each point; NaN where none is known."""
+    """Return the median height of the ground under each point, or NaN where none is known."""
     found = (heights_around(terrain, x, y, _STEP) for x, y, _ in points)
     return np.array([np.median(heights) if len(heights) else np.nan for heights in found])
 
 
 def _on_ground(terrain: TerrainMap, path: BezierPath) -> BezierPath:
+    """Move a path up or down onto the ground, and bridge the stretches where that is unknown."""
     points = _samples(path)
     gap = _ground(terrain, points) - points[:, 2]
     known = np.flatnonzero(np.isfinite(gap))
@@ -149,8 +157,9 @@ def _on_ground(terrain: TerrainMap, path: BezierPath) -> BezierPath:
 
 
 def _avoiding(terrain: TerrainMap, points: Floats, clearance: float, ground_only: bool) -> Floats:
-    """How far to raise each point of a flight. It ducks under a crown or a bridge where there is room."""
-    z, needed = points[:, 2], _shortfall(terrain, points, CLEARANCE, clearance)
+    """Return how far to raise each point of a flight. It ducks under a crown or a bridge where there is room."""
+    z = points[:, 2]
+    needed = _shortfall(terrain, points, CLEARANCE, clearance)
     columns = [] if ground_only else [structure_around(terrain, x, y, clearance + _STEP / 2) for x, y, _ in points]
     dips = np.zeros(len(points))
     for index, column in enumerate(columns):
@@ -169,10 +178,11 @@ def _avoiding(terrain: TerrainMap, points: Floats, clearance: float, ground_only
 
 
 def _detour(terrain: TerrainMap, points: Floats, size: float) -> Floats:
-    """What to add to each point of a drive to pass beside what stands in its way, on the nearer side."""
+    """Return the offset of each point of a drive with which it passes beside obstacles, on the nearer side."""
     left = np.cross((0, 0, 1), np.gradient(points, axis=0))
     left /= np.maximum(np.linalg.norm(left, axis=1, keepdims=True), 1e-9)
-    radius, steps = min(size / 3, _MOST_REACH), np.arange(0, _WIDEST_DETOUR, _STEP / 2)
+    radius = min(size / 3, _MOST_REACH)
+    steps = np.arange(0, _WIDEST_DETOUR, _STEP / 2)
 
     def way_round(index: int, side: int) -> float:
         places = ((step, points[index] + side * step * left[index]) for step in steps)
@@ -186,7 +196,7 @@ def _detour(terrain: TerrainMap, points: Floats, size: float) -> Floats:
 
 
 def _shortfall(terrain: TerrainMap, points: Floats, reach: float, clearance: float) -> Floats:
-    """By how much each point fails to clear the ground within `reach`; negative where it has room to spare."""
+    """Return by how much each point fails to clear the ground within `reach`. It is negative where there is room."""
     strides = np.linalg.norm(np.diff(points[:, :2], axis=0), axis=1)
     reaches = np.minimum(reach + np.maximum(np.r_[strides, 0], np.r_[0, strides]) / 2, _MOST_REACH) + terrain.resolution
     tops = [heights_around(terrain, x, y, r).max(initial=-np.inf) for (x, y, _), r in zip(points, reaches, strict=True)]
@@ -194,7 +204,7 @@ def _shortfall(terrain: TerrainMap, points: Floats, reach: float, clearance: flo
 
 
 def _eased(needed: Floats, easing: float) -> Floats:
-    """At least `needed` and zero, begun early and ended late to keep a path smooth."""
+    """Return a smooth profile that is nowhere below `needed` or zero. It begins to rise early and falls late."""
     needed = np.maximum(needed, 0)
     ramp = _CLIMB / easing * _STEP * np.arange(len(needed))
     ramped = np.maximum(
@@ -207,6 +217,7 @@ def _eased(needed: Floats, easing: float) -> Floats:
 
 
 def _smoothed(values: Floats, reach: float) -> Floats:
+    """Filter evenly spaced values with a Hann window that reaches `reach` metres to each side."""
     half = round(reach / _STEP)
     weights = np.hanning(2 * half + 1)
     return np.convolve(np.pad(values, half, "reflect", reflect_type="odd"), weights / weights.sum(), "valid")

@@ -1,4 +1,4 @@
-"""A plot of what heading correction saw and did."""
+"""Plots what heading correction saw and did."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,11 +17,13 @@ except ImportError as error:
 _MAX_POINTS = 20_000
 _CHORD = 2.0  # m
 _REGIME_COLORS = {STILL: "#f6c9c4", SLOW: "#fbeec1", FAST: "#d9ecd9"}
-_SENSED, _COURSE, _CORRECTED = "#c8442f", "#8a8a8a", "#1f5fa8"
+_SENSED = "#c8442f"
+_COURSE = "#8a8a8a"
+_CORRECTED = "#1f5fa8"
 
 
 def plot_heading(samples: Sequence[Sample], path: Path) -> None:
-    """Heading over time, and below it the same as differences from the corrected heading."""
+    """Write a plot of the headings over time, and below it one of their differences from the corrected heading."""
     samples = samples[:: len(samples) // _MAX_POINTS + 1]
     times = np.array([sample.seconds for sample in samples]) - samples[0].seconds
     sensed = np.unwrap([sample.attitude[0] for sample in samples])
@@ -51,8 +53,11 @@ def plot_heading(samples: Sequence[Sample], path: Path) -> None:
 def _course_less_heading(
     positions: NDArray[np.float64], headings: NDArray[np.float64], moving: NDArray[np.bool_]
 ) -> NDArray[np.float64]:
-    """Over a chord centred on each pose, with reversing turned round; NaN where there is no chord."""
-    steps = np.diff(positions @ [1, 1j], prepend=positions[0] @ [1, 1j]) * moving
+    """Return the course minus the heading, over a chord centred on each pose, or NaN where there is none.
+
+    Reversing counts as driving forwards.
+    """
+    steps = np.where(moving, np.diff(positions @ [1, 1j], prepend=positions[0] @ [1, 1j]), 0)
     along = np.cumsum(steps * np.exp(-1j * (headings + np.r_[headings[0], headings[:-1]]) / 2))
     driven = np.cumsum(np.abs(steps))
     ends = (np.minimum(np.searchsorted(driven, driven + side * _CHORD / 2), len(steps) - 1) for side in (-1, 1))

@@ -1,4 +1,4 @@
-"""The sun, the sky and the fog, and the light on a piece of terrain."""
+"""Models the sun, the sky and the fog, and lights the terrain with them."""
 
 import math
 from typing import Any
@@ -13,8 +13,8 @@ from terrain_recon.render.rays import Target
 from terrain_recon.render.scenery import Scenery
 from terrain_recon.runtime.jit import kernel
 
-SUN = unit_vectors(np.array([-0.45, -0.72, 0.52]))  # towards it: low, which brings out the relief
-_HORIZON = np.array([214, 224, 232], np.float32)  # and the fog
+SUN = unit_vectors(np.array([-0.45, -0.72, 0.52]))  # It points at a low sun, which brings out the relief.
+_HORIZON = np.array([214, 224, 232], np.float32)  # The fog has this colour too.
 UNKNOWN_GROUND = np.array([138, 150, 160], np.float32)
 _ZENITH = np.array([96, 146, 208], np.float32)
 _SKY_LIGHT = np.array([0.47, 0.50, 0.57], np.float32)
@@ -23,16 +23,17 @@ _FOG_START = 0.4  # of the distance at which it hides everything; in between it 
 _PLAIN_DEPTH = 0.2  # of that distance
 _HOLLOW_REACH = 0.6  # m
 _STRUCTURE_SHADOW = 0.6  # of the sunlight
-_SKIN_CLEARANCE = 0.3  # m from a vertex at which its shadow ray starts, clear of its own skin
+_SURFACE_CLEARANCE = 0.3  # m from a vertex at which its shadow ray starts, clear of its own surface
 _BOUNCED = 0.3  # of the sunlight, which reaches walls in the shade
-_PHOTO_LIGHT = 0.2  # how much of the light a photo's colour gets, which has its own
+_PHOTO_LIGHT = 0.2  # A photo's colour gets this share of the lighting, since it has its own.
 
 
 @kernel
 def add_air(directions: Floats, distances: Floats, colors: Floats, fog_end: float, picture: NDArray[np.uint8]) -> None:
-    """Fog each ray's colour into `picture`. A ray that hit nothing ends on a plain far below, or in the sky."""
+    """Blend each ray's colour with fog, into `picture`. A ray that hit nothing ends on a plain below, or in the sky."""
     for ray in range(len(distances)):
-        rise, hit = directions[ray, 2], distances[ray] < math.inf
+        rise = directions[ray, 2]
+        hit = distances[ray] < math.inf
         if hit:
             fog = (distances[ray] / fog_end - _FOG_START) / (1 - _FOG_START)
         else:
@@ -46,23 +47,24 @@ def add_air(directions: Floats, distances: Floats, colors: Floats, fog_end: floa
 
 
 def light(normals: Floats, sunlit: Any = 1.0, open_sky: Any = 1.0) -> NDArray[np.float32]:
-    """What to multiply each colour by. Level ground in the sun comes out near 1."""
+    """Return the RGB factors that light surfaces with these normals. Level ground in the sun comes out near 1."""
     facing = np.maximum(normals @ SUN.astype(np.float32), 0) * sunlit
     return ((0.8 + 0.2 * normals[:, 2]) * open_sky)[:, None] * _SKY_LIGHT + facing[:, None] * _SUN_LIGHT
 
 
 def lit_colors(piece: Piece, ground: Target, structure: Target | None = None) -> NDArray[np.uint8]:
-    """The piece's colours with slopes, shadows and the gloom of hollows baked in."""
+    """Return a piece's colours with hill shading, cast shadows and ambient occlusion baked in."""
     region = piece.region
     known = np.isfinite(region.height)
     row, column = np.nonzero(known)
-    (x, y), z = region.centers(), region.height[known]
+    x, y = region.centers()
+    z = region.height[known]
     # Starting a little above the cell, a ray clears the mesh's own tolerance.
     starts = np.column_stack([x[column], y[row], z + region.resolution])
-    sunlit = 1.0 - ground.blocks(starts, SUN)
+    sunlit = np.where(ground.blocks(starts, SUN), 0.0, 1.0)
     if structure:
         unseen = ~region.has_color[known]  # a photo has the shadows of its own day
-        sunlit[unseen] *= 1 - _STRUCTURE_SHADOW * structure.blocks(starts[unseen], SUN)
+        sunlit[unseen] *= np.where(structure.blocks(starts[unseen], SUN), 1 - _STRUCTURE_SHADOW, 1.0)
     depth = _blurred(z - z.mean(), known, _HOLLOW_REACH / region.resolution) - (z - z.mean())
     open_sky = 1 - 0.35 * np.tanh(np.maximum(depth, 0) / max(_HOLLOW_REACH / 2, region.resolution))
     lit = piece.colors.copy()
@@ -72,17 +74,17 @@ def lit_colors(piece: Piece, ground: Target, structure: Target | None = None) ->
 
 
 def lit_structure(scenery: Scenery, structure: Target) -> NDArray[np.float32]:
-    """The colours of its vertices."""
+    """Return the lit colours of the structure's vertices."""
     mesh = scenery.structure
-    shadowed = structure.blocks(scenery.structure_vertices + _SKIN_CLEARANCE * (mesh.normals + SUN), SUN)
-    factors = light(mesh.normals, (1 - _STRUCTURE_SHADOW * shadowed) * (1 - _BOUNCED))
+    shadowed = structure.blocks(scenery.structure_vertices + _SURFACE_CLEARANCE * (mesh.normals + SUN), SUN)
+    factors = light(mesh.normals, np.where(shadowed, 1 - _STRUCTURE_SHADOW, 1.0) * (1 - _BOUNCED))
     factors += _BOUNCED * (0.5 + 0.25 * (mesh.normals[:, 1:2] + mesh.normals[:, 2:])) * _SUN_LIGHT
     factors += (1 - factors) * (1 - _PHOTO_LIGHT) * mesh.seen[:, None]
     return np.minimum(mesh.colors * factors, 255).astype(np.float32)
 
 
 def _blurred(values: NDArray[Any], known: NDArray[np.bool_], sigma: float) -> NDArray[np.float32]:
-    """Among the known cells, which `values` lists."""
+    """Blur the known cells' `values` with a Gaussian that ignores unknown cells."""
     grid = np.zeros(known.shape, np.float32)
     grid[known] = values
     sums, weights = (cv2.GaussianBlur(each, (0, 0), min(sigma, 12)) for each in (grid, known.astype(np.float32)))

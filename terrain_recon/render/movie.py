@@ -17,6 +17,7 @@ _GIF_COLORS = 128
 
 
 def check_gif_size(size: tuple[int, int], frames: int, fps: float) -> None:
+    """Raise SettingsError if a GIF would be too fast to play or too large for memory."""
     if fps > 50:
         raise SettingsError("A GIF plays at most 50 frames a second; lower --fps, or render an .mp4.")
     if size[0] * size[1] * frames > _MOST_GIF_PIXELS:
@@ -24,7 +25,7 @@ def check_gif_size(size: tuple[int, int], frames: int, fps: float) -> None:
 
 
 def write_frames(path: Path, frames: Frames, size: tuple[int, int], fps: float) -> None:
-    """The format follows the suffix."""
+    """Write RGB frames in the format that the path's suffix names. A still gets the first frame."""
     suffix = path.suffix.lower()
     if suffix == ".mp4":
         _write_mp4(path, frames, size, fps)
@@ -36,7 +37,7 @@ def write_frames(path: Path, frames: Frames, size: tuple[int, int], fps: float) 
 
 
 def _with_palette(frame: NDArray[np.uint8]) -> Image.Image:
-    """A sample of the pixels chooses the colours, which is much quicker. Dithering would double the file."""
+    """Reduce a frame to a palette that is chosen from a sample of its pixels. Dithering would double the file."""
     palette = Image.fromarray(frame[::4, ::4]).quantize(_GIF_COLORS, Image.Quantize.MAXCOVERAGE, kmeans=1)
     return Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
 

@@ -1,4 +1,4 @@
-"""What a camera, a vehicle or a prop meets around a place."""
+"""Finds what a camera, a vehicle or a prop would meet around a position."""
 
 from collections.abc import Sequence
 
@@ -13,19 +13,19 @@ _LOWEST_OBSTACLE = 0.35  # m; grass and kerbs are lower
 
 
 def heights_around(terrain: TerrainMap, x: float, y: float, reach: float) -> Floats:
-    """The ground's known heights in a square."""
+    """Return the known heights of the ground within a square that reaches `reach` to each side."""
     cells = cell_span((x - reach, y - reach, x + reach, y + reach), terrain.resolution)
     heights = read_region(terrain.graph, *cells, layer="ground").height
     return heights[np.isfinite(heights)].astype(float)
 
 
 def structure_around(terrain: TerrainMap, x: float, y: float, reach: float) -> Floats:
-    """The heights of the structure in a square."""
+    """Return the heights of the structure's voxels within a square that reaches `reach` to each side."""
     cells = cell_span((x - reach, y - reach, x + reach, y + reach), terrain.resolution)
     return read_structure(terrain.graph, *cells).points[:, 2].astype(float)
 
 
-def is_obstructed(terrain: TerrainMap, foot: Sequence[float] | Floats, reach: float, height: float) -> bool:
-    """Whether a box that stands at `foot` holds structure."""
-    rises = structure_around(terrain, foot[0], foot[1], reach) - foot[2]
+def is_obstructed(terrain: TerrainMap, base: Sequence[float] | Floats, reach: float, height: float) -> bool:
+    """Return whether there is any structure in a box that stands on the point `base`."""
+    rises = structure_around(terrain, base[0], base[1], reach) - base[2]
     return bool(((rises > _LOWEST_OBSTACLE) & (rises < height)).any())

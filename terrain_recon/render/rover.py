@@ -1,4 +1,4 @@
-"""A plain four-wheeled rover, for those with no model of their own. It faces +x and stands on z = 0."""
+"""Builds a plain four-wheeled rover, for those with no model of their own."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ _METAL: Color = (0.80, 0.82, 0.85)
 
 
 def rover() -> Prop:
+    """Return the model. It faces +x and stands on z = 0."""
     body = np.array([(-0.85, 0.28), (0.75, 0.28), (0.92, 0.48), (0.55, 0.72), (-0.75, 0.72), (-0.88, 0.55)])
     parts = [
         _prism(body, -0.42, 0.42, _PAINT),
@@ -32,7 +33,7 @@ def _box(back: float, bottom: float, front: float, top: float) -> Floats:
 
 
 def _prism(outline: Floats, right: float, left: float, color: Color) -> Surface:
-    """A convex outline of (x, z) points, anticlockwise as seen from the right, drawn out along y."""
+    """Extrude a convex outline along y. Its (x, z) points run anticlockwise as seen from the right."""
     count = len(outline)
     points = np.concatenate([np.insert(outline, 1, y, axis=1) for y in (right, left)])
     faces = [face for i in range(1, count - 1) for face in ((0, i, i + 1), (count, count + i + 1, count + i))]

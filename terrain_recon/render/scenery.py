@@ -1,4 +1,4 @@
-"""Any part of a map as meshes of bounded size, with larger cells where it is too wide."""
+"""Meshes any part of a map within a bounded size, by using larger cells where the part is wide."""
 
 import dataclasses
 import functools
@@ -12,7 +12,7 @@ from terrain_recon.config.film import MeshOptions
 from terrain_recon.map.cells import TILE_SIZE, Bounds, TileKey, tile_bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
-from terrain_recon.mesh.export_pieces import MARGIN, Mesher, Piece, Window
+from terrain_recon.mesh.export_pieces import MARGIN, CellRectangle, Mesher, Piece
 from terrain_recon.mesh.photo_colors import camera_colors
 from terrain_recon.mesh.shading import base_colors
 from terrain_recon.mesh.structure.meshing import StructureMesh, structure_within
@@ -24,20 +24,28 @@ _STRUCTURE_TRIANGLES = 4_000_000
 
 @dataclass(frozen=True)
 class Scenery:
+    """The ground and the structure of a part of the map."""
+
     ground: Piece
     structure: StructureMesh
 
     @property
     def structure_vertices(self) -> np.ndarray:
+        """The structure's vertices in the map frame."""
         return self.structure.vertices + np.array([*self.structure.origin, 0.0])
 
 
 def scenery_within(graph: TileGraph, bounds: Bounds, coloring: str, ground_only: bool = False) -> Scenery | None:
-    """Whole tiles are taken, so that the triangles stay the same as `bounds` moves."""
+    """Mesh the tiles that overlap `bounds`, or return None if they have no ground.
+
+    Whole tiles are taken, so that the triangles stay the same as `bounds` moves.
+    """
     keys = [key for key in graph.keys() if _overlap(tile_bounds(key, graph.resolution), bounds)]  # noqa: SIM118
     if not keys:
         return None
-    west, south, east, north = window = Window(*(np.r_[np.min(keys, 0), np.max(keys, 0) + 1] * TILE_SIZE).tolist())
+    west, south, east, north = window = CellRectangle(
+        *(np.r_[np.min(keys, 0), np.max(keys, 0) + 1] * TILE_SIZE).tolist()
+    )
     halvings = max(math.ceil(math.log2(max(east - west, north - south) / _MOST_CELLS_A_SIDE)), 0)
     paint = camera_colors if coloring == "camera" else functools.partial(base_colors, mode=coloring)
     mesher = Mesher(graph, MeshOptions(min(_TOLERANCE * graph.resolution * 2**halvings, 100)), paint=paint)
@@ -53,10 +61,11 @@ def _overlap(a: Bounds, b: Bounds) -> bool:
     return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
 
 
-def _coarsened(graph: TileGraph, keys: list[TileKey], window: Window, halvings: int) -> Region:
-    """The window and a margin. Each large cell takes the values of one known cell within it."""
+def _coarsened(graph: TileGraph, keys: list[TileKey], window: CellRectangle, halvings: int) -> Region:
+    """Read a rectangle and a margin at a lower resolution. Each large cell takes the values of one known cell in it."""
     ix, iy, east, north = (cell >> halvings for cell in window)
-    ix, iy = ix - MARGIN, iy - MARGIN
+    ix -= MARGIN
+    iy -= MARGIN
     empty = TileGraph(graph.resolution * 2**halvings)
     coarse = read_region(empty, ix, iy, east - ix + 1 + MARGIN, north - iy + 1 + MARGIN)
     arrays: dict[str, Any] = {

@@ -15,7 +15,7 @@ from terrain_recon.render.lighting import SUN, add_air, light, lit_colors, lit_s
 from terrain_recon.render.rays import Target
 from terrain_recon.render.scenery import Scenery, scenery_within
 
-Pixels = NDArray[np.float32]  # a row a ray
+Pixels = NDArray[np.float32]  # It has one row for each ray.
 
 _ROWS_AT_ONCE = 128  # keeps the rays of a large picture in the cache
 _SHADE = np.array([0.52, 0.55, 0.63], np.float32)
@@ -25,18 +25,20 @@ _texture = functools.lru_cache(64)(decode_png)
 
 
 class Landscape:
-    """Scenery, ready to be looked at."""
+    """Scenery that has been lit, and prepared for ray casting."""
 
     def __init__(self, scenery: Scenery) -> None:
-        piece, self._faces = scenery.ground, scenery.structure.triangles
+        piece = scenery.ground
+        self._faces = scenery.structure.triangles
         self._region = piece.region
         self._target = Target([(piece.vertices, piece.faces)])
         self._structure = Target([(scenery.structure_vertices, self._faces)]) if len(self._faces) else None
-        self._plain, self.ground_colors = piece.colors, lit_colors(piece, self._target, self._structure)
+        self._plain = piece.colors
+        self.ground_colors = lit_colors(piece, self._target, self._structure)
         self.structure_colors = lit_structure(scenery, self._structure) if self._structure else np.empty((0, 3))
 
     def look(self, eye: np.ndarray, directions: Pixels, width: int) -> tuple[Pixels, Pixels]:
-        """The distance and colour along each ray."""
+        """Return the distance and the colour along each ray. The rays are a picture's rows, each `width` long."""
         distance, colors = self._look_at_ground(eye, directions, width)
         if self._structure:
             hits = self._structure.cast(eye, directions)
@@ -53,7 +55,7 @@ class Landscape:
         column, row = ((start[axis] + reach * directions[:, axis]).reshape(-1, width) for axis in (0, 1))
         lit = cv2.remap(self.ground_colors, column, row, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         colors = lit.reshape(-1, 3).astype(np.float32)
-        # A wall is one cell wide, so the baked light of its top and its foot would streak down it.
+        # A wall is one cell wide, so the baked light of its top and its base would streak down it.
         walls = np.flatnonzero((hits.normal[:, 2] < _WALL[1]) & (reach > 0))
         normals = hits.normal[walls]
         share = 0.7 * np.clip((_WALL[1] - normals[:, 2:]) / (_WALL[1] - _WALL[0]), 0, 1)
@@ -63,18 +65,23 @@ class Landscape:
 
 
 class Surroundings:
-    """Holds only what the fog leaves visible, so a drive of any length fits in memory."""
+    """Meshes only the part of a map that the fog leaves visible, so that a drive of any length fits in memory."""
 
     def __init__(self, graph: TileGraph, options: RenderOptions) -> None:
-        self._graph, self._options = graph, options
+        self._graph = graph
+        self._options = options
         self._landscape: Landscape | None = None
         self._loaded_around = np.full(2, np.inf)
 
     def seen_by(self, camera: Camera) -> Landscape | None:
-        eye, slack = camera.pose.translation[:2], camera.fog_end / 2
+        """Return the landscape around a camera. It is meshed anew when the camera has moved far enough."""
+        eye = camera.pose.translation[:2]
+        slack = camera.fog_end / 2
         if np.abs(eye - self._loaded_around).max() > slack:
-            self._landscape, self._loaded_around = None, eye
-            (west, south), (east, north) = eye - camera.fog_end - slack, eye + camera.fog_end + slack
+            self._landscape = None
+            self._loaded_around = eye
+            west, south = eye - camera.fog_end - slack
+            east, north = eye + camera.fog_end + slack
             options = self._options
             scenery = scenery_within(self._graph, (west, south, east, north), options.color, options.ground_only)
             self._landscape = Landscape(scenery) if scenery else None
@@ -84,9 +91,10 @@ class Surroundings:
 def paint(
     camera: Camera, size: tuple[int, int], landscape: Landscape | None, models: Sequence[Sequence[Surface]] = ()
 ) -> NDArray[np.uint8]:
-    """An RGB picture. Each model is its surfaces, in the map frame."""
+    """Return an RGB picture of a landscape and of models. Each model is given as its surfaces, in the map frame."""
     width, height = size
-    eye, all_directions = camera.pose.translation, camera.directions(size)
+    eye = camera.pose.translation
+    all_directions = camera.directions(size)
     targets = [Target([(surface.vertices, surface.faces) for surface in model]) for model in models]
     picture = np.empty((height * width, 3), np.uint8)
     for first in range(0, len(picture), _ROWS_AT_ONCE * width):
@@ -95,7 +103,8 @@ def paint(
         if landscape:
             distance, colors = landscape.look(eye, directions, width)
         else:
-            distance, colors = np.full(len(directions), np.inf, np.float32), np.zeros_like(directions)
+            distance = np.full(len(directions), np.inf, np.float32)
+            colors = np.zeros_like(directions)
         for target in targets:
             _cast_shadow(target, eye, directions, distance, colors)
         for target, model in zip(targets, models, strict=True):
@@ -105,6 +114,7 @@ def paint(
 
 
 def _cast_shadow(target: Target, eye: np.ndarray, directions: Pixels, distance: Pixels, colors: Pixels) -> None:
+    """Darken, in place, the colours of the rays that end in a model's shadow."""
     around = 3 * target.radius  # as far as its shadow is looked for
     apart = float(np.linalg.norm(target.middle - eye))
     rays = np.flatnonzero(target.is_near(eye, directions, around) & (np.abs(distance - apart) < around))
@@ -115,13 +125,15 @@ def _cast_shadow(target: Target, eye: np.ndarray, directions: Pixels, distance: 
 def _draw_model(
     target: Target, surfaces: Sequence[Surface], eye: np.ndarray, directions: Pixels, distance: Pixels, colors: Pixels
 ) -> None:
+    """Replace, in place, the distance and the colour of each ray that hits a model first."""
     rays = np.flatnonzero(target.is_near(eye, directions, target.radius))
     if not len(rays):
         return
     hits = target.cast(eye, directions[rays])
     in_front = hits.distance < distance[rays]
     for number in np.unique(hits.mesh[in_front]):
-        surface, chosen = surfaces[number], in_front & (hits.mesh == number)
+        surface = surfaces[number]
+        chosen = in_front & (hits.mesh == number)
         corners = surface.faces[hits.face[chosen]]
         weights = np.column_stack([1 - hits.weights[chosen].sum(axis=1), hits.weights[chosen]])
         blend = functools.partial(np.einsum, "nc,ncd->nd", weights)
@@ -131,4 +143,5 @@ def _draw_model(
             own = blend(surface.vertex_colors()[corners])
         from_behind = np.einsum("nd,nd->n", hits.normal[chosen], directions[rays[chosen]]) > 0
         normals = unit_vectors(blend(surface.normals[corners])) * np.where(from_behind, -1, 1)[:, None]
-        distance[rays[chosen]], colors[rays[chosen]] = hits.distance[chosen], own * light(normals)
+        distance[rays[chosen]] = hits.distance[chosen]
+        colors[rays[chosen]] = own * light(normals)

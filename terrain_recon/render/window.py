@@ -28,7 +28,7 @@ _DRIVE_RISE = 0.3  # m, so that a drive at ground level shows
 
 
 def show_map(terrain: TerrainMap, options: RenderOptions) -> None:
-    """Returns when the window is closed."""
+    """Open the window, and return when it is closed."""
     open3d = load_open3d()
     # With no display Open3D does not fail, but draws off screen for ever.
     if sys.platform == "linux" and not _display_answers():
@@ -36,7 +36,8 @@ def show_map(terrain: TerrainMap, options: RenderOptions) -> None:
         raise _no_window(terrain, f"the display {display} does not answer" if display else "there is no display")
     os.environ["XDG_SESSION_TYPE"] = "x11"  # under Wayland, Open3D's window works only through XWayland
     scenery = whole_map(terrain, options)
-    piece, landscape = scenery.ground, Landscape(scenery)
+    piece = scenery.ground
+    landscape = Landscape(scenery)
     middle = piece.vertices.mean(axis=0)  # OpenGL works in 32 bits
     window = open3d.visualization.Visualizer()
     if not window.create_window(f"{terrain.path.name} - terrain_recon", *_SIZE):
@@ -50,7 +51,9 @@ def show_map(terrain: TerrainMap, options: RenderOptions) -> None:
         if len(track := terrain.trajectory()[:, 1:4]) > 1:
             window.add_geometry(_line(open3d, track - middle + (0, 0, _DRIVE_RISE)), reset_bounding_box=False)
         look = window.get_render_option()
-        look.background_color, look.light_on, look.mesh_show_back_face = UNKNOWN_GROUND / 255, False, True
+        look.background_color = UNKNOWN_GROUND / 255
+        look.light_on = False
+        look.mesh_show_back_face = True
         _aim(window.get_view_control(), overview(piece.vertices - middle, _SIZE))
         window.register_animation_callback(lambda _: False)  # returning to Python lets Ctrl-C through
         window.run()
@@ -59,6 +62,7 @@ def show_map(terrain: TerrainMap, options: RenderOptions) -> None:
 
 
 def _display_answers() -> bool:
+    """Return whether the X server that DISPLAY names accepts a connection."""
     x11 = ctypes.CDLL("libX11.so.6")
     x11.XOpenDisplay.restype = ctypes.c_void_p
     if display := x11.XOpenDisplay(None):
@@ -90,8 +94,10 @@ def _line(open3d: Any, points: Floats) -> Any:
 
 
 def _aim(control: Any, camera: Camera) -> None:
+    """Set the view of an Open3D window to that of a camera."""
     parameters = control.convert_to_pinhole_camera_parameters()
-    width, height = parameters.intrinsic.width, parameters.intrinsic.height
+    width = parameters.intrinsic.width
+    height = parameters.intrinsic.height
     focus = max(width, height) / 2 / math.tan(camera.view / 2)
     parameters.intrinsic.set_intrinsics(width, height, focus, focus, width / 2 - 0.5, height / 2 - 0.5)
     parameters.extrinsic = matrix_of(_OPTICAL_FROM_CAMERA @ camera.pose.inverse())

@@ -11,8 +11,9 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.cells import COLORED, STRUCTURE, Tile, empty_tile, flat_tile
 from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import open_map
+from terrain_recon.mesh.change_detection import densities, structure_differs
 from terrain_recon.mesh.live import LiveMesh
-from terrain_recon.mesh.novelty import densities, structure_has_news
+from terrain_recon.mesh.scheduler import JobKind
 from terrain_recon.mesh.shading import shaded_colors
 
 TICK = 0.05
@@ -72,11 +73,11 @@ def field():
 
 
 @pytest.mark.parametrize("settings", [{}, {"max_triangles": 80_000}, {"max_markers": 40}])
-def test_squares_of_different_detail_meet_with_no_crack(field, settings):
+def test_nodes_of_different_detail_meet_with_no_crack(field, settings):
     graph, region = field
     viewer = Viewer(graph, **settings).settle((90, 20)).settle((3, -2))
     low, high = (side[..., 0] for side in viewer.sample(region))
-    assert len({square[0] for square in viewer.live.ground.scene.meshes}) > 1
+    assert len({square[0] for square in viewer.live.ground.markers.meshes}) > 1
     assert np.isfinite(low[16:-16, 16:-16]).all()
     assert np.nanmax(high - low) < 1e-4
 
@@ -127,12 +128,12 @@ def test_a_replay_that_waits_for_a_slow_mesher_never_drives_off_the_mesh(field):
     viewer, waits = Viewer(field[0]), 0
     for frame in range(70):
         position = (1.2 * frame, 3.0)
-        viewer.step(position, work_time=0, played=frame / 10)
+        viewer.step(position, work_time=0)
         while viewer.live.is_behind:
             waits += 1
-            viewer.step(position, work_time=0, played=frame / 10)
+            viewer.step(position, work_time=0)
         ahead = (0, int((position[0] + 10) // 6.4), 0)
-        assert frame < 7 or ahead in viewer.live.ground.scene.meshes
+        assert frame < 7 or ahead in viewer.live.ground.markers.meshes
     assert waits
 
 
@@ -180,7 +181,7 @@ def test_a_viewer_that_lost_its_markers_gets_them_again_on_request_or_in_time(fi
     viewer = Viewer(field[0]).settle()
     complete = viewer.triangles
     viewer.meshes.clear()
-    viewer.live.resend(viewer.now + TICK)
+    viewer.live.resend()
     assert viewer.settle().triangles == complete
     viewer.meshes.clear()
     for _ in range(int(40 / TICK)):
@@ -210,7 +211,7 @@ def test_what_is_shown_moves_with_the_map_before_any_of_it_is_meshed_again(tmp_p
         motion = Transform.from_euler((3, -8, 2), yaw=0.02)
         terrain.atlas.move(dict.fromkeys(range(len(terrain.atlas.keyframes)), motion))
         viewer.step(work_time=0)
-        assert len(viewer.live.ground.backlog.changes) > 10
+        assert sum(job.kind is JobKind.REBUILD for job in viewer.live.queue) > 10
         for _ in range(2):
             shown = np.concatenate([mesh.vertices + np.array([*mesh.origin, 0]) for mesh in viewer.meshes.values()])
             x, y, z = motion.inverse().apply(shown).T
@@ -235,17 +236,17 @@ def test_ground_that_came_near_a_fast_vehicle_is_not_left_behind():
         for y in range(-2, 2):
             graph.write((3 + step % 3, y), flat_tile(step / 1000))
         viewer.step((min(20.0, 4.0 * step), 0), work_time=0)
-    assert near <= viewer.live.ground.scene.meshes.keys()
+    assert near <= viewer.live.ground.markers.meshes.keys()
 
 
 def test_a_mesher_that_is_short_of_time_keeps_the_ground_under_a_fast_vehicle():
     viewer = Viewer(make_graph(lambda x, y: 0.0, (0, -19, 260, 19)), structure=False)
     for step in range(120):
         viewer.step((2.0 * step, 3.0), work_time=0)  # time for about half of the tiles that come near
-        assert step < 20 or (0, int(2.0 * step // 6.4), 0) in viewer.live.ground.scene.meshes
+        assert step < 20 or (0, int(2.0 * step // 6.4), 0) in viewer.live.ground.markers.meshes
 
 
-def test_fresh_ground_and_a_box_nearby_go_within_a_turn_while_every_tile_flickers():
+def test_fresh_ground_and_a_box_nearby_go_within_a_check_while_every_tile_flickers():
     graph = make_graph(lambda x, y: 0.0, (-19, -19, 19, 19), structure=np.array([(-15.0, -15.0, 1.0)]))
     holed = np.zeros((64, 64))
     holed[20:40, 20:40] = np.nan
@@ -255,19 +256,19 @@ def test_fresh_ground_and_a_box_nearby_go_within_a_turn_while_every_tile_flicker
         for key in graph.keys():  # noqa: SIM118
             heights = (holed if key == (-2, 1) and step < 15 else 0) + step / 1000
             graph.write(key, Tile(flat_tile(heights).cells, lid(3, 3)[: 36 * (key == (1, 1) and step >= 15)]))
-        viewer.step(work_time=0, urgent_time=np.inf)
+        viewer.step()
     assert [mesh.origin for (kind, _), mesh in viewer.meshes.items() if kind == "structure"] == [(6.4, 6.4)]
     assert np.isfinite(viewer.sample(read_region(graph, -110, 80, 30, 30))[0]).all()
 
 
-def test_a_thing_that_comes_goes_or_grows_is_news_and_a_wall_that_fills_in_is_not():
-    def has_news(before, after):
-        return structure_has_news(densities(before, 0.1), densities(after, 0.1))
+def test_a_thing_that_comes_goes_or_grows_is_significant_and_a_wall_that_fills_in_is_not():
+    def differs(before, after):
+        return structure_differs(densities(before, 0.1), densities(after, 0.1))
 
     box, wall = lid(2, 2), lid(0, 0, 40)
     wall["y"], wall["z"] = 3.0, wall["y"].copy()
-    assert all(has_news(*pair) for pair in ((box[:0], box), (box, box[:0]), (box[::4], box)))
-    assert not any(has_news(*pair) for pair in ((box[:0], box[:3]), (box[1:], box), (wall[::2], wall)))
+    assert all(differs(*pair) for pair in ((box[:0], box), (box, box[:0]), (box[::4], box)))
+    assert not any(differs(*pair) for pair in ((box[:0], box[:3]), (box[1:], box), (wall[::2], wall)))
 
 
 def test_the_ground_takes_the_bandwidth_that_the_structure_leaves():
@@ -286,7 +287,7 @@ def test_a_changed_tile_is_composed_once_for_both_meshes(monkeypatch):
     assert reads.count((0, 0)) == 1
 
 
-def test_a_box_that_a_fast_vehicle_has_just_passed_is_still_news():
+def test_a_box_that_a_fast_vehicle_has_just_passed_is_still_shown():
     graph = make_graph(lambda x, y: 0.0, (0, 0, 6.4, 6.4), structure=np.array([(1.0, 1.0, 5.0)]))
     viewer = Viewer(graph).settle()
     for step in range(50):
@@ -296,31 +297,25 @@ def test_a_box_that_a_fast_vehicle_has_just_passed_is_still_news():
     assert "structure" in {kind for kind, _ in viewer.meshes}
 
 
-def test_a_tile_that_was_meshed_from_a_draft_is_put_right():
+def test_a_gap_that_is_filled_across_two_tiles_follows_a_change_to_either():
     def trench(level):
         """Along the edge of two tiles, so that each fills its half from the other's ground."""
         return make_submaps(lambda x, y: np.where(abs(x - 6.4) < 0.3, np.nan, level + 0 * y), (0, 0, 12.8, 6.4))
 
     atlas = make_atlas(trench(0.0))
     viewer = Viewer(atlas.graph).settle()
-    for number, patch in enumerate(trench(0.5), 1):
-        atlas.replace(number, patch)
-    tile, is_draft = atlas.graph.draft((0, 0), {(1, 0)})
-    assert is_draft
-    assert tile.cells["height"][0, 30, -1] < 0.4
-    heights = np.concatenate([mesh.vertices[:, 2] for mesh in viewer.settle().meshes.values()])
+    for number, submap in enumerate(trench(0.5), 1):
+        atlas.replace(number, submap)
+        viewer.settle()
+    heights = np.concatenate([mesh.vertices[:, 2] for mesh in viewer.meshes.values()])
     assert heights == pytest.approx(0.5)
-    for number, patch in enumerate(trench(1.0), 1):
-        atlas.replace(number, patch)
-    tile, is_draft = atlas.graph.draft((0, 0), set())
-    assert (is_draft, tile.cells["height"][0, 30, -1]) == (False, pytest.approx(1.0, abs=0.01))
 
 
 def test_what_was_near_a_fast_vehicle_before_the_first_step_is_not_left_behind():
     viewer = Viewer(make_graph(lambda x, y: 0.0, (-19, 0, 60, 6.4)))
     for x in (3.5, 4.1):
-        viewer.step((x, 3), work_time=0, urgent_time=np.inf)
-    assert (0, -3, 0) in viewer.live.ground.scene.meshes
+        viewer.step((x, 3))
+    assert (0, -3, 0) in viewer.live.ground.markers.meshes
 
 
 def test_far_scan_lines_show_as_one_photo_in_few_triangles():
@@ -329,6 +324,6 @@ def test_far_scan_lines_show_as_one_photo_in_few_triangles():
         tile = Tile(graph.read(key).cells.copy())
         tile.cells["flags"][:, np.indices((64, 64)).sum(axis=0) % 8 > 0] ^= COLORED
         graph.write(key, tile)
-    mesh = Viewer(graph).settle().live.ground.scene.meshes[0, 0, 0]
+    mesh = Viewer(graph).settle().live.ground.markers.meshes[0, 0, 0]
     assert (mesh.colors == (40, 160, 40)).all()
     assert len(mesh.triangles) < 100

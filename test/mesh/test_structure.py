@@ -4,7 +4,7 @@ import trimesh
 from scipy.spatial import cKDTree
 
 from terrain_recon.mesh.structure.meshing import Detail, joined, mesh_samples
-from terrain_recon.mesh.structure.shell import COLOR, COLUMNS, POSITION
+from terrain_recon.mesh.structure.surface import COLOR, COLUMNS, POSITION
 
 EVERYWHERE = (-50.0, -50.0, 50.0, 50.0)
 ACROSS = np.array([-0.5, np.sqrt(0.75), 0])  # the normal of a wall that is oblique to the grid

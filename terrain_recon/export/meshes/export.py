@@ -27,10 +27,10 @@ from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import TerrainMap
 from terrain_recon.mesh.export_pieces import (
     MOST_STRIDE,
+    CellRectangle,
     Mesher,
     Paint,
     Piece,
-    Window,
     by_square,
     piece_windows,
     tile_windows,
@@ -75,7 +75,7 @@ def export_mesh(
         mesher = _within_budget(mesher, [window for windows in plan.values() for window in windows], options.triangles)
     count, done, triangles = sum(map(len, plan.values())), 0, 0
 
-    def pieces(windows: list[Window]) -> Iterator[Node]:
+    def pieces(windows: list[CellRectangle]) -> Iterator[Node]:
         nonlocal done, triangles
         for window in windows:
             label = "" if count == 1 else f"_{done}"
@@ -124,7 +124,7 @@ def origin_offset(terrain: TerrainMap) -> Offset:
     return x, y, float(round(np.nanmedian(heights))) if np.isfinite(heights).any() else 0.0
 
 
-def _within_budget(mesher: Mesher, windows: list[Window], budget: int) -> Mesher:
+def _within_budget(mesher: Mesher, windows: list[CellRectangle], budget: int) -> Mesher:
     """The finest that fits. A try stops as soon as it is over, so all of them cost about two exports."""
 
     def counts(mesher: Mesher) -> Iterator[int]:
@@ -139,12 +139,14 @@ def _within_budget(mesher: Mesher, windows: list[Window], budget: int) -> Mesher
     raise InputError(f"The map takes at least {sum(counts(mesher)):,} triangles; raise --triangles, or use --crop.")
 
 
-def _plan(terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any, texels: int) -> dict[Path, list[Window]]:
+def _plan(
+    terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any, texels: int
+) -> dict[Path, list[CellRectangle]]:
     """The windows of each file's pieces."""
     windows, step = tile_windows(terrain.graph), MOST_STRIDE if options.triangles else PATCH
     if crop is not None:
         ix, iy, columns, rows = cell_span(crop.bounds, terrain.resolution)
-        box = Window(*(cell // step * step for cell in (ix, iy, ix + columns + step, iy + rows + step)))
+        box = CellRectangle(*(cell // step * step for cell in (ix, iy, ix + columns + step, iy + rows + step)))
         windows = [part for window in windows if (part := window.within(box))]
     if options.split is None:
         return {path: piece_windows(windows, options, texels)} if windows else {}

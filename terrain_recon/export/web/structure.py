@@ -14,7 +14,7 @@ from terrain_recon.export.web.ground import HAS_INTENSITY, HAS_PHOTO
 from terrain_recon.export.web.packing import packed
 from terrain_recon.export.web.voxels import BLOCK, MOST_TRIANGLES, Voxels
 from terrain_recon.mesh.structure.meshing import COARSEST, Detail, StructureMesh, mesh_samples
-from terrain_recon.mesh.structure.shell import REACH
+from terrain_recon.mesh.structure.surface import REACH
 
 _BYTES_A_TRIANGLE = 9  # about; the true size is checked
 _TRIAL = 0.1  # of the voxels, which foretell the triangles of all

@@ -13,7 +13,7 @@ from terrain_recon.map.region import read_structure
 from terrain_recon.mesh.structure.lattice import distinct, keys_of, merged
 from terrain_recon.mesh.structure.meshing import COARSEST
 from terrain_recon.mesh.structure.samples import read_samples, shifted_within
-from terrain_recon.mesh.structure.shell import COLUMNS, Samples
+from terrain_recon.mesh.structure.surface import COLUMNS, Samples
 
 BLOCK = 256  # cells along the side of what is added at once
 MOST_TRIANGLES = 1_200_000  # that a phone still turns smoothly

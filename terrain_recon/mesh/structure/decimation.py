@@ -1,7 +1,8 @@
-"""Fewer triangles where a surface is flat and of one colour, by edge collapses under quadric error.
+"""Removes triangles where a surface is flat and of one colour, by half-edge collapses under a quadric error metric.
 
-A vertex moves onto a neighbour, so the others keep their place, normal and colour. Borders stay as they are, which
-lets pieces made apart still join.
+The metric is that of Garland and Heckbert, "Surface Simplification Using Quadric Error Metrics" (1997). A vertex moves
+onto a neighbour, so the others keep their position, normal and colour. Borders stay as they are, so pieces that were
+made apart still join.
 """
 
 import numpy as np
@@ -15,7 +16,9 @@ _LONGEST_MOVE = 40  # tolerances; more would taper a post to a needle
 _MOST_AROUND = 20  # around a vertex; more would be slivers
 # A vertex's sums over the faces that it stands for: the plane quadric's ten, then these.
 # Every face counts the same. By area, the small cap of a post would count for nothing, and be worn away.
-_FACES, _COLOR, _COLOR_SQUARED = 10, 11, 14
+_FACES = 10
+_COLOR = 11
+_COLOR_SQUARED = 14
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -25,8 +28,12 @@ Starts = NDArray[np.int32]
 
 @inlined
 def _normal(points: Floats, a: int, b: int, c: int) -> tuple[float, float, float]:
-    ux, uy, uz = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1], points[b, 2] - points[a, 2]
-    vx, vy, vz = points[c, 0] - points[a, 0], points[c, 1] - points[a, 1], points[c, 2] - points[a, 2]
+    ux = points[b, 0] - points[a, 0]
+    uy = points[b, 1] - points[a, 1]
+    uz = points[b, 2] - points[a, 2]
+    vx = points[c, 0] - points[a, 0]
+    vy = points[c, 1] - points[a, 1]
+    vz = points[c, 2] - points[a, 2]
     return uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
 
 
@@ -37,6 +44,7 @@ def _dot(a: tuple[float, float, float], b: tuple[float, float, float]) -> float:
 
 @kernel
 def _moments(points: Floats, colors: Floats, triangles: Indices) -> Floats:
+    """Return each vertex's quadric, and the sums of its colour, over the faces around it."""
     sums = np.zeros((len(points), _COLOR_SQUARED + 1))
     for face in range(len(triangles)):
         first = triangles[face, 0]
@@ -57,8 +65,10 @@ def _moments(points: Floats, colors: Floats, triangles: Indices) -> Floats:
 
 @inlined
 def _error(sums: Floats, vertex: int, points: Floats, colors: Floats, target: int) -> float:
-    """The mean squared error of shape or of colour, whichever is worse, were `vertex` moved to `target`."""
-    x, y, z = points[target, 0], points[target, 1], points[target, 2]
+    """Return the mean squared error of shape or of colour, whichever is worse, if `vertex` were moved to `target`."""
+    x = points[target, 0]
+    y = points[target, 1]
+    z = points[target, 2]
     shape = x * x * sums[vertex, 0] + y * y * sums[vertex, 1] + z * z * sums[vertex, 2] + sums[vertex, 9]
     shape += 2 * (x * y * sums[vertex, 3] + x * z * sums[vertex, 4] + y * z * sums[vertex, 5])
     shape += 2 * (x * sums[vertex, 6] + y * sums[vertex, 7] + z * sums[vertex, 8])
@@ -71,7 +81,7 @@ def _error(sums: Floats, vertex: int, points: Floats, colors: Floats, target: in
 
 @kernel
 def _fans(triangles: Indices, count: int) -> tuple[Starts, Indices]:
-    """For each vertex, from starts[vertex] on: the other two corners of each of its triangles, in order."""
+    """List the other two corners of each vertex's triangles. Those of a vertex begin at the row `starts[vertex]`."""
     starts = np.zeros(count + 2, np.int32)
     for used in triangles.ravel():
         starts[used + 2] += 1
@@ -82,21 +92,25 @@ def _fans(triangles: Indices, count: int) -> tuple[Starts, Indices]:
         for corner in range(3):
             vertex = triangles[face, corner]
             at = starts[vertex + 1]
-            fans[at, 0], fans[at, 1] = triangles[face, (corner + 1) % 3], triangles[face, (corner + 2) % 3]
+            fans[at, 0] = triangles[face, (corner + 1) % 3]
+            fans[at, 1] = triangles[face, (corner + 2) % 3]
             starts[vertex + 1] += 1
     return starts, fans
 
 
 @inlined
 def _keeps_shape(points: Floats, starts: Starts, fans: Indices, vertex: int, target: int) -> bool:
-    """Whether no triangle flips, and no tube is pinched shut, as then the two share more than two neighbours."""
-    shared, turns = 0, False
+    """Return whether a collapse flips no triangle, and meets the link condition, so that no tube is pinched shut."""
+    shared = 0
+    turns = False
     for at in range(np.uint32(starts[vertex]), np.uint32(starts[vertex + 1])):
-        b, c = fans[at, 0], fans[at, 1]
+        b = fans[at, 0]
+        c = fans[at, 1]
         for other in range(np.uint32(starts[target]), np.uint32(starts[target + 1])):
             shared += fans[other, 0] == b
         if b != target and c != target:
-            old, new = _normal(points, vertex, b, c), _normal(points, target, b, c)
+            old = _normal(points, vertex, b, c)
+            new = _normal(points, target, b, c)
             along = _dot(old, new)
             turns |= (along <= 0) | (along**2 <= _MOST_TURN**2 * _dot(old, old) * _dot(new, new))
     return shared == 2 and not turns
@@ -106,14 +120,21 @@ def _keeps_shape(points: Floats, starts: Starts, fans: Indices, vertex: int, tar
 def _collapse(
     points: Floats, colors: Floats, triangles: Indices, sums: Floats, limit: float, changed: Mask, waits: Mask
 ) -> Indices:
-    """One pass, over the vertices at or beside a `changed` one. The neighbours of one that moved wait for the next."""
+    """Make one pass of collapses over the vertices at or beside a `changed` one, and return the remaining triangles.
+
+    The neighbours of a vertex that moved are marked in `waits`, and stay put until the next pass.
+    """
     starts, fans = _fans(triangles, len(points))
     moved_to = np.arange(len(points)).astype(np.uint32)
     for vertex in range(len(points)):
-        first, last = starts[vertex], starts[vertex + 1]
+        first = starts[vertex]
+        last = starts[vertex + 1]
         if waits[vertex] or first == last:
             continue
-        unpaired, is_changed, best, least = 0, changed[vertex], -1, limit
+        unpaired = 0
+        is_changed = changed[vertex]
+        best = -1
+        least = limit
         for at in range(np.uint32(first), np.uint32(last)):
             unpaired += int(np.int64(fans[at, 0]) - np.int64(fans[at, 1]))  # zero around an inner vertex
             is_changed |= changed[fans[at, 0]]
@@ -129,7 +150,8 @@ def _collapse(
             if fewest <= faces <= _MOST_AROUND and move < _LONGEST_MOVE**2:
                 error = _error(sums, vertex, points, colors, target)
                 if error < least and _keeps_shape(points, starts, fans, vertex, target):
-                    best, least = int(np.int64(target)), error
+                    best = int(np.int64(target))
+                    least = error
         if best >= 0:
             moved_to[vertex] = best
             for term in range(sums.shape[1]):
@@ -138,9 +160,13 @@ def _collapse(
                 waits[fans[at, 0]] = True
     count = 0
     for face in range(len(triangles)):
-        a, b, c = moved_to[triangles[face, 0]], moved_to[triangles[face, 1]], moved_to[triangles[face, 2]]
+        a = moved_to[triangles[face, 0]]
+        b = moved_to[triangles[face, 1]]
+        c = moved_to[triangles[face, 2]]
         if a != b and b != c and c != a:
-            triangles[count, 0], triangles[count, 1], triangles[count, 2] = a, b, c
+            triangles[count, 0] = a
+            triangles[count, 1] = b
+            triangles[count, 2] = c
             count += 1
     return triangles[:count]
 
@@ -148,15 +174,20 @@ def _collapse(
 def decimate(
     points: Floats, colors: Floats, triangles: NDArray[np.int32], tolerance: float, color_tolerance: float
 ) -> NDArray[np.int32]:
-    """The triangles that remain. Both tolerances bound the RMS error around each vertex that is removed."""
-    points, colors = points / tolerance, np.ascontiguousarray(colors / color_tolerance)
+    """Return the triangles that remain. Both tolerances bound the RMS error around each vertex that is removed."""
+    points = points / tolerance
+    colors = np.ascontiguousarray(colors / color_tolerance)
     return _decimated(points, colors, np.array(triangles, np.uint32, order="C")).view(np.int32)
 
 
 @kernel
 def _decimated(points: Floats, colors: Floats, triangles: Indices) -> Indices:
-    sums, waits, before = _moments(points, colors, triangles), np.zeros(len(points), np.bool_), 0.0
+    sums = _moments(points, colors, triangles)
+    waits = np.zeros(len(points), np.bool_)
+    before = 0.0
     for limit in _LIMITS:
-        changed, waits, before = waits | (limit > before), np.zeros_like(waits), limit
+        changed = waits | (limit > before)
+        waits = np.zeros_like(waits)
+        before = limit
         triangles = _collapse(points, colors, triangles, sums, limit, changed, waits)
     return triangles

@@ -10,12 +10,13 @@ Keys = NDArray[np.int64]
 _BITS = 21
 _MIDDLE = 1 << (_BITS - 1)
 AXES = np.array([1 << 2 * _BITS, 1 << _BITS, 1], np.int64)  # the steps along x, y and z
-AROUND, ABOVE = 27, 14  # the columns that `around` gives, and that of the cell right above
+AROUND = 27  # `around` gives so many columns.
+ABOVE = 14  # This column holds the cell right above.
 
 
 @kernel
 def keys_of(points: NDArray[np.float64], size: float) -> Keys:
-    """The cells of side `size` that hold these points."""
+    """Return the keys of the cells of side `size` that hold these points."""
     keys = np.zeros(len(points), np.int64)
     for row in range(len(points)):
         for axis in range(3):
@@ -26,6 +27,7 @@ def keys_of(points: NDArray[np.float64], size: float) -> Keys:
 
 @kernel
 def middles_of(keys: Keys, size: float) -> NDArray[np.float64]:
+    """Return the centres of cells of side `size`."""
     middles = np.empty((len(keys), 3))
     for row in range(len(keys)):
         for axis in range(3):
@@ -34,25 +36,36 @@ def middles_of(keys: Keys, size: float) -> NDArray[np.float64]:
 
 
 def parents_of(keys: Keys) -> Keys:
-    """The cells of twice the size that hold these."""
+    """Return the keys of the cells of twice the size that hold these cells."""
     return ((keys & ~AXES.sum()) >> 1) + AXES.sum() * (_MIDDLE // 2)
 
 
 def distinct(keys: Keys) -> Keys:
+    """Return the keys sorted, each once."""
     keys = np.sort(keys, axis=None)
     return keys[np.r_[True, keys[1:] != keys[:-1]]] if len(keys) else keys
 
 
 @kernel
 def grown(keys: Keys, sign: int) -> Keys:
-    """Each cell becomes the eight that reach one step further along every axis, forwards or backwards."""
+    """Dilate sorted cells.
+
+    Each becomes the eight that reach one step further along every axis, in the way of `sign`.
+    """
     for step in AXES * sign:
-        low, high = min(step, 0), max(step, 0)
-        both, count, first, second = np.empty(2 * len(keys), np.int64), 0, 0, 0
+        low = min(step, 0)
+        high = max(step, 0)
+        both = np.empty(2 * len(keys), np.int64)
+        count = 0
+        first = 0
+        second = 0
         while first < len(keys):
-            a, b = keys[np.uint64(first)] + low, keys[np.uint64(second)] + high
+            a = keys[np.uint64(first)] + low
+            b = keys[np.uint64(second)] + high
             both[np.uint64(count)] = min(a, b)
-            count, first, second = count + 1, first + (a <= b), second + (b <= a)
+            count += 1
+            first += a <= b
+            second += b <= a
         for rest in range(second, len(keys)):
             both[count + rest - second] = keys[rest] + high
         keys = both[: count + len(keys) - second]
@@ -61,7 +74,7 @@ def grown(keys: Keys, sign: int) -> Keys:
 
 @inlined
 def _reach(keys: Keys, place: int, wanted: int) -> int:
-    """The first place from this one on whose key is not less than `wanted`."""
+    """Return the first index from `place` on whose key is not less than `wanted`."""
     while place < len(keys) and keys[np.uint64(place)] < wanted:
         place += 1
     return place
@@ -69,7 +82,7 @@ def _reach(keys: Keys, place: int, wanted: int) -> int:
 
 @kernel
 def find(keys: Keys, starts: Keys, steps: Keys) -> NDArray[np.int32]:
-    """Where in `keys` each start plus each step is, or -1. Keys and starts are sorted."""
+    """Return the index in `keys` of each start plus each step, or -1. Keys and starts must be sorted."""
     found = np.full((len(starts), len(steps)), -1, np.int32)
     for column in range(len(steps)):
         place = 0
@@ -83,10 +96,14 @@ def find(keys: Keys, starts: Keys, steps: Keys) -> NDArray[np.int32]:
 
 @kernel
 def around(keys: Keys, starts: Keys) -> NDArray[np.int32]:
-    """As `find`, for each start's own cell and its 26 neighbours. Three over each other take one search."""
+    """Return the index in `keys` of each start's own cell and its 26 neighbours, or -1.
+
+    Three cells over each other take only one search.
+    """
     found = np.full((len(starts), AROUND), -1, np.int32)
     for pillar in range(9):
-        place, step = 0, (pillar // 3 - 1) * AXES[0] + (pillar % 3 - 1) * AXES[1] - 1
+        place = 0
+        step = (pillar // 3 - 1) * AXES[0] + (pillar % 3 - 1) * AXES[1] - 1
         for row in range(len(starts)):
             lowest = starts[row] + step
             at = place = _reach(keys, place, lowest)
@@ -98,8 +115,9 @@ def around(keys: Keys, starts: Keys) -> NDArray[np.int32]:
 
 @kernel
 def sums_around(values: NDArray[np.float64], near: NDArray[np.int32]) -> NDArray[np.float64]:
-    """For each row of what `around` found, the sum of those cells' values."""
-    padded, sums = np.zeros(len(values) + 1), np.empty(len(near))
+    """Return, for each row of what `around` found, the sum of those cells' values."""
+    padded = np.zeros(len(values) + 1)
+    sums = np.empty(len(near))
     for index in range(len(values)):
         padded[index + 1] = values[index]
     for row in range(len(near)):
@@ -112,10 +130,13 @@ def sums_around(values: NDArray[np.float64], near: NDArray[np.int32]) -> NDArray
 
 @kernel
 def _sum_rows(keys: Keys, order: Keys, rows: NDArray[np.float64]) -> tuple[Keys, NDArray[np.float64], Keys]:
-    cells, groups, count = np.empty_like(keys), np.empty_like(keys), 0
+    cells = np.empty_like(keys)
+    groups = np.empty_like(keys)
+    count = 0
     for row in order:
         count += count == 0 or keys[row] != cells[count - 1]
-        cells[count - 1], groups[row] = keys[row], count - 1
+        cells[count - 1] = keys[row]
+        groups[row] = count - 1
     sums = np.zeros((count, rows.shape[1]))
     for row in range(len(rows)):
         for column in range(rows.shape[1]):
@@ -124,5 +145,5 @@ def _sum_rows(keys: Keys, order: Keys, rows: NDArray[np.float64]) -> tuple[Keys,
 
 
 def merged(keys: Keys, rows: NDArray[np.float64]) -> tuple[Keys, NDArray[np.float64], Keys]:
-    """The distinct keys, the sum of each one's rows, and which of them each row went to."""
+    """Return the distinct keys, the sum of each one's rows, and the index of the key that each row went to."""
     return _sum_rows(keys, keys.argsort(), np.ascontiguousarray(rows))

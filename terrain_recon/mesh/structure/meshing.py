@@ -1,4 +1,4 @@
-"""The structure of a rectangle as a mesh, at any detail."""
+"""Meshes the structure of a rectangle, at any level of detail."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from terrain_recon.map.cells import TILE_SIZE, Bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.structure.decimation import decimate
 from terrain_recon.mesh.structure.samples import Cells, read_samples, shifted_within
-from terrain_recon.mesh.structure.shell import REACH, Samples, lengths, renumbered, wrap
+from terrain_recon.mesh.structure.surface import REACH, Samples, extract_surfaces, lengths, renumbered
 from terrain_recon.mesh.triangulation import Mesh
 from terrain_recon.runtime.jit import kernel
 
@@ -30,7 +30,7 @@ Keep = Callable[[NDArray[np.float64], NDArray[np.float64]], NDArray[np.bool_]]
 
 @dataclass(frozen=True)
 class StructureMesh(Mesh):
-    """Its colours are unlit."""
+    """A mesh with unlit colours, and with what is needed to light them."""
 
     normals: NDArray[np.float32]
     seen: NDArray[np.float32]  # the share of each colour that is a photo's, and so has its light already
@@ -38,6 +38,8 @@ class StructureMesh(Mesh):
 
 @dataclass(frozen=True)
 class Detail:
+    """How finely the structure is meshed."""
+
     level: int  # the finest cells are 2**level of the map's
     sizes: int  # of cells, each twice the last
     tolerance: float  # m, RMS
@@ -46,7 +48,7 @@ class Detail:
 
     @classmethod
     def of(cls, coarseness: int, resolution: float) -> "Detail":
-        """From 0 to COARSEST, each step gives about half the triangles."""
+        """Return the detail for a coarseness from 0 to COARSEST. Each step gives about half the triangles."""
         level = coarseness // 2
         tolerance = _TOLERANCE * resolution * 2**level * (1 + 1.5 * (coarseness % 2))
         sizes = max(_SPARSE_LEVEL + 1 - level, 2 if level <= _SPARSE_LEVEL else 1)
@@ -54,7 +56,7 @@ class Detail:
 
     @property
     def largest(self) -> int:
-        """The side of the largest cells, in the map's."""
+        """The side of the largest cells, measured in the map's cells."""
         return 1 << (self.level + self.sizes - 1)
 
 
@@ -66,28 +68,32 @@ def mesh_samples(
     detail: Detail,
     keep: Keep | None = None,
 ) -> StructureMesh:
-    """The triangles whose centre is within `bounds`. They and the samples count from `origin`; `keep` is the map's."""
+    """Mesh samples, and return the triangles whose centre is within `bounds`.
+
+    The samples, the bounds and the result count from `origin`. `keep` is given x and y in the map frame, and says which
+    triangles to keep.
+    """
     parts = []
-    for shell in wrap(samples, resolution * 2**detail.level, detail.sizes, bounds, detail.reach):
-        x, y = _centers(shell.vertices, shell.triangles)
+    for surface in extract_surfaces(samples, resolution * 2**detail.level, detail.sizes, bounds, detail.reach):
+        x, y = _centers(surface.vertices, surface.triangles)
         inside = (x >= bounds[0]) & (y >= bounds[1]) & (x < bounds[2]) & (y < bounds[3])
         if keep:
             inside &= keep(x + origin[0], y + origin[1])
-        colors = shell.paint[:, :3]
+        colors = surface.paint[:, :3]
         # A sparse surface is known less exactly.
-        tolerance = detail.tolerance * math.sqrt(shell.size / resolution / 2**detail.level)
-        wanted = shell.triangles.compress(inside, axis=0)
-        left = decimate(shell.vertices, colors, wanted, tolerance, detail.color_tolerance)
+        tolerance = detail.tolerance * math.sqrt(surface.size / resolution / 2**detail.level)
+        wanted = surface.triangles.compress(inside, axis=0)
+        left = decimate(surface.vertices, colors, wanted, tolerance, detail.color_tolerance)
         used, triangles = renumbered(left, len(colors))
-        normals = shell.normals[used] + (0, 0, 1e-20)
+        normals = surface.normals[used] + (0, 0, 1e-20)
         parts.append(
             StructureMesh(
                 origin,
-                shell.vertices[used].astype(np.float32),
+                surface.vertices[used].astype(np.float32),
                 (colors[used] + 0.5).astype(np.uint8),
                 triangles,
                 (normals / lengths(normals)).astype(np.float32),
-                shell.paint[used, 3].astype(np.float32),
+                surface.paint[used, 3].astype(np.float32),
             )
         )
     return joined(parts, origin)
@@ -95,16 +101,19 @@ def mesh_samples(
 
 @kernel
 def _centers(vertices: NDArray[np.float64], triangles: NDArray[np.int32]) -> NDArray[np.float64]:
-    """A row of x and one of y."""
+    """Return the triangles' centres, as one row of x and one of y."""
     centers = np.empty((2, len(triangles)))
     for face in range(len(triangles)):
-        a, b, c = triangles[face, 0], triangles[face, 1], triangles[face, 2]
+        a = triangles[face, 0]
+        b = triangles[face, 1]
+        c = triangles[face, 2]
         for axis in range(2):
             centers[axis, face] = (vertices[a, axis] + vertices[b, axis] + vertices[c, axis]) / 3
     return centers
 
 
 def joined(parts: Sequence[StructureMesh], origin: tuple[float, float]) -> StructureMesh:
+    """Concatenate meshes into one that counts from `origin`."""
     none = np.empty((0, 3), np.float32)
     parts = [StructureMesh(origin, none, none.astype(np.uint8), none.astype(np.int32), none, none[:, 0]), *parts]
     firsts = np.cumsum([0, *(len(part.vertices) for part in parts)], dtype=np.int32)
@@ -121,7 +130,7 @@ def joined(parts: Sequence[StructureMesh], origin: tuple[float, float]) -> Struc
 def structure_blocks(
     graph: TileGraph, cells: Cells, detail: Detail, coloring: str = "camera", keep: Keep | None = None
 ) -> Iterator[StructureMesh]:
-    """The rectangle's mesh, a block at a time. Meshes of one detail join exactly, however they are cut."""
+    """Yield a rectangle's mesh a block at a time. Meshes of one detail join exactly, however they are cut."""
     threads = 1 if keep else _THREADS  # threads cannot share a shapely shape
     with ThreadPoolExecutor(threads, "structure") as pool:
         begun: deque[Future[StructureMesh]] = deque()
@@ -135,16 +144,21 @@ def structure_blocks(
 def _blocks(
     graph: TileGraph, cells: Cells, detail: Detail, coloring: str
 ) -> Iterator[tuple[Samples, tuple[float, float], Bounds]]:
-    """Each block's samples and bounds, and the origin that they count from."""
-    resolution, margin = graph.resolution, REACH * detail.largest
-    west, south, east, north = cells[0], cells[1], cells[0] + cells[2], cells[1] + cells[3]
+    """Yield each block's samples, the origin that they count from, and the block's bounds."""
+    resolution = graph.resolution
+    margin = REACH * detail.largest
+    west = cells[0]
+    south = cells[1]
+    east = cells[0] + cells[2]
+    north = cells[1] + cells[3]
     keys = np.array(graph.keys()).reshape(-1, 1, 2) * TILE_SIZE
     corners = (keys + list(itertools.product((-margin, TILE_SIZE + margin), repeat=2))).reshape(-1, 2) // _BLOCK
     for ix, iy in (np.unique(corners, axis=0) * _BLOCK).tolist():
         box = np.array([max(ix, west), max(iy, south), min(ix + _BLOCK, east), min(iy + _BLOCK, north)])
         if (box[:2] >= box[2:]).any():
             continue
-        first, last = box[:2] // detail.largest * detail.largest - margin, box[2:] + detail.largest + margin
+        first = box[:2] // detail.largest * detail.largest - margin
+        last = box[2:] + detail.largest + margin
         samples = read_samples(
             graph, (*first.tolist(), *(last - first).tolist()), resolution * 2**detail.level, coloring
         )
@@ -158,10 +172,11 @@ def _blocks(
 def structure_within(
     graph: TileGraph, cells: Cells, most_triangles: int, coloring: str = "camera", finest: int = 0
 ) -> StructureMesh:
-    """The rectangle at the finest detail that fits the budget; empty if none does."""
+    """Mesh a rectangle at the finest detail that fits a budget of triangles. The mesh is empty if none does."""
     origin = (cells[0] * graph.resolution, cells[1] * graph.resolution)
     for coarseness in range(finest, COARSEST + 1):
-        parts, triangles = [], 0
+        parts = []
+        triangles = 0
         for part in structure_blocks(graph, cells, Detail.of(coarseness, graph.resolution), coloring):
             parts.append(part)
             if (triangles := triangles + len(part.triangles)) > most_triangles:

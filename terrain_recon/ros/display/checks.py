@@ -20,7 +20,6 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import heights_at
 from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, TEXT, Marker, marker_array
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
-from terrain_recon.ros.display.terrain import TerrainLayer
 from terrain_recon.ros.node import BaseNode
 
 _COLORS = {"free": (0.1, 1.0, 0.4, 1.0), "blocked": (1.0, 0.25, 0.2, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
@@ -57,8 +56,8 @@ class KeepOut:
 class ChecksLayer(Layer):
     """The last path is checked again as the map grows, until an empty one is sent."""
 
-    def __init__(self, node: BaseNode, keep_out: KeepOut, terrain: TerrainLayer) -> None:
-        self._keep_out, self._terrain = keep_out, terrain
+    def __init__(self, node: BaseNode, keep_out: KeepOut) -> None:
+        self._keep_out = keep_out
         self._outlet = Outlet(node, MarkerArray, "terrain/checks")
         self._path: Path | None = None
         self._checked: Path | None = None
@@ -79,7 +78,8 @@ class ChecksLayer(Layer):
         if path is not self._checked or stage.now >= self._path_due:
             self._check_path(stage, path, footprint)
         area = placed(footprint, *stage.position, stage.vehicle.pose.yaw)
-        markers = self._check("footprint", stage, self._terrain.level_of_vehicle(stage), area) + self._path_markers
+        level = stage.graph.at_level(float(stage.vehicle.pose.translation[2]))
+        markers = self._check("footprint", stage, level, area) + self._path_markers
         self._outlet.publish(marker_array(stage.frame, markers))
 
     def _take_path(self, path: Path) -> None:

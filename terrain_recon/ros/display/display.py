@@ -16,7 +16,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.trajectory import TiedPose
 from terrain_recon.mesh.live import warm_up_mesh
-from terrain_recon.mesh.snapshot import ground_altitude
+from terrain_recon.mesh.tile_cache import ground_altitude
 from terrain_recon.messages.types import StampedPose
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.ros.display.camera import CameraLayer
@@ -96,7 +96,7 @@ class Display:
             _Worker("vehicle", self, (PoseLayer(node), FramesLayer(node), self._models)),
             _Worker("display", self, others, _SLOW_TICK),
             # On its own, as a long path must not hold up the costmap.
-            _Worker("checks", self, (ChecksLayer(node, keep_out, self.terrain),), _SLOW_TICK),
+            _Worker("checks", self, (ChecksLayer(node, keep_out),), _SLOW_TICK),
         )
         self._pipeline: Pipeline | None = None
         self._parked: StampedPose | None = None

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.map.cells import TILE_SIZE, TileKey, tile_at
-from terrain_recon.mesh.snapshot import ground_altitude
+from terrain_recon.mesh.tile_cache import ground_altitude
 from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, Marker, marker_array
 from terrain_recon.ros.display.stage import Layer, Outlet, Stage
 from terrain_recon.ros.display.terrain import TerrainLayer

@@ -65,7 +65,7 @@ class Outlet:
     def is_watched(self) -> bool:
         return bool(self.publisher.get_subscription_count())
 
-    def has_newcomer(self, now: float) -> bool:
+    def has_new_subscriber(self, now: float) -> bool:
         count, before = self.publisher.get_subscription_count(), self._count
         self._count = count
         if count == before and (not count or now - self._identified < _IDENTITY_PERIOD):
@@ -79,7 +79,7 @@ class Outlet:
     def is_due(self, now: float, version: object, period: float, repeat: float = 5.0) -> bool:
         """For a new subscriber, for a new `version` at most every `period` seconds, and else every `repeat`."""
         waited = now - self._published
-        is_due = self.has_newcomer(now) or waited >= (period if version != self._version else max(period, repeat))
+        is_due = self.has_new_subscriber(now) or waited >= (period if version != self._version else max(period, repeat))
         if is_due and self._count:
             self._published, self._version = now, version
         return bool(is_due and self._count)

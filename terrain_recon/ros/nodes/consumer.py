@@ -17,7 +17,7 @@ from terrain_recon.messages import ros_types
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import SECOND, Picture, RawMessage
+from terrain_recon.messages.types import Picture, RawMessage
 from terrain_recon.ros.diagnostics import Health
 from terrain_recon.ros.inputs.discovery import Discovery
 from terrain_recon.ros.inputs.inbox import Inbox
@@ -66,8 +66,8 @@ class ConsumerNode(BaseNode):
     def skip(self, topic: str, reason: str, count: int) -> None:
         """Messages were lost to overload."""
 
-    def keep_pace(self, clock: float) -> None:
-        """A played frame was used, and the player waits for this. `clock` runs as real time would without that."""
+    def keep_pace(self) -> None:
+        """A played frame was used, and the player waits for this."""
 
     def finish(self) -> None:
         """The input has ended, at least for now."""
@@ -205,7 +205,7 @@ class ConsumerNode(BaseNode):
         if self.inputs and raw.topic in self.inputs.topics:
             self.feed(raw)
             if self._playback.rate > 0 and raw.topic in self.inputs.frame_topics:
-                self.keep_pace(raw.received / SECOND / self._playback.rate)
+                self.keep_pace()
         if reply:
             reply.handled += 1
             if raw.type in ros_types.BULKY_TYPES or reply.handled % 16 == 0 or not self._inbox.has_jobs:

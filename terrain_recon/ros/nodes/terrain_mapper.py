@@ -61,8 +61,8 @@ class TerrainMapper(ConsumerNode):
     def skip(self, topic: str, reason: str, count: int) -> None:
         self._pipeline.skip(topic, reason, count)
 
-    def keep_pace(self, clock: float) -> None:
-        self._display.terrain.wait_until_fresh(clock)
+    def keep_pace(self) -> None:
+        self._display.terrain.wait_until_caught_up()
 
     def finish(self) -> None:
         self._pipeline.finish()

@@ -1,8 +1,9 @@
-"""Wraps samples of surfaces in a thin, closed skin.
+"""Wraps samples of structure in a thin, closed surface.
 
-The skin starts as the boundary of the occupied cells, grown by half a cell, which bridges small gaps. Each vertex
-then moves to a weighted mean of the samples near it. A mean lies in a wall's plane and on a post's axis, so
-neither needs to be recognised. Where the samples are too sparse for one size of cell, the next size takes over.
+The topology is that of surface nets (Gibson, "Constrained Elastic Surface Nets", 1998), on the occupied cells dilated
+by half a cell, which bridges small gaps. Each vertex then takes one mean-shift step, to a weighted mean of the samples
+near it. A mean lies in a wall's plane and on a post's axis, so neither needs to be recognised. Where the samples are
+too sparse for one size of cell, the next size takes over.
 """
 
 import math
@@ -29,7 +30,11 @@ from terrain_recon.mesh.structure.lattice import (
 from terrain_recon.runtime.jit import inlined, kernel
 
 # A sample is a row of sums, so that samples merge by adding. Colours are weighted by PAINT.
-POSITION, COUNT, COLOR, SEEN, PAINT = slice(0, 3), 3, slice(4, 7), 7, 8
+POSITION = slice(0, 3)
+COUNT = 3
+COLOR = slice(4, 7)
+SEEN = 7
+PAINT = 8
 COLUMNS = 9
 REACH = 6  # of the largest cells: how far off a sample may bear on a vertex
 
@@ -38,12 +43,14 @@ _STACKED = 0.55  # of the cells, with another right above
 _FEWEST_CELLS = 3  # among 27 of the largest; fewer would be a speck
 _THINNING_SPREAD = 0.8  # cells
 _COLOR_SPREAD = 0.35  # cells, around where a vertex ends up
-_BLEED, _BLEED_PASSES = 0.1, 4  # how much, and how far, a photo's colour runs into what the camera just missed
+_BLEED = 0.1  # A photo's colour runs this strongly into what the camera just missed.
+_BLEED_PASSES = 4
 _SPREAD = 0.55  # cells; the standard deviation of a vertex's weights
-_NORMAL_PASSES, _ROUNDING_PASSES = 3, 2
-_FOLIAGE_SWELL = 3.2  # depths
-_BEND_DEPTH = 0.25  # cells; a building's corner scatters from a plane too, and must not swell like a crown
-_SWELL = 0.25  # cells by which a vertex goes back out, which leaves the skin a thickness
+_NORMAL_PASSES = 3
+_ROUNDING_PASSES = 2
+_FOLIAGE_SWELL = 3.2  # times the roughness
+_CORNER_ROUGHNESS = 0.25  # cells; a building's corner scatters from a plane too, and must not swell like a crown
+_SWELL = 0.25  # cells by which a vertex goes back out, which leaves the surface a thickness
 _MOST_SWELL = 0.04  # m
 _SIDES = np.r_[AXES, -AXES]
 # For the edge that leaves a corner on each side, the steps to the four cells around it, anticlockwise from outside.
@@ -54,7 +61,9 @@ Samples = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Shell:
+class StructureSurface:
+    """The triangles that were extracted from cells of one size."""
+
     size: float  # of its cells
     vertices: NDArray[np.float64]
     normals: NDArray[np.float64]  # of any length
@@ -62,16 +71,17 @@ class Shell:
     triangles: NDArray[np.int32]
 
 
-def wrap(
+def extract_surfaces(
     samples: Samples, size: float, sizes: int, bounds: tuple[float, float, float, float], reach: int
-) -> list[Shell]:
-    """The skin within west, south, east and north, and `reach` cells beyond: a shell for each size of cell in use.
+) -> list[StructureSurface]:
+    """Return a surface for each size of cell in use, within `bounds` and `reach` cells beyond.
 
-    There are `sizes` of them, doubling from `size`. The skin depends only on the samples within REACH.
+    There are `sizes` sizes of cell, doubling from `size`. A surface depends only on the samples within REACH.
     """
     keys, sums, _ = merged(keys_of(samples[:, POSITION] / samples[:, COUNT, None], size), samples)
-    waiting, near = np.ones(len(keys), bool), around(keys, keys)
-    shells = []
+    waiting = np.ones(len(keys), bool)
+    near = around(keys, keys)
+    surfaces = []
     for remaining in range(sizes - 1, -1, -1):
         if remaining:
             parents, parent_sums, groups = merged(parents_of(keys), sums)
@@ -79,72 +89,91 @@ def wrap(
             solid = waiting & (_count(_is_dense(parents_near, groups, near[:, ABOVE] >= 0), near) > 0)
         else:
             solid = waiting & (_count(waiting, near) >= _FEWEST_CELLS)
-        (west, south, east, north), (x, y, _), margin = bounds, middles_of(keys, size).T, reach * size
+        west, south, east, north = bounds
+        x, y, _ = middles_of(keys, size).T
+        margin = reach * size
         is_near = (x > west - margin) & (x < east + margin) & (y > south - margin) & (y < north + margin)
         if (solid & is_near).any():
             is_sparse = remaining < sizes - 1
-            depths = _depths(sums, near) if is_sparse else None
-            shells.append(_skin(keys, _thinned(sums, near, size), solid & is_near, size, depths))
+            roughness = _roughness(sums, near) if is_sparse else None
+            surfaces.append(_surface(keys, _thinned(sums, near, size), solid & is_near, size, roughness))
         if not remaining or not (waiting := waiting & ~solid).any():
             break
-        keys, sums, near, size, waiting = parents, parent_sums, parents_near, 2 * size, np.bincount(groups, waiting) > 0
-    return shells
+        keys = parents
+        sums = parent_sums
+        near = parents_near
+        size *= 2
+        waiting = np.bincount(groups, waiting) > 0
+    return surfaces
 
 
 def _count(values: NDArray[Any], near: NDArray[np.int32]) -> NDArray[np.float64]:
+    """Sum `values` over each cell's neighbourhood."""
     return sums_around(values.astype(float), near)
 
 
 def _is_dense(near: NDArray[np.int32], groups: Keys, is_stacked: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """For each cell: whether those around its parent fill a surface, or stand on each other as in a post."""
+    """Mark the cells around whose parent the occupied cells fill a surface, or stand on each other as in a post."""
     cells, stacked = (_count(np.bincount(groups, weights), near) for weights in (None, is_stacked))
     return ((cells >= _DENSE * _count(np.ones(len(near)), near)) | (stacked >= _STACKED * cells))[groups]
 
 
-def _skin(
-    keys: Keys, means: Samples, solid: NDArray[np.bool_], size: float, depths: NDArray[np.float64] | None
-) -> Shell:
-    """With `depths`, the skin is rounded off and swells by them, which turns scattered leaves into a crown."""
+def _surface(
+    keys: Keys, means: Samples, solid: NDArray[np.bool_], size: float, roughness: NDArray[np.float64] | None
+) -> StructureSurface:
+    """Wrap the `solid` cells.
+
+    Given their `roughness`, the surface is rounded and swells, so that leaves form a crown.
+    """
     cells, quads = _boundary(keys[solid])
-    starts, near = middles_of(cells, size), around(keys, cells)
+    starts = middles_of(cells, size)
+    near = around(keys, cells)
     places, paint = _weighted_means(starts, near, means, size)
     paint += _BLEED * _smoothed(paint, quads, _BLEED_PASSES)
     outward = _smoothed(starts - places, quads, 2)
     outward /= np.maximum(lengths(outward), size / 4)
     vertices = places + min(_SWELL * size, _MOST_SWELL) * outward
-    if depths is not None:
-        swell = np.maximum(_count(depths, near) / _count(np.ones(len(keys)), near) - _BEND_DEPTH * size, 0)
+    if roughness is not None:
+        swell = np.maximum(_count(roughness, near) / _count(np.ones(len(keys)), near) - _CORNER_ROUGHNESS * size, 0)
         vertices = _smoothed(vertices + _FOLIAGE_SWELL * swell[:, None] * outward, quads, _ROUNDING_PASSES)
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
-    return Shell(size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads))
+    return StructureSurface(size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads))
 
 
 @kernel
 def _boundary(solid: Keys) -> tuple[Keys, NDArray[np.int32]]:
-    """Each lattice edge that leaves the solid corners gives a quad, whose vertices are the four cells around it."""
+    """Return the cells and quads of the surface net around the solid cells.
+
+    Each lattice edge from a solid corner to an empty one gives a quad, whose vertices are the four cells around it.
+    """
     corners = grown(solid, 1)
-    cells, beyond, count = grown(corners, -1), find(corners, corners, _SIDES), 0
-    quads, leaving = np.empty((np.count_nonzero(beyond < 0), 4), np.int32), np.empty(len(corners) + 1, np.int64)
+    cells = grown(corners, -1)
+    beyond = find(corners, corners, _SIDES)
+    count = 0
+    quads = np.empty((np.count_nonzero(beyond < 0), 4), np.int32)
+    leaving = np.empty(len(corners) + 1, np.int64)
     for side in range(len(_SIDES)):
         found = 0
         for corner in range(len(corners)):
             leaving[found] = corners[corner]
             found += beyond[corner, side] < 0
         for cell in find(cells, leaving[:found], _QUADS[side]).ravel():
-            quads[count >> 2, count & 3], count = cell, count + 1
+            quads[count >> 2, count & 3] = cell
+            count += 1
     kept, quads = renumbered(quads, len(cells))
     return cells[kept], quads
 
 
 def lengths(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
-    """As a column. Several times as fast as numpy's norm."""
+    """Return the vectors' lengths as a column. This is several times as fast as numpy's norm."""
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
 
 
 @kernel
 def renumbered(faces: NDArray[np.int32], vertices: int) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
-    """The vertices that `faces` use, and the faces numbered among those."""
-    numbers, corners = np.zeros(vertices, np.int32), faces.flatten()
+    """Return the vertices that `faces` use, and the faces numbered among those."""
+    numbers = np.zeros(vertices, np.int32)
+    corners = faces.flatten()
     for vertex in corners:
         numbers[np.uint32(vertex)] = 1
     used = np.flatnonzero(numbers)
@@ -157,7 +186,7 @@ def renumbered(faces: NDArray[np.int32], vertices: int) -> tuple[NDArray[np.intp
 
 @inlined
 def _present(near: NDArray[np.int32], row: int, cells: NDArray[np.uint32]) -> int:
-    """Lists in `cells` those that the row found, with no branch to mispredict. Returns how many."""
+    """List a row's existing neighbours in `cells`, with no branch to mispredict. Returns how many there are."""
     count = 0
     for column in range(AROUND):
         cells[np.uint32(count)] = near[row, column]
@@ -167,7 +196,7 @@ def _present(near: NDArray[np.int32], row: int, cells: NDArray[np.uint32]) -> in
 
 @inlined
 def _weight(means: Samples, cell: int, x: float, y: float, z: float, spread: float) -> float:
-    """Nearly a Gaussian, without the cost of `exp`. Each cell counts the same, however many samples it has."""
+    """Approximate a Gaussian weight without the cost of `exp`. A cell counts the same however many samples it has."""
     squared = (means[cell, 0] - x) ** 2 + (means[cell, 1] - y) ** 2 + (means[cell, 2] - z) ** 2
     weight = 1 - squared * (0.5 / 256 / spread**2)
     for _ in range(8):
@@ -176,25 +205,32 @@ def _weight(means: Samples, cell: int, x: float, y: float, z: float, spread: flo
 
 
 @inlined
-def _drawn(
+def _mean_position(
     means: Samples, cells: NDArray[np.uint32], count: int, x: float, y: float, z: float, spread: float
 ) -> tuple[float, float, float]:
-    """The weighted mean place of the cells around this one."""
+    """Return the mean position of the first `count` of `cells`, weighted by their nearness to (x, y, z)."""
     total = sum_x = sum_y = sum_z = 0.0
     for index in range(count):
         cell = cells[index]
         weight = _weight(means, cell, x, y, z, spread)
-        total, sum_x = total + weight, sum_x + weight * means[cell, 0]
-        sum_y, sum_z = sum_y + weight * means[cell, 1], sum_z + weight * means[cell, 2]
+        total += weight
+        sum_x += weight * means[cell, 0]
+        sum_y += weight * means[cell, 1]
+        sum_z += weight * means[cell, 2]
     return sum_x / total, sum_y / total, sum_z / total
 
 
 @kernel
-def _depths(sums: Samples, near: NDArray[np.int32]) -> NDArray[np.float64]:
-    """How far the cells around each one scatter from a plane, as an RMS: next to nothing on a wall."""
-    depths, first, second, offset = np.zeros(len(sums)), np.empty(3), np.empty((3, 3)), np.empty(3)
+def _roughness(sums: Samples, near: NDArray[np.int32]) -> NDArray[np.float64]:
+    """Return the RMS distance of the cells around each cell from their best plane. It is nearly zero on a wall."""
+    roughness = np.zeros(len(sums))
+    first = np.empty(3)
+    second = np.empty((3, 3))
+    offset = np.empty(3)
     for cell in range(len(sums)):
-        first[:], second[:], count = 0.0, 0.0, 0
+        first[:] = 0.0
+        second[:] = 0.0
+        count = 0
         for other in near[cell]:
             if other >= 0:
                 count += 1
@@ -206,24 +242,31 @@ def _depths(sums: Samples, near: NDArray[np.int32]) -> NDArray[np.float64]:
         for u in range(3):
             for v in range(u + 1):
                 second[u, v] = (second[u, v] - first[u] * first[v] / count) / count
-        xx, yy, zz, xy, xz, yz = second[0, 0], second[1, 1], second[2, 2], second[1, 0], second[2, 0], second[2, 1]
+        xx = second[0, 0]
+        yy = second[1, 1]
+        zz = second[2, 2]
+        xy = second[1, 0]
+        xz = second[2, 0]
+        yz = second[2, 1]
         determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
         minors = xx * yy + yy * zz + zz * xx - xy * xy - xz * xz - yz * yz
-        depths[cell] = math.sqrt(max(determinant, 0.0) / max(minors, 1e-12))  # near the least eigenvalue
-    return depths
+        roughness[cell] = math.sqrt(max(determinant, 0.0) / max(minors, 1e-12))  # near the least eigenvalue
+    return roughness
 
 
 @kernel
 def _thinned(sums: Samples, near: NDArray[np.int32], size: float) -> Samples:
-    """Each cell's means. It moves towards its neighbours, since noise makes a post or a wall several cells thick."""
-    means, cells = np.empty_like(sums), np.empty(AROUND, np.uint32)
+    """Return each cell's means, moved towards its neighbours, as noise makes a post or a wall several cells thick."""
+    means = np.empty_like(sums)
+    cells = np.empty(AROUND, np.uint32)
     for cell in range(len(sums)):
         for column in range(COLUMNS):
             means[cell, column] = sums[cell, column] / sums[cell, COUNT]
     thinned = means.copy()
     for cell in range(len(sums)):
-        count, spread = _present(near, cell, cells), _THINNING_SPREAD * size
-        place = _drawn(means, cells, count, means[cell, 0], means[cell, 1], means[cell, 2], spread)
+        count = _present(near, cell, cells)
+        spread = _THINNING_SPREAD * size
+        place = _mean_position(means, cells, count, means[cell, 0], means[cell, 1], means[cell, 2], spread)
         thinned[cell, 0], thinned[cell, 1], thinned[cell, 2] = place
     return thinned
 
@@ -232,13 +275,19 @@ def _thinned(sums: Samples, near: NDArray[np.int32], size: float) -> Samples:
 def _weighted_means(
     starts: NDArray[np.float64], near: NDArray[np.int32], means: Samples, size: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each vertex's place, and its columns from COLOR to PAINT."""
-    vertices, paint = np.empty((len(starts), 3)), np.zeros((len(starts), COLUMNS - COUNT - 1))
+    """Return each vertex's position, and its weighted mean of the samples' columns from COLOR to PAINT."""
+    vertices = np.empty((len(starts), 3))
+    paint = np.zeros((len(starts), COLUMNS - COUNT - 1))
     cells = np.empty(AROUND, np.uint32)
     for vertex in range(len(starts)):
-        count, total = _present(near, vertex, cells), 0.0
-        x, y, z = _drawn(means, cells, count, starts[vertex, 0], starts[vertex, 1], starts[vertex, 2], _SPREAD * size)
-        vertices[vertex, 0], vertices[vertex, 1], vertices[vertex, 2] = x, y, z
+        count = _present(near, vertex, cells)
+        total = 0.0
+        x, y, z = _mean_position(
+            means, cells, count, starts[vertex, 0], starts[vertex, 1], starts[vertex, 2], _SPREAD * size
+        )
+        vertices[vertex, 0] = x
+        vertices[vertex, 1] = y
+        vertices[vertex, 2] = z
         for index in range(count):
             weight = _weight(means, cells[index], x, y, z, _COLOR_SPREAD * size)
             total += weight
@@ -251,17 +300,26 @@ def _weighted_means(
 
 @kernel
 def _smoothed(vectors: NDArray[np.float64], quads: NDArray[np.int32], passes: int) -> NDArray[np.float64]:
-    """Each pass gives a vertex the mean of itself and its neighbours. An axis at a time, which stays in the cache."""
-    corners, counts, result = quads.view(np.uint32), np.ones(len(vectors)), np.empty_like(vectors)
+    """Apply Laplacian smoothing: each pass gives a vertex the mean of itself and its neighbours.
+
+    It works on one axis at a time, which stays in the processor's cache.
+    """
+    corners = quads.view(np.uint32)
+    counts = np.ones(len(vectors))
+    result = np.empty_like(vectors)
     for vertex in corners.ravel():
         counts[vertex] += 1
-    values, sums = np.empty(len(vectors)), np.empty(len(vectors))
+    values = np.empty(len(vectors))
+    sums = np.empty(len(vectors))
     for axis in range(vectors.shape[1]):
         for row in range(len(vectors)):
             values[row] = sums[row] = vectors[row, axis]
         for _ in range(passes):
             for quad in range(len(quads)):
-                a, b, c, d = corners[quad, 0], corners[quad, 1], corners[quad, 2], corners[quad, 3]
+                a = corners[quad, 0]
+                b = corners[quad, 1]
+                c = corners[quad, 2]
+                d = corners[quad, 3]
                 for vertex, value in ((a, values[b]), (b, values[c]), (c, values[d]), (d, values[a])):
                     sums[vertex] += value
             for row in range(len(vectors)):
@@ -273,11 +331,16 @@ def _smoothed(vectors: NDArray[np.float64], quads: NDArray[np.int32], passes: in
 
 @kernel
 def _normals(vertices: NDArray[np.float64], quads: NDArray[np.int32]) -> NDArray[np.float64]:
+    """Return each vertex's normal as the sum of its quads' area vectors."""
     normals = np.zeros(vertices.shape)
     for quad in range(len(quads)):
-        a, b, c, d = quads[quad, 0], quads[quad, 1], quads[quad, 2], quads[quad, 3]
+        a = quads[quad, 0]
+        b = quads[quad, 1]
+        c = quads[quad, 2]
+        d = quads[quad, 3]
         for axis in range(3):
-            u, v = (axis + 1) % 3, (axis + 2) % 3
+            u = (axis + 1) % 3
+            v = (axis + 2) % 3
             area = (vertices[c, u] - vertices[a, u]) * (vertices[d, v] - vertices[b, v])
             area -= (vertices[c, v] - vertices[a, v]) * (vertices[d, u] - vertices[b, u])
             for vertex in (a, b, c, d):
@@ -287,7 +350,7 @@ def _normals(vertices: NDArray[np.float64], quads: NDArray[np.int32]) -> NDArray
 
 @kernel
 def _triangles(vertices: NDArray[np.float64], quads: NDArray[np.int32]) -> NDArray[np.int32]:
-    """The shorter diagonal parts each quad."""
+    """Split each quad along its shorter diagonal."""
     triangles = np.empty((2 * len(quads), 3), np.int32)
     for quad in range(len(quads)):
         excess = 0.0
