@@ -1,4 +1,4 @@
-"""SIGKILL at random moments of build, the live node, loop closures, merge and edit: what is left of the map."""
+"""Sends SIGKILL at random moments of build, the live node, loop closures, merge and edit, and checks the map."""
 
 import argparse
 
@@ -8,11 +8,13 @@ _SHARES = {"build": 0.35, "live": 0.1, "closure": 0.15, "merge": 0.2, "edit": 0.
 
 
 def main(count: int = 1000, seed: int = 0) -> None:
-    outcomes = list(kills({kind: round(share * count) for kind, share in _SHARES.items()}, seed))
+    counts = {kind: round(share * count) for kind, share in _SHARES.items() if round(share * count)}
+    outcomes = list(kills(counts, seed))
     print("| Killed | Kills | Unreadable maps | Most lost, s |\n|---|---|---|---|")
-    for kind in _SHARES:
+    for kind in counts:
         own = [outcome for outcome in outcomes if outcome["kind"] == kind]
-        faults, lost = sum(bool(each["fault"]) for each in own), max((each["lost"] for each in own), default=0)
+        faults = len([each for each in own if each["fault"]])
+        lost = max((each["lost"] for each in own), default=0)
         print(f"| {kind} | {len(own)} | {faults} | {lost:.1f} |")
     for fault in {outcome["fault"] for outcome in outcomes} - {None}:
         print(fault)

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 
 from benchmarks.bags import Aiding, mapped_frames, sequence_bag
 from benchmarks.figures import Error, Figure, Figures, Score
-from benchmarks.kitti_raw import LASER_ALONE, STEREO, RawDrive
+from benchmarks.kitti_raw import DRIVE_0005, LASER_ALONE, STEREO, RawDrive
 from benchmarks.scoring import Section, run_sections
 from benchmarks.sequences import load_sequence
 from benchmarks.streets import SCAN_RANGE, PlacedScan, StreetReference, driven_path, megabytes_a_hectare
@@ -23,7 +23,6 @@ from benchmarks.trajectories import Array, stored_trajectory, transform_points
 from benchmarks.workspace import Workspace, run_command
 from terrain_recon import open_map
 
-_DRIVE_0005 = "kitti/*/*_0005_sync"
 _CAR_AROUND_INS = [(-1.0, -0.9), (3.0, -0.9), (3.0, 0.9), (-1.0, 0.9)]  # m
 _CAR_AROUND_LIDAR = [(-1.8, -0.9), (2.2, -0.9), (2.2, 0.9), (-1.8, 0.9)]  # m
 _STREET_SCANS = 160  # of KITTI 00
@@ -36,7 +35,7 @@ _PHOTOS = 10
 
 def street_0005(workspace: Workspace) -> Figures:
     """Map drive 0005 with default settings, and judge the map and its exported mesh by the scans and the photos."""
-    drive = RawDrive(workspace.find(_DRIVE_0005))
+    drive = RawDrive(workspace.find(DRIVE_0005))
     built = workspace.build(drive.folder, *workspace.size((), ("--end", "1.5")))
     stamps, poses = stored_trajectory(built.path)
     with open_map(built.path) as terrain:
@@ -77,7 +76,7 @@ def street_00(aiding: Aiding, workspace: Workspace) -> Figures:
 
 def stereo_against_lidar(workspace: Workspace) -> Figures:
     """Compare the ground of 24 stereo pairs with that of their scans, less the two maps' common offset."""
-    drive = workspace.find(_DRIVE_0005)
+    drive = workspace.find(DRIVE_0005)
     start, end = _STEREO_SECONDS
     span = ("--start", start, "--end", workspace.size(end, start + 0.5))
     stereo = workspace.build(drive, *span, *STEREO, name="stereo")

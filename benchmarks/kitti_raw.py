@@ -11,6 +11,8 @@ from scipy.spatial.transform import Rotation, Slerp
 from benchmarks.streets import SCAN_RANGE, PlacedScan
 from benchmarks.trajectories import Array, pose_matrices, transform_points
 
+DRIVE_0005 = "kitti/*/*_0005_sync"  # in the data folder
+
 # The options with which `build` maps only the lidar, or only the colour cameras.
 LASER_ALONE = ("--set", "topics.points=/velodyne_points")
 STEREO = (
@@ -38,6 +40,12 @@ class RawDrive:
     def scan(self, frame: int) -> Array:
         """Read the x, y and z of one scan, in the lidar's frame."""
         return np.fromfile(self.scan_files[frame], np.float32).reshape(-1, 4)[:, :3].astype(float)
+
+    def scan_times(self) -> Array:
+        """Read when the lidar faced forward in each scan, in seconds from the first."""
+        lines = (self.folder / "velodyne_points" / "timestamps.txt").read_text().splitlines()
+        stamps = np.array(lines, "datetime64[ns]")
+        return (stamps - stamps[0]) / np.timedelta64(1, "s")
 
     def navigation_rows(self) -> Array:
         """Read the INS's row for each frame. `oxts/dataformat.txt` names the columns."""

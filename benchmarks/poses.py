@@ -30,6 +30,7 @@ _REAL: dict[str, tuple[Aiding, ...]] = {
     "hall": ("own", "none"),
     "nclt": ("wheels", "imu"),
     "kitti00": ("none",),
+    "kitti0005": ("none",),
     "orchard": ("wheels", "own"),
     "stereo1": ("none", "own"),
     "stereo2": ("none", "own"),

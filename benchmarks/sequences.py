@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pypcd4 import PointCloud
 from scipy.spatial.transform import Rotation
 
+from benchmarks.kitti_raw import DRIVE_0005, RawDrive
 from benchmarks.trajectories import Array, pose_matrices
 from benchmarks.workspace import Workspace
 
@@ -44,12 +45,15 @@ class RealSequence:
 
     def scan(self, index: int) -> NDArray[np.float32]:
         """Read the x, y and z of one lidar scan."""
-        return PointCloud.from_path(self.files[index][0]).numpy(("x", "y", "z")).astype(np.float32)
+        (file,) = self.files[index]
+        if file.suffix == ".bin":
+            return np.fromfile(file, np.float32).reshape(-1, 4)[:, :3]
+        return PointCloud.from_path(file).numpy(("x", "y", "z")).astype(np.float32)
 
 
 def load_sequence(workspace: Workspace, name: str) -> RealSequence:
-    """Read the sequence in the data folder's subfolder of that name."""
-    sequence = _READERS[name](workspace.find(name))
+    """Read the sequence of that name from the data folder."""
+    sequence = _READERS[name](workspace.find(DRIVE_0005 if name == "kitti0005" else name))
     sequence = dataclasses.replace(sequence, times=sequence.times - sequence.times[0])
     return sequence.part(0, workspace.size(len(sequence), _QUICK_FRAMES))
 
@@ -105,6 +109,14 @@ def _kitti00(folder: Path) -> RealSequence:
     return RealSequence(folder, _KITTI_PERIOD * np.array(frames), poses, [(scan,) for scan in scans])
 
 
+def _kitti0005(folder: Path) -> RealSequence:
+    """Read the scans of KITTI's raw drive 0005, with no point times, and the INS's poses of the lidar."""
+    drive = RawDrive(folder)
+    poses = drive.ins_poses("EPSG:32632")[: len(drive.scan_files)] @ drive.body_from_lidar
+    poses[:, :3, 3] -= poses[0, :3, 3].copy()
+    return RealSequence(folder, drive.scan_times()[: len(poses)], poses, [(scan,) for scan in drive.scan_files])
+
+
 def _orchard(folder: Path) -> RealSequence:
     """Read the orchard, whose rows hold an id, x, y, z, roll, pitch, yaw and the time. Its z is held at 0."""
     rows = np.loadtxt(folder / "poses.txt")
@@ -139,6 +151,7 @@ _READERS: dict[str, Callable[[Path], RealSequence]] = {
     "hall": _hall,
     "nclt": _nclt,
     "kitti00": _kitti00,
+    "kitti0005": _kitti0005,
     "orchard": _orchard,
     "stereo1": _stereo,
     "stereo2": _stereo,

@@ -1,4 +1,4 @@
-"""The mapper's memory while a small bag plays in a loop, with the mesh subscribed and the map being saved."""
+"""Measures the mapper's memory while a small bag plays in a loop, with the mesh subscribed and the map being saved."""
 
 import argparse
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 from ros_rig import Rig
 
-from terrain_recon.recordings.bag_writer import BagWriter
+from benchmarks.workspace import write_bag
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
 
@@ -17,11 +17,9 @@ _SAMPLES = 10
 
 def main(minutes: float = 30.0, frame_rate: float = 10.0) -> None:
     with tempfile.TemporaryDirectory() as scratch, Rig() as rig:
-        bag, output = Path(scratch) / "loop", Path(scratch) / "soak.terrain"
+        output = Path(scratch) / "soak.terrain"
         scenario = Scenario("street", "lidar", (Leg(10, 5),), rate=frame_rate, points=16_000, camera=True)
-        with BagWriter(bag) as writer:
-            for raw in Drive(scenario):
-                writer.write(raw)
+        bag = write_bag(Path(scratch) / "loop", Drive(scenario))
         mapper = rig.start("terrain_mapper", {"node.output": output}).wait_for_log("Ready")
         screen = rig.watch()
         # With no listener to keep pace with, the mapper takes the topics as it would a robot's.
@@ -30,8 +28,10 @@ def main(minutes: float = 30.0, frame_rate: float = 10.0) -> None:
         for sample in range(1, _SAMPLES + 1):
             time.sleep(minutes * 60 / _SAMPLES)
             memory = [psutil.Process(process.popen.pid).memory_info().rss / 1e6 for process in (mapper, player)]
-            fused, received = rig.figure("frames.fused"), rig.figure("frames.received")
-            figures = (fused, received - fused, *memory, output.stat().st_size / 1e6, screen.triangles)
+            fused = rig.figure("frames.fused")
+            received = rig.figure("frames.received")
+            file_size = output.stat().st_size / 1e6 if output.exists() else 0
+            figures = (fused, received - fused, *memory, file_size, screen.triangles)
             print(
                 f"| {minutes * sample / _SAMPLES:g} | {' | '.join(f'{value:.0f}' for value in figures)} |", flush=True
             )

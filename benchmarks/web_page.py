@@ -31,7 +31,8 @@ def tour(path: Path, page: Path) -> dict[str, float]:
                 assert layer.lower() in visitor.text("#legend-title").lower()
                 assert (visitor.picture() != picture).any()
             corners = visitor.middle + 10 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
-            places, side = np.array([visitor.place(corner) for corner in corners]), 20 * visitor.metres_a_pixel()
+            places = np.array([visitor.place(corner) for corner in corners])
+            side = 20 * visitor.metres_a_pixel()
             assert ("Latitude" in visitor.readings()) == bool(terrain.crs)
             visitor.press("Distance")
             distance = visitor.click(*corners[:2])["Horizontal"]
