@@ -18,7 +18,7 @@ from terrain_recon.mesh.ground_mesher import GroundMesher
 from terrain_recon.mesh.marker_set import MarkerUpdate
 from terrain_recon.mesh.pyramid import OutOfTimeError
 from terrain_recon.mesh.quadtree import QuadNode, TilePoint, TileQuadtree
-from terrain_recon.mesh.scheduler import Job, JobKind, JobQueue, TokenBucket
+from terrain_recon.mesh.scheduler import JobKind, JobQueue, MeshJob, TokenBucket
 from terrain_recon.mesh.stream import MeshStream
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
 from terrain_recon.mesh.structure.node_mesher import StructureMesher
@@ -53,7 +53,7 @@ class LiveMesh:
         self.structure: MeshStream | None = None  # It is made once the map has any, which height maps never do.
         self._dirty: set[TileKey] = set()  # These tiles have changed in the map since the cache read them.
         self._checked_at: dict[TileKey, float] = {}  # When each tile that is shown in full was last read again.
-        self._unfinished: set[Job] = set()  # These ran out of time, and go on from the tiles that they began with.
+        self._unfinished: set[MeshJob] = set()  # These ran out of time, and go on from the tiles that they began with.
         self._center: TilePoint = (math.inf, math.inf)  # Where the vehicle was when the nodes were last selected.
         self._may_refine = True
         self._now = -math.inf
@@ -181,7 +181,7 @@ class LiveMesh:
         self._checked_at[key] = self._now
         self.queue.discard(_check_of(key))
 
-    def _mesh(self, job: Job, deadline: float) -> None:
+    def _mesh(self, job: MeshJob, deadline: float) -> None:
         """Mesh a node from the map as it is now. A large node may take several steps."""
         stream = self._stream_of(job)
         node = job.node
@@ -281,7 +281,7 @@ class LiveMesh:
             size += markers.repeat_oldest(self._now)
         self._next_repeat = self._now + max(size / rate, _REPEAT_PERIOD)
 
-    def _stream_of(self, job: Job) -> MeshStream:
+    def _stream_of(self, job: MeshJob) -> MeshStream:
         return next(stream for stream in self._streams if stream.mesher.namespace == job.namespace)
 
     def _is_shown_in_full(self, key: TileKey) -> bool:
@@ -304,8 +304,8 @@ class LiveMesh:
         return self._bandwidth.tokens > sum(stream.markers.outbox_size for stream in self._streams)
 
 
-def _check_of(key: TileKey) -> Job:
-    return Job(JobKind.CHECK, "", QuadNode.holding(key))
+def _check_of(key: TileKey) -> MeshJob:
+    return MeshJob(JobKind.CHECK, "", QuadNode.holding(key))
 
 
 def warm_up_mesh() -> None:

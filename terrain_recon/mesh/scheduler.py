@@ -39,7 +39,7 @@ class JobKind(enum.Enum):
         self.hold = hold
 
 
-class Job(NamedTuple):
+class MeshJob(NamedTuple):
     """One piece of work on one quadtree node."""
 
     kind: JobKind
@@ -58,8 +58,8 @@ class JobQueue:
     """The live mesh's pending work. Adding a job that is already waiting changes nothing."""
 
     def __init__(self) -> None:
-        self._waiting: dict[Job, _Waiting] = {}
-        self._heap: list[tuple[float, int, Job, _Waiting]] = []
+        self._waiting: dict[MeshJob, _Waiting] = {}
+        self._heap: list[tuple[float, int, MeshJob, _Waiting]] = []
         self._order = itertools.count()
         self._now = -math.inf
         self._ignores_holds = False
@@ -70,10 +70,10 @@ class JobQueue:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def __iter__(self) -> Iterator[Job]:
+    def __iter__(self) -> Iterator[MeshJob]:
         return iter(list(self._waiting))
 
-    def is_urgent(self, job: Job) -> bool:
+    def is_urgent(self, job: MeshJob) -> bool:
         """Return whether a waiting job shows something new near the vehicle, and is not being held back."""
         waiting = self._waiting[job]
         return (
@@ -90,14 +90,14 @@ class JobQueue:
             waiting.distance = min(waiting.distance, self._distance(job.node))
             self._rank(job, waiting)
 
-    def add(self, job: Job, held_since: float | None = None) -> None:
+    def add(self, job: MeshJob, held_since: float | None = None) -> None:
         """Queue a job. Its hold counts from now, unless an earlier time is given."""
         if job not in self._waiting:
             waiting = _Waiting(self._now, self._now if held_since is None else held_since, self._distance(job.node))
             self._waiting[job] = waiting
             self._rank(job, waiting)
 
-    def add_follow_up(self, job: Job, cause: Job) -> None:
+    def add_follow_up(self, job: MeshJob, cause: MeshJob) -> None:
         """Queue a job that takes over the waiting time and the distance of another, if that one is waiting."""
         if cause in self._waiting and job not in self._waiting:
             first = self._waiting[cause]
@@ -105,22 +105,22 @@ class JobQueue:
             self._rank(job, self._waiting[job])
         self.add(job)
 
-    def discard(self, job: Job) -> None:
+    def discard(self, job: MeshJob) -> None:
         """Remove a job that is done or no longer needed."""
         self._waiting.pop(job, None)
 
-    def ready(self) -> Iterator[Job]:
+    def ready(self) -> Iterator[MeshJob]:
         """Yield the jobs that may run, highest priority first. Each stays queued until it is discarded."""
         while self._heap:
             _, _, job, waiting = heapq.heappop(self._heap)
             if self._waiting.get(job) is waiting:
                 yield job
 
-    def _is_held(self, job: Job, waiting: _Waiting) -> bool:
+    def _is_held(self, job: MeshJob, waiting: _Waiting) -> bool:
         hold = min(job.kind.hold * _slowdown(waiting.distance), _LONGEST_HOLD)
         return self._now - waiting.held_since < hold and not self._ignores_holds
 
-    def _rank(self, job: Job, waiting: _Waiting) -> None:
+    def _rank(self, job: MeshJob, waiting: _Waiting) -> None:
         """Put a job on the heap if it may run now."""
         nearness = 1 / (0.5 + waiting.distance) ** 2
         if not self._is_held(job, waiting):

@@ -13,7 +13,7 @@ from terrain_recon.mesh.level_of_detail import NodeSelection
 from terrain_recon.mesh.marker_set import MarkerSet, MarkerUpdate
 from terrain_recon.mesh.quadtree import QuadNode, TilePoint, TileQuadtree
 from terrain_recon.mesh.relocation import relocated_meshes
-from terrain_recon.mesh.scheduler import Job, JobKind, JobQueue
+from terrain_recon.mesh.scheduler import JobKind, JobQueue, MeshJob
 from terrain_recon.mesh.triangulation import Mesh
 
 _MESHING_KINDS = (JobKind.MESH, JobKind.REBUILD, JobKind.REFRESH)
@@ -49,9 +49,9 @@ class MeshStream:
         self._queue = queue
         self._meshed_from: dict[QuadNode, NDArray[Any]] = {}  # The summary behind each mesh of a single tile.
 
-    def job(self, kind: JobKind, node: QuadNode) -> Job:
+    def job(self, kind: JobKind, node: QuadNode) -> MeshJob:
         """Name a job on one of this stream's nodes."""
-        return Job(kind, self.mesher.namespace, node)
+        return MeshJob(kind, self.mesher.namespace, node)
 
     def queue_nodes(self, kind: JobKind, nodes: Iterable[QuadNode]) -> None:
         """Queue a job for each of these nodes."""

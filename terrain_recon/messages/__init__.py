@@ -1,1 +1,1 @@
-"""The messages that the pipeline takes, and their CDR form."""
+"""Defines the messages that the pipeline takes, and converts them from and to the CDR bytes of ROS."""

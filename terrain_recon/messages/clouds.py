@@ -1,4 +1,4 @@
-"""PointCloud2 and LaserScan messages as points, without a copy where the layout allows."""
+"""Reads PointCloud2 and LaserScan messages as points, without a copy where the layout allows."""
 
 import dataclasses
 import math
@@ -18,7 +18,7 @@ _DATATYPES = {
     for code, kind in enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), start=1)
 }
 _TIME_FIELDS = ("time", "t", "timestamp", "offset_time", "time_stamp", "time_offset", "timestamps", "stamp", "stamps")
-_NANOSECOND_FIELDS = ("t", "offset_time", "time_stamp")  # when they are integers: Ouster, Livox, Autoware
+_NANOSECOND_FIELDS = ("t", "offset_time", "time_stamp")  # As integers, from Ouster, Livox and Autoware.
 _INTENSITY_FIELDS = ("intensity", "intensities", "i", "scalar_intensity", "reflectivity", "reflectance", "remission")
 _LONGEST_SWEEP = 1.1  # s
 _TIME_SAMPLES = 61
@@ -29,8 +29,8 @@ class _Field(NamedTuple):
     offset: int
 
 
-class _Table(NamedTuple):
-    """Views of a cloud's fields."""
+class _PointBuffer(NamedTuple):
+    """A cloud's bytes, with the layout that is needed to view its fields as arrays."""
 
     fields: dict[str, _Field]
     data: NDArray[np.uint8]
@@ -38,17 +38,21 @@ class _Table(NamedTuple):
     strides: tuple[int, int]
 
     def column(self, name: str) -> NDArray[Any]:
+        """Return one field of every point."""
         dtype, offset = self.fields[name]
         return np.ndarray(self.shape, dtype, self.data, offset, self.strides).reshape(-1)
 
     def block(self, offset: int, dtype: np.dtype[Any], width: int) -> NDArray[Any]:
-        """`width` adjacent values of each point."""
+        """Return `width` adjacent values of every point."""
         strides = (*self.strides, dtype.itemsize)
         return np.ndarray((*self.shape, width), dtype, self.data, offset, strides).reshape(-1, width)
 
 
 def read_cloud(message: Any, stamp: int, frame: str) -> Cloud:
-    count, row, size = message.height * message.width, message.width * message.point_step, len(message.data)
+    """Read a deserialised PointCloud2. Raises BadMessageError if it is cut short, too large or has no positions."""
+    count = message.height * message.width
+    row = message.width * message.point_step
+    size = len(message.data)
     if not count:
         return Cloud(stamp, frame, np.zeros((0, 3), np.float32))
     check_count(count)
@@ -66,11 +70,11 @@ def read_cloud(message: Any, stamp: int, frame: str) -> Cloud:
     # Some drivers leave row_step at zero or fill it with nonsense, so it counts only where it fits.
     padded = message.row_step > row and (message.height - 1) * message.row_step + row <= size
     strides = (message.row_step if padded else row, message.point_step)
-    return _cloud(_Table(fields, message.data, (message.height, message.width), strides), stamp, frame)
+    return _cloud(_PointBuffer(fields, message.data, (message.height, message.width), strides), stamp, frame)
 
 
 def read_records(records: NDArray[Any], stamp: int, frame: str) -> Cloud:
-    """A structured array, whose fields are named as a PointCloud2's would be."""
+    """Read a structured array whose fields are named as a PointCloud2's would be."""
     if not len(records):
         return Cloud(stamp, frame, np.zeros((0, 3), np.float32))
     layout: Any = records.dtype.fields or {}
@@ -78,17 +82,21 @@ def read_records(records: NDArray[Any], stamp: int, frame: str) -> Cloud:
         name.lower(): _Field(dtype, offset) for name, (dtype, offset, *_) in layout.items() if dtype.kind in "iuf"
     }
     data = np.ascontiguousarray(records).view(np.uint8)
-    return _cloud(_Table(fields, data, (1, len(records)), (len(data), records.itemsize)), stamp, frame)
+    return _cloud(_PointBuffer(fields, data, (1, len(records)), (len(data), records.itemsize)), stamp, frame)
 
 
 def timed_by_azimuth(cloud: Cloud, turn: float) -> Cloud:
-    """For a lidar that faces forward at the stamp. A `turn` takes so many seconds; negative is clockwise."""
+    """Give each point a time from its azimuth, for a spinning lidar that faces forward at the stamp.
+
+    One revolution takes `turn` seconds. A negative value means that the lidar spins clockwise.
+    """
     with np.errstate(invalid="ignore"):
         azimuths = np.arctan2(cloud.points[:, 1], cloud.points[:, 0])
     return dataclasses.replace(cloud, times=azimuths * np.float32(turn / math.tau))
 
 
 def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
+    """Read a deserialised LaserScan as points in its plane. A beam with no return gives a point of NaN."""
     ranges = message.ranges
     check_count(len(ranges))
     if not np.isfinite([message.angle_min, message.angle_increment]).all():
@@ -100,7 +108,8 @@ def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
     with np.errstate(all="ignore"):
         # Many drivers report no return as range_max itself.
         ranges = np.where((ranges >= message.range_min) & (ranges > 0) & (ranges < farthest), ranges, np.nan)
-        points[:, 0], points[:, 1] = ranges * np.cos(angles), ranges * np.sin(angles)
+        points[:, 0] = ranges * np.cos(angles)
+        points[:, 1] = ranges * np.sin(angles)
     timed = 0 < abs(message.time_increment) * len(ranges) <= _LONGEST_SWEEP
     times = (beams * message.time_increment).astype(np.float32) if timed else None
     intensity = np.asarray(message.intensities, np.float32) if len(message.intensities) == len(ranges) else None
@@ -108,16 +117,17 @@ def read_scan(message: Any, stamp: int, frame: str) -> Cloud:
 
 
 def check_count(count: int) -> None:
+    """Raise BadMessageError if a cloud has more points than the limit."""
     if count > MAX_POINTS:
         raise BadMessageError("too_large", f"{count:,} points are more than the limit of {MAX_POINTS:,}")
 
 
-def _cloud(table: _Table, stamp: int, frame: str) -> Cloud:
+def _cloud(table: _PointBuffer, stamp: int, frame: str) -> Cloud:
     with np.errstate(all="ignore"):
         return Cloud(stamp, frame, _points(table), _times(table, stamp), _colors(table), _intensity(table))
 
 
-def _points(table: _Table) -> NDArray[np.float32]:
+def _points(table: _PointBuffer) -> NDArray[np.float32]:
     if not table.fields.keys() >= {"x", "y", "z"}:
         names = ", ".join(list(table.fields)[:12]) or "none"
         raise BadMessageError("bad_encoding", f"the cloud has no usable x, y and z fields (its fields: {names})")
@@ -132,12 +142,13 @@ def _points(table: _Table) -> NDArray[np.float32]:
     return points
 
 
-def _intensity(table: _Table) -> NDArray[np.float32] | None:
+def _intensity(table: _PointBuffer) -> NDArray[np.float32] | None:
     name = next((name for name in _INTENSITY_FIELDS if name in table.fields), None)
     return None if name is None else np.asarray(table.column(name), np.float32)
 
 
-def _colors(table: _Table) -> NDArray[np.uint8] | None:
+def _colors(table: _PointBuffer) -> NDArray[np.uint8] | None:
+    """Return each point's RGB colour, from one packed field or from three, or None if there is none."""
     for name in ("rgb", "rgba"):
         # Read as bytes: as a float, an opaque colour can be a NaN.
         if name in table.fields and table.fields[name].dtype.itemsize == 4:
@@ -152,17 +163,21 @@ def _colors(table: _Table) -> NDArray[np.uint8] | None:
     return None
 
 
-def _times(table: _Table, stamp: int) -> NDArray[np.float32] | None:
-    """Each point's time after the stamp. Drivers differ in name, unit and origin; a sample tells which."""
+def _times(table: _PointBuffer, stamp: int) -> NDArray[np.float32] | None:
+    """Return each point's time in seconds after the stamp, or None if the cloud has no usable times.
+
+    Drivers differ in the field's name, unit and origin. A sample of the values tells which are meant.
+    """
     name = next((name for name in _TIME_FIELDS if name in table.fields), None)
     if name is None:
         return None
     values = table.column(name)
     sample = [value for value in values[:: (len(values) // _TIME_SAMPLES) | 1].tolist() if math.isfinite(value)]
-    timed = [value for value in sample if value]  # points with no return may carry a zero among absolute times
+    timed = [value for value in sample if value]  # A point with no return may have a time of zero.
     if not timed:
         return None
-    first, last = min(timed), max(timed)
+    first = min(timed)
+    last = max(timed)
     if first == last and len(timed) == len(sample):
         return None
     in_nanoseconds = name in _NANOSECOND_FIELDS and values.dtype.kind != "f"
@@ -175,7 +190,7 @@ def _times(table: _Table, stamp: int) -> NDArray[np.float32] | None:
             return values
         return np.multiply(values, unit, dtype=np.float32, casting="unsafe")
     if values.dtype.kind == "f" and np.spacing(values.dtype.type(abs(last))) * unit > 1e-3:
-        return None  # an epoch time in a float32 has lost the sweep
+        return None  # A time since 1970 in a float32 is too coarse to tell the points apart.
     same_clock = abs(first * unit - stamp / SECOND) <= _LONGEST_SWEEP
     origin = stamp / SECOND / unit if same_clock else first
     times = (np.subtract(values, origin, dtype=float) * unit).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Serialised ROS messages into the pipeline's own."""
+"""Decodes serialised ROS messages into the pipeline's own types."""
 
 import dataclasses
 import math
@@ -31,7 +31,7 @@ from terrain_recon.messages.types import (
 
 
 def decode(raw: Incoming) -> Message:
-    """Raises BadMessageError, and nothing else, for a message that cannot be used."""
+    """Decode a message. Raises BadMessageError, and nothing else, for one that cannot be used."""
     if raw.ready:
         return raw.ready.pop()
     try:
@@ -56,7 +56,7 @@ def decode(raw: Incoming) -> Message:
 
 
 def peek_stamp(raw: Incoming) -> int | None:
-    """The header's stamp (for TF, the first transform's), without decoding the rest."""
+    """Return the header's stamp without decoding the rest. For TF it is the stamp of the first transform."""
     if isinstance(raw, Decoded):
         return raw.received if isinstance(raw.message, FrameLinks) else raw.message.stamp
     offset = 8 if raw.type == ros_types.TF_MESSAGE else 4
@@ -67,13 +67,14 @@ def peek_stamp(raw: Incoming) -> int | None:
 
 
 def size_of(raw: Incoming) -> int:
-    """About how many bytes the message holds on to."""
+    """Return about how many bytes of memory a message takes."""
     if isinstance(raw, Decoded):
         return sum(part.nbytes for part in vars(raw.message).values() if isinstance(part, np.ndarray))
     return len(raw.data)
 
 
 def _within_limits(message: Message | PackedPicture) -> Message:
+    """Apply the limits of size to a message that was never serialised, and unpack it if it is compressed."""
     if isinstance(message, PackedPicture):
         return read_compressed_image(message, message.stamp, message.frame)
     if isinstance(message, Cloud):
@@ -89,7 +90,7 @@ def _read_header(message: Any) -> tuple[int, str]:
 
 
 def frame_name(name: str) -> str:
-    """A control character is spelled out, so that the name stays text in a terminal, a log or a file."""
+    """Return a frame id with no leading slash. Control characters are escaped, so that it is safe to print."""
     name = name.strip().lstrip("/")
     return name if name.isprintable() else repr(name)[1:-1]
 
@@ -108,7 +109,8 @@ def _read_link(link: Any) -> PoseReading:
 
 
 def _read_odometry(message: Any, stamp: int, frame: str) -> PoseReading:
-    pose, twist = message.pose.pose, message.twist.twist
+    pose = message.pose.pose
+    twist = message.twist.twist
     place = _vector(pose.position), _quaternion(pose.orientation)
     velocities = _vector(twist.linear), _vector(twist.angular)
     return PoseReading(stamp, frame, frame_name(message.child_frame_id), *place, *velocities)
@@ -137,8 +139,11 @@ def _read_imu(message: Any, stamp: int, frame: str) -> ImuReading:
 
 
 def _read_calibration(message: Any, stamp: int, frame: str) -> Calibration:
-    intrinsics, rectification = message.k.astype(float).reshape(3, 3), message.r.astype(float).reshape(3, 3)
-    projection, distortion = message.p.astype(float).reshape(3, 4), message.d.astype(float)
+    """Read a CameraInfo, fill in the matrices that it leaves empty, and apply its binning and its region."""
+    intrinsics = message.k.astype(float).reshape(3, 3)
+    rectification = message.r.astype(float).reshape(3, 3)
+    projection = message.p.astype(float).reshape(3, 4)
+    distortion = message.d.astype(float)
     if not projection[0, 0]:
         projection = np.column_stack([intrinsics, np.zeros(3)])
     elif not intrinsics[0, 0]:
@@ -146,12 +151,15 @@ def _read_calibration(message: Any, stamp: int, frame: str) -> Calibration:
     finite = all(np.isfinite(part).all() for part in (intrinsics, rectification, projection, distortion))
     if not finite or min(intrinsics[0, 0], intrinsics[1, 1], projection[0, 0], projection[1, 1]) <= 0:
         raise BadMessageError("bad_message", "the CameraInfo has no focal length; calibrate the camera")
-    region, bin_x, bin_y = message.roi, max(message.binning_x, 1), max(message.binning_y, 1)
+    region = message.roi
+    bin_x = max(message.binning_x, 1)
+    bin_y = max(message.binning_y, 1)
     for matrix in (intrinsics, projection):
         matrix[2, :3] = 0, 0, 1
         matrix[0] = (matrix[0] - region.x_offset * matrix[2]) / bin_x
         matrix[1] = (matrix[1] - region.y_offset * matrix[2]) / bin_y
-    width, height = (region.width or message.width) // bin_x, (region.height or message.height) // bin_y
+    width = (region.width or message.width) // bin_x
+    height = (region.height or message.height) // bin_y
     rectification = rectification if rectification.any() else np.eye(3)
     model = message.distortion_model
     return Calibration(stamp, frame, width, height, intrinsics, distortion, model, rectification, projection)

@@ -1,4 +1,4 @@
-"""The pipeline's messages as serialised ROS ones."""
+"""Encodes the pipeline's messages as serialised ROS messages."""
 
 import dataclasses
 from typing import Any
@@ -28,9 +28,9 @@ _DIAGONAL_KNOWN = 2  # NavSatFix's covariance type
 
 
 def encode(topic: str, message: Message | PackedPicture, type: str | None = None) -> RawMessage:
-    """`message` as recorded at its own stamp.
+    """Serialise a message, as if it had been recorded at its own stamp.
 
-    `type` chooses among the pose types (Odometry by default), or CompressedImage (a PNG) for a picture.
+    `type` chooses among the pose types, where Odometry is the default. For a picture, CompressedImage gives a PNG.
     """
     if isinstance(message, FrameLinks):
         transforms = new(ros_types.TF_MESSAGE, [_link(link) for link in message.links])
@@ -56,12 +56,14 @@ def encode(topic: str, message: Message | PackedPicture, type: str | None = None
 
 
 def serialized(raw: Incoming) -> RawMessage:
+    """Return a message in its serialised form, with the time at which it was received."""
     if isinstance(raw, RawMessage):
         return raw
     return dataclasses.replace(encode(raw.topic, raw.message), received=raw.received)
 
 
 def make_header(stamp: int, frame: str) -> Any:
+    """Return a std_msgs/Header."""
     return new("std_msgs/msg/Header", new("builtin_interfaces/msg/Time", *divmod(int(stamp), SECOND)), frame)
 
 
@@ -70,8 +72,11 @@ def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _cloud(header: Any, cloud: Cloud) -> Any:
+    """Lay a cloud out as a PointCloud2 of float32 fields. A colour is 0x00RRGGBB in the bits of `rgb`, as in PCL."""
     extras = {name: part for name, part in (("intensity", cloud.intensity), ("time", cloud.times)) if part is not None}
-    names = ["x", "y", "z", *extras] + ["rgb"] * (cloud.colors is not None)
+    names = ["x", "y", "z", *extras]
+    if cloud.colors is not None:
+        names.append("rgb")
     table = np.zeros((len(cloud.points), len(names)), np.float32)
     table[:, :3] = cloud.points
     for column, values in enumerate(extras.values(), start=3):

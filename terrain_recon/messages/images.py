@@ -1,4 +1,4 @@
-"""Image and CompressedImage messages as pixels: RGB, or one channel in native byte order."""
+"""Reads Image and CompressedImage messages as pixels: RGB, or one channel in native byte order."""
 
 import io
 import struct
@@ -52,6 +52,7 @@ _PNG_MAGIC = b"\x89PNG"
 
 
 def read_image(message: Any, stamp: int, frame: str) -> Picture:
+    """Read a deserialised Image. Raises BadMessageError for an unknown encoding or too few bytes."""
     encoding = message.encoding.strip().lower()
     if encoding not in _LAYOUTS:
         raise BadMessageError("bad_encoding", f"the image encoding {message.encoding[:40]!r} is not supported")
@@ -75,7 +76,10 @@ def read_image(message: Any, stamp: int, frame: str) -> Picture:
 
 
 def read_compressed_image(message: Any, stamp: int, frame: str) -> Picture:
-    """`format` reads as "jpeg", or as "rgb8; jpeg compressed bgr8", or as "16UC1; compressedDepth png"."""
+    """Read a deserialised CompressedImage.
+
+    Its `format` may look like "jpeg", like "rgb8; jpeg compressed bgr8" or like "16UC1; compressedDepth png".
+    """
     form = message.format.lower()
     source = form.partition(";")[0].strip()
     if "compresseddepth" in form:
@@ -92,6 +96,7 @@ def read_compressed_image(message: Any, stamp: int, frame: str) -> Picture:
 
 
 def _read_compressed_depth(data: NDArray[np.uint8], form: str, stamp: int, frame: str) -> Picture:
+    """Read image_transport's compressedDepth, which is a PNG or RVL image of depth or inverse depth."""
     if len(data) < _DEPTH_HEADER.size + 8:
         raise BadMessageError("short_buffer", f"{len(data)} bytes are too few for a compressed depth image")
     has_header = data[:4].tobytes() != _PNG_MAGIC
@@ -115,6 +120,7 @@ def _read_compressed_depth(data: NDArray[np.uint8], form: str, stamp: int, frame
 
 
 def check_size(width: int, height: int) -> None:
+    """Raise BadMessageError if an image is empty, or has more pixels than the limit."""
     if width * height == 0:
         raise BadMessageError("bad_size", f"the image is empty ({width}x{height})")
     if width * height > MAX_PIXELS:
@@ -122,6 +128,7 @@ def check_size(width: int, height: int) -> None:
 
 
 def _unpack(data: NDArray[np.uint8]) -> NDArray[Any]:
+    """Decode the bytes of an image file with OpenCV, once Pillow has shown that its size is within the limit."""
     import cv2
     from PIL import Image
 
@@ -142,6 +149,7 @@ def _unpack(data: NDArray[np.uint8]) -> NDArray[Any]:
 
 
 def _picture(stamp: int, frame: str, pixels: NDArray[Any], encoding: str) -> Picture:
+    """Convert pixels of a ROS encoding to one of the few encodings that a Picture may have."""
     if encoding in _PLAIN:
         return Picture(stamp, frame, pixels, _PLAIN[encoding])
     if encoding == "64fc1":

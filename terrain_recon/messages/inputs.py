@@ -1,4 +1,4 @@
-"""Which topics feed the map, and in what role."""
+"""Describes which topics feed the map, and in what role."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ TRAJECTORY_TOPIC = "/trajectory/rows"  # of a `pose.trajectory` that takes its s
 
 @dataclass(frozen=True)
 class TopicInfo:
-    """What is known of a topic in a recording or on the network."""
+    """Holds what is known of a topic in a recording or on the network."""
 
     name: str
     type: str
@@ -18,17 +18,21 @@ class TopicInfo:
     size: tuple[int, int] | None = None  # width and height of its images, or those of a CameraInfo
     frame: str | None = None  # of its images or its CameraInfo
     has_baseline: bool = False  # a CameraInfo of the right camera of a pair
-    moves: bool | None = None  # whether its poses or fixes ever do; None where that is unclear
+    moves: bool | None = None  # Whether its poses or fixes ever move, or None where that is unclear.
 
 
 @dataclass(frozen=True)
 class CameraTopics:
+    """Names a camera's image topic and its CameraInfo topic."""
+
     image: str
     info: str | None  # None where the intrinsics come from the `depth.intrinsics` setting
 
 
 @dataclass(frozen=True)
 class PoseInput:
+    """Says where the vehicle's poses come from."""
+
     kind: Literal["pose", "tf", "gnss", "fixed", "trajectory", "none"]
     topic: str | None = None  # the pose or NavSatFix topic
     imu: str | None = None  # attitude for "gnss"; a gyro and gravity for the others
@@ -36,6 +40,8 @@ class PoseInput:
 
 @dataclass(frozen=True)
 class Inputs:
+    """Names the topics that were chosen for each role."""
+
     pose: PoseInput
     transforms: tuple[str, ...] = ()  # TFMessage topics
     clouds: tuple[str, ...] = ()
@@ -45,11 +51,12 @@ class Inputs:
     height_map: str | None = None
     color_map: str | None = None
     camera: CameraTopics | None = None  # colours clouds, scans and depth images
-    other_cameras: tuple[CameraTopics, ...] = ()  # do so too, where they look another way
+    other_cameras: tuple[CameraTopics, ...] = ()  # These colour them too, where they look another way.
     gnss: str | None = None  # fixes beside the poses, which tie them to the earth
 
     @property
     def navigation_topics(self) -> tuple[str, ...]:
+        """The topics of poses, IMU measurements, GNSS fixes and TF."""
         return _present(self.pose.topic, self.pose.imu, self.gnss, *self.transforms)
 
     @cached_property
@@ -60,15 +67,17 @@ class Inputs:
 
     @property
     def color_cameras(self) -> tuple[CameraTopics, ...]:
+        """The cameras that colour the map."""
         return (self.camera, *self.other_cameras) if self.camera else ()
 
     @property
     def calibration_topics(self) -> tuple[str, ...]:
+        """The CameraInfo topics of all cameras."""
         return _present(*(camera.info for camera in self._cameras))
 
     @cached_property
     def topics(self) -> tuple[str, ...]:
-        """Every topic that the pipeline wants, once."""
+        """All the topics that the pipeline wants, each once."""
         images = (camera.image for camera in self._cameras)
         return _present(*self.navigation_topics, *self.calibration_topics, *self.frame_topics, *images, self.color_map)
 

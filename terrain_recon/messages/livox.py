@@ -1,4 +1,7 @@
-"""Livox's own message type. Its points are viewed in place; a general deserialiser makes an object of each."""
+"""Reads Livox's own message type.
+
+Its points are viewed as an array, where a general deserialiser would make objects.
+"""
 
 import struct
 
@@ -9,11 +12,13 @@ from terrain_recon.messages.clouds import check_count, read_records
 from terrain_recon.messages.types import Cloud
 
 _POINT = [("offset_time", "u4"), ("x", "f4"), ("y", "f4"), ("z", "f4"), ("reflectivity", "u1")]
-_PACKED_BYTES, _CDR_BYTES = 19, 20  # of a point, with its tag and line
+_PACKED_BYTES = 19  # A point takes so many in ROS 1, with its tag and its line.
+_CDR_BYTES = 20  # In ROS 2 it is padded to so many.
 _BEFORE_POINTS = 16  # bytes of the time base, the count of points, the lidar's id and a reserve
 
 
 def read_livox(data: bytes | memoryview, stamp: int) -> Cloud:
+    """Read the CDR bytes of a Livox CustomMsg."""
     order = "<" if data[1] & 1 else ">"
     (length,) = struct.unpack_from(order + "I", data, 12)
     frame = bytes(data[16 : 16 + length]).rstrip(b"\0").decode()
@@ -29,7 +34,7 @@ def read_livox(data: bytes | memoryview, stamp: int) -> Cloud:
 
 
 def livox_from_ros1(data: memoryview) -> bytes:
-    """Raises ValueError or struct.error."""
+    """Convert the ROS 1 bytes of a Livox CustomMsg to CDR. Raises ValueError or struct.error if they are damaged."""
     (length,) = struct.unpack_from("<I", data, 12)
     header = bytes(data[4:12]) + struct.pack("<I", length + 1) + bytes(data[16 : 16 + length]) + b"\0"
     start = 16 + length + _BEFORE_POINTS + 4

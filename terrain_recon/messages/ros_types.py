@@ -1,4 +1,4 @@
-"""The ROS message types that we read and write, and their CDR form."""
+"""Names the ROS message types that terrain_recon reads and writes, and serialises them with rosbags."""
 
 import functools
 from typing import Any
@@ -27,28 +27,30 @@ READABLE_TYPES = (*BULKY_TYPES, CAMERA_INFO, NAV_SAT_FIX, IMU, *POSE_TYPES, TF_M
 
 @functools.cache
 def typestore() -> Any:
-    """The standard definitions. Those above have had one wire layout in every ROS release."""
+    """Return the standard definitions. The types above have had one wire layout in every ROS release."""
     from rosbags.typesys import Stores, get_typestore
 
     return get_typestore(Stores.ROS2_JAZZY)
 
 
 def new(type: str, *fields: Any) -> Any:
-    """A message of the given type, from its fields in order."""
+    """Make a message of the given type from its fields, in the order of its definition."""
     return typestore().types[type](*fields)
 
 
 def serialize(topic: str, message: Any, received: int) -> RawMessage:
+    """Serialise a message that `new` made."""
     type = message.__msgtype__
     return RawMessage(topic, type, bytes(typestore().serialize_cdr(message, type)), received)
 
 
 def ros2_name(type: str) -> str:
-    """A type's name as ROS 2 spells it."""
+    """Return a type's name as ROS 2 spells it."""
     package, _, name = type.rpartition("/")
     spelled = f"{package}/msg/{name}" if package and "/" not in package else type
     return TF_MESSAGE if spelled == "tf/msg/tfMessage" else spelled
 
 
 def is_static_tf(topic: str) -> bool:
+    """Return whether a topic's name marks its transforms as static."""
     return "tf_static" in topic.rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""RVL, the run-length depth coding of compressedDepth (Wilson, 2017)."""
+"""Decodes RVL, the depth coding of compressedDepth (Wilson, "Fast Lossless Depth Image Compression", 2017)."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from terrain_recon.runtime.jit import inlined, kernel
 
 
 def unpack_rvl(data: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint16]:
+    """Decode a depth image. Raises BadMessageError if the data are cut short or damaged."""
     words = np.frombuffer(data[: len(data) // 4 * 4].tobytes(), "<u4")
     pixels = np.zeros(height * width, np.uint16)
     if not _unpack(words, pixels):
@@ -17,7 +18,10 @@ def unpack_rvl(data: NDArray[np.uint8], height: int, width: int) -> NDArray[np.u
 
 @inlined
 def _number(words: NDArray[np.uint32], nibble: int) -> tuple[int, int]:
-    """The number that starts at a nibble, or -1, and the nibble after it. Each holds three bits and a flag."""
+    """Return the number that starts at a nibble, or -1 if it is damaged, and the index of the nibble after it.
+
+    Each nibble holds three bits of the number, and a flag that says whether more follow.
+    """
     value = 0
     for shift in range(0, 33, 3):
         if nibble >> 3 >= len(words):
@@ -32,6 +36,7 @@ def _number(words: NDArray[np.uint32], nibble: int) -> tuple[int, int]:
 
 @kernel
 def _unpack(words: NDArray[np.uint32], pixels: NDArray[np.uint16]) -> bool:
+    """Decode runs of zeros and of zigzag-coded differences into `pixels`. Returns whether the data were whole."""
     nibble = filled = depth = 0
     while filled < len(pixels):
         zeros, nibble = _number(words, nibble)

@@ -1,4 +1,4 @@
-"""What flows through the pipeline, free of ROS.
+"""Defines the messages that flow through the pipeline, without importing ROS.
 
 Stamps are integer nanoseconds. Frame ids carry no leading slash. Arrays may be read-only views.
 """

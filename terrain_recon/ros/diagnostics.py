@@ -1,4 +1,4 @@
-"""A node's state as a DiagnosticStatus."""
+"""Reports a node's state as a DiagnosticStatus."""
 
 import re
 import time
@@ -14,7 +14,7 @@ _WAITING = "Waiting for the first messages."
 
 
 class Health:
-    """One thread updates it and another reads it."""
+    """Tracks whether a node is making progress, and why not. One thread updates it and another reads it."""
 
     def __init__(self) -> None:
         self.used = 0
@@ -25,47 +25,58 @@ class Health:
 
     @property
     def idle_time(self) -> float:
-        """As of the last update, since none comes while a backlog of frames is being used."""
+        """The seconds from the last used frame to the last update. No update comes while a backlog is worked off."""
         return self._updated_at - self._used_at
 
     def begin(self) -> None:
-        """What was wrong before these inputs no longer counts."""
-        self._used_at, self._explanation = time.monotonic(), ""
+        """Start afresh with new inputs, so that earlier trouble no longer counts."""
+        self._used_at = time.monotonic()
+        self._explanation = ""
 
     def update(self, used: int, report: dict[str, Any], explanation: str) -> None:
+        """Record how many frames were used so far, the report, and a sentence on why any were dropped."""
         now = self._updated_at = time.monotonic()
         self._used_at = now if used != self.used else self._used_at
         self._troubled_at = now if explanation and explanation != self._explanation else self._troubled_at
-        self.used, self._report, self._explanation = used, report, explanation
+        self.used = used
+        self._report = report
+        self._explanation = explanation
 
     def fail(self, error: str) -> None:
-        self._error, self._failed_at = error, time.monotonic()
+        """Record an error, which sets the status for the next few seconds."""
+        self._error = error
+        self._failed_at = time.monotonic()
 
-    def is_news(self, message: str) -> bool:
-        """Whether it names a cause, and differs from the last one asked about in more than its numbers."""
+    def is_worth_logging(self, message: str) -> bool:
+        """Return whether a message names a cause, and differs from the last one in more than its numbers."""
         if message == _WAITING:
             return False
         gist = re.sub(r"[\d.]+ ", "", message)
-        news, self._logged = gist != self._logged, gist
-        return news
+        is_new = gist != self._logged
+        self._logged = gist
+        return is_new
 
     def status(self, name: str, silence: str, inputs: Inputs | None, delay: float) -> DiagnosticStatus:
-        """`silence` says why inputs do not arrive."""
+        """Return the status to publish. `silence` says why inputs do not arrive, if they do not."""
         now = time.monotonic()
         is_troubled = inputs and (not self.used or self._report.get("causes") or now - self._troubled_at < _RECENT)
         trouble = " ".join(filter(None, (silence, self._explanation if is_troubled else "")))
         if now - self._failed_at < _RECENT:
-            level, message = DiagnosticStatus.ERROR, self._error
+            level = DiagnosticStatus.ERROR
+            message = self._error
         elif trouble or not self.used:
-            level, message = DiagnosticStatus.WARN, trouble or _WAITING
+            level = DiagnosticStatus.WARN
+            message = trouble or _WAITING
         else:
-            level, message = DiagnosticStatus.OK, "Running." if self.idle_time < _RECENT else "The input has paused."
+            level = DiagnosticStatus.OK
+            message = "Running." if self.idle_time < _RECENT else "The input has paused."
         figures = self._report | {"delay_s": round(delay, 3), "topics": " ".join(inputs.topics if inputs else ())}
         values = [KeyValue(key=key, value=str(value)) for key, value in _flattened(figures)]
         return DiagnosticStatus(level=level, name=name, message=message, hardware_id="terrain_recon", values=values)
 
 
 def _flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the leaves of nested mappings, under keys that are joined by dots."""
     for key, value in tree.items():
         if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{key}.")

@@ -1,11 +1,11 @@
 import math
 
 from terrain_recon.mesh.quadtree import QuadNode, TileQuadtree
-from terrain_recon.mesh.scheduler import Job, JobKind, JobQueue, TokenBucket
+from terrain_recon.mesh.scheduler import JobKind, JobQueue, MeshJob, TokenBucket
 
 
 def job(kind, x):
-    return Job(kind, "terrain", QuadNode(0, x, 0))
+    return MeshJob(kind, "terrain", QuadNode(0, x, 0))
 
 
 def ready_at(queue, now, position=(0.5, 0.5), ignore_holds=False):

@@ -137,6 +137,19 @@ def test_points_are_the_cells_with_their_colour(rig):
     assert (cloud.colors == (200, 100, 50)).all()
 
 
+def test_sensor_msgs_py_reads_the_points_and_would_write_them_alike(rig):
+    point_cloud2 = pytest.importorskip("sensor_msgs_py.point_cloud2")
+    message = first(rig, PointCloud2, "/terrain/points")
+    points = point_cloud2.read_points(message, skip_nans=True)
+    assert points.dtype.names == ("x", "y", "z", "rgb")
+    assert len(points) == message.width > 30_000
+    assert (
+        np.median(np.abs(points["z"] - ground(points["x"] + np.float64(EAST), points["y"] + np.float64(NORTH)))) < 1e-4
+    )
+    assert (points["rgb"].view("<u4") == 0xC86432).all()
+    assert point_cloud2.create_cloud(message.header, message.fields, points) == message
+
+
 def test_the_grid_map_is_column_major_from_the_north_east(rig):
     if not (grid_map := message_class("grid_map_msgs/msg/GridMap")):
         pytest.skip("grid_map_msgs was not generated")

@@ -1,7 +1,6 @@
 """/terrain/costmap, /terrain/points and /terrain/grid_map: a square of cells around the vehicle."""
 
 import array
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from builtin_interfaces.msg import Time
 from nav_msgs.msg import OccupancyGrid
 from numpy.typing import NDArray
-from sensor_msgs.msg import PointCloud2, PointField
+from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Float32MultiArray, Header, MultiArrayDimension
 from visualization_msgs.msg import MarkerArray
 
@@ -85,14 +84,7 @@ def _points(stage: Stage, window: Window) -> Any:
     x, y = region.centers()
     points = (np.column_stack([x[columns], y[rows], region.height[rows, columns]]) - stage.offset).astype(np.float32)
     colors = base_colors(region)[rows, columns]
-    if importlib.util.find_spec("sensor_msgs_py") is None:
-        return encode("", Cloud(stage.vehicle.stamp, stage.frame, points, colors=colors)).data
-    from sensor_msgs_py.point_cloud2 import create_cloud
-
-    names = ("x", "y", "z", "rgb")
-    fields = [PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1) for i, name in enumerate(names)]
-    table = np.column_stack([points, _packed(colors)]).view([(name, "<f4") for name in names])[:, 0]
-    return create_cloud(_header(stage, stage.frame), fields, table)
+    return encode("", Cloud(stage.vehicle.stamp, stage.frame, points, colors=colors)).data
 
 
 def _grid_map(stage: Stage, window: Window) -> Any:

@@ -263,5 +263,5 @@ class ConsumerNode(BaseNode):
         message.header.stamp = self.get_clock().now().to_msg()
         self._diagnostics.publish(message)
         is_stuck = health.idle_time > _PATIENCE and status.level == DiagnosticStatus.WARN
-        if is_stuck and not self._playback.inputs and health.is_news(status.message):
+        if is_stuck and not self._playback.inputs and health.is_worth_logging(status.message):
             self.warn(status.message)
