@@ -15,11 +15,12 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.transform import Transform, is_rotation
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.lock import MapLock
+from terrain_recon.map.map_file import Ending, ending_for
 from terrain_recon.map.reader import MapReader
 from terrain_recon.messages.decode import frame_name
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, Picture, PoseReading
-from terrain_recon.pipeline.editing import free_name_beside
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
@@ -47,7 +48,8 @@ class MapBuilder(Queries):
         resolved = Settings().updated(settings or {})
         self._path, self._overwrite = Path(path), overwrite
         self._pipeline = Pipeline(resolved, self._inputs, self._path, overwrite=overwrite, resume=resume)
-        self.settings = resolved.flat()
+        self.settings = self._pipeline.settings.flat()
+        self.vehicle = self._pipeline.settings.vehicle
         self._closed = False
         # The first scans wait here, until it shows whether poses come.
         self._held: list[Cloud] | None = [] if resolved.corrects_position else None
@@ -125,27 +127,32 @@ class MapBuilder(Queries):
         return self._pipeline.report()
 
     def close(self) -> None:
+        """Fuse what still waits, and save."""
+        self._end(Ending.FINISHED)
+
+    def __enter__(self) -> "MapBuilder":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._end(ending_for(error))
+
+    def _end(self, ending: Ending) -> None:
         try:
             if self._held:
                 self._release(PoseInput("none"))
         finally:
             self._closed = True
-            self._pipeline.close()
-
-    def __enter__(self) -> "MapBuilder":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+            self._pipeline.close(ending)
 
     def _begin_again(self) -> None:
         """Poses came after all. The map must be in their frame, which nothing ties the earlier scans to."""
         if not self._may_begin_again:
             raise InputError("This map was begun without poses; add none, or write those scans to a new map.")
-        self._pipeline.close()
+        self._pipeline.close(Ending.STOPPED)
         frames = self._pipeline.report()["frames"]
         if frames["fused"]:
-            aside = self._path.resolve().rename(free_name_beside(self._path.resolve()))
+            with MapLock(self._path) as lock:
+                aside = lock.set_aside()
             warn(f"The first pose came late, so {self._path} begins again; the map of the scans before it is {aside}.")
         self._inputs = dataclasses.replace(self._inputs, pose=PoseInput("pose", _POSE))
         self._pipeline = Pipeline(self._pipeline.settings, self._inputs, self._path, overwrite=self._overwrite)

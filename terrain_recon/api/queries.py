@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from terrain_recon.config.stored_vehicle import vehicle_for
+from terrain_recon.config.settings import Settings
+from terrain_recon.config.stored_vehicle import with_stored_vehicle
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.export.rasters.layers import LayerReader
 from terrain_recon.map.cells import Bounds
@@ -22,7 +23,7 @@ warn = logging.getLogger("terrain_recon").warning
 
 class Queries(Heights):
     crs: str | None
-    settings: dict[str, Any]
+    vehicle: VehicleSettings
 
     def layer(
         self,
@@ -53,4 +54,4 @@ class Queries(Heights):
 
     def _vehicle(self, changes: Mapping[str, Any] | None) -> VehicleSettings:
         changed = {f"vehicle.{key.removeprefix('vehicle.')}": value for key, value in (changes or {}).items()}
-        return vehicle_for(self.settings | changed, None, None)
+        return with_stored_vehicle(Settings().updated(changed), self.vehicle).vehicle

@@ -140,6 +140,13 @@ class Backend:
                 "that agree with each other over some 10 m of driving, on the same clock as the sensors."
             )
 
+    def lost_sessions(self, first_keyframe: int) -> list[list[int]]:
+        """Return the keyframes of each session that is hidden in the atlas, and that reaches `first_keyframe`."""
+        self.abandon()
+        graph = self._processor.graph
+        hidden = (k for k in self._atlas.keyframes.hidden if first_keyframe <= k <= graph.newest)
+        return [list(session) for session in sorted({tuple(graph.session_of(k).tolist()) for k in hidden})]
+
     def abandon(self) -> None:
         """Wait until the processor's thread has stopped reading the map, and apply nothing."""
         if self._job:

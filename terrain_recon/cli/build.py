@@ -24,8 +24,8 @@ from terrain_recon.errors import TerrainError
 from terrain_recon.files.outputs import version_of
 
 
-class _StoppedError(Exception):
-    """By a signal."""
+class _StoppedError(BaseException):
+    """A signal has stopped the run. Like KeyboardInterrupt, this is no failure."""
 
 
 def build(

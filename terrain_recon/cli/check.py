@@ -38,6 +38,6 @@ def check(
     from terrain_recon.driving.checking import check_shapes
 
     with reading_map(map_file) as terrain:
-        vehicle = vehicle_for(terrain.settings, config, assignments)
+        vehicle = vehicle_for(terrain.vehicle, config, assignments)
         verdict = check_shapes(terrain.graph, terrain.crs, vehicle, polygon, path, keep_out or (), margin, warn)
     print(json.dumps(verdict.as_dict()) if as_json else verdict.describe())

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from terrain_recon.cli.options import Overwrite, reading_map
+from terrain_recon.cli.console import warn
+from terrain_recon.cli.options import Overwrite
 
 
 def edit(
@@ -29,5 +30,4 @@ def edit(
     from terrain_recon.driving.routes import read_polygon
     from terrain_recon.pipeline.editing import clear_stored
 
-    with reading_map(map_file) as terrain:
-        print(clear_stored(terrain, read_polygon(polygon, terrain.crs), structure_only, output, overwrite))
+    print(clear_stored(map_file, lambda crs: read_polygon(polygon, crs), structure_only, output, overwrite, warn))

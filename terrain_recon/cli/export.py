@@ -80,7 +80,7 @@ def export(
             from terrain_recon.driving.routes import read_polygon
 
             area = read_polygon(crop, terrain.crs)
-        vehicle = vehicle_for(terrain.settings, config, assignments)
+        vehicle = vehicle_for(terrain.vehicle, config, assignments)
         views = None
         if photos:
             from terrain_recon.pipeline.photos import recorded_views

@@ -23,10 +23,12 @@ def merge(
         result = merge_maps(maps, output, warn, show, overwrite)
     for path, move in result["moves"].items():
         if move["across_m"] >= _NOTICEABLE:
-            turn, up = f"{move['turn_deg']:.1f} degrees", f"{move['up_m']:+.2f} m"
+            turn = f"{move['turn_deg']:.1f} degrees"
+            up = f"{move['up_m']:+.2f} m"
             print(f"{path}: moved {move['across_m']:.2f} m across and {up} up, and turned {turn}, to meet the others.")
         elif abs(up_m := move["up_m"]) >= _NOTICEABLE:
             print(f"{path}: moved {abs(up_m):.3f} m {'up' if up_m > 0 else 'down'} to meet the others.")
     for path, why in result["left_out"].items():
         warn(f"{path} is left out: {why}")
-    print(f"Merged {len(maps) - len(result['left_out'])} maps into {result['tiles']} tiles.\nMap: {output}")
+    count = len(maps) - len(result["left_out"])
+    print(f"Merged {count} map{'' if count == 1 else 's'} into {result['tiles']} tiles.\nMap: {output}")

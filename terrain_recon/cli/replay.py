@@ -45,7 +45,7 @@ def replay(
     ] = False,
 ) -> None:
     """Map a recording through the ROS 2 nodes, for RViz to watch."""
-    from terrain_recon.map.store import check_writable
+    from terrain_recon.map.lock import MapLock
     from terrain_recon.pipeline.report import summarize
     from terrain_recon.ros.environment import stay_on_this_machine
     from terrain_recon.ros.playback.replay import replay_recording
@@ -60,7 +60,8 @@ def replay(
         raise TerrainError(f"--end {end:g} must be later than --start {start:g}.")
     before = version_of(path := user_path(node.output))
     if node.output:
-        check_writable(path, node.overwrite or node.resume)
+        with MapLock(path) as lock:
+            lock.check_replaceable(node.overwrite or node.resume, can_resume=True)
     player = player_settings({"bag": str(recording), "rate": rate, "start": start, "end": end or 0})
     if not network:
         stay_on_this_machine()

@@ -13,7 +13,6 @@ from terrain_recon.cli.options import reading_map
 from terrain_recon.cli.render import Color, Coloring, GroundOnly
 from terrain_recon.config.exports import ExportOptions
 from terrain_recon.config.film import MeshOptions, RenderOptions
-from terrain_recon.config.stored_vehicle import vehicle_for
 from terrain_recon.errors import TerrainError
 
 if TYPE_CHECKING:
@@ -48,9 +47,10 @@ def _show_page(terrain: "TerrainMap", ground_only: bool) -> None:
     from terrain_recon.export.formats import export_map
 
     folder = terrain.path.parent if os.access(terrain.path.parent, os.W_OK) else Path(tempfile.mkdtemp())
-    page, vehicle = folder / f"{terrain.path.name}.html", vehicle_for(terrain.settings, None, None)
+    page = folder / f"{terrain.path.name}.html"
+    mesh = MeshOptions(ground_only=ground_only)
     with progress("Making the page") as show:
-        result = export_map(terrain, page, ExportOptions(), MeshOptions(ground_only=ground_only), vehicle, None, show)
+        result = export_map(terrain, page, ExportOptions(), mesh, terrain.vehicle, None, show)
     print(result)
     if not webbrowser.open(page.resolve().as_uri()):
         warn(f"No browser was found; open {page} in one.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, TypeVar, get_args, get_origin
 import yaml
 
 from terrain_recon.errors import SettingsError
+from terrain_recon.files.paths import user_path
 
 T = TypeVar("T")
 # An item of a typed list. What follows an @ goes on while it reads name=value, as in rock.ase@x=12,y=-3.5.
@@ -24,6 +26,7 @@ class Spec:
     choices: tuple[str, ...] = ()
     lengths: tuple[int, ...] = ()  # of a list; empty allows any
     live: bool = False  # may change while a node runs
+    is_path: bool = False  # a file, whose name is made absolute so that it holds in any folder
 
     @property
     def description(self) -> str:
@@ -54,10 +57,10 @@ class Entry:
 def entries(group: Any, prefix: str = "") -> Iterator[Entry]:
     for field in dataclasses.fields(group):
         value = getattr(group, field.name)
-        if dataclasses.is_dataclass(value):
-            yield from entries(value, f"{prefix}{field.name}.")
-        else:
+        if "spec" in field.metadata:
             yield Entry(prefix + field.name, field.type, field.metadata["spec"], value)
+        elif dataclasses.is_dataclass(value):
+            yield from entries(value, f"{prefix}{field.name}.")
 
 
 def convert(key: str, kind: Any, spec: Spec, value: Any) -> Any:
@@ -102,7 +105,7 @@ def _as_text(key: str, spec: Spec, value: Any) -> str:
         raise SettingsError(f"{key} takes one piece of text, not {value!r}.")
     text = "" if value is None else str(value).strip()
     if not spec.choices:
-        return text
+        return os.path.abspath(user_path(text)) if text and spec.is_path else text
     if text.lower() not in spec.choices:
         raise SettingsError(f"{key} must be one of {', '.join(spec.choices)}, not {text!r}.")
     return text.lower()

@@ -55,6 +55,7 @@ class Settings:
     store: StoreSettings = StoreSettings()
     mesh: MeshSettings = MeshSettings()
     node: NodeSettings = NodeSettings()
+    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)  # the keys of `updated`
 
     @property
     def corrects_position(self) -> bool:
@@ -80,7 +81,12 @@ class Settings:
             else:
                 names = [f"{k}.<frame>" if entry.is_table else k for k, entry in known.items()]
                 raise SettingsError(f"There is no setting {key!r}; the nearest is {_nearest(key, names)!r}.")
-        return settings
+        return dataclasses.replace(settings, given=self.given | set(values))
+
+    def chosen(self) -> dict[str, Any]:
+        """Return those of `flat`'s values that the user gave, even if they are the defaults."""
+        values = self.flat()
+        return without_defaults(values) | {key: value for key, value in values.items() if key in self.given}
 
     def flat(self) -> dict[str, Any]:
         """Every value under its dotted key, in the form that `updated`, JSON and YAML take."""

@@ -1,12 +1,30 @@
 """Settings that describe the vehicle."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from terrain_recon.config.schema import setting
 
 DRIVING_LAYERS = ("slope", "step", "roughness", "traversability")
 LIMIT_SHARES = (0.0, 0.5, 0.99, 1.0)  # of a limit, and the colour that shows each
 LIMIT_COLORS = ((70, 160, 90), (235, 220, 90), (240, 140, 50), (200, 30, 45))
+
+ZoneTexts = tuple[tuple[str, str], ...]  # each zone's name, and its shape as well-known text in the map's coordinates
+
+
+@dataclass(frozen=True)
+class StoredZones:
+    """The keep-out zones that a map stores."""
+
+    of_file: ZoneTexts | None = None  # a copy of the file `keep_out`, for where that is absent
+    merged: ZoneTexts = ()  # those of the maps that were merged into it
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any] | None) -> "StoredZones":
+        return cls(**{key: tuple(map(tuple, zones)) for key, zones in (stored or {}).items() if zones is not None})
+
+    def to_json(self) -> dict[str, Any] | None:
+        return None if self == StoredZones() else asdict(self)
 
 
 @dataclass(frozen=True)
@@ -22,4 +40,5 @@ class VehicleSettings:
     max_step: float = setting(0.2, "A step of this height blocks it", "m", (0.01, 5))
     max_slope: float = setting(30.0, "A slope of this steepness blocks it", "degrees", (1, 80))
     max_roughness: float = setting(0.1, "Ground whose heights scatter by this much blocks it", "m", (0.005, 2))
-    keep_out: str = setting("", "A GeoJSON file of zones that it must not enter")
+    keep_out: str = setting("", "A GeoJSON file of zones that it must not enter", is_path=True)
+    stored_zones: StoredZones = field(default=StoredZones(), repr=False)  # not a setting: it comes from a map

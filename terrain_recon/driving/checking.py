@@ -12,9 +12,9 @@ from shapely.geometry.base import BaseGeometry
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.collision import Verdict, check_area
 from terrain_recon.driving.geojson import read_zones
+from terrain_recon.driving.keep_out import keep_out_zones
 from terrain_recon.driving.routes import read_polygon, read_route
 from terrain_recon.errors import InputError
-from terrain_recon.files.paths import user_path
 from terrain_recon.geometry.polygon import MAX_STEPS, footprint_polygon, grown, make_polygon, swept_area
 from terrain_recon.map.graph import TileGraph
 
@@ -50,9 +50,13 @@ def check_shapes(
         area = as_area(polygon, crs)
     else:
         raise InputError('Say what to check: --polygon "x,y x,y x,y", or --path "x,y x,y".')
-    bounds, zones = graph.bounds(), []
-    for file in keep_out or ([user_path(vehicle.keep_out)] if vehicle.keep_out else []):
-        zones += (found := read_zones(file, crs))
+    bounds = graph.bounds()
+    zones = []
+    sources = {str(file): read_zones(file, crs) for file in keep_out}
+    if not keep_out and (vehicle.keep_out or vehicle.stored_zones.merged):
+        sources = {vehicle.keep_out or "the merged maps": keep_out_zones(vehicle, crs)}
+    for file, found in sources.items():
+        zones += found
         if bounds and not any(zone.shape.intersects(shapely.box(*bounds)) for zone in found):
             warn(f"No zone of {file} lies on the map; check its CRS, and that x or longitude comes first.")
     if bounds and not area.intersects(shapely.box(*bounds)):

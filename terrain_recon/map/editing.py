@@ -1,11 +1,13 @@
 """Removes an area from the submaps of an atlas."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from terrain_recon.errors import InputError
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import tile_bounds
 from terrain_recon.map.compose.elevation import OBSTACLE, voxels_to_points, xyz_of
@@ -15,22 +17,52 @@ from terrain_recon.map.submap import CANDIDATE, HAS_CANDIDATE, RAISED, SHOWN, Su
 _OFF_THE_GROUND = 0.15  # m
 
 
-def erase(atlas: Atlas, area: Any, structure_only: bool = False) -> int:
-    """Remove what lies within a shapely shape of the map frame. Returns how many voxels and cells went."""
+@dataclass(frozen=True)
+class Clearing:
+    """What clearing an area will do to an atlas."""
+
+    atlas: Atlas
+    submaps: dict[int, Submap | None]  # by number, what each submap becomes; None if nothing is left of it
+    summary: str  # a sentence for the user
+
+    def apply(self) -> None:
+        for number, submap in self.submaps.items():
+            self.atlas.replace(number, submap)
+
+
+def plan_clearing(atlas: Atlas, area: Any, structure_only: bool = False) -> Clearing:
+    """Work out the removal of what lies within a shapely shape of the map frame, and change nothing yet.
+
+    Raises InputError if the shape holds nothing of the map, or all of it.
+    """
     shapely.prepare(area)
     graph = atlas.graph
     keys = [key for key in graph.keys() if area.intersects(shapely.box(*tile_bounds(key, atlas.resolution)))]  # noqa: SIM118
+    changed: dict[int, Submap | None] = {}
     removed = 0
     for number in sorted({number for key in keys for number in graph.submaps_over(key)}):
-        if (stored := atlas.submap(number)) is not None:
-            submap, matrix = stored.copy(), graph.matrix(atlas.rows[number], (0.0, 0.0))
-            count = _erase_voxels(atlas, submap, matrix, area, structure_only)
-            count += _erase_cells(submap, matrix, area, structure_only, atlas.resolution)
-            if count:
-                has_cells = submap.cells is not None and submap.cells["support"].any()
-                atlas.replace(number, submap if has_cells or len(submap.voxels) else None)
+        if (stored := atlas.submap(number)) is None:
+            continue
+        submap = stored.copy()
+        matrix = graph.matrix(atlas.rows[number], (0.0, 0.0))
+        count = _erase_voxels(atlas, submap, matrix, area, structure_only)
+        count += _erase_cells(submap, matrix, area, structure_only, atlas.resolution)
+        if count:
+            changed[number] = None if _is_empty(submap) else submap
             removed += count
-    return removed
+    what = "structure" if structure_only else "terrain"
+    if not removed:
+        bounds = graph.bounds()
+        extent = ", which spans {:.1f},{:.1f} to {:.1f},{:.1f}".format(*bounds) if bounds else ""
+        raise InputError(f"The polygon holds no {what} of the map{extent}; nothing was changed.")
+    shown = (number for number, row in atlas.rows.items() if row.keyframe not in atlas.keyframes.hidden)
+    if all(_is_empty(changed[number] if number in changed else atlas.submap(number)) for number in shown):
+        raise InputError("The polygon holds the whole map, so nothing would be left; choose a smaller one.")
+    return Clearing(atlas, changed, f"Cleared the {what} of {area.area:,.1f} m²: {removed:,} voxels and cells.")
+
+
+def _is_empty(submap: Submap | None) -> bool:
+    return submap is None or not (len(submap.voxels) or (submap.cells is not None and submap.cells["support"].any()))
 
 
 def _erase_voxels(atlas: Atlas, submap: Submap, matrix: NDArray[np.float64], area: Any, structure_only: bool) -> int:

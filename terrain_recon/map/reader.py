@@ -1,134 +1,161 @@
-"""Reads a map file: also while it is written or replaced, and what is whole of a damaged one."""
+"""Reads a map file and never writes it. It reads a map that is being written, and what is whole of a damaged one."""
 
 import contextlib
 import json
-import os
+import shutil
 import sqlite3
+import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from terrain_recon.errors import MapError, Setting
+from terrain_recon.errors import MapError
+from terrain_recon.files.paths import file_identity
+from terrain_recon.map import format_1
 from terrain_recon.map.cells import TileKey, tile_bounds
 from terrain_recon.map.codec import DamageError, decode_submap, from_json
 from terrain_recon.map.edits import KeyframeRow, SubmapRow, TrajectoryRow
+from terrain_recon.map.file_errors import explained, not_a_map
 from terrain_recon.map.submap import Submap
 
 FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"TERR", "big")
-ARRAYS = "arrays"  # the record that holds the arrays within `meta`
-OVERWRITE, RESUME = (Setting(f"node.{name}", "true", f"--{name}") for name in ("overwrite", "resume"))
-_CONTENTS = {"tiles": "tiles", "patches": "tiles", "keyframes": "keyframes", "trajectory": "poses"}
-_CONTENTS |= {"meta": "settings and state", "records": "places and loops"}
-_ROWS_A_PAGE = 100  # at most
+ARRAYS = "arrays"  # the record that holds the arrays of the state
+STATE_CHECKSUM = "state_crc32"  # the key of `meta` that guards the state's JSON
+
+_CONTENTS = {  # of each table, in a user's words
+    "patches": "tiles",
+    "keyframes": "keyframes",
+    "trajectory": "poses",
+    "meta": "settings and state",
+    "records": "places and loops",
+}
+_MOST_ROWS_A_PAGE = 100
 _LAST_ROW = 2**40
+_SMALLEST_PAGE = 512  # bytes
+_WAL_FLAG = 18  # the byte of SQLite's header that is 2 for a database in write-ahead mode
 
 T = TypeVar("T")
 
 
-def identity(path: Path) -> tuple[int, int] | None:
-    """Of the file that has this name now."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+def checksum(text: str) -> int:
+    return zlib.crc32(text.encode())
 
 
 class MapReader:
-    """Any thread may use it."""
+    """Reads the tables of one map, from any thread. It keeps to the file that it opened, whatever takes its name."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.damaged: set[TileKey] = set()
-        self.lost: set[str] = set()  # the tables of which some rows are unreadable
+        self.damaged: set[TileKey] = set()  # the submaps that could not be decoded
+        self.lost_while_reading: set[str] = set()  # the tables of which some rows could not be read
         self._lock = threading.RLock()
-        self._real, self._has_log = path.resolve(), False
+        self._real_path = path.resolve()
+        self._has_log = False
+        self._is_closed = False
         if not path.is_file():
             raise MapError(f"There is no map file at {path}.")
-        with explained(path, "read"), contextlib.ExitStack() as stack:
-            self._identity = identity(path)
-            self._unnamed = sqlite3.connect(f"{self._real.as_uri()}?immutable=1", uri=True, check_same_thread=False)
-            stack.callback(self._unnamed.close)
-            self._database = _connect_to_read(path)
-            stack.callback(self._database.close)
-            if identity(path) != self._identity:
+        with explained(path, "read"), contextlib.ExitStack() as resources:
+            self._identity = file_identity(path)
+            # SQLite finds a log by name. This connection ignores logs, for when the name is another map's.
+            self._without_log = _connect(self._real_path, "immutable=1", resources)
+            self._database = self._connect_with_log(resources)
+            if file_identity(path) != self._identity:
                 raise MapError(f"{path} was replaced just as it was opened; try again.")
+            self.version = self._check_format()
+            self.is_cut_short = self._find_whether_cut_short()
+            if self.version == 1:
+                for database in {self._database, self._without_log}:
+                    format_1.present_as_format_2(database)
             self.meta = self._transaction(self._read_meta)
-            self._close = stack.pop_all().close
-        self.lost.update(self.meta.get("lost", ()))
-        self.provisional: bool = self.meta.pop("provisional", False)  # any other writer's save ends that
+            self._resources = resources.pop_all()
+        # It is taken out so that no copy of the map inherits it.
+        self.provisional: bool = self.meta.pop("provisional", False)
+
+    @property
+    def lost(self) -> set[str]:
+        """The tables that lack rows, by damage to this file or to one that it was copied from."""
+        return self.lost_while_reading | set(self.meta.get("lost", ()))
 
     def submaps(self) -> list[SubmapRow]:
-        """In order of creation, read from the index alone, which damage to a submap's pages leaves whole."""
-
-        def read(version: int) -> list[Any]:
-            if version == 1:
-                return self._rows("tiles", "id, x, y, 0, 0.0, 0", "x, y")
-            return self._rows("patches", "id, x, y, keyframe, altitude, active", "x, y")
-
-        return [SubmapRow(number, (x, y), *rest) for number, x, y, *rest in sorted(self._transaction(read))]
+        """Return the submaps in order of creation. Only the index is read, which damage to their data leaves whole."""
+        rows = self._transaction(lambda: self._rows("patches", "id, x, y, keyframe, altitude, active", "x, y"))
+        return [SubmapRow(number, (x, y), *rest) for number, x, y, *rest in sorted(rows)]
 
     def submap(self, number: int, key: TileKey) -> Submap | None:
-        """None for a submap that is absent or damaged. A damaged one is noted in `damaged`."""
+        """Return a submap, or None if it is absent or damaged. A damaged one is noted in `damaged`."""
+        data = self.submap_bytes(number)
         try:
-            return None if (blob := self.submap_bytes(number)) is None else decode_submap(key, blob)
+            return None if data is None else decode_submap(key, data)
         except DamageError:
             self.damaged.add(key)
             return None
 
     def submap_bytes(self, number: int) -> bytes | None:
-        """Empty where they are unreadable."""
-
-        def read(version: int) -> list[Any] | None:
-            source = "cells FROM tiles" if version == 1 else "data FROM patches"
-            return self._if_whole(f"SELECT {source} WHERE id = ?", (number,))
-
-        rows = self._transaction(read)
-        return (rows[0][0] or b"") if rows else b"" if rows is None or self.is_cut_short else None
+        """Return a submap's stored bytes, which are empty if they are unreadable, or None if it is absent."""
+        rows = self._transaction(lambda: self._if_whole("SELECT data FROM patches WHERE id = ?", (number,)))
+        if rows:
+            return rows[0][0] or b""
+        return b"" if rows is None or self.is_cut_short else None
 
     def keyframes(self) -> list[KeyframeRow]:
-        """One that is lost takes the correction of the one before it."""
-        rows = self._transaction(lambda v: self._rows("keyframes", "id, hidden, correction") if v > 1 else [])
-        whole = {n: (bool(hidden), matrix) for n, hidden, data in rows if (matrix := _rigid(data)) is not None}
-        if len(whole) < len(rows):
-            self.lost.add("keyframes")
-        last = False, np.eye(3, 4)
-        return [KeyframeRow(n, *(last := whole.get(n, last))) for n in range(max(whole, default=-1) + 1)]
+        """Return every keyframe. One that is lost takes the correction of the one before it."""
+        whole = {}
+        for number, hidden, data in self._transaction(lambda: self._rows("keyframes", "id, hidden, correction")):
+            if (matrix := _rigid_matrix(data)) is None:
+                self.lost_while_reading.add("keyframes")
+            else:
+                whole[number] = KeyframeRow(number, bool(hidden), matrix)
+        rows = []
+        row = KeyframeRow(0, False, np.eye(3, 4))
+        for number in range(max(whole, default=-1) + 1):
+            row = whole.get(number) or row._replace(number=number)
+            rows.append(row)
+        return rows
 
     def record(self, name: str) -> bytes | None:
-        query = "SELECT data FROM records WHERE name = ?"
-        rows = self._transaction(lambda version: self._if_whole(query, (name,)) if version > 1 else [])
+        """Return a named record, or None if it is absent or unreadable."""
+        rows = self._transaction(lambda: self._if_whole("SELECT data FROM records WHERE name = ?", (name,)))
         if rows is None:
-            self.lost.add("records")
+            self.lost_while_reading.add("records")
         return rows[0][0] if rows else None
 
     def record_names(self) -> list[str]:
-        rows = self._transaction(lambda version: self._rows("records", "name", "name") if version > 1 else [])
-        return [name for (name,) in rows if name != ARRAYS and (not self.is_cut_short or self.record(name) is not None)]
+        rows = self._transaction(lambda: self._rows("records", "name", "name"))
+        names = [name for (name,) in rows if name != ARRAYS]
+        return [name for name in names if self.record(name) is not None] if self.is_cut_short else names
 
     def state(self) -> dict[str, Any]:
-        """What resuming needs, with its arrays. Raises ValueError if it is damaged."""
-        if "meta" in self.lost and "state" not in self.meta:
-            raise ValueError("state")
-        state: dict[str, Any] = from_json(self.meta.get("state", {}), self.record(ARRAYS))
+        """Return what resuming needs, with its arrays. It is empty if it is damaged, which is then noted as lost."""
+        try:
+            state: dict[str, Any] = from_json(self.meta.get("state", {}), self.record(ARRAYS))
+            format_1.migrate_state(state)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            self.lost_while_reading.add("meta")
+            return {}
         return state
 
     def trajectory(self) -> list[TrajectoryRow]:
-        """In the local frame."""
-        columns = "stamp, x, y, z, qx, qy, qz, qw"
-        return self._transaction(lambda v: self._rows("trajectory", f"{columns}, {'keyframe' if v > 1 else 0}"))
+        """Return the vehicle's pose at each fused frame, in the local frame."""
+        return self._transaction(lambda: self._rows("trajectory", "stamp, x, y, z, qx, qy, qz, qw, keyframe"))
+
+    def keyframes_of_last_poses(self, count: int) -> set[int]:
+        query = "SELECT DISTINCT keyframe FROM (SELECT keyframe FROM trajectory ORDER BY id DESC LIMIT ?)"
+        return {keyframe for (keyframe,) in self._transaction(lambda: self._if_whole(query, (count,))) or ()}
 
     def trajectory_length(self) -> int:
-        rows = self._transaction(lambda _: self._if_whole("SELECT coalesce(max(id), 0) FROM trajectory"))
+        rows = self._transaction(lambda: self._if_whole("SELECT coalesce(max(id), 0) FROM trajectory"))
         return int(rows[0][0]) if rows else len(self.trajectory())
 
     def damage_warning(self, tiles: int) -> str | None:
-        """A sentence on the damage met so far, in a map of so many tiles."""
-        losses = [f"some of {self.path}'s {_CONTENTS[table]} could not be read" for table in sorted(self.lost)]
+        """Return a sentence on the damage met so far, in a map of so many tiles, or None if there was none."""
+        tables = sorted(self.lost & _CONTENTS.keys())
+        losses = [f"some of {self.path}'s {_CONTENTS[table]} could not be read" for table in tables]
         if self.damaged:
             west, south, _, _ = tile_bounds(min(self.damaged), self.meta["resolution"])
             count = f"{len(self.damaged)} of the {tiles} tiles in {self.path}"
@@ -139,15 +166,56 @@ class MapReader:
 
     def close(self) -> None:
         with self._lock:
-            self._close()
+            self._is_closed = True
+            self._resources.close()
 
-    def _transaction(self, read: Callable[[int], T]) -> T:
-        """`read` is given the format, as a mapper that resumes may migrate the file at any moment."""
+    def _connect_with_log(self, resources: contextlib.ExitStack) -> sqlite3.Connection:
+        """Return a connection that sees the saves in the map's log, and changes no file.
+
+        A reader that could write would tidy up the log as it closes. Over a network file system, where it cannot see
+        the writer's locks, that destroys the map.
+        """
+        path = self._real_path
+        log, index, journal = (Path(f"{path}{suffix}") for suffix in ("-wal", "-shm", "-journal"))
+        if not (log.exists() and index.exists()):
+            if _size(log) or _size(journal):  # SQLite can recover these only by writing, so it gets a copy.
+                folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="terrain_recon-"))
+                for file in (log, journal):
+                    with contextlib.suppress(FileNotFoundError):
+                        shutil.copy(file, folder)
+                self._has_log = True
+                return _connect(Path(shutil.copyfile(path, Path(folder, path.name))), "mode=rw", resources)
+            if _is_in_wal_mode(path):  # SQLite would make an empty log beside it.
+                return self._without_log
+        return _connect(path, "mode=ro&readonly_shm=1", resources)
+
+    def _check_format(self) -> int:
+        if self._database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise not_a_map(self.path)
+        version: int = self._database.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            raise MapError(
+                f"{self.path} has format version {version}, newer than the {FORMAT_VERSION} that this release "
+                "reads; upgrade terrain_recon."
+            )
+        return version
+
+    def _find_whether_cut_short(self) -> bool:
+        """Whether the file ends within a page, or has fewer pages than its header says."""
+        self._database.execute("PRAGMA writable_schema = OFF")
+        has_all_pages = self._if_whole("SELECT count(*) FROM sqlite_master") is not None
+        self._database.execute("PRAGMA writable_schema = ON")
+        return _size(self._real_path) % _SMALLEST_PAGE != 0 or not has_all_pages
+
+    def _transaction(self, read: Callable[[], T]) -> T:
+        """Call `read` on one state of the file."""
         with self._lock, explained(self.path, "read"):
+            if self._is_closed:
+                raise MapError(f"{self.path} has been closed; open it again with open_map.")
             self._keep_to_own_file()
             self._database.execute("BEGIN")
             try:
-                result = read(self._database.execute("PRAGMA user_version").fetchone()[0])
+                result = read()
                 has_log = self._database.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
             finally:
                 self._database.rollback()
@@ -157,14 +225,15 @@ class MapReader:
             return result
 
     def _keep_to_own_file(self) -> bool:
-        """SQLite looks for a log by name, and would mix in that of a map that has replaced this one."""
-        if self._has_log or self._database is self._unnamed or identity(self._real) == self._identity:
+        """Stop looking for a log once another map has this one's name. Return whether that has just happened."""
+        is_safe = self._has_log or self._database is self._without_log
+        if is_safe or file_identity(self._real_path) == self._identity:
             return False
-        self._database = self._unnamed
-        self._database.execute("PRAGMA writable_schema = ON")
+        self._database = self._without_log
         return True
 
     def _if_whole(self, statement: str, values: Sequence[Any] = ()) -> list[Any] | None:
+        """Return a query's rows, or None if it meets damage."""
         try:
             return self._database.execute(statement, values).fetchall()
         except sqlite3.DatabaseError as error:
@@ -173,97 +242,67 @@ class MapReader:
             return None
 
     def _rows(self, table: str, columns: str, order: str = "rowid") -> list[Any]:
-        """All of them; or, past damaged pages, those that can be reached one by one."""
+        """Return all of a table's rows or, if it is damaged, those that can be reached one by one."""
         rows = self._if_whole(f"SELECT {columns} FROM {table} ORDER BY {order}")
         if rows is not None and not any(None in row for row in rows):
             return rows
-        self.lost.add(table)
-        rows, last, misses = [], -1, 0
+        self.lost_while_reading.add(table)
+        rows = []
+        last = -1
+        misses = 0
         query = f"SELECT rowid FROM {table} NOT INDEXED WHERE rowid > ? ORDER BY rowid LIMIT 1"
         while last < _LAST_ROW and (found := self._if_whole(query, (last,))) != []:
             if found and found[0][0] > last:
-                last, misses = found[0][0], 0
+                last = found[0][0]
+                misses = 0
                 rows += self._if_whole(f"SELECT {columns} FROM {table} WHERE rowid = ?", (last,)) or []
-            else:
-                last, misses = last + 2 ** max(misses - _ROWS_A_PAGE, 0), misses + 1
+            else:  # Step over one damaged page row by row, and over a longer stretch in growing strides.
+                last += 2 ** max(misses - _MOST_ROWS_A_PAGE, 0)
+                misses += 1
         return [row for row in rows if None not in row]
 
-    def _read_meta(self, version: int) -> dict[str, Any]:
-        if self._database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-            raise _not_a_map(self.path)
-        if version > FORMAT_VERSION:
-            raise MapError(
-                f"{self.path} has format version {version}, newer than the {FORMAT_VERSION} that this release "
-                "reads; upgrade terrain_recon."
-            )
-        self.version, self.is_cut_short, meta = version, _is_cut_short(self._real), {}
-        for key, value in self._rows("meta", "key, value"):
+    def _read_meta(self) -> dict[str, Any]:
+        texts = dict(self._rows("meta", "key, value"))
+        stored_checksum = texts.pop(STATE_CHECKSUM, None)
+        if stored_checksum and stored_checksum != str(checksum(str(texts.get("state")))):
+            texts.pop("state", None)
+            self.lost_while_reading.add("meta")
+        meta = {}
+        for key, text in texts.items():
             try:
-                meta[key] = json.loads(value)
+                meta[key] = json.loads(text)
             except (ValueError, TypeError):
-                self.lost.add("meta")
+                self.lost_while_reading.add("meta")
         resolution = meta.get("resolution")
-        if not (isinstance(resolution, int | float) and resolution > 0) or (self.lost and "crs" not in meta):
+        has_resolution = isinstance(resolution, int | float) and resolution > 0
+        if not has_resolution or (self.lost_while_reading and "crs" not in meta):
             raise MapError(f"{self.path} is damaged: its description is unreadable. Build it again.")
         return meta
 
 
-def _is_cut_short(path: Path) -> bool:
-    """Within a page, or by SQLite's own check, which `writable_schema` turns off."""
-    if not path.exists() or path.stat().st_size % 512:
-        return path.exists()
-    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=30)) as database:
-        try:
-            database.execute("SELECT count(*) FROM sqlite_master")
-        except sqlite3.DatabaseError as error:
-            return "malformed" in str(error)
-    return False
-
-
-def _rigid(data: Any) -> Any:
-    """A keyframe's matrix, or None if these bytes are none."""
-    if not isinstance(data, bytes) or len(data) != 96 or not np.isfinite(matrix := np.frombuffer(data)).all():
-        return None
-    return matrix.reshape(3, 4) if abs(np.linalg.det(matrix.reshape(3, 4)[:, :3]) - 1) < 0.1 else None
-
-
-def _connect_to_read(path: Path) -> sqlite3.Connection:
-    address = path.resolve().as_uri()
-    # Opening for writing, where allowed, lets SQLite tidy up after a writer that was killed.
-    database = sqlite3.connect(f"{address}?mode=rw", uri=True, timeout=30, check_same_thread=False)
-    try:
-        database.execute("PRAGMA writable_schema = ON")  # tolerates a file that was cut short
-        database.execute("PRAGMA query_only = ON")
-        database.execute("PRAGMA user_version")
-    except sqlite3.Error:
-        database.close()
-        if os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists():
-            raise
-        return sqlite3.connect(f"{address}?immutable=1", uri=True, check_same_thread=False)
+def _connect(path: Path, options: str, resources: contextlib.ExitStack) -> sqlite3.Connection:
+    database = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, timeout=30, check_same_thread=False)
+    resources.callback(database.close)
+    database.execute("PRAGMA writable_schema = ON")  # This makes SQLite tolerate a file that was cut short.
     return database
 
 
-def _not_a_map(path: Path) -> MapError:
-    return MapError(f"{path} is not a terrain map; make one with `terrain-recon build`.")
-
-
-@contextlib.contextmanager
-def explained(path: Path, action: str) -> Iterator[None]:
+def _size(path: Path) -> int:
     try:
-        yield
-    except MapError as error:
-        if action == "make" and RESUME in error.args:  # a draft is removed, so nothing is left to resume
-            raise MapError(f"Cannot write {path}: the disk is full or failing; free space and try again.") from error
-        raise
-    except (sqlite3.Error, OSError) as error:
-        cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
-        if "not a database" in cause:
-            raise _not_a_map(path) from error
-        if "malformed" in cause or "no such table" in cause:
-            raise MapError(f"{path} is damaged ({cause}); restore a copy or build it again.") from error
-        if action != "read" and any(sign in cause for sign in ("is full", "No space", "I/O error")):
-            cure = ["go on with ", RESUME] if action == "write" else ["try again"]
-            fault = f"Cannot write {path}: the disk is full or failing ({cause})."
-            kept = " What was saved before is intact." if path.exists() else ""
-            raise MapError(f"{fault}{kept} Free some space and ", *cure, ".") from error
-        raise MapError(f"Cannot {action} {path}: {cause}.") from error
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _is_in_wal_mode(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(_WAL_FLAG + 1)[_WAL_FLAG:] == b"\2"
+
+
+def _rigid_matrix(data: Any) -> NDArray[np.float64] | None:
+    """Return a keyframe's 3 by 4 matrix, or None if these bytes are no rigid transform."""
+    if not isinstance(data, bytes) or len(data) != 12 * 8:
+        return None
+    matrix = np.frombuffer(data).reshape(3, 4)
+    is_rigid = np.isfinite(matrix).all() and abs(np.linalg.det(matrix[:, :3]) - 1) < 0.1
+    return matrix if is_rigid else None

@@ -10,57 +10,66 @@ from typing import Any
 from terrain_recon.errors import MapError
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.edits import Edits
-from terrain_recon.map.store import MapReader, MapWriter, check_writable, repair, write_map
+from terrain_recon.map.lock import MapLock
+from terrain_recon.map.map_file import Ending, MapFile
 
-_WRITE_SOON = 128  # retired submaps that wait for the disk
-_WRITE_NOW = 512  # the mapper waits here, so memory stays bounded on a slow disk
-_HELD_UNSAVED = 2048  # submaps that memory keeps while the disk is full
-_SCRATCH_PERIOD = 60.0  # s; a temporary file need not survive a crash
+_WRITE_SOON = 128  # retired submaps in memory, at which the saving thread is woken
+_WRITE_NOW = 512  # the same, at which the mapper waits for the disk, so that memory stays bounded
+_HELD_UNSAVED = 2048  # submaps that memory keeps while saves fail
+_SCRATCH_PERIOD = 60.0  # s between saves to a temporary file, which need not survive a crash
+
+Meta = dict[str, Any]
 
 
 class Saver:
-    """The file is made at the first write, so a run that fuses nothing leaves none and replaces none.
+    """Saves an atlas every `period` seconds. With no file, a temporary one takes what is paged out.
 
-    With no `path`, a temporary file takes what is paged out.
+    `describe` gives the keys of `meta` without which the file is no map. `describe_run` gives the rest: the report
+    and the state for resuming. `settle` waits for changes that began within `mapping` and go on in another thread.
     """
 
     def __init__(
         self,
         atlas: Atlas,
-        path: Path | None,
-        describe: Callable[[], dict[str, Any]],
+        file: MapFile | None,
+        describe: Callable[[], Meta],
         period: float,
-        overwrite: bool = False,
-        resume: bool = False,
+        describe_run: Callable[[], Meta] = dict,
         settle: Callable[[], None] = lambda: None,
     ) -> None:
-        """`settle` waits for changes that were begun within `mapping`, and go on on another thread."""
+        """The atlas must hold what the file does. The saver takes over the file, and closes it."""
+        self._atlas = atlas
+        self._describe = describe
+        self._describe_run = describe_run
         self._settle = settle
-        self.path = path
-        self.reader: MapReader | None = None
-        self._atlas, self._describe, self._period, self._overwrite = atlas, describe, period, overwrite
-        self._writer: MapWriter | None = None
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
-        self._earlier: list[MapReader | MapWriter] = []
-        self._error: MapError | None = None
-        self._mapping, self._turnstile, self._one_write = threading.Lock(), threading.Lock(), threading.Lock()
+        self._period = period
+        self._scratch = None if file else tempfile.TemporaryDirectory(prefix="terrain_recon-")
+        if self._scratch:
+            file = MapFile(MapLock(Path(self._scratch.name) / "paged.terrain"))
+        assert file
+        self.file = file
+        self.path = None if self._scratch else file.path  # the user's file
+        self._error: MapError | None = None  # why the last save was not complete
+        self._unsaved = 0  # the submaps that it left in memory
+        self._mapping = threading.Lock()
+        self._turnstile = threading.Lock()  # Without it, a busy mapper could keep the saver out for ever.
+        self._one_write = threading.Lock()
         self._wake = threading.Event()
-        self._closing, self._unsaved = False, 0
-        if path and resume and path.exists():
-            self._open_existing(path)
-        elif path:
-            check_writable(path, overwrite)
+        self._closing = False
         self._thread = threading.Thread(target=self._run, name="saver", daemon=True)
+
+    def start(self) -> None:
+        """Begin the periodic saves."""
         self._thread.start()
 
     @contextlib.contextmanager
     def mapping(self) -> Iterator[None]:
-        """Held while the map changes, so that each write sees tiles and state of the same moment."""
+        """Hold this while the map changes, so that each save has submaps and state of the same moment."""
         if self._atlas.backlog >= _WRITE_NOW and not self._error:
             self.write()
         elif self._atlas.backlog >= _WRITE_SOON and not self._error:
             self._wake.set()
-        with self._turnstile:  # without it a busy mapper could keep the saver out for ever
+        with self._turnstile:
             self._mapping.acquire()
         try:
             yield
@@ -69,92 +78,84 @@ class Saver:
 
     @property
     def is_full(self) -> bool:
-        """Saves fail, and memory holds as much in their place as it may."""
+        """Whether saves fail, and memory holds as much in their place as it may."""
         return bool(self._error) and self._unsaved + self._atlas.backlog >= _HELD_UNSAVED
 
     def check(self) -> None:
         """Raise why the last save failed, if it did. The saving thread goes on trying."""
         if error := self._error:
-            raise MapError(*error.args)
+            raise MapError(*error.args) from error.__cause__
 
     def write(self) -> None:
         """Save all that changed. After a failure nothing is lost, and the next call tries again."""
         with self._one_write:
-            if not self._writer and not len(self._atlas):
-                return
-            edits, meta = self._snapshot()
-            try:
-                if self._writer is None:
-                    self._move_to(self.path or self._scratch_file(), edits, meta, self._overwrite)
-                elif self._writer.is_in_place:
-                    self._writer.commit(edits, meta)
-                elif self._writer.path.exists():
-                    raise MapError(f"Another file has taken the place of {self._writer.path}, so the map is not saved.")
-                else:
-                    self._move_to(self._writer.path, edits, meta, overwrite=False)
-            except MapError as error:
-                self._error, self._unsaved = error, len(edits.submaps)
-                raise
-            self._error = None
-            self._atlas.mark_saved(self.reader)
+            if self.file.reader or len(self._atlas):
+                self._save_with(self.file.write)
 
-    def copy_to(self, path: Path, overwrite: bool) -> None:
-        """Where the map's own file cannot be written, the copy becomes that file."""
+    def copy_to(self, path: Path, overwrite: bool, keep_earlier: bool = False) -> Path | None:
+        """Save, and write a copy. Return where a map that was at `path` is kept, if it is.
+
+        If the map's own file cannot be written, the copy becomes that file.
+        """
         with contextlib.suppress(MapError):
             self.write()
         with self._one_write:
-            if self._error:
-                self._move_to(path, *self._snapshot(), overwrite)
-                self.path, self._error = path, None
-                self._atlas.mark_saved(self.reader)
-            elif self._writer is None:
+            if self._error and self._atlas.has_edits:
+                self._save_with(lambda edits, meta: self.file.move_to(path, edits, meta, overwrite))
+                self.path = path
+                return None
+            if self.file.reader is None:
                 raise MapError("Nothing has been mapped yet, so there is nothing to save.")
-            else:
-                self._writer.copy_to(path, Edits(), {}, overwrite)
+            return self.file.copy_to(path, overwrite, keep_earlier)
 
-    def close(self, save: bool = True) -> None:
+    def stop(self) -> None:
+        """End the periodic saves."""
         self._closing = True
         self._wake.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def close(self, ending: Ending, warn: Callable[[str], None] = lambda text: None, undo: bool = False) -> None:
+        """Release the file, without a last save. The arguments are those of `MapFile.close`."""
+        self.stop()
         try:
-            if save and self.path:
-                self.write()
+            self.file.close(ending, warn, undo)
         finally:
-            for resource in (*self._earlier, self.reader, self._writer):
-                if resource:
-                    resource.close()
             if self._scratch:
                 self._scratch.cleanup()
 
-    def _open_existing(self, path: Path) -> None:
-        with contextlib.closing(MapReader(path)) as reader:
-            if reader.is_cut_short:
-                repair(reader)
-        self.reader = MapReader(path)
+    def _save_with(self, write: Callable[[Edits, Meta], None]) -> None:
         try:
-            self._atlas.load(self.reader, resume=True)
-            self._writer = MapWriter(path)
-        except MapError:
-            self.reader.close()
+            try:
+                self._save_once(write, self._describe_run)
+            except MapError:
+                raise
+            except Exception:
+                # A fault of ours must not cost the terrain. A stale state would be worse than none.
+                self._save_once(write, lambda: {"state": {}, "progress": None})
+                raise
+        except MapError as error:
+            self._error = error
             raise
+        except Exception as error:
+            saved = "nothing new is saved" if self._atlas.has_edits else "the terrain is saved without its report"
+            self._error = MapError(
+                f"Saving {self.path or 'the map'} met an unexpected error ({type(error).__name__}: {error}), "
+                f"so {saved}; please report it."
+            )
+            raise self._error from error
+        self._error = None
 
-    def _snapshot(self) -> tuple[Edits, dict[str, Any]]:
+    def _save_once(self, write: Callable[[Edits, Meta], None], describe_run: Callable[[], Meta]) -> None:
         with self._turnstile, self._mapping:
             self._settle()
             with self._atlas.lock:
-                return self._atlas.take_edits(), self._describe()
-
-    def _scratch_file(self) -> Path:
-        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="terrain_recon-")
-        return Path(self._scratch.name) / "paged.terrain"
-
-    def _move_to(self, path: Path, edits: Edits, meta: dict[str, Any], overwrite: bool) -> None:
-        """Go on in a new file, which holds all that the last one does, and the edits."""
-        old = self._writer
-        (old.copy_to if old else write_map)(path, edits, meta, overwrite)
-        self._writer = MapWriter(path)
-        self._earlier += filter(None, (self.reader, old))  # other threads may be reading
-        self.reader = MapReader(path)
+                edits = self._atlas.take_edits()
+                meta = self._describe() | describe_run()
+        self._unsaved = len(edits.submaps)
+        write(edits, meta)
+        self._unsaved = 0
+        self._atlas.mark_saved(self.file.reader)
 
     def _run(self) -> None:
         while True:
@@ -162,6 +163,6 @@ class Saver:
             self._wake.clear()
             if self._closing:
                 return
-            if self._atlas.has_edits or self._error or (self._writer and not self._writer.is_in_place):
-                with contextlib.suppress(MapError):  # `check` raises it on the mapper's thread
+            if self._atlas.has_edits or self._error or self.file.is_missing:
+                with contextlib.suppress(MapError):  # `check` raises it on the mapper's thread.
                     self.write()

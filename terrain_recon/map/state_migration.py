@@ -23,13 +23,12 @@ def migrate_state(state: Stored) -> Stored:
 
 
 def _odometry(mapper: Stored) -> Stored:
-    # Format 1 corrected only the altitude, and stored that correction as "drift".
-    section: Stored = mapper.get("tracker") or mapper["drift"]
+    section: Stored = mapper["tracker"]
     return section
 
 
 def _mapping(mapper: Stored) -> Stored:
-    return {key: value for key, value in mapper.items() if key not in ("tracker", "drift", "loops")}
+    return {key: value for key, value in mapper.items() if key not in ("tracker", "loops")}
 
 
 def _backend(mapper: Stored) -> Stored:

@@ -1,45 +1,37 @@
-"""Writes the map file: one SQLite database. docs/map-format.md describes it."""
+"""Writes a map to its SQLite database. docs/map-format.md describes the tables."""
 
 import contextlib
-import fcntl
-import os
 import sqlite3
-import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from terrain_recon.errors import MapError
-from terrain_recon.files.outputs import MAP, check_output, kind_of
-from terrain_recon.files.writing import drafted
+from terrain_recon.files.outputs import MAP, kind_of
 from terrain_recon.map.codec import encode_submap, to_json
 from terrain_recon.map.edits import Edits
-from terrain_recon.map.reader import APPLICATION_ID, ARRAYS, OVERWRITE, RESUME, MapReader, explained, identity
+from terrain_recon.map.file_errors import explained
+from terrain_recon.map.reader import APPLICATION_ID, ARRAYS, FORMAT_VERSION, STATE_CHECKSUM, MapReader, checksum
 
-__all__ = ["MapReader", "MapWriter", "check_writable", "claim", "drafting", "is_map_file", "repair", "write_map"]
+__all__ = ["MapReader", "MapWriter", "apply_edits", "copy_readable", "is_map_file", "lay_out", "new_database"]
 
-# A struct flock for one byte past SQLite's own locks. NFS would turn flock() into a lock on all of them.
-_WRITERS_BYTE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 2**30 + 1024, 1, 0)
-_FORMAT_1 = f"""
+_SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = 1;
+PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE tiles (id INTEGER PRIMARY KEY, x INTEGER NOT NULL, y INTEGER NOT NULL, cells BLOB NOT NULL, UNIQUE (x, y));
 CREATE TABLE trajectory (
-    id INTEGER PRIMARY KEY, stamp INTEGER NOT NULL, x REAL, y REAL, z REAL, qx REAL, qy REAL, qz REAL, qw REAL
+    id INTEGER PRIMARY KEY, stamp INTEGER NOT NULL, x REAL, y REAL, z REAL, qx REAL, qy REAL, qz REAL, qw REAL,
+    keyframe INTEGER NOT NULL DEFAULT 0
 );
+CREATE TABLE patches (
+    id INTEGER PRIMARY KEY, x INTEGER NOT NULL, y INTEGER NOT NULL, keyframe INTEGER NOT NULL,
+    altitude REAL NOT NULL, active INTEGER NOT NULL, data BLOB NOT NULL
+);
+CREATE INDEX patch_index ON patches (x, y, keyframe, altitude, active);
+CREATE TABLE keyframes (id INTEGER PRIMARY KEY, hidden INTEGER NOT NULL, correction BLOB NOT NULL);
+CREATE TABLE records (name TEXT PRIMARY KEY, data BLOB NOT NULL);
 """
-# A new map is made by this migration too, so that there is one way to the present layout.
-_TO_FORMAT_2 = (
-    "CREATE TABLE patches (id INTEGER PRIMARY KEY, x INTEGER NOT NULL, y INTEGER NOT NULL, keyframe INTEGER NOT NULL, "
-    "altitude REAL NOT NULL, active INTEGER NOT NULL, data BLOB NOT NULL)",
-    "CREATE INDEX patch_index ON patches (x, y, keyframe, altitude, active)",
-    "CREATE TABLE keyframes (id INTEGER PRIMARY KEY, hidden INTEGER NOT NULL, correction BLOB NOT NULL)",
-    "CREATE TABLE records (name TEXT PRIMARY KEY, data BLOB NOT NULL)",
-    "ALTER TABLE trajectory ADD COLUMN keyframe INTEGER NOT NULL DEFAULT 0",
-    "PRAGMA user_version = 2",
-)
+_PRIMARY_KEYS = {"meta": "key", "trajectory": "id", "patches": "id", "keyframes": "id", "records": "name"}
 
 
 def is_map_file(path: Path) -> bool:
@@ -48,156 +40,123 @@ def is_map_file(path: Path) -> bool:
 
 
 class MapWriter:
-    """The one writer of a map. Each `commit` reaches the disk whole or not at all."""
+    """Adds to an existing map, whose `MapLock` the caller holds. Each `commit` reaches the disk whole or not at all."""
 
-    def __init__(self, path: Path) -> None:
-        """Open an existing map."""
-        self.path = path
-        with explained(path, "write"):
-            self._claim = claim(path)
-            try:
-                self._database = sqlite3.connect(path, timeout=30, check_same_thread=False)
-                self._database.execute("PRAGMA journal_mode = WAL")
-                self._database.execute("PRAGMA synchronous = FULL")
-                self._database.execute("PRAGMA cache_size = -12000")  # kB; a save that spills writes pages twice
-                self._database.execute("PRAGMA user_version")  # opens the log now, while it has a name
-            except sqlite3.Error:
-                os.close(self._claim)
-                raise
+    def __init__(self, path: Path, undoable: bool = False) -> None:
+        """If `undoable`, `undo` can take back all commits."""
+        self._path = path
+        with explained(path, "write"), contextlib.ExitStack() as on_failure:
+            self._database = sqlite3.connect(path, timeout=30, check_same_thread=False)
+            on_failure.callback(self._database.close)
+            self._database.execute("PRAGMA journal_mode = WAL")
+            self._database.execute("PRAGMA synchronous = FULL")
+            self._database.execute("PRAGMA cache_size = -12000")  # kB. A save that spills writes pages twice.
+            self._database.execute("BEGIN IMMEDIATE")  # This opens the log now, while the file has its name.
+            self._database.rollback()
+            if undoable:
+                _keep_replaced_rows(self._database)
+            on_failure.pop_all()
 
     def commit(self, edits: Edits, meta: Mapping[str, Any]) -> None:
-        """A map of an older format is migrated by its first commit."""
-        with explained(self.path, "write"):
-            with self._database as database:
-                _apply(database, edits, meta)
-            # Keeps the main file current, for someone who copies it alone after a crash.
+        with explained(self._path, "write"):
+            apply_edits(self._database, edits, meta)
+            # This keeps the main file current, for someone who copies it alone after a crash.
             self._database.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
-    @property
-    def is_in_place(self) -> bool:
-        """False once the file was deleted, moved or replaced."""
-        status = os.fstat(self._claim)
-        return identity(self.path) == (status.st_dev, status.st_ino)
+    def undo(self) -> None:
+        """Make every row what it was when this writer was opened."""
+        with explained(self._path, "write"), self._database as database:
+            for table, key in _PRIMARY_KEYS.items():
+                database.execute(f"DELETE FROM main.{table} WHERE {key} IN touched_{table}")
+                database.execute(f"INSERT INTO main.{table} SELECT * FROM replaced_{table}")
 
-    def copy_to(self, path: Path, edits: Edits, meta: Mapping[str, Any], overwrite: bool) -> None:
-        """With these edits made to the copy alone."""
-        with _replacing(path, overwrite) as database:
-            self._database.backup(database)
-            database.execute("PRAGMA journal_mode = DELETE")
-            _apply(database, edits, meta)
+    def copy_into(self, target: sqlite3.Connection) -> None:
+        """Copy the map into an empty database. This works even after the map's file was deleted."""
+        self._database.backup(target)
+        target.execute("PRAGMA journal_mode = DELETE")
 
-    def close(self) -> None:
-        # Leaves one file, readable from a read-only folder. An open reader prevents that, harmlessly.
-        with contextlib.suppress(sqlite3.Error):
-            if self.is_in_place:  # or the log of that name is another map's
+    def close(self, tidy: bool = True) -> None:
+        """With `tidy`, leave one file without logs, unless a reader prevents that.
+
+        A file that has lost its name must not be tidied, as a log of that name may be another map's.
+        """
+        if tidy:
+            with contextlib.suppress(sqlite3.Error):
                 self._database.execute("PRAGMA busy_timeout = 200")
-                self._database.executescript("PRAGMA incremental_vacuum")  # gives back the room of replaced submaps
+                self._database.executescript("PRAGMA incremental_vacuum")  # It frees the room of replaced submaps.
+                self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 self._database.execute("PRAGMA journal_mode = DELETE")
         self._database.close()
-        os.close(self._claim)
-
-
-def write_map(path: Path, edits: Edits, meta: Mapping[str, Any], overwrite: bool) -> None:
-    """A new map. An old one stays until this one is on the disk."""
-    with _replacing(path, overwrite) as database:
-        _lay_out(database, meta)
-        _apply(database, edits, meta)
-
-
-def repair(reader: MapReader) -> None:
-    """Write what is whole of a damaged file afresh, as SQLite cannot add to it. The new file tells of the loss."""
-    with _replacing(reader.path, overwrite=True) as database:
-        _lay_out(database, reader.meta)
-        for row in reader.submaps():
-            values = (row.number, *row.key, *row[2:], reader.submap_bytes(row.number) or b"")
-            database.execute("INSERT INTO patches VALUES (?, ?, ?, ?, ?, ?, ?)", values)
-        records = {name: reader.record(name) for name in (*reader.record_names(), ARRAYS)}
-        edits = Edits({}, dict(enumerate(reader.keyframes())), None, records, None, reader.trajectory())
-        database.commit()
-        _apply(database, edits, {"lost": sorted(reader.lost)})
-
-
-def claim(path: Path) -> int:
-    """Become the map's one writer, until the returned descriptor is closed or the process dies."""
-    descriptor = os.open(path, os.O_RDWR)
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _WRITERS_BYTE)
-    except (BlockingIOError, PermissionError):
-        os.close(descriptor)
-        raise MapError(f"Another process is writing {path}; stop it, or choose another map file.") from None
-    return descriptor
-
-
-def check_writable(path: Path, overwrite: bool, can_resume: bool = True) -> None:
-    """Refuse now what creating the map would refuse later."""
-    with explained(path, "write"):
-        check_output(path, MAP)
-        if path.exists():
-            os.close(claim(path))
-            if not overwrite:
-                other = [" or ", RESUME, " to add to it"] if can_resume else []
-                raise MapError(f"{path} already exists; pass ", OVERWRITE, " to replace it", *other, ".")
-        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 @contextlib.contextmanager
-def drafting(path: Path, overwrite: bool) -> Iterator[Path]:
-    """A file beside `path` that takes its name once the block has ended well."""
-    check_writable(path, overwrite, can_resume=False)
-    with explained(path, "make"), drafted(path, MAP) as draft:
-        yield draft
-        check_writable(path, overwrite, can_resume=False)
-        if Path(f"{path.resolve()}-wal").exists() and is_map_file(path):
-            with contextlib.suppress(MapError):  # the old map must be whole without its log, until it is replaced
-                MapWriter(path).close()
-        for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply an old map's log to the new one
-            Path(f"{path.resolve()}{suffix}").unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _replacing(path: Path, overwrite: bool) -> Iterator[sqlite3.Connection]:
-    with drafting(path, overwrite) as draft, contextlib.closing(sqlite3.connect(draft)) as database, database:
+def new_database(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open a draft that nobody else can see."""
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA synchronous = OFF")  # A draft is flushed once, before it gets its name.
         yield database
 
 
-def _lay_out(database: sqlite3.Connection, meta: Mapping[str, Any]) -> None:
-    """The description comes first, where a file that is cut short keeps it."""
-    database.executescript(_FORMAT_1)
-    _migrate(database)
-    _write_meta(database, meta)
-    database.commit()
+def lay_out(database: sqlite3.Connection, meta: Mapping[str, Any]) -> None:
+    """Make the tables of an empty map. The description comes first, where a file that is cut short keeps it."""
+    database.executescript(_SCHEMA)
+    apply_edits(database, Edits(), meta)
 
 
-def _apply(database: sqlite3.Connection, edits: Edits, meta: Mapping[str, Any]) -> None:
-    database.execute("BEGIN IMMEDIATE")
-    _migrate(database)
+def copy_readable(reader: MapReader, database: sqlite3.Connection) -> None:
+    """Write all that the reader can read into an empty database, in the present format.
+
+    This is how a damaged map, or one of an earlier format, becomes writable. The copy records what was lost.
+    """
+    lay_out(database, reader.meta)
+    with database:
+        for row in reader.submaps():
+            data = reader.submap_bytes(row.number) or b""
+            values = (row.number, *row.key, row.keyframe, row.altitude, row.active, data)
+            database.execute("INSERT INTO patches VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        for name in (*reader.record_names(), ARRAYS):
+            _write_record(database, name, reader.record(name))
+    edits = Edits(keyframes=dict(enumerate(reader.keyframes())), trajectory=reader.trajectory())
+    apply_edits(database, edits, {"lost": sorted(reader.lost)} if reader.lost else {})
+
+
+def apply_edits(database: sqlite3.Connection, edits: Edits, meta: Mapping[str, Any]) -> None:
+    """Write the edits and these keys of the description in one transaction."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        _write_submaps(database, edits)
+        _write_keyframes(database, edits)
+        _write_trajectory(database, edits)
+        for name, data in edits.records.items():
+            _write_record(database, name, data)
+        _write_meta(database, meta)
+
+
+def _write_submaps(database: sqlite3.Connection, edits: Edits) -> None:
     for number, entry in edits.submaps.items():
         if entry is None:
             database.execute("DELETE FROM patches WHERE id = ?", (number,))
         else:
             row, submap = entry
-            blob = encode_submap(submap, quickly=row.active and submap.cells is None)  # it is soon pruned or replaced
-            values = (number, *row.key, row.keyframe, row.altitude, row.active, blob)
+            # The voxels of an active submap are soon pruned or replaced, so they are not worth compressing well.
+            data = encode_submap(submap, quickly=row.active and submap.cells is None)
+            values = (number, *row.key, row.keyframe, row.altitude, row.active, data)
             database.execute("INSERT OR REPLACE INTO patches VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+
+
+def _write_keyframes(database: sqlite3.Connection, edits: Edits) -> None:
     if edits.keyframe_count is not None:
         database.execute("DELETE FROM keyframes WHERE id >= ?", (edits.keyframe_count,))
     rows = [(row.number, row.hidden, row.correction.tobytes()) for row in edits.keyframes.values()]
     database.executemany("INSERT OR REPLACE INTO keyframes VALUES (?, ?, ?)", rows)
-    for name, data in edits.records.items():
-        _write_record(database, name, data)
+
+
+def _write_trajectory(database: sqlite3.Connection, edits: Edits) -> None:
     if edits.trajectory_from is not None:
         database.execute("DELETE FROM trajectory WHERE id > ?", (edits.trajectory_from,))
-    database.executemany("INSERT INTO trajectory VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", edits.trajectory)
-    _write_meta(database, meta)
-
-
-def _migrate(database: sqlite3.Connection) -> None:
-    """Each tile of format 1 becomes a retired submap of the first keyframe, with its bytes as they are."""
-    if database.execute("PRAGMA user_version").fetchone()[0] == 1:
-        for statement in _TO_FORMAT_2:
-            database.execute(statement)
-        database.execute("INSERT INTO patches SELECT id, x, y, 0, 0.0, 0, cells FROM tiles")
-        database.execute("DROP TABLE tiles")
+    (last,) = database.execute("SELECT coalesce(max(id), 0) FROM trajectory").fetchone()
+    rows = ((number, *row) for number, row in enumerate(edits.trajectory, start=last + 1))
+    database.executemany("INSERT INTO trajectory VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def _write_record(database: sqlite3.Connection, name: str, data: bytes | None) -> None:
@@ -209,8 +168,28 @@ def _write_record(database: sqlite3.Connection, name: str, data: bytes | None) -
 
 def _write_meta(database: sqlite3.Connection, meta: Mapping[str, Any]) -> None:
     texts, arrays = to_json(meta)
+    if "state" in texts:
+        texts[STATE_CHECKSUM] = str(checksum(texts["state"]))
+        _write_record(database, ARRAYS, arrays)
+    # Any save but those of the run that began a map ends its being provisional, so that it is not mapped anew.
     database.execute("DELETE FROM meta WHERE key = 'provisional'")
     update = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
     database.executemany(update, texts.items())
-    if "state" in meta:
-        _write_record(database, ARRAYS, arrays)
+
+
+def _keep_replaced_rows(database: sqlite3.Connection) -> None:
+    """Have triggers copy each row to a temporary table before it is first changed.
+
+    This is the method of SQLite's document "Automatic Undo/Redo". It costs in proportion to the changes, not the map.
+    """
+    for table, key in _PRIMARY_KEYS.items():
+        database.execute(f"CREATE TEMP TABLE touched_{table} (key PRIMARY KEY)")
+        database.execute(f"CREATE TEMP TABLE replaced_{table} AS SELECT * FROM main.{table} WHERE false")
+        for event, row in (("INSERT", "NEW"), ("DELETE", "OLD")):
+            database.execute(
+                f"""CREATE TEMP TRIGGER before_{event}_{table} BEFORE {event} ON main.{table}
+                WHEN NOT EXISTS (SELECT 1 FROM touched_{table} WHERE key = +{row}.{key}) BEGIN
+                    INSERT INTO replaced_{table} SELECT * FROM {table} WHERE {key} = {row}.{key};
+                    INSERT INTO touched_{table} VALUES ({row}.{key});
+                END"""
+            )

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.config.exports import HEIGHT_LAYERS
 from terrain_recon.config.mapping import FusionSettings
+from terrain_recon.config.stored_vehicle import stored_vehicle
 from terrain_recon.errors import InputError, MapError
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import Bounds, cell_span
 from terrain_recon.map.graph import TileGraph, TileNode
+from terrain_recon.map.reader import MapReader
 from terrain_recon.map.region import Region, heights_at, read_region
-from terrain_recon.map.store import MapReader
 from terrain_recon.map.trajectory import in_map_frame
 
 MAX_REGION_CELLS = 100_000_000
@@ -57,6 +58,7 @@ class TerrainMap(Heights):
         self.frame_id: str = meta.get("frame_id") or "map"
         self.crs: str | None = meta.get("crs")  # such as "EPSG:32632"
         self.settings: dict[str, Any] = meta.get("settings", {})
+        self.vehicle = stored_vehicle(meta, self.path)
         self.clearance: float = self.settings.get("fusion.clearance", FusionSettings().clearance)
         self.atlas = Atlas(self.resolution, self.clearance)
         try:

@@ -1,20 +1,31 @@
 """Combines stored maps into one, in bounded memory."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
+from numpy.typing import NDArray
 
 from terrain_recon.backend.map_alignment import MapAligner, Projection
-from terrain_recon.errors import MapError
+from terrain_recon.config.settings import Settings
+from terrain_recon.config.stored_vehicle import with_stored_vehicle
+from terrain_recon.config.vehicle import StoredZones, VehicleSettings
+from terrain_recon.driving.collision import Zone
+from terrain_recon.driving.keep_out import as_texts, from_texts, zones_to_store
+from terrain_recon.errors import InputError, MapError
 from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.cells import TILE_SIZE
+from terrain_recon.map.lock import MapLock
+from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.saver import Saver
-from terrain_recon.map.store import drafting
 from terrain_recon.map.terrain_map import TerrainMap, open_map
 from terrain_recon.version import __version__
 
+_SAVE_PERIOD = 5.0  # s between the saves that keep memory bounded
 _MOST_STRETCH = 0.01  # of a length, from one projection to the other; the next UTM zone stays within this
 
 
@@ -24,53 +35,163 @@ def merge_maps(
     warn: Callable[[str], None],
     progress: Callable[[float], None] = lambda fraction: None,
     overwrite: bool = False,
-    may_stand_alone: bool = False,
 ) -> dict[str, Any]:
-    """The first map sets the frame. Returns the counts of tiles and loops, and for each map how it was moved.
+    """Merge the maps into the frame of the first. Raises MapError if no other can be placed.
 
-    It is an error if no other map can be placed, unless the first `may_stand_alone`.
+    Returns the counts of tiles and loops, how each map was moved, and why any was left out.
     """
-    with drafting(output, overwrite) as draft, contextlib.ExitStack() as stack:
+    with MapLock(output) as lock:
+        lock.check_replaceable(overwrite)
+        return merge_into(lock, paths, warn, progress)
+
+
+def merge_into(
+    lock: MapLock,
+    paths: Sequence[Path],
+    warn: Callable[[str], None],
+    progress: Callable[[float], None],
+    *,
+    settings: Settings | None = None,
+    may_stand_alone: bool = False,
+    keep_earlier: bool = False,
+) -> dict[str, Any]:
+    """Do as `merge_maps`, for a caller that holds the output's lock.
+
+    `settings` holds the user's changes to the first map's vehicle. With `may_stand_alone`, it is no error that only
+    the first map is placed. The map at the output is kept under another name if `keep_earlier`, and also if it is
+    one of the maps and could not be taken in whole.
+    """
+    own = {str(path) for path in paths if lock.path.exists() and path.exists() and path.samefile(lock.path)}
+    with lock.replacing(keep_earlier or bool(own)) as draft, contextlib.ExitStack() as stack:
         maps = [stack.enter_context(open_map(path)) for path in paths]
-        for other in maps[1:]:
-            _check_compatible(maps[0], other)
-        if not (maps := [source for source in maps if len(source.graph)]):
-            raise MapError(f"{', '.join(map(str, paths))}: there is no terrain to merge.")
-        first = maps[0]
-        meta = {key: first.reader.meta.get(key) for key in ("resolution", "frame_id", "crs")}
-        meta |= {"settings": first.settings, "software": __version__}
-        if "navigation" in (state := first.reader.state()):  # its origin, for --resume
-            meta["state"] = {"navigation": state["navigation"]}
-        atlas = Atlas(first.resolution, first.clearance)
-        saver, aligner = Saver(atlas, draft, lambda: meta, period=5.0), MapAligner(atlas)
-        stack.callback(saver.close)
-        steps = _merging(maps, atlas, aligner)
+        result = _merge(maps, draft, settings or Settings(), warn, progress, may_stand_alone)
+        damage = {str(source.path): text for source in maps if (text := source.damage_warning())}
+    for text in damage.values():
+        warn(text)
+    if own & {*damage, *result["left_out"]}:
+        warn(f"The earlier {lock.path} is kept as {lock.kept}.")
+    elif not keep_earlier:
+        lock.delete_kept()
+    return result
+
+
+def _merge(
+    sources: list[TerrainMap],
+    draft: Path,
+    settings: Settings,
+    warn: Callable[[str], None],
+    progress: Callable[[float], None],
+    may_stand_alone: bool,
+) -> dict[str, Any]:
+    maps = [source for source in sources if _holds_terrain(source)]
+    if not maps:
+        raise MapError(f"{', '.join(str(source.path) for source in sources)}: there is no terrain to merge.")
+    first = maps[0]
+    for other in maps[1:]:
+        _check_compatible(first, other)
+    vehicle = with_stored_vehicle(settings, first.vehicle).vehicle
+    meta = _describe(first, vehicle)
+    atlas = Atlas(first.resolution, first.clearance)
+    aligner = MapAligner(atlas)
+    saver = Saver(atlas, MapFile(MapLock(draft)), lambda: meta, _SAVE_PERIOD)
+    try:
+        saver.start()
+        first_keyframes: list[int] = []
+        steps = _merging(maps, atlas, aligner, first_keyframes)
         while True:
             with saver.mapping():
                 if (fraction := next(steps, None)) is None:
                     break
+            saver.check()
             progress(fraction)
-        parts = {str(source.path): part for source, part in zip(maps, aligner.sources, strict=True)}
-        left_out = {
-            path: _why_left_out(part.is_in_map_frame, first)
-            for path, part in parts.items()
-            if not aligner.is_placed(part)
-        }
+        moves = {}
+        left_out = {}
+        zones = _zones_of(first, vehicle)
+        for source, part, keyframe in zip(maps, aligner.sources, first_keyframes, strict=True):
+            if not aligner.is_placed(part):
+                left_out[str(source.path)] = _why_left_out(part.is_in_map_frame, first)
+                continue
+            moves[str(source.path)] = aligner.move_of(part)
+            if source is not first:
+                zones = _with_zones_of(source, zones, vehicle if part.is_in_map_frame else None, atlas, keyframe)
+                _warn_of_another_vehicle(source, first, vehicle, warn)
         if left_out and len(left_out) == len(maps) - 1 and not may_stand_alone:
             raise MapError(" ".join(f"{path} cannot be placed: {why}" for path, why in left_out.items()))
-        for damage in filter(None, (source.damage_warning() for source in maps)):
-            warn(damage)
-        return {
-            "tiles": len(atlas.graph),
-            "loops": len(aligner.graph.loop_closures),
-            "largest_correction_m": round(aligner.graph.largest_move, 3),
-            "moves": {path: aligner.move_of(part) for path, part in parts.items() if path not in left_out},
-            "left_out": left_out,
-        }
+        meta["keep_out"] = zones.to_json()
+        saver.write()
+    finally:
+        saver.close(Ending.FINISHED)
+    unreadable = {str(source.path): "it holds no terrain that can be read." for source in sources if source not in maps}
+    return {
+        "tiles": len(atlas.graph),
+        "loops": len(aligner.graph.loop_closures),
+        "largest_correction_m": round(aligner.graph.largest_move, 3),
+        "moves": moves,
+        "left_out": left_out | unreadable,
+    }
+
+
+def _holds_terrain(source: TerrainMap) -> bool:
+    return bool(len(source.graph)) and any(source.atlas.submap(number) is not None for number in source.atlas.rows)
+
+
+def _describe(first: TerrainMap, vehicle: VehicleSettings) -> dict[str, Any]:
+    """Return the merged map's description, which is the first map's with this vehicle."""
+    meta = {key: first.reader.meta.get(key) for key in ("resolution", "frame_id", "crs")}
+    of_vehicle = {key: value for key, value in Settings(vehicle=vehicle).flat().items() if key.startswith("vehicle.")}
+    meta |= {"settings": first.settings | of_vehicle, "software": __version__}
+    if navigation := first.reader.state().get("navigation"):  # It holds the map's origin, which --resume needs.
+        meta["state"] = {"navigation": navigation}
+    return meta
+
+
+def _warn_of_another_vehicle(
+    source: TerrainMap, first: TerrainMap, vehicle: VehicleSettings, warn: Callable[[str], None]
+) -> None:
+    if dataclasses.replace(source.vehicle, keep_out=vehicle.keep_out, stored_zones=vehicle.stored_zones) != vehicle:
+        warn(f"{source.path} was built for another vehicle than {first.path}, whose vehicle the merged map has.")
+
+
+def _zones_of(source: TerrainMap, vehicle: VehicleSettings) -> StoredZones:
+    try:
+        return zones_to_store(vehicle, source.crs)
+    except InputError as error:
+        raise MapError(f"The keep-out zones of {source.path} would be lost. {error}") from error
+
+
+def _with_zones_of(
+    source: TerrainMap, zones: StoredZones, vehicle: VehicleSettings | None, merged: Atlas, first_keyframe: int
+) -> StoredZones:
+    """Add a placed map's zones. `vehicle` is the merged map's if the two share a frame, and so may share a file."""
+    theirs = _zones_of(source, source.vehicle)
+    shares_file = vehicle is not None and vehicle.keep_out == source.vehicle.keep_out
+    found = from_texts(theirs.merged if shares_file else (*(theirs.of_file or ()), *theirs.merged))
+    moved = as_texts(_moved_with_map(zone, source.atlas, merged, first_keyframe) for zone in found)
+    return dataclasses.replace(zones, merged=tuple(dict.fromkeys((*zones.merged, *moved))))
+
+
+def _moved_with_map(zone: Zone, source: Atlas, merged: Atlas, first_keyframe: int) -> Zone:
+    """Move a zone as the merge has moved the submap nearest to it."""
+    side = TILE_SIZE * source.resolution
+    rows = [row for row in source.rows.values() if row.keyframe not in source.keyframes.hidden]
+    centres = [
+        source.keyframes.corrections[row.keyframe].apply(
+            [(row.key[0] + 0.5) * side, (row.key[1] + 0.5) * side, row.altitude]
+        )
+        for row in rows
+    ]
+    nearest = int(shapely.distance(zone.shape, shapely.points(centres)).argmin())
+    keyframe = rows[nearest].keyframe
+    motion = merged.keyframes.corrections[first_keyframe + keyframe] @ source.keyframes.corrections[keyframe].inverse()
+
+    def move(points: NDArray[np.float64]) -> NDArray[np.float64]:
+        return motion.apply(np.insert(points, 2, centres[nearest][2], axis=1))[:, :2]
+
+    return Zone(zone.name, shapely.transform(zone.shape, move))
 
 
 def refusal_to_merge(first: Path, other: Path) -> str | None:
-    """Why `merge_maps` would refuse these two, if it would."""
+    """Return why `merge_maps` would refuse these two maps, or None if it would not."""
     with open_map(first) as ours, open_map(other) as theirs:
         try:
             _check_compatible(ours, theirs)
@@ -79,11 +200,15 @@ def refusal_to_merge(first: Path, other: Path) -> str | None:
     return None
 
 
-def _merging(maps: list[TerrainMap], atlas: Atlas, aligner: MapAligner) -> Iterator[float]:
-    """Yields the share that is done. Copying counts as half."""
+def _merging(maps: list[TerrainMap], atlas: Atlas, aligner: MapAligner, first_keyframes: list[int]) -> Iterator[float]:
+    """Copy the maps in and line them up, step by step. Yield the share that is done, of which copying is half.
+
+    The number that each map's first keyframe gets is appended to `first_keyframes`.
+    """
     first = maps[0]
     for number, source in enumerate(maps):
         keyframe = len(atlas.keyframes)
+        first_keyframes.append(keyframe)
         for done, _ in enumerate(atlas.adopt(source.atlas, source.reader)):
             yield (number + done / len(source.atlas)) / len(maps) / 2
         projection = _projection(source, first) if source.crs and first.crs else None

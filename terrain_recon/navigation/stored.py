@@ -15,7 +15,7 @@ _ATTRIBUTES = {"witness": "turned"}  # where an attribute is not named as its ke
 
 
 class Layout(Generic[T]):
-    """`parts` lays out the values that are records, or lists of them. Format 1 has rows in the order of `keys`."""
+    """`parts` lays out the values that are records, or lists of them."""
 
     def __init__(self, kind: Callable[..., T], keys: str, **parts: "Layout[Any]") -> None:
         self._kind, self._parts = kind, parts
@@ -25,9 +25,7 @@ class Layout(Generic[T]):
         stored = {key: getattr(record, name) for key, name in self._attributes.items()}
         return {key: self._convert(key, value, Layout.dump) for key, value in stored.items()}
 
-    def load(self, stored: dict[str, Any] | list[Any]) -> T:
-        if isinstance(stored, list):
-            stored = dict(zip(self._attributes, stored, strict=True))
+    def load(self, stored: dict[str, Any]) -> T:
         values = {name: self._convert(key, stored[key], Layout.load) for key, name in self._attributes.items()}
         return self._kind(**values)
 

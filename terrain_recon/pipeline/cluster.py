@@ -14,15 +14,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from terrain_recon.errors import MapError, TerrainError
+from terrain_recon.config.stored_vehicle import stored_vehicle, with_stored_vehicle
+from terrain_recon.errors import InputError, MapError, TerrainError
 from terrain_recon.files.outputs import version_of
 from terrain_recon.files.writing import write_text
-from terrain_recon.map.store import check_writable
+from terrain_recon.map.lock import MapLock
+from terrain_recon.map.reader import MapReader
 from terrain_recon.pipeline.offline import Job, NothingFusedError, build_map
 from terrain_recon.pipeline.report import Warn
 
 _CONNECT_TIMEOUT = 10.0  # s
 _POLL = 0.5  # s
+_MAPPING_SHARE = 0.9  # of the progress bar; merging takes the rest
+
+
+class _MissingRecordingError(InputError):
+    """A misspelt name stops the whole build, where a recording that is unusable is only left out."""
 
 
 @dataclass(frozen=True)
@@ -48,52 +55,100 @@ def build_many(
     overwrite: bool = False,
     resume: bool = False,
 ) -> dict[str, Any]:
-    """Returns the summed report, with each recording's own under `recordings`."""
-    check_writable(output, overwrite or resume)
-    with _kept_parts(output, overwrite, resume) as (folder, adds):
-        parts = [folder / _part_name(index, job) for index, job in enumerate(jobs)]
-        done = _finished(parts)
-        if len(done) < len(jobs):
-            with _connect(cluster, len(jobs) - len(done), warn) as client:
-                _run(client, jobs, parts, done, warn, lambda fraction: progress(0.9 * fraction))
-        results = [done[index] for index in range(len(jobs))]
-        good = [part for part, result in zip(parts, results, strict=True) if result.report]
-        if not good:
-            raise NothingFusedError(f"None of the {len(jobs)} recordings could be mapped. {results[0].error}")
-        from terrain_recon.mapping.merge import merge_maps, refusal_to_merge
-
-        sources = [output] if adds else []
-        for job, part, result in zip(jobs, parts, results, strict=True):
-            if result.report and sources and (refusal := refusal_to_merge(sources[0], part)):
-                result.report, result.error = None, refusal.replace(f"{part.parent}{os.sep}", "")
-                warn(f"{job.recording} is left out: {result.error}")
-            elif result.report:
-                sources.append(part)
-        if sources == [output]:
-            raise MapError(f"None of the recordings could be added to {output}. {results[0].error}")
-        merged = merge_maps(
-            sources, output, warn, lambda fraction: progress(0.9 + fraction / 10), overwrite or resume, not adds
-        )
-        for job, part, result in zip(jobs, parts, results, strict=True):
-            if why := merged["left_out"].get(str(part)):
-                result.report, result.error = None, why.replace(f"{part.parent}{os.sep}", "")
-                warn(f"{job.recording} is left out: {result.error}")
+    """Return the summed report, with each recording's own under `recordings`."""
+    if cluster.scheduler is None:  # Another machine's workers may see other files.
+        for job in jobs:
+            _check_exists(job)
+    with MapLock(output) as lock:
+        lock.check_replaceable(overwrite or resume, can_resume=True)
+        with _kept_parts(output, jobs, resume) as (folder, adds):
+            parts = [folder / _part_name(index, job) for index, job in enumerate(jobs)]
+            if adds:
+                jobs = _with_vehicle_of(output, jobs)
+            done = _finished(parts)
+            if len(done) < len(jobs):
+                with _connect(cluster, len(jobs) - len(done), warn) as client:
+                    _run(client, jobs, parts, done, warn, lambda fraction: progress(_MAPPING_SHARE * fraction))
+            results = [done[index] for index in range(len(jobs))]
+            merged = _merge_parts(
+                lock,
+                list(zip(jobs, parts, results, strict=True)),
+                adds,
+                overwrite,
+                warn,
+                lambda fraction: progress(_MAPPING_SHARE + (1 - _MAPPING_SHARE) * fraction),
+            )
     largest = max(merged["largest_correction_m"], *((r.report or {}).get("largest_correction_m", 0) for r in results))
     return _total(jobs, results) | {"tiles": merged["tiles"], "loops": merged["loops"], "largest_correction_m": largest}
 
 
+def _check_exists(job: Job) -> None:
+    if not job.recording.exists():
+        raise _MissingRecordingError(f"{job.recording} does not exist, so no map was written; check its name.")
+
+
+def _with_vehicle_of(output: Path, jobs: Sequence[Job]) -> list[Job]:
+    with contextlib.closing(MapReader(output)) as reader:
+        vehicle = stored_vehicle(reader.meta, output)
+    return [dataclasses.replace(job, settings=with_stored_vehicle(job.settings, vehicle)) for job in jobs]
+
+
+def _merge_parts(
+    lock: MapLock,
+    parts: list[tuple[Job, Path, _Result]],
+    adds: bool,
+    overwrite: bool,
+    warn: Warn,
+    progress: Callable[[float], None],
+) -> dict[str, Any]:
+    """Merge the recordings' maps, with the output itself if `adds`. Note in each result why it was left out."""
+    first_job, _, first_result = parts[0]
+    if not any(result.report for _, _, result in parts):
+        raise NothingFusedError(f"None of the {len(parts)} recordings could be mapped. {first_result.error}")
+    from terrain_recon.mapping.merge import merge_into, refusal_to_merge
+
+    def leave_out(job: Job, part: Path, result: _Result, why: str) -> None:
+        result.report = None
+        result.error = why.replace(f"{part.parent}{os.sep}", "")
+        warn(f"{job.recording} is left out: {result.error}")
+
+    sources = [lock.path] if adds else []
+    for job, part, result in parts:
+        if result.report and sources and (refusal := refusal_to_merge(sources[0], part)):
+            leave_out(job, part, result, refusal)
+        elif result.report:
+            sources.append(part)
+    if sources == [lock.path]:
+        raise MapError(f"None of the recordings could be added to {lock.path}. {first_result.error}")
+    merged = merge_into(
+        lock, sources, warn, progress, settings=first_job.settings, may_stand_alone=not adds, keep_earlier=not adds
+    )
+    for job, part, result in parts:
+        if why := merged["left_out"].get(str(part)):
+            leave_out(job, part, result, why)
+    # Only a plain --overwrite that has mapped every recording may cost the earlier map.
+    if overwrite and all(result.report for _, _, result in parts):
+        lock.delete_kept()
+    elif lock.kept and not adds:
+        warn(f"The earlier {lock.path} is kept as {lock.kept}.")
+    return merged
+
+
 @contextlib.contextmanager
-def _kept_parts(output: Path, overwrite: bool, resume: bool) -> Iterator[tuple[Path, bool]]:
-    """A folder for each recording's map, and whether they are added to `output`. It outlasts a run that stops."""
+def _kept_parts(output: Path, jobs: Sequence[Job], resume: bool) -> Iterator[tuple[Path, bool]]:
+    """Give a folder for each recording's map, and whether they add to `output`. The folder outlasts a run that stops.
+
+    Resuming adds to the map, unless it repeats a stopped run that was to replace this very map with these recordings.
+    """
     folder = output.with_name(f"{output.name}-parts").resolve()
-    replaced = folder / "replaces.txt"  # which map a stopped --overwrite was to replace, so that --resume still does
-    version = version_of(output)
-    if any(folder.glob("[!.]*")) and not replaced.exists():
+    note = folder / "replaces.txt"
+    replacement = "\n".join([version_of(output), *(_part_name(index, job) for index, job in enumerate(jobs))])
+    if any(folder.glob("[!.]*")) and not note.exists():
         raise MapError(f"{folder} is in the way of the recordings' own maps; move it, or choose another name.")
-    adds = resume and bool(version) and not (replaced.exists() and replaced.read_text() == version)
+    adds = resume and output.exists() and not (note.exists() and note.read_text("utf-8") == replacement)
     if not resume:
         shutil.rmtree(folder, ignore_errors=True)
-    write_text(replaced, "" if adds else version)
+    write_text(note, "" if adds else replacement)
     try:
         yield folder, adds
     except BaseException:
@@ -104,9 +159,10 @@ def _kept_parts(output: Path, overwrite: bool, resume: bool) -> Iterator[tuple[P
 
 
 def _part_name(index: int, job: Job) -> str:
-    """Another recording, span or setting gives another name."""
+    """Return the name of a recording's own map. Another recording, span or setting gives another name."""
     given = repr((job.recording.resolve(), job.start, job.end, job.settings))
-    return f"{index}-{job.recording.name[:48]}-{zlib.crc32(given.encode()):08x}.terrain"
+    name = job.recording.name[:48].encode(errors="replace").decode()
+    return f"{index}-{name}-{zlib.crc32(given.encode()):08x}.terrain"
 
 
 def _finished(parts: list[Path]) -> dict[int, _Result]:
@@ -152,7 +208,7 @@ def _run(
     warn: Warn,
     progress: Callable[[float], None],
 ) -> None:
-    """Adds those that `results` lacks."""
+    """Map the recordings that `results` lacks, and add their results to it."""
     import distributed
 
     futures = {
@@ -167,7 +223,11 @@ def _run(
             index = futures.pop(future)
             try:
                 result = future.result()
-            except Exception as error:  # whatever a worker raised, or its repeated death, costs one recording only
+            except _MissingRecordingError:
+                raise
+            except (
+                Exception
+            ) as error:  # Whatever else a worker raised, or its repeated death, costs one recording only.
                 result = _Result(error=f"Its worker failed ({type(error).__name__}: {error}).")
             if result.contents is not None:
                 parts[index].write_bytes(result.contents)
@@ -182,7 +242,8 @@ def _run(
 
 
 def _map_one(job: Job, part: Path) -> _Result:
-    """Runs on a worker, and again from the start on another if that one dies."""
+    """Map one recording. This runs on a worker, and again from the start on another if that one dies."""
+    _check_exists(job)
     result = _Result()
     shared_disk = os.access(part.parent, os.W_OK)
     with tempfile.TemporaryDirectory(dir=part.parent if shared_disk else None) as folder:

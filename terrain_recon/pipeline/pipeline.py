@@ -1,6 +1,5 @@
 """The one pipeline behind the nodes and the command line."""
 
-import os
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,18 +12,21 @@ from terrain_recon.backend.backend import ReferenceFrame
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.editing import plan_clearing
+from terrain_recon.map.lock import MapLock
+from terrain_recon.map.map_file import Ending, MapFile
+from terrain_recon.map.reader import MapReader
 from terrain_recon.map.saver import Saver
 from terrain_recon.map.state_migration import migrate_state
-from terrain_recon.map.store import MapReader
 from terrain_recon.map.trajectory import RecentPoses
 from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Incoming
 from terrain_recon.navigation.navigator import Navigator
-from terrain_recon.pipeline.editing import clear
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.provisional import ProvisionalFrames
 from terrain_recon.pipeline.report import Warn, log_warning
+from terrain_recon.pipeline.storage import UnplacedDrives, ZoneCopy, is_same_file, settings_for_resuming
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
 from terrain_recon.sensors.frames import Drop, PosedFrame
@@ -38,40 +40,45 @@ class Pipeline:
         self,
         settings: Settings,
         inputs: Inputs | None = None,
-        output: Path | None = None,
+        output: Path | MapLock | None = None,
         *,
         overwrite: bool = False,
         resume: bool = False,
         warn: Warn = log_warning,
         threaded: bool = False,
     ) -> None:
-        """If `threaded`, fusion lags behind on a second core, and the map is up to date only after `finish`."""
-        self.settings = settings
-        self._synchronizer = Synchronizer(settings, warn)
-        self._mapper = Mapper(settings, warn, threaded)
-        self.atlas, self.graph = self._mapper.atlas, self._mapper.atlas.graph
-        self._provisional: ProvisionalFrames | None = None
-        self._stored: Mapping[str, Any] = {}
-        self._closed, self._warn = False, warn
+        """If `threaded`, fusion lags behind on a second core, and the map is up to date only after `finish`.
+
+        A caller that has already read the output passes its lock, which the pipeline releases.
+        """
+        file = None
+        if output:
+            file = MapFile(output if isinstance(output, MapLock) else MapLock(Path(output)), overwrite, resume)
+        stored = file.reader if file else None
         self.progress: dict[str, Any] | None = None  # how far into which recording; saved for a later resume
-        self._began_empty, self._is_provisional = not (resume and output and output.exists()), False
-        self._saver = Saver(
-            self.atlas,
-            output,
-            self._describe,
-            settings.store.save_period,
-            overwrite,
-            resume,
-            self._mapper.worker.settle,
-        )
+        self._warn = warn
+        self._provisional: ProvisionalFrames | None = None
+        self._stored: Mapping[str, Any] = stored.meta if stored else {}
+        self._began_empty = stored is None
+        self._is_provisional = False
+        self._was_cleared = False
+        self._closed = False
         try:
-            if self._saver.reader:
-                self._resume(self._saver.reader)
+            self.settings = settings_for_resuming(settings, stored) if stored else settings
+            self._make_stages(stored, threaded)
             if inputs:
-                self.use_inputs(inputs)
+                check_ranges(self.settings, inputs)
+                self._synchronizer.use_inputs(inputs)
         except BaseException:
-            self._saver.close(save=False)
+            if file:
+                file.close(Ending.FAILED)
             raise
+        self._first_keyframe = self.atlas.keyframe  # of this run
+        self._zone_copy = ZoneCopy(self.settings.vehicle)
+        self._unplaced = UnplacedDrives(self.atlas, self._describe_unplaced)
+        period = settings.store.save_period
+        self._saver = Saver(self.atlas, file, self._describe, period, self._describe_run, self._mapper.worker.settle)
+        self._saver.start()
 
     def use_inputs(self, inputs: Inputs) -> None:
         check_ranges(self.settings, inputs)
@@ -109,13 +116,21 @@ class Pipeline:
                 self._mapper.end_drive()
             self.graph.refresh(everything=True)
 
-    def save(self, path: Path | None = None, overwrite: bool = False) -> Path:
-        """Bring the map file up to date, or write a copy to `path`."""
+    def check_saving(self) -> None:
+        """Raise MapError if the last save failed."""
+        self._saver.check()
+
+    def save(self, path: Path | None = None, overwrite: bool = False, keep_earlier: bool = False) -> Path:
+        """Bring the map file up to date, or write a copy to `path`. Any thread may call this.
+
+        With `keep_earlier`, a map that the copy replaces is kept under another name.
+        """
         own = self._saver.path
         if not len(self.graph):
             raise MapError(f"Nothing has been mapped yet, so there is nothing to save. {self.explanation()}")
-        if path and not (own and os.path.realpath(path) == os.path.realpath(own)):
-            self._saver.copy_to(path, overwrite)
+        if path and not is_same_file(path, own):
+            if kept := self._saver.copy_to(path, overwrite, keep_earlier):
+                self._warn(f"The earlier {path} is kept as {kept}.")
             if own != self._saver.path:
                 self._warn(f"{own or 'The temporary map file'} cannot be written, so mapping goes on in {path}.")
             return path
@@ -124,28 +139,55 @@ class Pipeline:
         self._saver.write()
         return own
 
-    def clear(self, area: Any, structure_only: bool) -> str:
-        """Remove what lies within a shapely shape, and say so."""
+    def save_unplaced(self, beside: Path) -> str:
+        """After a save, write each drive that was not found in the map to a file of its own. Return what to say."""
+        with self._saver.mapping():
+            self._mapper.worker.settle()
+            sessions = self._mapper.backend.lost_sessions(self._first_keyframe)
+            reader = self._saver.file.reader
+            return self._unplaced.save(sessions, reader, beside) if sessions and reader else ""
+
+    def clear(self, area: Any, structure_only: bool, backup: Path) -> str:
+        """Save a copy as `backup`, remove what lies within a shapely shape, and return what to say."""
         with self._saver.mapping(), self.atlas.lock:
-            if self._provisional:  # they would be fused anew
+            if self._provisional:  # Otherwise those frames would be fused anew.
                 self.navigator.settle()
                 self._settle()
-            cleared = clear(self.atlas, area, structure_only)
+            clearing = plan_clearing(self.atlas, area, structure_only)
+        self._saver.write()
+        self._saver.copy_to(backup, overwrite=False)
+        with self._saver.mapping(), self.atlas.lock:
+            clearing.apply()
+            self._was_cleared = True
+            self._is_provisional = False
             self.graph.refresh(everything=True)
         self._saver.write()
-        return cleared
+        return f"{clearing.summary} The map as it was is kept as {backup}."
 
-    def close(self) -> None:
-        """Finish, save, and let go of the file."""
-        if not self._closed:
-            self._closed = True
+    def close(self, ending: Ending = Ending.FINISHED) -> None:
+        """Finish, save, and let go of the file. A resumed map that gained nothing is left as it was."""
+        if self._closed:
+            return
+        self._closed = True
+        undo = False
+        try:
             try:
                 self.finish()
             finally:
-                reader = self._saver.reader
-                self._saver.close(save=self._synchronizer.tally.fused > 0)
-            if reader and (damage := reader.damage_warning(len(self.graph))):
-                self._warn(damage)
+                self._saver.stop()
+                if self.output and self._synchronizer.tally.fused:
+                    self._saver.write()
+            # A stopped run may yet be found in the map when it is resumed.
+            if self.output and ending is not Ending.STOPPED and (rescued := self.save_unplaced(self.output)):
+                self._warn(rescued)
+            undo = not self._has_changed_map() and (ending is not Ending.STOPPED or not self._synchronizer.tally.fused)
+        except BaseException:
+            ending = Ending.STOPPED if ending is Ending.FINISHED else ending
+            raise
+        finally:
+            self._saver.close(ending, self._warn, undo)
+        if (reader := self._saver.file.reader) and (damage := reader.damage_warning(len(self.graph))):
+            self._warn(damage)
 
     def report(self) -> dict[str, Any]:
         corrections = self._mapper.odometry.report() | self._mapper.backend.status.report
@@ -233,6 +275,15 @@ class Pipeline:
         if provisional:
             provisional.settle(self.navigator, self._synchronizer.tally, self._fuse)
 
+    def _has_changed_map(self) -> bool:
+        """Whether this run has cleared something, or added something that shows."""
+        if self._was_cleared:
+            return True
+        reader = self._saver.file.reader
+        if reader is None or not self._synchronizer.tally.fused:
+            return False
+        return not reader.keyframes_of_last_poses(self._synchronizer.tally.fused) <= self.atlas.keyframes.hidden
+
     def _describe(self) -> dict[str, Any]:
         last = self.graph.last_updated
         return {
@@ -241,31 +292,47 @@ class Pipeline:
             "crs": self.crs,
             "last_updated": last.key if last else None,
             "settings": self.settings.flat(),
+            "keep_out": self._zone_copy.to_json(self.crs),
             "software": __version__,
+        }
+
+    def _describe_unplaced(self) -> dict[str, Any]:
+        """An unplaced drive is in the frame of its poses, where the map's zones mean nothing."""
+        settings = self.settings.flat() | {"vehicle.keep_out": ""}
+        frame = {"frame_id": self.navigator.frame_id, "crs": self.navigator.crs}
+        return self._describe() | frame | {"last_updated": None, "settings": settings, "keep_out": None}
+
+    def _describe_run(self) -> dict[str, Any]:
+        return {
             "progress": self.progress,
             "provisional": self._began_empty and self._is_provisional,
             "report": self.report(),
             "state": {"navigation": self._synchronizer.navigation_state(), **self._mapper.state()},
         }
 
-    def _resume(self, reader: MapReader) -> None:
-        self._stored = meta = reader.meta
-        if meta["resolution"] != self.settings.resolution:
-            raise MapError(
-                f"{reader.path} has a resolution of {meta['resolution']:g} m, not {self.settings.resolution:g} m; "
-                f"set resolution={meta['resolution']:g} to add to it."
-            )
+    def _make_stages(self, stored: MapReader | None, threaded: bool, with_state: bool = True) -> None:
+        """Make the stages, with the stored map if there is one. If its state is damaged, they begin a new session."""
+        self._synchronizer = Synchronizer(self.settings, self._warn)
+        self._mapper = Mapper(self.settings, self._warn, threaded)
+        self.atlas = self._mapper.atlas
+        self.graph = self.atlas.graph
+        if stored is None:
+            return
+        self.atlas.load(stored, resume=True)
         try:
-            state = migrate_state(reader.state())
-            if "navigation" in state:
-                self._synchronizer.restore(state["navigation"])
-            if "mapping" in state:
-                self._mapper.restore(state)
-            self._mapper.take_stored_map(meta.get("frame_id") or "map", meta.get("crs"))
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise MapError(
-                f"The state that {reader.path} needs for resuming is damaged; build a new map and merge the two."
-            ) from error
+            self._restore(stored, migrate_state(stored.state()) if with_state else {})
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            if not with_state:
+                raise MapError(f"{stored.path} is too damaged to add to; build a new map and merge the two.") from error
+            stored.lost_while_reading.add("meta")
+            self._make_stages(stored, threaded, with_state=False)
+
+    def _restore(self, stored: MapReader, state: dict[str, Any]) -> None:
+        if "navigation" in state:
+            self._synchronizer.restore(state["navigation"])
+        if "mapping" in state:
+            self._mapper.restore(state)
+        self._mapper.take_stored_map(stored.meta.get("frame_id") or "map", stored.meta.get("crs"))
 
     def _check_frame_of_stored_map(self) -> None:
         stored, navigator = self._stored, self.navigator

@@ -63,7 +63,7 @@ def test_a_tilde_is_the_home_folder_and_one_that_names_no_user_is_part_of_the_na
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "fence.geojson").write_text(json.dumps({"type": "LineString", "coordinates": [[-3, -5], [-3, 5]]}))
     assert verdict(path="0,0 -6,0", assignments=["vehicle.keep_out=~/fence.geojson"]) == "blocked"
-    with pytest.raises(InputError, match="Cannot read ~fence"):
+    with pytest.raises(InputError, match=r"Cannot read .*/~fence"):
         verdict(path="0,0 -6,0", assignments=["vehicle.keep_out=~fence.geojson"])
 
 

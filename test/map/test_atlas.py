@@ -11,7 +11,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.cells import cell_span
 from terrain_recon.map.codec import decode_submap, encode_submap
 from terrain_recon.map.compose.elevation import BARE_GROUND, POINT, points_to_voxels
-from terrain_recon.map.editing import erase
+from terrain_recon.map.editing import plan_clearing
 from terrain_recon.map.region import heights_at, read_region, read_structure
 from terrain_recon.map.submap import VOXEL, Submap
 from terrain_recon.map.submap_merging import merge_submaps
@@ -177,7 +177,7 @@ def test_an_undo_leaves_the_atlas_as_it_was():
 @pytest.mark.parametrize("structure_only, left", [(True, 0.0), (False, np.nan)])
 def test_erasing_takes_the_structure_or_all(structure_only, left):
     atlas = make_atlas(make_submaps(lambda x, y: 0 * x, YARD, structure=POST))
-    erase(atlas, shapely.box(2, 2, 4, 4), structure_only)
+    plan_clearing(atlas, shapely.box(2, 2, 4, 4), structure_only).apply()
     assert heights_at(atlas.graph, [(3.05, 3.05), (5, 5)], "surface") == pytest.approx([left, 0], nan_ok=True)
 
 

@@ -139,11 +139,18 @@ def test_most_of_a_file_with_damaged_pages_is_read(stored, harm):
         assert "damaged" in terrain.damage_warning()
 
 
-def test_damaged_state_is_named_on_resuming(rig, stored):
+def test_damaged_state_is_named_on_resuming_and_the_terrain_is_added_to(rig, stored):
     with sqlite3.connect(stored) as database:
         database.execute("""INSERT INTO meta VALUES ('state', '{"mapper": {}}')""")
-    with pytest.raises(TerrainError, match="resuming is damaged"):
-        rig(output=stored, resume=True)
+    vehicle = rig(HEIGHT_MAPS, output=stored, resume=True)
+    for step in range(5):
+        vehicle.show(*vehicle.height_pair(18 + step, 10))
+    vehicle.pipeline.close()
+    assert "settings and state could not be read" in vehicle.warnings[-1]
+    with open_map(stored) as terrain:
+        assert terrain.heights_at([(1.05, 1.05), (22.05, 10.05)]) == pytest.approx(
+            [rolling(1.05, 1.05), rolling(22.05, 10.05)], abs=0.05
+        )
 
 
 def test_a_map_of_format_1_opens_whole_and_resumes(rig, tmp_path):

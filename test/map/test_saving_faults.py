@@ -132,11 +132,13 @@ def test_what_is_whole_of_a_file_cut_short_is_read_merged_and_resumed(rig, tmp_p
     path = make_map(tmp_path / "a.terrain", rolling, AREA, trajectory=poses)
     os.truncate(path, path.stat().st_size - cut)
     merge_maps([path], merged := tmp_path / "merged.terrain", print)
-    rig(HEIGHT_MAPS, output=shutil.copy(path, resumed := tmp_path / "resumed.terrain"), resume=True).pipeline.close()
+    vehicle = rig(HEIGHT_MAPS, output=shutil.copy(path, resumed := tmp_path / "resumed.terrain"), resume=True)
+    vehicle.show(*vehicle.height_pair(10, 10))
+    vehicle.pipeline.close()
     for each in (path, merged, resumed):
         with open_map(each) as terrain:
             assert terrain.region().measured.sum() == 9 * 64 * 64
-            rows = terrain.trajectory()
+            rows = terrain.trajectory()[: -1 if each == resumed else None]
             assert len(rows) > 1000
             np.testing.assert_allclose(rows[:, 1:], [poses[round(stamp)][1:] for stamp in rows[:, 0]])
             assert each == merged or len(rows) == 2000 or "poses could not be read" in terrain.damage_warning()

@@ -7,8 +7,8 @@ from made_maps import make_map
 from scenes import rolling
 
 from terrain_recon import TerrainError, open_map
-from terrain_recon.map.reader import explained
-from terrain_recon.map.store import drafting
+from terrain_recon.map.file_errors import explained
+from terrain_recon.map.lock import MapLock
 
 
 def merged(cli, tmp_path, *maps):
@@ -87,7 +87,7 @@ def test_only_a_command_that_resumes_advises_it(cli, tmp_path):
 def test_a_draft_that_fills_the_disk_cannot_be_resumed(tmp_path):
     with (
         pytest.raises(TerrainError, match=r"all\.terrain: the disk is full.* try again"),
-        drafting(tmp_path / "all.terrain", False) as draft,
+        MapLock(tmp_path / "all.terrain").replacing() as draft,
         explained(draft, "write"),
     ):
         raise sqlite3.OperationalError("database or disk is full")

@@ -36,7 +36,8 @@ def test_the_finished_parts_of_several_recordings_outlast_a_stop(tmp_path):
         job.recording.write_text("they are not read again")
     report = build_many(jobs, output, Cluster(workers=1), print, lambda _: None, resume=True)
     assert report["frames"]["fused"] == len(rows(output)) == 12
-    assert list(tmp_path.glob("all*")) == [output]
+    assert sorted(tmp_path.glob("all*")) == [kept := tmp_path / "all.1.terrain", output]
+    assert len(rows(kept)) == 5
 
 
 def biased_drive(path, seed=0):

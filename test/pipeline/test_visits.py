@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from map_checks import all_rows
 from scenes import HEIGHT_MAPS
 
 from terrain_recon import TerrainError, open_map
@@ -81,12 +82,13 @@ def test_another_place_in_the_same_frame_is_named_and_never_overlaid(first, tmp_
     elsewhere = dataclasses.replace(FIRST, loop_start=215, legs=(Leg(5, 5),))
     report, warnings = build(path := shutil.copy(first, tmp_path / "a.terrain"), elsewhere, later=1000, resume=True)
     assert report["lost_in_map"]
-    assert "not found in the stored map" in warnings[-1]
-    with open_map(first) as before, open_map(path) as after:
-        same = np.isclose(before.region().height, after.region().height, atol=1e-6, equal_nan=True)
-        assert (~same).sum() < 20  # stray voxels go as the first visit's last submaps retire
-        assert np.array_equal(before.trajectory(), after.trajectory())
+    assert "not found in the stored map" in warnings[-2]
+    assert "a.unplaced.terrain" in warnings[-1]
+    assert all_rows(path) == all_rows(first)
     build(other := tmp_path / "other.terrain", elsewhere)
+    with open_map(other) as alone, open_map(tmp_path / "a.unplaced.terrain") as rescued:
+        np.testing.assert_allclose(rescued.trajectory()[:, 1:], alone.trajectory()[:, 1:], atol=0.05)
+        assert rescued.region().measured.sum() == pytest.approx(alone.region().measured.sum(), rel=0.02)
     with pytest.raises(TerrainError, match=r"other\.terrain cannot be placed.*contradicts"):
         merge_maps([first, other], tmp_path / "all.terrain", pytest.fail)
 

@@ -5,9 +5,9 @@ import numpy as np
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.compose.elevation import POINT, points_to_voxels
-from terrain_recon.map.edits import Edits
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.store import MapWriter, write_map
+from terrain_recon.map.lock import MapLock
+from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.submap import CELLS_SHAPE, HYPOTHESIS, SHOWN, Submap, base_near, voxel_height
 
 
@@ -65,10 +65,9 @@ def make_graph(height, bounds, resolution=0.1, color=None, variance=1e-4, **stru
 def store_submaps(path, submaps, resolution=0.1, crs=None, trajectory=()):
     atlas = make_atlas(submaps, resolution)
     atlas.trajectory.extend([(*row, 0) for row in trajectory])
-    write_map(path, Edits(), {"resolution": resolution, "frame_id": "utm" if crs else "map", "crs": crs}, False)
-    writer = MapWriter(path)
-    writer.commit(atlas.take_edits(), {})
-    writer.close()
+    file = MapFile(MapLock(path))
+    file.write(atlas.take_edits(), {"resolution": resolution, "frame_id": "utm" if crs else "map", "crs": crs})
+    file.close(Ending.FINISHED)
     return path
 
 

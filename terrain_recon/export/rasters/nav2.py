@@ -8,11 +8,10 @@ import yaml
 
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.collision import zone_cells
-from terrain_recon.driving.geojson import read_zones
+from terrain_recon.driving.keep_out import keep_out_zones
 from terrain_recon.driving.traversability import read_layers
 from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.files.outputs import check_output
-from terrain_recon.files.paths import user_path
 from terrain_recon.files.writing import drafted
 
 MAX_CELLS = 400_000_000  # the format is dense, and Nav2 holds it in memory several times
@@ -31,7 +30,7 @@ def write_nav2_map(
     image, description = path, path.with_suffix(".yaml")
     if path.suffix.lower() != ".pgm":
         image, description = path.with_suffix(".pgm"), path
-    zones = read_zones(user_path(vehicle.keep_out), cutout.terrain.crs) if vehicle.keep_out else []
+    zones = keep_out_zones(vehicle, cutout.terrain.crs)
     occupied, unknown = (_BLOCKED_COST, _UNKNOWN_COST) if graded else (_OCCUPIED, _UNKNOWN)
     for file_path in (image, description):
         check_output(file_path)

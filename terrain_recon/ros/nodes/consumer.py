@@ -5,12 +5,16 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
+import rclpy
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from std_srvs.srv import Trigger
 
+from terrain_recon.config.node import NodeSettings
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError, SettingsError, TerrainError
 from terrain_recon.messages import ros_types
@@ -30,6 +34,7 @@ _SEEKING_PERIOD, _STEADY_PERIOD = 25_000_000, 200_000_000  # ns between looks at
 _ENDED_AFTER = 3.0  # s without any message, after which frames no longer wait for more poses
 _PATIENCE = 5.0  # s of nothing being used before the log says why
 _MOST_STATIC_MESSAGES = 256
+_UNEXPECTED = "An unexpected error; please report it.\n{}"
 
 T = TypeVar("T")
 
@@ -56,6 +61,9 @@ class ConsumerNode(BaseNode):
         self._finishing: Reply | None = None
         self._refusal: TerrainError | None = None
         self._stopping = False
+        # Services run one at a time, on a thread of their own, so that the executor goes on meanwhile.
+        self._service_group = MutuallyExclusiveCallbackGroup()
+        self._service_thread = ThreadPoolExecutor(1, "services")
 
     def use_inputs(self, inputs: Inputs) -> None:
         raise NotImplementedError
@@ -80,6 +88,9 @@ class ConsumerNode(BaseNode):
         """How many frames or poses were used, the report, and why any were not."""
         raise NotImplementedError
 
+    def check(self) -> None:
+        """Raise a TerrainError if something has gone wrong in the background."""
+
     def close(self) -> None:
         self.finish()
 
@@ -91,6 +102,31 @@ class ConsumerNode(BaseNode):
 
     def show_camera(self, raw: RawMessage) -> None:
         """Takes the front camera's images as they arrive."""
+
+    def serve(self, name: str, action: Callable[[NodeSettings], str]) -> None:
+        """Offer a Trigger service. `action` gets the settings as they were at the request, and returns the message."""
+
+        def answer(settings: NodeSettings, answered: rclpy.Future) -> None:
+            response = Trigger.Response()
+            try:
+                response.message = action(settings)
+                response.success = True
+            except TerrainError as error:
+                response.message = error.for_a_node()
+            except OSError as error:
+                response.message = str(error)
+            except Exception:  # A fault of ours must not cost the map.
+                response.message = _UNEXPECTED.format(traceback.format_exc())
+                self.report_fault(response.message)
+            answered.set_result(response)
+            self._spinner.wake()
+
+        async def on_request(_request: Any, _response: Any) -> Any:
+            answered = rclpy.Future(executor=self._spinner)
+            self._service_thread.submit(answer, self.settings.node, answered)
+            return await answered
+
+        self.create_service(Trigger, f"~/{name}", on_request, callback_group=self._service_group)
 
     def call(self, function: Callable[[], T]) -> T:
         """Run `function` on the working thread, between two messages."""
@@ -139,6 +175,7 @@ class ConsumerNode(BaseNode):
                 if self._refusal:
                     raise self._refusal
         finally:
+            self._service_thread.shutdown()  # It may be waiting for the worker.
             self._stopping = True
             self._inbox.submit(lambda: None)
             worker.join()
@@ -237,10 +274,11 @@ class ConsumerNode(BaseNode):
                 if now - assessed > 0.5:
                     assessed = now
                     self._health.update(*self.status())
+                    self.check()
             except TerrainError as error:
                 self._fail(error.for_a_node())
-            except Exception:  # a fault of ours must not cost the map
-                self._fail(f"An unexpected error; please report it.\n{traceback.format_exc()}")
+            except Exception:  # A fault of ours must not cost the map.
+                self._fail(_UNEXPECTED.format(traceback.format_exc()))
             if self._stopping and deadline is None:
                 deadline = now + (2.0 if self.inputs else 0.0)
 

@@ -32,6 +32,7 @@ class PlaybackClient:
         self.camera: str | None = None
         self.reply: Reply | None = None
         self.ended = self.whole = False
+        self.is_cut_short = False  # whether the last player began, and has not reached its end
         self.rate = 0.0
         self._node, self._settings, self._need_sensor, self._deliver = node, settings, need_sensor, deliver
         self._name = f"{node.get_name()}-{uuid.uuid4().hex[:8]}"
@@ -61,6 +62,7 @@ class PlaybackClient:
                 self._join(announcement)
         elif self._name in announcement.clients:
             self.ended, self.whole = announcement.ended, announcement.whole
+            self.is_cut_short = not announcement.ended
         elif self.reply and self.reply.run == announcement.run:
             self._leave()
 

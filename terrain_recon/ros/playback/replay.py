@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from terrain_recon.config.player import PlayerSettings
-from terrain_recon.config.settings import Settings, without_defaults
+from terrain_recon.config.settings import Settings
 from terrain_recon.errors import TerrainError
 from terrain_recon.recordings.playback import time_span
 from terrain_recon.recordings.recording import open_recording
@@ -59,7 +59,7 @@ def replay_recording(
 @contextlib.contextmanager
 def _mapper(settings: Settings, arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
     command = [sys.executable, "-m", "terrain_recon.ros.main", "terrain_mapper", *arguments]
-    command += ["--params-file", str(parameter_file(without_defaults(settings.flat())))]
+    command += ["--params-file", str(parameter_file(settings.chosen()))]
     environment = os.environ | {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "warning: {message}"}
     process = subprocess.Popen(command, stdout=sys.stderr, env=environment, preexec_fn=_end_with_parent)
     try:

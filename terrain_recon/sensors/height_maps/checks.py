@@ -213,8 +213,6 @@ class ContentCheck:
 
     def restore(self, state: dict[str, Any]) -> None:
         baselines = state["habits"]
-        if isinstance(baselines, list):  # format 1 has them in this order, without names
-            baselines = dict(zip(self._baselines, baselines, strict=True))
         for name, baseline in self._baselines.items():
             baseline.restore(baselines[name])
         self._places, self._last_place = dict(state["places"]), state["last_place"]

@@ -1,0 +1,54 @@
+"""The migration of format 1, which release ba8dea3 wrote. No other module knows that format.
+
+It happens as a map is opened, and never touches the file: temporary views present the tables as those of format 2.
+Release 78e9c57 converted only the tables, so its files may also hold submaps and state of format 1.
+"""
+
+import sqlite3
+from typing import Any
+
+# Each tile becomes a retired submap of keyframe 0, whose correction is the identity.
+_VIEWS = """
+CREATE TEMP VIEW patches AS
+    SELECT id AS rowid, id, x, y, 0 AS keyframe, 0.0 AS altitude, 0 AS active, cells AS data FROM main.tiles;
+CREATE TEMP VIEW trajectory AS SELECT id AS rowid, *, 0 AS keyframe FROM main.trajectory;
+CREATE TEMP TABLE keyframes (id, hidden, correction);
+CREATE TEMP TABLE records (name, data);
+"""
+
+# Format 1 stored these records as rows of values, in this order.
+_SAMPLE = (
+    "stamp position quaternion lever forward yaw_rate velocity at_vehicle jumped guessed correction regime held_since"
+)
+_CHORD = "length angle curvature heading"
+_TICK = "time x y heading"
+_MARK = "time witness heading wander"
+_BASELINES = "size height_encoding color_encoding roughness height_misfit color_misfit slight_height_misfit hue_gap"
+
+
+def present_as_format_2(database: sqlite3.Connection) -> None:
+    """Make a connection to a format 1 map answer the queries of format 2."""
+    database.executescript(_VIEWS)
+
+
+def migrate_state(state: dict[str, Any]) -> None:
+    """Change the state for resuming, in place, to that of format 2. A state of a later format is left alone."""
+    if history := state.get("navigation", {}).get("history"):
+        corrector = history["corrector"]
+        _name_rows(history, "samples", _SAMPLE)
+        _name_rows(corrector["learner"], "chords", _CHORD)
+        _name_rows(corrector["motion"], "ticks", _TICK)
+        _name_rows(corrector["standstill"], "marks", _MARK)
+    mapper = state.get("mapper", {})
+    if "drift" in mapper:
+        mapper["tracker"] = {"offset": mapper.pop("drift")["offset"], "track": None}  # Only altitude was corrected.
+        mapper["checks"]["habits"] = _named(mapper["checks"]["habits"], _BASELINES)
+        mapper.update(loops=None, reach=0.0, track=[], free={})
+
+
+def _name_rows(record: dict[str, Any], key: str, names: str) -> None:
+    record[key] = [_named(row, names) if isinstance(row, list) else row for row in record[key]]
+
+
+def _named(row: list[Any], names: str) -> dict[str, Any]:
+    return dict(zip(names.split(), row, strict=True))
