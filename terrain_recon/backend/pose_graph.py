@@ -1,7 +1,7 @@
 """The pose graph: a node for each keyframe, with the between factors and GNSS factors that say where it belongs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -165,7 +165,7 @@ class PoseGraph:
     def _between_factors_of(self, *kinds: int) -> Rows:
         return self.between_factors.rows[np.isin(self.between_factors["kind"], kinds)]
 
-    def _append_corrections(self, corrections: list[Transform]) -> None:
+    def _append_corrections(self, corrections: Sequence[Transform]) -> None:
         self.corrections = solver.Corrections(
             np.concatenate([self.corrections.rotations, *(each.rotation[None] for each in corrections)]),
             np.concatenate([self.corrections.translations, *(each.translation[None] for each in corrections)]),

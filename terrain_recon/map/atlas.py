@@ -1,10 +1,13 @@
-"""All that a map consists of: submaps, the keyframes that place them, the trajectory, and records of others."""
+"""All that a map consists of: its submaps, the keyframes that place them, the trajectory, and the back end's records.
+
+A submap is *active* while the sensor is near it, and frames are fused into it. Then it *retires*: it no longer
+changes, and leaves memory at the next save.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +16,16 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.blobs import Blobs
 from terrain_recon.map.cells import TILE_SIZE, TileKey
 from terrain_recon.map.composed_graph import ComposedGraph
+from terrain_recon.map.composer import TileComposer
 from terrain_recon.map.edits import Edits, SubmapRow
 from terrain_recon.map.keyframes import Keyframes
-from terrain_recon.map.store import MapReader
+from terrain_recon.map.placements import SubmapVersion
+from terrain_recon.map.reader import MapReader
 from terrain_recon.map.submap import Submap, base_near
 from terrain_recon.map.trajectory import Trajectory
 
-_LINGER = 1.0  # tiles past the sensors' reach at which a submap retires
-_NEARER = 0.8  # of its least distance so far, at which a submap is tied to the present keyframe
+_RETIRING_MARGIN_TILES = 1.0  # A submap retires when it lies this far beyond the sensors' reach.
+_NEARER_SHARE = 0.8  # At this share of its least distance so far, a submap is tied to the present keyframe.
 
 
 @dataclass
@@ -32,109 +37,102 @@ class Active:
 
 
 class Atlas:
-    """One thread changes it, holding `lock`. Any thread may read `graph`.
+    """One thread changes it, holding `lock`. Other threads read snapshots of `graph`, which need no lock.
 
-    A submap is active while the sensor is near, and then retires to the file. A later visit makes new submaps, as
-    its local frame may have drifted, unless `reuses_submaps` says that poses are to be taken as they are.
+    A later pass over the same ground makes new submaps, because its local frame may have drifted. Only with
+    `reuses_submaps`, which says that the poses are taken as they are, does it go on with the earlier ones.
     """
 
     def __init__(self, resolution: float, clearance: float, memory_mb: float = 128.0) -> None:
         self.resolution = resolution
-        self.keyframes, self.records = Keyframes(), Blobs()
+        self.keyframes = Keyframes()
+        self.records = Blobs()
         self.trajectory = Trajectory(self.keyframes)
-        self.rows: dict[int, SubmapRow] = {}
-        self.active: dict[TileKey, Active] = {}
-        self.generation = 0  # changes whenever `active` does
+        self.rows: dict[int, SubmapRow] = {}  # of all submaps, by number
+        self.active: dict[TileKey, Active] = {}  # by tile of the local frame
+        self.generation = 0  # It changes whenever `active` does.
         self.reuses_submaps = False
-        self.graph = ComposedGraph(
-            resolution, clearance, memory_mb, self.keyframes, partial(self.submap, only_shown=True)
-        )
+        self.graph = ComposedGraph(TileComposer(resolution, clearance, memory_mb), self.keyframes, self._copy_active)
         self.lock = self.graph.lock
-        self._tied: defaultdict[int, set[int]] = defaultdict(set)  # submaps by keyframe
-        self._next = 1
+        self._submaps_by_keyframe: defaultdict[int, set[int]] = defaultdict(set)
+        self._next_number = 1
         self._reader: MapReader | None = None
-        self._changed: dict[int, Submap | None] = {}  # since the last save began, and no longer active
-        self._dirty: set[TileKey] = set()  # the same, of the active ones
-        self._saving = Edits()
-        self._before: dict[int, tuple[SubmapRow, Submap] | None] | None = None  # while changes may be undone
+        self._unsaved_retired: dict[int, Submap | None] = {}  # None stands for one that was removed.
+        self._unsaved_active: set[TileKey] = set()
+        self._saving = Edits()  # These were handed to a save that has not succeeded yet.
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
     def keyframe(self) -> int:
-        """The one that new submaps and poses are tied to."""
+        """The newest keyframe, to which new submaps and poses are tied."""
         return len(self.keyframes) - 1
 
-    def submap(self, number: int, only_shown: bool = False) -> Submap | None:
-        """Wherever it is; None if it is gone or damaged. Copy it before changing it.
-
-        With `only_shown`, its cells may lack their candidates.
-        """
+    def submap(self, number: int) -> Submap | None:
+        """Return a submap from memory or the file, or None if it is gone or damaged. Copy it before changing it."""
         with self.lock:
             if (row := self.rows.get(number)) is None:
                 return None
-            if row.active and row.key in self.active:
-                return self.active[row.key].submap.copy(only_shown)
-            if number in self._changed:
-                return self._changed[number]
-            if saving := self._saving.submaps.get(number):
-                return saving[1]
-        return self._reader.submap(number, row.key) if self._reader else None
+            if self._is_active(row):
+                return self.active[row.key].submap.copy()
+            content = self.graph.content_of(number)
+        return content.read(row)
 
     def tied_to(self, keyframes: Iterable[int]) -> list[int]:
-        return sorted(number for keyframe in keyframes for number in self._tied.get(keyframe, ()))
+        """Return the numbers of the submaps that these keyframes place."""
+        return sorted(number for keyframe in keyframes for number in self._submaps_by_keyframe.get(keyframe, ()))
 
     # Fusing
 
     def activate(self, key: TileKey, ground_altitude: float) -> Active:
-        """The submap that takes what is seen of this tile of the local frame."""
-        if (active := self.active.get(key)) is None:
+        """Return the submap that takes what is seen of this tile of the local frame, and make it if need be."""
+        if key not in self.active:
             earlier = self._reusable(key)
             if earlier is not None and (submap := self.submap(earlier)) is not None:
                 self._put(self.rows[earlier]._replace(active=True), submap.copy())
             else:
                 submap = Submap(key, base_near(ground_altitude, self.resolution), ground_altitude)
                 self.add(submap, self.keyframe, active=True)
-            active = self.active[key]
-        return active
+        return self.active[key]
 
     def can_activate(self, key: TileKey) -> bool:
-        """Whether `activate` would give a submap that already holds something."""
+        """Tell whether `activate` would give a submap that already holds something."""
         return key in self.active or self._reusable(key) is not None
 
     def touch(self, changes: Mapping[TileKey, int]) -> None:
-        """These active submaps changed, each in so many cells that would show."""
-        self._dirty.update(changes)
+        """Note that these active submaps have changed, each in so many cells that would show."""
+        self._unsaved_active.update(changes)
         self.graph.touch({self.active[key].number: count for key, count in changes.items()})
 
     def follow(self, position: NDArray[np.float64], ground_altitude: float, reach: float) -> None:
         """Tie each active submap to the keyframe that came nearest to it, and retire those that are out of reach."""
         side = TILE_SIZE * self.resolution
         x, y = position[:2].tolist()
-        self.graph.focus = x, y
+        self.graph.vehicle = (x, y)
         for key, active in list(self.active.items()):
             distance = max(math.hypot((key[0] + 0.5) * side - x, (key[1] + 0.5) * side - y), side / 2)
-            if distance > reach + _LINGER * side:
+            if distance > reach + _RETIRING_MARGIN_TILES * side:
                 self._retire(active)
-            elif distance < _NEARER * active.submap.nearest:
-                active.submap.nearest, active.submap.ground_altitude = distance, ground_altitude
-                self._dirty.add(key)
+            elif distance < _NEARER_SHARE * active.submap.nearest:
+                active.submap.nearest = distance
+                active.submap.ground_altitude = ground_altitude
+                self._unsaved_active.add(key)
                 if (row := self.rows[active.number]).keyframe != self.keyframe:
-                    self._index(active.number, row._replace(keyframe=self.keyframe))
+                    self._set_row(row._replace(keyframe=self.keyframe))
+                    self.graph.place([self.rows[active.number]])
 
     def retire(self, keys: Iterable[TileKey]) -> None:
-        """What is seen of these tiles from now on goes into new submaps."""
+        """Retire these tiles' active submaps, so that what is seen of them from now on goes into new ones."""
         with self.lock:
             for key in list(keys):
                 self._retire(self.active[key])
 
     def retire_all(self) -> None:
-        """The local frame does not go on, as when another visit begins."""
         self.retire(self.active)
 
     def prune_active(self) -> None:
-        """Retire the submaps of returns and leave every tile as it reads now, which takes the empty ones too."""
+        """Retire the active submaps that hold voxels, so that no tile changes. Empty ones are therefore kept too."""
         with self.lock:
             for active in [active for active in self.active.values() if active.submap.cells is None]:
                 self._put(self.rows[active.number]._replace(active=False), _pruned(active.submap, self.resolution))
@@ -142,19 +140,21 @@ class Atlas:
     # Moving and editing
 
     def add_keyframe(self, correction: Transform, hidden: bool = False) -> int:
+        """Add a keyframe with this map_from_local, and return its number."""
         with self.lock:
-            self.keyframes.corrections.append(correction)
+            self.keyframes.corrections += (correction,)
             self.keyframes.unsaved.add(self.keyframe)
             if hidden:
-                self.keyframes.hidden.add(self.keyframe)
+                self.keyframes.hidden |= {self.keyframe}
             return self.keyframe
 
     def move(self, corrections: Mapping[int, Transform]) -> None:
-        """Give keyframes another map_from_local. All that is tied to them follows."""
-        with self.lock:
-            for keyframe, correction in corrections.items():
-                self.keyframes.corrections[keyframe] = correction
-            self._place_again(corrections)
+        """Give keyframes another map_from_local. The submaps and poses that are tied to them follow."""
+        if corrections:
+            with self.lock:
+                old = enumerate(self.keyframes.corrections)
+                self.keyframes.corrections = tuple(corrections.get(keyframe, same) for keyframe, same in old)
+                self._place_again(corrections)
 
     def hide(self, keyframes: Iterable[int], hidden: bool = True) -> None:
         """Keep what is tied to these keyframes out of the map, or let it in again."""
@@ -164,19 +164,20 @@ class Atlas:
             self._place_again(changed)
 
     def add(self, submap: Submap, keyframe: int, active: bool = False) -> int:
-        """Returns its number."""
+        """Add a submap that is tied to this keyframe, and return its number."""
         with self.lock:
-            number, self._next = self._next, self._next + 1
+            number = self._next_number
+            self._next_number += 1
             self._put(SubmapRow(number, submap.key, keyframe, submap.ground_altitude, active), submap)
             return number
 
     def replace(self, number: int, submap: Submap | None) -> None:
-        """None removes it."""
+        """Replace a submap, or remove it by giving None."""
         with self.lock:
             self._put(self.rows[number], submap)
 
     def adopt(self, other: "Atlas", reader: MapReader) -> Iterator[int]:
-        """Copy another map in, a submap at each step. Yields the number that its first keyframe has here."""
+        """Copy another map in. After each submap, yield the number that its first keyframe has here."""
         self.retire_all()
         first = len(self.keyframes)
         for number, correction in enumerate(other.keyframes.corrections):
@@ -189,82 +190,119 @@ class Atlas:
             yield first
 
     def checkpoint(self) -> Callable[[bool], None]:
-        """Call the result once: with True to undo all changes since, or False to keep them."""
-        self._before = {
-            active.number: (self.rows[active.number], active.submap.copy()) for active in self.active.values()
-        }
+        """Return a function to call once: with True it undoes all changes since now, and with False it keeps them."""
+        with self.lock:
+            rows = dict(self.rows)
+            contents = {number: self.graph.content_of(number) for number in rows}
+            for active in self.active.values():
+                contents[active.number] = SubmapVersion(active.submap.copy(), self._load)
+        corrections = self.keyframes.corrections
+        hidden = self.keyframes.hidden
+        pose_count = len(self.trajectory)
         self.records.before = {}
-        corrections, hidden, poses = list(self.keyframes.corrections), set(self.keyframes.hidden), len(self.trajectory)
 
         def end(undo: bool) -> None:
-            submaps, records, self._before, self.records.before = self._before, self.records.before, None, None
+            records = self.records.before or {}
+            self.records.before = None
+            if not undo:
+                return
             with self.lock:
-                if undo:
-                    self.trajectory.truncate(poses)
-                    for number in (submaps or {}).keys() & self.rows.keys():
-                        self._put(self.rows[number], None)
-                    self.move({n: old for n, old in enumerate(corrections) if old is not self.keyframes.corrections[n]})
-                    self.hide(self.keyframes.hidden - hidden, False)
-                    self.hide(hidden)
-                    del self.keyframes.corrections[len(corrections) :]
-                    for entry in filter(None, (submaps or {}).values()):
-                        self._put(*entry)
-                    for name, data in (records or {}).items():
-                        self.records.put(name, data)
+                for number, row in list(self.rows.items()):
+                    if self.graph.content_of(number) is not contents.get(number):
+                        self._put(row, None)
+                self.move({n: old for n, old in enumerate(corrections) if old is not self.keyframes.corrections[n]})
+                self.hide(self.keyframes.hidden - hidden, False)
+                self.hide(hidden)
+                self.keyframes.corrections = corrections
+                for number, row in rows.items():
+                    if number not in self.rows and (submap := contents[number].read(row)):
+                        self._put(row, submap)
+                self.trajectory.truncate(pose_count)
+                for name, data in records.items():
+                    self.records.put(name, data)
 
         return end
 
     # Storing
 
     def load(self, reader: MapReader, resume: bool = False) -> None:
-        self._reader, self.records.load = reader, reader.record
-        self.keyframes.load(reader.keyframes())
-        self.rows = {row.number: row._replace(keyframe=min(row.keyframe, self.keyframe)) for row in reader.submaps()}
-        self._next = max(self.rows, default=0) + 1
-        for row in self.rows.values():
-            self._tied[row.keyframe].add(row.number)
-        self.graph.place(self.rows.values(), announce=False)
-        self.graph.last_key = tuple(last) if (last := reader.meta.get("last_updated")) else None
+        """Take over a stored map's index. Submaps are read when they are needed, and active ones to `resume`."""
+        self._use_reader(reader)
         self.records.names = dict.fromkeys(reader.record_names())
+        self.keyframes.load(reader.keyframes())
+        for row in reader.submaps():
+            self._set_row(row if row.keyframe <= self.keyframe else row._replace(keyframe=self.keyframe))
+        self._next_number = max(self.rows, default=0) + 1
         if resume:
             self.trajectory.continue_after(reader.trajectory_length())
             for row in [row for row in self.rows.values() if row.active]:
-                if submap := reader.submap(row.number, row.key):
+                if submap := self._load(row):
                     self.active[row.key] = Active(row.number, submap)
                 else:
                     self.rows[row.number] = row._replace(active=False)
+        load = self._load
+        self.graph.place(self.rows.values(), {number: SubmapVersion(None, load) for number in self.rows})
+        self.graph.touch({active.number: 0 for active in self.active.values()}, at_once=True)
+        self.graph.last_key = tuple(last) if (last := reader.meta.get("last_updated")) else None
 
     @property
     def backlog(self) -> int:
-        """Retired submaps that wait in memory for the next save."""
-        return len(self._changed)
+        """The number of retired submaps that wait in memory for the next save."""
+        return len(self._unsaved_retired)
 
     @property
     def has_edits(self) -> bool:
-        return bool(self._changed or self._dirty or self._saving.submaps or (self.rows and self.keyframes.unsaved))
+        has_submaps = self._unsaved_retired or self._unsaved_active or self._saving.submaps
+        return bool(has_submaps or (self.rows and self.keyframes.unsaved))
 
     def take_edits(self) -> Edits:
-        """All that the file lacks. It is given again until `mark_saved`."""
-        actives = (self.active[key] for key in self._dirty)
-        submaps = self._changed | {active.number: active.submap.copy() for active in actives}
-        rows = {number: (self.rows[number], submap) if submap else None for number, submap in submaps.items()}
-        keyframes = self.keyframes.take_unsaved(), len(self.keyframes)
-        self._saving = Edits(rows, *keyframes, dict(self.records.unsaved), *self.trajectory.take_new()).after(
-            self._saving
+        """Return all that the file lacks, as a value that later changes leave alone. It comes again until saved."""
+        submaps = dict(self._unsaved_retired)
+        for key in self._unsaved_active:
+            submaps[self.active[key].number] = self.active[key].submap.copy()
+        kept_poses, new_poses = self.trajectory.take_new()
+        edits = Edits(
+            submaps={number: (self.rows[number], submap) if submap else None for number, submap in submaps.items()},
+            keyframes=self.keyframes.take_unsaved(),
+            keyframe_count=len(self.keyframes),
+            records=dict(self.records.unsaved),
+            trajectory_from=kept_poses,
+            trajectory=new_poses,
         )
-        self._changed, self._dirty = {}, set()
+        self._saving = edits.after(self._saving)
+        self._unsaved_retired = {}
+        self._unsaved_active = set()
         return self._saving
 
     def mark_saved(self, reader: MapReader | None) -> None:
+        """Free the memory of the edits that were last taken, which `reader` can now read from the file."""
         with self.lock:
             if reader:
-                self._reader, self.records.load = reader, reader.record
+                self._use_reader(reader)
+            for number, saved in self._saving.submaps.items():
+                if saved and number in self.rows:
+                    self.graph.content_of(number).page_out(saved[1])
             for name, data in self._saving.records.items():
                 if name in self.records.unsaved and self.records.unsaved[name] is data:
                     del self.records.unsaved[name]
             self._saving = Edits()
 
+    def _use_reader(self, reader: MapReader) -> None:
+        self._reader = reader
+        self.records.load = reader.record
+
+    def _load(self, row: SubmapRow) -> Submap | None:
+        return self._reader.submap(row.number, row.key) if self._reader else None
+
+    def _is_active(self, row: SubmapRow) -> bool:
+        """A map that is opened only for reading has no active submaps, whatever its rows say."""
+        return row.active and row.key in self.active
+
+    def _copy_active(self, row: SubmapRow) -> SubmapVersion:
+        return SubmapVersion(self.active[row.key].submap.copy(only_shown=True), self._load)
+
     def _reusable(self, key: TileKey) -> int | None:
+        """Return the number of the latest submap that lies exactly on this tile, if fusion may go on with it."""
         if not (self.reuses_submaps and self.keyframes.is_identity(self.keyframe)):
             return None
         rows = (self.rows[number] for number in reversed(self.graph.submaps_over(key)))
@@ -276,33 +314,39 @@ class Atlas:
         self._put(self.rows[active.number]._replace(active=False), None if is_empty else submap)
 
     def _put(self, row: SubmapRow, submap: Submap | None) -> None:
-        number, old = row.number, self.rows.get(row.number)
-        if self._before is not None and number not in self._before:
-            was = self.submap(number)
-            self._before[number] = (old, was) if old and was else None
+        """Add, replace or remove a submap. Every such change goes through here."""
+        number = row.number
         self.generation += 1
-        if old and old.active:
-            self.active.pop(old.key, None)
-            self._dirty.discard(old.key)
-        if submap and row.active:
-            self.active[row.key] = Active(number, submap)
-            self._dirty.add(row.key)
-            self._changed.pop(number, None)
-        else:
-            self._changed[number] = submap
-        self._index(number, row if submap else None)
-        self.graph.touch({number: 0 if old and old.active != row.active else TILE_SIZE**2} if submap else {})
-
-    def _index(self, number: int, row: SubmapRow | None) -> None:
         if old := self.rows.get(number):
-            self._tied[old.keyframe].discard(number)
-        if row is None:
-            self.rows.pop(number, None)
+            if self._is_active(old):
+                del self.active[old.key]
+                self._unsaved_active.discard(old.key)
+            else:
+                self.graph.content_of(number).pin(old)
+        if submap is None:
+            self._unsaved_retired[number] = None
+            self._submaps_by_keyframe[self.rows.pop(number).keyframe].discard(number)
             self.graph.remove(number)
             return
-        self.rows[number] = row
-        self._tied[row.keyframe].add(number)
-        self.graph.place([row])
+        self._set_row(row)
+        if row.active:
+            self.active[row.key] = Active(number, submap)
+            self._unsaved_active.add(row.key)
+            self._unsaved_retired.pop(number, None)
+            # Fusion changes it in place, so the next snapshot will take a copy in place of this empty version.
+            self.graph.place([row], {number: SubmapVersion(None, self._load)})
+            self.graph.touch({number: 0}, at_once=True)
+        else:
+            self._unsaved_retired[number] = submap
+            self.graph.place([row], {number: SubmapVersion(submap, self._load)})
+            if tiles := self.graph.tiles_under(number):
+                self.graph.last_key = tiles[0]
+
+    def _set_row(self, row: SubmapRow) -> None:
+        if old := self.rows.get(row.number):
+            self._submaps_by_keyframe[old.keyframe].discard(row.number)
+        self.rows[row.number] = row
+        self._submaps_by_keyframe[row.keyframe].add(row.number)
 
     def _place_again(self, keyframes: Iterable[int]) -> None:
         keyframes = list(keyframes)
@@ -311,6 +355,6 @@ class Atlas:
 
 
 def _pruned(submap: Submap, resolution: float) -> Submap:
-    from terrain_recon.map.compose.occupancy import pruned  # numba is slow to import
+    from terrain_recon.map.compose.occupancy import pruned  # It is imported late, as numba is slow to import.
 
     return pruned(submap, resolution)

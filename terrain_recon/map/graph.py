@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,8 @@ from terrain_recon.map.cells import TILE_SIZE, Bounds, Tile, TileKey, tile_bound
 _SIDES = ((1, 0), (0, 1), (-1, 0), (0, -1))
 _MOVES_KEPT = 8
 
-Moves = dict[TileKey, tuple[Transform, Transform]]  # of what lay over each tile: map_from_local, before and after
+# For each tile whose submaps were moved, their map_from_local before and after.
+Moves = dict[TileKey, tuple[Transform, Transform]]
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,26 @@ class Changes:
     def __init__(self, graph: "TileGraph") -> None:
         self._graph = graph
         self._cells: dict[TileKey, int] = {}
-        self.moves: deque[Moves] = deque(maxlen=_MOVES_KEPT)  # oldest first; their tiles count as changed too
+        self.moves: deque[Moves] = deque(maxlen=_MOVES_KEPT)  # The oldest is first. These tiles count as changed too.
 
     def add(self, changed: Mapping[TileKey, int]) -> None:
         for key, count in changed.items():
             self._cells[key] = self._cells.get(key, 0) + count
 
     def take(self) -> dict[TileKey, int]:
-        """Each such tile with the number of cell updates that would show, which may be zero."""
+        """Return each such tile with its number of cell updates that would show, which may be zero."""
         with self._graph.lock:
             self._graph.refresh()
-            taken, self._cells = self._cells, {}
+            taken = self._cells
+            self._cells = {}
         return taken
 
 
 class TileGraph:
-    """Tiles by key, held in memory. One thread writes, holding `lock`. Any thread may call the reading methods."""
+    """Tiles by key. This class holds them in memory, and its subclasses compose them from submaps when they are read.
+
+    One thread writes, holding `lock`. Any thread may call the reading methods.
+    """
 
     def __init__(self, resolution: float) -> None:
         self.resolution = resolution
@@ -73,7 +78,7 @@ class TileGraph:
         return key in self._keys
 
     def keys(self) -> list[TileKey]:
-        """Every tile, in order of creation."""
+        """Return the key of every tile, in order of creation."""
         with self.lock:
             return list(self._keys)
 
@@ -81,24 +86,30 @@ class TileGraph:
         return TileNode(key, self) if key is not None and key in self else None
 
     @property
-    def first(self) -> TileNode | None:
+    def first_key(self) -> TileKey | None:
+        """The key of the oldest tile."""
         with self.lock:
-            return self.node(next(iter(self._keys), None))
+            return next(iter(self._keys), None)
+
+    @property
+    def first(self) -> TileNode | None:
+        return self.node(self.first_key)
 
     @property
     def last_updated(self) -> TileNode | None:
         return self.node(self.last_key)
 
     def bounds(self) -> Bounds | None:
-        """The box around all tiles. It visits each, so it is not for use per frame."""
+        """Return the box around all tiles. This visits each, so it is not for use at every frame."""
         keys = np.array(self.keys())
         if not len(keys):
             return None
-        low, high = (tile_bounds(corner.tolist(), self.resolution) for corner in (keys.min(0), keys.max(0)))
-        return low[0], low[1], high[2], high[3]
+        west, south, _, _ = tile_bounds(keys.min(0).tolist(), self.resolution)
+        _, _, east, north = tile_bounds(keys.max(0).tolist(), self.resolution)
+        return west, south, east, north
 
     def breadth_first(self, start: TileNode | None = None) -> Iterator[TileNode]:
-        """Every tile once, outward from `start` or the first tile, then each island that is left."""
+        """Yield every tile once: outward from `start` or the first tile, and then each island that is left."""
         seen: set[TileKey] = set()
         for root in ([start.key] if start else []) + self.keys():
             if root in seen:
@@ -112,25 +123,21 @@ class TileGraph:
                 queue.extend(fresh)
 
     def read(self, key: TileKey) -> Tile | None:
-        """The tile, which others may be reading too, so it must not be changed."""
+        """Return a tile. Others may be reading it too, so it must not be changed."""
         return self._keys.get(key)
 
-    def draft(self, key: TileKey, recent: Container[TileKey]) -> tuple[Tile | None, bool]:
-        """As `read`, but its edges with `recent` tiles may be out of date, to save time. Also gives if they are."""
-        return self.read(key), False
-
     def at_level(self, altitude: float) -> "TileGraph":
-        """The map as a vehicle at this altitude meets it, where roads lie over each other."""
+        """Return the map as a vehicle at this altitude meets it, where roads lie over each other."""
         return self
 
     def watch(self) -> Changes:
-        """Follow changes from now on."""
+        """Return an object that collects the changes from now on."""
         with self.lock:
             self._watchers.append(changes := Changes(self))
         return changes
 
     def refresh(self) -> None:
-        """Make known the changes that are due."""
+        """Tell the watchers of any changes that they have not been told of."""
 
     def write(self, key: TileKey, tile: Tile | None) -> None:
         """Replace a whole tile, or remove it."""
@@ -141,6 +148,8 @@ class TileGraph:
                 self._keys[key], self.last_key = tile, key
             self._announce({key: TILE_SIZE**2})
 
-    def _announce(self, changed: Mapping[TileKey, int]) -> None:
+    def _announce(self, changed: Mapping[TileKey, int], moves: Moves | None = None) -> None:
         for watcher in self._watchers:
             watcher.add(changed)
+            if moves:
+                watcher.moves.append(moves)

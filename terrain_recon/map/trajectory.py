@@ -1,4 +1,4 @@
-"""The vehicle's pose at each fused frame: the recent ones for display, the new ones for the file."""
+"""The vehicle's pose at each fused frame. Memory holds the recent poses for display, and those not yet saved."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -12,33 +12,35 @@ from terrain_recon.map.edits import TrajectoryRow
 from terrain_recon.map.keyframes import Keyframes
 from terrain_recon.messages.types import StampedPose
 
-_RECENT = 20_000
-_LONGEST_STEP, _LONGEST_PAUSE = 25.0, 60.0  # m and s; past either, another drive begins
-_PARKED = 0.5  # m; after a pause on one spot, the same drive goes on
+_RECENT_POSES = 20_000
+_LONGEST_STEP_M = 25.0  # A longer step between two poses begins another drive.
+_LONGEST_PAUSE_S = 60.0  # So does a longer pause, unless the vehicle stayed within the next distance.
+_PARKED_M = 0.5
 
 
 def steps_driven(rows: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The metres from each row of stamp, x, y and z to the next; NaN where another drive begins."""
-    steps, pauses = np.linalg.norm(np.diff(rows[:, 1:4], axis=0), axis=1), np.diff(rows[:, 0])
-    has_paused = (pauses < 0) | (pauses > _LONGEST_PAUSE)
-    return np.where(steps > np.where(has_paused, _PARKED, _LONGEST_STEP), np.nan, steps)
+    """Return the metres from each row of stamp, x, y and z to the next, or NaN where another drive begins."""
+    steps = np.linalg.norm(np.diff(rows[:, 1:4], axis=0), axis=1)
+    pauses = np.diff(rows[:, 0])
+    has_paused = (pauses < 0) | (pauses > _LONGEST_PAUSE_S)
+    return np.where(steps > np.where(has_paused, _PARKED_M, _LONGEST_STEP_M), np.nan, steps)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class TiedPose:
-    """A pose of the local frame, and the keyframe whose correction places it."""
+    """A pose in the local frame, and the keyframe whose correction places it in the map."""
 
     local: StampedPose
     keyframe: int
-    shown: tuple[Transform, StampedPose] | None = None  # a correction, and the pose in the map by it
 
 
+@dataclass(frozen=True)
 class RecentPoses:
-    """The last poses in the map frame. Each stays the same object until its keyframe moves."""
+    """This run's latest poses at one moment, as an immutable sequence of poses in the map frame."""
 
-    def __init__(self, keyframes: Keyframes) -> None:
-        self.entries: deque[TiedPose] = deque(maxlen=_RECENT)
-        self._keyframes = keyframes
+    entries: tuple[TiedPose, ...]
+    corrections: tuple[Transform, ...]  # of all keyframes
+    hidden: frozenset[int]  # keyframes
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -47,57 +49,72 @@ class RecentPoses:
         return self.in_map(self.entries[index])
 
     def __iter__(self) -> Iterator[StampedPose]:
-        return map(self.in_map, list(self.entries))
+        return map(self.in_map, self.entries)
 
     def in_map(self, entry: TiedPose) -> StampedPose:
-        corrections = self._keyframes.corrections
-        correction = corrections[min(entry.keyframe, len(corrections) - 1)]  # an undo may just have taken it back
-        if entry.shown is None or entry.shown[0] is not correction:
-            entry.shown = correction, StampedPose(entry.local.stamp, correction @ entry.local.pose)
-        return entry.shown[1]
+        """Place a pose in the map. It may come from an earlier snapshot, whose last keyframes were since taken back."""
+        correction = self.corrections[min(entry.keyframe, len(self.corrections) - 1)]
+        return StampedPose(entry.local.stamp, correction @ entry.local.pose)
 
 
 class Trajectory:
     def __init__(self, keyframes: Keyframes) -> None:
-        self.recent = RecentPoses(keyframes)
-        self._saved = 0
+        self._keyframes = keyframes
+        self._recent: deque[TiedPose] = deque(maxlen=_RECENT_POSES)
+        self._frozen: tuple[TiedPose, ...] | None = None  # a copy of the recent poses, until they change
+        self._saved = 0  # The number of rows before the new ones.
         self._new: list[TrajectoryRow] = []
 
     def __len__(self) -> int:
         return self._saved + len(self._new)
 
-    def continue_after(self, rows: int) -> None:
-        self._saved = rows
+    @property
+    def recent(self) -> RecentPoses:
+        entries = self._frozen
+        if entries is None:
+            entries = self._frozen = tuple(self._recent)
+        return RecentPoses(entries, self._keyframes.corrections, self._keyframes.hidden)
+
+    def continue_after(self, stored_rows: int) -> None:
+        self._saved = stored_rows
 
     def append(self, local: StampedPose, keyframe: int) -> None:
-        self.recent.entries.append(TiedPose(local, keyframe))
+        self._recent.append(TiedPose(local, keyframe))
+        self._frozen = None
         self._new.append((local.stamp, *local.pose.translation.tolist(), *local.pose.quaternion.tolist(), keyframe))
 
     def extend(self, rows: Sequence[TrajectoryRow]) -> None:
-        """Add the rows of another drive."""
+        """Add the rows of another map's drive."""
         self._new += rows
 
     def truncate(self, length: int) -> None:
-        for _ in range(min(len(self) - length, len(self.recent))):
-            self.recent.entries.pop()
+        """Take back all poses after the first `length`, even if they have been saved."""
+        for _ in range(min(len(self) - length, len(self._recent))):
+            self._recent.pop()
+        self._frozen = None
         self._saved = min(self._saved, length)
         del self._new[length - self._saved :]
 
     def take_new(self) -> tuple[int, list[TrajectoryRow]]:
-        """The rows that the file lacks, and how many come before them."""
-        first, new = self._saved, self._new
-        self._saved, self._new = len(self), []
-        return first, new
+        """Return the number of rows that the file keeps, and the rows that it lacks."""
+        kept = self._saved
+        new = self._new
+        self._saved = len(self)
+        self._new = []
+        return kept, new
 
 
 def in_map_frame(stored: Sequence[TrajectoryRow], keyframes: Keyframes) -> NDArray[np.float64]:
-    """Rows of stamp (ns), x, y, z, qx, qy, qz, qw, without those of hidden keyframes."""
+    """Return rows of stamp (ns), x, y, z, qx, qy, qz and qw in the map, without those of hidden keyframes."""
     rows = np.array(stored, float).reshape(-1, 9)
     rows = rows[~np.isin(rows[:, 8], list(keyframes.hidden))]
-    for part in np.split(rows, np.flatnonzero(np.diff(rows[:, 8])) + 1) if len(rows) else ():
-        if not keyframes.is_identity(number := min(int(part[0, 8]), len(keyframes) - 1)):
+    runs_of_one_keyframe = np.split(rows, np.flatnonzero(np.diff(rows[:, 8])) + 1) if len(rows) else []
+    for run in runs_of_one_keyframe:
+        number = min(int(run[0, 8]), len(keyframes) - 1)
+        if not keyframes.is_identity(number):
             correction = keyframes.corrections[number]
             x, y, z, w = correction.quaternion
-            turn = np.array([[w, -z, y, x], [z, w, -x, y], [-y, x, w, z], [-x, -y, -z, w]])
-            part[:, 1:4], part[:, 4:8] = correction.apply(part[:, 1:4]), part[:, 4:8] @ turn.T
+            left_product = np.array([[w, -z, y, x], [z, w, -x, y], [-y, x, w, z], [-x, -y, -z, w]])
+            run[:, 1:4] = correction.apply(run[:, 1:4])
+            run[:, 4:8] = run[:, 4:8] @ left_product.T
     return rows[:, :8].copy()

@@ -1,0 +1,158 @@
+"""The map at one moment, as an immutable value that any thread may keep and read without a lock.
+
+A snapshot shares all that has not changed with the one before it, so making one costs the same in a map of any size.
+Its tiles are composed only when they are read, on the reader's thread.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.cells import TILE_SIZE, Tile, TileKey
+from terrain_recon.map.composer import TileComposer
+from terrain_recon.map.copy_on_write import FrozenTileIndex
+from terrain_recon.map.graph import Moves, TileGraph
+from terrain_recon.map.placements import TileEntry
+from terrain_recon.map.trajectory import RecentPoses
+from terrain_recon.messages.types import StampedPose
+
+_LEVEL_STEP_M = 0.5  # Altitudes are rounded to this, so that a driving vehicle finds its tiles in the cache.
+
+
+class TileChanges(NamedTuple):
+    cells: dict[TileKey, int]  # Each tile that changed, came or went, with its cell updates that would show, or 0.
+    moves: Moves  # Those of them whose submaps a loop closure, or another correction, has moved.
+
+
+class TileSnapshot(TileGraph):
+    """The map's tiles at one moment."""
+
+    def __init__(
+        self,
+        composer: TileComposer,
+        index: FrozenTileIndex[TileEntry],
+        corrections: tuple[Transform, ...],
+        first_key: TileKey | None,
+        last_key: TileKey | None,
+        altitude: float | None = None,
+    ) -> None:
+        super().__init__(composer.resolution)
+        self.last_key = last_key
+        self._composer = composer
+        self._index = index
+        self._corrections = corrections
+        self._first_key = first_key
+        self._altitude = altitude
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __contains__(self, key: TileKey) -> bool:
+        return self._index.get(key) is not None
+
+    def keys(self) -> list[TileKey]:
+        return [key for key, _ in sorted(self._index.items(), key=lambda item: item[1].created)]
+
+    @property
+    def first_key(self) -> TileKey | None:
+        return self._first_key
+
+    def read(self, key: TileKey) -> Tile | None:
+        return self._composer.tile(self._index, key, self._altitude)
+
+    def at_level(self, altitude: float) -> "TileSnapshot":
+        level = round(altitude / _LEVEL_STEP_M) * _LEVEL_STEP_M
+        return TileSnapshot(self._composer, self._index, self._corrections, self._first_key, self.last_key, level)
+
+    def write(self, key: TileKey, tile: Tile | None) -> None:
+        raise TypeError("A snapshot cannot be changed.")
+
+    def changes_since(self, earlier: "TileSnapshot") -> TileChanges:
+        """Compare with an earlier snapshot of the same map. The cost depends only on how much has changed."""
+        changes = TileChanges({}, {})
+        for key, now, before in self._index.differences(earlier._index):
+            if now is None or before is None or now.created != before.created:
+                changes.cells[key] = TILE_SIZE**2
+            elif now.version != before.version:
+                changes.cells[key] = now.cell_updates - before.cell_updates
+            else:
+                continue
+            for placement in before.placements if before else ():
+                if placement.row.keyframe < len(self._corrections):
+                    correction = self._corrections[placement.row.keyframe]
+                    if not is_same_transform(correction, placement.correction):
+                        changes.moves[key] = (placement.correction, correction)
+        return changes
+
+
+class SnapshotFollower(TileGraph):
+    """One reader's view of successive snapshots, as a graph that changes only when that reader calls `advance`."""
+
+    def __init__(self, tiles: TileSnapshot) -> None:
+        super().__init__(tiles.resolution)
+        self.last_key = tiles.last_key
+        self._tiles = tiles
+
+    def advance(self, tiles: TileSnapshot) -> None:
+        """Go on to a later snapshot of the same map, and tell the watchers what has changed."""
+        if tiles is not self._tiles:
+            self._announce(*tiles.changes_since(self._tiles))
+            self.last_key = tiles.last_key
+            self._tiles = tiles
+
+    def __len__(self) -> int:
+        return len(self._tiles)
+
+    def __contains__(self, key: TileKey) -> bool:
+        return key in self._tiles
+
+    def keys(self) -> list[TileKey]:
+        return self._tiles.keys()
+
+    @property
+    def first_key(self) -> TileKey | None:
+        return self._tiles.first_key
+
+    def read(self, key: TileKey) -> Tile | None:
+        return self._tiles.read(key)
+
+    def at_level(self, altitude: float) -> TileSnapshot:
+        return self._tiles.at_level(altitude)
+
+
+@dataclass(frozen=True)
+class RobotFrames:
+    """What is known of the robot's TF frames."""
+
+    poses: str  # The frame of the given poses, in which the robot steers.
+    body: str
+    poses_have_parent: bool  # Another node publishes a parent for the frame of the poses.
+    root: tuple[str, Transform] | None  # Only with no given poses: the top of the robot's TF tree, and body_from_root.
+
+    @property
+    def has_poses(self) -> bool:
+        return self.root is None
+
+
+@dataclass(frozen=True)
+class MapSnapshot:
+    """All that the costmap, the mesh and the other outputs show. `Pipeline.snapshot` makes it."""
+
+    tiles: TileSnapshot
+    frame_id: str
+    crs: str | None
+    trajectory: RecentPoses
+    loop_closures: NDArray[np.float64]  # The two ends of each in the map, as (n, 2, 3).
+    vehicle: StampedPose | None  # The newest pose in the map. It is None until this run has one.
+    uncorrected_pose: Transform | None  # The same pose as the robot gave it, in `frames.poses`, if it gave one.
+    frames: RobotFrames
+    current_obstacles: Callable[[], NDArray[np.float64]]
+    """Returns the points of the map frame that the latest scans found in the vehicle's way, confirmed or not."""
+
+
+def is_same_transform(a: Transform, b: Transform) -> bool:
+    return a is b or (np.array_equal(a.translation, b.translation) and np.array_equal(a.rotation, b.rotation))
