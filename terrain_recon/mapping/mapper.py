@@ -111,15 +111,21 @@ class Mapper:
         self._points.pool.publish()
         self._latest[topic] = placed.frame.stamp, scan
 
-    def standing_now(self) -> NDArray[np.float64]:
-        """The returns of each sensor's last scan that are in the vehicle's way, in the map. Any thread may ask."""
-        scans, vehicle = list(self._latest.values()), self._settings.vehicle
-        points = [np.zeros((0, 3))]
-        for stamp, scan in scans:
-            if max(other for other, _ in scans) - stamp < SECOND:
-                lowest = 0.0 if scan.frame.planar else vehicle.max_step + _LOW_MARGIN
-                points.append(scan.xyz[:, scan.things(lowest, vehicle.height)].T + scan.viewpoint)
-        return self.atlas.keyframes.corrections[-1].apply(np.concatenate(points))
+    def current_obstacles(self) -> Callable[[], NDArray[np.float64]]:
+        """Return a function for any thread, which finds the points of the latest scans in the vehicle's way."""
+        scans = list(self._latest.values())
+        vehicle = self._settings.vehicle
+        map_from_local = self.atlas.keyframes.corrections[-1]
+
+        def find() -> NDArray[np.float64]:
+            points = [np.zeros((0, 3))]
+            for stamp, scan in scans:
+                if max(other for other, _ in scans) - stamp < SECOND:
+                    lowest = 0.0 if scan.frame.planar else vehicle.max_step + _LOW_MARGIN
+                    points.append(scan.xyz[:, scan.things(lowest, vehicle.height)].T + scan.viewpoint)
+            return map_from_local.apply(np.concatenate(points))
+
+        return find
 
     def end_drive(self) -> None:
         """Let go of what only the very next scans would use, which is half of a short drive's file."""

@@ -17,11 +17,12 @@ from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.reader import MapReader
 from terrain_recon.map.saver import Saver
+from terrain_recon.map.snapshot import MapSnapshot, RobotFrames
 from terrain_recon.map.state_migration import migrate_state
 from terrain_recon.map.trajectory import RecentPoses
 from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import Incoming
+from terrain_recon.messages.types import Incoming, StampedPose
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.provisional import ProvisionalFrames
@@ -31,6 +32,8 @@ from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
 from terrain_recon.sensors.frames import Drop, PosedFrame
 from terrain_recon.version import __version__
+
+_SNAPSHOT_LAG_S = 0.05  # See `ComposedGraph.snapshot`.
 
 
 class Pipeline:
@@ -62,6 +65,7 @@ class Pipeline:
         self._began_empty = stored is None
         self._is_provisional = False
         self._was_cleared = False
+        self._has_finished = False  # No message has come since `finish`.
         self._closed = False
         try:
             self.settings = settings_for_resuming(settings, stored) if stored else settings
@@ -96,6 +100,7 @@ class Pipeline:
             self._saver.check()
         with self._saver.mapping():
             self._map(self._synchronizer.feed(raw))
+            self._has_finished = False
             self._is_provisional = not self.navigator.settled
             if self.progress and raw.topic in self.progress["topics"]:
                 self.progress = self.progress | {"end": max(raw.received + 1, self.progress["end"])}
@@ -114,7 +119,7 @@ class Pipeline:
             self._mapper.backend.finish()
             if whole:
                 self._mapper.end_drive()
-            self.graph.refresh(everything=True)
+            self._has_finished = True
 
     def check_saving(self) -> None:
         """Raise MapError if the last save failed."""
@@ -160,7 +165,6 @@ class Pipeline:
             clearing.apply()
             self._was_cleared = True
             self._is_provisional = False
-            self.graph.refresh(everything=True)
         self._saver.write()
         return f"{clearing.summary} The map as it was is kept as {backup}."
 
@@ -189,6 +193,38 @@ class Pipeline:
         if (reader := self._saver.file.reader) and (damage := reader.damage_warning(len(self.graph))):
             self._warn(damage)
 
+    def snapshot(self) -> MapSnapshot:
+        """Return the map as it is now, as an immutable value for other threads.
+
+        Call it on the thread that feeds, after each message and while waiting for one. Until `finish`, the last
+        changes to distant tiles come with later snapshots, up to a second late.
+        """
+        self._mapper.worker.wait()
+        navigator = self.navigator
+        trajectory = self.trajectory
+        vehicle = trajectory[-1] if trajectory else None
+        uncorrected_pose = None
+        # Poses from a file are all known in advance, so the last fused frame tells where the vehicle is.
+        if not self.settings.pose.trajectory and (latest := navigator.latest_with_sensed):
+            stamped, uncorrected_pose = latest
+            vehicle = StampedPose(stamped.stamp, self.correction @ stamped.pose)
+        return MapSnapshot(
+            tiles=self.graph.snapshot(0.0 if self._has_finished else _SNAPSHOT_LAG_S),
+            frame_id=self.frame_id,
+            crs=self.crs,
+            trajectory=trajectory,
+            loop_closures=self._mapper.backend.status.loop_closures,
+            vehicle=vehicle,
+            uncorrected_pose=uncorrected_pose,
+            frames=RobotFrames(
+                poses=navigator.frame_id,
+                body=navigator.body_frame,
+                poses_have_parent=navigator.has_parent(navigator.frame_id),
+                root=None if navigator.has_poses else navigator.root_link(),
+            ),
+            current_obstacles=self._mapper.current_obstacles(),
+        )
+
     def report(self) -> dict[str, Any]:
         corrections = self._mapper.odometry.report() | self._mapper.backend.status.report
         return self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
@@ -199,7 +235,7 @@ class Pipeline:
 
     def standing_now(self) -> NDArray[np.float64]:
         """Points of the map frame that the last scans found in the vehicle's way, whether they stay or not."""
-        return self._mapper.standing_now()
+        return self._mapper.current_obstacles()()
 
     @property
     def output(self) -> Path | None:

@@ -11,8 +11,8 @@ from made_maps import make_atlas, make_submaps
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.copy_on_write import TileIndex
-from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.lock import MapLock
+from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.region import heights_at
 from terrain_recon.map.saver import Saver
 from terrain_recon.map.snapshot import SnapshotFollower
@@ -32,11 +32,10 @@ def heights(tiles):
 
 def test_a_snapshot_is_not_changed_by_fusion_a_move_or_a_removal():
     atlas = make_atlas(level_ground(1)[1:])
-    active = atlas.activate((0, 0), 1.0).submap
-    active.voxels, active.base = level_ground(1)[0].voxels.copy(), level_ground(1)[0].base
+    atlas.add(active := level_ground(1)[0], 0, active=True)
     before = atlas.graph.snapshot()
 
-    active.voxels["key"] += 5  # levels of 0.1 m, in place, as the kernels do
+    active.cells["height"] += 0.5  # in place, as the kernels do
     atlas.touch({(0, 0): 7})
     fused = atlas.graph.snapshot()
     atlas.move({0: Transform.from_euler((0, 0, 2))})

@@ -1,0 +1,75 @@
+"""Readers get all that they need from a snapshot, and neither they nor fusion wait for a loop search or a save."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from terrain_recon.backend.keyframe_processor import KeyframeProcessor
+from terrain_recon.config.settings import Settings
+from terrain_recon.driving.window import read_window
+from terrain_recon.map.map_file import MapFile
+from terrain_recon.pipeline.pipeline import Pipeline
+from terrain_recon.simulation.drive import Drive
+from terrain_recon.simulation.scenario import WHEELS, Leg, Scenario
+
+SETTINGS = Settings().updated({"resolution": 0.25, "heading.correction": "never", "store.save_period": 0.05})
+DRIVE = Drive(Scenario("street", "lidar", (Leg(4, 5),), errors=WHEELS, points=4000, reach=15))
+
+
+def costmap(snapshot):
+    pose = snapshot.vehicle.pose
+    correction = pose @ snapshot.uncorrected_pose.inverse()
+    return read_window(snapshot.tiles, pose, correction, 80, SETTINGS.vehicle, (), snapshot.current_obstacles())
+
+
+def drivable_cells(costs):
+    return np.count_nonzero((costs >= 0) & (costs < 100))
+
+
+def test_a_snapshot_gives_the_same_costmap_after_the_drive_has_gone_on():
+    messages, costs = list(DRIVE), []
+    for goes_on in (False, True):
+        pipeline = Pipeline(SETTINGS, DRIVE.inputs)
+        for message in messages[: len(messages) // 3]:
+            pipeline.feed(message)
+        pipeline.finish()
+        snapshot = pipeline.snapshot()
+        for message in messages[len(messages) // 3 :] if goes_on else ():
+            pipeline.feed(message)
+        costs.append(costmap(snapshot).costs())
+        assert (len(pipeline.snapshot().trajectory) > len(snapshot.trajectory)) == goes_on
+        pipeline.close()
+    assert (snapshot.frame_id, snapshot.frames.body, snapshot.frames.has_poses) == ("odom", "base_link", True)
+    assert drivable_cells(costs[0]) > 2000
+    assert np.array_equal(*costs)
+
+
+@pytest.mark.parametrize(("owner", "method"), [(KeyframeProcessor, "process"), (MapFile, "write")])
+def test_new_costmaps_keep_coming_while_the_back_end_or_a_save_is_stuck(owner, method, monkeypatch, tmp_path):
+    is_stuck, may_go_on, original = threading.Event(), threading.Event(), getattr(owner, method)
+
+    def stuck(*arguments):
+        is_stuck.set()
+        assert may_go_on.wait(120)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, method, stuck)
+    pipeline, windows = Pipeline(SETTINGS, DRIVE.inputs, tmp_path / "a.terrain"), {}
+    try:
+        for message in DRIVE:
+            pipeline.feed(message)
+            snapshot = pipeline.snapshot()
+            frames = len(snapshot.trajectory)
+            if frames == 22:  # the first keyframe has just ended
+                assert is_stuck.wait(120)
+            if frames >= 22 and frames not in windows:
+                windows[frames] = costmap(snapshot)
+            if frames == 28:
+                break
+    finally:
+        may_go_on.set()
+        pipeline.close()
+    assert list(windows) == list(range(22, 29))
+    assert (np.diff([window.ix for window in windows.values()]) > 0).all()
+    assert all(drivable_cells(window.costs()) > 2000 for window in windows.values())
