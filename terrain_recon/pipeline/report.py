@@ -1,4 +1,4 @@
-"""Counts what became of every frame, and says so."""
+"""Counts what became of every frame, warns of those that were dropped, and summarises a run's report."""
 
 import logging
 import statistics
@@ -17,12 +17,15 @@ from terrain_recon.sensors.frames import Drop
 Warn = Callable[[str], None]
 log_warning: Warn = logging.getLogger("terrain_recon").warning
 
-_WARNING_PERIOD = 10.0  # s, for each reason
-_TIMED_FRAMES = 20_000  # the most recent ones
-_OUTAGE = 3.5  # frame periods
+_WARNING_PERIOD = 10.0  # s between two warnings of one kind
+_TIMED_FRAMES = 20_000  # The report's times are those of the most recent frames.
+_OUTAGE_PERIODS = 3.5  # A stream that is silent for so many of its periods has lost frames.
+_LONGEST_OUTAGE_S = 3600  # After a longer silence, another recording has begun.
 
 
 class Tally:
+    """The counts of fused, dropped and missed frames, and the time that frames took."""
+
     def __init__(self, warn: Warn) -> None:
         self.fused = 0
         self.dropped: Counter[str] = Counter()
@@ -32,10 +35,10 @@ class Tally:
         self._warned: dict[str, float] = {}
         self._milliseconds: dict[str, deque[float]] = {}
         self._stamps: dict[str, deque[int]] = {}
-        self._skipped: Counter[str] = Counter()  # by topic, since its last message
+        self._skipped: Counter[str] = Counter()  # The frames of each topic that were shed since its last message.
 
     def count(self, drop: Drop | None, frames: int = 1, quietly: bool = False) -> None:
-        """None stands for fused. A negative number takes an earlier count back."""
+        """Count frames as dropped, or as fused if `drop` is None. A negative number takes an earlier count back."""
         if drop is None:
             self.fused += frames
             return
@@ -46,6 +49,7 @@ class Tally:
             self.warn(drop.reason, f"{drop.reason} ({self.dropped[drop.reason]} so far): {drop.hint}")
 
     def count_skipped(self, topic: str, drop: Drop, frames: int) -> None:
+        """Count frames that were shed before they were decoded, so that they do not also count as missed."""
         self._skipped[topic] += frames
         self.count(drop, frames)
 
@@ -63,11 +67,12 @@ class Tally:
             self._warn(text)
 
     def period(self, topic: str) -> float | None:
-        """Seconds between a topic's frames, once two have come."""
+        """Return the median seconds between a topic's frames, once two have come."""
         gaps = [b - a for a, b in pairwise(self._stamps.get(topic, ())) if b > a]
         return statistics.median_low(gaps) / SECOND if gaps else None
 
     def time(self, what: str, seconds: float) -> None:
+        """Note one frame's time, under this key of the report."""
         self._milliseconds.setdefault(what, deque(maxlen=_TIMED_FRAMES)).append(seconds * 1e3)
 
     def note_stamp(self, topic: str, stamp: int) -> None:
@@ -77,8 +82,9 @@ class Tally:
         if len(stamps) > 3:
             period = statistics.median_low(b - a for a, b in pairwise(stamps))
             gap = stamp - stamps[-1]
-            if 0 < period * (_OUTAGE + skipped) < gap < 3600 * SECOND:
-                self.missed += (missed := round(gap / period) - 1 - skipped)
+            if 0 < period * (_OUTAGE_PERIODS + skipped) < gap < _LONGEST_OUTAGE_S * SECOND:
+                missed = round(gap / period) - 1 - skipped
+                self.missed += missed
                 self.warn(
                     "missed", f"{topic} was silent for {gap / SECOND:.1f} s: about {missed} frames never arrived."
                 )
@@ -94,13 +100,13 @@ class Tally:
         return report
 
     def explanation(self) -> str:
-        """The reasons for dropping frames, the most common first."""
+        """Return the reasons for which frames were dropped, with the most common first."""
         reasons = (+self.dropped).most_common(3)
         return " ".join(f"{count} dropped as {reason}: {self._hints[reason]}" for reason, count in reasons)
 
 
 def summarize(report: dict[str, Any]) -> str:
-    """A report in a few lines."""
+    """Return a report as a few lines for the user."""
     frames = report["frames"]
     lines = [f"Fused {frames['fused']} of {frames['received']} frames into {report['tiles']} tiles"]
     lines[0] += f", at {report['frame_ms']['median']:.1f} ms a frame." if frames["fused"] else "."
