@@ -18,8 +18,8 @@ from terrain_recon.messages.types import Calibration, Cloud, Incoming, Picture
 from terrain_recon.pipeline.placing import span_of
 from terrain_recon.pipeline.report import Tally
 from terrain_recon.sensors.cameras.depth import depth_frame, is_in_units
-from terrain_recon.sensors.cameras.rectify import is_rectified, needs_rectifying, rectified, turned_back
-from terrain_recon.sensors.cameras.stereo import stereo_frame
+from terrain_recon.sensors.cameras.rectify import is_rectified, rectified
+from terrain_recon.sensors.cameras.stereo_rig import StereoRig
 from terrain_recon.sensors.frames import Drop, Frame, HeightFrame, PointFrame, RangeModel
 from terrain_recon.sensors.height_maps.checks import form_fault
 from terrain_recon.sensors.intensity import IntensityScale
@@ -45,12 +45,15 @@ Arrival = Frame | CameraFrame
 
 
 class FrameAssembler:
-    def __init__(self, settings: Settings, tally: Tally) -> None:
+    def __init__(self, settings: Settings, tally: Tally, report: Callable[[str, str], None]) -> None:
+        """`report` takes the cause and the description of a fault in the set-up."""
         self.calibrations: dict[str | None, Calibration] = {}
         self._settings, self._tally = settings, tally
         self._intensity: dict[str, IntensityScale] = defaultdict(IntensityScale)
         self._height_pairs = Pairer(settings.height_map.pair_tolerance)
         self._stereo_pairs = Pairer(_STEREO_TOLERANCE)
+        self._stereo_rig: StereoRig | None = None
+        self._report = report
         self.counted_already = 0  # frames whose first image was skipped, and whose second may still come
 
     def add(self, raw: Incoming, inputs: Inputs) -> list[Arrival | Drop]:
@@ -138,6 +141,8 @@ class FrameAssembler:
         check = f"check that {left_topics.image} and {right_topics.image} share their stamps and lose no messages."
         if pairing.first is None:
             return self._first_missing(Drop("missing_left", f"A right image came alone; {check}"))
+        rig = self._rig_of(left_topics.image, right_topics.image)
+        rig.note_stamps(pairing.mistimed)
         if pairing.second is None or pairing.mistimed:
             reason = "stamp_mismatch" if pairing.mistimed else "missing_right"
             return Drop(reason, f"A left image has no partner; {check}")
@@ -147,7 +152,7 @@ class FrameAssembler:
         if isinstance(right, Drop):
             return right
 
-        make = functools.partial(self._stereo_points, (left, right), (left_topics, right_topics))
+        make = functools.partial(self._stereo_points, rig, (left, right), (left_topics.info, right_topics.info))
         size, seconds = left.pixels.nbytes + right.pixels.nbytes, pairing.first.seconds + pairing.second.seconds
         return CameraFrame(left_topics.image, left.stamp, left.frame, make, size, seconds)
 
@@ -160,12 +165,16 @@ class FrameAssembler:
             picture = rectified(picture, calibration, is_depth=True)
         return depth_frame(picture, calibration, settings)
 
-    def _stereo_points(self, pair: tuple[Picture, Picture], cameras: tuple[CameraTopics, ...]) -> PointFrame | Drop:
-        left, right = (self.calibrations.get(camera.info) for camera in cameras)
-        if left and right and (needs_rectifying(cameras[0].image, left) or needs_rectifying(cameras[1].image, right)):
-            pair = rectified(pair[0], left), rectified(pair[1], right)
-            return turned_back(stereo_frame(*pair, (left, right), self._settings.stereo), left)
-        return stereo_frame(*pair, (left, right), self._settings.stereo)
+    def _rig_of(self, left: str, right: str) -> StereoRig:
+        if self._stereo_rig is None or self._stereo_rig.topics != (left, right):
+            report = functools.partial(self._report, "stereo")
+            self._stereo_rig = StereoRig(self._settings.stereo, (left, right), self._tally.note, report)
+        return self._stereo_rig
+
+    def _stereo_points(
+        self, rig: StereoRig, pair: tuple[Picture, Picture], infos: tuple[str | None, str | None]
+    ) -> PointFrame | Drop:
+        return rig.frame(pair, self.calibrations.get(infos[0]), self.calibrations.get(infos[1]))
 
     def _first_missing(self, drop: Drop) -> Drop | None:
         counted, self.counted_already = self.counted_already, max(self.counted_already - 1, 0)

@@ -23,6 +23,7 @@ from terrain_recon.pipeline.placing import camera_views, fills_a_second, fit_tim
 from terrain_recon.pipeline.report import Tally, Warn
 from terrain_recon.recordings.tum import read_tum
 from terrain_recon.sensors.cameras.lens import View
+from terrain_recon.sensors.cameras.registration import with_picture
 from terrain_recon.sensors.frames import Drop, Frame, PointFrame, PosedFrame, Shot
 from terrain_recon.sensors.plausibility.first_frames import FirstFramesCheck
 
@@ -65,7 +66,7 @@ class Synchronizer:
         )
         self.navigator = self._new_navigator(self.inputs.pose)
         self._settings, self._on_pose, self._warn = settings, on_pose or (lambda pose: None), warn
-        self._assembler = FrameAssembler(settings, self.tally)
+        self._assembler = FrameAssembler(settings, self.tally, self.check.report)
         self._cameras: dict[str, ImageBuffer] = {}  # by image topic
         self._waiting: list[Arrival] = []
         self._newest: dict[str, int] = {}  # stamp, by topic
@@ -211,6 +212,7 @@ class Synchronizer:
             del self._waiting[0]
             if isinstance(outcome, PosedFrame):
                 self._attach_shots(outcome.frame)
+                self._attach_image(outcome)
                 self._examine(outcome)
                 self._attach_fix(outcome.frame)
                 yield outcome
@@ -258,6 +260,14 @@ class Synchronizer:
             if shot := self._cameras[camera.image].take(frame.stamp, self.tally.period(frame.topic)):
                 frame.shots += (Shot(shot.stamp, shot.raw, self._assembler.calibrations.get(camera.info)),)
                 frame.size += size_of(shot.raw)
+
+    def _attach_image(self, posed: PosedFrame) -> None:
+        """Gives a depth camera's frame the picture in which visual odometry tracks features."""
+        frame = posed.frame
+        if self._settings.corrects_position and any(depth.image == frame.topic for depth in self.inputs.depths):
+            began = time.perf_counter()
+            frame.content = with_picture(posed, self.views_for(frame))
+            frame.seconds += time.perf_counter() - began
 
     def _may_go_alone(self) -> bool:
         """Whether a lidar is mapped by itself if TF turns out to hold only the vehicle's own joints."""

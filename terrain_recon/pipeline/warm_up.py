@@ -12,6 +12,7 @@ from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import Calibration, Cloud, Picture
 from terrain_recon.sensors.cameras.depth import depth_frame
 from terrain_recon.sensors.cameras.lens import View, view_of
+from terrain_recon.sensors.cameras.registration import registered_image
 from terrain_recon.sensors.frames import Frame, HeightFrame, PointFrame, PosedFrame, RangeModel
 
 
@@ -27,6 +28,7 @@ def warm_up_kernels() -> None:
     assert isinstance(view, View)
     points = np.mgrid[-1.6:1.6:32j, -1.6:1.6:32j, -1:-1:1j].reshape(3, -1).T.astype(np.float32)
     cloud = PointFrame(Cloud(0, "", points, colors=colors.reshape(-1, 3)), RangeModel(0.1, 4.0, 0.02, 0.0))
+    registered_image(cloud, pose, view)
     contents: tuple[PointFrame | HeightFrame, ...] = (cloud, cloud, HeightFrame(heights, picture))
     for content, place in zip(contents, (Transform.from_euler((-1, 0, 0)), pose, pose), strict=True):
         mapper.integrate(PosedFrame(Frame("", 0, "", content, 0, 0.0), place, place, None), [view])

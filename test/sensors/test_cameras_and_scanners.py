@@ -20,7 +20,6 @@ from terrain_recon.pipeline.photos import recorded_views
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.cameras.rectify import is_rectified
 from terrain_recon.sensors.cameras.stereo import stereo_frame
-from terrain_recon.sensors.frames import Drop
 
 WIDTH, HEIGHT, FOCAL = 320, 200, 200.0
 K = np.array([[FOCAL, 0, WIDTH / 2], [0, FOCAL, HEIGHT / 2], [0, 0, 1]])
@@ -188,12 +187,6 @@ def test_shrunk_stereo_images_give_the_same_ground():
     )
     assert len(points) == WIDTH * HEIGHT / 4
     assert np.median(np.abs(points[points[:, 0] < 3.8, 2])) < 0.02
-
-
-def test_swapped_stereo_cameras_are_named():
-    drop = stereo_frame(*stereo_pair(0), (calibration(baseline=0.3), calibration()), Settings().stereo)
-    assert isinstance(drop, Drop)
-    assert "swapped" in drop.hint
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Depth images and stereo pairs as clouds."""
+"""Turns depth images and stereo pairs into clouds, and projects places into pictures."""

@@ -1,4 +1,4 @@
-"""Depth images as clouds."""
+"""Turns depth images into clouds."""
 
 import math
 
@@ -8,38 +8,39 @@ from numpy.typing import NDArray
 from terrain_recon.config.mapping import DepthSettings
 from terrain_recon.messages.types import Calibration, Cloud, Picture
 from terrain_recon.runtime.jit import kernel
+from terrain_recon.sensors.cameras.feature_image import Pinhole
 from terrain_recon.sensors.frames import Drop, PointFrame, RangeModel
 
-Pinhole = tuple[float, float, float, float]
-
-_MOST_PIXELS = 400_000  # larger images are thinned: a cell gets hundreds of points as it is
+_MOST_PIXELS = 400_000  # Larger images are decimated, since a cell gets hundreds of points as it is.
 _NEAREST = 0.1  # m
 _FARTHEST = 50.0  # m that a depth camera sees
-_STRAYS = 0.02  # of the pixels
-_EDGE_JUMP = 0.1  # of the depth; a pixel that far from both neighbours is a blend of near and far
+_OUTLIER_SHARE = 0.02  # of the pixels
+_EDGE_JUMP = 0.1  # of the depth; a pixel that far from both neighbours is a flying pixel, between near and far
 
 
 @kernel
 def unproject(
     depths: NDArray[np.float32], fx: float, fy: float, cx: float, cy: float, step: int
 ) -> NDArray[np.float32]:
-    """One point a pixel, in the optical frame, for an image that kept every `step`-th pixel."""
+    """Returns a point in the optical frame, or NaN, for each pixel of an image that kept every `step`-th pixel."""
     rows, columns = depths.shape
     points = np.full((rows * columns, 3), np.nan, np.float32)
     for row in range(rows):
         for column in range(columns):
             depth = depths[row, column]
-            before, after = depths[row, max(column - 1, 0)], depths[row, min(column + 1, columns - 1)]
-            blend = min(abs(before - depth), abs(after - depth)) > _EDGE_JUMP * depth
-            if 0 < depth < np.inf and not blend:
+            before = depths[row, max(column - 1, 0)]
+            after = depths[row, min(column + 1, columns - 1)]
+            is_flying = min(abs(before - depth), abs(after - depth)) > _EDGE_JUMP * depth
+            if 0 < depth < np.inf and not is_flying:
                 point = points[row * columns + column]
-                point[0], point[1] = (column * step - cx) * depth / fx, (row * step - cy) * depth / fy
+                point[0] = (column * step - cx) * depth / fx
+                point[1] = (row * step - cy) * depth / fy
                 point[2] = depth
     return points
 
 
 def pinhole_of(calibration: Calibration, shape: tuple[int, ...]) -> Pinhole | Drop:
-    """fx, fy, cx and cy of a rectified image, also where it was resized after calibration."""
+    """Returns fx, fy, cx and cy of a rectified image, also where it was resized after calibration."""
     matrix = calibration.projection
     if not (np.isfinite(matrix).all() and matrix[0, 0] > 0 and matrix[1, 1] > 0):
         return Drop("no_calibration", "A CameraInfo has no focal length; calibrate that camera.")
@@ -52,39 +53,41 @@ def pinhole_of(calibration: Calibration, shape: tuple[int, ...]) -> Pinhole | Dr
     return fx * across, fy * down, (cx + 0.5) * across - 0.5, (cy + 0.5) * down - 0.5
 
 
-def thinning(shape: tuple[int, ...]) -> int:
+def decimation_step(shape: tuple[int, ...]) -> int:
+    """Returns by what factor the sides of an image are reduced before it is used."""
     return math.ceil(math.sqrt(shape[0] * shape[1] / _MOST_PIXELS))
 
 
 def is_in_units(picture: Picture, settings: DepthSettings) -> bool:
-    """Whether float depths, which should be metres, make sense only in units of `depth.scale`."""
+    """Tells whether float depths, which should be metres, make sense only in units of `depth.scale`."""
     if picture.encoding != "32FC1":
         return False
     sample = picture.pixels[::7, ::7]
     sample = sample[(sample > 0) & (sample < np.inf)]
-    sample = sample[sample < sample.max(initial=0)]  # a simulator's sky
-    if not len(sample) or np.mean(sample < settings.max_range) > _STRAYS:
+    sample = sample[sample < sample.max(initial=0)]  # A simulator gives the sky its largest depth.
+    if not len(sample) or np.mean(sample < settings.max_range) > _OUTLIER_SHARE:
         return False
     return bool(np.median(sample) > max(_FARTHEST, 3 * _NEAREST / settings.scale))
 
 
 def depth_frame(picture: Picture, calibration: Calibration | None, settings: DepthSettings) -> PointFrame | Drop:
+    """Returns the cloud of a rectified depth image, in its optical frame."""
     if picture.encoding not in ("16UC1", "mono16", "32FC1"):
         return Drop("bad_encoding", f"A depth image is {picture.encoding}; it must be 16UC1, mono16 or 32FC1.")
     pinhole: Pinhole | Drop
     if settings.intrinsics:
         fx, fy, cx, cy = settings.intrinsics
-        pinhole = fx, fy, cx, cy
+        pinhole = (fx, fy, cx, cy)
     elif calibration:
         pinhole = pinhole_of(calibration, picture.pixels.shape)
     else:
         pinhole = Drop("no_calibration", "A depth image has no CameraInfo; publish one, or set depth.intrinsics.")
     if isinstance(pinhole, Drop):
         return pinhole
-    step = thinning(picture.pixels.shape)
+    step = decimation_step(picture.pixels.shape)
     depths = picture.pixels[::step, ::step].astype(np.float32, order="C")
     if picture.encoding != "32FC1":
-        depths[depths == 0xFFFF] = 0  # some drivers' mark for out of range
+        depths[depths == 0xFFFF] = 0  # Some drivers mark what is out of range like this.
     if picture.encoding != "32FC1" or is_in_units(picture, settings):
         depths *= np.float32(settings.scale)
     points = unproject(depths, *pinhole, step)

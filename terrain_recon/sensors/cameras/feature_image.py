@@ -24,3 +24,11 @@ class FeatureImage:
     inverse_depth_sigma: float  # 1/m
     # The pose of the image's optical frame in the frame of the cloud that it comes with.
     mount: Transform = field(default_factory=Transform.identity)
+    from_other_camera: bool = False  # than the one that measured the depths
+
+
+def to_gray(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Returns the brightness of an RGB image, or a grey image as it is."""
+    import cv2  # It is slow to import, and most robots have no use for it.
+
+    return pixels if pixels.ndim == 2 else np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)

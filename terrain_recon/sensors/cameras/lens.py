@@ -1,4 +1,4 @@
-"""Where a place lies in a camera's image, minding the lens."""
+"""Projects places into a camera's image, with the distortion of its lens."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -18,6 +18,8 @@ _NEAREST = 0.05  # m
 
 
 class Lens(NamedTuple):
+    """A pinhole camera with OpenCV's rational distortion model, or with the Kannala-Brandt model of a fisheye."""
+
     fx: float
     fy: float
     cx: float
@@ -31,11 +33,17 @@ class Lens(NamedTuple):
     k5: float = 0.0
     k6: float = 0.0
     fisheye: bool = False
-    widest: float = np.inf  # squared tangent; past it the polynomial folds back into the image
+    widest: float = np.inf  # the squared tangent of the angle past which the polynomial folds back into the image
+
+    @property
+    def has_distortion(self) -> bool:
+        return self.fisheye or any((self.k1, self.k2, self.p1, self.p2, self.k3, self.k4, self.k5, self.k6))
 
 
 @dataclass(frozen=True)
 class View:
+    """An RGB picture, with the lens and the pose of the camera that took it."""
+
     pixels: NDArray[np.uint8]
     lens: Lens
     pose: Transform  # of the optical frame, in the map
@@ -43,35 +51,44 @@ class View:
 
     @property
     def field(self) -> NDArray[np.float32]:
-        """The tangents across and down, beyond which nothing is in the picture."""
-        lens, (rows, columns) = self.lens, self.pixels.shape[:2]
+        """The tangents of the angles across and down beyond which nothing is in the picture."""
+        lens = self.lens
         if lens.widest < np.inf:
             return np.full(2, np.sqrt(lens.widest), np.float32)
-        across, down = max(lens.cx, columns - lens.cx) + 1, max(lens.cy, rows - lens.cy) + 1
+        rows, columns = self.pixels.shape[:2]
+        across = max(lens.cx, columns - lens.cx) + 1
+        down = max(lens.cy, rows - lens.cy) + 1
         return np.array([across / lens.fx, down / lens.fy], np.float32)
 
     def no_finer_than(self, angle: float) -> "View":
-        """With its pixels averaged in squares that span up to so many radians."""
-        lens, (rows, columns) = self.lens, self.pixels.shape[:2]
-        if (side := min(int(angle * lens.fx), rows, columns)) < 2:
+        """Returns the view with its pixels averaged in squares that span up to so many radians."""
+        return self.downsampled(int(angle * self.lens.fx))
+
+    def downsampled(self, side: int) -> "View":
+        """Returns the view with its pixels averaged in squares of so many pixels a side."""
+        side = min(side, *self.pixels.shape[:2])
+        if side < 2:
             return self
+        lens = self.lens
         cx, cy = ((middle + 0.5) / side - 0.5 for middle in (lens.cx, lens.cy))
         lens = lens._replace(fx=lens.fx / side, fy=lens.fy / side, cx=cx, cy=cy)
-        return replace(self, pixels=plain(shrunk(self.pixels, side), np.uint8), lens=lens)
+        return replace(self, pixels=plain(downsampled(self.pixels, side), np.uint8), lens=lens)
 
 
-def shrunk(image: NDArray[Any], side: int) -> NDArray[Any]:
-    """The mean of each whole square of `side` pixels."""
-    import cv2  # slow to import, and most robots need none
+def downsampled(image: NDArray[Any], side: int) -> NDArray[Any]:
+    """Returns the mean of each whole square of `side` pixels."""
+    import cv2  # It is slow to import, and most robots have no use for it.
 
-    rows, columns = image.shape[0] // side, image.shape[1] // side
+    rows = image.shape[0] // side
+    columns = image.shape[1] // side
     return cv2.resize(image[: rows * side, : columns * side], (columns, rows), interpolation=cv2.INTER_AREA)
 
 
 @inlined
 def _distort(lens: Lens, a: Any, b: Any) -> tuple[Any, Any]:
+    """Returns where the lens shows the normalised image coordinates a = x / z and b = y / z."""
     r2 = a * a + b * b
-    if lens.fisheye:  # its four coefficients stand in k1, k2, p1 and p2
+    if lens.fisheye:  # Its four coefficients are kept in k1, k2, p1 and p2.
         angle = np.arctan(np.sqrt(r2))
         t2 = angle * angle
         gain = angle * (1 + t2 * (lens.k1 + t2 * (lens.k2 + t2 * (lens.p1 + t2 * lens.p2)))) / np.sqrt(r2 + 1e-18)
@@ -85,6 +102,7 @@ def _distort(lens: Lens, a: Any, b: Any) -> tuple[Any, Any]:
 
 @kernel
 def _widest(lens: Lens) -> float:
+    """Returns the squared tangent of the angle up to which the distorted radius keeps growing."""
     previous = 0.0
     for step in range(1, 356):
         tangent = np.tan(step * np.pi / 720)
@@ -96,6 +114,7 @@ def _widest(lens: Lens) -> float:
 
 
 def lens_of(calibration: Calibration, picture: Picture, rectified: bool) -> Lens | Drop:
+    """Returns the lens that took a picture, which may have been rectified or resized since."""
     pinhole = pinhole_of(calibration, picture.pixels.shape)
     if isinstance(pinhole, Drop):
         return pinhole
@@ -110,6 +129,7 @@ def lens_of(calibration: Calibration, picture: Picture, rectified: bool) -> Lens
 
 
 def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transform) -> View | Drop:
+    """Returns the view of a picture, given the pose of the frame that it names."""
     if picture.encoding not in ("rgb8", "mono8"):
         return Drop("bad_encoding", f"{topic} is {picture.encoding}; colour needs 8 bits a channel.")
     lens = lens_of(calibration, picture, rectified=is_rectified(topic))
@@ -122,14 +142,15 @@ def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transf
 
 @inlined
 def pixel_at(x: Any, y: Any, z: Any, axes: NDArray[np.float32], lens: Lens, pixels: NDArray[np.uint8]) -> Any:
-    """The row and column that show (x, y, z) from the camera; -1 outside the picture."""
+    """Returns the row and column that show the offset (x, y, z) from the camera, or -1 outside the picture."""
     depth = axes[0, 2] * x + axes[1, 2] * y + axes[2, 2] * z
     if not depth > _NEAREST:
         return -1, -1
     a = (axes[0, 0] * x + axes[1, 0] * y + axes[2, 0] * z) / depth
     b = (axes[0, 1] * x + axes[1, 1] * y + axes[2, 1] * z) / depth
     u, v = _distort(lens, a, b) if lens.widest < np.inf else (a, b)
-    column, row = u * lens.fx + lens.cx + 0.5, v * lens.fy + lens.cy + 0.5
+    column = u * lens.fx + lens.cx + 0.5
+    row = v * lens.fy + lens.cy + 0.5
     if not (a * a + b * b < lens.widest and 0 <= column < pixels.shape[1] and 0 <= row < pixels.shape[0]):
         return -1, -1
     return int(row), int(column)

@@ -1,4 +1,4 @@
-"""Undoes a lens's distortion, and the turn between the cameras of a pair."""
+"""Undoes a lens's distortion, and the rotation between the cameras of a pair."""
 
 import dataclasses
 import functools
@@ -7,25 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration, Picture
-from terrain_recon.sensors.frames import Drop, PointFrame
+from terrain_recon.sensors.frames import PointFrame
 
 FISHEYE_MODELS = ("equidistant", "fisheye", "kannala brandt4", "kannala_brandt4")
 _RECTIFIED = re.compile(r"(?<![a-z])(rect(ified)?|undist[a-z]*)(?![a-z])|Rect(?![a-z])|Rectified")
 
 
 def is_rectified(topic: str) -> bool:
-    """By ROS's convention the name tells: image_rect_color is, and image_raw and image_color are not."""
+    """Tells by ROS's naming convention: image_rect_color is rectified, and image_raw and image_color are not."""
     return bool(_RECTIFIED.search(topic))
 
 
 def needs_rectifying(topic: str, calibration: Calibration) -> bool:
+    """Tells whether a topic's images are raw, and of a camera that is not an ideal pinhole as it is."""
     is_ideal = not calibration.distortion.any() and np.allclose(calibration.rectification, np.eye(3))
     return not is_rectified(topic) and (not is_ideal or calibration.distortion_model.lower() in FISHEYE_MODELS)
 
 
 def rectified(picture: Picture, calibration: Calibration, is_depth: bool = False) -> Picture:
-    """As the calibration's P sees it. Depths are never blended."""
+    """Returns the picture as the calibration's projection matrix P sees it. Depths are never interpolated."""
     import cv2
 
     parts = (calibration.intrinsics, calibration.distortion, calibration.rectification, calibration.projection)
@@ -37,20 +39,21 @@ def rectified(picture: Picture, calibration: Calibration, is_depth: bool = False
     return dataclasses.replace(picture, pixels=pixels)
 
 
-def turned_back(frame: PointFrame | Drop, calibration: Calibration) -> PointFrame | Drop:
-    """From the rectified camera's frame into the real one's, which the image names."""
-    if isinstance(frame, Drop):
-        return frame
+def in_unrectified_frame(frame: PointFrame, calibration: Calibration) -> PointFrame:
+    """Rotates a frame from the rectified camera's axes into those of the real camera, which the frame id names."""
     points = frame.cloud.points @ calibration.rectification.astype(np.float32)
-    return dataclasses.replace(frame, cloud=dataclasses.replace(frame.cloud, points=points))
+    mount = Transform(calibration.rectification.T, np.zeros(3))
+    image = dataclasses.replace(frame.image, mount=mount) if frame.image else None
+    return dataclasses.replace(frame, cloud=dataclasses.replace(frame.cloud, points=points), image=image)
 
 
 @functools.lru_cache(8)
 def _maps(parts: tuple[tuple[float, ...], ...], fisheye: bool, scale: float, size: tuple[int, int]) -> tuple[Any, Any]:
+    """Returns the maps for cv2.remap. `parts` are K, D, R and P, as tuples so that they can key the cache."""
     import cv2
 
     resize = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])
-    intrinsics, turn, projection = (np.reshape(parts[index], (3, -1))[:, :3] for index in (0, 2, 3))
+    intrinsics, rotation, projection = (np.reshape(parts[index], (3, -1))[:, :3] for index in (0, 2, 3))
     terms = np.array([*parts[1], *[0.0] * 14][: 4 if fisheye else 14])
     make = cv2.fisheye.initUndistortRectifyMap if fisheye else cv2.initUndistortRectifyMap
-    return make(resize @ intrinsics, terms, turn, resize @ projection, size, cv2.CV_32FC1)
+    return make(resize @ intrinsics, terms, rotation, resize @ projection, size, cv2.CV_32FC1)
