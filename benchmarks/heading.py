@@ -23,7 +23,7 @@ from terrain_recon.messages.types import Fix, ImuReading, NavigationMessage
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.simulation import odometry
-from terrain_recon.simulation.route import Route
+from terrain_recon.simulation.route import SimulatedRoute
 from terrain_recon.simulation.scenario import Leg, NavigationErrors
 
 Stream = Iterable[tuple[str, NavigationMessage]]  # topics and their messages
@@ -64,7 +64,7 @@ def simulated(errors: NavigationErrors, workspace: Workspace) -> Figures:
     """Return the 95th percentile of the error in each kind of motion, for the worst of ten winding drives."""
     worst: dict[str, float] = {}
     for seed in range(workspace.size(_SEEDS, 1)):
-        route = Route(_LEGS, 1.0, seed)
+        route = SimulatedRoute(_LEGS, 1.0, seed)
         times = odometry.pose_times(sum(leg.duration for leg in _LEGS), errors)
         readings = odometry.readings(route, times, np.zeros((len(times), 3)), errors, seed)
         run = _navigate((("/odom", reading) for reading in readings), PoseInput("pose", "/odom"))

@@ -84,7 +84,7 @@ def nclt_in_halves(workspace: Workspace) -> Figures:
 def nclt_with_gnss(workspace: Workspace) -> Figures:
     """Map NCLT on wheels with its own GNSS, and compare the poses with the reference in UTM, with no alignment."""
     sequence = load_sequence(workspace, "nclt")
-    built = workspace.build(sequence_bag(workspace, sequence, "gnss"))
+    built = workspace.build(sequence_bag(workspace, sequence, "gnss"), "--set", "topics.gnss=/fix")
     frames, poses = mapped_frames(built.path, sequence)
     reference = read_kitti_poses(sequence.folder / "poses_optimized.txt")[frames, :3, 3] + _NCLT_ORIGIN
     errors = np.linalg.norm(poses[:, :3, 3] - reference, axis=1)

@@ -16,7 +16,7 @@ from benchmarks.workspace import Workspace, write_bag
 from terrain_recon import MapBuilder, TerrainMap, open_map
 from terrain_recon.messages.types import RawMessage
 from terrain_recon.simulation.landscapes import make_world
-from terrain_recon.simulation.surface import cast
+from terrain_recon.simulation.surface import cast_rays
 from terrain_recon.simulation.world import Box, World
 
 _GREY = (128, 128, 128)
@@ -123,7 +123,7 @@ def _trot(times: Array, is_up: bool) -> Array:
 
 def _ranges(world: World, origin: Array, directions: Array, reach: float) -> Array:
     """Cast unit rays from one origin. A ray that meets nothing has the range NaN."""
-    return cast(world.ground, world.boxes_at(0.0, 0.0), np.array([origin]), directions, reach, 0.02)[0]
+    return cast_rays(world.ground, world.boxes_at(0.0, 0.0), np.array([origin]), directions, reach, 0.02)[0]
 
 
 def _depth_images(world: World, times: Array, is_up: bool) -> Iterator[RawMessage]:

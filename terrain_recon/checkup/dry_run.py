@@ -1,4 +1,4 @@
-"""Places every frame as a run would, without fusing any."""
+"""Finds a pose for every frame as a run would, without fusing any."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,14 +12,17 @@ from terrain_recon.pipeline.report import Tally, Warn
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.frames import PosedFrame
 
-_CHECKED_FRAMES, _CHECKED_PAIRS = 1200, 60  # at most, while the vehicle has yet to move
+# At most so many frames, or stereo pairs, are checked while the vehicle has yet to move.
+_CHECKED_FRAMES = 1200
+_CHECKED_PAIRS = 60
 _NO_POINTS = np.zeros((0, 3), np.float32)
 
 
 class DryRun:
-    """An empty scan stands in for each frame, since its stamp and frame id alone decide whether it is placed.
+    """Counts the frames of each topic that would get a pose, and collects the problems that a run would find.
 
-    The first frames also go whole through a second synchronizer, to be checked against common sense.
+    An empty scan stands in for each frame, since its stamp and frame id alone decide whether it gets a pose. The first
+    frames also go whole through a second synchronizer, which checks their plausibility.
     """
 
     def __init__(self, settings: Settings, inputs: Inputs, warn: Warn) -> None:
@@ -31,6 +34,7 @@ class DryRun:
         self.placed: Counter[str] = Counter()
 
     def add(self, raw: Incoming, frame: str | None, stamp: int) -> None:
+        """Take the next message of the recording, with the frame id and the stamp of its header."""
         if raw.topic in self._checking.inputs.topics and self._is_checking():
             self._checking.tally.count(None, len(list(self._checking.feed(raw))))
         if raw.topic in self.placing.inputs.navigation_topics:
@@ -40,14 +44,17 @@ class DryRun:
             self._count(self.placing.feed(Decoded(raw.topic, Cloud(stamp, frame, _NO_POINTS), raw.received)))
 
     def finish(self) -> None:
+        """Count the frames that still wait at the end of the recording."""
         self._count(self.placing.finish())
         list(self._checking.finish())
 
     @property
     def problems(self) -> dict[str, str]:
+        """The text of each problem that was found, by the code of its cause."""
         return self._checking.check.problems | self.placing.navigator.problems
 
     def _is_checking(self) -> bool:
+        """Tell whether the plausibility checks still need frames of any sensor."""
         inputs = self._checking.inputs
         most = _CHECKED_PAIRS if inputs.stereo else _CHECKED_FRAMES
         topics = (topic for topic in inputs.frame_topics if topic != inputs.height_map)

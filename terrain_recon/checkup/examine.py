@@ -21,6 +21,8 @@ _NOTABLE_LOSS = 0.1  # of the frames; a few at either end have no pose in any re
 
 @dataclass(frozen=True)
 class Checkup:
+    """The findings of `terrain-recon info` about a recording."""
+
     recording: Recording
     survey: Survey
     inputs: Inputs | None  # None where nothing could be chosen
@@ -32,9 +34,11 @@ class Checkup:
 
     @property
     def roles(self) -> dict[str, str]:
+        """What each topic in use serves as, by its name."""
         return _roles(self.inputs) if self.inputs else {}
 
     def as_dict(self) -> dict[str, Any]:
+        """Return what `info --json` prints."""
         links = sorted(self.survey.links.items())
         return {
             "kind": "recording",
@@ -58,6 +62,7 @@ class Checkup:
 
 
 def examine(recording: Recording, settings: Settings, progress: Callable[[float], None]) -> Checkup:
+    """Read a recording once, and collect its topics' timing and the problems that mapping it would meet."""
     problems: list[str] = []
     inputs = _choose(recording, settings, problems)
     causes = ["topics"] if problems else []
@@ -81,16 +86,19 @@ def examine(recording: Recording, settings: Settings, progress: Callable[[float]
     placed = {topic: dry_run.placed[topic] for topic in inputs.frame_topics}
     found = dry_run.problems
     lost = dry_run.placing.tally.dropped
-    causes += [*found, *["clocks"] * bool(clocks)]
+    causes += found
+    if clocks:
+        causes.append("clocks")
     causes += [reason for reason, count in lost.items() if count > _NOTABLE_LOSS * dry_run.received.total()]
-    causes += ["unreadable"] * any(seen.fault for name, seen in survey.topics.items() if name in inputs.topics)
+    if any(seen.fault for name, seen in survey.topics.items() if name in inputs.topics):
+        causes.append("unreadable")
     problems = [*(text for cause, text in found.items() if cause != "clocks"), *problems]
     suggestions = tuple(suggest_gnss(recording.topics, inputs, settings))
     return Checkup(recording, survey, inputs, placed, offsets, problems, tuple(dict.fromkeys(causes)), suggestions)
 
 
 def _choose(recording: Recording, settings: Settings, problems: list[str]) -> Inputs | None:
-    """All the inputs; or else the navigation alone, so that it is still checked."""
+    """Select all the inputs. If that fails, note why and select the navigation alone, so that it is still checked."""
     try:
         return select_inputs(recording.topics, settings)
     except InputError as error:
@@ -120,7 +128,10 @@ def _roles(inputs: Inputs) -> dict[str, str]:
 
 
 def _compare_clocks(survey: Survey, inputs: Inputs, time_offset: float, problems: list[str]) -> dict[str, float]:
-    """Messages recorded at the same moment should carry about the same stamp."""
+    """Return the offset in seconds of each sensor's stamps from the poses', and add any trouble to `problems`.
+
+    Messages that were recorded at the same moment should carry about the same stamp.
+    """
     sources = inputs.transforms if inputs.pose.kind == "tf" else (inputs.pose.topic,)
     candidates = (seen for name, seen in survey.topics.items() if name in sources and seen.has_stamps)
     if (poses := max(candidates, key=lambda seen: len(seen.stamps), default=None)) is None:
@@ -134,10 +145,11 @@ def _compare_clocks(survey: Survey, inputs: Inputs, time_offset: float, problems
                 f"{name} and the poses were never recorded at the same time; set topics.pose or pose.fixed."
             )
             continue
-        if pace := pace_hint(round(seen.pace / poses.pace * seen.duration), seen.duration):
+        if pace := pace_hint(round(seen.clock_rate / poses.clock_rate * seen.duration), seen.duration):
             problems.append(f"{name}: {pace}")
             continue
-        offsets[name] = offset = round(poses.lag - seen.lag, 3) + 0.0
+        offset = round(poses.latency - seen.latency, 3) + 0.0  # Adding zero turns -0.0 into 0.0.
+        offsets[name] = offset
         if name in inputs.frame_topics and abs(offset + time_offset) > OTHER_CLOCK:
             problems.append(
                 f"The stamps of {name} are {offset:+.3f} s off the poses'; "
@@ -147,6 +159,7 @@ def _compare_clocks(survey: Survey, inputs: Inputs, time_offset: float, problems
 
 
 def _navigation_problems(dry_run: DryRun) -> Iterator[str]:
+    """Yield a sentence for each topic whose frames lack poses, and one for bad poses."""
     for topic, hint in dry_run.placing.unplaced.items():
         total = dry_run.received[topic]
         yield f"{total - dry_run.placed[topic]} of {total} frames of {topic} cannot be placed. {hint}"
@@ -155,6 +168,7 @@ def _navigation_problems(dry_run: DryRun) -> Iterator[str]:
 
 
 def _topic_problems(survey: Survey, inputs: Inputs) -> Iterator[str]:
+    """Yield a sentence for each fault in the messages or the timing of a topic in use."""
     for name in inputs.topics:
         if (seen := survey.topics.get(name)) is None:
             yield f"{name} has no readable messages."

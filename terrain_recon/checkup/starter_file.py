@@ -1,4 +1,4 @@
-"""A ROS parameter file to start from, with what the check-up found."""
+"""Writes a ROS parameter file to start from, with what the check-up found."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _ZERO_POSE = [0.0] * 6
 
 
 def starter_file(checkup: Checkup, settings: Settings) -> str:
-    """What was chosen is set. What the user must decide is commented out."""
+    """Return the file's text. What was chosen is set, and what the user must decide is commented out."""
     shown = {*_ALWAYS_SHOWN, *without_defaults(settings.flat())}
     values = {key: value for key, value in settings.flat().items() if key in shown}
     values |= _chosen_topics(checkup.inputs) if checkup.inputs else {}
@@ -40,14 +40,17 @@ def starter_file(checkup: Checkup, settings: Settings) -> str:
 
 
 def _yaml(value: Any) -> str:
+    """Format a value as JSON, which is also valid YAML."""
     return printable(json.dumps(value, ensure_ascii=False))
 
 
 def _key(key: str) -> str:
+    """Quote a key where YAML needs that."""
     return key if re.fullmatch(r"[\w./-]+", key) else _yaml(key)
 
 
 def _chosen_topics(inputs: Inputs) -> dict[str, Any]:
+    """Return the `topics.*` settings that would select these inputs."""
     chosen = {
         "points": list(inputs.clouds),
         "scan": list(inputs.scans),
@@ -66,6 +69,7 @@ def _chosen_topics(inputs: Inputs) -> dict[str, Any]:
 
 
 def _open_choices(checkup: Checkup, values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the settings that the user may want to give, each with an example value."""
     topics = [topic for topic in checkup.recording.topics if topic.count and topic.name not in checkup.roles]
     images = ImageRoles(topics)
     yield from (("topics.points", [t.name]) for t in topics if t.type in ros_types.CLOUD_TYPES)

@@ -1,4 +1,4 @@
-"""What one pass over a recording shows: each topic's timing, and the frame tree."""
+"""Collects each topic's timing and the TF tree in one pass over a recording."""
 
 from array import array
 from collections import defaultdict
@@ -19,6 +19,8 @@ _BULKY_SAMPLING = 50  # after the first good one, one in so many is decoded
 
 @dataclass
 class TopicSurvey:
+    """When each message of one topic was stamped and recorded, in nanoseconds, and what the first one held."""
+
     received: "array[int]" = field(default_factory=lambda: array("q"))
     stamps: "array[int]" = field(default_factory=lambda: array("q"))
     frame: str | None = None
@@ -27,17 +29,18 @@ class TopicSurvey:
     fault: str | None = None  # why a message could not be decoded
 
     @property
-    def lag(self) -> float:
-        """How long after its stamp a message is usually recorded, in seconds."""
+    def latency(self) -> float:
+        """The median time from a message's stamp until it was recorded, in seconds."""
         return float(np.median(np.array(self.received, float) - np.array(self.stamps, float))) / SECOND
 
     @property
     def duration(self) -> int:
+        """The nanoseconds from recording the first message to recording the last."""
         return self.received[-1] - self.received[0]
 
     @property
-    def pace(self) -> float:
-        """How fast its stamps go on, against the time of recording."""
+    def clock_rate(self) -> float:
+        """The seconds by which the stamps advance in a second of recording; 1 if that cannot be told."""
         half = len(self.stamps) // 2
         stamped, passed = (np.subtract(times[half : 2 * half], times[:half]) for times in (self.stamps, self.received))
         is_steady = half > 2 and not self.steps_back and np.median(passed) > 0 and np.median(stamped) > 0
@@ -49,9 +52,11 @@ class TopicSurvey:
 
     @property
     def steps_back(self) -> int:
-        return int((np.diff(self.stamps) < -SECOND).sum())
+        """The number of times that the stamps go back by over a second."""
+        return int(np.count_nonzero(np.diff(self.stamps) < -SECOND))
 
     def timing(self) -> dict[str, Any]:
+        """Return the topic's rate and its gaps, or nothing if all its messages were recorded at once."""
         waits = np.diff(self.received) / SECOND
         if not waits.any():
             return {}
@@ -66,11 +71,14 @@ class TopicSurvey:
 
 
 class Survey:
+    """The timing of every topic of a recording, and the links of its TF tree."""
+
     def __init__(self) -> None:
         self.topics: defaultdict[str, TopicSurvey] = defaultdict(TopicSurvey)
         self.links: dict[str, tuple[str, bool]] = {}  # each child frame's parent, and whether the link is static
 
     def add(self, raw: Incoming, type: str) -> None:
+        """Note one message. Only a sample of the clouds and images is decoded, since that is slow."""
         topic = self.topics[raw.topic]
         is_sampled = (
             type not in ros_types.BULKY_TYPES or topic.frame is None or len(topic.received) % _BULKY_SAMPLING == 0
@@ -87,14 +95,17 @@ class Survey:
         if isinstance(message, FrameLinks):
             self.links.update((link.child_frame, (link.frame, message.static)) for link in message.links)
         elif topic.frame is None:
-            topic.frame, topic.content = message.frame, _content(message)
+            topic.frame = message.frame
+            topic.content = _content(message)
             topic.child_frame = message.child_frame if isinstance(message, PoseReading) else ""
 
 
 def _content(message: Message) -> str:
+    """Describe an image or a cloud in a few words."""
     if isinstance(message, Picture):
         return f"{message.pixels.shape[1]}x{message.pixels.shape[0]} {message.encoding}"
     if isinstance(message, Cloud):
-        extras = ["timed"] * (message.times is not None) + ["coloured"] * (message.colors is not None)
+        fields = {"timed": message.times, "coloured": message.colors}
+        extras = [word for word, values in fields.items() if values is not None]
         return ", ".join([f"{len(message.points)} points", *extras])
     return ""

@@ -1,1 +1,1 @@
-"""A stored map as files for other programs, and the change between two maps."""
+"""Writes a stored map as files for other programs, and finds the change between two maps."""

@@ -1,4 +1,4 @@
-"""Contours of the ground, as GeoJSON."""
+"""Writes contours of the ground as GeoJSON. contourpy traces them by marching squares."""
 
 import json
 import math
@@ -15,7 +15,7 @@ import shapely
 from terrain_recon.errors import InputError
 from terrain_recon.export.datum import height_datum
 from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
-from terrain_recon.export.rasters.layers import LayerReader, grown
+from terrain_recon.export.rasters.layers import LayerReader, with_margin
 from terrain_recon.export.rasters.scaling import blurred
 from terrain_recon.files.writing import drafted
 
@@ -30,7 +30,7 @@ _LOCAL_METRES = 'LOCAL_CS["Map frame",UNIT["metre",1],AXIS["Easting",EAST],AXIS[
 
 
 def write_contours(cutout: Cutout, interval: float, fill_size: float | None, path: Path, progress: Progress) -> str:
-    """In longitude and latitude where the map has a CRS. Returns the text for the user."""
+    """Write the contours, in longitude and latitude where the map has a CRS. Return the text for the user."""
     ground = LayerReader(cutout.terrain.graph, "ground", fill=True, fill_size=fill_size)
     parts = defaultdict(list)
     for block in cutout.blocks(_BLOCK, progress):
@@ -51,7 +51,7 @@ def write_contours(cutout: Cutout, interval: float, fill_size: float | None, pat
                 points = np.column_stack(to_degrees.transform(*points.T)).round(8) if to_degrees else points.round(3)
                 geometry = {"type": "LineString", "coordinates": points.tolist()}
                 feature = {"type": "Feature", "properties": properties, "geometry": geometry}
-                file.write(",\n"[count == 0 :] + json.dumps(feature, separators=(",", ":")))
+                file.write((",\n" if count else "\n") + json.dumps(feature, separators=(",", ":")))
                 count += 1
         file.write("\n]}\n")
     advice = "" if count else "; the ground crosses no level, so choose a smaller --interval"
@@ -59,9 +59,12 @@ def write_contours(cutout: Cutout, interval: float, fill_size: float | None, pat
 
 
 def _trace(ground: LayerReader, cells: Cells, interval: float) -> Iterator[tuple[int, Any]]:
-    """Each level's lines, in cells. A block takes a row and a column of its neighbours, so that lines meet."""
+    """Yield the number of each level that crosses a block, with its lines in cells, simplified by Douglas-Peucker.
+
+    A block takes a row and a column of its neighbours, so that their lines meet.
+    """
     ix, iy, columns, rows = cells
-    heights = ground.values(grown((ix, iy, columns + 1, rows + 1), _BLUR_REACH))
+    heights = ground.values(with_margin((ix, iy, columns + 1, rows + 1), _BLUR_REACH))
     heights = blurred(heights, _BLUR_REACH)[_BLUR_REACH:-_BLUR_REACH, _BLUR_REACH:-_BLUR_REACH]
     if np.isnan(heights).all():
         return
@@ -70,13 +73,14 @@ def _trace(ground: LayerReader, cells: Cells, interval: float) -> Iterator[tuple
         raise InputError(f"Contours {interval:g} m apart are too many for this relief; choose a larger --interval.")
     tracer = contourpy.contour_generator(z=np.ma.masked_invalid(heights), line_type="Separate")
     for level in levels:
-        # Just off the level, or ground that lies exactly on it would be traced by its rounding errors.
+        # The line lies just off the level, or ground that is exactly on it would be traced by its rounding errors.
         if lines := tracer.lines(level * interval - 1e-5):
             placed = shapely.MultiLineString([(line + np.array([ix + 0.5, iy + 0.5])).round(2) for line in lines])
             yield level, shapely.simplify(placed, _SIMPLIFIED_TO, preserve_topology=False)
 
 
 def _joined(parts: list[Any], cutout: Cutout) -> Any:
+    """Join one level's lines across the blocks, drop the short ones, and return the rest in metres, cropped."""
     lines = shapely.get_parts(shapely.line_merge(shapely.multilinestrings(shapely.get_parts(parts))))
     lines = lines[shapely.length(lines) >= _SHORTEST]
     lines = shapely.transform(lines, lambda cells: cells * cutout.terrain.resolution)

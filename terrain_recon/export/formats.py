@@ -35,7 +35,7 @@ def export_map(
     progress: Progress = lambda _: None,
     views: "Iterable[View] | None" = None,
 ) -> str:
-    """Says what was written."""
+    """Write the map, or its part within `crop`, and return the text for the user."""
     check_request(path, options, mesh)
     suffix = path.suffix.lower()
     if views and (suffix not in MESH_SUFFIXES or suffix == ".ply" or options.layer not in (None, "color", "photo")):
@@ -82,6 +82,7 @@ def export_map(
 
 
 def check_request(path: Path, options: ExportOptions, mesh: MeshOptions) -> None:
+    """Raise an InputError if the options do not suit the format, or if the file cannot be written."""
     options.check(path)
     suffix = path.suffix.lower()
     if (mesh.smooth or mesh.triangles) and suffix not in MESH_SUFFIXES:

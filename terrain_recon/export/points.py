@@ -1,4 +1,4 @@
-"""Point clouds of the ground and the structure, written block by block."""
+"""Writes the ground and the structure as a point cloud, block by block."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,7 +17,9 @@ from terrain_recon.map.region import read_region, read_structure
 from terrain_recon.map.terrain_map import TerrainMap
 from terrain_recon.version import __version__
 
-_UNCLASSIFIED, _GROUND = 1, 2  # the LAS classes
+# These are the numbers of two LAS classes.
+_UNCLASSIFIED = 1
+_GROUND = 2
 _POINT = np.dtype([("xyz", "f8", 3), ("rgb", "u1", 3), ("has_color", "?"), ("intensity", "f4"), ("label", "u1")])
 _BLOCK = 256  # cells
 _LAS_STEP = 0.001  # m
@@ -28,7 +30,7 @@ Points = NDArray[np.void]
 
 
 def write_points(cutout: Cutout, fill: bool, ground_only: bool, path: Path, progress: Progress) -> str:
-    """A point for each cell of the ground and for each voxel of the structure. Returns the text for the user."""
+    """Write a point for each cell of the ground and each voxel of the structure. Return the text for the user."""
     counts = np.zeros(_GROUND + 1, int)
 
     def pieces() -> Iterator[Points]:
@@ -43,14 +45,17 @@ def write_points(cutout: Cutout, fill: bool, ground_only: bool, path: Path, prog
                 yield points
 
     with drafted(path) as draft:
-        (_write_pcd if path.suffix.lower() == ".pcd" else _write_las)(draft, pieces(), cutout)
+        write = _write_pcd if path.suffix.lower() == ".pcd" else _write_las
+        write(draft, pieces(), cutout)
         if not counts.any():
             raise InputError("There is nothing measured to export there; choose another area.")
     return f"Wrote {path}: {counts.sum():,} points, {counts[_GROUND]:,} of them ground"
 
 
 def _read(terrain: TerrainMap, cells: Cells, fill: bool) -> Points:
-    region, structure = read_region(terrain.graph, *cells, fill, layer="ground"), read_structure(terrain.graph, *cells)
+    """Return the points of one block. Those that no camera saw are grey, by their intensity where they have one."""
+    region = read_region(terrain.graph, *cells, fill, layer="ground")
+    structure = read_structure(terrain.graph, *cells)
     at = np.nonzero(~np.isnan(region.height) if fill else region.measured)
     x, y = region.centers()
     points = np.empty(len(at[0]) + len(structure.points), _POINT)
@@ -69,13 +74,15 @@ def _read(terrain: TerrainMap, cells: Cells, fill: bool) -> Points:
 
 
 def _write_las(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
+    """Write LAS 1.4, or LAZ where the suffix says so."""
     import laspy
     import lazrs
     import pyproj
 
     west, south, east, north = cutout.bounds
     header = laspy.LasHeader(version="1.4", point_format=7)
-    header.scales, header.offsets = np.full(3, _LAS_STEP), np.round([(west + east) / 2, (south + north) / 2, 0])
+    header.scales = np.full(3, _LAS_STEP)
+    header.offsets = np.round([(west + east) / 2, (south + north) / 2, 0])
     header.generating_software = f"terrain_recon {__version__}"
     header.global_encoding.wkt = True
     if cutout.terrain.crs:
@@ -90,19 +97,22 @@ def _write_las(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
                 records.x, records.y, records.z = points["xyz"].T
                 records.red, records.green, records.blue = points["rgb"].T * np.uint16(257)
                 records.intensity = np.rint(points["intensity"].clip(0, 1) * 65535)
-                records.classification, records.user_data = points["label"], points["has_color"]
-                records.return_number = records.number_of_returns = np.ones(len(points), np.uint8)
+                records.classification = points["label"]
+                records.user_data = points["has_color"]
+                records.return_number = np.ones(len(points), np.uint8)
+                records.number_of_returns = np.ones(len(points), np.uint8)
                 writer.write_points(records)
     except lazrs.LazrsError as error:
         raise TerrainError(f"Cannot write {path.name} ({error}); check the free disk space.") from error
 
 
 def _write_pcd(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
+    """Write binary PCD, with 64-bit coordinates where the map lies too far out for 32."""
     size = 4 if np.abs(cutout.bounds).max() < _FLOAT32_REACH else 8
     fields: list[Any] = [("xyz", f"<f{size}", 3), ("bgra", "u1", 4), ("intensity", "<f4"), ("label", "<u4")]
 
     def header(count: int) -> bytes:
-        """Of one length whatever the count, since it is written again at the end."""
+        """Return a header whose length does not depend on the count, since it is written again at the end."""
         padding = "  " * (20 - len(str(count)))
         return (
             f"# CRS: {cutout.terrain.crs or 'none'}. Heights are {height_datum(cutout.terrain)}.{padding}\n"

@@ -1,1 +1,1 @@
-"""Transforms, polygons and curves. Knows nothing of terrain."""
+"""Transforms, polygons and curves. Nothing here knows of terrain."""

@@ -4,7 +4,7 @@ from terrain_recon.errors import SettingsError
 
 
 def projected_crs(name: str) -> str:
-    """The usual spelling of a CRS whose axes are level and in metres."""
+    """Return the usual spelling of a CRS. Raise SettingsError unless it is projected and in metres."""
     import pyproj
 
     try:

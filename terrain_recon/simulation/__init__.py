@@ -1,1 +1,1 @@
-"""Drives with known truth, for the demo, tests and benchmarks."""
+"""Simulates drives with known truth, for the demo, the tests and the benchmarks."""

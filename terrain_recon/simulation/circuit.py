@@ -1,4 +1,4 @@
-"""A closed road: a rectangle with round corners, driven counter-clockwise from the origin along +x."""
+"""A closed road in the shape of a rounded rectangle, which is driven counter-clockwise from the origin along +x."""
 
 import math
 
@@ -9,6 +9,8 @@ CORNER_RADIUS = 10.0  # m
 
 
 class Circuit:
+    """A closed road that is `length` metres around. Places are complex numbers, x + iy."""
+
     def __init__(self, length: float) -> None:
         self.length = length
         self._bend = CORNER_RADIUS * math.pi / 2
@@ -18,7 +20,7 @@ class Circuit:
         self._corners = np.cumsum([0, *strides[:3]])
 
     def place(self, distance: ArrayLike, left: ArrayLike = 0.0) -> tuple[NDArray[np.complex128], NDArray[np.float64]]:
-        """x + iy at a distance along the road and to the left of its middle, and the road's heading, unwrapped."""
+        """Return the place `distance` along the road and `left` of its middle, and the road's unwrapped heading."""
         laps, rest = np.divmod(np.asarray(distance, float), self.length)
         side = np.searchsorted(self.starts, rest, "right") - 1
         along = rest - self.starts[side]

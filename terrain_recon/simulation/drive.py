@@ -1,4 +1,4 @@
-"""A simulated drive: its messages, made as they are read, and the truth behind them."""
+"""A simulated drive, whose messages are made as they are read, with the truth behind them."""
 
 import dataclasses
 import heapq
@@ -18,24 +18,28 @@ from terrain_recon.simulation.faults import COLOR_TOPIC, HEIGHT_TOPIC, frame_mes
 from terrain_recon.simulation.instruments import CAMERA_FRAME, LIDAR_FRAME, SWEEP
 from terrain_recon.simulation.landscapes import make_world
 from terrain_recon.simulation.odometry import BODY_FRAME, START, stamp_of
-from terrain_recon.simulation.route import Route
+from terrain_recon.simulation.route import SimulatedRoute
 from terrain_recon.simulation.scenario import Scenario
 from terrain_recon.simulation.world import touching
 
-POSE_TOPIC, STATIC_TOPIC, POINTS_TOPIC = "/odom", "/tf_static", "/points"
-IMU_TOPIC, FIX_TOPIC = "/imu", "/fix"
+POSE_TOPIC = "/odom"
+STATIC_TOPIC = "/tf_static"
+POINTS_TOPIC = "/points"
+IMU_TOPIC = "/imu"
+FIX_TOPIC = "/fix"
 CAMERA = CameraTopics("/camera/image_raw", "/camera/camera_info")
 _ROOM = 10.0  # m for the mounts and for the way made during a sweep
 
 
 class Drive:
-    """Iterate over it for the messages, in the order of their record times. Every pass gives the same bytes."""
+    """One scenario's drive. Iterating gives its messages in the order of recording, with the same bytes each time."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self.world = world = make_world(scenario.terrain, scenario.seed, scenario.traffic, scenario.loop)
+        world = make_world(scenario.terrain, scenario.seed, scenario.traffic, scenario.loop)
+        self.world = world
         winding = min(scenario.winding, world.max_winding)
-        self.route = Route(scenario.legs, winding, scenario.seed, world.start, world.heading, world.radius)
+        self.route = SimulatedRoute(scenario.legs, winding, scenario.seed, world.start, world.heading, world.radius)
         if world.circuit:
             self.route.follow(world.circuit, scenario.loop_start, winding)
         world.wear_track(self.route.x, self.route.y)
@@ -56,6 +60,7 @@ class Drive:
 
     @property
     def inputs(self) -> Inputs:
+        """The topics that a pipeline should take from this drive."""
         inputs = Inputs(PoseInput("pose", POSE_TOPIC, IMU_TOPIC if self.scenario.imu else None), (STATIC_TOPIC,))
         if self.scenario.sensor == "lidar":
             return dataclasses.replace(inputs, clouds=(POINTS_TOPIC,), camera=CAMERA if self.scenario.camera else None)
@@ -65,19 +70,19 @@ class Drive:
 
     @property
     def stamps(self) -> list[int]:
-        """Of the frames; `faults` is keyed by the index into them."""
+        """The stamp of each frame. `faults` is keyed by the index into this list."""
         return [stamp_of(time) for time in self.frame_times]
 
     def pose(self, stamp: int) -> Transform:
-        """The true map_from_body."""
+        """Return the true map_from_body at a stamp."""
         return self._poses([(stamp - START) / SECOND])[0]
 
     def true_poses(self) -> list[StampedPose]:
-        """One for each recorded pose."""
+        """Return the true pose at the time of each recorded one."""
         return list(map(StampedPose, map(stamp_of, self._pose_times), self._poses(self._pose_times)))
 
     def readings(self) -> Iterator[PoseReading]:
-        """The recorded poses, with their errors."""
+        """Yield the recorded poses, which have the scenario's errors."""
         return odometry.readings(self.route, self._pose_times, self._stance, self.scenario.errors, self.scenario.seed)
 
     def __iter__(self) -> Iterator[RawMessage]:
@@ -90,17 +95,17 @@ class Drive:
         )
 
     def height_pair(self, index: int) -> tuple[Picture, Picture]:
-        """A frame's height and colour maps, without its fault."""
+        """Return a frame's height map and colour map, without its fault."""
         time = self.frame_times[index]
         (pose,) = self._poses([time])
-        heights, colors = self._height_camera.shoot(
+        heights, colors = self._height_camera.capture(
             self.world.ground, self._boxes(time, pose), pose, self._random(index)
         )
         stamp = stamp_of(time)
         return Picture(stamp, BODY_FRAME, heights, "16SC1"), Picture(stamp, BODY_FRAME, colors, "rgb8")
 
     def cloud(self, index: int) -> Cloud:
-        """A lidar sweep, stamped at its start."""
+        """Return a frame's lidar sweep, which is stamped at its start."""
         time = self.frame_times[index]
         bodies = self._poses(time + np.linspace(0, SWEEP, 5))
         boxes = self._boxes(time + SWEEP / 2, bodies[2])
@@ -108,9 +113,10 @@ class Drive:
         return Cloud(stamp_of(time), LIDAR_FRAME, points, times, intensity=intensity)
 
     def image(self, index: int) -> Picture:
+        """Return the front camera's image of a frame."""
         time = self.frame_times[index]
         (pose,) = self._poses([time])
-        pixels = self._front_camera.shoot(self.world.ground, self._boxes(time, pose), pose)
+        pixels = self._front_camera.capture(self.world.ground, self._boxes(time, pose), pose)
         return Picture(stamp_of(time), CAMERA_FRAME, pixels, "rgb8")
 
     def _imu(self) -> Iterator[RawMessage]:
@@ -142,7 +148,7 @@ class Drive:
             yield encode(CAMERA.image, picture)
 
     def _rows(self, times: ArrayLike) -> NDArray[np.float64]:
-        """x, y, z, roll, pitch and yaw."""
+        """Return a row of the true x, y, z, roll, pitch and yaw for each time."""
         route = self.route
         x, y, heading = (route.sample(values, times) for values in (route.x, route.y, route.heading))
         return np.column_stack((x, y, self.world.stance(x, y, heading), heading))
@@ -151,9 +157,13 @@ class Drive:
         return [Transform.from_euler(row[:3], *row[3:]) for row in self._rows(times)]
 
     def _boxes(self, time: float, pose: Transform) -> NDArray[np.float64]:
-        boxes, place = self.world.boxes_at(time, pose.translation[0]), pose.translation[:2]
-        reach = _ROOM + max(self.scenario.reach, self.scenario.sight, instruments.CAMERA_REACH * self.scenario.camera)
+        """Return the table of the boxes that a sensor at this time and pose might see."""
+        boxes = self.world.boxes_at(time, pose.translation[0])
+        place = pose.translation[:2]
+        camera_reach = instruments.CAMERA_REACH if self.scenario.camera else 0.0
+        reach = _ROOM + max(self.scenario.reach, self.scenario.sight, camera_reach)
         return boxes[touching(boxes, place - reach, place + reach)]
 
     def _random(self, index: int) -> np.random.Generator:
+        """Return a frame's own generator, so that frames can be made in any order."""
         return np.random.default_rng([self.scenario.seed, 6, index])

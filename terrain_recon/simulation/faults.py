@@ -1,4 +1,4 @@
-"""The ways in which a height map and its colour map go wrong."""
+"""Spoils height maps and their colour maps in the ways in which real ones go wrong."""
 
 import dataclasses
 import itertools
@@ -13,7 +13,8 @@ from terrain_recon.messages.types import SECOND, Picture, RawMessage
 from terrain_recon.simulation.instruments import NO_DATA
 from terrain_recon.simulation.scenario import Scenario
 
-HEIGHT_TOPIC, COLOR_TOPIC = "/height_map", "/color_map"
+HEIGHT_TOPIC = "/height_map"
+COLOR_TOPIC = "/color_map"
 
 _GOOD_START = 5  # frames
 _AGE = 8  # frames by which a repeated or misplaced image is old
@@ -22,7 +23,10 @@ _MIN_TRAVEL = 1.0  # m; an old frame from the same place is no fault
 
 
 def plan_faults(scenario: Scenario, places: NDArray[np.complex128]) -> dict[int, str]:
-    """The kind of fault for each faulty frame, given where the frames are taken. The kinds take turns."""
+    """Choose the faulty frames, given each frame's place as x + iy, and return their kinds by index.
+
+    The kinds take turns.
+    """
     random = np.random.default_rng([scenario.seed, 4])
     free = (_GOOD_START + random.permutation(max(len(places) - _GOOD_START, 0))).tolist()
     plan = {}
@@ -39,23 +43,29 @@ def plan_faults(scenario: Scenario, places: NDArray[np.complex128]) -> dict[int,
 def frame_messages(
     index: int, kind: str | None, pair_at: Callable[[int], tuple[Picture, Picture]], rate: float, seed: int
 ) -> list[RawMessage]:
-    """One frame's messages, with its fault if it has one. `pair_at` gives any frame's good height and colour."""
+    """Return one frame's messages, with its fault if it has one.
+
+    `pair_at` gives any frame's good height map and colour map.
+    """
     height, color = pair_at(index)
     random = np.random.default_rng([seed, 5, index])
-    stamp, of_color = height.stamp, bool(random.integers(2))
+    stamp = height.stamp
+    spoiled = int(random.integers(2))  # 0 for the height map and 1 for the colour map, where the kind allows either
     pair: list[Picture | RawMessage | None] = [height, color]
-    victim = color if of_color else height
+    victim = (height, color)[spoiled]
     if kind in ("early", "late"):
         shift = round(_MISTIMING * SECOND / rate) * (1 if kind == "late" else -1)
-        pair[of_color] = dataclasses.replace(victim, stamp=stamp + shift)
-    elif kind in ("missing_height", "missing_color"):
-        pair[kind == "missing_color"] = None
+        pair[spoiled] = dataclasses.replace(victim, stamp=stamp + shift)
+    elif kind == "missing_height":
+        pair[0] = None
+    elif kind == "missing_color":
+        pair[1] = None
     elif kind == "wrong_size":
-        pair[of_color] = dataclasses.replace(victim, pixels=victim.pixels[::2, ::2])
+        pair[spoiled] = dataclasses.replace(victim, pixels=victim.pixels[::2, ::2])
     elif kind == "wrong_encoding":
         pair[0] = dataclasses.replace(height, pixels=color.pixels[..., 1], encoding="mono8")
     elif kind == "short_buffer":
-        pair[of_color] = _cut_short(COLOR_TOPIC if of_color else HEIGHT_TOPIC, victim)
+        pair[spoiled] = _cut_short((HEIGHT_TOPIC, COLOR_TOPIC)[spoiled], victim)
     elif kind == "noise":
         noise = random.normal(0, random.uniform(50, 300), height.pixels.shape).astype(np.int16)
         pair[0] = dataclasses.replace(height, pixels=np.where(height.pixels == NO_DATA, height.pixels, noise))
@@ -69,6 +79,7 @@ def frame_messages(
 
 
 def _cut_short(topic: str, picture: Picture) -> RawMessage:
+    """Serialise an image with only half of its data."""
     data = np.frombuffer(picture.pixels.tobytes(), np.uint8)
     rows, columns = picture.pixels.shape[:2]
     fields = (rows, columns, picture.encoding, 0, len(data) // rows, data[: len(data) // 2])

@@ -1,4 +1,4 @@
-"""The simulated sensors: a height mapper, a spinning lidar and a front camera."""
+"""Simulates the sensors: a height mapper, a spinning lidar and a front camera."""
 
 import math
 
@@ -8,43 +8,53 @@ from numpy.typing import NDArray
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration
 from terrain_recon.simulation.scenario import Scenario
-from terrain_recon.simulation.surface import GROUND, NOTHING, Ground, cast, look_down, paint
+from terrain_recon.simulation.surface import GROUND, NOTHING, GroundRaster, cast_rays, hit_colors, render_height_map
 from terrain_recon.simulation.world import touching
 
-LIDAR_FRAME, CAMERA_FRAME = "lidar", "camera_optical"
+LIDAR_FRAME = "lidar"
+CAMERA_FRAME = "camera_optical"
 LIDAR_MOUNT = Transform.from_euler((0.3, 0.0, 1.8))
 CAMERA_MOUNT = Transform.from_euler((1.0, 0.0, 1.6), roll=math.radians(-102), yaw=math.radians(-90))
-PIXEL, HEIGHT_UNIT, NO_DATA = 0.1, 0.01, -0x8000
+PIXEL = 0.1  # m
+HEIGHT_UNIT = 0.01  # m
+NO_DATA = -0x8000
 SWEEP = 0.1  # s
 
-_NOISE_NEAR, _NOISE_FAR, _FAR = 0.005, 0.09, 15.0  # m
+_NOISE_NEAR = 0.005  # m, of a height map at the vehicle
+_NOISE_FAR = 0.09  # m, at the distance `_FAR`
+_FAR = 15.0  # m
 _ELEVATIONS = (math.radians(-25), math.radians(12))
 _RANGE_NOISE = 0.015  # m
-_STRIDE = 0.02
-_SECTORS = 16  # of a sweep, each cast against its own few boxes
+_STRIDE = 0.02  # the least step of a ray towards the ground, as a share of its length so far
+_SECTORS = 16  # A sweep is cut into so many, and each is cast against its own few boxes.
 _PUDDLE = 1.5  # m, the side of one
 _BONNET = ((0.9, 2.0), (-0.8, 0.8), 1.15)  # x, y and height in the body frame
-_WIDTH, _HEIGHT, _FOCAL = 320, 180, 200.0
-CAMERA_REACH = 150.0
-_HORIZON, _ZENITH = np.array([208, 222, 236], np.float32), np.array([96, 150, 220], np.float32)
+_WIDTH = 320
+_HEIGHT = 180
+_FOCAL = 200.0  # pixels
+CAMERA_REACH = 150.0  # m
+_HORIZON = np.array([208, 222, 236], np.float32)
+_ZENITH = np.array([96, 150, 220], np.float32)
 _HAZE_START = 40.0  # m; nearer colours are true
 
 
 class HeightCamera:
-    """Sees all the ground around the vehicle, with noise that grows with the square of distance."""
+    """A sensor that sees all the ground around the vehicle, with noise that grows with the square of distance."""
 
     def __init__(self, scenario: Scenario) -> None:
-        self._size, self._sight = scenario.size, float(scenario.sight)
+        self._size = scenario.size
+        self._sight = float(scenario.sight)
         offsets = (np.arange(self._size) + 0.5 - self._size / 2) * PIXEL
         squared = offsets[:, None] ** 2 + offsets**2
         self._sigma = (scenario.noise * (_NOISE_NEAR + (_NOISE_FAR - _NOISE_NEAR) * squared / _FAR**2)).astype("f4")
 
-    def shoot(
-        self, ground: Ground, boxes: NDArray[np.float64], pose: Transform, random: np.random.Generator
+    def capture(
+        self, ground: GroundRaster, boxes: NDArray[np.float64], pose: Transform, random: np.random.Generator
     ) -> tuple[NDArray[np.int16], NDArray[np.uint8]]:
+        """Return a height map in centimetres and its colour map, both in the vehicle's frame."""
         heights = np.full(self._sigma.shape, np.nan, np.float32)
         colors = np.zeros((*heights.shape, 3), np.uint8)
-        look_down(
+        render_height_map(
             ground, boxes, np.ascontiguousarray(pose.rotation), pose.translation, PIXEL, self._sight, heights, colors
         )
         heights += self._sigma * random.standard_normal(heights.shape, np.float32)
@@ -52,14 +62,15 @@ class HeightCamera:
 
 
 class Lidar:
-    """Each point is in the lidar's frame at its own time, as a real one's is."""
+    """A spinning lidar. As in a real one, each point is in the frame that the lidar had when it measured it."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
         rings = 64 if scenario.points > 50_000 else 32 if scenario.points > 5_000 else 16
         steps = max(scenario.points // rings, 1)
         self._shares = np.arange(steps) / steps  # of the sweep, which starts at the rear and turns clockwise
-        azimuth, elevation = (math.pi - math.tau * self._shares)[:, None], np.linspace(*_ELEVATIONS, rings)
+        azimuth = (math.pi - math.tau * self._shares)[:, None]
+        elevation = np.linspace(*_ELEVATIONS, rings)
         flat = np.cos(elevation)
         axes = np.broadcast_arrays(flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation))
         self._rays = np.stack(axes, axis=-1)
@@ -67,15 +78,20 @@ class Lidar:
         self._times = np.repeat(self._shares * SWEEP, rings).astype(np.float32)
 
     def sweep(
-        self, ground: Ground, boxes: NDArray[np.float64], bodies: list[Transform], random: np.random.Generator
+        self, ground: GroundRaster, boxes: NDArray[np.float64], bodies: list[Transform], random: np.random.Generator
     ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32] | None]:
-        """Points, their times and intensities. `bodies` are the vehicle's poses at even steps through the sweep."""
+        """Return the points of one turn, their times and their intensities.
+
+        `bodies` are the vehicle's poses at even steps through the sweep.
+        """
         poses = [body @ LIDAR_MOUNT for body in bodies]
         knots = np.linspace(0, 1, len(poses))
         weights = np.stack([np.interp(self._shares, knots, row) for row in np.eye(len(poses))], axis=1)
         origins = weights @ [pose.translation for pose in poses]
         rotations = (weights @ [pose.rotation.ravel() for pose in poses]).reshape(-1, 3, 3)
-        aimed, rays, scenario = self._rays, self._rays.reshape(-1, 3), self._scenario
+        aimed = self._rays
+        rays = self._rays.reshape(-1, 3)
+        scenario = self._scenario
         if scenario.beam_error:
             aimed = aimed + math.radians(scenario.beam_error) * (self._ring_errors + random.normal(size=aimed.shape))
             aimed /= np.linalg.norm(aimed, axis=-1, keepdims=True)
@@ -85,11 +101,12 @@ class Lidar:
         if scenario.intensity or scenario.puddles:
             ends = (origins[:, None] + directions * ranges.reshape(len(origins), -1, 1)).reshape(-1, 3)
             if scenario.intensity:
-                intensity = np.minimum(paint(ground, boxes, ends, hits).mean(axis=1) / 255, 1)
+                intensity = np.minimum(hit_colors(ground, boxes, ends, hits).mean(axis=1) / 255, 1)
             wet = np.flatnonzero(hits == GROUND)
-            if len(wet := wet[_wetness(ends[wet]) < scenario.puddles]):
+            wet = wet[_wetness(ends[wet]) < scenario.puddles]
+            if len(wet):
                 mirrored = directions.reshape(-1, 3)[wet] * (1, 1, -1)
-                ranges[wet] += cast(ground, boxes, ends[wet] + (0, 0, 0.01), mirrored, scenario.reach, _STRIDE)[0]
+                ranges[wet] += cast_rays(ground, boxes, ends[wet] + (0, 0, 0.01), mirrored, scenario.reach, _STRIDE)[0]
         if scenario.dust:
             specks = random.choice(len(ranges), round(scenario.dust * len(ranges)), replace=False)
             in_air = np.fmin(ranges[specks], 15.0) * random.uniform(0.15, 0.9, len(specks))
@@ -103,16 +120,20 @@ class Lidar:
 
 
 def _cast_by_sector(
-    ground: Ground, boxes: NDArray[np.float64], origins: NDArray[np.float64], directions: NDArray, reach: float
+    ground: GroundRaster, boxes: NDArray[np.float64], origins: NDArray[np.float64], directions: NDArray, reach: float
 ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-    """As `cast`, for directions of the shape (origins, rings, 3)."""
-    ranges, hits = [], []
+    """Cast rays of the shape (origins, rings, 3), each sector against only the boxes that it can reach.
+
+    Return each ray's range and what it hit.
+    """
+    ranges = []
+    hits = []
     sectors = min(_SECTORS, len(origins), len(boxes) // 4 + 1)
     for starts, fan in zip(np.array_split(origins, sectors), np.array_split(directions, sectors), strict=True):
         rays = fan.reshape(-1, 3)
         low, high = (np.array([extreme(rays[:, axis], initial=0) for axis in (0, 1)]) for extreme in (np.min, np.max))
         (near,) = np.nonzero(touching(boxes, starts.min(0)[:2] + reach * low, starts.max(0)[:2] + reach * high))
-        found, what = cast(ground, boxes[near], starts, rays, reach, _STRIDE)
+        found, what = cast_rays(ground, boxes[near], starts, rays, reach, _STRIDE)
         what[what >= 0] = near[what[what >= 0]]
         ranges.append(found)
         hits.append(what)
@@ -120,11 +141,12 @@ def _cast_by_sector(
 
 
 def _wetness(places: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A fixed number from 0 to 1 for each square of the ground."""
+    """Hash each square of the ground to a fixed number from 0 to 1."""
     return np.sin(np.floor(places[:, :2] / _PUDDLE) @ (12.9898, 78.233) + 1) * 43758.5453 % 1
 
 
 def _bonnet_ranges(rays: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the range at which each ray of the lidar meets the vehicle's bonnet, or NaN."""
     (rear, front), (right, left), top = _BONNET
     ranges = (top - LIDAR_MOUNT.translation[2]) / np.minimum(rays[:, 2], -1e-9)
     x, y, _ = (LIDAR_MOUNT.translation + rays * ranges[:, None]).T
@@ -132,6 +154,8 @@ def _bonnet_ranges(rays: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 class FrontCamera:
+    """A pinhole colour camera that looks ahead and a little down."""
+
     def __init__(self) -> None:
         self._intrinsics = np.array([[_FOCAL, 0, (_WIDTH - 1) / 2], [0, _FOCAL, (_HEIGHT - 1) / 2], [0, 0, 1]])
         rows, columns = np.indices((_HEIGHT, _WIDTH)).reshape(2, -1)
@@ -141,11 +165,12 @@ class FrontCamera:
     def calibration(self, stamp: int) -> Calibration:
         return Calibration.ideal(stamp, CAMERA_FRAME, (_WIDTH, _HEIGHT), self._intrinsics @ np.eye(3, 4))
 
-    def shoot(self, ground: Ground, boxes: NDArray[np.float64], body: Transform) -> NDArray[np.uint8]:
+    def capture(self, ground: GroundRaster, boxes: NDArray[np.float64], body: Transform) -> NDArray[np.uint8]:
+        """Render the RGB image for a pose of the vehicle, with a sky and distant haze."""
         pose = body @ CAMERA_MOUNT
         directions = self._rays @ pose.rotation.T
-        ranges, hits = cast(ground, boxes, pose.translation[None], directions, CAMERA_REACH, 0.06)
-        colors = paint(ground, boxes, pose.translation + directions * ranges[:, None], hits)
+        ranges, hits = cast_rays(ground, boxes, pose.translation[None], directions, CAMERA_REACH, 0.06)
+        colors = hit_colors(ground, boxes, pose.translation + directions * ranges[:, None], hits)
         sky = _HORIZON + (_ZENITH - _HORIZON) * np.clip(2.5 * directions[:, 2:], 0, 1).astype(np.float32)
         haze = np.where(hits == NOTHING, 1, np.clip((ranges - _HAZE_START) / CAMERA_REACH, 0, 1)).astype(np.float32)
         colors += (sky - colors) * haze[:, None]

@@ -17,8 +17,11 @@ _BENDS = ((0.45, 23.0), (0.12, 9.0))  # swing of the heading in rad, and its len
 _WEAVE = (0.5, 11.0)  # m to either side of a road's middle, and its length scale in m
 
 
-class Route:
-    """The heading depends on the distance along the route, so reversing retraces it."""
+class SimulatedRoute:
+    """The vehicle's place, heading and speed every 10 ms.
+
+    The heading depends on the distance along the route, so reversing retraces it.
+    """
 
     def __init__(
         self,
@@ -29,7 +32,7 @@ class Route:
         heading: float | None = None,
         radius: float = math.inf,
     ) -> None:
-        """With a `radius`, the route winds about a circle to the left of its start."""
+        """Lay out the legs. With a `radius`, the route winds about a circle to the left of its start."""
         random = np.random.default_rng([seed, 1])
         self.times = np.arange(0, sum(leg.duration for leg in legs) + _RUN_OUT, _STEP)
         self.speed, spin, crab = (np.interp(self.times, *_ramps(legs, column)) for column in (1, 2, 3))
@@ -43,23 +46,28 @@ class Route:
         self.yaw_rate = np.gradient(self.heading, _STEP)
 
     def follow(self, circuit: Circuit, start: float, winding: float) -> None:
-        """Keep to a closed road instead, weaving so that no two laps are the same."""
+        """Keep to a closed road instead, and weave so that no two laps are the same."""
         along = start + _integral(self.speed)
-        swing, scale = winding * _WEAVE[0], _WEAVE[1]
+        swing = winding * _WEAVE[0]
+        scale = _WEAVE[1]
         places, heading = circuit.place(along, swing * np.sin(along / scale))
-        self.x, self.y = places.real.copy(), places.imag.copy()
+        self.x = places.real.copy()
+        self.y = places.imag.copy()
         self.heading = heading + np.arctan(swing / scale * np.cos(along / scale))
         self.yaw_rate = np.gradient(self.heading, _STEP)
 
     def sample(self, values: NDArray[np.float64], times: ArrayLike) -> NDArray[np.float64]:
-        """One of this route's arrays at any times, at a cost that does not grow with the route."""
+        """Interpolate one of this route's arrays at any times, at a cost that does not grow with the route."""
         place = np.clip(np.asarray(times, float) / _STEP, 0, len(values) - 1.001)
         index = place.astype(int)
         return values[index] + (values[index + 1] - values[index]) * (place - index)
 
 
 def _ramps(legs: Sequence[Leg], column: int) -> tuple[list[float], list[float]]:
-    times, values, start = [0.0], [legs[0][column]], legs[0].duration
+    """Return the times and values between which one field of the legs changes linearly. Field 1 is the speed."""
+    times = [0.0]
+    values = [legs[0][column]]
+    start = legs[0].duration
     for leg in legs[1:]:
         change = abs(leg[column] - values[-1]) / _ACCELERATION if column == 1 else 0.0
         times += [start, start + min(max(change, _MIN_RAMP), leg.duration)]
@@ -69,4 +77,5 @@ def _ramps(legs: Sequence[Leg], column: int) -> tuple[list[float], list[float]]:
 
 
 def _integral(rates: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Integrate over the route's time steps by the trapezoidal rule."""
     return np.concatenate(([0.0], np.cumsum(rates[1:] + rates[:-1]) * (_STEP / 2)))

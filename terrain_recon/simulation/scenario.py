@@ -1,4 +1,4 @@
-"""What a simulated drive consists of. The defaults give a faultless drive over hills."""
+"""Describes a simulated drive. The defaults give a faultless drive over hills."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +19,8 @@ FAULT_KINDS = (
 
 
 class Leg(NamedTuple):
+    """A stretch of the drive at one speed."""
+
     duration: float  # s, including the change to this speed
     speed: float  # m/s; negative in reverse
     spin: float = 0.0  # degrees a second, on top of the route's own bends
@@ -55,6 +57,8 @@ LEVEL_WHEELS = replace(WHEELS, tilt=False)
 
 @dataclass(frozen=True)
 class Gnss:
+    """The rate and the errors of a simulated GNSS receiver."""
+
     wander: float = 0.5  # m along each axis; it changes over half a minute
     start: float = 0.0  # s; there are no fixes before
     jumps: tuple[tuple[float, float, float], ...] = ()  # from and until (s), and how far east the fixes then lie (m)
@@ -63,6 +67,8 @@ class Gnss:
 
 @dataclass(frozen=True)
 class Scenario:
+    """Everything that decides a simulated drive: the world, the sensors, the motion and the errors."""
+
     terrain: str | Path = "hills"  # "hills", "street", "town", "corridor", "plain" or a GeoTIFF
     sensor: str = "height_map"  # "height_map", "lidar" or "none"
     legs: tuple[Leg, ...] = (Leg(20.0, 5.0),)
@@ -97,9 +103,15 @@ class Scenario:
 
 
 def manoeuvres(duration: float, speed: float, stops: bool = True, reversing: bool = True) -> tuple[Leg, ...]:
-    """A drive that starts parked, stops once on the way and backs up once, as far as asked for."""
-    shares = [(0.06, 0.0)] * stops + [(0.3, speed)] + [(0.15, 0.0), (0.05, min(speed, 0.5))] * stops + [(0.16, speed)]
-    shares += [(0.14, -min(speed, 2.5))] * reversing + [(0.22, speed)]
+    """Return the legs of a drive that may start parked, stop once on the way, and back up once."""
+    # Each leg is a share of the duration and a speed.
+    shares = [(0.3, speed)]
+    if stops:
+        shares = [(0.06, 0.0), *shares, (0.15, 0.0), (0.05, min(speed, 0.5))]
+    shares.append((0.16, speed))
+    if reversing:
+        shares.append((0.14, -min(speed, 2.5)))
+    shares.append((0.22, speed))
     total = sum(share for share, _ in shares)
     return tuple(Leg(duration * share / total, leg_speed) for share, leg_speed in shares)
 

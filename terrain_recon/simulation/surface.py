@@ -1,4 +1,4 @@
-"""Compiled look-ups in a simulated world: a raster of ground with boxes on and above it."""
+"""Kernels that sample a simulated world and cast rays into it. A world is a raster of ground and a table of boxes."""
 
 from typing import Any, NamedTuple
 
@@ -9,55 +9,77 @@ from terrain_recon.runtime.jit import inlined, kernel
 
 # The columns of a box: its bounds at time 0, its colour, its speed along x, and whether it hangs in the air.
 X0, X1, Y0, Y1, Z0, Z1, RED, GREEN, BLUE, SPEED, HANGS = range(11)
-GROUND, NOTHING = -1, -2  # what a ray hit, where it is not a box
+# What a ray hit is a box's index, or one of these.
+GROUND = -1
+NOTHING = -2
 GRAIN_CELL = 0.25  # m
 
 
-class Ground(NamedTuple):
+class GroundRaster(NamedTuple):
+    """A raster of the ground's heights and colours, in a form that kernels can take."""
+
     heights: NDArray[np.float32]  # at the nodes of a grid; bilinear in between
     colors: NDArray[np.float32]  # (rows, columns, 3), at the same nodes
     grain: NDArray[np.float32]  # a fine pattern of brightness that repeats; a power of two wide
     to_grid: tuple[float, float, float, float, float, float]  # column = ax + by + c, row = dx + ey + f
     repeats: bool  # without end, in which case its size is a power of two
-    steepest: float
-    highest: float
+    steepest: float  # the slope that nearly all of the raster stays under, as a rise over a run
+    highest: float  # m
 
 
 @inlined
 def _blend(a: Any, b: Any, c: Any, d: Any, across: Any, down: Any) -> Any:
+    """Interpolate bilinearly between the corners a and b of the upper row, and c and d of the lower."""
     upper = a + (b - a) * across
     return upper + (c + (d - c) * across - upper) * down
 
 
 @inlined
-def _cell(ground: Ground, x: float, y: float) -> tuple[Any, Any, Any, Any, float, float]:
-    """The rows and columns of the four nodes around a place, and its fractions, which are NaN off the raster."""
+def _cell(ground: GroundRaster, x: float, y: float) -> tuple[Any, Any, Any, Any, float, float]:
+    """Return the rows and columns of the four nodes around a place, and its fractions, which are NaN off the raster."""
     a, b, c, d, e, f = ground.to_grid
-    column, row = a * x + b * y + c, d * x + e * y + f
+    column = a * x + b * y + c
+    row = d * x + e * y + f
     rows, columns = ground.heights.shape
-    left, top = np.int64(np.floor(column)), np.int64(np.floor(row))
-    across, down = column - left, row - top
-    right, bottom = left + 1, top + 1
+    left = np.int64(np.floor(column))
+    top = np.int64(np.floor(row))
+    across = column - left
+    down = row - top
+    right = left + 1
+    bottom = top + 1
     if ground.repeats:
-        left, right, top, bottom = left & (columns - 1), right & (columns - 1), top & (rows - 1), bottom & (rows - 1)
+        left = left & (columns - 1)
+        right = right & (columns - 1)
+        top = top & (rows - 1)
+        bottom = bottom & (rows - 1)
     elif not (0 <= column < columns - 1 and 0 <= row < rows - 1):
         return np.uint32(0), np.uint32(0), np.uint32(0), np.uint32(0), np.nan, np.nan
     return np.uint32(top), np.uint32(bottom), np.uint32(left), np.uint32(right), across, down
 
 
 @inlined
-def ground_height(ground: Ground, x: float, y: float) -> float:
+def ground_height(ground: GroundRaster, x: float, y: float) -> float:
+    """Return the height of the raster at a place, or NaN off it."""
     top, bottom, left, right, across, down = _cell(ground, x, y)
     z = ground.heights
     return _blend(z[top, left], z[top, right], z[bottom, left], z[bottom, right], across, down)
 
 
 @inlined
-def color_of(ground: Ground, boxes: NDArray[np.float64], what: int, x: float, y: float) -> tuple[float, float, float]:
-    grain, last = ground.grain, len(ground.grain) - 1
-    u, v = x / GRAIN_CELL, y / GRAIN_CELL
-    i, j = np.int64(np.floor(v)), np.int64(np.floor(u))
-    i0, i1, j0, j1 = np.uint32(i & last), np.uint32((i + 1) & last), np.uint32(j & last), np.uint32((j + 1) & last)
+def color_of(
+    ground: GroundRaster, boxes: NDArray[np.float64], what: int, x: float, y: float
+) -> tuple[float, float, float]:
+    """Return the RGB at a place of the box with the index `what`, or of the ground."""
+    grain = ground.grain
+    last = len(ground.grain) - 1
+    u = x / GRAIN_CELL
+    v = y / GRAIN_CELL
+    i = np.int64(np.floor(v))
+    j = np.int64(np.floor(u))
+    i0 = np.uint32(i & last)
+    i1 = np.uint32((i + 1) & last)
+    j0 = np.uint32(j & last)
+    j1 = np.uint32((j + 1) & last)
     light = _blend(grain[i0, j0], grain[i0, j1], grain[i1, j0], grain[i1, j1], u - j, v - i)
     if what >= 0:
         return boxes[what, RED] * light, boxes[what, GREEN] * light, boxes[what, BLUE] * light
@@ -71,30 +93,33 @@ def color_of(ground: Ground, boxes: NDArray[np.float64], what: int, x: float, y:
 
 
 @inlined
-def top_of(ground: Ground, boxes: NDArray[np.float64], x: float, y: float) -> tuple[float, int]:
-    """The height of what stands at a place, and what that is."""
-    top, what = ground_height(ground, x, y), GROUND
+def top_of(ground: GroundRaster, boxes: NDArray[np.float64], x: float, y: float) -> tuple[float, int]:
+    """Return the height of the highest thing that stands at a place, and its box's index or GROUND."""
+    top = ground_height(ground, x, y)
+    what = GROUND
     for index in range(len(boxes)):
         inside = boxes[index, X0] <= x < boxes[index, X1] and boxes[index, Y0] <= y < boxes[index, Y1]
         if inside and not boxes[index, HANGS] and boxes[index, Z1] > top:
-            top, what = boxes[index, Z1], index
+            top = boxes[index, Z1]
+            what = index
     return top, what
 
 
 @kernel
-def survey(ground: Ground, boxes: NDArray[np.float64], places: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Height, red, green and blue at each x, y."""
+def sample_tops(ground: GroundRaster, boxes: NDArray[np.float64], places: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return a row of height, red, green and blue for each row of x and y."""
     found = np.empty((len(places), 4))
     for index in range(len(places)):
-        x, y = places[index, 0], places[index, 1]
+        x = places[index, 0]
+        y = places[index, 1]
         found[index, 0], what = top_of(ground, boxes, x, y)
         found[index, 1], found[index, 2], found[index, 3] = color_of(ground, boxes, what, x, y)
     return found
 
 
 @kernel
-def look_down(
-    ground: Ground,
+def render_height_map(
+    ground: GroundRaster,
     boxes: NDArray[np.float64],
     rotation: NDArray[np.float64],
     origin: NDArray[np.float64],
@@ -103,11 +128,17 @@ def look_down(
     heights: NDArray[np.float32],
     colors: NDArray[np.uint8],
 ) -> None:
-    """Fill a height map that is fixed to a tilted frame: each pixel is where its own z axis meets the surface."""
+    """Fill a height map that is fixed to a tilted frame, and its colours.
+
+    Each pixel is where a line along the frame's z axis meets the surface, which is found by fixed-point iteration.
+    """
     rows, columns = heights.shape
-    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation[0], rotation[1], rotation[2]
+    xx, xy, xz = rotation[0]
+    yx, yy, yz = rotation[1]
+    zx, zy, zz = rotation[2]
     for row in range(rows):
-        ahead, height = (rows / 2 - row - 0.5) * pixel, 0.0
+        ahead = (rows / 2 - row - 0.5) * pixel
+        height = 0.0
         for column in range(columns):
             left = (columns / 2 - column - 0.5) * pixel
             if ahead * ahead + left * left > sight * sight:
@@ -115,10 +146,8 @@ def look_down(
             x = y = gap = 0.0
             what = GROUND
             for _ in range(12):
-                x, y = (
-                    origin[0] + xx * ahead + xy * left + xz * height,
-                    origin[1] + yx * ahead + yy * left + yz * height,
-                )
+                x = origin[0] + xx * ahead + xy * left + xz * height
+                y = origin[1] + yx * ahead + yy * left + yz * height
                 top, what = top_of(ground, boxes, x, y)
                 gap = top - (origin[2] + zx * ahead + zy * left + zz * height)
                 height += gap * zz
@@ -136,38 +165,48 @@ def look_down(
 
 @inlined
 def _slab(low: float, high: float, start: float, inverse: float) -> tuple[float, float]:
-    a, b = (low - start) * inverse, (high - start) * inverse
+    """Return the ranges at which a ray enters and leaves the space between two planes along one axis."""
+    a = (low - start) * inverse
+    b = (high - start) * inverse
     return min(a, b), max(a, b)
 
 
 @kernel
-def cast(
-    ground: Ground,
+def cast_rays(
+    ground: GroundRaster,
     boxes: NDArray[np.float64],
     origins: NDArray[np.float64],
     directions: NDArray[np.float64],
     reach: float,
     stride: float,
 ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-    """The range of each ray, NaN for none, and what it hit. Rays share origins in equal runs.
+    """Return the range of each ray, or NaN, and what it hit. Consecutive rays share each origin in equal numbers.
 
+    Boxes are met by the slab method (Kay and Kajiya, 1986). The ground is found by ray marching and then regula falsi.
     A ray advances by as much as the steepest slope allows, but by at least `stride` times its length so far.
     """
-    ranges, hits = np.full(len(directions), np.nan), np.full(len(directions), NOTHING, np.int32)
+    ranges = np.full(len(directions), np.nan)
+    hits = np.full(len(directions), NOTHING, np.int32)
     run = len(directions) // len(origins)
     for ray in range(len(directions)):
-        x, y, z = origins[ray // run, 0], origins[ray // run, 1], origins[ray // run, 2]
-        dx, dy, dz = directions[ray, 0], directions[ray, 1], directions[ray, 2]
+        x = origins[ray // run, 0]
+        y = origins[ray // run, 1]
+        z = origins[ray // run, 2]
+        dx = directions[ray, 0]
+        dy = directions[ray, 1]
+        dz = directions[ray, 2]
         nearest = reach
         for index in range(len(boxes)):
             x_in, x_out = _slab(boxes[index, X0], boxes[index, X1], x, 1 / (dx + 1e-12))
             y_in, y_out = _slab(boxes[index, Y0], boxes[index, Y1], y, 1 / (dy + 1e-12))
             z_in, z_out = _slab(boxes[index, Z0], boxes[index, Z1], z, 1 / (dz + 1e-12))
             if 0 < max(x_in, y_in, z_in) < min(x_out, y_out, z_out, nearest):
-                nearest = ranges[ray] = max(x_in, y_in, z_in)
+                nearest = max(x_in, y_in, z_in)
+                ranges[ray] = nearest
                 hits[ray] = index
         closing = ground.steepest * np.sqrt(dx * dx + dy * dy) - dz
-        near, above = 0.0, z - ground_height(ground, x, y)
+        near = 0.0
+        above = z - ground_height(ground, x, y)
         while closing > 0 and above > 0 and near < nearest and not (dz > 0 and z + dz * near > ground.highest):
             far = near + max(above / closing + 0.01, 0.2, stride * near)
             gap = z + dz * far - ground_height(ground, x + dx * far, y + dy * far)
@@ -178,19 +217,26 @@ def cast(
                     rest = z + dz * middle - ground_height(ground, x + dx * middle, y + dy * middle)
                     if abs(rest) < 2e-4:
                         break
-                    near, above, far, gap = (middle, rest, far, gap) if rest > 0 else (near, above, middle, rest)
+                    if rest > 0:
+                        near = middle
+                        above = rest
+                    else:
+                        far = middle
+                        gap = rest
                 if middle < nearest:
-                    ranges[ray], hits[ray] = middle, GROUND
+                    ranges[ray] = middle
+                    hits[ray] = GROUND
                 break
-            near, above = far, gap
+            near = far
+            above = gap
     return ranges, hits
 
 
 @kernel
-def paint(
-    ground: Ground, boxes: NDArray[np.float64], points: NDArray[np.float64], hits: NDArray[np.int32]
+def hit_colors(
+    ground: GroundRaster, boxes: NDArray[np.float64], points: NDArray[np.float64], hits: NDArray[np.int32]
 ) -> NDArray[np.float32]:
-    """The colour of what each ray hit."""
+    """Return the colour of what each ray hit, given the points at which the rays end."""
     colors = np.zeros((len(points), 3), np.float32)
     for index in range(len(points)):
         if hits[index] != NOTHING:

@@ -1,4 +1,4 @@
-"""A town along a circuit: buildings, trees, posts and parked cars, with oncoming cars and walkers."""
+"""Makes a town along a closed road, with buildings, trees, posts, parked cars, oncoming cars and walkers."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.simulation.circuit import Circuit
-from terrain_recon.simulation.surface import Ground, survey
+from terrain_recon.simulation.surface import GroundRaster, sample_tops
 from terrain_recon.simulation.world import Box, World
 
 Span = tuple[float, float]
@@ -29,6 +29,8 @@ _MOVER_COLOR = (190, 40, 40)
 
 @dataclass
 class Town(World):
+    """A world whose traffic follows its closed road."""
+
     traffic: bool = True
 
     def boxes_at(self, time: float, vehicle_x: float) -> NDArray[np.float64]:
@@ -40,24 +42,30 @@ class Town(World):
             distances = (np.arange(count) + 0.15) * self.circuit.length / count + speed * time
             places, headings = self.circuit.place(distances, left)
             half_x = np.where(np.abs(np.cos(headings)) > math.sqrt(0.5), length, width)
-            half_y, x, y = length + width - half_x, places.real, places.imag
+            half_y = length + width - half_x
+            x = places.real
+            y = places.imag
             z = _heights(self.ground, places)
             bounds = (x - half_x, x + half_x, y - half_y, y + half_y, z + span[0], z + span[1])
             tables.append(np.column_stack((*bounds, np.tile((*_MOVER_COLOR, speed, 0), (count, 1)))))
         return np.concatenate(tables)
 
 
-def make_town(ground: Ground, bare: Ground, length: float, seed: int, traffic: bool) -> Town:
-    circuit, random = Circuit(length), np.random.default_rng([seed, 7])
+def make_town(ground: GroundRaster, bare: GroundRaster, length: float, seed: int, traffic: bool) -> Town:
+    """Line both sides of a road that is `length` metres around with random buildings and things."""
+    circuit = Circuit(length)
+    random = np.random.default_rng([seed, 7])
     far_corner = circuit.place(circuit.starts[2])[0]
     boxes = []
     for start, straight in zip(circuit.starts, circuit.straights, strict=True):
         origin, heading = circuit.place(start)
         for side in (1, -1):
             # The outer side runs on around the corners.
-            for name, along, away, up in _roadside(random, -8.0 if side < 0 else 0.0, straight + 8.0 * (side < 0)):
+            overhang = 8.0 if side < 0 else 0.0
+            for name, along, away, up in _roadside(random, -overhang, straight + overhang):
                 corners = origin + np.exp(1j * heading) * (np.array(along) + 1j * side * np.array(away))
-                x, y = tuple(np.sort(corners.real)), tuple(np.sort(corners.imag))
+                x = tuple(np.sort(corners.real))
+                y = tuple(np.sort(corners.imag))
                 if side > 0 and name == "building" and not _is_inside(x, y, complex(far_corner)):
                     continue
                 z = float(_heights(ground, corners.mean(keepdims=True))[0])
@@ -66,30 +74,35 @@ def make_town(ground: Ground, bare: Ground, length: float, seed: int, traffic: b
 
 
 def _is_inside(x: tuple[float, ...], y: tuple[float, ...], far_corner: complex) -> bool:
-    """Whether a building keeps clear of the road across the block."""
+    """Tell whether a building within the block keeps clear of the road on its other sides."""
     return x[0] > -5 and x[1] < far_corner.real + 5 and y[0] > 5 and y[1] < far_corner.imag - 5
 
 
 def _roadside(random: np.random.Generator, start: float, end: float) -> Iterator[_Part]:
+    """Yield the boxes along one side of a straight, from `start` to `end` metres along it."""
     at = start
     while (front := random.uniform(7, 24)) + at < end:
         setback = random.uniform(8, 14)
-        depth, height = random.uniform(6, 12), random.uniform(3, 12)
+        depth = random.uniform(6, 12)
+        height = random.uniform(3, 12)
         yield "building", (at, at + front), (setback, setback + depth), (_FOOTING, height)
         at += front + random.uniform(2, 14)
     at = start + random.uniform(0, 5)
     while at + 4.2 < end:
-        kind, away = random.integers(3), _ROAD_HALF_WIDTH + random.uniform(0.3, 1.5)
+        kind = random.integers(3)
+        away = _ROAD_HALF_WIDTH + random.uniform(0.3, 1.5)
         if kind == 0:
             yield "parked car", (at, at + 4.2), (away, away + 1.8), (0.2, 1.45)
         elif kind == 1:
             yield "post", (at, at + 0.16), (away, away + 0.16), (_FOOTING, 4.0)
         else:
-            away, crown = away + 1, random.uniform(1.2, 2.4)
+            away = away + 1
+            crown = random.uniform(1.2, 2.4)
             yield "trunk", (at - 0.2, at + 0.2), (away - 0.2, away + 0.2), (_FOOTING, 3.2)
             yield "canopy", (at - crown, at + crown), (away - crown, away + crown), (3.2, 3.2 + 1.5 * crown)
         at += random.uniform(6, 18)
 
 
-def _heights(ground: Ground, places: NDArray[np.complex128]) -> NDArray[np.float64]:
-    return survey(ground, np.zeros((0, 11)), np.column_stack((places.real, places.imag)))[:, 0]
+def _heights(ground: GroundRaster, places: NDArray[np.complex128]) -> NDArray[np.float64]:
+    """Return the ground's height at places that are given as x + iy."""
+    return sample_tops(ground, np.zeros((0, 11)), np.column_stack((places.real, places.imag)))[:, 0]

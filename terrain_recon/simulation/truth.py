@@ -17,7 +17,7 @@ _MARGIN = 40.0  # m around the route
 
 
 def write_truth(drive: Drive, folder: Path) -> None:
-    """poses.tum, faults.json and height.tif."""
+    """Write the drive's true poses.tum, faults.json and height.tif into a folder."""
     write_text(folder / "poses.tum", "".join(map(tum_line, drive.true_poses())))
     stamps = drive.stamps
     faults = [{"frame": index, "stamp": stamps[index] / SECOND, "kind": kind} for index, kind in drive.faults.items()]

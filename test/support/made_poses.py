@@ -12,7 +12,7 @@ from terrain_recon.messages.types import Fix, FrameLinks, ImuReading, PoseReadin
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.simulation import odometry
 from terrain_recon.simulation.odometry import stamp_of
-from terrain_recon.simulation.route import Route
+from terrain_recon.simulation.route import SimulatedRoute
 from terrain_recon.simulation.scenario import NavigationErrors
 
 ODOMETRY = PoseInput("pose", "/odom")
@@ -91,7 +91,7 @@ class FlatDrive:
 
     def __init__(self, legs, seed=0, winding=1.0, radius=math.inf, **errors):
         errors = NavigationErrors(**{"rate": 10} | errors)
-        route = Route(legs, winding, seed, radius=radius)
+        route = SimulatedRoute(legs, winding, seed, radius=radius)
         self.times = odometry.pose_times(sum(leg.duration for leg in legs), errors)
         self.readings = list(odometry.readings(route, self.times, np.zeros((len(self.times), 3)), errors, seed))
         self.headings = np.degrees(route.sample(route.heading, self.times))

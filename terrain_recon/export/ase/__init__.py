@@ -1,1 +1,1 @@
-"""3ds Max ASCII scene export (ASE) files, in and out."""
+"""Reads and writes 3ds Max ASCII scene export (ASE) files."""

@@ -1,4 +1,4 @@
-"""A *MESH block as surfaces. ASE indexes positions, UVs and colours apart; a surface indexes them as one."""
+"""Reads a *MESH block as surfaces. ASE indexes positions, UVs and colours apart, but a surface indexes them as one."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.export.ase.materials import AseMaterial
-from terrain_recon.export.ase.syntax import Entry
+from terrain_recon.export.ase.syntax import AseEntry
 from terrain_recon.export.meshes.scene import Floats, Surface, color_bytes, unit_vectors
 
 Indices = NDArray[np.int64]
@@ -29,12 +29,12 @@ _LISTS = {
 }
 
 
-def read_surfaces(mesh: Entry, world_from_node: Floats, source: AseMaterial) -> list[Surface]:
-    """One surface for each material in use, in world space, where the file stores its vertices."""
+def read_surfaces(mesh: AseEntry, world_from_node: Floats, source: AseMaterial) -> list[Surface]:
+    """Return one surface for each material in use, in the world's frame, in which the file stores its vertices."""
     _refuse_absurd_counts(mesh)
-    positions = _List(mesh, "MESH_VERTEX_LIST", 3)
+    positions = _NumberedList(mesh, "MESH_VERTEX_LIST", 3)
     positions.require(np.abs(positions.values) < _FARTHEST, "holds a coordinate that is not a usable number")
-    face_list = _List(mesh, "MESH_FACE_LIST", 3)
+    face_list = _NumberedList(mesh, "MESH_FACE_LIST", 3)
     faces = face_list.indices_into(positions)
     if not len(faces):
         return []
@@ -54,12 +54,12 @@ def read_surfaces(mesh: Entry, world_from_node: Floats, source: AseMaterial) -> 
     return surfaces
 
 
-class _List:
-    """A numbered list, put in the order of its numbers."""
+class _NumberedList:
+    """One of a mesh's numbered lists, put in the order of its numbers."""
 
-    def __init__(self, mesh: Entry, keyword: str, columns: int) -> None:
+    def __init__(self, mesh: AseEntry, keyword: str, columns: int) -> None:
         self.row_keyword, count_keyword = _LISTS[keyword]
-        self._block = mesh.first(keyword) or Entry(mesh.source, keyword, mesh.start)
+        self._block = mesh.first(keyword) or AseEntry(mesh.source, keyword, mesh.start)
         rows = self._block.table(self.row_keyword, 1 + columns)
         announced = mesh.first(count_keyword)
         # Exporters announce UVs and colours that they then leave out, which does no harm.
@@ -71,17 +71,19 @@ class _List:
         self.values: Floats = rows[self._order, 1:]
 
     def require(self, good: NDArray[np.bool_], problem: str) -> None:
+        """Raise an error that names the line of the first row in which anything is not `good`."""
         if not good.all():
             raise self._block.row_error(self.row_keyword, int(self._order[np.argmin(good.all(axis=1))]), problem)
 
-    def indices_into(self, target: "_List") -> Indices:
+    def indices_into(self, target: "_NumberedList") -> Indices:
+        """Return the values as indices, after checking that each is a row of `target`."""
         count = len(target.values)
         good = (self.values >= 0) & (self.values < count) & (self.values == np.floor(self.values))
         self.require(good, f"refers to a *{target.row_keyword} that is not among the {count} listed")
         return self.values.astype(np.int64)
 
     def face_options(self) -> tuple[Indices, Indices]:
-        """Each face's smoothing groups, as bits, and its material id."""
+        """Return each face's smoothing groups, as bits, and its material id."""
         options = [_face_options(row[1].partition("*")[2]) for row in self._block.rows(self.row_keyword)]
         groups, material_ids = np.array(options, np.int64)[self._order].T
         return groups, material_ids
@@ -89,19 +91,22 @@ class _List:
 
 @functools.lru_cache(256)
 def _face_options(text: str) -> tuple[int, int]:
-    smoothing, material_id = _SMOOTHING.search(f"*{text}"), _MATERIAL_ID.search(f"*{text}")
+    smoothing = _SMOOTHING.search(f"*{text}")
+    material_id = _MATERIAL_ID.search(f"*{text}")
     groups = {int(word) % _SMOOTHING_GROUPS for word in smoothing[1].replace(",", " ").split()} if smoothing else ()
     return sum(1 << group for group in groups), int(material_id[1]) if material_id else 0
 
 
-def _refuse_absurd_counts(mesh: Entry) -> None:
+def _refuse_absurd_counts(mesh: AseEntry) -> None:
     for entry in mesh.all(*(count_keyword for _, count_keyword in _LISTS.values())):
         if not 0 <= entry.numbers(1)[0] <= len(mesh.source.text):
             raise entry.error(f"announces {entry.values[0]} rows, which a file of this size cannot hold")
 
 
-def _at_corners(mesh: Entry, value_keyword: str, columns: int, face_keyword: str, face_count: int) -> Floats | None:
-    values, faces = _List(mesh, value_keyword, columns), _List(mesh, face_keyword, 3)
+def _at_corners(mesh: AseEntry, value_keyword: str, columns: int, face_keyword: str, face_count: int) -> Floats | None:
+    """Return the UVs or the colours at the three corners of each face, or None if the mesh has none."""
+    values = _NumberedList(mesh, value_keyword, columns)
+    faces = _NumberedList(mesh, face_keyword, 3)
     if not len(values.values) or not len(faces.values):
         return None
     if len(faces.values) != face_count:
@@ -110,7 +115,7 @@ def _at_corners(mesh: Entry, value_keyword: str, columns: int, face_keyword: str
 
 
 def _smoothed_normals(positions: Floats, faces: Indices, groups: Indices) -> Floats:
-    """At each corner: faces that share a smoothing group are shaded as one."""
+    """Return the normal at each corner of each face. Faces that share a smoothing group are shaded as one."""
     a, b, c = positions[faces.T]
     flat = np.cross(b - a, c - a)
     normals = np.repeat(np.where(groups[:, None] == 0, flat, 0)[:, None], 3, axis=1)
@@ -123,12 +128,16 @@ def _smoothed_normals(positions: Floats, faces: Indices, groups: Indices) -> Flo
     return unit_vectors(normals)
 
 
-def _take_stored_normals(mesh: Entry, faces: Indices, world_from_node: Floats, normals: Floats) -> None:
-    """Unlike vertices, they are stored in the node's own space. Those that are unusable are left as computed."""
+def _take_stored_normals(mesh: AseEntry, faces: Indices, world_from_node: Floats, normals: Floats) -> None:
+    """Replace `normals` by those in the file, where these are usable.
+
+    Unlike vertices, they are stored in the node's own frame.
+    """
     block = mesh.first("MESH_NORMALS")
     if block is None:
         return
-    owners, rows = block.table("MESH_FACENORMAL", 1)[:, 0], block.table("MESH_VERTEXNORMAL", 4)
+    owners = block.table("MESH_FACENORMAL", 1)[:, 0]
+    rows = block.table("MESH_VERTEXNORMAL", 4)
     if len(rows) != faces.size or not np.array_equal(np.sort(owners), np.arange(len(faces))):
         return
     rows = np.where(np.abs(rows) < _FARTHEST, rows, 0).reshape(-1, 3, 4)[np.argsort(owners)]
@@ -141,7 +150,7 @@ def _take_stored_normals(mesh: Entry, faces: Indices, world_from_node: Floats, n
 def _weld(
     positions: Floats, faces: Indices, normals: Floats, uv: Floats | None, colors: Floats | None, source: AseMaterial
 ) -> Surface:
-    """Corners that agree in everything become one vertex."""
+    """Make a surface in which the corners that agree in everything are one vertex."""
     present: list[NDArray[Any]] = [values for values in (faces, normals, uv, colors) if values is not None]
     corners = np.column_stack([values.reshape(faces.size, -1) for values in present])
     order = np.lexsort(corners.T[::-1])

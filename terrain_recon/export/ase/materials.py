@@ -1,4 +1,4 @@
-"""Materials, submaterials and their texture files."""
+"""Reads the materials and submaterials of an ASE file, and finds their texture files."""
 
 import contextlib
 import math
@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from PIL import Image
 
-from terrain_recon.export.ase.syntax import Entry
+from terrain_recon.export.ase.syntax import AseEntry
 from terrain_recon.export.meshes.scene import GREY, Color, Floats, Material, encode_png
 
 _IMAGE_SUFFIXES = ("", ".png", ".tga", ".jpg", ".jpeg", ".bmp", ".dds", ".tif")  # game exporters leave it off
@@ -19,22 +19,24 @@ _MOST_FOLDERS = 8
 
 @dataclass(frozen=True, eq=False)
 class AseMaterial:
-    """A material as ASE has it: with a placement of its texture, or as a list chosen from by face."""
+    """A material as ASE has it, with a placement of its texture or with submaterials that each face chooses from."""
 
     material: Material
     uv_transform: Floats | None = None  # (2, 3)
     parts: tuple["AseMaterial", ...] = ()
 
     def for_face(self, material_id: int) -> "AseMaterial":
+        """Return the submaterial for a face's material id, or this material if it has none."""
         # 3ds Max wraps an id that is too large.
         return self.parts[material_id % len(self.parts)].for_face(material_id) if self.parts else self
 
 
-class Materials:
-    """The file's material list."""
+class MaterialList:
+    """The material list of one file."""
 
-    def __init__(self, root: Entry, folder: Path, warn: Callable[[str], None]) -> None:
-        self._folder, self._warn = folder, warn
+    def __init__(self, root: AseEntry, folder: Path, warn: Callable[[str], None]) -> None:
+        self._folder = folder
+        self._warn = warn
         self.textures: dict[str, bytes | None] = {}  # by the name in the file; None for one not found
         self.by_index = {
             int(entry.numbers(1)[0]): self._read(entry)
@@ -42,7 +44,8 @@ class Materials:
             for entry in listing.all("MATERIAL")
         }
 
-    def of_object(self, entry: Entry) -> AseMaterial:
+    def of_object(self, entry: AseEntry) -> AseMaterial:
+        """Return the material that an object refers to, or else a plain one in its wireframe colour."""
         if reference := entry.first("MATERIAL_REF"):
             index = int(reference.numbers(1)[0])
             if index in self.by_index:
@@ -50,7 +53,7 @@ class Materials:
             self._warn(str(reference.error(f"names material {index}, which is missing, so a plain one is used")))
         return AseMaterial(Material(entry.text("NODE_NAME"), _color(entry.first("WIREFRAME_COLOR"))))
 
-    def _read(self, entry: Entry) -> AseMaterial:
+    def _read(self, entry: AseEntry) -> AseMaterial:
         diffuse = entry.first("MAP_DIFFUSE")
         texture = self._texture(diffuse.text("BITMAP")) if diffuse else None
         parts = sorted(entry.all("SUBMATERIAL"), key=lambda part: part.numbers(1))
@@ -61,6 +64,7 @@ class Materials:
         )
 
     def _texture(self, name: str) -> bytes | None:
+        """Return a texture as a PNG. If it is missing or unreadable, warn once and return None."""
         if name in ("", "None"):
             return None
         if name not in self.textures:
@@ -77,13 +81,13 @@ class Materials:
         return self.textures[name]
 
 
-def _color(entry: Entry | None) -> Color:
+def _color(entry: AseEntry | None) -> Color:
     red, green, blue = np.clip(entry.numbers(3), 0, 1).tolist() if entry else GREY
     return red, green, blue
 
 
-def _uv_transform(entry: Entry) -> Floats:
-    """The map is shifted, then turned and tiled about its centre."""
+def _uv_transform(entry: AseEntry) -> Floats:
+    """Return the 2x3 matrix that shifts a texture, and then rotates and tiles it about its centre."""
     offset = np.array([entry.number("UVW_U_OFFSET", 0), entry.number("UVW_V_OFFSET", 0)])
     tiling = np.diag([entry.number("UVW_U_TILING", 1), entry.number("UVW_V_TILING", 1)])
     angle = entry.number("UVW_ANGLE", 0)
@@ -92,7 +96,7 @@ def _uv_transform(entry: Entry) -> Floats:
 
 
 def _find_texture(folder: Path, name: str) -> Path | None:
-    """The name is a path on the artist's machine, so ever shorter tails of it are tried under `folder`."""
+    """Find a texture whose name is a path on the artist's machine, by trying ever shorter tails under `folder`."""
     spellings = [name]
     for code_page in _CODE_PAGES:  # the file does not say which one it was written in
         with contextlib.suppress(UnicodeError):
@@ -106,6 +110,7 @@ def _find_texture(folder: Path, name: str) -> Path | None:
 
 
 def _find_ignoring_case(folder: Path, parts: tuple[str, ...]) -> Path | None:
+    """Follow the parts of a path from `folder`, whatever their case. The last may lack its suffix."""
     try:
         names = {path.name.casefold(): path for path in folder.iterdir()}
     except OSError:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from terrain_recon.errors import InputError
-from terrain_recon.export.ase.animation import Timing, read_timing, read_tracks
+from terrain_recon.export.ase.animation import SceneTiming, read_timing, read_tracks
 from terrain_recon.export.ase.geometry import read_surfaces
-from terrain_recon.export.ase.materials import Materials
-from terrain_recon.export.ase.syntax import Entry, Source, parse
+from terrain_recon.export.ase.materials import MaterialList
+from terrain_recon.export.ase.syntax import AseEntry, AseSource, parse
 from terrain_recon.export.meshes.scene import Floats, Node, duration_of
 from terrain_recon.files.text import decode_text, read_text
 
@@ -22,6 +22,8 @@ _SIGNATURE = "*3DSMAX_ASCIIEXPORT"
 
 @dataclass(frozen=True)
 class AseScene:
+    """The contents of an ASE file."""
+
     nodes: list[Node]  # each after its parent
     duration: float  # s; 0 when nothing moves
     materials: int
@@ -29,7 +31,7 @@ class AseScene:
 
 
 def is_ase_file(path: Path) -> bool:
-    """Whether the file is named as one, or begins as one does."""
+    """Tell whether a file has the suffix of an ASE file, or begins as one does."""
     try:
         with path.open("rb") as file:
             return path.suffix.lower() == ".ase" or _SIGNATURE in decode_text(file.read(1024)).upper()
@@ -38,12 +40,14 @@ def is_ase_file(path: Path) -> bool:
 
 
 def read_ase(path: Path, warn: Callable[[str], None] = lambda _: None) -> AseScene:
-    source = Source(str(path), read_text(path))
+    """Read a file. A fault in it raises an InputError that names the line."""
+    source = AseSource(str(path), read_text(path))
     if not any(sign in source.text[:100_000].upper() for sign in (_SIGNATURE, "*GEOMOBJECT")):
         raise InputError(f"{path} is not a 3ds Max ASCII scene, which begins with {_SIGNATURE}; export it as one.")
     root = parse(source)
-    timing, materials = read_timing(root), Materials(root, path.parent, warn)
-    nodes: dict[Entry, Node] = {}
+    timing = read_timing(root)
+    materials = MaterialList(root, path.parent, warn)
+    nodes: dict[AseEntry, Node] = {}
     for entry, parent in _parents_first(list(_objects(root))):
         nodes[entry] = _read_node(entry, nodes[parent] if parent else None, timing, materials)
     ordered = list(nodes.values())
@@ -53,7 +57,7 @@ def read_ase(path: Path, warn: Callable[[str], None] = lambda _: None) -> AseSce
 
 
 def describe_ase(path: Path, warn: Callable[[str], None] = lambda _: None) -> dict[str, Any]:
-    """What `info` shows. `bounds` is the least x, y and z, then the greatest."""
+    """Return what `info` shows of a file. `bounds` holds the least x, y and z, and then the greatest."""
     scene = read_ase(path, warn)
     surfaces = [surface for node in scene.nodes for surface in node.world_surfaces()]
     corners = np.array([end(surface.vertices, axis=0) for surface in surfaces for end in (np.min, np.max)])
@@ -64,13 +68,14 @@ def describe_ase(path: Path, warn: Callable[[str], None] = lambda _: None) -> di
         "objects": len(scene.nodes),
         "materials": scene.materials,
         "textures": scene.textures,
-        "animated": sum(bool(node.tracks) for node in scene.nodes),
+        "animated": len([node for node in scene.nodes if node.tracks]),
         "duration_s": round(scene.duration, 3),
         "bounds": np.r_[corners.min(axis=0), corners.max(axis=0)].round(4).tolist() if surfaces else None,
     }
 
 
-def _objects(block: Entry) -> Iterator[Entry]:
+def _objects(block: AseEntry) -> Iterator[AseEntry]:
+    """Yield the objects of a block and of the groups within it."""
     for entry in block.children:
         if entry.keyword in _OBJECTS:
             yield entry
@@ -78,17 +83,17 @@ def _objects(block: Entry) -> Iterator[Entry]:
             yield from _objects(entry)
 
 
-def _parents_first(objects: list[Entry]) -> list[tuple[Entry, Entry | None]]:
-    """Each object with its parent. A parent that was not exported counts as none."""
+def _parents_first(objects: list[AseEntry]) -> list[tuple[AseEntry, AseEntry | None]]:
+    """Return each object with its parent, and after it. A parent that was not exported counts as none."""
     # Names may repeat. Exporters write depth first, so the parent is the latest one of its name.
     by_name = {entry.text("NODE_NAME"): entry for entry in reversed(objects)}
-    parents: dict[Entry, Entry | None] = {}
+    parents: dict[AseEntry, AseEntry | None] = {}
     for entry in objects:
         parent = by_name.get(name) if (name := entry.text("NODE_PARENT")) else None
         parents[entry] = None if parent is entry else parent
         by_name[entry.text("NODE_NAME")] = entry
 
-    def generation(entry: Entry) -> int:
+    def generation(entry: AseEntry) -> int:
         ancestor = parents[entry]
         for count in range(MAX_GENERATIONS):
             if ancestor is None:
@@ -99,7 +104,7 @@ def _parents_first(objects: list[Entry]) -> list[tuple[Entry, Entry | None]]:
     return [(entry, parents[entry]) for entry in sorted(objects, key=generation)]
 
 
-def _read_node(entry: Entry, parent: Node | None, timing: Timing, materials: Materials) -> Node:
+def _read_node(entry: AseEntry, parent: Node | None, timing: SceneTiming, materials: MaterialList) -> Node:
     name = entry.text("NODE_NAME")
     world = _world_matrix(entry)
     rest = world if parent is None else np.linalg.solve(parent.world(), world)
@@ -111,7 +116,8 @@ def _read_node(entry: Entry, parent: Node | None, timing: Timing, materials: Mat
     return Node(name, tuple(surface.transformed(np.linalg.inv(world)) for surface in surfaces), parent, rest, **tracks)
 
 
-def _world_matrix(entry: Entry) -> Floats:
+def _world_matrix(entry: AseEntry) -> Floats:
+    """Read an object's world_from_node at rest."""
     matrix = np.eye(4)
     if block := entry.first("NODE_TM"):
         for axis in range(4):

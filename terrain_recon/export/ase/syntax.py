@@ -1,4 +1,4 @@
-"""The grammar of ASE: `*KEYWORD value ... { more entries }`. It knows nothing of what they mean."""
+"""Parses the grammar of ASE, `*KEYWORD value ... { more entries }`, without regard to what the entries mean."""
 
 import itertools
 import math
@@ -26,43 +26,50 @@ _TABLES = {
 
 
 @dataclass(frozen=True)
-class Source:
+class AseSource:
+    """The name and the text of an ASE file."""
+
     name: str
     text: str = field(repr=False)
 
     def error(self, position: int, problem: str) -> InputError:
+        """Return an error that names the line of a position in the text."""
         line = self.text.count("\n", 0, position) + 1
         return InputError(f"{self.name}, line {line}: {problem}; correct it or export the scene again.")
 
 
 @dataclass(eq=False)
-class Entry:
-    source: Source
+class AseEntry:
+    """One `*KEYWORD`, with its values and the entries of its block. A table's block is left unparsed."""
+
+    source: AseSource
     keyword: str
     start: int
     end: int = 0  # of a table
     values: list[str] = field(default_factory=list)
-    children: list["Entry"] = field(default_factory=list)
+    children: list["AseEntry"] = field(default_factory=list)
 
     def error(self, problem: str) -> InputError:
         return self.source.error(self.start, f"*{self.keyword} {problem}")
 
-    def all(self, *keywords: str) -> list["Entry"]:
+    def all(self, *keywords: str) -> list["AseEntry"]:
         return [child for child in self.children if child.keyword in keywords]
 
-    def first(self, keyword: str) -> "Entry | None":
+    def first(self, keyword: str) -> "AseEntry | None":
         return next((child for child in self.children if child.keyword == keyword), None)
 
     def text(self, keyword: str) -> str:
+        """Return the values of the first child with this keyword as one string, which is empty if there is none."""
         child = self.first(keyword)
         return " ".join(child.values) if child else ""
 
     def number(self, keyword: str, default: float) -> float:
+        """Return the number of the first child with this keyword, or `default` if there is none."""
         child = self.first(keyword)
         return child.numbers(1)[0] if child else default
 
     def numbers(self, count: int) -> list[float]:
-        """This entry's first values, which must be finite."""
+        """Return this entry's first values, which must be finite numbers."""
         if len(self.values) < count:
             raise self.error(f"needs {count} numbers, not {len(self.values)}" if count > 1 else "needs a number")
         numbers = [_to_number(word) for word in self.values[:count]]
@@ -72,7 +79,7 @@ class Entry:
         return [number or 0.0 for number in numbers]
 
     def rows(self, keyword: str) -> Iterator[re.Match[str]]:
-        """A table's rows; group 1 runs up to the next row, so it holds any other entries between."""
+        """Find the rows of a table. Group 1 runs up to the next row, so it holds any other entries in between."""
         pattern = re.compile(rf"\*{keyword}\b([^*]*(?:\*(?!{keyword}\b)[^*]*)*)", re.IGNORECASE)
         return pattern.finditer(self.source.text, self.start, self.end)
 
@@ -81,7 +88,7 @@ class Entry:
         return self.source.error(match.start(), f"*{keyword} {problem}")
 
     def table(self, keyword: str, columns: int) -> NDArray[np.float64]:
-        """The first numbers of each row. Labels such as `A:` are passed over; NaN is let through."""
+        """Return the first numbers of each row of a table. Labels such as `A:` are skipped, and NaN is allowed."""
         pattern = re.compile(rf"\*{keyword}\b([^*{{}}]*)", re.IGNORECASE)
         matches = pattern.finditer(self.source.text, self.start, self.end)
         parts = [np.zeros((0, columns))]
@@ -95,6 +102,7 @@ class Entry:
         return np.concatenate(parts)
 
     def _read_slowly(self, keyword: str, rows: list[list[str]], columns: int, first_row: int) -> NDArray[np.float64]:
+        """Convert rows word by word, which reads Windows' forms of NaN and finds the row that is at fault."""
         numbers = [[_to_number(word) for word in row] for row in rows]
         for index, row in enumerate(numbers):
             if len(row) < columns or None in row:
@@ -103,28 +111,30 @@ class Entry:
         return np.array(numbers, float)
 
 
-def parse(source: Source) -> Entry:
-    """The whole file, as the children of one entry."""
-    root = current = Entry(source, "", 0)
+def parse(source: AseSource) -> AseEntry:
+    """Return an entry whose children are the top-level entries of the file."""
+    root = AseEntry(source, "", 0)
+    current = root
     blocks = [root]
     position = 0
     while token := _TOKEN.search(source.text, position):
         position = token.end()
         if token["keyword"]:
-            current = Entry(source, token["keyword"].upper(), token.start())
+            current = AseEntry(source, token["keyword"].upper(), token.start())
             blocks[-1].children.append(current)
         elif token["brace"] == "{" and current.keyword in _TABLES:
-            current.end = position = _block_end(current, position)
-            current = Entry(source, "", position)
+            position = _block_end(current, position)
+            current.end = position
+            current = AseEntry(source, "", position)
         elif token["brace"] == "{":
             if len(blocks) > MAX_NESTING:
                 raise source.error(token.start(), f"blocks are nested more than {MAX_NESTING} deep")
             blocks.append(current)
-            current = Entry(source, "", position)
+            current = AseEntry(source, "", position)
         elif token["brace"] == "}":
             if blocks.pop() is root:
                 raise source.error(token.start(), "this brace closes no block")
-            current = Entry(source, "", position)
+            current = AseEntry(source, "", position)
         else:
             current.values.append(token["word"] or token["string"])
     if len(blocks) > 1:
@@ -132,10 +142,11 @@ def parse(source: Source) -> Entry:
     return root
 
 
-def _block_end(entry: Entry, position: int) -> int:
+def _block_end(entry: AseEntry, position: int) -> int:
+    """Return the position just past the brace that closes the block in which `position` lies."""
     text = entry.source.text
     end = text.find("}", position)
-    if end >= 0 and text.find("{", position, end) < 0 and text.find('"', position, end) < 0:  # as in nearly all
+    if end >= 0 and text.find("{", position, end) < 0 and text.find('"', position, end) < 0:  # as in nearly all tables
         return end + 1
     depth = 1
     for match in _BRACE.finditer(text, position):
@@ -147,17 +158,19 @@ def _block_end(entry: Entry, position: int) -> int:
     raise _never_closed(entry)
 
 
-def _never_closed(entry: Entry) -> InputError:
+def _never_closed(entry: AseEntry) -> InputError:
     return entry.source.error(entry.start, "the block that opens here is never closed, so the file may be cut short")
 
 
 def _without_labels(text: str) -> str:
+    """Remove the labels of a face's corners, and turn decimal commas into points."""
     for label in ("A:", "B:", "C:", "a:", "b:", "c:", ":"):
         text = text.replace(label, " ")
     return text.replace(",", ".")
 
 
 def _to_number(word: str) -> float | None:
+    """Return the value of a word, or None if it is not a number."""
     try:
         return float(word.replace(",", "."))
     except ValueError:

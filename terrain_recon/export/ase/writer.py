@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 from transforms3d import quaternions
 
 from terrain_recon.export.ase.animation import FRAME_RATE, TICKS_PER_FRAME
@@ -18,7 +19,16 @@ from terrain_recon.export.meshes.files import (
     spool,
     write_rows,
 )
-from terrain_recon.export.meshes.scene import WHITE, Floats, Material, Node, Surface, Track, duration_of, unit_vectors
+from terrain_recon.export.meshes.scene import (
+    WHITE,
+    AnimationTrack,
+    Floats,
+    Material,
+    Node,
+    Surface,
+    duration_of,
+    unit_vectors,
+)
 
 _TRIPLE = "%.4f\t%.4f\t%.4f"
 _FINE = "%.7f\t%.7f\t%.7f"  # for rotations, whose rounding adds up from key to key
@@ -26,6 +36,7 @@ _FACE = "*MESH_FACE %d: A: %d B: %d C: %d AB: 1 BC: 1 CA: 1\t*MESH_SMOOTHING 1\t
 
 
 def write_ase(path: Path, nodes: Iterable[Node], offset: Offset = None) -> None:
+    """Write the nodes, each of which must come after its parent. Textures are written beside the file."""
     numbers = MaterialNumbers()
     names = _Names()
     duration = 0.0
@@ -46,14 +57,15 @@ def write_ase(path: Path, nodes: Iterable[Node], offset: Offset = None) -> None:
 
 
 class _Names:
-    """ASE finds a parent by its name, so each must be unique."""
+    """Gives each object a unique name, since ASE finds a parent by its name."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
         self.of: dict[int, str] = {}  # by the node's id, so that its surfaces can be freed
 
     def new(self, wanted: str) -> str:
-        name = base = _quotable(wanted) or "object"
+        base = _quotable(wanted) or "object"
+        name = base
         while name in self._taken:
             name = f"{base}_{len(self._taken)}" if name == base else f"{name}_"
         self._taken.add(name)
@@ -61,8 +73,9 @@ class _Names:
 
 
 def _write_node(file: IO[bytes], node: Node, names: _Names, numbers: MaterialNumbers) -> None:
-    """An object has one material, so a node's further surfaces become its children."""
-    name = names.of[id(node)] = names.new(node.name)
+    """Write a node as an object. An object has one material, so further surfaces become its children."""
+    name = names.new(node.name)
+    names.of[id(node)] = name
     surfaces: list[Surface | None] = [*node.surfaces] or [None]
     for index, surface in enumerate(surfaces):
         own_name = names.new(name) if index else name
@@ -140,28 +153,29 @@ def _write_animation(file: IO[bytes], name: str, node: Node) -> None:
     if node.rotation:
         ticks, rotations = _on_ticks(node.rotation)
         previous = [quaternions.qeye(), *rotations[:-1]]
-        turns = (quaternions.qmult(b, quaternions.qconjugate(a)) for a, b in zip(previous, rotations, strict=True))
-        _write_keys(file, "ROT", f"{_FINE}\t%.7f", ticks, np.array([_axis_and_angle(turn) for turn in turns]))
+        steps = (quaternions.qmult(b, quaternions.qconjugate(a)) for a, b in zip(previous, rotations, strict=True))
+        _write_keys(file, "ROT", f"{_FINE}\t%.7f", ticks, np.array([_axis_and_angle(step) for step in steps]))
     if node.stretch:
         ticks, stretches = _on_ticks(node.stretch)
         _write_keys(file, "SCALE", f"{_FINE}\t{_FINE}\t%.7f", ticks, np.array([_scale_key(s) for s in stretches]))
     _put(file, 1, "}")
 
 
-def _on_ticks(track: Track) -> tuple[Floats, Floats]:
-    """Readers take ticks as unsigned and rising."""
+def _on_ticks(track: AnimationTrack) -> tuple[Floats, Floats]:
+    """Return a track's ticks and values. Readers need ticks that are not negative and that rise."""
     ticks = np.maximum(np.round(track.times * FRAME_RATE * TICKS_PER_FRAME), 0)
     last_of_tick = np.diff(ticks, append=np.inf) > 0
     return ticks[last_of_tick], track.values[last_of_tick]
 
 
 def _axis_and_angle(quaternion: Floats) -> list[float]:
-    """The short way round, and clockwise, as 3ds Max counts."""
-    w, *vector = quaternion if quaternion[0] >= 0 else -quaternion
-    return [*unit_vectors(-np.array(vector)), 2 * math.atan2(math.hypot(*vector), w)]
+    """Convert a quaternion w, x, y, z to an axis and an angle of at most 180°, clockwise as 3ds Max counts."""
+    rotation_vector = Rotation.from_quat(np.roll(quaternion, -1)).as_rotvec()  # scipy has w last.
+    return [*unit_vectors(-rotation_vector), math.hypot(*rotation_vector)]
 
 
 def _scale_key(stretch: Floats) -> list[float]:
+    """Return the three scales of a stretch, and the axis and angle of the rotation to its principal axes."""
     if np.allclose(stretch, np.diag(np.diag(stretch)), atol=1e-7):
         return [*np.diag(stretch), 0, 0, 0, 0]
     scale, axes = np.linalg.eigh(stretch)
@@ -181,8 +195,10 @@ def _write_list(file: IO[bytes], keyword: str, template: str, *columns: np.ndarr
 
 
 def _put(file: IO[bytes], depth: int, *lines: str) -> None:
+    """Write lines that are indented by `depth` tabs."""
     file.write("".join("\t" * depth + f"{line}\n" for line in lines).encode())
 
 
 def _quotable(name: str) -> str:
+    """Return a form of the name that can stand between double quotes on one line."""
     return " ".join(name.replace('"', "'").split())

@@ -1,1 +1,1 @@
-"""What changed between two visits."""
+"""Finds what changed between two visits to a site."""

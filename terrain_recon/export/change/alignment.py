@@ -1,7 +1,8 @@
 """Finds how a later visit is displaced from an earlier one, by the ground that did not change.
 
-Odometry drifts, so the displacement is a smooth field: thin plates for x, y and z, on a grid of nodes. It starts
-stiff, and is let go as the ground that disagrees with it is set aside.
+Odometry drifts, so the displacement is a smooth field: a discrete thin-plate spline (Duchon, 1977) for each of x, y and
+z, on a grid of nodes. It is fitted by Gauss-Newton steps with iteratively reweighted least squares and Tukey's
+biweight. The field starts stiff, and may bend more as the ground that disagrees with it loses its weight.
 """
 
 import math
@@ -27,18 +28,22 @@ _BLOCK = 256  # cells
 _AXES = np.eye(2, dtype=np.int64)
 _FEWEST_SAMPLES = 100
 _LEAST_NOISE = 0.002  # m
-_CLUSTER_SHARE, _CLUSTER_SIGMAS = 0.3, 0.77  # of a normal distribution: its middle share, and how wide that is
+# The middle 30% of a normal distribution is 0.77 sigmas wide.
+_CLUSTER_SHARE = 0.3
+_CLUSTER_SIGMAS = 0.77
 _OUTLIER = 3.5  # sigmas
 _INDEPENDENT = 0.05  # the share of samples whose errors count as independent
-_USUAL_SHIFT = 10.0  # m, of one node
+_SHIFT_PRIOR = 10.0  # m, the standard deviation of a node's horizontal shift
 _PAIR_SPAN = 3  # samples
 
 
 class _Round(NamedTuple):
+    """The settings of one Gauss-Newton step."""
+
     misplacement: float  # m by which a place may still be off
     sideways_bend: float  # m that the field may bend at a node
-    vertical_bend: float
-    by_pairs: bool = False
+    vertical_bend: float  # m
+    by_pairs: bool = False  # whether the residuals are differences between near samples
 
 
 # A stiff field finds the places. One that bends would sink into a wide and thin layer, so it is first shaped by the
@@ -50,132 +55,170 @@ _ROUNDS = (
 )
 
 
-class Grid:
-    """Values at scattered points of a square grid, whose point (0, 0) lies at `first`."""
+class SparseGrid:
+    """Values at some of the points of a square grid, whose point (0, 0) lies at x = y = `first` metres."""
 
     def __init__(self, points: NDArray[np.int64], values: Floats, spacing: float, first: float = 0.0) -> None:
         self._keys, order = np.unique(_keys(points), return_index=True)
-        self.points, self.values, self.spacing, self._first = points[order], values[order], spacing, first
+        self.points = points[order]
+        self.values = values[order]
+        self.spacing = spacing
+        self._first = first
 
     @property
     def places(self) -> Floats:
+        """The x and y of each point, in metres."""
         return self.points * self.spacing + self._first
 
     def find(self, points: NDArray[np.int64]) -> NDArray[np.intp]:
-        """Each point's index, or -1."""
+        """Return the index of each of these grid points, or -1 for one that has no value."""
         keys = _keys(points)
         found = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
         return np.where(self._keys[found] == keys, found, -1)
 
     def corners(self, places: Floats) -> tuple[NDArray[np.intp], Floats]:
-        """The four points around each place, and their bilinear weights, which are NaN for one that is missing."""
+        """Return the indices of the four points around each place, and their bilinear weights.
+
+        The weight of a missing point is NaN.
+        """
         whole, part = np.divmod((places - self._first) / self.spacing, 1)
         steps = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])[:, None]
         found = self.find(whole.astype(np.int64) + steps)
         return found, np.where(found < 0, np.nan, np.where(steps, part, 1 - part).prod(axis=-1))
 
     def at(self, places: Floats) -> Floats:
+        """Interpolate the values bilinearly at each place."""
         found, weights = self.corners(places)
         return np.einsum("cn,cn...->n...", weights, self.values[found])
 
 
 @dataclass(frozen=True)
 class Alignment:
-    field: Grid  # from a place of the earlier visit to the same place of the later one: x, y and z
+    """The displacement between two visits."""
+
+    field: SparseGrid  # from a place of the earlier visit to the same place of the later one: x, y and z
     horizontal: float  # m, the median shift
     vertical: float
 
 
 def align(before: Cutout, after: Cutout) -> Alignment | None:
-    """None where the two share too little ground."""
+    """Fit the displacement from the earlier visit to the later. Return None if the two share too little ground."""
     area = len(before.tiles) * (TILE_SIZE * before.terrain.resolution) ** 2
     side = max(_SAMPLE_SIDE, math.sqrt(area / _MOST_SAMPLES))
-    early, late = _coarse_ground(before, side), _coarse_ground(after, side)
+    early = _coarse_ground(before, side)
+    late = _coarse_ground(after, side)
     if min(len(early.points), len(late.points)) < _FEWEST_SAMPLES:
         return None
     heights = np.append(early.values, np.nan)
     rises = [heights[early.find(early.points + step)] - heights[early.find(early.points - step)] for step in _AXES]
     slopes = np.column_stack(rises) / (2 * early.spacing)
     usable = np.isfinite(slopes).all(axis=1)
-    places, heights, slopes = early.places[usable], early.values[usable], slopes[usable]
+    places = early.places[usable]
+    heights = early.values[usable]
+    slopes = slopes[usable]
     field = _nodes(before, _NODE_SPACING * early.spacing)
     found, weights = field.corners(places)
     rows = np.tile(np.arange(len(places)), 4)
-    spread = sparse.csr_matrix((weights.ravel(), (rows, found.ravel())), (len(places), len(field.points)))
-    effect = sparse.hstack([sparse.diags(part) @ spread for part in (*slopes.T, -np.ones(len(places)))]).tocsr()
-    bending, singles, pairs = _bending(field), sparse.identity(len(places), format="csr"), _pairs(early, usable)
-    shifts = sparse.kron(sparse.diags([_USUAL_SHIFT**-2] * 2 + [1e-6]), sparse.identity(len(field.points)))
+    interpolation = sparse.csr_matrix((weights.ravel(), (rows, found.ravel())), (len(places), len(field.points)))
+    jacobian = sparse.hstack(
+        [sparse.diags(part) @ interpolation for part in (*slopes.T, -np.ones(len(places)))]
+    ).tocsr()
+    bending = _bending(field)
+    singles = sparse.identity(len(places), format="csr")
+    pairs = _pairs(early, usable)
+    shifts = sparse.kron(sparse.diags([_SHIFT_PRIOR**-2] * 2 + [1e-6]), sparse.identity(len(field.points)))
     for misplacement, sideways_bend, vertical_bend, by_pairs in _ROUNDS:
-        shift = spread @ field.values
+        shift = interpolation @ field.values
         errors = late.at(places + shift[:, :2]) - shift[:, 2] - heights
-        if (common := np.isfinite(errors)).sum() < _FEWEST_SAMPLES:
+        common = np.isfinite(errors)
+        if np.count_nonzero(common) < _FEWEST_SAMPLES:
             return None
-        field.values[:, 2] += (level := commonest(errors[common])[0])
-        view = pairs if by_pairs else singles
-        view = view[abs(view) @ ~common == 0]
-        errors, seen = view @ np.nan_to_num(errors - level), view @ effect
-        noise = max(commonest(errors)[1], _LEAST_NOISE)
-        sigmas = np.hypot(noise, np.hypot(*(view @ slopes).T) * misplacement)
+        level = densest_cluster(errors[common])[0]
+        field.values[:, 2] += level
+        # Each row of this matrix makes one residual. Those that involve a sample with no partner are dropped.
+        to_residuals = pairs if by_pairs else singles
+        to_residuals = to_residuals[abs(to_residuals) @ ~common == 0]
+        errors = to_residuals @ np.nan_to_num(errors - level)
+        residual_jacobian = to_residuals @ jacobian
+        noise = max(densest_cluster(errors)[1], _LEAST_NOISE)
+        sigmas = np.hypot(noise, np.hypot(*(to_residuals @ slopes).T) * misplacement)
         agreement = np.maximum(1 - (errors / (_OUTLIER * sigmas)) ** 2, 0) ** 2  # Tukey's biweight
-        weighted = seen.T @ sparse.diags(_INDEPENDENT * agreement / sigmas**2)
+        weighted = residual_jacobian.T @ sparse.diags(_INDEPENDENT * agreement / sigmas**2)
         prior = sparse.kron(sparse.diags([sideways_bend**-2] * 2 + [vertical_bend**-2]), bending) + shifts
-        step = spsolve((weighted @ seen + prior).tocsc(), -weighted @ errors - prior @ field.values.T.ravel())
+        step = spsolve(
+            (weighted @ residual_jacobian + prior).tocsc(), -weighted @ errors - prior @ field.values.T.ravel()
+        )
         field.values += step.reshape(3, -1).T
-    horizontal, vertical = np.median(np.hypot(*shift[common, :2].T)), np.median(np.abs(shift[common, 2]))
+    horizontal = np.median(np.hypot(*shift[common, :2].T))
+    vertical = np.median(np.abs(shift[common, 2]))
     return Alignment(field, float(horizontal), float(vertical))
 
 
-def commonest(values: np.ndarray) -> tuple[float, float]:
-    """The centre and the sigma of the densest cluster, which is that of the ground that did not change."""
-    ordered, count = np.sort(values), int(_CLUSTER_SHARE * len(values))
+def densest_cluster(values: np.ndarray) -> tuple[float, float]:
+    """Estimate the centre and the sigma of the densest cluster, which is that of the ground that did not change.
+
+    The cluster is the shortest interval that holds 30% of the values, as in the shorth estimator.
+    """
+    ordered = np.sort(values)
+    count = int(_CLUSTER_SHARE * len(values))
     if not count:
         return 0.0, 0.0
     first = int(np.argmin(ordered[count:] - ordered[:-count]))
     return float(ordered[first + count // 2]), float(ordered[first + count] - ordered[first]) / _CLUSTER_SIGMAS
 
 
-def _pairs(samples: Grid, usable: NDArray[np.bool_]) -> sparse.spmatrix:
-    """Takes the usable samples' values to the differences between those that lie near each other."""
-    points, each = samples.points[usable], sparse.identity(usable.sum(), format="csr")
-    grid = Grid(points, samples.values[usable], samples.spacing)
+def _pairs(samples: SparseGrid, usable: NDArray[np.bool_]) -> sparse.spmatrix:
+    """Return the matrix that takes the usable samples' values to the differences between near pairs of them."""
+    points = samples.points[usable]
+    each = sparse.identity(np.count_nonzero(usable), format="csr")
+    grid = SparseGrid(points, samples.values[usable], samples.spacing)
     partners = (grid.find(points + _PAIR_SPAN * axis) for axis in _AXES)
     return sparse.vstack([each[found[found >= 0]] - each[found >= 0] for found in partners]).tocsr()
 
 
 def _keys(points: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Pack each grid point's x and y into one integer that can be sorted and searched."""
     return (points[..., 0] << 32) + points[..., 1]
 
 
-def _coarse_ground(cutout: Cutout, side: float) -> Grid:
-    """The means of squares that are wholly known: on a slope, that of a part would be off."""
+def _coarse_ground(cutout: Cutout, side: float) -> SparseGrid:
+    """Average the ground over squares of about `side` metres.
+
+    Only squares that are wholly known are kept, since on a slope the mean of a part would be off.
+    """
     size = cutout.terrain.resolution
     factor = min(2 ** max(round(math.log2(side / size)), 0), _BLOCK)
-    points, heights = [], []
+    points = []
+    heights = []
     for ix, iy in (np.unique(cutout.tiles * TILE_SIZE // _BLOCK, axis=0) * _BLOCK).tolist():
         values = read_seen(cutout.terrain.graph, (ix, iy, _BLOCK, _BLOCK), "ground")
         rows, columns = np.nonzero(scaled_down(np.isnan(values).astype(np.float32), factor) == 0)
         points.append(np.column_stack([ix // factor + columns, iy // factor + rows]))
         heights.append(scaled_down(values, factor)[rows, columns])
-    return Grid(np.concatenate(points), np.concatenate(heights).astype(float), factor * size, factor * size / 2)
+    return SparseGrid(np.concatenate(points), np.concatenate(heights).astype(float), factor * size, factor * size / 2)
 
 
-def _nodes(cutout: Cutout, spacing: float) -> Grid:
-    """All that lie around the cutout's tiles."""
+def _nodes(cutout: Cutout, spacing: float) -> SparseGrid:
+    """Return a field of zero displacement whose nodes surround all the cutout's tiles."""
     side = TILE_SIZE * cutout.terrain.resolution
     reach = math.ceil(side / spacing) + 3
     corners = np.unique(np.floor(cutout.tiles * side / spacing).astype(np.int64), axis=0)
     points = (corners[:, None] + np.array(list(np.ndindex(reach, reach))) - 1).reshape(-1, 2)
-    return Grid(points, np.zeros((len(points), 3)), spacing)
+    return SparseGrid(points, np.zeros((len(points), 3)), spacing)
 
 
-def _bending(field: Grid) -> sparse.spmatrix:
-    """The sum of squared second differences, which a shift, a turn or a tilt of the whole leaves at zero."""
+def _bending(field: SparseGrid) -> sparse.spmatrix:
+    """Return the matrix of the thin-plate bending energy, which is a sum of squared second differences.
+
+    A translation, rotation or tilt of the whole field has no energy.
+    """
     stencils: list[dict[tuple[int, int], float]] = [
         {(-1, 0): 1, (0, 0): -2, (1, 0): 1},
         {(0, -1): 1, (0, 0): -2, (0, 1): 1},
         {(x, y): math.sqrt(2) * (-1) ** (x + y) for x in (0, 1) for y in (0, 1)},
     ]
-    nodes, total = sparse.identity(len(field.points), format="csr"), 0
+    nodes = sparse.identity(len(field.points), format="csr")
+    total = 0
     for stencil in stencils:
         found = field.find(field.points + np.array(list(stencil))[:, None])
         found = found[:, (found >= 0).all(axis=0)]

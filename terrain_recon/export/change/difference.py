@@ -1,4 +1,4 @@
-"""The later ground less the earlier one, on the earlier map's cells, and the volumes that stand out of the noise."""
+"""Subtracts the earlier ground from the later, and sums the volumes that stand out of the noise."""
 
 import dataclasses
 import math
@@ -12,10 +12,10 @@ from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.errors import InputError
-from terrain_recon.export.change.alignment import Floats, align, commonest
+from terrain_recon.export.change.alignment import Floats, align, densest_cluster
 from terrain_recon.export.change.seen import read_seen
 from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
-from terrain_recon.export.rasters.layers import grown
+from terrain_recon.export.rasters.layers import with_margin
 from terrain_recon.export.rasters.scaling import blurred
 from terrain_recon.map.cells import cell_span
 from terrain_recon.map.region import read_region
@@ -24,16 +24,20 @@ from terrain_recon.map.terrain_map import TerrainMap
 _BLOCK = 256  # cells
 _SURROUNDINGS = 60.0  # m around a crop that help to align, since all within it may have changed
 _BLUR_REACH = 5  # cells
-_CORE = 5  # cells a side, of the least patch that counts as changed
+_CORE = 5  # cells along the side of the smallest square that counts as changed
 _FRINGE = 10  # cells beyond the body of a change, in which any faint one of the same sign counts too
-_BODY, _BODY_SHARE = 40, 0.5  # cells around such a patch in which that share of its least depth counts too
-_MAP_SIGMAS = 2.0  # of the maps' own, which grow with range
-_CORE_SIGMAS, _FRINGE_SIGMAS = 6.0, 1.5  # of the best-matched ground; the errors of maps have long tails
+_BODY = 40  # cells around a core, in which a weaker change counts too
+_BODY_SHARE = 0.5  # of the core's threshold
+_MAP_SIGMAS = 2.0  # of the deviation that the maps state, which grows with range
+_CORE_SIGMAS = 6.0  # of the unchanged ground's noise, which has long tails
+_FRINGE_SIGMAS = 1.5  # of the same
 _LEAST_CHANGE = 0.02  # m
 _MISPLACEMENT = 0.05  # m that alignment may leave; on a slope it looks like a change
 
 
 class Volumes(NamedTuple):
+    """The volumes of cut and fill, and the areas that changed, that both visits saw and that one of them missed."""
+
     cut: float  # m³
     fill: float
     changed: float  # m²
@@ -42,13 +46,17 @@ class Volumes(NamedTuple):
 
 
 class Difference:
+    """The change of one height layer between two maps, on the cells of the earlier one."""
+
     def __init__(
         self, before: TerrainMap, after: TerrainMap, crop: BaseGeometry | None, layer: str, aligned: bool
     ) -> None:
         if before.crs != after.crs:
             early, late = (terrain.crs or "no CRS" for terrain in (before, after))
             raise InputError(f"{before.path} has {early}, but {after.path} has {late}; build both in one frame.")
-        self._early, self._late, self._layer = before.graph, after.graph, layer
+        self._early = before.graph
+        self._late = after.graph
+        self._layer = layer
         self._size = before.resolution
         self.cutout = _covering(Cutout.of(before, crop), Cutout.of(after, crop))
         around = None if crop is None else shapely.box(*crop.bounds).buffer(_SURROUNDINGS)
@@ -57,39 +65,45 @@ class Difference:
         self.noise = self._noise()
 
     def values(self, cells: Cells) -> NDArray[np.float32]:
-        """In metres; NaN where either visit did not see."""
+        """Return the change in metres, or NaN where either visit did not see."""
         early, late = self._heights(cells)
         return (late - early).astype(np.float32)
 
     def counted(self, cells: Cells) -> NDArray[np.float32]:
-        """As `values`, but 0 where the change is within the noise."""
+        """Return the change in metres, but 0 where it is within the noise, and NaN where either visit did not see."""
         return self._judged(cells)[0]
 
     def volumes(self, progress: Progress) -> Volumes:
+        """Sum the change that stands out of the noise over the whole area."""
         totals = np.zeros(len(Volumes._fields))
         for block in self.cutout.blocks(_BLOCK, progress):
             change, direction, seen = (part[self.cutout.within(block.cells)] for part in self._judged(block.cells))
             compared = np.isfinite(change)
-            cut, fill = -change[direction < 0].sum(dtype=float), change[direction > 0].sum(dtype=float)
-            totals += cut, fill, np.count_nonzero(direction), compared.sum(), (seen & ~compared).sum()
-        volumes = Volumes(*(totals * self._size**2 + 0).tolist())
+            cut = -change[direction < 0].sum(dtype=float)
+            fill = change[direction > 0].sum(dtype=float)
+            totals += cut, fill, *map(np.count_nonzero, (direction, compared, seen & ~compared))
+        volumes = Volumes(*(totals * self._size**2 + 0).tolist())  # Adding zero turns -0.0 into 0.0.
         crop = self.cutout.crop
         return volumes if crop is None else volumes._replace(unseen=max(crop.area - volumes.compared, 0.0))
 
     @property
     def least_change(self) -> float:
-        """In metres, on level ground that was seen from near by."""
+        """The smallest change that counts, in metres, on level ground that was seen from near by."""
         return max(_CORE_SIGMAS * self.noise, _LEAST_CHANGE)
 
     def _judged(self, cells: Cells) -> tuple[NDArray[np.float32], NDArray[np.int8], NDArray[np.bool_]]:
-        """The change that counts, whether it is cut (-1) or fill (1), and what any visit saw."""
+        """Return the change that counts, whether it is cut (-1) or fill (1), and the cells that either visit saw.
+
+        This is hysteresis thresholding. A core of clear change grows into a body of weaker change, and then into a
+        fringe of faint change of the same sign.
+        """
         margin = _BLUR_REACH + _CORE + _BODY + _FRINGE
-        early, late = self._heights(grown(cells, margin))
+        early, late = self._heights(with_margin(cells, margin))
         change = late - early
         smooth = blurred(change, _BLUR_REACH)
-        # The lesser slope: the wall of a new pit is no reason for doubt.
+        # The lesser slope is taken, since the wall of a new pit is no reason for doubt.
         doubt = _MISPLACEMENT * np.minimum(self._steepness(early), self._steepness(late))
-        sigmas = self._sigmas(grown(cells, margin))
+        sigmas = self._sigmas(with_margin(cells, margin))
         least = np.hypot(self.least_change, _MAP_SIGMAS * sigmas) + doubt
         direction = np.zeros(change.shape, np.int8)
         for sign in (-1, 1):
@@ -100,14 +114,18 @@ class Difference:
             direction[ndimage.binary_dilation(body, iterations=_FRINGE, mask=faint)] = sign
         # Blurring moves the border between a pit and the heap beside it.
         direction[direction * change < -self.least_change] *= -1
-        counted = (change * (direction != 0)).astype(np.float32)
+        counted = np.where((direction != 0) | np.isnan(change), change, 0).astype(np.float32)
         inner = np.s_[margin:-margin, margin:-margin]
         return counted[inner], direction[inner], (np.isfinite(early) | np.isfinite(late))[inner]
 
     def _sigmas(self, cells: Cells) -> Floats:
-        """Of the change, by the variances that the two maps state. They vary too slowly to need aligning."""
+        """Return the standard deviation of the change, by the variances that the two maps state.
+
+        These vary too slowly to need aligning.
+        """
         ix, iy, columns, rows = cells
-        bounds, total = tuple(np.array([ix, iy, ix + columns, iy + rows]) * self._size), np.zeros((rows, columns))
+        bounds = tuple(np.array([ix, iy, ix + columns, iy + rows]) * self._size)
+        total = np.zeros((rows, columns))
         for graph in (self._early, self._late):
             region = read_region(graph, *cell_span(bounds, graph.resolution), layer=self._layer)
             variance = blurred(np.where(region.measured, region.variance, np.nan), _BLUR_REACH)
@@ -119,27 +137,30 @@ class Difference:
         return np.sqrt(total)
 
     def _steepness(self, heights: Floats) -> Floats:
+        """Return the size of the gradient of the blurred heights."""
         return np.nan_to_num(np.hypot(*np.gradient(blurred(heights, _BLUR_REACH), self._size)))
 
     def _heights(self, cells: Cells) -> tuple[Floats, Floats]:
-        """Of the earlier visit, and of the later one at the same places."""
+        """Return the heights of the earlier visit, and those of the later one at the same places."""
         ix, iy, columns, rows = cells
         x, y = np.meshgrid((ix + 0.5 + np.arange(columns)) * self._size, (iy + 0.5 + np.arange(rows)) * self._size)
         rise = np.zeros(x.shape)
         if self.alignment:
             shift = np.nan_to_num(self.alignment.field.at(np.column_stack([x.ravel(), y.ravel()])))
             east, north, rise = shift.T.reshape(3, rows, columns)
-            x, y = x + east, y + north
+            x = x + east
+            y = y + north
         size = self._late.resolution
-        window = grown(cell_span((x.min(), y.min(), x.max(), y.max()), size), 2)
+        window = with_margin(cell_span((x.min(), y.min(), x.max(), y.max()), size), 2)
         late = read_seen(self._late, window, self._layer).astype(float)
         at = [y / size - window[1] - 0.5, x / size - window[0] - 0.5]
-        sums, weights = (ndimage.map_coordinates(a, at, order=1) for a in (np.nan_to_num(late), 1.0 - np.isnan(late)))
+        sums = ndimage.map_coordinates(np.nan_to_num(late), at, order=1)
+        weights = ndimage.map_coordinates(np.isfinite(late).astype(float), at, order=1)
         late = np.where(weights > 0.5, sums / np.maximum(weights, 0.5), np.nan) - rise
         return read_seen(self._early, cells, self._layer).astype(float), late
 
     def _noise(self) -> float:
-        """Of the blurred change, in metres."""
+        """Estimate the standard deviation of the blurred change on unchanged ground, in metres."""
         parts = []
         for block in self._surroundings.blocks(_BLOCK):
             smooth = blurred(self.values(block.cells), _BLUR_REACH)[::_BLUR_REACH, ::_BLUR_REACH]
@@ -147,14 +168,14 @@ class Difference:
         changes = np.concatenate(parts)
         if not len(changes):
             raise InputError("The two maps share no ground; `terrain-recon info` shows where each lies.")
-        return commonest(changes)[1]
+        return densest_cluster(changes)[1]
 
 
 def _covering(early: Cutout, late: Cutout) -> Cutout:
-    """The earlier map's cells over both."""
+    """Return a cutout on the earlier map's grid that covers both cutouts."""
     size = early.terrain.resolution
     ratio = late.terrain.resolution / size
-    reach = math.ceil(ratio) + (ratio % 1 > 0)
+    reach = math.ceil(ratio) + (0 if ratio.is_integer() else 1)
     others = np.floor(late.tiles * ratio).astype(np.int64)[:, None] + np.array(list(np.ndindex(reach, reach)))
     tiles = np.unique(np.concatenate([early.tiles, others.reshape(-1, 2)]), axis=0)
     bounds = shapely.total_bounds([shapely.box(*cutout.bounds) for cutout in (early, late)])

@@ -1,4 +1,4 @@
-"""Compares two visits: the figures, a raster and a picture."""
+"""Compares two visits, and gives the result as figures, a raster and a picture."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -34,6 +34,7 @@ def compare(
     warn: Callable[[str], None],
     progress: Progress = lambda _: None,
 ) -> dict[str, Any]:
+    """Write the change to each of `outputs`, and return the figures that `diff --json` prints."""
     if layer not in HEIGHT_LAYERS:
         raise InputError(f"Volumes need a layer of heights; choose one of {', '.join(HEIGHT_LAYERS)}.")
     for path in outputs:
@@ -41,7 +42,8 @@ def compare(
             raise InputError(f"The change is written as a raster (.tif) or a picture (.png), not as {path.name}.")
         check_output(path)
     difference = Difference(before, after, crop, layer, aligned)
-    volumes, alignment = difference.volumes(progress), difference.alignment
+    volumes = difference.volumes(progress)
+    alignment = difference.alignment
     if not volumes.compared:
         raise InputError("The two maps share no ground within the polygon; choose another area.")
     if aligned and not alignment:
@@ -65,6 +67,7 @@ def compare(
 
 
 def describe(figures: dict[str, Any]) -> str:
+    """Put the figures of a comparison into sentences for the user."""
     return (
         "Cut {cut_m3:,.2f} m³ and fill {fill_m3:,.2f} m³, on {changed_m2:,.0f} of the {compared_m2:,.0f} m² that both "
         "visits saw.\nNot seen by one visit or the other: {unseen_m2:,.0f} m².\n"
@@ -74,7 +77,7 @@ def describe(figures: dict[str, Any]) -> str:
 
 
 def _write_picture(difference: Difference, figures: dict[str, float], path: Path, progress: Progress) -> None:
-    """The colours span twice the mean depth of what changed."""
+    """Draw the change, with colours that span twice the mean depth of what changed."""
     depth = (figures["cut_m3"] + figures["fill_m3"]) / max(figures["changed_m2"], 1e-9)
     ramp = change_ramp(max(2 * depth, _LEAST_REACH))
 

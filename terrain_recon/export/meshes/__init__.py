@@ -1,1 +1,1 @@
-"""Mesh files: the terrain and converted models out, vehicles and props in."""
+"""Writes the terrain and converted models as mesh files, and reads vehicles and props from such files."""

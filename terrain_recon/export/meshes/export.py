@@ -20,7 +20,16 @@ from terrain_recon.export.meshes.glb import write_glb
 from terrain_recon.export.meshes.models import read_model
 from terrain_recon.export.meshes.obj import write_obj
 from terrain_recon.export.meshes.ply import write_ply
-from terrain_recon.export.meshes.scene import WHITE, Floats, Material, Node, Surface, Track, compose, encode_png
+from terrain_recon.export.meshes.scene import (
+    WHITE,
+    AnimationTrack,
+    Floats,
+    Material,
+    Node,
+    Surface,
+    compose,
+    encode_png,
+)
 from terrain_recon.files.writing import drafted
 from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.region import read_region
@@ -73,7 +82,9 @@ def export_mesh(
     photos = PhotoTexture(terrain.graph, options.texels, views) if views else None
     if options.triangles:
         mesher = _within_budget(mesher, [window for windows in plan.values() for window in windows], options.triangles)
-    count, done, triangles = sum(map(len, plan.values())), 0, 0
+    count = sum(map(len, plan.values()))
+    done = 0
+    triangles = 0
 
     def pieces(windows: list[CellRectangle]) -> Iterator[Node]:
         nonlocal done, triangles
@@ -83,10 +94,12 @@ def export_mesh(
                 triangles += len(piece.faces)
                 yield _piece_node(piece, photos.of(piece) if photos else piece.colors, f"terrain{label}", shift)
             corner = (window.west * terrain.resolution, window.south * terrain.resolution)
-            if len((structure := joined(list(mesher.structure(window)), corner)).triangles):
+            structure = joined(list(mesher.structure(window)), corner)
+            if len(structure.triangles):
                 triangles += len(structure.triangles)
                 yield _structure_node(structure, f"structure{label}", shift)
-            progress((done := done + 1) / count)
+            done += 1
+            progress(done / count)
 
     written: list[Path] = []
     for target, windows in plan.items():
@@ -113,7 +126,7 @@ def convert_model(source: Path, path: Path, warn: Callable[[str], None]) -> str:
 
 
 def origin_offset(terrain: TerrainMap) -> Offset:
-    """A round point amid a map that lies too far from its frame's origin for 32-bit coordinates."""
+    """Return a round point amid a map that lies too far from its origin for 32-bit coordinates, or else None."""
     west, south, east, north = terrain.bounds
     if math.hypot(max(west, -east, 0), max(south, -north, 0)) <= _FAR_FROM_ORIGIN:
         return None
@@ -125,7 +138,10 @@ def origin_offset(terrain: TerrainMap) -> Offset:
 
 
 def _within_budget(mesher: Mesher, windows: list[CellRectangle], budget: int) -> Mesher:
-    """The finest that fits. A try stops as soon as it is over, so all of them cost about two exports."""
+    """Return the finest mesher that makes at most `budget` triangles.
+
+    A try stops as soon as it is over the budget, so all of them together cost about two exports.
+    """
 
     def counts(mesher: Mesher) -> Iterator[int]:
         for window in windows:
@@ -142,8 +158,9 @@ def _within_budget(mesher: Mesher, windows: list[CellRectangle], budget: int) ->
 def _plan(
     terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any, texels: int
 ) -> dict[Path, list[CellRectangle]]:
-    """The windows of each file's pieces."""
-    windows, step = tile_windows(terrain.graph), MOST_STRIDE if options.triangles else PATCH
+    """Return the path of each file to write, with the rectangles of cells that it will hold as pieces."""
+    windows = tile_windows(terrain.graph)
+    step = MOST_STRIDE if options.triangles else PATCH
     if crop is not None:
         ix, iy, columns, rows = cell_span(crop.bounds, terrain.resolution)
         box = CellRectangle(*(cell // step * step for cell in (ix, iy, ix + columns + step, iy + rows + step)))
@@ -156,6 +173,7 @@ def _plan(
 
 
 def _square_path(path: Path, label: str) -> Path:
+    """Return the path for one square of a mesh that is split."""
     if path.suffix.lower() == ".sdf":  # each Gazebo model needs a folder
         name = path.absolute().parent.name if path.stem == "model" else path.stem
         return path.parent / f"{name}{label}" / "model.sdf"
@@ -173,16 +191,22 @@ def _structure_node(mesh: StructureMesh, name: str, shift: Floats) -> Node:
 
 
 def _drive_nodes(trajectory: Floats, shift: Floats) -> list[Node]:
-    """An empty node that moves as the vehicle did, for a camera or a model to be linked to."""
+    """Return an empty node that moves as the vehicle did, for a camera or a model to be linked to.
+
+    The list is empty if the map has fewer than two poses.
+    """
     trajectory = trajectory[np.isfinite(trajectory).all(axis=1)]
     if len(trajectory) < 2:
         return []
     steps = np.diff(trajectory[:, 0])
     times = np.r_[0, np.cumsum(np.where((steps < 0) | (steps > _LONGEST_PAUSE), _LONGEST_PAUSE, steps))]
     times, kept = np.unique(times, return_index=True)
-    positions, rotations = trajectory[kept, 1:4] - shift, np.roll(trajectory[kept, 4:], 1, axis=1)
+    positions = trajectory[kept, 1:4] - shift
+    rotations = np.roll(trajectory[kept, 4:], 1, axis=1)
     rest = compose(positions[0], rotations[0], np.eye(3))
-    return [Node("drive", rest=rest, position=Track(times, positions), rotation=Track(times, rotations))]
+    return [
+        Node("drive", rest=rest, position=AnimationTrack(times, positions), rotation=AnimationTrack(times, rotations))
+    ]
 
 
 def _write(path: Path, nodes: Iterable[Node], offset: Offset) -> None:

@@ -1,4 +1,4 @@
-"""What the mesh writers share. They stream, a node at a time, where libraries hold a whole scene in memory."""
+"""Helpers of the mesh writers. These write a node at a time, where libraries would hold a whole scene in memory."""
 
 import re
 import shutil
@@ -25,8 +25,9 @@ class MaterialNumbers:
         self._numbers: weakref.WeakKeyDictionary[Material, int] = weakref.WeakKeyDictionary()
 
     def add(self, material: Material) -> bool:
-        """Whether it is new."""
-        if is_new := material not in self._numbers:
+        """Give a material its number if it has none, and tell whether it was new."""
+        is_new = material not in self._numbers
+        if is_new:
             self._numbers[material] = self.count
             self.count += 1
         return is_new
@@ -36,11 +37,12 @@ class MaterialNumbers:
 
 
 def offset_note(offset: tuple[float, float, float]) -> str:
+    """Return the words by which files and messages give the offset of the coordinates."""
     return "offset {:.3f} {:.3f} {:.3f}".format(*offset)
 
 
 def plain_name(name: str) -> str:
-    """A name that needs no quoting in any format."""
+    """Return a form of the name that needs no quoting in any format."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", name) or "unnamed"
 
 
@@ -52,7 +54,7 @@ def write_rows(file: IO[bytes], template: str, *columns: NDArray[Any]) -> None:
 
 
 def save_texture(material: Material, mesh_path: Path, number: int) -> str | None:
-    """Write the material's texture beside the mesh, and give its name."""
+    """Write the material's texture, if it has one, beside the mesh, and return the file's name."""
     if material.texture is None:
         return None
     name = f"{companion_stem(mesh_path)}_texture{number}.png"
@@ -61,15 +63,19 @@ def save_texture(material: Material, mesh_path: Path, number: int) -> str | None
 
 
 def companion_stem(mesh_path: Path) -> str:
-    """Begins the names of a mesh's other files. It holds the suffix, so that a.obj and a.ase share none."""
+    """Return how the names of a mesh's other files begin.
+
+    It holds the mesh's suffix, so that a.obj and a.ase share no file.
+    """
     return re.sub(r"[^\w-]", "_", mesh_path.name)
 
 
 def spool(beside: Path) -> IO[bytes]:
-    """A scratch file for a part that must follow a header. /tmp will not do: it may be memory."""
+    """Open a scratch file for a part that must follow a header. It lies beside the output, as /tmp may be in memory."""
     return tempfile.TemporaryFile(dir=beside.parent)
 
 
 def append_spool(file: IO[bytes], part: IO[bytes]) -> None:
+    """Copy a whole scratch file to the end of `file`."""
     part.seek(0)
     shutil.copyfileobj(part, file)

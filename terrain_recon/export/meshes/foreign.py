@@ -25,6 +25,7 @@ _SUFFIXES = (".glb", ".gltf", ".obj", ".ply", ".stl", ".off")
 
 
 def read_foreign(path: Path) -> list[Node]:
+    """Read a glTF, OBJ, PLY, STL or OFF file as nodes with Z up, each after its parent."""
     suffix = path.suffix.lower()
     if suffix not in _SUFFIXES:
         raise InputError(f"Cannot read {path} as a model; convert it to one of .ase, {', '.join(_SUFFIXES)}.")
@@ -51,16 +52,21 @@ def _nodes(scene: Any, gltf: Gltf | None) -> list[Node]:
 
 
 def _surface(mesh: Any, colors_are_linear: bool) -> Surface:
+    """Convert a trimesh mesh to a flat-shaded surface, in which each triangle has its own vertices."""
+
     def srgb(colors: Any) -> Any:
         values = np.asarray(colors)[..., :3]
         values = values / np.iinfo(values.dtype).max if values.dtype.kind in "iu" else values
         return srgb_from_linear(values) if colors_are_linear else values
 
-    visual, faces = mesh.visual, np.array(mesh.faces)
+    visual = mesh.visual
+    faces = np.array(mesh.faces)
     corners = np.array(mesh.vertices)[faces]
     if not np.isfinite(corners).all():
         raise ValueError("a vertex is not a number")
-    material, uv, colors = Material("model"), None, None
+    material = Material("model")
+    uv = None
+    colors = None
     if visual.kind == "texture":
         look = visual.material
         image = getattr(look, "baseColorTexture", None) or getattr(look, "image", None)

@@ -38,7 +38,7 @@ _MODEL = """\
 
 
 def check_model_folder(path: Path) -> None:
-    """A folder holds one model, so another model's description must not be replaced."""
+    """Raise an InputError if the folder already describes another model, since it can hold only one."""
     config = path.with_name("model.config")
     if config.exists() and f">{escape(path.name)}<" not in read_text(config):
         raise InputError(
@@ -48,7 +48,7 @@ def check_model_folder(path: Path) -> None:
 
 
 def write_gazebo(path: Path, nodes: Iterable[Node], offset: Offset = None) -> None:
-    """A model.sdf is named after its folder, as Gazebo's own are."""
+    """Write the model's files. A model.sdf is named after its folder, as Gazebo's own are."""
     name = plain_name(path.parent.name if path.stem == "model" else path.stem)
     mesh = f"meshes/{name}.obj"
     (path.parent / "meshes").mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Writes binary glTF 2.0: Y up, with the hierarchy, textures and animation in one file."""
+"""Writes binary glTF 2.0, which has Y up and holds the hierarchy, the textures and the animation in one file."""
 
 import json
 import struct
@@ -23,12 +23,18 @@ from terrain_recon.export.meshes.scene import (
 )
 
 _MOST_BYTES = 2**32 - 2**26  # lengths are 32 bits, and the description needs room too
-_FLOAT, _UNSIGNED_INT = 5126, 5125
-_VERTEX_DATA, _INDEX_DATA = 34962, 34963
-_REPEAT, _CLAMP = 10497, 33071
+
+# glTF takes these codes from OpenGL.
+_FLOAT = 5126
+_UNSIGNED_INT = 5125
+_VERTEX_DATA = 34962
+_INDEX_DATA = 34963
+_REPEAT = 10497
+_CLAMP = 33071
 
 
 def write_glb(path: Path, nodes: Iterable[Node], offset: Offset = None) -> None:
+    """Write the nodes, each of which must come after its parent."""
     with spool(path) as data, path.open("wb") as file:
         document = _Document(data)
         for node in nodes:
@@ -41,6 +47,8 @@ def write_glb(path: Path, nodes: Iterable[Node], offset: Offset = None) -> None:
 
 
 class _Document:
+    """Builds the JSON part of a glTF file, while the arrays go straight to the file `data`."""
+
     def __init__(self, data: IO[bytes]) -> None:
         self._data = data
         self._lists: dict[str, list[Any]] = defaultdict(list)
@@ -50,6 +58,7 @@ class _Document:
         self._written: dict[int, tuple[int, Floats]] = {}  # by the node's id: its number and world matrix
 
     def add(self, node: Node) -> None:
+        """Add a node with its mesh and its animation."""
         position, rotation, stretch = node.rest_parts
         scale = np.where(np.abs(np.diag(stretch)) > 1e-9, np.diag(stretch), 1.0)
         parent, parent_world = self._written[id(node.parent)] if node.parent else (None, np.eye(4))
@@ -64,10 +73,12 @@ class _Document:
             entry["mesh"] = self._append("meshes", {"name": node.name, "primitives": primitives})
         number = self._append("nodes", entry)
         self._written[id(node)] = number, world
-        (self._roots if parent is None else self._lists["nodes"][parent].setdefault("children", [])).append(number)
+        siblings = self._roots if parent is None else self._lists["nodes"][parent].setdefault("children", [])
+        siblings.append(number)
         self._animate(number, node)
 
     def describe(self, offset: Offset) -> dict[str, Any]:
+        """Return the complete JSON part."""
         extras = {"extras": {"offset": offset}} if offset else {}
         return {
             "asset": {"version": "2.0", "generator": "terrain_recon", **extras},
@@ -123,6 +134,7 @@ class _Document:
                 )
 
     def _accessor(self, values: NDArray[Any], target: int | None = None) -> int:
+        """Store an array, and return the number of its accessor."""
         is_index = target == _INDEX_DATA
         values = np.ascontiguousarray(values, "<u4" if is_index else "<f4")
         accessor = {
@@ -136,6 +148,7 @@ class _Document:
         return self._append("accessors", accessor)
 
     def _view(self, data: bytes, target: int | None = None) -> int:
+        """Store bytes, and return the number of their buffer view."""
         view = {"buffer": 0, "byteOffset": self._data.tell(), "byteLength": len(data)}
         self._data.write(data + bytes(-len(data) % 4))
         if self._data.tell() > _MOST_BYTES:
@@ -145,12 +158,13 @@ class _Document:
         return self._append("bufferViews", view | ({"target": target} if target else {}))
 
     def _append(self, name: str, item: dict[str, Any]) -> int:
+        """Add an item to one of the document's lists, and return its number."""
         self._lists[name].append(item)
         return len(self._lists[name]) - 1
 
 
 def _y_up(position: Floats, rotation: Floats, scale: Floats) -> dict[str, Floats]:
-    """With axes (x, z, -y), and the quaternion's w last."""
+    """Convert to glTF's conventions, in which the axes are (x, z, -y) and a quaternion's w comes last."""
     return {
         "translation": position[..., [0, 2, 1]] * (1, 1, -1),
         "rotation": np.clip(rotation[..., [1, 3, 2, 0]] * (1, 1, -1, 1), -1, 1),

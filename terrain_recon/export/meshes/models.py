@@ -1,4 +1,4 @@
-"""Model files as vehicles and props: placed, and posed at any moment of their animation."""
+"""Loads model files as vehicles and props, which are placed and can be posed at any moment of their animation."""
 
 import difflib
 import math
@@ -19,7 +19,7 @@ _EXAMPLE = "rock.ase@x=12,y=-3.5,yaw=90,scale=0.01"
 
 
 class Prop:
-    """A model with Z up, scaled, turned and moved. Its animation loops."""
+    """A model with Z up that is scaled, rotated and moved into place. Its animation loops."""
 
     def __init__(self, nodes: list[Node], duration: float, placement: dict[str, float]) -> None:
         self._nodes = nodes
@@ -30,6 +30,7 @@ class Prop:
         self.colors = np.concatenate([surface.vertex_colors()[surface.faces] for surface in self.surfaces_at(0)])
 
     def surfaces_at(self, seconds: float) -> list[Surface]:
+        """Return the model's surfaces in the world's frame, at a moment of its animation."""
         time = seconds % self.duration if self.duration else None
         worlds: dict[Node | None, Floats] = {None: self._placement}
         for node in self._nodes:
@@ -37,26 +38,28 @@ class Prop:
         return [surface.transformed(worlds[node]) for node in self._nodes for surface in node.surfaces]
 
     def triangles_at(self, seconds: float) -> Floats:
-        """(n, 3, 3) corners, in the order of `colors`."""
+        """Return the (n, 3, 3) corners at a moment of the animation, in the order of `colors`."""
         return np.concatenate([surface.vertices[surface.faces] for surface in self.surfaces_at(seconds)])
 
 
 def load_prop(text: str, warn: Callable[[str], None]) -> Prop:
-    """From `FILE` or `FILE@x=1,y=2,z=0,yaw=90,scale=0.01`, with any of those names; yaw is in degrees."""
+    """Load `FILE` or `FILE@x=1,y=2,z=0,yaw=90,scale=0.01`, with any of those names. The yaw is in degrees."""
     name, at, placement = text.strip().rpartition("@")
     if not at or user_path(text).is_file():
-        name, placement = text, ""
+        name = text
+        placement = ""
     values = _parse_placement(placement)
     return Prop(*read_model(user_path(name.strip()), warn), values)
 
 
 def read_model(path: Path, warn: Callable[[str], None]) -> tuple[list[Node], float]:
-    """The nodes, each after its parent, and the length of their animation in seconds."""
+    """Return a model's nodes, each after its parent, and the length of their animation in seconds."""
     if not path.is_file():
         raise InputError(f"There is no model file at {path}; name one, and place it as in {_EXAMPLE}.")
     if is_ase_file(path):
         scene = read_ase(path, warn)
-        nodes, duration = scene.nodes, scene.duration
+        nodes = scene.nodes
+        duration = scene.duration
     else:
         from terrain_recon.export.meshes.foreign import read_foreign
 
@@ -68,6 +71,7 @@ def read_model(path: Path, warn: Callable[[str], None]) -> tuple[list[Node], flo
 
 
 def _parse_placement(text: str) -> dict[str, float]:
+    """Parse the part of a prop's text that follows the `@`."""
     placement: dict[str, float] = {}
     # A comma before a name parts two values; one before a digit is a decimal comma.
     for item in filter(None, re.split(r"[\s,;]+(?=[^\W\d]|$)", re.sub(r"\s*=\s*", "=", text.strip()))):

@@ -1,4 +1,4 @@
-"""Writes binary PLY: one mesh, with a colour at each vertex."""
+"""Writes binary PLY, as one mesh with a colour at each vertex."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,16 +13,22 @@ _FACE = np.dtype([("count", "u1"), ("corners", "<i4", 3)])
 
 
 def write_ply(path: Path, nodes: Iterable[Node], offset: Offset = None) -> None:
-    vertex_count = face_count = 0
+    """Write the nodes at rest. Textures are sampled at the vertices."""
+    vertex_count = 0
+    face_count = 0
     with spool(path) as all_vertices, spool(path) as all_faces, path.open("wb") as file:
         for surface in (surface for node in nodes for surface in node.world_surfaces()):
-            vertices, faces = np.empty(len(surface.vertices), _VERTEX), np.empty(len(surface.faces), _FACE)
-            vertices["position"], vertices["normal"] = surface.vertices, surface.normals
+            vertices = np.empty(len(surface.vertices), _VERTEX)
+            faces = np.empty(len(surface.faces), _FACE)
+            vertices["position"] = surface.vertices
+            vertices["normal"] = surface.normals
             vertices["color"] = surface.vertex_colors()
-            faces["count"], faces["corners"] = 3, surface.faces + vertex_count
+            faces["count"] = 3
+            faces["corners"] = surface.faces + vertex_count
             all_vertices.write(vertices.data)
             all_faces.write(faces.data)
-            vertex_count, face_count = vertex_count + len(vertices), face_count + len(faces)
+            vertex_count += len(vertices)
+            face_count += len(faces)
         header = [
             "ply",
             "format binary_little_endian 1.0",

@@ -1,4 +1,4 @@
-"""What every mesh reader gives and every mesh writer takes: nodes with surfaces and motion, Z up."""
+"""The scene graph that every mesh reader gives and every mesh writer takes. Z is up."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from scipy.spatial.transform import Rotation, Slerp
 from transforms3d import quaternions
 
 from terrain_recon.geometry.transform import Transform
@@ -23,6 +24,8 @@ Y_UP_FROM_Z_UP = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0
 
 @dataclass(frozen=True, eq=False)
 class Material:
+    """A plain colour or a texture."""
+
     name: str
     color: Color = GREY
     texture: bytes | None = None  # a PNG file, which takes the place of `color`
@@ -30,7 +33,7 @@ class Material:
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """Triangles of one material, counter-clockwise from outside. All other arrays hold a row a vertex."""
+    """Triangles of one material, counter-clockwise from outside. All arrays but `faces` have a row for each vertex."""
 
     vertices: Floats
     faces: NDArray[np.integer[Any]]
@@ -40,6 +43,7 @@ class Surface:
     colors: NDArray[np.uint8] | None = None
 
     def transformed(self, matrix: Floats) -> "Surface":
+        """Apply a 4x4 matrix. If it mirrors, the faces are reversed so that they still face outwards."""
         linear = matrix[:3, :3]
         if np.array_equal(matrix, np.eye(4)):
             return self
@@ -51,7 +55,7 @@ class Surface:
         )
 
     def vertex_colors(self) -> NDArray[np.uint8]:
-        """The texture at each vertex, or else the vertex's own colour, or else the material's."""
+        """Return the texture's colour at each vertex, or else the vertex's own, or else the material's."""
         if self.material.texture is not None and self.uv is not None:
             return sample_texture(decode_png(self.material.texture), self.uv)
         if self.colors is not None:
@@ -60,29 +64,28 @@ class Surface:
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
-    """Keys joined by straight lines, and held before the first and after the last."""
+class AnimationTrack:
+    """The keyframes of one animated quantity, which is held before the first key and after the last."""
 
     times: Floats  # s, rising
     values: Floats
 
     def between(self, time: float) -> tuple[Floats, Floats, float]:
-        """The keys on either side of `time`, and the later one's share."""
+        """Return the keys on either side of `time`, and the later one's weight."""
         place = float(np.interp(time, self.times, np.arange(len(self.times))))
         before = int(place)
         return self.values[before], self.values[min(before + 1, len(self.times) - 1)], place - before
 
     def linear(self, time: float) -> Floats:
+        """Interpolate the keys linearly."""
         before, after, share = self.between(time)
         return before + share * (after - before)
 
     def spherical(self, time: float) -> Floats:
-        """For unit quaternions: the short way round, at an even rate."""
+        """Interpolate keys that are quaternions w, x, y, z, by spherical linear interpolation (slerp)."""
         before, after, share = self.between(time)
-        cosine = float(before @ after)
-        angle = np.arccos(min(abs(cosine), 1.0))
-        weights = np.sin(angle * np.array([1 - share, share])) if angle > 1e-6 else (1 - share, share)
-        return unit_vectors(weights[0] * before + np.copysign(weights[1], cosine) * after)
+        keys = Rotation.from_quat(np.roll([before, after], -1, axis=1))  # scipy has w last.
+        return np.roll(Slerp([0, 1], keys)(share).as_quat(), 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,23 +96,26 @@ class Node:
     surfaces: tuple[Surface, ...] = ()
     parent: "Node | None" = field(default=None, repr=False)
     rest: Floats = field(default_factory=lambda: np.eye(4))  # parent_from_node
-    position: Track | None = None
-    rotation: Track | None = None  # quaternions w, x, y, z
-    stretch: Track | None = None  # 3 by 3 matrices, diagonal for a plain scaling
+    position: AnimationTrack | None = None
+    rotation: AnimationTrack | None = None  # quaternions w, x, y, z
+    stretch: AnimationTrack | None = None  # 3 by 3 matrices, diagonal for a plain scaling
 
     @property
-    def tracks(self) -> list[Track]:
+    def tracks(self) -> list[AnimationTrack]:
         return [track for track in (self.position, self.rotation, self.stretch) if track is not None]
 
     @functools.cached_property
     def rest_parts(self) -> tuple[Floats, Floats, Floats]:
-        """`rest` as a position, a quaternion and a stretch, which is negative in a mirrored node."""
+        """The polar decomposition of `rest` into a position, a quaternion and a stretch.
+
+        The stretch is negative in a mirrored node.
+        """
         left, sizes, right = np.linalg.svd(self.rest[:3, :3])
         sign = np.sign(np.linalg.det(left @ right))
         return self.rest[:3, 3], quaternions.mat2quat(sign * left @ right), sign * (right.T * sizes) @ right
 
     def local(self, time: float | None = None) -> Floats:
-        """parent_from_node at `time`, or at rest."""
+        """Return parent_from_node at `time`, or at rest."""
         if time is None or not self.tracks:
             return self.rest
         position, rotation, stretch = self.rest_parts
@@ -120,35 +126,40 @@ class Node:
         )
 
     def world(self, time: float | None = None) -> Floats:
-        """world_from_node at `time`, or at rest."""
+        """Return world_from_node at `time`, or at rest."""
         return self.local(time) if self.parent is None else self.parent.world(time) @ self.local(time)
 
     def world_surfaces(self) -> list[Surface]:
+        """Return the node's surfaces at rest, in the world's frame."""
         return [surface.transformed(self.world()) for surface in self.surfaces]
 
 
 def duration_of(nodes: list[Node]) -> float:
-    """When the last key falls, in seconds."""
+    """Return the time of the last key of any node, in seconds."""
     return max((float(track.times[-1]) for node in nodes for track in node.tracks), default=0.0)
 
 
 def compose(position: Floats, quaternion: Floats, stretch: Floats) -> Floats:
+    """Return the 4x4 matrix that stretches, then rotates by a quaternion w, x, y, z, and then translates."""
     matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = quaternions.quat2mat(quaternion) @ stretch, position
+    matrix[:3, :3] = quaternions.quat2mat(quaternion) @ stretch
+    matrix[:3, 3] = position
     return matrix
 
 
 def matrix_of(transform: Transform) -> Floats:
+    """Return a rigid transform as a 4x4 matrix."""
     return np.block([[transform.rotation, transform.translation[:, None]], [np.zeros(3), np.ones(1)]])
 
 
 def unit_vectors(vectors: Floats) -> Floats:
-    """Each row scaled to length one. A row of zeros points along the last axis."""
+    """Scale each row to length one. A row of zeros comes to point along the last axis."""
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return np.where(lengths > 0, vectors / np.where(lengths > 0, lengths, 1), np.eye(vectors.shape[-1])[-1])
 
 
 def color_bytes(colors: Floats) -> NDArray[np.uint8]:
+    """Convert colours from the range 0 to 1 into bytes."""
     return (np.clip(np.nan_to_num(colors), 0, 1) * 255 + 0.5).astype(np.uint8)
 
 
@@ -161,7 +172,8 @@ def srgb_from_linear(values: Floats) -> Floats:
 
 
 def encode_png(image: Image.Image) -> bytes:
-    image.convert("RGB").save(file := io.BytesIO(), "PNG", compress_level=3)
+    file = io.BytesIO()
+    image.convert("RGB").save(file, "PNG", compress_level=3)
     return file.getvalue()
 
 
@@ -170,7 +182,7 @@ def decode_png(data: bytes) -> NDArray[np.uint8]:
 
 
 def sample_texture(texture: NDArray[np.uint8], uv: Floats) -> NDArray[np.uint8]:
-    """The nearest texels of a repeating texture. A coordinate of exactly 1 is the far edge."""
+    """Return the nearest texels of a repeating texture. A coordinate of exactly 1 is the far edge."""
     size = np.array(texture.shape[1::-1])
     column, row = np.minimum(np.where(uv == 1, 1, uv % 1) * size, size - 1).astype(np.intp).T
     return texture[::-1][row, column]

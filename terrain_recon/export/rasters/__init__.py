@@ -1,1 +1,1 @@
-"""Exports on the map's own cell grid: GeoTIFF, Nav2 maps and height-map PNGs."""
+"""Writes the exports that lie on the map's own grid of cells: GeoTIFFs, Nav2 maps and PNGs."""

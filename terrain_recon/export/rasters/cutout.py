@@ -24,7 +24,7 @@ Read = Callable[[Cells], NDArray[Any]]  # floats with NaN for no data, or RGBA; 
 
 @dataclass(frozen=True)
 class Block:
-    """Cells of the map, and their place in an image whose row 0 is the northern one."""
+    """A rectangle of the map's cells, with its place in an image whose row 0 is the northern one."""
 
     cells: Cells
     top: int
@@ -32,11 +32,14 @@ class Block:
 
     @property
     def window(self) -> tuple[slice, slice]:
+        """The block's rows and columns in the image."""
         return slice(self.top, self.top + self.cells[3]), slice(self.left, self.left + self.cells[2])
 
 
 @dataclass(frozen=True)
 class Cutout:
+    """The tiles of a map that an export covers, and the rectangle of cells around them."""
+
     terrain: TerrainMap
     crop: BaseGeometry | None
     tiles: NDArray[np.int64]  # (n, 2) keys
@@ -47,8 +50,9 @@ class Cutout:
 
     @staticmethod
     def of(terrain: TerrainMap, crop: BaseGeometry | None = None) -> "Cutout":
-        """The whole map, or the cells whose centres lie in `crop`."""
-        bounds, tiles = terrain.bounds, np.array(terrain.graph.keys())
+        """Cut out the whole map, or the cells whose centres lie in `crop`."""
+        bounds = terrain.bounds
+        tiles = np.array(terrain.graph.keys())
         if crop is not None:
             side = TILE_SIZE * terrain.resolution
             shapely.prepare(crop)
@@ -63,6 +67,7 @@ class Cutout:
 
     @property
     def bounds(self) -> Bounds:
+        """The west, south, east and north edges, in metres."""
         west, south, east, north = (
             round(index * self.terrain.resolution, 7)
             for index in (self.ix, self.iy, self.ix + self.columns, self.iy + self.rows)
@@ -70,6 +75,7 @@ class Cutout:
         return west, south, east, north
 
     def check_size(self, most_cells: float = np.inf) -> None:
+        """Raise an InputError if the cutout is too large for one file."""
         if max(self.columns, self.rows) > MAX_SIDE or self.columns * self.rows > most_cells:
             limit = f"{most_cells:,} cells" if self.columns * self.rows > most_cells else f"{MAX_SIDE:,} along a side"
             raise InputError(
@@ -78,14 +84,14 @@ class Cutout:
             )
 
     def blocks(self, side: int, progress: Progress = lambda _: None) -> Iterator[Block]:
-        """The squares that hold terrain, in reading order from the north-west corner."""
+        """Yield the squares of `side` cells that hold terrain, in reading order from the north-west corner."""
         squares = sorted(self._squares(side))
         for done, (row, column) in enumerate(squares):
             progress(done / len(squares))
             yield self._block(row, column, side)
 
     def pieces(self, side: int) -> dict[tuple[int, int], "Cutout"]:
-        """The squares that hold terrain, by row and column from the north-west, each a cutout of its own."""
+        """Return a cutout for each square that holds terrain, by its row and column from the north-west."""
         pieces = {}
         for square, tiles in sorted(self._squares(side).items()):
             ix, iy, columns, rows = self._block(*square, side).cells
@@ -95,21 +101,25 @@ class Cutout:
         return pieces
 
     def within(self, cells: Cells) -> NDArray[np.bool_]:
-        """Which cells have their centre in the crop."""
+        """Tell which cells have their centre in the crop."""
         ix, iy, columns, rows = cells
         if self.crop is None:
             return np.ones((rows, columns), bool)
         size = self.terrain.resolution
-        x, y = (ix + 0.5 + np.arange(columns)) * size, (iy + 0.5 + np.arange(rows)) * size
+        x = (ix + 0.5 + np.arange(columns)) * size
+        y = (iy + 0.5 + np.arange(rows)) * size
         return shapely.intersects_xy(self.crop, x[None, :], y[:, None])
 
     def image(self, block: Block, read: Read) -> NDArray[Any]:
-        """A block's values, cropped, with the northern row first."""
-        values, within = read(block.cells), self.within(block.cells)
-        return (np.where(within, values, np.float32(np.nan)) if values.ndim == 2 else values * within[..., None])[::-1]
+        """Read a block's values and crop them. The northern row comes first."""
+        values = read(block.cells)
+        within = self.within(block.cells)
+        if values.ndim == 2:
+            return np.where(within, values, np.float32(np.nan))[::-1]
+        return np.where(within[..., None], values, np.uint8(0))[::-1]
 
     def sample(self, read: Read) -> NDArray[np.float32]:
-        """Some known values from all over, to choose a colour scale by."""
+        """Return some known values from all over the cutout, to choose a colour scale by."""
         stride = len(self.tiles) * TILE_SIZE**2 // _SAMPLES + 1
         images = (self.image(block, read) for block in self.blocks(256))
         values = np.concatenate([image[~np.isnan(image)][::stride].copy() for image in images])
@@ -118,12 +128,14 @@ class Cutout:
         return values
 
     def _block(self, row: int, column: int, side: int) -> Block:
-        top, left = row * side, column * side
-        columns, rows = min(side, self.columns - left), min(side, self.rows - top)
+        top = row * side
+        left = column * side
+        columns = min(side, self.columns - left)
+        rows = min(side, self.rows - top)
         return Block((self.ix + left, self.iy + self.rows - top - rows, columns, rows), top, left)
 
     def _squares(self, side: int) -> dict[tuple[int, int], list[int]]:
-        """Which of `tiles` reach into each square."""
+        """Return, by each square's row and column, the indices of the tiles that reach into it."""
         squares: dict[tuple[int, int], list[int]] = {}
         for index, (tx, ty) in enumerate(self.tiles.tolist()):
             for row in _reached(self.iy + self.rows - (ty + 1) * TILE_SIZE, self.rows, side):
@@ -133,6 +145,7 @@ class Cutout:
 
 
 def _reached(start: int, length: int, side: int) -> range:
-    """Along one axis of `length` cells, the squares that a tile beginning at `start` reaches."""
-    first, last = max(start, 0), min(start + TILE_SIZE, length) - 1
+    """Return the squares, along one axis of `length` cells, that a tile which begins at `start` reaches into."""
+    first = max(start, 0)
+    last = min(start + TILE_SIZE, length) - 1
     return range(first // side, last // side + 1) if first <= last else range(0)

@@ -9,7 +9,7 @@ import numpy as np
 from terrain_recon.config.exports import GEOTIFF_SUFFIXES, HEIGHT_LAYERS, NAV2_SUFFIXES, ExportOptions
 from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
 from terrain_recon.export.datum import height_datum, is_from_gnss
-from terrain_recon.export.ramps import Ramp, driving_ramp, height_ramp, intensity_ramp
+from terrain_recon.export.ramps import ColorRamp, driving_ramp, height_ramp, intensity_ramp
 from terrain_recon.export.rasters import height_png
 from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.export.rasters.layers import LayerReader
@@ -25,7 +25,7 @@ _RAMP_PERCENTILES = (1, 99)
 def export_raster(
     cutout: Cutout, path: Path, options: ExportOptions, vehicle: VehicleSettings, split: float | None, show: Progress
 ) -> str:
-    """Returns the text for the user."""
+    """Write one raster, or pieces that are `split` metres wide, and return the text for the user."""
     write, note, side = _writer(cutout, path.suffix.lower(), options, vehicle)
     if split:
         side = max(round(split / cutout.terrain.resolution), 1)
@@ -44,7 +44,7 @@ def export_raster(
 def _writer(
     whole: Cutout, suffix: str, options: ExportOptions, vehicle: VehicleSettings
 ) -> tuple[Writer, str, int | None]:
-    """What writes a cutout, a note on the result, and the side of the pieces that the format needs, if any."""
+    """Return the function that writes a cutout, a note on the result, and the side of any pieces that it needs."""
     terrain = whole.terrain
     if suffix in NAV2_SUFFIXES:
         from terrain_recon.export.rasters.nav2 import write_nav2_map
@@ -77,7 +77,8 @@ def _writer(
     return lambda part, path, show: write_picture(part, layer.picture, legend, path, show), note, None
 
 
-def _key(layer: LayerReader) -> Ramp | str:
+def _key(layer: LayerReader) -> ColorRamp | str:
+    """Return what the legend shows for a layer, which is a colour ramp or a line of text."""
     if layer.name in DRIVING_LAYERS:
         return driving_ramp(layer.name, layer.vehicle)
     return layer.ramp or _KEYS.get(layer.name) or intensity_ramp()

@@ -1,4 +1,4 @@
-"""A cloud-optimised GeoTIFF with overviews, in which empty blocks take no room."""
+"""Writes a cloud-optimised GeoTIFF with overviews, in which empty blocks take no room."""
 
 import io
 import itertools
@@ -25,7 +25,7 @@ _GEO_TAGS = {33550: "<f8", 33922: "<f8", 34735: "<u2", 34736: "<f8", 34737: "", 
 
 
 def write_geotiff(cutout: Cutout, name: str, read: Read, path: Path, progress: Progress) -> list[Path]:
-    """Numbers are one float32 band with NaN for no data; pictures are three 8-bit bands and a mask."""
+    """Write numbers as one float32 band with NaN for no data, and a picture as three 8-bit bands and a mask."""
     cutout.check_size()
     side = 256 if cutout.columns * cutout.rows < _MOST_SMALL_BLOCKS * 256**2 else 512
     with drafted(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool, draft.open("wb") as file:
@@ -39,7 +39,7 @@ def write_geotiff(cutout: Cutout, name: str, read: Read, path: Path, progress: P
 
 
 def _add_pyramid(writer: CogWriter, cutout: Cutout, read: Read, side: int, progress: Progress) -> None:
-    """Depth first, so that one block of each level is in memory."""
+    """Add the blocks of every level. The quadtree is walked depth first, so one block a level is in memory."""
     blocks = {(block.top // side, block.left // side): block for block in cutout.blocks(side)}
     levels = range(len(writer.shapes))
     wanted = {(level, row >> level, column >> level) for row, column in blocks for level in levels}
@@ -64,14 +64,15 @@ def _add_pyramid(writer: CogWriter, cutout: Cutout, read: Read, side: int, progr
 
 
 def _geo_tags(cutout: Cutout, name: str) -> Tags:
-    """The place, the CRS and the band's description, as GDAL writes them for an image of one pixel."""
+    """Return the tags of the place, the CRS and the band's description, by having GDAL write an image of one pixel."""
     west, _, _, north = cutout.bounds
     size = cutout.terrain.resolution
     place = {"crs": cutout.terrain.crs, "transform": Affine(size, 0, west, 0, -size, north)}
     with rasterio.MemoryFile() as memory:
         with memory.open(driver="GTiff", width=1, height=1, count=1, dtype="float32", **place) as raster:
             if name not in PICTURE_LAYERS:
-                raster.descriptions, raster.units = (name,), (_UNITS.get(name, ""),)
+                raster.descriptions = (name,)
+                raster.units = (_UNITS.get(name, ""),)
             if name in HEIGHT_LAYERS:
                 raster.update_tags(HEIGHT_REFERENCE=height_datum(cutout.terrain))
         tags = TiffImagePlugin.TiffImageFile(io.BytesIO(memory.read())).tag_v2

@@ -1,4 +1,4 @@
-"""A 16-bit grey PNG of heights for game engines, with its scale in a JSON file beside it."""
+"""Writes heights as a 16-bit grey PNG for game engines, with its scale in a JSON file beside it."""
 
 import json
 from dataclasses import dataclass
@@ -21,18 +21,21 @@ _LEAST_RANGE = 1.0  # m, so that level ground has a scale too
 
 @dataclass(frozen=True)
 class HeightScale:
-    """height = offset + value * scale, in metres. The lowest cell has the value 1."""
+    """The scale by which a height is `offset` + value * `scale` metres. The lowest cell has the value 1."""
 
     offset: float
     scale: float
 
     @staticmethod
     def spanning(cutout: Cutout, read: Read) -> "HeightScale":
-        low, high = np.inf, -np.inf
+        """Return the finest scale that holds all the heights of a cutout."""
+        low = np.inf
+        high = -np.inf
         for block in cutout.blocks(_BLOCK):
             heights = cutout.image(block, read)
             heights = heights[~np.isnan(heights)]
-            low, high = min(low, float(heights.min(initial=np.inf))), max(high, float(heights.max(initial=-np.inf)))
+            low = min(low, float(heights.min(initial=np.inf)))
+            high = max(high, float(heights.max(initial=-np.inf)))
         if low > high:
             raise InputError("There is no measured ground to export there; choose another area.")
         scale = max(high - low, _LEAST_RANGE) / 65534
@@ -40,6 +43,7 @@ class HeightScale:
 
 
 def write_height_png(cutout: Cutout, read: Read, heights: HeightScale, path: Path, progress: Progress) -> list[Path]:
+    """Write the image and its JSON file, and return their paths."""
     cutout.check_size(MAX_CELLS)
     pixels = np.zeros((cutout.rows, cutout.columns), np.uint16)
     for block in cutout.blocks(_BLOCK, progress):
@@ -58,6 +62,7 @@ def write_height_png(cutout: Cutout, read: Read, heights: HeightScale, path: Pat
         notes.add_text(key, json.dumps(value))
     with drafted(path) as draft:
         Image.fromarray(pixels).save(draft, "PNG", pnginfo=notes, compress_level=3)
-    with drafted(sidecar := path.with_name(f"{path.name}.json")) as draft:
+    sidecar = path.with_name(f"{path.name}.json")
+    with drafted(sidecar) as draft:
         draft.write_text(json.dumps(description, indent=2) + "\n")
     return [path, sidecar]

@@ -1,4 +1,4 @@
-"""The layers that can be exported, as numbers or as colours."""
+"""Reads the layers that can be exported, as numbers or as colours."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,24 +9,26 @@ from numpy.typing import NDArray
 from terrain_recon.config.exports import HEIGHT_LAYERS, LAYERS, PICTURE_LAYERS
 from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
 from terrain_recon.errors import InputError
-from terrain_recon.export.ramps import Ramp, intensity_ramp
+from terrain_recon.export.ramps import ColorRamp, intensity_ramp
 from terrain_recon.export.rasters.cutout import Cells
 from terrain_recon.export.rasters.holes import close_holes
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
 
 _WIDEST_HOLE = 500  # cells
-_NEVER_CLOSED = ("photo", "variance", *DRIVING_LAYERS)  # they speak only of what was seen
+_NEVER_CLOSED = ("photo", "variance", *DRIVING_LAYERS)  # These layers hold only what was seen.
 
 
 @dataclass(frozen=True)
 class LayerReader:
+    """Reads any rectangle of one named layer, with the gaps and holes filled that the user asked for."""
+
     graph: TileGraph
     name: str
     vehicle: VehicleSettings = VehicleSettings()
     fill: bool = False
     fill_size: float | None = None  # m
-    ramp: Ramp | None = None  # for heights, in place of the ramp that repeats
+    ramp: ColorRamp | None = None  # for heights, in place of the ramp that repeats
 
     def __post_init__(self) -> None:
         if self.name not in LAYERS:
@@ -39,17 +41,19 @@ class LayerReader:
 
     @property
     def surface(self) -> str:
+        """The name of the height layer on which this layer lies."""
         return self.name if self.name in HEIGHT_LAYERS else "height"
 
     def region(self, cells: Cells) -> Region:
+        """Read the cells of the height layer on which this layer lies."""
         if not self.fill_size:
             return read_region(self.graph, *cells, self.fill, layer=self.surface)
         across = round(self.fill_size / self.graph.resolution)
-        wide = read_region(self.graph, *grown(cells, across + 1), fill=True, layer=self.surface)
+        wide = read_region(self.graph, *with_margin(cells, across + 1), fill=True, layer=self.surface)
         return close_holes(wide, across).trimmed(across + 1)
 
     def values(self, cells: Cells) -> NDArray[Any]:
-        """float32 with NaN for no data, or for a picture uint8 RGBA. Row 0 is the southern one."""
+        """Return float32 with NaN for no data, or for a picture uint8 RGBA. Row 0 is the southern one."""
         if self.name in DRIVING_LAYERS:
             from terrain_recon.driving.traversability import read_layers
 
@@ -64,7 +68,7 @@ class LayerReader:
         return np.where(self._shown(region), values, np.float32(np.nan))
 
     def paint(self, region: Region) -> NDArray[np.uint8]:
-        """The layer's colours for the cells of `region`, unlit."""
+        """Return the layer's colours for the cells of `region`, with no shading."""
         from terrain_recon.driving.traversability import read_layers
         from terrain_recon.mesh.shading import base_colors
 
@@ -80,16 +84,17 @@ class LayerReader:
         return base_colors(region, "camera" if self.name == "color" else "height")
 
     def picture(self, cells: Cells) -> NDArray[np.uint8]:
-        """RGBA. Hill shading is left out where a shadow would read as another value."""
+        """Return the layer as RGBA. Hill shading is left out where a shadow would read as another value."""
         from terrain_recon.mesh.shading import shade
 
-        region = self.region(grown(cells, 1))
+        region = self.region(with_margin(cells, 1))
         colors = self.paint(region)
         if self.name in ("color", "relief", *HEIGHT_LAYERS):
             colors = shade(region, colors)
         return with_alpha(colors, self._shown(region))[1:-1, 1:-1]
 
     def _shown(self, region: Region) -> NDArray[np.bool_]:
+        """Tell which cells have a value in this layer."""
         is_whole = self.fill or self.fill_size or self.name == "ground"  # the bare earth goes on under things
         known = ~np.isnan(region.height) if is_whole else region.measured
         if self.name == "intensity":
@@ -97,10 +102,12 @@ class LayerReader:
         return known & region.has_color if self.name == "photo" else known
 
 
-def grown(cells: Cells, margin: int) -> Cells:
+def with_margin(cells: Cells, margin: int) -> Cells:
+    """Return a rectangle of cells that is wider by `margin` on every side."""
     ix, iy, columns, rows = cells
     return ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin
 
 
 def with_alpha(colors: NDArray[np.uint8], shown: NDArray[np.bool_]) -> NDArray[np.uint8]:
-    return np.dstack([colors * shown[..., None], shown * np.uint8(255)])
+    """Return RGBA that is opaque where `shown`, and transparent black elsewhere."""
+    return np.where(shown[..., None], np.dstack([colors, np.full(shown.shape, 255, np.uint8)]), np.uint8(0))

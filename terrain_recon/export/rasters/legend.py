@@ -6,32 +6,41 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from terrain_recon.export.ramps import Ramp
+from terrain_recon.export.ramps import ColorRamp
 
 _LEAST_WIDTH = 900  # pixels; the sizes below are for that width, and grow with it
-_MARGIN, _STRIP, _TEXT, _BAR = 24, 116, 15, 14
-_RAMP_WIDTH, _LONGEST_SCALE_BAR = 400, 260
+_MARGIN = 24
+_STRIP = 116
+_TEXT = 15
+_BAR = 14
+_RAMP_WIDTH = 400
+_LONGEST_SCALE_BAR = 260
 _MOST_TICKS = 6
-_INK, _FAINT_INK = (30, 34, 40), (105, 110, 118)
+_INK = (30, 34, 40)
+_FAINT_INK = (105, 110, 118)
 
 
 @dataclass(frozen=True)
 class Legend:
-    key: Ramp | str  # what the colours mean
+    """What is printed beneath a picture."""
+
+    key: ColorRamp | str  # what the colours mean
     note: str
     has_north: bool  # with no CRS, up is only the frame's y
 
 
 def with_legend(picture: Image.Image, pixel_size: float, legend: Legend) -> Image.Image:
+    """Return the whole sheet for a picture whose pixels are `pixel_size` metres wide."""
     zoom = max(_LEAST_WIDTH // max(picture.size), 1)
     picture = picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
     unit = max(picture.width / _LEAST_WIDTH, 1)
-    margin, width = round(_MARGIN * unit), round(_LEAST_WIDTH * unit)
+    margin = round(_MARGIN * unit)
+    width = round(_LEAST_WIDTH * unit)
     sheet = Image.new("RGB", (width + 2 * margin, picture.height + 2 * margin + round(_STRIP * unit)), "white")
     sheet.paste(picture, ((sheet.width - picture.width) // 2, margin), picture)
     pen = _Pen(sheet, (margin, picture.height + 2 * margin), unit)
     pen.box(0, 0, _LEAST_WIDTH, 0.5, (210, 213, 218))
-    if isinstance(legend.key, Ramp):
+    if isinstance(legend.key, ColorRamp):
         _draw_ramp(pen, legend.key)
     else:
         pen.text(0, 12, legend.key)
@@ -43,10 +52,12 @@ def with_legend(picture: Image.Image, pixel_size: float, legend: Legend) -> Imag
 
 
 class _Pen:
-    """Draws in the strip's own units."""
+    """Draws on the strip beneath the picture, in units that grow with the picture's width."""
 
     def __init__(self, sheet: Image.Image, corner: tuple[int, int], unit: float) -> None:
-        self._draw, self._corner, self._unit = ImageDraw.Draw(sheet), corner, unit
+        self._draw = ImageDraw.Draw(sheet)
+        self._corner = corner
+        self._unit = unit
         self._font = ImageFont.load_default(_TEXT * unit)
 
     def text(self, x: float, y: float, text: str, anchor: str = "la", color: tuple[int, ...] = _INK) -> None:
@@ -62,8 +73,9 @@ class _Pen:
         return self._corner[0] + x * self._unit, self._corner[1] + y * self._unit
 
 
-def _draw_ramp(pen: _Pen, ramp: Ramp) -> None:
-    low, high = ramp.values[0], ramp.values[-1]
+def _draw_ramp(pen: _Pen, ramp: ColorRamp) -> None:
+    low = ramp.values[0]
+    high = ramp.values[-1]
     pen.text(0, 12, ramp.title)
     for x, color in enumerate(ramp.paint(np.linspace(low, high, _RAMP_WIDTH)).tolist()):
         pen.box(x, 36, 1, _BAR, tuple(color))
@@ -77,7 +89,8 @@ def _draw_ramp(pen: _Pen, ramp: Ramp) -> None:
 def _draw_scale_bar(pen: _Pen, metres_a_unit: float) -> None:
     longest = _LONGEST_SCALE_BAR * metres_a_unit
     length = max(length for length in _round_lengths(longest) if length <= longest)
-    width, left = length / metres_a_unit, 520
+    width = length / metres_a_unit
+    left = 520
     pen.box(left, 42, width, 8, _INK)
     pen.box(left + width / 2, 43, width / 2 - 1, 6, (255, 255, 255))
     pen.text(left, 56, "0", "ma")
@@ -85,4 +98,5 @@ def _draw_scale_bar(pen: _Pen, metres_a_unit: float) -> None:
 
 
 def _round_lengths(near: float) -> list[float]:
+    """Return 1, 2, 5 and 10 times the greatest power of ten that is not above `near`."""
     return [digit * 10.0 ** math.floor(math.log10(near)) for digit in (1, 2, 5, 10)]

@@ -1,4 +1,4 @@
-"""A map for Nav2's map_server: a PGM image and the YAML file that describes it."""
+"""Writes a map for Nav2's map_server, as a PGM image and the YAML file that describes it."""
 
 import itertools
 from pathlib import Path
@@ -16,20 +16,28 @@ from terrain_recon.files.writing import drafted
 
 MAX_CELLS = 400_000_000  # the format is dense, and Nav2 holds it in memory several times
 
-_OCCUPIED, _UNKNOWN, _FREE = 0, 205, 254
+_OCCUPIED = 0
+_UNKNOWN = 205
+_FREE = 254
 _THRESHOLDS = {"occupied_thresh": 0.65, "free_thresh": 0.196}  # 205 reads as 0.19608, between the two
-_BLOCKED_COST, _UNKNOWN_COST = 100, 255
+_BLOCKED_COST = 100
+_UNKNOWN_COST = 255
 _BLOCK = 256
 
 
 def write_nav2_map(
     cutout: Cutout, vehicle: VehicleSettings, graded: bool, path: Path, progress: Progress
 ) -> list[Path]:
-    """`path` names either file. Returns both. Graded pixels are costs, which Nav2's raw mode takes as they are."""
+    """Write both files, either of which `path` may name, and return their paths.
+
+    With `graded`, the pixels are costs, which Nav2's raw mode takes as they are.
+    """
     cutout.check_size(MAX_CELLS)
-    image, description = path, path.with_suffix(".yaml")
+    image = path
+    description = path.with_suffix(".yaml")
     if path.suffix.lower() != ".pgm":
-        image, description = path.with_suffix(".pgm"), path
+        image = path.with_suffix(".pgm")
+        description = path
     zones = keep_out_zones(vehicle, cutout.terrain.crs)
     occupied, unknown = (_BLOCKED_COST, _UNKNOWN_COST) if graded else (_OCCUPIED, _UNKNOWN)
     for file_path in (image, description):

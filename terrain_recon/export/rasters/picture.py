@@ -1,4 +1,4 @@
-"""A picture of the map from above, north up."""
+"""Writes a picture of the map from above, with north up."""
 
 import math
 from pathlib import Path
@@ -16,7 +16,10 @@ _BLOCK = 256
 
 
 def write_picture(cutout: Cutout, read: Read, legend: Legend | None, path: Path, progress: Progress) -> list[Path]:
-    """One pixel a cell, or scaled down to LONGEST_SIDE. Unknown ground is transparent, or white above a legend."""
+    """Write a PNG with one pixel a cell, or scaled down to LONGEST_SIDE.
+
+    Unknown ground is transparent, or white where there is a legend.
+    """
     cutout.check_size()
     factor = math.ceil(max(cutout.columns, cutout.rows) / LONGEST_SIDE)
     picture = np.zeros((math.ceil(cutout.rows / factor), math.ceil(cutout.columns / factor), 4), np.uint8)

@@ -1,4 +1,4 @@
-"""Averages rasters that have holes: floats with NaN, or RGBA."""
+"""Averages rasters that have holes, which are NaN among floats and transparent in RGBA."""
 
 import math
 from typing import Any
@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 
 
 def scaled_down(values: NDArray[Any], factor: int) -> NDArray[Any]:
-    """The means of squares, from the first row and column on. One known cell is enough, so a thin route stays."""
+    """Average the known cells of each square of `factor` cells a side, from the first row and column on.
+
+    One known cell is enough, so that a thin route stays visible.
+    """
     if factor == 1:
         return values
     if values.ndim == 2:
@@ -17,12 +20,15 @@ def scaled_down(values: NDArray[Any], factor: int) -> NDArray[Any]:
         counts = _sums(known, factor)
         means = _sums(np.where(known, values, 0), factor) / np.maximum(counts, 1)
         return np.where(counts > 0, means, np.nan).astype(np.float32)
-    sums = _sums(values * (values[..., 3:] > 0), factor)
+    sums = _sums(np.where(values[..., 3:] > 0, values, 0), factor)
     return (sums * 255 / np.maximum(sums[..., 3:], 1) + 0.5).astype(np.uint8)
 
 
 def blurred(values: NDArray[Any], reach: int) -> NDArray[np.float64]:
-    """A Gaussian mean of the known cells within `reach`. Unknown cells stay unknown."""
+    """Return the Gaussian mean of the known cells within `reach`, by normalised convolution.
+
+    Unknown cells stay unknown.
+    """
     known = ~np.isnan(values)
     sums, weights = (
         cv2.GaussianBlur(part.astype(float), (2 * reach + 1,) * 2, reach / 2.5, borderType=cv2.BORDER_CONSTANT)
@@ -32,14 +38,17 @@ def blurred(values: NDArray[Any], reach: int) -> NDArray[np.float64]:
 
 
 def blank(shape: tuple[int, ...], like: NDArray[Any]) -> NDArray[Any]:
+    """Return a raster with no data, of the same kind as `like`."""
     return np.full((*shape, *like.shape[2:]), np.nan if like.ndim == 2 else 0, like.dtype)
 
 
 def holds_data(values: NDArray[Any]) -> bool:
+    """Tell whether any cell of a raster is known."""
     return not np.isnan(values).all() if values.ndim == 2 else bool(values[..., 3].any())
 
 
 def _sums(values: NDArray[Any], factor: int) -> NDArray[np.float64]:
+    """Sum each square of `factor` cells a side. Squares that reach past the edge are padded with zeros."""
     rows, columns = (math.ceil(side / factor) for side in values.shape[:2])
     padded = np.zeros((rows * factor, columns * factor, *values.shape[2:]))
     padded[: values.shape[0], : values.shape[1]] = values

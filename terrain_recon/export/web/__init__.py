@@ -1,1 +1,1 @@
-"""One HTML file that shows a map in any browser, offline."""
+"""Writes one HTML file that shows a map in any browser, offline."""

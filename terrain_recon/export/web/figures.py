@@ -1,4 +1,4 @@
-"""What the page says of the run."""
+"""Gathers what the page says of the run that made the map."""
 
 from collections import Counter
 from datetime import datetime, timezone
@@ -22,7 +22,9 @@ _SPACING = 0.5  # m between the points of the path
 
 
 def run_figures(terrain: TerrainMap, area: float, path_length: float) -> list[tuple[str, str]]:
-    report, stamps = terrain.reader.meta.get("report") or {}, terrain.trajectory()[:, 0]
+    """Return the labels and texts of the page's table. `area` is in square metres and `path_length` in metres."""
+    report = terrain.reader.meta.get("report") or {}
+    stamps = terrain.trajectory()[:, 0]
     figures = [("Ground", f"{area:,.0f} m²" if area < 1e5 else f"{area / 1e4:,.1f} ha")]
     if len(stamps):
         figures.append(("Drive", f"{path_length:,.0f} m" if path_length < 1e4 else f"{path_length / 1e3:,.1f} km"))
@@ -41,7 +43,7 @@ def run_figures(terrain: TerrainMap, area: float, path_length: float) -> list[tu
 
 
 def quality(terrain: TerrainMap) -> dict[str, Any]:
-    """The verdict of the run that made the map."""
+    """Return the verdict of the run that made the map, with a text that explains it."""
     found = (terrain.reader.meta.get("report") or {}).get("quality") or {}
     verdict = found.get("verdict", "unknown")
     troubles = Counter(stretch["trouble"].replace("_", " ") for stretch in found.get("stretches", ()))
@@ -51,7 +53,7 @@ def quality(terrain: TerrainMap) -> dict[str, Any]:
 
 
 def drives(terrain: TerrainMap, crop: Any, most_points: int) -> tuple[list[np.ndarray], float]:
-    """The path within a shapely shape, if any, in unbroken runs of points; and its length."""
+    """Return the driven path within `crop`, a shapely shape or None, as unbroken runs of points, and its length."""
     rows = terrain.trajectory()
     within = crop is None or shapely.intersects_xy(crop, rows[:, 1], rows[:, 2])
     numbers = np.flatnonzero(np.isfinite(rows).all(axis=1) & within)

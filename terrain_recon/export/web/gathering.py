@@ -1,21 +1,25 @@
-"""One walk over the map, which keeps only as much of it as a page can show."""
+"""Walks over the map once, and keeps only as much of it as a page can show."""
 
 import numpy as np
 
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.errors import InputError
 from terrain_recon.export.rasters.cutout import Cutout, Progress
-from terrain_recon.export.web.ground import Ground, finest_stride, read_ground
-from terrain_recon.export.web.voxels import BLOCK, Voxels, finest_level
+from terrain_recon.export.web.ground import PageGround, finest_stride, read_ground
+from terrain_recon.export.web.voxels import BLOCK, PageVoxels, finest_level
 from terrain_recon.map.cells import TILE_SIZE
 
 _STRIP = 2  # blocks; the tiles under a few rows of a strip stay in the map's cache
 
 
-def gather(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, progress: Progress) -> tuple[Ground, Voxels]:
+def gather(
+    cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, progress: Progress
+) -> tuple[PageGround, PageVoxels]:
+    """Read the ground and the structure of a cutout, each thinned to what a phone's memory holds."""
     if (stride := finest_stride(cutout)) > BLOCK:
         raise InputError("The map is too large for one page; export a part with --crop.")
-    ground, voxels = Ground(stride), Voxels(cutout, 0 if ground_only else finest_level(cutout))
+    ground = PageGround(stride)
+    voxels = PageVoxels(cutout, 0 if ground_only else finest_level(cutout))
     blocks = _blocks(cutout)
     for layer in ("ground", "surface"):  # a level 2D laser sees no ground
         for done, (ix, iy) in enumerate(blocks):
@@ -29,7 +33,7 @@ def gather(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, progress
 
 
 def _blocks(cutout: Cutout) -> list[list[int]]:
-    """Each one's first cell, in strips from south to north."""
+    """Return the first cell of each block, in strips that run from south to north."""
     blocks = np.unique(cutout.tiles * TILE_SIZE // BLOCK, axis=0)
     x, y = blocks.T
     return (blocks[np.lexsort((x, y, x // _STRIP))] * BLOCK).tolist()

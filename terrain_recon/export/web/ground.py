@@ -1,4 +1,4 @@
-"""The ground as square chunks of samples, which the page both draws and measures on."""
+"""Holds the ground as square chunks of samples, which the page both draws and measures on."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.traversability import read_layers
 from terrain_recon.export.rasters.cutout import Cells, Cutout
-from terrain_recon.export.rasters.layers import grown, with_alpha
+from terrain_recon.export.rasters.layers import with_alpha, with_margin
 from terrain_recon.export.rasters.scaling import scaled_down
 from terrain_recon.export.web.packing import packed
 from terrain_recon.map.cells import TILE_SIZE
@@ -18,44 +18,59 @@ from terrain_recon.mesh.photo_colors import PHOTO_MARGIN, closed_photo
 
 CHUNK = 128  # samples a side
 _MOST_CHUNKS = 400
-KNOWN, HAS_PHOTO, HAS_INTENSITY, IS_JUDGED = 1, 2, 4, 8
+
+# These are the flags of a sample.
+KNOWN = 1
+HAS_PHOTO = 2
+HAS_INTENSITY = 4
+IS_JUDGED = 8  # It has a slope and a traversability.
+
 _BYTES = ("red", "green", "blue", "intensity", "slope", "traversability")
 _SAMPLE = np.dtype([("flags", "u1"), ("millimetres", "i4"), *((name, "u1") for name in _BYTES)])
 
-Samples = NDArray[np.void]  # a square of them, with the southern row first
-Grid = NDArray[np.floating[Any]]
+GroundSamples = NDArray[np.void]  # a square of them, with the southern row first
+Raster = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
-class Ground:
-    stride: int  # cells along a sample's side
-    chunks: dict[tuple[int, int], Samples] = field(default_factory=dict)  # by x and y, from the map frame's origin
+class PageGround:
+    """The ground of the web page, as chunks of 128 by 128 samples."""
 
-    def add(self, ix: int, iy: int, cells: Samples, stride: int = 1) -> None:
-        """A square of finer samples, `stride` cells apart, whose side is a power of two."""
+    stride: int  # cells along a sample's side
+    chunks: dict[tuple[int, int], GroundSamples] = field(
+        default_factory=dict
+    )  # by x and y, from the map frame's origin
+
+    def add(self, ix: int, iy: int, cells: GroundSamples, stride: int = 1) -> None:
+        """Add a square of finer samples, which are `stride` cells apart. Its side must be a power of two."""
         samples = _thinned(cells, self.stride // stride)
-        samples["flags"] *= samples["flags"] & KNOWN  # only now, so that a thing with no ground under it still blocks
+        # Samples with no height are cleared only after thinning, so that an obstacle with no ground under it blocks.
+        samples["flags"][samples["flags"] & KNOWN == 0] = 0
         side = min(len(samples), CHUNK)
         for row, column in np.ndindex(len(samples) // side, len(samples) // side):
             part = samples[row * side :, column * side :][:side, :side]
             if part["flags"].any():
-                x, y = ix // self.stride + column * side, iy // self.stride + row * side
+                x = ix // self.stride + column * side
+                y = iy // self.stride + row * side
                 chunk = self.chunks.setdefault((x // CHUNK, y // CHUNK), np.zeros((CHUNK, CHUNK), _SAMPLE))
                 chunk[y % CHUNK :, x % CHUNK :][:side, :side] = part
 
-    def halved(self) -> "Ground":
-        """With half as many samples each way."""
-        coarser, side = Ground(2 * self.stride), CHUNK * self.stride
+    def halved(self) -> "PageGround":
+        """Return the same ground with half as many samples each way."""
+        coarser = PageGround(2 * self.stride)
+        side = CHUNK * self.stride
         for (x, y), chunk in self.chunks.items():
             coarser.add(x * side, y * side, chunk, self.stride)
         return coarser
 
     @property
     def heights(self) -> NDArray[np.float64]:
+        """The height of each known sample, in metres."""
         return self._with(KNOWN, "millimetres") / 1000
 
     @property
     def intensities(self) -> NDArray[np.float64]:
+        """The intensity of each sample that has one, from 0 to 1."""
         return self._with(HAS_INTENSITY, "intensity") / 255
 
     @property
@@ -63,27 +78,30 @@ class Ground:
         return any((chunk["flags"] & HAS_PHOTO).any() for chunk in self.chunks.values())
 
     def columns(self) -> dict[str, Any]:
-        """The flags of every sample, and the rest of the known ones."""
+        """Pack the flags of every sample, and the other fields of the known ones."""
         columns = {name: packed(self._with(KNOWN, name)) for name in ("millimetres", *_BYTES)}
         return columns | {"flags": packed(np.ravel([chunk["flags"] for chunk in self.chunks.values()]))}
 
     def _with(self, flag: int, name: str) -> NDArray[Any]:
+        """Return one field of all the samples that have a flag."""
         return np.concatenate([chunk[name][chunk["flags"] & flag > 0] for chunk in self.chunks.values()])
 
 
 def finest_stride(cutout: Cutout) -> int:
-    """The least power of two at which a phone's memory holds the chunks."""
+    """Return the least power of two, in cells between samples, at which a phone's memory holds the chunks."""
     stride = 1
     while len(np.unique(cutout.tiles * TILE_SIZE // (CHUNK * stride), axis=0)) > _MOST_CHUNKS:
         stride *= 2
     return stride
 
 
-def read_ground(cutout: Cutout, cells: Cells, vehicle: VehicleSettings, layer: str) -> Samples:
-    """A sample for each cell."""
+def read_ground(cutout: Cutout, cells: Cells, vehicle: VehicleSettings, layer: str) -> GroundSamples:
+    """Read one sample for each of the cells."""
     graph = cutout.terrain.graph
-    wide = read_region(graph, *grown(cells, PHOTO_MARGIN), fill=True, layer=layer)
-    region, layers, within = wide.trimmed(PHOTO_MARGIN), read_layers(graph, *cells, vehicle), cutout.within(cells)
+    wide = read_region(graph, *with_margin(cells, PHOTO_MARGIN), fill=True, layer=layer)
+    region = wide.trimmed(PHOTO_MARGIN)
+    layers = read_layers(graph, *cells, vehicle)
+    within = cutout.within(cells)
     grids = region.height, region.intensity * 255, layers.slope, layers.traversability * 100
     height, intensity, slope, worst = (np.where(within, grid, np.float32(np.nan)) for grid in grids)
     photo = closed_photo(wide, PHOTO_MARGIN)
@@ -91,8 +109,8 @@ def read_ground(cutout: Cutout, cells: Cells, vehicle: VehicleSettings, layer: s
     return _records(height.astype(float) * 1000, photo, intensity, slope, worst)
 
 
-def _thinned(samples: Samples, factor: int) -> Samples:
-    """The means of squares, but the worst traversability."""
+def _thinned(samples: GroundSamples, factor: int) -> GroundSamples:
+    """Merge squares of `factor` samples a side. Each gets their mean, but their worst traversability."""
     if factor == 1:
         return samples
 
@@ -110,11 +128,15 @@ def _thinned(samples: Samples, factor: int) -> Samples:
     )
 
 
-def _records(millimetres: Grid, photo: NDArray[np.uint8], intensity: Grid, slope: Grid, worst: Grid) -> Samples:
-    """Each grid is in the units of its column, with NaN where it is unknown."""
+def _records(
+    millimetres: Raster, photo: NDArray[np.uint8], intensity: Raster, slope: Raster, worst: Raster
+) -> GroundSamples:
+    """Join grids into samples. Each grid is in the units of its field, with NaN where it is unknown."""
     samples = np.zeros(millimetres.shape, _SAMPLE)
-    samples["flags"] = KNOWN * ~np.isnan(millimetres) + HAS_PHOTO * (photo[..., 3] > 0)
-    samples["flags"] += (HAS_INTENSITY * ~np.isnan(intensity) + IS_JUDGED * ~np.isnan(slope + worst)).astype(np.uint8)
+    samples["flags"][~np.isnan(millimetres)] |= KNOWN
+    samples["flags"][photo[..., 3] > 0] |= HAS_PHOTO
+    samples["flags"][~np.isnan(intensity)] |= HAS_INTENSITY
+    samples["flags"][~np.isnan(slope + worst)] |= IS_JUDGED
     samples["millimetres"] = np.rint(np.nan_to_num(millimetres))
     samples["red"], samples["green"], samples["blue"] = np.moveaxis(photo[..., :3], 2, 0)
     samples["intensity"] = np.rint(np.nan_to_num(intensity).clip(0, 255))

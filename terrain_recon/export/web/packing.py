@@ -1,4 +1,4 @@
-"""Columns of whole numbers as compressed text. assets/site.js unpacks them."""
+"""Packs columns of whole numbers as compressed text, which assets/site.js unpacks."""
 
 import base64
 import zlib
@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 
 
 def packed(values: NDArray[Any]) -> dict[str, Any]:
-    """Differences, in planes of bytes. Anything wider than a byte is int32, with its sign in the lowest bit."""
+    """Pack a column by delta encoding, splitting it into planes of bytes, zlib and base64.
+
+    Anything wider than a byte becomes int32 in zigzag encoding, which has the sign in the lowest bit.
+    """
     if values.dtype == np.uint8:
         planes = np.diff(values, prepend=np.uint8(0))[None]
     else:

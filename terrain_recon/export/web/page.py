@@ -12,11 +12,11 @@ import numpy as np
 import pyproj
 
 from terrain_recon.config.vehicle import VehicleSettings
-from terrain_recon.export.ramps import Ramp, driving_ramp, height_ramp
+from terrain_recon.export.ramps import ColorRamp, driving_ramp, height_ramp
 from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.export.web.figures import drives, quality, run_figures
 from terrain_recon.export.web.gathering import gather
-from terrain_recon.export.web.ground import CHUNK, Ground
+from terrain_recon.export.web.ground import CHUNK, PageGround
 from terrain_recon.export.web.structure import pack_structure
 from terrain_recon.files.writing import drafted
 
@@ -29,17 +29,20 @@ _SCRIPTS = ("site", "colors", "camera", "scene", "gestures", "measure", "results
 
 
 def write_page(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, path: Path, progress: Progress) -> str:
-    """Returns the text for the user."""
+    """Write the page, thinned to stay within BUDGET, and return the text for the user."""
     ground, voxels = gather(cutout, vehicle, ground_only, lambda done: progress(_READING_SHARE * done))
     west, south, east, north = cutout.bounds
     origin = np.round([(west + east) / 2, (south + north) / 2, np.median(ground.heights)])
-    while (size := len(_page(site := _site(cutout, ground, origin, vehicle)))) > _GROUND_SHARE * BUDGET:
+    site = _site(cutout, ground, origin, vehicle)
+    while (size := len(_page(site))) > _GROUND_SHARE * BUDGET:
         ground = ground.halved()
+        site = _site(cutout, ground, origin, vehicle)
     room = BUDGET - size - _SPARE
     structure = pack_structure(voxels, origin, room, lambda done: progress(1 - (1 - _READING_SHARE) * (1 - done)))
-    thinned = [f"the ground is sampled every {site['spacing']:g} m"] * (ground.stride > 1)
+    thinned = [f"the ground is sampled every {site['spacing']:g} m"] if ground.stride > 1 else []
     if structure:
-        thinned += [f"the structure has {structure.triangles:,} triangles"] * structure.is_thinned
+        if structure.is_thinned:
+            thinned.append(f"the structure has {structure.triangles:,} triangles")
         site["structure"] = structure.columns or None
     reason = f"Thinned to stay within {BUDGET / 1e6:g} MB and a phone's memory"
     site["thinning"] = f"{reason}: {' and '.join(thinned)}." if thinned else ""
@@ -49,17 +52,18 @@ def write_page(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, path
     return f"Wrote {path}: {size / 1e6:.1f} MB{advice}"
 
 
-def _site(cutout: Cutout, ground: Ground, origin: np.ndarray, vehicle: VehicleSettings) -> dict[str, Any]:
-    """The page's data. Its coordinates count from `origin`, since WebGL works in 32 bits."""
+def _site(cutout: Cutout, ground: PageGround, origin: np.ndarray, vehicle: VehicleSettings) -> dict[str, Any]:
+    """Return the page's data. Its coordinates count from `origin`, since WebGL works in 32 bits."""
     terrain = cutout.terrain
     spacing = round(terrain.resolution * ground.stride, 9)
-    heights, intensities = ground.heights, ground.intensities
+    heights = ground.heights
+    intensities = ground.intensities
     runs, length = drives(terrain, cutout.crop, _MOST_PATH_POINTS)
     ramps = {name: driving_ramp(name, vehicle) for name in ("slope", "traversability")}
     ramps["height"] = height_ramp(*np.percentile(heights, (1, 99)))
     if len(intensities):
         low, high = np.percentile(intensities, (1, 99))
-        ramps["intensity"] = Ramp("Laser intensity", [low, max(high, low + 0.05)], [[45, 47, 52], [245, 245, 240]])
+        ramps["intensity"] = ColorRamp("Laser intensity", [low, max(high, low + 0.05)], [[45, 47, 52], [245, 245, 240]])
     return {
         "title": terrain.path.stem,
         "crs": terrain.crs,
@@ -78,7 +82,7 @@ def _site(cutout: Cutout, ground: Ground, origin: np.ndarray, vehicle: VehicleSe
 
 
 def _degrees(corners: np.ndarray, side: float, crs: str | None) -> Any:
-    """Longitude and latitude at each chunk's south-west, south-east and north-west corner."""
+    """Return the longitude and latitude of each chunk's south-west, south-east and north-west corner, or None."""
     if not crs:
         return None
     points = corners[:, None] + np.array([(0, 0), (side, 0), (0, side)])
@@ -87,6 +91,7 @@ def _degrees(corners: np.ndarray, side: float, crs: str | None) -> Any:
 
 
 def _page(site: dict[str, Any]) -> bytes:
+    """Fill the HTML template with the style, the data and the scripts."""
     assets = resources.files(__package__) / "assets"
     page = Template((assets / "page.html").read_text("utf-8")).substitute(
         title=html.escape(site["title"]),

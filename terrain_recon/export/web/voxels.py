@@ -1,4 +1,4 @@
-"""The structure's voxels, merged into cubes few enough to be held in memory whatever the size of the map."""
+"""Merges the structure's voxels into cubes that are few enough to be held in memory, whatever the size of the map."""
 
 import itertools
 from collections import Counter
@@ -23,27 +23,31 @@ _NEIGHBOURS = 4
 
 
 def finest_level(cutout: Cutout) -> int:
-    """Smaller cubes would give too many triangles, judging by tiles from all over."""
-    graph, levels = cutout.terrain.graph, range(COARSEST // 2 + 1)
+    """Return the least level whose cubes would not give too many triangles, judging by tiles from all over."""
+    graph = cutout.terrain.graph
+    levels = range(COARSEST // 2 + 1)
     counts = []
     for ix, iy in (cutout.tiles[:: len(cutout.tiles) // _PROBED_TILES + 1] * TILE_SIZE).tolist():
         points = read_structure(graph, ix, iy, TILE_SIZE, TILE_SIZE).points.astype(float)
         counts.append([len(distinct(keys_of(points, graph.resolution * 2**level))) for level in levels])
     triangles = np.mean(counts, axis=0) * len(cutout.tiles) * _TRIANGLES_A_CUBE
-    return int((triangles[:-1] > MOST_TRIANGLES).sum())
+    return int(np.count_nonzero(triangles[:-1] > MOST_TRIANGLES))
 
 
-class Voxels:
-    """A cube's side is 2**`level` cells."""
+class PageVoxels:
+    """The structure of the web page, as cubes whose side is 2**`level` cells."""
 
     def __init__(self, cutout: Cutout, level: int) -> None:
-        self.cutout, self.level = cutout, level
-        self._samples: dict[tuple[int, int], NDArray[np.float32]] = {}  # by each block's first cell, and from there
+        self.cutout = cutout
+        self.level = level
+        self._samples: dict[tuple[int, int], NDArray[np.float32]] = {}  # by each block's first cell, and relative to it
         self._returns: list[NDArray[np.float32]] = [np.empty((0, 4), np.float32)]  # x, y, z and intensity
-        self._corner = np.array([*cutout.bounds[:2], 0.0])  # that those count from
+        self._corner = np.array([*cutout.bounds[:2], 0.0])  # the origin of `_returns`
 
     def add(self, ix: int, iy: int) -> None:
-        graph, cells = self.cutout.terrain.graph, (ix, iy, BLOCK, BLOCK)
+        """Read and merge the voxels of the block that begins at this cell."""
+        graph = self.cutout.terrain.graph
+        cells = (ix, iy, BLOCK, BLOCK)
         size = graph.resolution * 2**self.level
         if not len(samples := read_samples(graph, cells, size, "camera")):
             return
@@ -56,7 +60,7 @@ class Voxels:
         self._returns.append((sums[:, :4] / sums[:, 4:] + shift).astype(np.float32))
 
     def shares(self, side: int) -> dict[tuple[int, int], float]:
-        """The squares that a skin may reach into, by their first cell, with each one's share of the cubes."""
+        """Return each square that the surface may reach into, by its first cell, with its share of the cubes."""
         counts: Counter[tuple[int, int]] = Counter()
         for (ix, iy), samples in self._samples.items():
             for dx, dy in itertools.product((0, -BLOCK, BLOCK), repeat=2):
@@ -65,16 +69,18 @@ class Voxels:
         return {square: count / total for square, count in counts.items()}
 
     def samples(self, ix: int, iy: int, side: int, margin: int) -> Samples:
-        """Those within `margin` cells of a square, with x and y from its corner."""
-        resolution, parts = self.cutout.terrain.resolution, [np.empty((0, COLUMNS))]
-        low, high = -margin * resolution, (side + margin) * resolution
+        """Return the cubes within `margin` cells of a square, with x and y from the square's corner."""
+        resolution = self.cutout.terrain.resolution
+        parts = [np.empty((0, COLUMNS))]
+        low = -margin * resolution
+        high = (side + margin) * resolution
         for dx, dy in itertools.product(range(-margin // BLOCK * BLOCK, side + margin, BLOCK), repeat=2):
             if (block := self._samples.get((ix + dx, iy + dy))) is not None:
                 parts.append(shifted_within(block.astype(float), dx * resolution, dy * resolution, low, high))
         return np.concatenate(parts)
 
     def intensities(self, places: NDArray[np.float64]) -> NDArray[np.float32]:
-        """The mean of the nearest cubes; NaN where none has an intensity within a block's side."""
+        """Return the mean intensity of the cubes nearest to each place, or NaN if they are over a block away."""
         returns = np.concatenate(self._returns)
         if len(returns) < _NEIGHBOURS:
             return np.full(len(places), np.nan, np.float32)
