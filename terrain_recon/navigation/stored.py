@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from terrain_recon.navigation.heading.bias import BiasLearner, Stretch
 from terrain_recon.navigation.heading.bias_fit import Chord
-from terrain_recon.navigation.heading.motion import Motion, Tick
+from terrain_recon.navigation.heading.motion import MotionClassifier, Tick
 from terrain_recon.navigation.heading.noise import Jitter
 from terrain_recon.navigation.heading.standstill import Mark, Standstill
 from terrain_recon.navigation.sample import Sample
@@ -44,7 +44,7 @@ LEARNER = Layout(
     stretch=Layout(Stretch, "start_heading ahead left twist_ahead twist_left rise_error"),
 )
 MOTION = Layout(
-    Motion,
+    MotionClassifier,
     "regime speed stride stop stop_time stop_heading brisk_until",
     ticks=Layout(Tick, "time x y heading"),
     jitter=_JITTER,

@@ -53,7 +53,8 @@ class Pairer:
             self._waiting[1 - stream].append(self._doubtful[1])  # the true partner has come
             self._doubtful = None
         frames = self._end_doubt()
-        own, others = self._waiting[stream], self._waiting[1 - stream]
+        own = self._waiting[stream]
+        others = self._waiting[1 - stream]
         fitting = [index for index, other in enumerate(others) if abs(other.stamp - half.stamp) <= tolerance]
         if not fitting:
             own.append(half)
@@ -72,11 +73,13 @@ class Pairer:
         return frames + self._match_orphans(firsts, seconds, math.inf)
 
     def _end_doubt(self) -> list[Pairing]:
-        doubtful, self._doubtful = self._doubtful, None
+        doubtful = self._doubtful
+        self._doubtful = None
         return self._settle(*doubtful) if doubtful else []
 
     def _settle(self, stream: int, half: Half, partner: Half) -> list[Pairing]:
-        own, others = self._waiting[stream], self._waiting[1 - stream]
+        own = self._waiting[stream]
+        others = self._waiting[1 - stream]
         earlier: list[list[Half]] = [[], []]
         earlier[stream] = [own.popleft() for _ in range(len(own))]
         while (other := others.popleft()) is not partner:
@@ -90,7 +93,8 @@ class Pairer:
         return statistics.median_high(gaps) if gaps else SECOND
 
     def _expire(self, stream: int) -> list[Pairing]:
-        own, others = self._waiting[stream], self._waiting[1 - stream]
+        own = self._waiting[stream]
+        others = self._waiting[1 - stream]
         # Three stamps, so that a single wild one expires nothing.
         overdue = len(own) > 3 and all(abs(own[-back].stamp - own[0].stamp) > _LONGEST_WAIT for back in (1, 2))
         if not overdue and len(own) <= _MOST_WAITING:

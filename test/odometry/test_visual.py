@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.odometry.visual.feature_tracker import FeatureTracker
-from terrain_recon.odometry.visual.observations import Observations
+from terrain_recon.odometry.visual.observations import Features
 from terrain_recon.odometry.visual.parameters import VisualParameters
 from terrain_recon.odometry.visual.two_view import DepthBias, relative_pose
 from terrain_recon.sensors.cameras.feature_image import FeatureImage
@@ -121,9 +121,9 @@ def test_motion_and_covariance_are_given_in_the_frame_of_the_cloud():
 def test_a_bias_of_the_depths_is_estimated_and_does_not_scale_the_motion():
     random = np.random.default_rng(0)
     pose, bias = Transform.from_euler((0.1, 0, 1.0), pitch=0.03), -0.006
-    first = Observations(PINHOLE, random.uniform(0, (320, 200), (200, 2)), random.uniform(0.02, 0.1, 200), np.ones(200))
+    first = Features(PINHOLE, random.uniform(0, (320, 200), (200, 2)), random.uniform(0.02, 0.1, 200), np.ones(200))
     depths = pose.inverse().apply(first.rays / first.inverse_depths[:, None])[:, 2]
-    second = Observations(PINHOLE, first.seen_from(pose, PINHOLE), 1 / depths, np.ones(200))
+    second = Features(PINHOLE, first.seen_from(pose, PINHOLE), 1 / depths, np.ones(200))
     views = [
         dataclasses.replace(view.without_bias(-bias), inverse_depth_sigmas=np.full(200, 0.001))
         for view in (first, second)

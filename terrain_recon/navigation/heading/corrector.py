@@ -1,4 +1,4 @@
-"""Heading correction: hold it at rest, take the known bias out at low speed, learn the bias at high speed."""
+"""Holds the heading at rest, learns its bias at high speed, and takes the known bias out at any speed."""
 
 import math
 from collections.abc import Callable
@@ -9,14 +9,15 @@ from terrain_recon.geometry.transform import wrap_angle
 from terrain_recon.navigation import stored
 from terrain_recon.navigation.heading.bias import BiasLearner
 from terrain_recon.navigation.heading.hindsight import anchor_first_stop
-from terrain_recon.navigation.heading.motion import TICK, Motion, Tick
+from terrain_recon.navigation.heading.motion import TICK, MotionClassifier, Tick
 from terrain_recon.navigation.heading.standstill import Standstill
 from terrain_recon.navigation.sample import FAST, STILL, Sample
 
 _MAX_GAP = 2.5  # s between poses that are still one movement
-_MAX_CLIMB = math.radians(60)  # a nose this steep has no heading to speak of
-_EASING_TIME, _EASING_RATE = 0.5, math.radians(2.5)  # s, and the most a second
-_COARSE = 0.08  # m of position noise
+_MAX_CLIMB = math.radians(60)  # A nose this steep has no heading to speak of.
+_EASING_TIME = 0.5  # s; the time constant with which the correction follows the bias
+_EASING_RATE = math.radians(2.5)  # the most by which it changes in a second
+_COARSE_NOISE = 0.08  # m of position noise, above which a stop is hard to tell
 _SLOW_LIMIT = 100.0  # m after which a vehicle that never drives fast stops waiting for a bias
 _TROUBLES = {
     "heading": "Heading and course over ground differ by more than 35 degrees: the navigation has failed, the robot "
@@ -28,32 +29,44 @@ _TROUBLES = {
 
 
 class HeadingCorrector:
-    """Sets each sample's `correction` from it and the ones before; `revise` brings hindsight to the first ones."""
+    """Sets each sample's `correction` from that sample and the earlier ones.
+
+    The first samples come before the bias is known, and `revise` corrects them afterwards.
+    """
 
     def __init__(self, settings: HeadingSettings, warn: Callable[[str], None]) -> None:
         self.active = settings.correction != "never"
         self.learner = BiasLearner(forced=settings.correction == "always")
         self._fast_speed = settings.fast_speed
         self._warn = warn
-        self._motion = Motion()
+        self._motion = MotionClassifier()
         self._standstill = Standstill()
-        self._applied = 0.0
-        self._travelled = 0.0
+        self._applied = 0.0  # the part of the bias that has been eased in so far
+        self._travelled = 0.0  # m
         self._last: tuple[float, float] | None = None  # time and unwrapped heading
         self._altitude = 0.0  # at the last tick
 
     @property
     def decided(self) -> bool:
+        """Whether there is no more reason to hold samples back until the bias is known."""
         return not self.active or self.learner.decided or self._travelled > _SLOW_LIMIT
 
     def correct(self, sample: Sample, settled: bool, learn: bool = True) -> None:
+        """Set the sample's regime and correction.
+
+        The correction follows the learnt bias only once the earlier samples are `settled`. A sample whose heading must
+        not be corrected, since `learn` is false, ends the correction for good.
+        """
         self.active = self.active and learn
-        time, (heading, climb) = sample.seconds, sample.attitude
+        time = sample.seconds
+        heading, climb = sample.attitude
         if self._last is None or sample.jumped or not 0 < time - self._last[0] < _MAX_GAP or abs(climb) > _MAX_CLIMB:
-            self._motion, self._standstill = Motion(jitter=self._motion.jitter), Standstill()
+            self._motion = MotionClassifier(jitter=self._motion.jitter)
+            self._standstill = Standstill()
             self.learner.stretch = None
             self._last = (time, heading)
-        dt, turn = time - self._last[0], wrap_angle(heading - self._last[1])
+        dt = time - self._last[0]
+        turn = wrap_angle(heading - self._last[1])
         heading = self._last[1] + turn
         self._last = (time, heading)
         motion = self._motion
@@ -63,7 +76,7 @@ class HeadingCorrector:
         if self.active:
             # Coarse positions hide the first metre of a departure, which only a proven bad compass is worth.
             holding = self._standstill.held is not None
-            trusted = holding or self.learner.engaged or sample.velocity or motion.noise < _COARSE
+            trusted = holding or self.learner.engaged or sample.velocity or motion.noise < _COARSE_NOISE
             stop = motion.stop_heading if motion.regime == STILL and trusted else None
             self._standstill.update(time, dt, heading, turn, sample.yaw_rate, stop, motion.speed)
             if stop is None and settled:
@@ -76,7 +89,8 @@ class HeadingCorrector:
         if not self.active:
             return
         self.learner.conclude()
-        change, self._applied = self.learner.bias - self._applied, self.learner.bias
+        change = self.learner.bias - self._applied
+        self._applied = self.learner.bias
         anchor_first_stop(samples)
         for sample in samples if change else ():
             sample.correction += change
@@ -95,20 +109,26 @@ class HeadingCorrector:
         self.learner = stored.LEARNER.load(state["learner"] | {"forced": self.learner.forced})
         self._motion = stored.MOTION.load(state["motion"])
         self._standstill = stored.STANDSTILL.load(state["standstill"])
-        self._applied, self._last, self._altitude = state["applied"], state["last"], state["altitude"]
+        self._applied = state["applied"]
+        self._last = state["last"]
+        self._altitude = state["altitude"]
 
     def start_afresh(self) -> None:
-        """Another recording begins, whose compass may have another bias. The old one stands until that is known."""
+        """Begin another recording, whose compass may have another bias. The old one stands until that is known."""
         self.learner = BiasLearner(self.learner.forced, bias=self.learner.bias)
-        self._travelled, self._last = 0.0, None
+        self._travelled = 0.0
+        self._last = None
 
     def _tick(self, sample: Sample, heading: float, climb: float) -> None:
+        """Classify the motion up to this sample, and pass a step at high speed on to the learner."""
         x, y, z = sample.body_position
-        motion, twist = self._motion, complex(*sample.velocity or (0.0, 0.0))
+        motion = self._motion
+        twist = complex(*sample.velocity or (0.0, 0.0))
         last = motion.ticks[-1] if motion.ticks else None
         twist_speed = abs(twist) if sample.velocity else None
         step = motion.add(Tick(sample.seconds, x, y, heading), twist_speed, self._fast_speed)
-        rise, self._altitude = z - self._altitude, z
+        rise = z - self._altitude
+        self._altitude = z
         if last is None or motion.regime == STILL:
             self.learner.stretch = None
             return
@@ -124,6 +144,7 @@ class HeadingCorrector:
             self._warn(_TROUBLES[self.learner.trouble])
 
     def _ease(self, dt: float) -> None:
+        """Move the correction smoothly towards the learnt bias, so that the heading never jumps."""
         gap = self.learner.bias - self._applied
         step = gap if abs(gap) < 1e-5 else gap * -math.expm1(-dt / _EASING_TIME)
         self._applied += min(max(step, -_EASING_RATE * dt), _EASING_RATE * dt)

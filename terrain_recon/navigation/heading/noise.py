@@ -1,13 +1,13 @@
-"""A running measure of noise that manoeuvres and glitches do not disturb."""
+"""Measures noise in a way that manoeuvres and glitches do not disturb."""
 
 from dataclasses import dataclass, field
 
-_LENGTH = 81
+_LENGTH = 81  # values in the window
 
 
 @dataclass
 class Jitter:
-    """The median size of the last few values."""
+    """The running median of the latest absolute values, which is a robust estimate of their scale."""
 
     sizes: list[float] = field(default_factory=list)
     median: float = 0.0

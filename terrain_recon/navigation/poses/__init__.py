@@ -1,1 +1,1 @@
-"""Checked poses, from any source and at any stamp."""
+"""Checks the given poses, from any source, and interpolates them to any stamp."""

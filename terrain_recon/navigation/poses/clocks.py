@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from terrain_recon.messages.types import SECOND, Fix, PoseReading
 from terrain_recon.navigation.sample import Unplaced
 
-_MAX_LAG = 5 * SECOND // 2  # more than any driver takes to deliver a frame, or SLAM a pose
-_USUAL_LAG = SECOND // 4
-_FRESH = 3 * SECOND // 2
-_PACE_TOLERANCE = 0.03
+_MAX_LAG = 5 * SECOND // 2  # This is more than any driver takes to deliver a frame, or SLAM a pose.
+_USUAL_LAG = SECOND // 4  # between a message's stamp and its arrival
+_MAX_POSE_AGE = 3 * SECOND // 2  # for a pose to tell the time on its clock
+_PACE_TOLERANCE = 0.03  # by which the speeds of two clocks may differ
 _PACE_TIME = 4 * SECOND  # over which two clocks' speeds are compared before an offset is offered
 OFFSET_DOUBT = (
     "That comes from the times of arrival, so it is uncertain by the sensor's delay, about 0.1 s; "
@@ -20,7 +20,10 @@ OFFSET_DOUBT = (
 
 
 def pace_hint(stamped: int, passed: int) -> str | None:
-    """The sensor's stamps went on by `stamped` while the poses' did by `passed`."""
+    """Return a sentence if two clocks run at different speeds.
+
+    The sensor's stamps advanced by `stamped` nanoseconds while those of the poses advanced by `passed`.
+    """
     if min(stamped, passed) <= 0 or abs(stamped - passed) < _PACE_TOLERANCE * passed + _USUAL_LAG:
         return None
     return (
@@ -30,7 +33,7 @@ def pace_hint(stamped: int, passed: int) -> str | None:
 
 
 class ZeroStamps:
-    """Poses that are stamped zero take their time of arrival. A single zero may be a simulator's true first stamp."""
+    """Gives poses that are stamped zero their time of arrival. A single zero may be a simulator's true first stamp."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
@@ -38,7 +41,7 @@ class ZeroStamps:
         self._first: PoseReading | Fix | None = None
 
     def mended(self, topic: str, pose: PoseReading | Fix, received: int | None) -> list[PoseReading | Fix]:
-        """The pose; at the second zero, the first one comes again before it."""
+        """Return the pose with a usable stamp. At the second zero in a row, the first pose comes again before it."""
         self._in_a_row = 0 if pose.stamp else self._in_a_row + 1
         if not (self._in_a_row and received):
             return [pose]
@@ -51,40 +54,49 @@ class ZeroStamps:
 
 
 @dataclass
-class _Sensor:
-    first: int  # stamp
-    last: int | None = None  # as its driver gave it
-    repeated: bool = False  # it gives several frames the same whole second
-    trusted: bool = False  # from now on a late frame is a delayed one, and its stamp is right
+class _SensorClock:
+    first: int  # its first stamp
+    last: int | None = None  # its latest stamp, as its driver gave it
+    repeated: bool = False  # whether it gives several frames the same whole second
+    trusted: bool = False  # whether its stamps are believed from now on, even on a frame that comes late
     began: tuple[int, int] | None = None  # a stamp, and the poses' clock as it arrived
 
 
 class Clocks:
+    """Notices sensors whose stamps are missing, coarse, or on another clock than those of the poses."""
+
     def __init__(self, time_offset: float, warn: Callable[[str], None]) -> None:
         self._time_offset = time_offset
         self._warn = warn
         self._poses: deque[tuple[int, int]] = deque(maxlen=3)  # stamp and arrival
         self._earliest_pose: int | None = None
-        self._sensors: dict[str, _Sensor] = {}
+        self._sensors: dict[str, _SensorClock] = {}
         self._received = 0  # when the last frame arrived
         self.problem = ""  # set once two clocks run at different speeds
 
     def note_pose(self, stamp: int, received: int) -> None:
+        """Take note of a pose's stamp and of the time at which it arrived."""
         self._poses.append((stamp, received))
         self._earliest_pose = stamp if self._earliest_pose is None else self._earliest_pose
 
     def align(self, name: str, stamp: int, received: int) -> int | Unplaced:
+        """Return the stamp by which to place a sensor's frame, or why it cannot be placed.
+
+        `stamp` already includes `pose.time_offset`. The time of arrival replaces a stamp that is zero, or that has only
+        whole seconds.
+        """
         shift = round(self._time_offset * SECOND)
-        own, arrival = stamp - shift, self._on_pose_clock(received)
+        own = stamp - shift
+        arrival = self._on_pose_clock(received)
         self._received = received
         guess = received if arrival is None else arrival
-        sensor = self._sensors.setdefault(name, _Sensor(stamp))
+        sensor = self._sensors.setdefault(name, _SensorClock(stamp))
         repeats = own == sensor.last or (sensor.last is None and guess - stamp > _USUAL_LAG)
         coarse = own % SECOND == 0 and (repeats or sensor.repeated)
         sensor.repeated = coarse and sensor.last is not None
         sensor.last = own
         if (own == 0 and guess > _MAX_LAG) or (coarse and 0 <= guess - stamp < 2 * SECOND):
-            if sensor.repeated or own == 0:  # a first frame may fall on a whole second by chance
+            if sensor.repeated or own == 0:  # A first frame may fall on a whole second by chance.
                 self._warn(
                     f"The stamps of {name} are {'whole seconds' if own else 'zero'}, so the time of arrival stands in "
                     "for them. Have the driver stamp its messages for a sharper map."
@@ -106,11 +118,11 @@ class Clocks:
     @property
     def agree(self) -> bool:
         """Whether a missing pose cannot be put down to the clocks: they matched, or no pose arrives any more."""
-        is_silent = bool(self._poses) and self._received - self._poses[-1][1] > _FRESH
+        is_silent = bool(self._poses) and self._received - self._poses[-1][1] > _MAX_POSE_AGE
         return is_silent or (bool(self._sensors) and all(sensor.trusted for sensor in self._sensors.values()))
 
     def offset_hint(self, offset: int) -> str:
-        """`offset` is what must be added to a sensor's stamps, beyond the present `pose.time_offset`."""
+        """Return advice for a sensor whose stamps need `offset` added, beyond the present `pose.time_offset`."""
         seconds = offset / SECOND
         return self.problem or (
             f"The sensor's stamps are {abs(seconds):.1f} s {'behind' if seconds > 0 else 'ahead of'} the poses'; "
@@ -118,7 +130,8 @@ class Clocks:
         )
 
     def _on_pose_clock(self, received: int) -> int | None:
-        if not self._poses or abs(received - self._poses[-1][1]) > _FRESH:
+        """Return what the poses' clock read at a time of arrival, if a pose came near enough to tell."""
+        if not self._poses or abs(received - self._poses[-1][1]) > _MAX_POSE_AGE:
             return None
         lags = sorted(arrived - stamp for stamp, arrived in self._poses)
         return received - lags[len(lags) // 2]

@@ -11,13 +11,16 @@ from terrain_recon.navigation.rotations import FORWARD, Vector, finite, rotate, 
 
 _LEAST_HOP = 0.25  # m
 _NOSE = 3.0  # m; a point this far ahead shows a hop in heading too
-_ALIKE = 0.3  # of a hop's length
+_ALIKE = 0.3  # of a hop's length, by which the next may differ
 _HOPS = 6  # in a row and alike; noise never repeats itself so
-_REPARENTINGS = 6
+_REPARENTINGS = 6  # changes of a TF frame's parent
 
 
 class ConflictWatch:
-    """Poses of two sources zigzag: they hop away and back, each time by about the same."""
+    """Watches for the zigzag of two interleaved sources, whose poses hop away and back by about the same each time.
+
+    `problem` is a sentence once that has been seen.
+    """
 
     def __init__(self) -> None:
         self.problem = ""
@@ -27,21 +30,27 @@ class ConflictWatch:
         self._parents: dict[str, tuple[str, int]] = {}  # by child, with how often it changed
 
     def add_pose(self, reading: PoseReading, where: str) -> None:
-        position, quaternion = finite(reading.position), unit(reading.quaternion)
+        """Look at the next pose of the topic that `where` names."""
+        position = finite(reading.position)
+        quaternion = unit(reading.quaternion)
         if self.problem or position is None or quaternion is None:
             return
-        (x, y, z), (dx, dy, dz) = position, rotate(quaternion, FORWARD)
+        x, y, z = position
+        dx, dy, dz = rotate(quaternion, FORWARD)
         self._last.append((x + _NOSE * dx, y + _NOSE * dy, z + _NOSE * dz))
         if len(self._last) < 3:
             return
         a, b, c = self._last
-        away, back = math.dist(a, b), math.dist(b, c)
+        away = math.dist(a, b)
+        back = math.dist(b, c)
         if min(away, back) < _LEAST_HOP or math.dist(a, c) >= math.hypot(away, back):
             return
-        hop, before = np.array(b) - np.add(a, c) / 2, self._hop
+        hop = np.array(b) - np.add(a, c) / 2
+        before = self._hop
         length = float(np.linalg.norm(hop))
         is_alike = min(math.dist(hop, before), math.dist(hop, -before)) < _ALIKE * length
-        self._hop, self._hops = hop, self._hops + 1 if is_alike else 1
+        self._hop = hop
+        self._hops = self._hops + 1 if is_alike else 1
         if self._hops >= _HOPS:
             self.problem = (
                 f"The poses on {where} hop between two tracks {length:.1f} m apart, as when two nodes publish the "
@@ -49,8 +58,9 @@ class ConflictWatch:
             )
 
     def add_link(self, link: PoseReading) -> None:
+        """Look at the next transform on /tf, for a frame whose parent keeps changing."""
         parent, changes = self._parents.get(link.child_frame, (link.frame, 0))
-        self._parents[link.child_frame] = link.frame, changes + (parent != link.frame)
+        self._parents[link.child_frame] = (link.frame, changes if parent == link.frame else changes + 1)
         if changes >= _REPARENTINGS and parent != link.frame and not self.problem:
             self.problem = (
                 f"TF gives {link.child_frame!r} two parents, {parent!r} and {link.frame!r}; stop one of the two "

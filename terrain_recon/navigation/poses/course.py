@@ -1,4 +1,4 @@
-"""Heading and pitch from successive positions, for a receiver that gives nothing else."""
+"""Derives heading and pitch from the course over ground, for a receiver that gives only positions."""
 
 import math
 from collections import deque
@@ -10,28 +10,36 @@ from terrain_recon.navigation.heading.noise import Jitter
 from terrain_recon.navigation.rotations import Vector, facing, minus
 from terrain_recon.navigation.sample import Sample
 
-_LOOK_AHEAD = 6 * SECOND // 10
-_MIN_ARM = 0.75  # m on either side of a fix
-_ARM_PER_NOISE = 25.0
-_MAX_ARM = 6.0
-_DRIFT_SPEED, _DRIFT_SHARE = 0.7, 0.15  # slower than both (m/s; of its top speed), the fixes drift and it stands
+_LOOK_AHEAD = 6 * SECOND // 10  # the longest that a fix waits for later ones
+# The chord through a fix reaches an arm's length to either side of it.
+_MIN_ARM = 0.75  # m
+_MAX_ARM = 6.0  # m
+_ARM_PER_NOISE = 25.0  # m for each metre of position noise
+# A vehicle that seems slower than both of these stands, and only its fixes drift.
+_DRIFT_SPEED = 0.7  # m/s
+_DRIFT_SHARE = 0.15  # of its top speed
 _MAX_CLIMB = math.radians(35)
-_MIN_REVERSE, _MAX_REVERSE = 30.0, 100.0  # m of reversing, after which it was forward after all
+# A vehicle that seems to reverse for longer was going forward after all. The limit grows with the way driven forward.
+_MIN_REVERSE = 30.0  # m
+_MAX_REVERSE = 100.0  # m
 
 
 class CourseAttitude:
     """Points each fix along the chord that is centred on it. The heading is held at rest and kept in reverse."""
 
     def __init__(self) -> None:
-        self._attitude: tuple[float, float] | None = None
+        self._attitude: tuple[float, float] | None = None  # heading and climb
         self._trail: deque[Vector] = deque(maxlen=64)
         self._waiting: deque[Sample] = deque()
         self._recent: deque[Vector] = deque(maxlen=4)
         self._noise = Jitter()
-        self._speed = self._top_speed = 0.0
-        self._forward = self._backward = 0.0  # m driven in all, and m of the present reversal
+        self._speed = 0.0
+        self._top_speed = 0.0
+        self._forward = 0.0  # m driven forward in all
+        self._backward = 0.0  # m of the present reversal
 
     def add(self, sample: Sample) -> list[Sample]:
+        """Take the next sample, and return those whose attitude is now known."""
         done = self.flush() if sample.jumped else []
         if sample.jumped:
             self._trail.clear()
@@ -42,11 +50,12 @@ class CourseAttitude:
             sample.stamp - self._waiting[0].stamp >= _LOOK_AHEAD
             or _level_distance(sample.position, self._waiting[0].position) >= self._arm
         ):
-            done.append(self._point(self._waiting.popleft(), sample))
+            done.append(self._with_attitude(self._waiting.popleft(), sample))
         return done
 
     def flush(self) -> list[Sample]:
-        done = [self._point(sample, self._waiting[-1]) for sample in self._waiting]
+        """Return all the waiting samples, with the best attitude that there is for them."""
+        done = [self._with_attitude(sample, self._waiting[-1]) for sample in self._waiting]
         self._waiting.clear()
         return done
 
@@ -55,21 +64,25 @@ class CourseAttitude:
 
     def restore(self, state: dict[str, Any]) -> None:
         self._attitude = state["attitude"] and tuple(state["attitude"])
-        self._forward, self._backward = state["forward"], state["backward"]
+        self._forward = state["forward"]
+        self._backward = state["backward"]
 
     @property
     def _arm(self) -> float:
         return min(max(_MIN_ARM, _ARM_PER_NOISE * self._noise.median / 3), _MAX_ARM)
 
     def _measure_noise(self, position: Vector) -> None:
-        """Third differences hold noise (their median is 3 sigma) and next to none of the driving."""
+        """Measure the noise by third differences, whose median is three sigma and holds next to none of the driving."""
         self._recent.append(position)
         if len(self._recent) == 4:
             a, b, c, d = self._recent
             self._noise.add(math.hypot(*(d[i] - 3 * c[i] + 3 * b[i] - a[i] for i in (0, 1))) / 1.75)
 
-    def _point(self, sample: Sample, later: Sample) -> Sample:
-        arm, here, ahead = self._arm, sample.position, later.position
+    def _with_attitude(self, sample: Sample, later: Sample) -> Sample:
+        """Point a sample along the chord from an earlier position to that of the `later` sample."""
+        arm = self._arm
+        here = sample.position
+        ahead = later.position
         if later is not sample:
             self._speed = _level_distance(ahead, here) / (later.seconds - sample.seconds)
             self._top_speed = max(self._top_speed, self._speed)
@@ -81,12 +94,13 @@ class CourseAttitude:
             x, y, z = minus(ahead, behind)
             drifts = self._speed < min(_DRIFT_SHARE * self._top_speed, _DRIFT_SPEED)
             if not drifts and math.hypot(x, y) >= (1.0 if self._attitude else 1.5) * arm:
-                self._steer(math.atan2(y, x), math.atan2(z, math.hypot(x, y)), step)
+                self._set_attitude(math.atan2(y, x), math.atan2(z, math.hypot(x, y)), step)
         sample.quaternion = facing(*(self._attitude or (0.0, 0.0)))
         sample.guessed = self._attitude is None
         return sample
 
-    def _steer(self, course: float, climb: float, step: float) -> None:
+    def _set_attitude(self, course: float, climb: float, step: float) -> None:
+        """Face along the course, or against it if the vehicle has begun to reverse."""
         climb = min(max(climb, -_MAX_CLIMB), _MAX_CLIMB)
         against = self._attitude is not None and abs(wrap_angle(course - self._attitude[0])) > math.radians(110)
         if against and self._backward < min(max(3 * self._forward, _MIN_REVERSE), _MAX_REVERSE):
@@ -94,7 +108,8 @@ class CourseAttitude:
             self._backward += step
         else:
             self._attitude = (course, climb)
-            self._forward, self._backward = self._forward + step, 0.0
+            self._forward = self._forward + step
+            self._backward = 0.0
 
 
 def _level_distance(a: Vector, b: Vector) -> float:

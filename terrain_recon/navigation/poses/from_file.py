@@ -1,4 +1,4 @@
-"""A trajectory file's poses, taken in only as far as frames need them: as samples, a long one fills gigabytes."""
+"""Reads a trajectory file's poses only as far as frames need them, since all of a long one would fill gigabytes."""
 
 import bisect
 import itertools
@@ -10,11 +10,14 @@ from terrain_recon.navigation.poses.history import History
 from terrain_recon.navigation.poses.sources import PoseSource
 from terrain_recon.navigation.sample import Sample
 
-_AHEAD, _BEHIND = 10 * SECOND, 60 * SECOND
+_AHEAD = 10 * SECOND  # of a frame, to which poses are read
+_BEHIND = 60 * SECOND  # a frame, to which they are kept
 _BATCH = 200  # poses
 
 
 class FilePoses:
+    """Feeds the poses of a trajectory to the history, in a window that slides along with the frames."""
+
     def __init__(
         self,
         trajectory: Sequence[StampedPose],
@@ -24,7 +27,10 @@ class FilePoses:
         whole: bool,
     ) -> None:
         """`take` adds samples to the history. With `whole`, all are taken at once, and are handed on from there."""
-        self._trajectory, self._source, self._history, self._take = trajectory, source, history, take
+        self._trajectory = trajectory
+        self._source = source
+        self._history = history
+        self._take = take
         self._unread: Iterator[StampedPose] | None = iter(trajectory)
         self._keeps_all = whole
         history.file_span = (trajectory[0].stamp, trajectory[-1].stamp) if trajectory else None
@@ -32,15 +38,21 @@ class FilePoses:
 
     def cover(self, stamp: int) -> None:
         """Bring the poses around `stamp` into the history."""
-        history, track = self._history, self._history.track
-        if history.count > len(track) and stamp < track.stamps[0] + _AHEAD:  # the recording began again
+        history = self._history
+        track = self._history.track
+        if history.count > len(track) and stamp < track.stamps[0] + _AHEAD:  # The recording has begun again.
             track.clear()
             self._source.start_over()
-            history.count, self._unread, self._keeps_all = 0, iter(self._trajectory), True
+            history.count = 0
+            self._unread = iter(self._trajectory)
+            self._keeps_all = True
         self._read_past(stamp + _AHEAD)
 
     def _read_past(self, stamp: float) -> None:
-        history, source, track = self._history, self._source, self._history.track
+        """Read until the history has settled poses beyond a stamp, and forget those far behind it."""
+        history = self._history
+        source = self._source
+        track = self._history.track
         while self._unread and not (history.settled and track and track.stamps[-1] > stamp):
             batch = list(itertools.islice(self._unread, _BATCH))
             for at in batch:

@@ -1,4 +1,4 @@
-"""The corrected poses: held while the heading bias is unknown, then final; and the map's origin."""
+"""Keeps the corrected poses and the map's origin."""
 
 import bisect
 import math
@@ -11,30 +11,37 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.navigation.heading.corrector import HeadingCorrector
 from terrain_recon.navigation.heading.hindsight import StopBackfill
-from terrain_recon.navigation.poses.track import Track
+from terrain_recon.navigation.poses.track import PoseBuffer
 from terrain_recon.navigation.sample import Sample
 from terrain_recon.navigation.stored import SAMPLE
 from terrain_recon.navigation.timeline import MAX_LENGTH
 
-_KEPT = 30 * SECOND
-_SAVED = 5 * SECOND // 2
-_MAX_HELD = MAX_LENGTH * 8 // 10
-_SAME_DRIVE = 10 * SECOND
+_KEPT_SPAN = 30 * SECOND  # of poses in memory
+_SAVED_SPAN = 5 * SECOND // 2  # of poses in the map file, for a run that resumes
+_MAX_HELD = MAX_LENGTH * 8 // 10  # samples that may wait for the heading bias
+_SAME_DRIVE_GAP = 10 * SECOND  # after the saved poses; a later pose begins another drive
 
 
 class History:
+    """Corrects each sample's heading, and keeps the recent samples in `track`.
+
+    If it is `retroactive`, the first samples are held back until the heading bias is known, and are then revised. From
+    then on the history is `settled`, and each sample is final as it comes.
+    """
+
     def __init__(
         self, heading: HeadingSettings, from_first_pose: bool, retroactive: bool, warn: Callable[[str], None]
     ) -> None:
         self.corrector = HeadingCorrector(heading, warn)
-        self.track = Track()
+        self.track = PoseBuffer()
         self.from_first_pose = from_first_pose
         self.origin = Transform.identity()  # map_from_source
-        self.frame = ""  # the source's
+        self.frame = ""  # in which the source gives its poses
         # A trajectory file's first and last stamps. It can be read again, so its reader decides what is kept.
         self.file_span: tuple[int, int] | None = None
         self.settled = not retroactive
-        self.count = self.restarts = 0
+        self.count = 0
+        self.restarts = 0
         self._retroactive = retroactive
         self._warn = warn
         self._start: tuple[float, ...] | None = None  # x, y, z and heading of the origin, once it is final
@@ -42,15 +49,16 @@ class History:
         self._final: list[Sample] = []
         self._backfill = StopBackfill()
         self._kept_until = 0  # the held samples stay in the track until their frames have been located again
-        self._resumed = False  # and no new sample has come since
+        self._resumed = False  # whether the state was restored, and no new sample has come since
 
     @property
     def span(self) -> int:
-        """How far back poses are needed."""
+        """How many nanoseconds back poses are still needed."""
         stamps = self.track.stamps
-        return _KEPT + (stamps[-1] - stamps[0] if stamps and stamps[-1] <= self._kept_until else 0)
+        return _KEPT_SPAN + (stamps[-1] - stamps[0] if stamps and stamps[-1] <= self._kept_until else 0)
 
     def in_map(self, sample: Sample) -> StampedPose:
+        """Return a sample's corrected pose in the map's frame."""
         return StampedPose(sample.stamp, self.origin @ sample.pose if self.from_first_pose else sample.pose)
 
     def fix(self, pose: Transform) -> Transform:
@@ -61,6 +69,7 @@ class History:
         return pose
 
     def check_frame(self, frame: str, may_differ: bool = False) -> None:
+        """Note the frame of the poses. Raise MapError if the map was made in another, unless that is allowed."""
         if frame and self.frame and frame != self.frame and not may_differ:
             raise MapError(
                 f"The map was made from poses in the frame {self.frame!r}, but these are in {frame!r}; "
@@ -69,7 +78,7 @@ class History:
         self.frame = frame or self.frame
 
     def add(self, sample: Sample, from_course: bool) -> None:
-        """`from_course` marks an attitude that came from the positions, and so has no bias."""
+        """Correct and keep the next sample. An attitude `from_course` came from the positions, and so has no bias."""
         if self._resumed and not self._follows_saved(sample):
             return
         if self.track and sample.stamp <= self.track.stamps[-1]:
@@ -88,14 +97,17 @@ class History:
             self._final.append(sample)
         else:
             self._held.append(sample)
-            self._kept_until = sample.stamp + _KEPT
+            self._kept_until = sample.stamp + _KEPT_SPAN
             if (not sample.guessed if from_course else self.corrector.decided) or len(self._held) >= _MAX_HELD:
                 self.settle()
         if not self.file_span:
             self.track.keep(self.span)
 
     def settle(self) -> None:
-        held, self._held, self.settled = self._held, [], True
+        """Stop waiting for the heading bias, and revise the held samples by what is known of it."""
+        held = self._held
+        self._held = []
+        self.settled = True
         if not held:
             return
         if known := next((sample for sample in held if not sample.guessed), None):
@@ -107,16 +119,17 @@ class History:
         self._final += held
 
     def take_final(self, ended: bool) -> list[Sample]:
-        final, self._final = self._final, []
+        """Return the samples that have become final since the last call, or all that are left if the input `ended`."""
+        final = self._final
+        self._final = []
         if not self._retroactive:
             return final
-        return [done for sample in final for done in self._backfill.add(sample)] + (
-            self._backfill.flush() if ended else []
-        )
+        ready = [done for sample in final for done in self._backfill.add(sample)]
+        return ready + self._backfill.flush() if ended else ready
 
     def state(self) -> dict[str, Any]:
         stamps = self.track.stamps
-        first = max(bisect.bisect_left(stamps, stamps[-1] - _SAVED) - 2, 0) if stamps else 0
+        first = max(bisect.bisect_left(stamps, stamps[-1] - _SAVED_SPAN) - 2, 0) if stamps else 0
         recent = [] if self.file_span else self.track.values[first:]
         start = self._start
         if start is None and self._held:
@@ -141,22 +154,24 @@ class History:
         self.corrector.restore(state["corrector"])
         for sample in map(SAMPLE.load, state["samples"]):
             self.track.append(sample.stamp, sample)
-        self.settled = self._resumed = True
+        self.settled = True
+        self._resumed = True
 
     def _follows_saved(self, sample: Sample) -> bool:
-        """Whether a sample is new to a resumed run. One from another drive puts the saved poses aside."""
+        """Return whether a sample is new to a resumed run. One from another drive puts the saved poses aside."""
         stamps = self.track.stamps
         saved = self.track.at(sample.stamp) if stamps[0] <= sample.stamp <= stamps[-1] else None
         if saved and math.dist(saved.position, sample.position) < 1:
             return False
         self._resumed = False
-        if not 0 < sample.stamp - stamps[-1] < _SAME_DRIVE:
+        if not 0 < sample.stamp - stamps[-1] < _SAME_DRIVE_GAP:
             self.track.clear()
             self.corrector.start_afresh()
             self.settled = not self._retroactive
         return True
 
     def _place_origin(self, first: Transform, heading: float) -> tuple[float, ...]:
+        """Put the map's origin at the first pose if that is asked for, and return its position and heading."""
         if self.from_first_pose:
             self.origin = Transform.from_euler(first.translation, yaw=heading).inverse()
         return (*first.translation.tolist(), heading)

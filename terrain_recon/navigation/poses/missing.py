@@ -8,9 +8,14 @@ from terrain_recon.navigation.poses.history import History
 
 
 class MissingPoses:
+    """Works out whether the poses never came, were bad, have a gap, stopped, or are on another clock."""
+
     def __init__(self, topic: str | None, history: History, skipped: Counter[str], clocks: Clocks) -> None:
         """`skipped` is the source's running count of bad poses, by reason."""
-        self._topic, self._history, self._skipped, self._clocks = topic, history, skipped, clocks
+        self._topic = topic
+        self._history = history
+        self._skipped = skipped
+        self._clocks = clocks
         self._skipped_before: Counter[str] = Counter()  # as of the last good pose
 
     def note_good_pose(self) -> None:
@@ -18,7 +23,9 @@ class MissingPoses:
             self._skipped_before = self._skipped.copy()
 
     def explain(self, stamp: int) -> str:
-        stamps, file_span = self._history.track.stamps, self._history.file_span
+        """Return a sentence that says why there is no pose at a stamp, and what to check."""
+        stamps = self._history.track.stamps
+        file_span = self._history.file_span
         where = self._topic or ("the trajectory file" if file_span else "/tf")
         if not stamps:
             if skipped := ", ".join(f"{count} {reason}" for reason, count in self._skipped.items() if count):

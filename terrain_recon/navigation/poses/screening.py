@@ -1,4 +1,4 @@
-"""Tells a stray pose from a lasting jump, and a stray stamp from time that began again."""
+"""Tells an outlying pose from a lasting jump, and an outlying stamp from time that began again."""
 
 import math
 from collections import Counter
@@ -13,21 +13,28 @@ from terrain_recon.navigation.timeline import REWIND
 _TOLERANCE = 3.0  # m from where the last velocity leads
 _ACCELERATION = 8.0  # m/s², for what may happen between sparse poses
 _START_SPEED = 45.0  # m/s, allowed while no velocity is known
-_LONG_GAP = 3 * SECOND
-_DOUBT = SECOND // 2  # how long odd poses are held before they are believed
-_MAX_HELD, _MAX_AT_ODDS = 200, 5
+_LONG_GAP = 3 * SECOND  # between stamps; a longer one is a leap in time
+_HOLD_TIME = SECOND // 2  # how long odd poses are held before they are accepted
+_MAX_HELD = 200  # poses
+_MAX_AT_ODDS = 5  # held poses that agree with nothing, after which all are accepted
 
 
 @dataclass(slots=True, eq=False)
 class Candidate:
+    """A position that is yet to pass the gate, with the message that it came from."""
+
     stamp: int
     position: Vector
     reading: Any
     jumped: bool = False
 
 
-class Screen:
-    """A pose that follows from the last two passes at once. Any other is held until later ones show what it was."""
+class OutlierGate:
+    """Gates poses by a constant-velocity prediction from the last two.
+
+    A pose that fits passes at once. Any other is held until later ones show whether it was an outlier, which is
+    dropped, or the start of a new track, which is accepted and marked as a jump.
+    """
 
     def __init__(self, skipped: Counter[str], warn: Callable[[str], None]) -> None:
         self._skipped = skipped
@@ -38,7 +45,8 @@ class Screen:
         self.jumps = 0
 
     def add(self, candidate: Candidate) -> list[Candidate]:
-        if self._passed and _follows(self._passed, candidate) and not self._sides_with_held(candidate):
+        """Take the next pose, and return those that have now passed."""
+        if self._passed and _follows(self._passed, candidate) and not self._agrees_with_held(candidate):
             self._drop_held([])
             self._passed = [self._passed[-1], candidate]
             return [candidate]
@@ -50,26 +58,33 @@ class Screen:
         run = self._agreeing_run()
         if run is None:
             # A vehicle that hops about is still mapped.
-            return self._believe(self._held) if len(self._held) > _MAX_AT_ODDS else []
+            return self._accept(self._held) if len(self._held) > _MAX_AT_ODDS else []
         if not self._passed or (len(run) > 2 and self._is_new_time(run[0])):
-            return self._believe(run)
-        lasted = (len(run) > 2 and candidate.stamp - run[0].stamp >= _DOUBT) or len(self._held) >= _MAX_HELD
-        return self._believe(run) if lasted else []
+            return self._accept(run)
+        lasted = (len(run) > 2 and candidate.stamp - run[0].stamp >= _HOLD_TIME) or len(self._held) >= _MAX_HELD
+        return self._accept(run) if lasted else []
 
     def flush(self, until: int | None = None) -> list[Candidate]:
-        """Stop waiting. A lone pose that contradicts the track stays in doubt, or at the end is a stray."""
+        """Stop waiting, for good or for a frame at the stamp `until`, and return the poses that then pass.
+
+        A lone pose that contradicts the track stays held, and at the end of the input is an outlier.
+        """
         held = self._held
         if not held or (until is not None and min(candidate.stamp for candidate in held) > until + _LONG_GAP):
             return []
-        if len(held) > 1 or not self._passed or self._is_vouched_for(held[0], until):
-            return self._believe(self._run or held)
+        if len(held) > 1 or not self._passed or self._is_confirmed_leap(held[0], until):
+            return self._accept(self._run or held)
         if until is None:
             self._drop_held([])
         return []
 
-    def _sides_with_held(self, candidate: Candidate) -> bool:
-        """The allowance grows with time, and would soon cover a jump that is only a little too long for it."""
-        first, last = self._passed[0], self._passed[-1]
+    def _agrees_with_held(self, candidate: Candidate) -> bool:
+        """Return whether a pose fits the held ones better than the track.
+
+        The gate widens with time, and would otherwise soon let in a jump that is only a little too long for it.
+        """
+        first = self._passed[0]
+        last = self._passed[-1]
         if not self._held or first is last or not last.stamp < self._held[-1].stamp < candidate.stamp:
             return False
 
@@ -79,15 +94,15 @@ class Screen:
 
         return math.dist(offset(candidate), offset(self._held[-1])) < math.hypot(*offset(candidate)) / 4
 
-    def _is_vouched_for(self, lone: Candidate, frame_stamp: int | None) -> bool:
-        """A leap in time is believed when a frame made the same one, or when it is forward and the input has ended."""
+    def _is_confirmed_leap(self, lone: Candidate, frame_stamp: int | None) -> bool:
+        """Return whether a frame made the same leap in time as this pose, or the input ended after a forward one."""
         leap = lone.stamp - self._passed[-1].stamp
         if frame_stamp is None:
             return leap >= _LONG_GAP
         return abs(leap) >= _LONG_GAP and abs(lone.stamp - frame_stamp) < _LONG_GAP
 
     def _agreeing_run(self) -> list[Candidate] | None:
-        """The held poses that form one track with the newest."""
+        """Return the held poses that form one track with the newest."""
         *older, newest = self._held
         if self._run and _follows(self._run[-2:], newest):
             self._run.append(newest)
@@ -98,9 +113,11 @@ class Screen:
         return self._run or None
 
     def _is_new_time(self, first: Candidate) -> bool:
+        """Return whether a pose's stamp lies before the last one that passed, or long after it."""
         return not 0 < first.stamp - self._passed[-1].stamp < _LONG_GAP
 
-    def _believe(self, poses: list[Candidate]) -> list[Candidate]:
+    def _accept(self, poses: list[Candidate]) -> list[Candidate]:
+        """Pass those of the poses that are in stamp order, and drop the other held ones."""
         run = poses[-1:]
         for pose in reversed(poses[:-1]):
             if pose.stamp < run[0].stamp:
@@ -112,6 +129,7 @@ class Screen:
         return run
 
     def _mark_break(self, last: Candidate, run: list[Candidate]) -> None:
+        """Mark the first pose of a run as a jump, unless it may follow from the last one that passed."""
         first = run[0]
         if first.stamp <= last.stamp:
             first.jumped = True
@@ -125,17 +143,19 @@ class Screen:
                     "position.correction can register the scans; a smooth pose source avoids the risk."
                 )
 
-    def _drop_held(self, believed: list[Candidate]) -> None:
-        for stray in self._held:
-            if stray not in believed:
-                late = self._passed and stray.stamp <= self._passed[-1].stamp
+    def _drop_held(self, accepted: list[Candidate]) -> None:
+        for outlier in self._held:
+            if outlier not in accepted:
+                late = self._passed and outlier.stamp <= self._passed[-1].stamp
                 self._skipped["out_of_order" if late else "outlier"] += 1
-        self._held, self._run = [], []
+        self._held = []
+        self._run = []
 
 
 def _is_steady(a: Candidate, b: Candidate, c: Candidate) -> bool:
-    """Whether three poses keep one pace, however fast or rare."""
-    before, after = b.stamp - a.stamp, c.stamp - b.stamp
+    """Return whether three poses keep one velocity, however fast or far apart they are."""
+    before = b.stamp - a.stamp
+    after = c.stamp - b.stamp
     if not (before > 0 and 0.3 < after / before < 3):
         return False
     allowed = _TOLERANCE + _ACCELERATION * (after / SECOND) ** 2 + math.dist(a.position, b.position) / 4
@@ -143,6 +163,7 @@ def _is_steady(a: Candidate, b: Candidate, c: Candidate) -> bool:
 
 
 def _follows(track: list[Candidate], candidate: Candidate) -> bool:
+    """Return whether a pose lies within the gate of a track's last one or two poses."""
     last = track[-1]
     gap = candidate.stamp - last.stamp
     usual = last.stamp - track[0].stamp
@@ -162,9 +183,10 @@ def _follows(track: list[Candidate], candidate: Candidate) -> bool:
 
 
 def _continues(last: Candidate, first: Candidate, second: Candidate) -> bool:
-    """Whether the odd step was only the first at a new speed."""
+    """Return whether an odd step was only the first at a new speed."""
     steps = (first.stamp - last.stamp) / max(second.stamp - first.stamp, 1)
-    before, stride = lerp(first.position, second.position, -steps), math.dist(first.position, second.position)
+    before = lerp(first.position, second.position, -steps)
+    stride = math.dist(first.position, second.position)
     # A change of speed leaves the last pose anywhere between the new track's past and its start.
     places = (lerp(before, first.position, share / 4) for share in range(-2, 5))
     return min(math.dist(last.position, place) for place in places) < _TOLERANCE + stride * steps / 8

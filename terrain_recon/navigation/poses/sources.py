@@ -10,7 +10,7 @@ from terrain_recon.messages.types import SECOND, Fix, PoseReading
 from terrain_recon.navigation.poses.course import CourseAttitude
 from terrain_recon.navigation.poses.geodesy import UtmZone, on_sphere
 from terrain_recon.navigation.poses.imu import MAX_GAP, Imu
-from terrain_recon.navigation.poses.screening import Candidate, Screen
+from terrain_recon.navigation.poses.screening import Candidate, OutlierGate
 from terrain_recon.navigation.rotations import (
     FORWARD,
     NO_ROTATION,
@@ -29,20 +29,20 @@ from terrain_recon.navigation.tf.tree import VEHICLE_FRAMES, FrameTree, is_named
 from terrain_recon.navigation.tf.upright import Upright
 
 PATIENCE = SECOND // 2  # how long a pose waits for its IMU reading or its mounts
-_FIXES_BEFORE_THE_IMU = 2  # live, one topic connects a little before the other
-_MAX_ALTITUDE = 100_000.0
+_FIXES_BEFORE_THE_IMU = 2  # These give no warning, since one live topic connects a little before the other.
+_MAX_ALTITUDE = 100_000.0  # m
 _STATUS_NOT_SET = -2  # NavSatStatus's default since Jazzy
 
 
 class Source:
-    """Screens readings, then holds each until the IMU has caught up, so that arrival order does not matter."""
+    """Gates readings for outliers, then holds each until the IMU has caught up, so that arrival order is immaterial."""
 
     def __init__(self, tree: FrameTree, has_imu: bool, warn: Callable[[str], None]) -> None:
-        self.frame = ""  # that the poses are given in
+        self.frame = ""  # in which the poses are given
         self.child_frame = ""
         self.imu = Imu()
         self.skipped: Counter[str] = Counter()
-        self.screen = Screen(self.skipped, warn)
+        self.screen = OutlierGate(self.skipped, warn)
         self._tree = tree
         self._has_imu = has_imu
         self._warn = warn
@@ -57,31 +57,33 @@ class Source:
         return self.child_frame or self._tree.vehicle
 
     def release(self) -> list[Sample]:
-        """The samples that have all they need."""
+        """Return the samples that have all they need."""
         samples = []
         while self._waiting and not self._must_wait(self._waiting[0].stamp):
             samples += self._complete(self._waiting.popleft())
         return samples
 
     def flush(self, until: int | None = None) -> list[Sample]:
-        """Stop waiting: for good, or because a frame with the stamp `until` can wait no longer."""
+        """Return the waiting samples, at the end or because a frame with the stamp `until` can wait no longer."""
         self._waiting += self.screen.flush(until)
-        waiting, self._waiting = self._waiting, deque()
+        waiting = self._waiting
+        self._waiting = deque()
         return [sample for candidate in waiting for sample in self._complete(candidate)]
 
     def start_over(self) -> None:
-        """The same readings will come again."""
+        """Prepare for the same readings to come again."""
         self.skipped.clear()
-        self.screen = Screen(self.skipped, self._warn)
+        self.screen = OutlierGate(self.skipped, self._warn)
 
     def attitude(self, stamp: int) -> Quaternion | None:
-        """The sensed attitude, where it is known more often than the position."""
+        """Return the sensed attitude at a stamp, if this source knows it more often than the position."""
         return None
 
     def _offer(self, candidate: Candidate) -> None:
         self._waiting += self.screen.add(candidate)
 
     def _must_wait(self, stamp: int) -> bool:
+        """Return whether the IMU's reading or the mounts for a pose at this stamp may still come."""
         if self._first_stamp is None:
             self._first_stamp = stamp
         now = max(self._waiting[-1].stamp, self.imu.newest or 0)
@@ -95,7 +97,7 @@ class Source:
         return self.imu.newest is not None and self._mount(self.imu.frame) is not None
 
     def _mount(self, frame: str) -> tuple[Quaternion, Vector] | None:
-        """A frame's rotation and place on the body."""
+        """Return a frame's rotation and position on the body, if TF or the settings give them."""
         pose = self._tree.mount(self.body, frame or self.body)
         if pose is None:
             return None
@@ -104,7 +106,9 @@ class Source:
         return self._mounts[frame][1:]
 
     def _complete(self, candidate: Candidate) -> list[Sample]:
-        since, self._last_stamp = max(self._last_stamp, candidate.stamp - SECOND), candidate.stamp
+        """Make the sample of a reading that has passed the gate, with the gyro's rate of turn."""
+        since = max(self._last_stamp, candidate.stamp - SECOND)
+        self._last_stamp = candidate.stamp
         sample = self._sample(candidate)
         if sample is None:
             return []
@@ -114,6 +118,7 @@ class Source:
         return [sample]
 
     def _vertical_rate(self, sample: Sample, rate: Vector) -> float:
+        """Return the part of the IMU's angular velocity that is about the world's vertical."""
         if mount := self._mount(self.imu.frame):
             return rotate(multiply(sample.quaternion, mount[0]), rate)[2]
         # With no mount, the IMU's own attitude tells which way is up; a turn shows on some axis in any case.
@@ -125,9 +130,11 @@ class Source:
 
 
 class PoseSource(Source):
-    """Odometry, PoseStamped and PoseWithCovarianceStamped."""
+    """Takes Odometry, PoseStamped and PoseWithCovarianceStamped messages."""
 
-    _has_velocity = _has_rate = False  # a twist that has only ever been zero was never filled in
+    # A twist that has only ever been zero was never filled in.
+    _has_velocity = False
+    _has_rate = False
     _upright: Upright | None = None
 
     def add(self, reading: PoseReading) -> None:
@@ -136,14 +143,16 @@ class PoseSource(Source):
             self.skipped["not_finite" if position is None else "bad_quaternion"] += 1
             return
         if not self.frame:
-            self._given, self._upright = (reading.frame, reading.child_frame), Upright.of(reading, self._tree)
+            self._given = (reading.frame, reading.child_frame)
+            self._upright = Upright.of(reading, self._tree)
             if self._upright:
                 self._warn(f"The poses in {reading.frame!r} have z down, so the map is in {self._upright.frame!r}.")
         if self._upright and (reading.frame, reading.child_frame) == self._given:
             reading = self._upright.apply(reading)
             position = finite(reading.position) or position
         if not self.frame:
-            self.frame, self.child_frame = reading.frame or "map", reading.child_frame
+            self.frame = reading.frame or "map"
+            self.child_frame = reading.child_frame
             self._tree.set_body(self.child_frame)
         if reading.frame not in ("", self.frame) or reading.child_frame not in ("", self.child_frame):
             self.skipped["other_frame"] += 1
@@ -172,7 +181,7 @@ class PoseSource(Source):
 
 
 class GnssSource(Source):
-    """NavSatFix in UTM, with attitude from an IMU or else from the positions."""
+    """Takes NavSatFix messages and projects them to UTM. The attitude is an IMU's, or else that of the course."""
 
     def __init__(self, tree: FrameTree, has_imu: bool, warn: Callable[[str], None]) -> None:
         super().__init__(tree, has_imu, warn)
@@ -193,6 +202,7 @@ class GnssSource(Source):
 
     @property
     def uses_course(self) -> bool:
+        """Whether the attitude comes from successive positions, because no IMU gives one."""
         return not self.imu.attitudes
 
     def add(self, fix: Fix) -> None:
@@ -250,6 +260,7 @@ class GnssSource(Source):
         return Sample(fix.stamp, position, attitude, antenna[1] if antenna else ZERO, at_vehicle=bool(antenna))
 
     def _check_mounts(self, attitude: Quaternion) -> None:
+        """Warn if the IMU gives no attitude, seems to be mounted otherwise than is known, or is missing from TF."""
         if self._has_imu and self.uses_course:
             self._warn("The IMU gives no attitude, so heading and pitch come from successive positions.")
         elif self._has_imu and rotate(attitude, (0.0, 0.0, 1.0))[2] < math.cos(math.radians(60)):
@@ -257,8 +268,8 @@ class GnssSource(Source):
                 f"By its IMU the vehicle lies on its side or upside down. If that is how {self.imu.frame!r} is "
                 f"mounted, publish it on /tf_static or set mounts.{self.imu.frame or '<frame>'}."
             )
-        for frame in () if not self._tree.has_tf else (self._antenna, self.imu.frame):
-            if self._mount(frame) is None:
+        for frame in (self._antenna, self.imu.frame):
+            if self._tree.has_tf and self._mount(frame) is None:
                 self._warn(
                     f"TF does not link {frame!r} to {self.body!r}, so the two are taken to be the same; "
                     f"set mounts.{frame} if they are not."

@@ -5,21 +5,27 @@ from collections.abc import Callable
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND
 from terrain_recon.navigation.sample import Unplaced
-from terrain_recon.navigation.tf.tree import VEHICLE_FRAMES, WORLD_FRAMES, FrameTree, Route, is_named
+from terrain_recon.navigation.tf.tree import VEHICLE_FRAMES, WORLD_FRAMES, FrameRoute, FrameTree, is_named
 
-_MAX_AGE = 2 * SECOND  # of the last news of a link that moves
+_MAX_AGE = 2 * SECOND  # of the latest transform of a link that moves
 _LISTED_FRAMES = 12
 
 
 class Mounting:
+    """Looks up the sensors' extrinsics, and warns where it has to assume one."""
+
     def __init__(self, tree: FrameTree, warn: Callable[[str], None]) -> None:
         self._tree = tree
         self._warn = warn
-        self.is_quiet = False  # with no poses, any frame may stand for the body
+        self.is_quiet = False  # It is set where there are no poses, since any frame may then stand for the body.
         self.assumed: set[str] = set()  # roots that were taken for the body
 
     def find(self, body: str, frame: str, stamp: int, force: bool, nameless: bool) -> Transform | Unplaced:
-        """body_from_frame. `nameless` says that the poses do not name their body, so `body` is a guess."""
+        """Return the pose of a frame on the body, or why it is unknown.
+
+        With `force`, no more transforms are waited for. `nameless` says that the poses do not name their body, so that
+        `body` is a guess.
+        """
         tree = self._tree
         if route := tree.route(body, frame):
             return self.follow(route, frame, stamp, force)
@@ -41,7 +47,8 @@ class Mounting:
         )
         return Unplaced("no_transform", hint, may_wait=not force)
 
-    def follow(self, route: Route, frame: str, stamp: int, force: bool) -> Transform | Unplaced:
+    def follow(self, route: FrameRoute, frame: str, stamp: int, force: bool) -> Transform | Unplaced:
+        """Return the transform along a route at a stamp, unless one of its moving links is out of date."""
         age = route.age(stamp)
         if age == 0 or (force and (age < _MAX_AGE or route.has_never_moved)):
             return route.at(stamp)

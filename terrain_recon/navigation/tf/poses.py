@@ -20,7 +20,8 @@ class TfPoses:
 
     def __init__(self, tree: FrameTree) -> None:
         self._tree = tree
-        self._world = self._body = ""
+        self._world = ""
+        self._body = ""
         self._first: dict[str, int] = {}  # stamp, by child frame
         self._waiting: deque[PoseReading] = deque(maxlen=_MAX_WAITING)
 
@@ -49,7 +50,8 @@ class TfPoses:
         return bool(self._body)
 
     def _choose_frames(self) -> None:
-        tree, self._first = self._tree, {}
+        tree = self._tree
+        self._first = {}
         moves = dict.fromkeys(tree.moving_frames)
         moving = [frame for frame in moves if not is_named(frame, WORLD_FRAMES)]
         if is_named(tree.vehicle, VEHICLE_FRAMES) and tree.vehicle in tree.frames:
@@ -70,7 +72,8 @@ class TfPoses:
 
     def _in_world(self, link: PoseReading) -> PoseReading:
         route = self._tree.route(self._world, link.frame)
-        position, quaternion = finite(link.position), unit(link.quaternion)
+        position = finite(link.position)
+        quaternion = unit(link.quaternion)
         if link.frame == self._world or route is None or position is None or quaternion is None:
             return link
         pose = route.at(link.stamp) @ Transform.from_quaternion(position, quaternion)

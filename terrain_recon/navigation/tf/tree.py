@@ -1,4 +1,4 @@
-"""The tree of coordinate frames, from TF and from the `mounts` settings."""
+"""Keeps the tree of coordinate frames, from TF and from the `mounts` settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,38 +15,41 @@ WORLD_FRAMES = ("map", "odom", "world", "earth", "utm")
 _DISPLAY_FRAMES = ("terrain", "terrain_vehicle", "terrain_view")  # the mapper's own, which a recording may have caught
 
 _HISTORY = 30 * SECOND
-_USED_HISTORY = 600 * SECOND  # frames that wait for the heading bias are located again
+_USED_HISTORY = 600 * SECOND  # Frames that wait for the heading bias are located again.
 MAX_FRAMES = 10_000
 
 
 def is_named(frame: str, names: tuple[str, ...]) -> bool:
-    """Whether the frame has one of these names, with or without a robot's prefix."""
+    """Return whether the frame has one of these names, with or without a robot's prefix."""
     return frame.rpartition("/")[2] in names
 
 
 @dataclass
 class Link:
+    """A frame's pose in its parent, which is either fixed or has a history."""
+
     parent: str
     fixed: Transform | None = None
     history: Timeline[tuple[Vector, Quaternion]] = field(default_factory=Timeline)
     used: bool = False
 
     def at(self, stamp: int) -> Transform:
-        """Beyond its history a link stays as it was."""
+        """Return the pose at a stamp. Beyond its history, a link stays as it was."""
         if self.fixed:
             return self.fixed
         self.used = True
         before, after, fraction = self.history.around(stamp)
-        (p, q), (next_p, next_q) = self.history.values[before], self.history.values[after]
+        p, q = self.history.values[before]
+        next_p, next_q = self.history.values[after]
         return Transform.from_quaternion(lerp(p, next_p, fraction), slerp(q, next_q, fraction))
 
     def age(self, stamp: int) -> int:
-        """How far `stamp` lies past the last news of this link."""
+        """Return how far a stamp lies past this link's latest transform."""
         return 0 if self.fixed else max(0, stamp - self.history.stamps[-1])
 
 
 @dataclass
-class Route:
+class FrameRoute:
     """The links from two frames up to the first frame that they share."""
 
     from_source: list[Link]
@@ -59,7 +62,7 @@ class Route:
 
     @property
     def has_never_moved(self) -> bool:
-        """True of mounts that are published on /tf now and then."""
+        """Whether the moving links have all stayed the same, as mounts that are published on /tf now and then do."""
         histories = (link.history.values for link in self.from_source + self.from_target if not link.fixed)
         return all(values[0] == values[len(values) // 2] == values[-1] for values in histories)
 
@@ -67,10 +70,10 @@ class Route:
         return 0 if self._fixed else max((link.age(stamp) for link in self.from_source + self.from_target), default=0)
 
     def at(self, stamp: int) -> Transform:
-        """target_from_source."""
+        """Return the pose of the source frame in the target frame."""
         if self._fixed:
             return self._fixed
-        result = _climb(self.from_target, stamp).inverse() @ _climb(self.from_source, stamp)
+        result = _compose(self.from_target, stamp).inverse() @ _compose(self.from_source, stamp)
         self._fixed = result if self.is_fixed else None
         return result
 
@@ -79,7 +82,8 @@ def _vehicle_rank(frame: str) -> tuple[int, str]:
     return VEHICLE_FRAMES.index(frame.rpartition("/")[2]), frame
 
 
-def _climb(links: list[Link], stamp: int) -> Transform:
+def _compose(links: list[Link], stamp: int) -> Transform:
+    """Return the pose of the first link's frame in the parent of the last."""
     result = Transform.identity()
     for link in links:
         result = link.at(stamp) @ result
@@ -87,12 +91,12 @@ def _climb(links: list[Link], stamp: int) -> Transform:
 
 
 class FrameTree:
-    """Mounts hang on the `vehicle` frame and take the place of what TF says of the same frame."""
+    """Answers what tf2's buffer does. A mount from the settings hangs on the `vehicle` frame, and overrides TF."""
 
     def __init__(self, mounts: Mapping[str, tuple[float, ...]]) -> None:
         self._mounts = {name: Transform.from_euler(row[:3], *row[3:]) for name, row in mounts.items()}
         self._links: dict[str, Link] = {}
-        self._routes: dict[tuple[str, str], Route | None] = {}
+        self._routes: dict[tuple[str, str], FrameRoute | None] = {}
         self._body = ""
         self._named = ""  # the frame that is most plainly named as the vehicle
         self.vehicle = VEHICLE_FRAMES[0]
@@ -117,8 +121,11 @@ class FrameTree:
             self._changed()
 
     def add(self, reading: PoseReading, static: bool) -> None:
-        position, quaternion = finite(reading.position), unit(reading.quaternion)
-        child, parent = reading.child_frame, reading.frame
+        """Take a transform from /tf, or from /tf_static. Malformed ones are ignored."""
+        position = finite(reading.position)
+        quaternion = unit(reading.quaternion)
+        child = reading.child_frame
+        parent = reading.frame
         if position is None or quaternion is None or not child or not parent or child == parent:
             return
         if is_named(child, _DISPLAY_FRAMES):
@@ -133,18 +140,20 @@ class FrameTree:
         link.history.keep(_USED_HISTORY if link.used else _HISTORY)
 
     def link(self, child: str) -> Link | None:
+        """Return the link from a frame to its parent, if it has one."""
         if child in self._mounts and child != self.vehicle:
             return Link(self.vehicle, self._mounts[child])
         return self._links.get(child)
 
     def ancestry(self, frame: str, fixed_only: bool = False) -> list[str]:
-        """The frame, its parent, and so on up to the root."""
+        """Return the frame, its parent, and so on up to the root, or up to the first moving link if `fixed_only`."""
         chain = {frame: None}
         while (link := self.link(frame)) and link.parent not in chain and (link.fixed or not fixed_only):
             chain[frame := link.parent] = None
         return list(chain)
 
-    def route(self, target: str, source: str) -> Route | None:
+    def route(self, target: str, source: str) -> FrameRoute | None:
+        """Return the links between two frames, or None if they are in separate trees."""
         if (target, source) not in self._routes:
             if len(self._routes) > MAX_FRAMES:
                 self._routes.clear()
@@ -152,7 +161,7 @@ class FrameTree:
         return self._routes[target, source]
 
     def mount(self, body: str, frame: str) -> Transform | None:
-        """body_from_frame, by the latest news of any link that moves."""
+        """Return the pose of a frame on the body, by the latest transform of any link that moves."""
         route = self.route(body, frame)
         return route.at(2**63) if route else None
 
@@ -180,11 +189,12 @@ class FrameTree:
         self._routes.clear()
         self.vehicle = self._body if self._body and self._body not in self._mounts else self._named or VEHICLE_FRAMES[0]
 
-    def _find_route(self, target: str, source: str) -> Route | None:
-        above_source, above_target = self.ancestry(source), self.ancestry(target)
+    def _find_route(self, target: str, source: str) -> FrameRoute | None:
+        above_source = self.ancestry(source)
+        above_target = self.ancestry(target)
         shared = next(filter(set(above_target).__contains__, above_source), None)
         if shared is None:
             return None
         chains = (above[: above.index(shared)] for above in (above_source, above_target))
         from_source, from_target = ([link for frame in chain if (link := self.link(frame))] for chain in chains)
-        return Route(from_source, from_target)
+        return FrameRoute(from_source, from_target)

@@ -1,4 +1,4 @@
-"""Turns poses that are north, east, down into upright ones."""
+"""Converts poses from north-east-down axes to the east-north-up axes of REP 103."""
 
 import math
 import re
@@ -15,6 +15,8 @@ _NED_NAME = re.compile(r"(^|[_/])ned$", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Upright:
+    """The change of world frame and of body frame that makes such poses upright."""
+
     frame: str
     child_frame: str
     frame_from_given: Transform
@@ -22,19 +24,23 @@ class Upright:
 
     @staticmethod
     def of(reading: PoseReading, tree: FrameTree) -> "Upright | None":
-        """None unless TF or the name says that the poses' frame has z down."""
-        link, body = tree.link(reading.frame), tree.link(reading.child_frame)
+        """Return the conversion for a pose, or None unless TF or the name says that its frame has z down."""
+        link = tree.link(reading.frame)
+        body = tree.link(reading.child_frame)
         if link and link.fixed and link.fixed.rotation[2, 2] < _UPSIDE_DOWN and not _NED_NAME.search(link.parent):
-            frame, turn = link.parent, link.fixed
+            frame = link.parent
+            rotation = link.fixed
         elif _NED_NAME.search(reading.frame):
-            frame, turn = _NED_NAME.sub("", reading.frame) or "map", _ENU_FROM_NED
+            frame = _NED_NAME.sub("", reading.frame) or "map"
+            rotation = _ENU_FROM_NED
         else:
             return None
         if body and body.fixed and is_named(body.parent, VEHICLE_FRAMES):
-            return Upright(frame, body.parent, turn, body.fixed.inverse())
-        return Upright(frame, reading.child_frame, turn, Transform.identity())
+            return Upright(frame, body.parent, rotation, body.fixed.inverse())
+        return Upright(frame, reading.child_frame, rotation, Transform.identity())
 
     def apply(self, reading: PoseReading) -> PoseReading:
+        """Return the reading in the upright frames, with its twist."""
         given = Transform.from_quaternion(reading.position, reading.quaternion)
         pose = self.frame_from_given @ given @ self.given_from_child
         twist = (reading.linear_velocity, reading.angular_velocity)

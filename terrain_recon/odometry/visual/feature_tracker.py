@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.odometry.visual.observations import Array, Observations, observe
+from terrain_recon.odometry.visual.observations import Array, Features, observe
 from terrain_recon.odometry.visual.parameters import VisualParameters
 from terrain_recon.odometry.visual.two_view import DepthBias, RelativePose, relative_pose
 from terrain_recon.sensors.cameras.feature_image import FeatureImage
@@ -30,7 +30,7 @@ class VisualMotion:
 @dataclass(frozen=True)
 class _Keyframe:
     image: FeatureImage
-    corners: Observations  # all of which have a depth
+    corners: Features  # all of which have a depth
     bias: DepthBias
 
 
@@ -55,7 +55,7 @@ class FeatureTracker:
         self._last: _LastFrame | None = None
 
     def track(self, image: FeatureImage, predicted: Transform | None = None) -> VisualMotion:
-        """Measures the motion since the last committed frame, and changes nothing.
+        """Measure the motion since the last committed frame, and change nothing.
 
         `predicted` is a guess of that motion. It only tells where to look, so the result does not lean towards it.
         """
@@ -74,7 +74,7 @@ class FeatureTracker:
         return VisualMotion(last.mount @ step @ to_cloud, _carried(covariance, to_cloud), found.inliers, image, found)
 
     def commit(self, motion: VisualMotion) -> None:
-        """Makes the frame of the latest `track` the one from which the next motion is measured."""
+        """Make the frame of the latest `track` the one from which the next motion is measured."""
         image = motion.image
         step = motion.pose or Transform.identity()
         if self._last and motion.from_keyframe and self._still_serves(self._last.keyframe, motion.from_keyframe):
@@ -86,7 +86,7 @@ class FeatureTracker:
         self._last = _LastFrame(keyframe, at_keyframe, image.mount, step)
 
     def _predicted_bias(self, motion: VisualMotion) -> DepthBias:
-        """Returns the bias of the depths for a new keyframe. It is taken to follow a slow random walk."""
+        """Return the bias of the depths for a new keyframe. It is taken to follow a slow random walk."""
         noise = motion.image.inverse_depth_sigma
         if self._last is None:
             return DepthBias(0.0, (self._parameters.initial_bias * noise) ** 2)
@@ -94,7 +94,7 @@ class FeatureTracker:
         return DepthBias(bias.mean, bias.variance + (self._parameters.bias_drift * noise) ** 2)
 
     def _locate(self, keyframe: _Keyframe, image: FeatureImage, guess: Transform) -> RelativePose | None:
-        """Returns the image's pose relative to the keyframe."""
+        """Return the image's pose relative to the keyframe."""
         found = self._follow_corners(keyframe, image, guess)
         if found and found.inliers >= self._parameters.wide_search_share * len(keyframe.corners):
             return found
@@ -124,7 +124,7 @@ class FeatureTracker:
         return relative_pose(features[usable], observe(image, in_image[usable]), keyframe.bias, self._parameters)
 
     def _still_serves(self, keyframe: _Keyframe, found: RelativePose) -> bool:
-        """Tells whether the view is still so like the keyframe's that the next image can be compared with that."""
+        """Return whether the view is still so like the keyframe's that the next image can be compared with that."""
         corners = keyframe.corners
         if found.inliers < self._parameters.keyframe_share * len(corners):
             return False
@@ -132,7 +132,7 @@ class FeatureTracker:
         return bool(np.median(flow) < self._parameters.keyframe_flow * corners.pinhole[0])
 
     def _calibration_error(self, step: Transform, image: FeatureImage) -> Array:
-        """Returns the covariance that errors of the camera's calibration add to a step."""
+        """Return the covariance that errors of the camera's calibration add to a step."""
         parameters = self._parameters
         share = parameters.registration_error if image.from_other_camera else parameters.calibration_error
         length = np.linalg.norm(step.translation)
@@ -143,7 +143,7 @@ class FeatureTracker:
 
 
 def _carried(covariance: Array, offset: Transform) -> Array:
-    """Turns the covariance of a pose into that of `pose @ offset`, by the adjoint of the offset's inverse."""
+    """Turn the covariance of a pose into that of `pose @ offset`, by the adjoint of the offset's inverse."""
     adjoint = np.zeros((6, 6))
     adjoint[:3, :3] = offset.rotation.T
     adjoint[3:, 3:] = offset.rotation.T

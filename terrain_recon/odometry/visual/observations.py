@@ -14,7 +14,7 @@ _DEPTH_RADIUS = 2  # pixels around a feature whose depths are looked at
 
 
 @dataclass(frozen=True)
-class Observations:
+class Features:
     """Where n features lie in one image, and how far away they are.
 
     Distances are kept as inverse depths, whose noise is close to Gaussian also for far features (Civera and others,
@@ -29,8 +29,8 @@ class Observations:
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def __getitem__(self, chosen: NDArray[np.bool_]) -> "Observations":
-        return Observations(
+    def __getitem__(self, chosen: NDArray[np.bool_]) -> "Features":
+        return Features(
             self.pinhole, self.pixels[chosen], self.inverse_depths[chosen], self.inverse_depth_sigmas[chosen]
         )
 
@@ -48,19 +48,19 @@ class Observations:
         """How much of the inverse-depth bias each feature gets. A small yaw moves a pixel in proportion to 1 + x²."""
         return 1 + self.rays[:, 0] ** 2
 
-    def without_bias(self, bias: float) -> "Observations":
-        """Takes out an error that the inverse depths share, which is `bias` per metre at the image's centre."""
+    def without_bias(self, bias: float) -> "Features":
+        """Take out an error that the inverse depths share, which is `bias` per metre at the image's centre."""
         return replace(self, inverse_depths=self.inverse_depths - bias * self.bias_gains)
 
     def seen_from(self, pose: Transform, pinhole: Pinhole) -> Array:
-        """Returns the features' pixels in a camera at that pose relative to this one, or NaN for those behind it."""
+        """Return the features' pixels in a camera at that pose relative to this one, or NaN for those behind it."""
         directions = (self.rays - self.inverse_depths[:, None] * pose.translation) @ pose.rotation
         depths = np.where(directions[:, 2:] > 1e-3, directions[:, 2:], np.nan)
         return directions[:, :2] / depths * pinhole[:2] + pinhole[2:]
 
 
-def observe(image: FeatureImage, pixels: NDArray[np.floating]) -> Observations:
-    """Looks up the depths at pixels that lie in the image.
+def observe(image: FeatureImage, pixels: NDArray[np.floating]) -> Features:
+    """Look up the depths at pixels that lie in the image.
 
     A corner often lies on the edge of a thing, where it is unclear which side's depth belongs to it. So the spread of
     the depths around a feature is added to their noise.
@@ -74,4 +74,4 @@ def observe(image: FeatureImage, pixels: NDArray[np.floating]) -> Observations:
     known = np.all(depths > 0, axis=1)
     around = 1 / np.where(known[:, None], depths, np.inf).astype(float)
     sigmas = np.where(known, np.hypot(image.inverse_depth_sigma, around.std(axis=1)), np.inf)
-    return Observations(image.pinhole, pixels.astype(float), around.mean(axis=1), sigmas)
+    return Features(image.pinhole, pixels.astype(float), around.mean(axis=1), sigmas)

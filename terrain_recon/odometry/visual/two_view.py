@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.odometry.visual.observations import Array, Observations
+from terrain_recon.odometry.visual.observations import Array, Features
 from terrain_recon.odometry.visual.parameters import VisualParameters
 
 _RANSAC_ITERATIONS = 200
@@ -48,9 +48,9 @@ class RelativePose:
 
 
 def relative_pose(
-    first: Observations, second: Observations, bias: DepthBias, parameters: VisualParameters
+    first: Features, second: Features, bias: DepthBias, parameters: VisualParameters
 ) -> RelativePose | None:
-    """Finds the pose by RANSAC, and refines it by bundle adjustment. Returns None if too few features agree.
+    """Find the pose by RANSAC, and refine it by bundle adjustment. Return None if too few features agree.
 
     Each feature must have a depth in the first image. `bias` is what was known of the depths' bias before.
     """
@@ -86,8 +86,8 @@ def _perturbed(pose: Transform, step: Array) -> Transform:
     return pose @ Transform(Rotation.from_rotvec(step[3:]).as_matrix(), step[:3])
 
 
-def _ransac_pnp(first: Observations, second: Observations, tolerance: float) -> Transform | None:
-    """Solves the perspective-n-point problem by RANSAC (Fischler and Bolles, 1981) over samples of three points."""
+def _ransac_pnp(first: Features, second: Features, tolerance: float) -> Transform | None:
+    """Solve the perspective-n-point problem by RANSAC (Fischler and Bolles, 1981) over samples of three points."""
     import cv2  # It is slow to import, and most robots have no use for it.
 
     fx, fy, cx, cy = second.pinhole
@@ -121,9 +121,9 @@ class _NormalEquations:
 
 
 def _linearize(
-    first: Observations, second: Observations, pose: Transform, inverse_depths: Array, pixel_sigma: float
+    first: Features, second: Features, pose: Transform, inverse_depths: Array, pixel_sigma: float
 ) -> _NormalEquations:
-    """Linearises the two-view bundle adjustment about a pose and an inverse depth for each feature.
+    """Linearise the two-view bundle adjustment about a pose and an inverse depth for each feature.
 
     A feature lies on its ray in the first image. It has four residuals: its column, row and inverse depth in the second
     image, and its inverse depth in the first. The Schur complement eliminates its depth, and a Cauchy loss weighs it.
@@ -177,13 +177,13 @@ def _linearize(
 
 
 def _blocks(pixels: Array) -> list[NDArray[np.intp]]:
-    """Divides the features into equal groups of neighbours."""
+    """Divide the features into equal groups of neighbours."""
     bands = np.array_split(np.argsort(pixels[:, 0]), _BLOCK_GRID)
     return [block for band in bands for block in np.array_split(band[np.argsort(pixels[band, 1])], _BLOCK_GRID)]
 
 
 def _pose_covariance(system: _NormalEquations, blocks: list[NDArray[np.intp]]) -> Array:
-    """Returns the covariance of the pose for a known bias, as the sum of what independent and shared errors cause.
+    """Return the covariance of the pose for a known bias, as the sum of what independent and shared errors cause.
 
     The inverse of the Hessian holds only if the features err independently, but neighbours share the errors of the
     lens, of the depths and of things that move. A block jackknife measures those: it leaves out each part of the image
@@ -200,7 +200,7 @@ def _pose_covariance(system: _NormalEquations, blocks: list[NDArray[np.intp]]) -
 
 
 def _updated_bias(system: _NormalEquations, blocks: list[NDArray[np.intp]], bias: DepthBias) -> tuple[DepthBias, Array]:
-    """Returns the bias after a Kalman update, and how the best pose changes with the bias.
+    """Return the bias after a Kalman update, and how the best pose changes with the bias.
 
     The evidence counts for less the more the parts of the image disagree on it, as in a cluster-robust sandwich
     estimator. Otherwise a vehicle that drives ahead, and so seems to be infinitely far, would be put down to a bias.

@@ -123,7 +123,8 @@ class _Chooser:
 
     def _find_sensors(self) -> TopicSettings:
         """The settings that the user would have written: height maps or a lidar, else scans and depth, else stereo."""
-        asked, images = self._asked, self._images
+        asked = self._asked
+        images = self._images
         clouds = (
             [] if asked.color_map.lower() not in ("", _NONE) else best(self.of(*ros_types.CLOUD_TYPES), _cloud_merit)
         )
@@ -171,7 +172,8 @@ class _Chooser:
         right = self._image(asked.right, "right") if asked.right else None
         if given := left or right:
             self._camera(given)
-            left, right = left or self._images.partner(given, of_right=True), right or self._images.partner(given)
+            left = left or self._images.partner(given, of_right=True)
+            right = right or self._images.partner(given)
         if not left or not right or left == right:
             raise InputError("A stereo pair takes two images, each with CameraInfo; set topics.left and topics.right.")
         return self._camera(left), self._camera(right)

@@ -29,7 +29,8 @@ class EncodingVote:
 
     def add(self, raw: Incoming) -> None:
         """Raises BadMessageError."""
-        message, seen = decode(raw), self.topic
+        message = decode(raw)
+        seen = self.topic
         if isinstance(message, Picture):
             height, width = message.pixels.shape[:2]
             seen = dataclasses.replace(seen, encoding=message.encoding, size=(width, height), frame=message.frame)
@@ -56,10 +57,12 @@ class MotionVote:
         """Raises BadMessageError."""
         message = decode(raw)
         if isinstance(message, PoseReading):
-            place, enough = [*message.position.tolist(), *message.quaternion.tolist()], _POSE_MOVES
+            place = [*message.position.tolist(), *message.quaternion.tolist()]
+            enough = _POSE_MOVES
         elif isinstance(message, Fix) and message.status != -1 and 0 < abs(message.latitude) <= 90:
             east = message.longitude * math.cos(math.radians(round(message.latitude)))
-            place, enough = [message.latitude * _DEGREE, east * _DEGREE], _FIX_MOVES
+            place = [message.latitude * _DEGREE, east * _DEGREE]
+            enough = _FIX_MOVES
         else:
             return
         if all(map(math.isfinite, place)):

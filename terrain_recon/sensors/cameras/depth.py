@@ -22,7 +22,7 @@ _EDGE_JUMP = 0.1  # of the depth; a pixel that far from both neighbours is a fly
 def unproject(
     depths: NDArray[np.float32], fx: float, fy: float, cx: float, cy: float, step: int
 ) -> NDArray[np.float32]:
-    """Returns a point in the optical frame, or NaN, for each pixel of an image that kept every `step`-th pixel."""
+    """Return a point in the optical frame, or NaN, for each pixel of an image that kept every `step`-th pixel."""
     rows, columns = depths.shape
     points = np.full((rows * columns, 3), np.nan, np.float32)
     for row in range(rows):
@@ -40,7 +40,7 @@ def unproject(
 
 
 def pinhole_of(calibration: Calibration, shape: tuple[int, ...]) -> Pinhole | Drop:
-    """Returns fx, fy, cx and cy of a rectified image, also where it was resized after calibration."""
+    """Return fx, fy, cx and cy of a rectified image, also where it was resized after calibration."""
     matrix = calibration.projection
     if not (np.isfinite(matrix).all() and matrix[0, 0] > 0 and matrix[1, 1] > 0):
         return Drop("no_calibration", "A CameraInfo has no focal length; calibrate that camera.")
@@ -54,12 +54,12 @@ def pinhole_of(calibration: Calibration, shape: tuple[int, ...]) -> Pinhole | Dr
 
 
 def decimation_step(shape: tuple[int, ...]) -> int:
-    """Returns by what factor the sides of an image are reduced before it is used."""
+    """Return by what factor the sides of an image are reduced before it is used."""
     return math.ceil(math.sqrt(shape[0] * shape[1] / _MOST_PIXELS))
 
 
 def is_in_units(picture: Picture, settings: DepthSettings) -> bool:
-    """Tells whether float depths, which should be metres, make sense only in units of `depth.scale`."""
+    """Return whether float depths, which should be metres, make sense only in units of `depth.scale`."""
     if picture.encoding != "32FC1":
         return False
     sample = picture.pixels[::7, ::7]
@@ -71,7 +71,7 @@ def is_in_units(picture: Picture, settings: DepthSettings) -> bool:
 
 
 def depth_frame(picture: Picture, calibration: Calibration | None, settings: DepthSettings) -> PointFrame | Drop:
-    """Returns the cloud of a rectified depth image, in its optical frame."""
+    """Return the cloud of a rectified depth image, in its optical frame."""
     if picture.encoding not in ("16UC1", "mono16", "32FC1"):
         return Drop("bad_encoding", f"A depth image is {picture.encoding}; it must be 16UC1, mono16 or 32FC1.")
     pinhole: Pinhole | Drop

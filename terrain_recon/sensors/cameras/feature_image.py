@@ -28,7 +28,7 @@ class FeatureImage:
 
 
 def to_gray(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Returns the brightness of an RGB image, or a grey image as it is."""
+    """Return the brightness of an RGB image, or a grey image as it is."""
     import cv2  # It is slow to import, and most robots have no use for it.
 
     return pixels if pixels.ndim == 2 else np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)

@@ -23,7 +23,7 @@ class Tracks(NamedTuple):
 
 
 def detect_corners(gray: Gray, count: int, mask: NDArray[np.bool_] | None = None) -> Pixels:
-    """Returns up to `count` Shi-Tomasi corners within the mask.
+    """Return up to `count` Shi-Tomasi corners within the mask.
 
     Each bucket of a grid gives its strongest corners in turn, so that one busy tree does not take them all.
     """
@@ -45,7 +45,7 @@ def detect_corners(gray: Gray, count: int, mask: NDArray[np.bool_] | None = None
 
 
 def track_points(first: Gray, second: Gray, pixels: Pixels, guesses: Pixels, levels: int) -> Tracks:
-    """Follows points from one image to another of the same size by pyramidal Lucas-Kanade optical flow (KLT).
+    """Follow points from one image to another of the same size by pyramidal Lucas-Kanade optical flow (KLT).
 
     The search starts at `guesses`, and each of the pyramid's `levels` doubles its reach. A point is found only if
     tracking it back ends where it began, which is the forward-backward check of Kalal and others (2010).
@@ -76,7 +76,7 @@ def track_points(first: Gray, second: Gray, pixels: Pixels, guesses: Pixels, lev
 
 
 def match_descriptors(first: Gray, second: Gray) -> tuple[Pixels, Pixels]:
-    """Returns the places of the ORB features (Rublee and others, 2011) that the two images have in common.
+    """Return the places of the ORB features (Rublee and others, 2011) that the two images have in common.
 
     They are found however far they have moved, but only to about a pixel. Lowe's ratio test drops the ambiguous ones.
     """
@@ -95,7 +95,7 @@ def match_descriptors(first: Gray, second: Gray) -> tuple[Pixels, Pixels]:
 
 
 def with_exposure_of(gray: Gray, reference: Gray) -> Gray:
-    """Gives an image the mean and contrast of another, since KLT takes a point's brightness to be constant."""
+    """Give an image the mean and contrast of another, since KLT takes a point's brightness to be constant."""
     import cv2
 
     mean, deviation = (value.item() for value in cv2.meanStdDev(gray))

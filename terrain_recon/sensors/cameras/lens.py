@@ -61,11 +61,11 @@ class View:
         return np.array([across / lens.fx, down / lens.fy], np.float32)
 
     def no_finer_than(self, angle: float) -> "View":
-        """Returns the view with its pixels averaged in squares that span up to so many radians."""
+        """Return the view with its pixels averaged in squares that span up to so many radians."""
         return self.downsampled(int(angle * self.lens.fx))
 
     def downsampled(self, side: int) -> "View":
-        """Returns the view with its pixels averaged in squares of so many pixels a side."""
+        """Return the view with its pixels averaged in squares of so many pixels a side."""
         side = min(side, *self.pixels.shape[:2])
         if side < 2:
             return self
@@ -76,7 +76,7 @@ class View:
 
 
 def downsampled(image: NDArray[Any], side: int) -> NDArray[Any]:
-    """Returns the mean of each whole square of `side` pixels."""
+    """Return the mean of each whole square of `side` pixels."""
     import cv2  # It is slow to import, and most robots have no use for it.
 
     rows = image.shape[0] // side
@@ -86,7 +86,7 @@ def downsampled(image: NDArray[Any], side: int) -> NDArray[Any]:
 
 @inlined
 def _distort(lens: Lens, a: Any, b: Any) -> tuple[Any, Any]:
-    """Returns where the lens shows the normalised image coordinates a = x / z and b = y / z."""
+    """Return where the lens shows the normalised image coordinates a = x / z and b = y / z."""
     r2 = a * a + b * b
     if lens.fisheye:  # Its four coefficients are kept in k1, k2, p1 and p2.
         angle = np.arctan(np.sqrt(r2))
@@ -102,7 +102,7 @@ def _distort(lens: Lens, a: Any, b: Any) -> tuple[Any, Any]:
 
 @kernel
 def _widest(lens: Lens) -> float:
-    """Returns the squared tangent of the angle up to which the distorted radius keeps growing."""
+    """Return the squared tangent of the angle up to which the distorted radius keeps growing."""
     previous = 0.0
     for step in range(1, 356):
         tangent = np.tan(step * np.pi / 720)
@@ -114,7 +114,7 @@ def _widest(lens: Lens) -> float:
 
 
 def lens_of(calibration: Calibration, picture: Picture, rectified: bool) -> Lens | Drop:
-    """Returns the lens that took a picture, which may have been rectified or resized since."""
+    """Return the lens that took a picture, which may have been rectified or resized since."""
     pinhole = pinhole_of(calibration, picture.pixels.shape)
     if isinstance(pinhole, Drop):
         return pinhole
@@ -129,7 +129,7 @@ def lens_of(calibration: Calibration, picture: Picture, rectified: bool) -> Lens
 
 
 def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transform) -> View | Drop:
-    """Returns the view of a picture, given the pose of the frame that it names."""
+    """Return the view of a picture, given the pose of the frame that it names."""
     if picture.encoding not in ("rgb8", "mono8"):
         return Drop("bad_encoding", f"{topic} is {picture.encoding}; colour needs 8 bits a channel.")
     lens = lens_of(calibration, picture, rectified=is_rectified(topic))
@@ -142,7 +142,7 @@ def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transf
 
 @inlined
 def pixel_at(x: Any, y: Any, z: Any, axes: NDArray[np.float32], lens: Lens, pixels: NDArray[np.uint8]) -> Any:
-    """Returns the row and column that show the offset (x, y, z) from the camera, or -1 outside the picture."""
+    """Return the row and column that show the offset (x, y, z) from the camera, or -1 outside the picture."""
     depth = axes[0, 2] * x + axes[1, 2] * y + axes[2, 2] * z
     if not depth > _NEAREST:
         return -1, -1

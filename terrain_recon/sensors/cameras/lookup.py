@@ -8,7 +8,7 @@ from terrain_recon.sensors.cameras.lens import Lens, View, pixel_at
 
 
 def colors_towards(view: View, directions: NDArray[np.floating]) -> NDArray[np.uint8]:
-    """Returns RGBA for (..., 3) directions in the map frame. All four are zero outside the picture."""
+    """Return RGBA for (..., 3) directions in the map frame. All four are zero outside the picture."""
     flat = plain(directions.reshape(-1, 3), np.float32)
     return _look(flat, plain(view.pose.rotation, np.float32), view.lens, view.pixels).reshape(*directions.shape[:-1], 4)
 

@@ -16,18 +16,18 @@ _RECTIFIED = re.compile(r"(?<![a-z])(rect(ified)?|undist[a-z]*)(?![a-z])|Rect(?!
 
 
 def is_rectified(topic: str) -> bool:
-    """Tells by ROS's naming convention: image_rect_color is rectified, and image_raw and image_color are not."""
+    """Tell by ROS's naming convention: image_rect_color is rectified, and image_raw and image_color are not."""
     return bool(_RECTIFIED.search(topic))
 
 
 def needs_rectifying(topic: str, calibration: Calibration) -> bool:
-    """Tells whether a topic's images are raw, and of a camera that is not an ideal pinhole as it is."""
+    """Return whether a topic's images are raw, and of a camera that is not an ideal pinhole as it is."""
     is_ideal = not calibration.distortion.any() and np.allclose(calibration.rectification, np.eye(3))
     return not is_rectified(topic) and (not is_ideal or calibration.distortion_model.lower() in FISHEYE_MODELS)
 
 
 def rectified(picture: Picture, calibration: Calibration, is_depth: bool = False) -> Picture:
-    """Returns the picture as the calibration's projection matrix P sees it. Depths are never interpolated."""
+    """Return the picture as the calibration's projection matrix P sees it. Depths are never interpolated."""
     import cv2
 
     parts = (calibration.intrinsics, calibration.distortion, calibration.rectification, calibration.projection)
@@ -40,7 +40,7 @@ def rectified(picture: Picture, calibration: Calibration, is_depth: bool = False
 
 
 def in_unrectified_frame(frame: PointFrame, calibration: Calibration) -> PointFrame:
-    """Rotates a frame from the rectified camera's axes into those of the real camera, which the frame id names."""
+    """Rotate a frame from the rectified camera's axes into those of the real camera, which the frame id names."""
     points = frame.cloud.points @ calibration.rectification.astype(np.float32)
     mount = Transform(calibration.rectification.T, np.zeros(3))
     image = dataclasses.replace(frame.image, mount=mount) if frame.image else None
@@ -49,7 +49,7 @@ def in_unrectified_frame(frame: PointFrame, calibration: Calibration) -> PointFr
 
 @functools.lru_cache(8)
 def _maps(parts: tuple[tuple[float, ...], ...], fisheye: bool, scale: float, size: tuple[int, int]) -> tuple[Any, Any]:
-    """Returns the maps for cv2.remap. `parts` are K, D, R and P, as tuples so that they can key the cache."""
+    """Return the maps for cv2.remap. `parts` are K, D, R and P, as tuples so that they can key the cache."""
     import cv2
 
     resize = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2], [0, 0, 1]])

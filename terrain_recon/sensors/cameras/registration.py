@@ -21,7 +21,7 @@ _MOST_APART = SECOND // 28  # between the stamps of a depth image and a picture 
 
 
 def with_picture(posed: PosedFrame, views: Iterable[View]) -> PointFrame | HeightFrame:
-    """Returns a depth camera's frame with the image of the view that is most like its own, if there is one."""
+    """Return a depth camera's frame with the image of the view that is most like its own, if there is one."""
     frame = posed.frame
     timely = [view for view in views if view.stamp is None or abs(view.stamp - frame.stamp) <= _MOST_APART]
     if not timely or not isinstance(frame.content, PointFrame):
@@ -31,7 +31,7 @@ def with_picture(posed: PosedFrame, views: Iterable[View]) -> PointFrame | Heigh
 
 
 def registered_image(frame: PointFrame, sensor: Transform, view: View) -> FeatureImage:
-    """Returns the view in grey and without distortion, with the depths of the frame's points as it sees them.
+    """Return the view in grey and without distortion, with the depths of the frame's points as it sees them.
 
     `sensor` is the depth camera's pose, in the frame in which the view's pose is given.
     """
@@ -64,7 +64,7 @@ def _splat(
     cy: float,
     inverse_depths: NDArray[np.float32],
 ) -> None:
-    """Projects the points into a z-buffer, so that each pixel holds the inverse depth of the nearest one."""
+    """Project the points into a z-buffer, so that each pixel holds the inverse depth of the nearest one."""
     rows, columns = inverse_depths.shape
     for index in range(len(points)):
         x = points[index, 0]
@@ -83,7 +83,7 @@ def _splat(
 
 @kernel
 def _filled_depths(inverse_depths: NDArray[np.float32], radius: int) -> NDArray[np.float32]:
-    """Returns the depths. A picture that is finer than the depth image has gaps, which take their neighbours' mean."""
+    """Return the depths. A picture that is finer than the depth image has gaps, which take their neighbours' mean."""
     rows, columns = inverse_depths.shape
     depths = np.zeros((rows, columns), np.float32)
     for row in range(rows):

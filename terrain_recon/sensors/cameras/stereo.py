@@ -30,7 +30,7 @@ _LEAST_CORRELATION = 0.35  # about four standard deviations of what noise alone 
 def stereo_frame(
     left: Picture, right: Picture, calibrations: tuple[Calibration, Calibration], settings: StereoSettings
 ) -> PointFrame | Drop:
-    """Returns the pair's cloud, which lies in the left image's optical frame."""
+    """Return the pair's cloud, which lies in the left image's optical frame."""
     import cv2  # It is slow to import, and most robots have no use for it.
 
     if fault := pair_fault(left, right, calibrations):
@@ -69,7 +69,7 @@ def stereo_frame(
 
 
 def pair_fault(left: Picture, right: Picture, calibrations: tuple[Calibration, Calibration]) -> Drop | None:
-    """Says why two images cannot be matched as a stereo pair, if they cannot."""
+    """Say why two images cannot be matched as a stereo pair, if they cannot."""
     if {left.encoding, right.encoding} - {"rgb8", "mono8"}:
         return Drop("bad_encoding", f"A stereo pair is {left.encoding} and {right.encoding}; it must be 8-bit.")
     shape = left.pixels.shape[:2]
@@ -88,13 +88,13 @@ def pair_fault(left: Picture, right: Picture, calibrations: tuple[Calibration, C
 
 
 def baseline_of(calibrations: tuple[Calibration, Calibration]) -> float:
-    """Returns how many metres the second camera lies to the right of the first."""
+    """Return how many metres the second camera lies to the right of the first."""
     left, right = (float(camera.projection[0, 3] / camera.projection[0, 0]) for camera in calibrations)
     return left - right
 
 
 def _shrunk(picture: Picture, factor: int) -> Picture:
-    """Makes an image so many times smaller, unless too little would be left to match."""
+    """Make an image so many times smaller, unless too little would be left to match."""
     import cv2
 
     if factor == 1 or min(picture.pixels.shape[:2]) < 2 * _BLOCK * factor:
@@ -104,7 +104,7 @@ def _shrunk(picture: Picture, factor: int) -> Picture:
 
 
 def _match(left: Image, right: Image, widest: int) -> Image:
-    """Returns disparities of up to `widest` pixels by semi-global matching (Hirschmüller, 2008), or zero for none."""
+    """Return disparities of up to `widest` pixels by semi-global matching (Hirschmüller, 2008), or zero for none."""
     import cv2
 
     searched = math.ceil(widest / 16) * 16
@@ -128,7 +128,7 @@ def _match(left: Image, right: Image, widest: int) -> Image:
 
 
 def _is_blank(left: Image, right: Image, disparities: Image) -> NDArray[np.bool_]:
-    """Marks the areas, such as a clear sky, in which nothing in the images bears out the disparities.
+    """Mark the areas, such as a clear sky, in which nothing in the images bears out the disparities.
 
     Semi-global matching fills such areas with smooth guesses. The test is the normalised cross-correlation of the
     matched textures, which is near zero for the sensors' noise however strong that is.
@@ -146,7 +146,7 @@ def _is_blank(left: Image, right: Image, disparities: Image) -> NDArray[np.bool_
 
 
 def _refined(coarse: Image, left: Image, right: Image, step: int) -> Image:
-    """Refines the disparities of images that are `step` times smaller by one Lucas-Kanade step on the whole images.
+    """Refine the disparities of images that are `step` times smaller by one Lucas-Kanade step on the whole images.
 
     That gives the precision of matching the whole images at a fifth of the cost.
     """
@@ -164,14 +164,14 @@ def _refined(coarse: Image, left: Image, right: Image, step: int) -> Image:
 
 
 def _texture(gray: Image) -> Image:
-    """Keeps only the fine detail along the rows, since two cameras never agree in brightness."""
+    """Keep only the fine detail along the rows, since two cameras never agree in brightness."""
     import cv2
 
     return cv2.subtract(gray, cv2.blur(gray, (_HIGH_PASS, 1)), dtype=cv2.CV_32F)
 
 
 def _seen_from_left(right: Image, disparities: Image) -> Image:
-    """Warps the right image so that each pixel lies where its match in the left image does."""
+    """Warp the right image so that each pixel lies where its match in the left image does."""
     import cv2
 
     rows, columns = disparities.shape

@@ -62,7 +62,7 @@ class StereoRig:
         self._mistimed: deque[bool] = deque(maxlen=_RECENT_PAIRS)
 
     def note_stamps(self, mistimed: bool) -> None:
-        """Takes note of whether the stamps of a pair were too far apart for it to be used."""
+        """Take note of whether the stamps of a pair were too far apart for it to be used."""
         self._mistimed.append(mistimed)
         if sum(self._mistimed) >= _MISTIMED_PAIRS:
             self._report(
@@ -71,7 +71,7 @@ class StereoRig:
             )
 
     def frame(self, pair: Pair, left: Calibration | None, right: Calibration | None) -> PointFrame | Drop:
-        """Returns the cloud of the images of the left and right topics, in the left camera's optical frame."""
+        """Return the cloud of the images of the left and right topics, in the left camera's optical frame."""
         if left is None or right is None:
             hint = "A stereo pair needs a CameraInfo for each camera; check that both are published."
             return Drop("no_calibration", hint)
@@ -126,7 +126,7 @@ class StereoRig:
 
 
 def _swapped(pair: Pair) -> Pair:
-    """Exchanges the pixels of the two images. Each keeps its topic's stamp and frame id."""
+    """Exchange the pixels of the two images. Each keeps its topic's stamp and frame id."""
     left, right = pair
     return (
         dataclasses.replace(left, pixels=right.pixels, encoding=right.encoding),
@@ -135,7 +135,7 @@ def _swapped(pair: Pair) -> Pair:
 
 
 def _alignment(pair: Pair, calibrations: Calibrations) -> _Alignment:
-    """Looks for the left image's corners anywhere in the right image, and not only along their rows."""
+    """Look for the left image's corners anywhere in the right image, and not only along their rows."""
     step = decimation_step(pair[0].pixels.shape)
     left, right = (downsampled(to_gray(picture.pixels), step) for picture in pair)
     right = with_exposure_of(right, left)

@@ -40,9 +40,11 @@ def contradiction(a: Sample, b: Sample) -> float:
     """The share of what stands in `a` where `b` saw bare ground, of all that `b` saw either way."""
     if b.ground is None:
         return 0.0
-    standing, confirmed = _standing(a, a.position, 1.0), _grown(_grown(_standing(b, a.position)))
+    standing = _standing(a, a.position, 1.0)
+    confirmed = _grown(_grown(_standing(b, a.position)))
     bare = _grown(np.isfinite(_ground_heights(b, a.position))) & ~confirmed
-    against, along = (standing & bare).sum(), (standing & confirmed).sum()
+    against = (standing & bare).sum()
+    along = (standing & confirmed).sum()
     return float(against / (against + along)) if against >= _LEAST_CELLS / 2 else 0.0
 
 

@@ -13,7 +13,8 @@ Points = NDArray[np.float64]
 
 _BAND = 0.08  # m, within which a point lies on a plane; it widens with the sensor's distance
 NEAR = 3.0  # m; a sensor that is higher over the ground may fly
-_TRIALS, _VOTERS = 50, 600
+_TRIALS = 50
+_VOTERS = 600
 _STEEPEST_GROUND = math.radians(45)
 _GROUND_SHARE = 0.04  # of the points
 _BELOW_FRAME = 0.3  # m that the ground may lie above a frame's origin, as a vehicle's frame is on it
@@ -54,7 +55,8 @@ def find_planes(points: Points) -> tuple[Plane | None, Plane | None]:
     random = np.random.default_rng(0)
     voters = points[random.permutation(len(points))[:_VOTERS]]
     # Scant ground is found among the outermost points, whichever way it lies.
-    ranked, few = voters[np.argsort(voters, axis=0).T], len(voters) // 4
+    ranked = voters[np.argsort(voters, axis=0).T]
+    few = len(voters) // 4
     pools = [voters, *ranked[:, :few], *ranked[:, -few:], ranked[2, :few]]
     a, b, c = np.concatenate([some[random.integers(len(some), size=(3, _TRIALS))] for some in pools], 1)
     normals = np.cross(b - a, c - a)
@@ -67,7 +69,8 @@ def find_planes(points: Points) -> tuple[Plane | None, Plane | None]:
     band = _BAND * max(1.0, float(np.median(np.linalg.norm(voters, axis=1))) / 20)
     heights = normals @ voters.T + depths[:, None]
     on_plane = np.abs(heights) < band
-    beneath, above = (heights < -4 * band).sum(axis=1), (heights > 4 * band).sum(axis=1)
+    beneath = (heights < -4 * band).sum(axis=1)
+    above = (heights > 4 * band).sum(axis=1)
     support = on_plane.sum(axis=1)
     is_below = (normals[:, 2] > math.cos(_STEEPEST_GROUND)) & (depths > -_BELOW_FRAME)
     votes = np.where(is_below, support - beneath, 0), (support - np.minimum(beneath, above)) * (np.abs(depths) < NEAR)
