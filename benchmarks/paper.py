@@ -76,8 +76,8 @@ def run(frames: int) -> tuple[Series, Series]:
             for name, spent in seconds.items():
                 rates[name].append(len(spent) / sum(spent))
                 spent.clear()
-            cells = [active.submap.cells for active in pipeline.atlas.active.values()]
-            memory[GRAPH].append(sum(each.nbytes for each in cells if each is not None) / 2**20)
+            cells = [active.submap.height_cells for active in pipeline.atlas.active.values()]
+            memory[GRAPH].append(sum(each.hypotheses.nbytes for each in cells if each is not None) / 2**20)
             memory["quadtree"].append(tree.allocated / 2**20)
     pipeline.close()
     return rates, memory

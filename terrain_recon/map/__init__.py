@@ -1,1 +1,1 @@
-"""Cells, the graph of tiles, and the map file."""
+"""The map: submaps of voxels, the tiles that are composed from them, and the file that stores them."""

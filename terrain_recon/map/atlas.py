@@ -6,7 +6,7 @@ changes, and leaves memory at the next save.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.blobs import Blobs
 from terrain_recon.map.cells import TILE_SIZE, TileKey
+from terrain_recon.map.channels import ExtraChannel, extra_channels
+from terrain_recon.map.codec import channels_from_json, channels_to_json
 from terrain_recon.map.composed_graph import ComposedGraph
 from terrain_recon.map.composer import TileComposer
 from terrain_recon.map.edits import Edits, SubmapRow
@@ -26,6 +28,7 @@ from terrain_recon.map.trajectory import Trajectory
 
 _RETIRING_MARGIN_TILES = 1.0  # A submap retires when it lies this far beyond the sensors' reach.
 _NEARER_SHARE = 0.8  # At this share of its least distance so far, a submap is tied to the present keyframe.
+_CHANNELS_RECORD = "channels"
 
 
 @dataclass
@@ -134,7 +137,7 @@ class Atlas:
     def prune_active(self) -> None:
         """Retire the active submaps that hold voxels, so that no tile changes. Empty ones are therefore kept too."""
         with self.lock:
-            for active in [active for active in self.active.values() if active.submap.cells is None]:
+            for active in [active for active in self.active.values() if active.submap.has_only_voxels]:
                 self._put(self.rows[active.number]._replace(active=False), _pruned(active.submap, self.resolution))
 
     # Moving and editing
@@ -162,6 +165,14 @@ class Atlas:
             changed = {keyframe for keyframe in keyframes if (keyframe in self.keyframes.hidden) != hidden}
             self.keyframes.hidden ^= changed
             self._place_again(changed)
+
+    def add_channels(self, channels: Collection[ExtraChannel]) -> None:
+        """Note that submaps have these extra channels, so that they can be found by name."""
+        if channels:
+            self.graph.channels.update({channel.name: channel for channel in channels})
+            listing = channels_to_json(self.graph.channels.values())
+            if listing != self.records.get(_CHANNELS_RECORD):
+                self.records[_CHANNELS_RECORD] = listing
 
     def add(self, submap: Submap, keyframe: int, active: bool = False) -> int:
         """Add a submap that is tied to this keyframe, and return its number."""
@@ -229,6 +240,7 @@ class Atlas:
         """Take over a stored map's index. Submaps are read when they are needed, and active ones to `resume`."""
         self._use_reader(reader)
         self.records.names = dict.fromkeys(reader.record_names())
+        self.add_channels(channels_from_json(self.records.get(_CHANNELS_RECORD, b"[]")))
         self.keyframes.load(reader.keyframes())
         for row in reader.submaps():
             self._set_row(row if row.keyframe <= self.keyframe else row._replace(keyframe=self.keyframe))
@@ -310,8 +322,7 @@ class Atlas:
 
     def _retire(self, active: Active) -> None:
         submap = _pruned(active.submap, self.resolution)
-        is_empty = not len(submap.voxels) and submap.cells is None
-        self._put(self.rows[active.number]._replace(active=False), None if is_empty else submap)
+        self._put(self.rows[active.number]._replace(active=False), None if submap.is_empty else submap)
 
     def _put(self, row: SubmapRow, submap: Submap | None) -> None:
         """Add, replace or remove a submap. Every such change goes through here."""
@@ -329,6 +340,7 @@ class Atlas:
             self.graph.remove(number)
             return
         self._set_row(row)
+        self.add_channels(extra_channels(submap.voxels.dtype))
         if row.active:
             self.active[row.key] = Active(number, submap)
             self._unsaved_active.add(row.key)

@@ -1,64 +1,71 @@
-"""Submaps and state as the bytes that a map file holds."""
+"""Turns submaps and state into the bytes that a map file holds, and back. `docs/map-format.md` gives the layout."""
 
 import io
 import json
+import math
 import struct
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import zstandard
 
 from terrain_recon.map.cells import TileKey
-from terrain_recon.map.submap import CELLS_SHAPE, HYPOTHESIS, SHOWN, VOXEL, Records, Submap, copy_records
+from terrain_recon.map.channels import ExtraChannel, Records, extra_channels, fields_of, with_channels
+from terrain_recon.map.height_cells import CELLS_SHAPE, HYPOTHESIS, HeightCells
+from terrain_recon.map.submap import VOXEL, Submap, copy_records
 
-_MAGIC = b"PAT2"  # a tile of format 1 begins as a zstd frame does
-_HEADER = struct.Struct("<dddI?")  # base, ground_altitude, nearest, the number of voxels, and whether cells follow
+_MAGIC = b"PAT2"  # A tile of format 1 lacks this, and begins as a zstd frame does.
+# A submap's base, ground altitude and nearest distance, the number of its voxels, and whether height cells follow.
+_HEADER = struct.Struct("<dddI?")
 _MOST_BYTES = 2**30
 _QUICK_LEVEL = -5
 _ARRAY = "$array"
 
 
 class DamageError(Exception):
-    """The bytes are no submap."""
+    """The bytes are not those of a submap."""
 
 
 def encode_submap(submap: Submap, quickly: bool = False) -> bytes:
-    """Done `quickly`, it takes a third of the time and a third more room."""
-    voxels = copy_records(submap.voxels)
+    """Return a submap's bytes. Done `quickly`, it takes a third of the time and a third more room."""
+    voxels = copy_records(with_channels(submap.voxels, ()))
     voxels["key"][1:] = np.diff(voxels["key"])
-    header = _HEADER.pack(submap.base, submap.ground_altitude, submap.nearest, len(voxels), submap.cells is not None)
-    blocks = [_planes(part) for part in (voxels, submap.cells) if part is not None]
+    has_cells = submap.height_cells is not None
+    header = _HEADER.pack(submap.base, submap.ground_altitude, submap.nearest, len(voxels), has_cells)
+    blocks = [_planes(voxels)]
+    if submap.height_cells:
+        blocks.append(_planes(submap.height_cells.hypotheses))
+    blocks += _encode_extra_channels(submap.voxels)
     if quickly:
         return _MAGIC + packed(b"".join([header, *(block.tobytes() for block in blocks)]), _QUICK_LEVEL)
     planes = [plane for block in blocks for plane in block]
     packer = zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj(len(header) + sum(map(len, planes)))
     parts = [_MAGIC, packer.compress(header)]
-    for plane in planes:  # a block for each, so that each gets a code of its own
+    for plane in planes:  # Each plane is a block of its own, so that it gets an entropy code of its own.
         parts += packer.compress(plane.data), packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
     return b"".join([*parts, packer.flush()])
 
 
 def decode_submap(key: TileKey, blob: bytes) -> Submap:
+    """Return the submap that has these bytes, or raise `DamageError`."""
     try:
         if not blob.startswith(_MAGIC):
-            cells = _records(unpacked(blob), HYPOTHESIS).reshape(CELLS_SHAPE)
-            heights = cells[SHOWN]["height"][cells[SHOWN]["support"] > 0]
-            return Submap(key, 0.0, float(np.median(heights)) if len(heights) else 0.0, cells=cells)
-        data = unpacked(blob[len(_MAGIC) :])
-        base, ground_altitude, nearest, count, has_cells = _HEADER.unpack_from(data)
-        end = _HEADER.size + count * VOXEL.itemsize
-        voxels = _records(data[_HEADER.size : end], VOXEL)
+            cells = HeightCells(_read(io.BytesIO(unpacked(blob)), HYPOTHESIS, CELLS_SHAPE))
+            return Submap(key, 0.0, cells.median_height(), height_cells=cells)
+        data = io.BytesIO(unpacked(blob[len(_MAGIC) :]))
+        base, ground_altitude, nearest, count, has_cells = _HEADER.unpack(data.read(_HEADER.size))
+        voxels = _read(data, VOXEL, (count,))
         voxels["key"] = np.cumsum(voxels["key"], dtype=np.uint32)
-        found = _records(data[end:], HYPOTHESIS).reshape(CELLS_SHAPE) if has_cells else None
-        return Submap(key, base, ground_altitude, voxels, found, nearest)
+        height_cells = HeightCells(_read(data, HYPOTHESIS, CELLS_SHAPE)) if has_cells else None
+        return Submap(key, base, ground_altitude, _decode_extra_channels(data, voxels), height_cells, nearest)
     except (struct.error, ValueError, TypeError, AttributeError) as error:
         raise DamageError from error
 
 
 def to_json(meta: Mapping[str, Any]) -> tuple[dict[str, str], bytes | None]:
-    """Each value as JSON, and the arrays that those refer to as one .npz."""
+    """Return each value as JSON, and the arrays that those refer to as one compressed .npz file."""
     arrays: list[Any] = []
 
     def refer(value: Any) -> Any:
@@ -84,11 +91,12 @@ def from_json(value: Any, arrays_frame: bytes | None) -> Any:
 
 
 def packed(data: bytes | memoryview, level: int = 1) -> bytes:
+    """Return the data as a zstd frame with a checksum."""
     return zstandard.ZstdCompressor(level=level, write_checksum=True).compress(data)
 
 
 def unpacked(frame: bytes) -> memoryview:
-    """Raises ValueError if it is damaged."""
+    """Return the data of a zstd frame. Raises ValueError if it is damaged."""
     try:
         if not 0 < zstandard.frame_content_size(frame) <= _MOST_BYTES:
             raise ValueError("size")
@@ -97,11 +105,42 @@ def unpacked(frame: bytes) -> memoryview:
         raise ValueError("frame") from error
 
 
+def _encode_extra_channels(voxels: Records) -> list[Records]:
+    """Return the blocks of the voxels' extra channels, if they have any: a line that lists them, and their fields."""
+    channels = extra_channels(voxels.dtype)
+    if not channels:
+        return []
+    listing = np.frombuffer(channels_to_json(channels) + b"\n", np.uint8)
+    return [listing[None], *(_planes(voxels[name].copy()) for name, _ in fields_of(channels))]
+
+
+def _decode_extra_channels(data: io.BytesIO, voxels: Records) -> Records:
+    """Return the voxels with the extra channels that follow in `data`, if any do."""
+    if listing := data.readline():
+        channels = channels_from_json(listing)
+        voxels = with_channels(voxels, channels)
+        for name, kind in fields_of(channels):
+            voxels[name] = _read(data, np.dtype(kind), voxels.shape)
+    return voxels
+
+
+def channels_to_json(channels: Iterable[ExtraChannel]) -> bytes:
+    """Return the names and the kinds of channels as one line of JSON."""
+    return json.dumps([[channel.name, channel.kind] for channel in channels]).encode()
+
+
+def channels_from_json(listing: bytes) -> tuple[ExtraChannel, ...]:
+    """Return the channels that `channels_to_json` listed."""
+    return tuple(ExtraChannel(name, kind) for name, kind in json.loads(listing))
+
+
 def _planes(records: Records) -> Records:
-    """Plane k holds byte k of every record. Planes compress far better than records do."""
+    """Return planes of bytes, of which plane k holds byte k of every record. They compress far better than records."""
     return np.ascontiguousarray(records.view(np.uint8).reshape(-1, records.itemsize).T)
 
 
-def _records(planes: memoryview, kind: np.dtype[Any]) -> Records:
-    rows = np.frombuffer(planes, np.uint8).reshape(kind.itemsize, len(planes) // kind.itemsize)
-    return rows.T.copy().ravel().view(kind)
+def _read(data: io.BytesIO, kind: np.dtype[Any], shape: tuple[int, ...]) -> Records:
+    """Read the planes of an array of records. Raises ValueError if the data end too soon."""
+    count = math.prod(shape)
+    planes = np.frombuffer(data.read(count * kind.itemsize), np.uint8).reshape(kind.itemsize, count)
+    return planes.T.copy().ravel().view(kind).reshape(shape)

@@ -37,6 +37,7 @@ class ComposedGraph(TileGraph):
     ) -> None:
         super().__init__(composer.resolution)
         self.vehicle = (0.0, 0.0)  # x and y in the local frame
+        self.channels = composer.channels
         self._composer = composer
         self._keyframes = keyframes
         self._copy_active = copy_active

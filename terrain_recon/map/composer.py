@@ -1,4 +1,4 @@
-"""Composes a tile from the submaps over it, when it is read. The steps themselves are in `compose/`.
+"""Composes a tile from the submaps over it, when it is read. The steps themselves are in `compose/steps.py`.
 
 1. Each submap becomes an elevation grid: its ground, and the occupied voxels above that.
 2. The grids over one tile are moved into the map by their keyframes' corrections, and overlaid.
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from terrain_recon.map.cells import Tile, TileKey, around, tile_bounds
+from terrain_recon.map.channels import ExtraChannel
 from terrain_recon.map.copy_on_write import FrozenTileIndex
 from terrain_recon.map.placements import Placement, TileEntry, submap_to_tile
 from terrain_recon.map.versioned_cache import VersionedCache
@@ -31,6 +32,7 @@ class TileComposer:
 
     def __init__(self, resolution: float, clearance: float, memory_mb: float) -> None:
         self.resolution = resolution
+        self.channels: dict[str, ExtraChannel] = {}  # The extra channels that some submap has, by name.
         self._clearance = clearance
         self._has_returns = False  # Some submap that was read holds voxels, and not only the cells of height maps.
         size = max(int(memory_mb / _CACHED_MB_A_TILE), _FEWEST_CACHED_TILES)
@@ -53,19 +55,20 @@ class TileComposer:
         self, key: TileKey, entries: Sequence[TileEntry | None], altitude: float | None
     ) -> tuple[Tile | None, bool]:
         """Return the tile, and whether it has an upper level."""
-        from terrain_recon.map.compose.layers import make_tile, whole_tile
-        from terrain_recon.map.compose.overlay import has_upper_level, on_level
+        from terrain_recon.map.compose.layers import height_map_tile
+        from terrain_recon.map.compose.levels import has_upper_level, on_level
+        from terrain_recon.map.compose.steps import compose_tile
 
         if (own := self._overlay(key, entries[_MIDDLE])) is None:
             return None, False
-        if tile := whole_tile(own):
+        if tile := height_map_tile(own):
             return tile, False
         grids: list[Any] = [self._overlay(near, entry) for near, entry in zip(around(*key), entries, strict=True)]
         if altitude is not None:
             grids = [grid and on_level(grid, altitude, self.resolution) for grid in grids]
         if grids[_MIDDLE] is None:
             return None, False
-        tile = make_tile(grids, self.resolution, self._clearance, self._has_returns)
+        tile = compose_tile(grids, self.resolution, self._clearance, self._has_returns)
         return tile, has_upper_level(grids[_MIDDLE], self.resolution)
 
     def _overlay(self, key: TileKey, entry: TileEntry | None) -> "ElevationGrid | None":
@@ -90,7 +93,7 @@ class TileComposer:
         return self._grids.get(placement.row.number, placement.content.version, lambda: self._make_grid(placement))
 
     def _make_grid(self, placement: Placement) -> "ElevationGrid | None":
-        from terrain_recon.map.compose.elevation import grid_of_submap
+        from terrain_recon.map.compose.steps import grid_of_submap
 
         if (submap := placement.content.read(placement.row)) is None:
             return None

@@ -12,7 +12,7 @@ from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import tile_bounds
 from terrain_recon.map.compose.elevation import OBSTACLE, voxels_to_points, xyz_of
 from terrain_recon.map.region import heights_at
-from terrain_recon.map.submap import CANDIDATE, HAS_CANDIDATE, RAISED, SHOWN, Submap, voxel_height
+from terrain_recon.map.submap import Submap, voxel_height
 
 _OFF_THE_GROUND = 0.15  # m
 
@@ -62,7 +62,7 @@ def plan_clearing(atlas: Atlas, area: Any, structure_only: bool = False) -> Clea
 
 
 def _is_empty(submap: Submap | None) -> bool:
-    return submap is None or not (len(submap.voxels) or (submap.cells is not None and submap.cells["support"].any()))
+    return submap is None or submap.is_empty
 
 
 def _erase_voxels(atlas: Atlas, submap: Submap, matrix: NDArray[np.float64], area: Any, structure_only: bool) -> int:
@@ -77,18 +77,8 @@ def _erase_voxels(atlas: Atlas, submap: Submap, matrix: NDArray[np.float64], are
 
 
 def _erase_cells(submap: Submap, matrix: NDArray[np.float64], area: Any, structure_only: bool, size: float) -> int:
-    """A height map knows a thing from the ground only where it came later."""
-    if submap.cells is None:
-        return 0
-    shown, candidate = submap.cells[SHOWN], submap.cells[CANDIDATE]
-    y, x = (np.indices(shown.shape) + 0.5) * size
-    places = np.dstack([x, y, shown["height"]]) @ matrix[:2, :3].T + matrix[:2, 3]
-    gone = shapely.intersects_xy(area, places[..., 0], places[..., 1]) & (shown["support"] > 0)
-    if structure_only:
-        gone &= shown["flags"] & RAISED > 0
-    uncovered = gone & structure_only & (candidate["height"] < shown["height"])
-    shown[gone] = 0
-    shown[uncovered] = candidate[uncovered]
-    shown["flags"][gone] &= 0xFF ^ HAS_CANDIDATE
-    candidate[gone] = 0
-    return int(gone.sum())
+    def is_inside(positions: NDArray[np.float64]) -> NDArray[np.bool_]:
+        x, y = (positions @ matrix[:2, :3].T + matrix[:2, 3]).T
+        return shapely.intersects_xy(area, x, y)
+
+    return submap.height_cells.erase(is_inside, size, structure_only) if submap.height_cells else 0

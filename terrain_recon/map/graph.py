@@ -10,6 +10,7 @@ import numpy as np
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.cells import TILE_SIZE, Bounds, Tile, TileKey, tile_bounds
+from terrain_recon.map.channels import ExtraChannel
 
 _SIDES = ((1, 0), (0, 1), (-1, 0), (0, -1))
 _MOVES_KEPT = 8
@@ -68,6 +69,7 @@ class TileGraph:
         self.resolution = resolution
         self.lock = threading.RLock()
         self.last_key: TileKey | None = None
+        self.channels: dict[str, ExtraChannel] = {}  # The extra channels that tiles may have, by name.
         self._keys: dict[TileKey, Any] = {}  # in order of creation
         self._watchers: list[Changes] = []
 

@@ -42,6 +42,7 @@ class TileSnapshot(TileGraph):
     ) -> None:
         super().__init__(composer.resolution)
         self.last_key = last_key
+        self.channels = composer.channels
         self._composer = composer
         self._index = index
         self._corrections = corrections
@@ -94,6 +95,7 @@ class SnapshotFollower(TileGraph):
 
     def __init__(self, tiles: TileSnapshot) -> None:
         super().__init__(tiles.resolution)
+        self.channels = tiles.channels
         self.last_key = tiles.last_key
         self._tiles = tiles
 

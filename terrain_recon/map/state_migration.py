@@ -28,7 +28,20 @@ def _odometry(mapper: Stored) -> Stored:
 
 
 def _mapping(mapper: Stored) -> Stored:
-    return {key: value for key, value in mapper.items() if key not in ("tracker", "loops")}
+    checks = dict(mapper["checks"])
+    baselines = checks.pop("habits")
+    free = mapper.get("free", {})
+    return {
+        "points": {
+            "self_filters": mapper["bodies"],
+            "scan_counts": mapper["scans"],
+            "earlier_scans": {topic: [scan | {"free_space": scan} for scan in scans] for topic, scans in free.items()},
+            "path": mapper.get("track", []),
+        },
+        "height_map_checks": checks | baselines,
+        "stamps": mapper["stamps"],
+        "reach": mapper.get("reach", 0.0),
+    }
 
 
 def _backend(mapper: Stored) -> Stored:

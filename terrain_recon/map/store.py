@@ -139,7 +139,7 @@ def _write_submaps(database: sqlite3.Connection, edits: Edits) -> None:
         else:
             row, submap = entry
             # The voxels of an active submap are soon pruned or replaced, so they are not worth compressing well.
-            data = encode_submap(submap, quickly=row.active and submap.cells is None)
+            data = encode_submap(submap, quickly=row.active and submap.has_only_voxels)
             values = (number, *row.key, row.keyframe, row.altitude, row.active, data)
             database.execute("INSERT OR REPLACE INTO patches VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 

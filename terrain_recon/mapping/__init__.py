@@ -1,1 +1,1 @@
-"""Puts frames into the map."""
+"""The mapping stage, which fuses posed frames into submaps."""

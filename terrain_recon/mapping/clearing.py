@@ -1,4 +1,10 @@
-"""Evidence against things: rays that passed through the place where they are, after them or before."""
+"""The miss half of the occupancy update: lowers the log-odds of voxels that a scan's rays passed through.
+
+No ray is traced. Each voxel's centroid is projected into the scan's range image, which says how far that direction
+is known to be free. If that is well beyond the voxel, the voxel gets a miss. This is the visibility test of Pomerleau
+and others (2014) and of Removert (Kim and Kim, 2020). A voxel whose log-odds are no longer positive stays in its
+submap but is left out of the tiles, and is deleted when the submap retires.
+"""
 
 from typing import Any
 
@@ -6,49 +12,97 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_SIZE
-from terrain_recon.map.submap import GROUND_VOTE, Records
-from terrain_recon.mapping.voxel_table import BATCH, Floats, Table, place_voxels, slot_of, table_of
+from terrain_recon.map.channels import Records
+from terrain_recon.map.submap import MIN_GROUND_SHARE, MISS_LOG_ODDS
+from terrain_recon.mapping.voxel_pool import VoxelPool
+from terrain_recon.mapping.voxel_table import BATCH, Floats, Table, slot_of, table_of, voxel_centroids
 from terrain_recon.runtime.intrinsics import larger
 from terrain_recon.runtime.jit import kernel, lean_kernel
-from terrain_recon.sensors.points.range_image import ranges_towards
+from terrain_recon.sensors.points.range_image import RangeImage, ranges_towards
+from terrain_recon.sensors.points.scan import Scan
 
 f32 = np.float32
 
-SEEN_THROUGH = 2  # the evidence that a voxel loses to a scan which shows it gone
-_MARGIN, _MARGIN_SIGMAS = 0.25, 3.0  # m, and sigmas of range, by which a ray must reach past a voxel
-_STUMP = 0.35  # m; rays cannot pass under what is left this low, so it goes with what stood on it
-_EVERY_SCAN_WITHIN = 14.0  # m; farther submaps take turns, as they hold most of the voxels and matter least
+_MARGIN = 0.25  # m by which a ray must reach past a voxel,
+_MARGIN_SIGMAS = 3.0  # and this many standard deviations of its range more.
+_LOWEST_CLEARABLE = 0.35  # m. No ray passes under a lower voxel, so it is cleared along with the voxel above it.
+_EVERY_SCAN_WITHIN = 14.0  # m. Farther submaps hold most of the voxels and matter least, so they may skip scans.
+
+
+def add_misses(pool: VoxelPool, scan: Scan, min_log_odds: int, scan_number: int = 0) -> None:
+    """Give a miss to each voxel that the scan's rays passed through, down to `min_log_odds`.
+
+    With a `scan_number`, a far submap is tested against only every second, third or fourth scan, by its distance.
+    """
+    if scan.free_space is not None:
+        corners = pool.corners_from(scan.viewpoint)
+        _add_misses(
+            pool.voxels, pool.tables, pool.extents, corners, pool.sizes, *scan.free_space, scan.noise,
+            scan.frame.model.max_range, min_log_odds, scan_number,
+        )  # fmt: skip
+
+
+def add_earlier_misses(
+    pool: VoxelPool,
+    scan: Scan,
+    counts_before: NDArray[np.int64],
+    earlier_viewpoint: NDArray[np.float64],
+    earlier_free_space: RangeImage,
+    min_log_odds: int,
+) -> None:
+    """Give a miss to each voxel that `scan` has just made in space that an earlier scan saw to be free.
+
+    Free space has no voxels to hold negative log-odds, so this is how a new voxel gets the misses of the past.
+    `counts_before` is the result of `add_hits`.
+    """
+    corners = pool.corners_from(scan.viewpoint)
+    offset = (scan.viewpoint - earlier_viewpoint).astype(np.float32)
+    _add_misses_to_new(
+        pool.voxels, pool.extents, counts_before, corners, pool.sizes, offset, *earlier_free_space, scan.noise,
+        min_log_odds,
+    )  # fmt: skip
 
 
 @kernel
 def _overshoot(
-    xyz: Floats, count: int, shift: Floats, free: Floats, first_row: int, noise: Floats, reach: float, past: Floats
+    xyz: Floats, count: int, offset: Floats, free: Floats, first_row: int, noise: Floats, reach: float, result: Floats
 ) -> None:
-    """By how much the image's rays went past each place, beyond the margin."""
-    xs, ys, zs = xyz[0, :count], xyz[1, :count], xyz[2, :count]
-    ranges_towards(free, first_row, xs, ys, zs, shift, 0.0, past)
-    margin, growth = f32(_MARGIN) + f32(_MARGIN_SIGMAS) * noise[0], f32(_MARGIN_SIGMAS) * noise[1]
-    east, north, up, farthest = shift[0], shift[1], shift[2], f32(reach * reach)
+    """Fill `result` with how far the image's rays went past each position, beyond the margin. Positive is a miss.
+
+    Adding `offset` to a position makes it relative to the image's viewpoint.
+    """
+    xs = xyz[0, :count]
+    ys = xyz[1, :count]
+    zs = xyz[2, :count]
+    ranges_towards(free, first_row, xs, ys, zs, offset, 0.0, result)
+    least_margin = f32(_MARGIN) + f32(_MARGIN_SIGMAS) * noise[0]
+    growth = f32(_MARGIN_SIGMAS) * noise[1]
+    east = offset[0]
+    north = offset[1]
+    up = offset[2]
+    squared_reach = f32(reach * reach)
     for index in range(count):
-        x, y, z = xs[index], ys[index], zs[index]
+        x = xs[index]
+        y = ys[index]
+        z = zs[index]
         squared = (x + east) * (x + east) + (y + north) * (y + north) + (z + up) * (z + up)
-        blur = margin + growth * larger(squared, x * x + y * y + z * z)
-        past[index] = past[index] - np.sqrt(squared) - blur if squared < farthest else f32(0)
+        margin = least_margin + growth * larger(squared, x * x + y * y + z * z)
+        result[index] = result[index] - np.sqrt(squared) - margin if squared < squared_reach else f32(0)
 
 
 @lean_kernel
-def _take_along(voxels: Records, table: Table, key: Any, levels: int) -> None:
-    """Take the evidence of what lies just under `key` in its column, down to the ground."""
+def _clear_beneath(voxels: Records, table: Table, key: Any, levels: int) -> None:
+    """Make the voxels within so many levels beneath `key` free, stopping at the ground."""
     for step in range(1, levels + 1):
         index = table[slot_of(key - step, voxels, table)]
-        if index >= 0 and voxels[index].vote >= GROUND_VOTE:
+        if index >= 0 and voxels[index].ground_share >= MIN_GROUND_SHARE:
             return
         if index >= 0:
-            voxels[index].evidence = min(voxels[index].evidence, -1)
+            voxels[index].log_odds = min(voxels[index].log_odds, -1)
 
 
 @kernel
-def clear(
+def _add_misses(
     pool: Records,
     tables: Table,
     extents: Records,
@@ -58,55 +112,59 @@ def clear(
     first_row: int,
     noise: Floats,
     reach: float,
-    least: int,
-    scan: int,
+    min_log_odds: int,
+    scan_number: int,
 ) -> None:
-    """Weaken the voxels that a scan saw through, to no less than `least`.
-
-    With a `scan` number, far submaps take turns.
-    """
-    xyz, past, no_shift = np.empty((3, BATCH), np.float32), np.empty(BATCH, np.float32), np.zeros(3, np.float32)
-    side, stump = TILE_SIZE * sizes[0], int(_STUMP / sizes[1])
+    xyz = np.empty((3, BATCH), np.float32)
+    overshoot = np.empty(BATCH, np.float32)
+    no_offset = np.zeros(3, np.float32)
+    side = TILE_SIZE * sizes[0]
+    unclearable_levels = int(_LOWEST_CLEARABLE / sizes[1])
     for at in range(len(extents)):
-        extent, corner = extents[at], corners[at]
+        extent = extents[at]
+        corner = corners[at]
         distance = np.hypot(corner[0] + side / 2, corner[1] + side / 2)
-        if distance > reach + side or (scan and (scan + extent.turn) % (1 + int(distance / _EVERY_SCAN_WITHIN))):
+        period = 1 + int(distance / _EVERY_SCAN_WITHIN)
+        if distance > reach + side or (scan_number and (scan_number + extent.phase) % period):
             continue
-        voxels, table = pool[extent.start : extent.start + extent.count], table_of(tables, extent)
+        voxels = pool[extent.start : extent.start + extent.count]
+        table = table_of(tables, extent)
         for first in range(0, len(voxels), BATCH):
             batch = voxels[first : first + BATCH]
-            place_voxels(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
-            _overshoot(xyz, len(batch), no_shift, free, first_row, noise, reach, past)
+            voxel_centroids(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
+            _overshoot(xyz, len(batch), no_offset, free, first_row, noise, reach, overshoot)
             for index in range(len(batch)):
-                if past[index] > 0 and batch[index].evidence > least:
-                    voxel, before = batch[index], batch[index].evidence
-                    voxel.evidence = max(before - SEEN_THROUGH, least)
-                    extent.changes = max(extent.changes, 0) + (voxel.evidence <= 0 < before)
-                    if voxel.evidence <= 0 < before:
-                        _take_along(voxels, table, np.int64(voxel.key), stump)
+                if overshoot[index] > 0 and batch[index].log_odds > min_log_odds:
+                    voxel = batch[index]
+                    before = voxel.log_odds
+                    voxel.log_odds = max(before - MISS_LOG_ODDS, min_log_odds)
+                    became_free = voxel.log_odds <= 0 < before
+                    extent.changes = max(extent.changes, 0) + became_free
+                    if became_free:
+                        _clear_beneath(voxels, table, np.int64(voxel.key), unclearable_levels)
 
 
 @kernel
-def doubt(
+def _add_misses_to_new(
     pool: Records,
     extents: Records,
     counts_before: NDArray[np.int64],
     corners: Floats,
     sizes: Floats,
-    shift: Floats,
+    offset: Floats,
     free: Floats,
     first_row: int,
     noise: Floats,
-    least: int,
+    min_log_odds: int,
 ) -> None:
-    """Weaken the voxels that a scan has just made, where an earlier one saw nothing."""
-    xyz, past = np.empty((3, BATCH), np.float32), np.empty(BATCH, np.float32)
+    xyz = np.empty((3, BATCH), np.float32)
+    overshoot = np.empty(BATCH, np.float32)
     for at in range(len(extents)):
         new = pool[extents[at].start + counts_before[at] : extents[at].start + extents[at].count]
         for first in range(0, len(new), BATCH):
             batch = new[first : first + BATCH]
-            place_voxels(batch, corners[at], sizes, xyz[0], xyz[1], xyz[2])
-            _overshoot(xyz, len(batch), shift, free, first_row, noise, np.inf, past)
+            voxel_centroids(batch, corners[at], sizes, xyz[0], xyz[1], xyz[2])
+            _overshoot(xyz, len(batch), offset, free, first_row, noise, np.inf, overshoot)
             for index in range(len(batch)):
-                if past[index] > 0:
-                    batch[index].evidence = max(batch[index].evidence - SEEN_THROUGH, least)
+                if overshoot[index] > 0:
+                    batch[index].log_odds = max(batch[index].log_odds - MISS_LOG_ODDS, min_log_odds)

@@ -1,108 +1,135 @@
-"""Puts scans into the atlas: what they hit, and what they saw through."""
+"""Fuses scans into the voxels of the active submaps. `PointFusion.fuse` shows the whole occupancy update."""
 
-import math
-from collections import Counter, defaultdict, deque
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.config.vehicle import VehicleSettings
-from terrain_recon.geometry.transform import Transform
+from terrain_recon.config.settings import Settings
 from terrain_recon.map.atlas import Atlas
-from terrain_recon.map.cells import TILE_SIZE
-from terrain_recon.mapping.clearing import clear, doubt
-from terrain_recon.mapping.track import Track
+from terrain_recon.map.channels import PointValues
+from terrain_recon.mapping.clearing import add_earlier_misses, add_misses
+from terrain_recon.mapping.driven_path import add_misses_along, extend_path
+from terrain_recon.mapping.measurement import Measurement, SensedArea
+from terrain_recon.mapping.painter import Painter
 from terrain_recon.mapping.voxel_pool import VoxelPool
-from terrain_recon.mapping.voxel_update import add_returns, sort_by_tile
+from terrain_recon.mapping.voxel_update import add_hits
 from terrain_recon.messages.types import SECOND
+from terrain_recon.sensors.cameras.lens import View
+from terrain_recon.sensors.frames import Drop, PointFrame, PosedFrame
 from terrain_recon.sensors.points.range_image import RangeImage
-from terrain_recon.sensors.points.scan import Scan
+from terrain_recon.sensors.points.scan import Scan, ScanPreprocessor
+from terrain_recon.sensors.points.self_filter import SelfFilter
 
-_QUICK = 4  # scans in `fusion.confirm_time`; a slower sensor has none to spare for taking turns
-_HIGHEST_MAST = 4.0  # m; a sensor that is higher over the ground flies
-_REMEMBERED, _REMEMBER_EVERY = 4, 2 * SECOND // 5  # range images of each sensor
-_FORGOTTEN_AFTER = 5 * SECOND  # of silence, as the world or the local frame may have changed
-_NO_INTENSITY, _NO_COLORS = np.zeros(0, np.float32), np.zeros((0, 3), np.uint8)
+_MIN_CONFIRM_TO_SKIP = 4  # With fewer scans than this in `fusion.confirm_time`, far submaps may skip none of them.
+_HIGHEST_MAST = 4.0  # m. A sensor that is higher above the ground is flying, so it drives through nothing.
+_EARLIER_SCANS = 4  # The free space of this many scans of each sensor is remembered,
+_EARLIER_SCAN_PERIOD = 2 * SECOND // 5  # and they lie this far apart.
+_FORGET_AFTER = 5 * SECOND  # After so long a silence, the world or the local frame may have changed.
+_GROUND_ERROR = 0.15  # m. One scan knows the ground beneath an obstacle no better than this.
 
 
-class _Earlier(NamedTuple):
+class EarlierScan(NamedTuple):
+    """The free space that a recent scan saw."""
+
     stamp: int
     viewpoint: NDArray[np.float64]
-    free: RangeImage
+    free_space: RangeImage
+
+
+@dataclass
+class PointFusionState:
+    """What the fusion of scans remembers. It is stored for resuming."""
+
+    self_filters: dict[str, SelfFilter] = field(default_factory=dict)  # By the sensor's frame id.
+    scan_counts: dict[str, int] = field(default_factory=dict)  # By topic.
+    earlier_scans: dict[str, list[EarlierScan]] = field(default_factory=dict)  # By topic, oldest first.
+    path: list[list[float]] = field(default_factory=list)  # The vehicle's last positions on the ground.
 
 
 class PointFusion:
-    """`confirm` is the number of scans that it takes to show a thing where there was none."""
+    """Fuses the frames of lidars, depth cameras and stereo pairs."""
 
-    def __init__(self, atlas: Atlas, vehicle: VehicleSettings) -> None:
-        self._track = Track(vehicle, atlas.resolution)
-        self.pool = VoxelPool(atlas)
-        self._side = TILE_SIZE * atlas.resolution
-        self._earlier: defaultdict[str, deque[_Earlier]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))  # by topic
-        self._scans: Counter[str] = Counter()
+    def __init__(self, atlas: Atlas, settings: Settings, painter: Painter, state: PointFusionState) -> None:
+        self._state = state
+        self._settings = settings
+        self._painter = painter
+        self._pool = VoxelPool(atlas)
+        self._preprocessor = ScanPreprocessor(settings.vehicle.footprint, settings.resolution, state.self_filters)
+        self._last_scans: dict[str, tuple[int, Scan]] = {}  # Each topic's last stamp and scan.
 
-    def clear(self, scan: Scan, body: Transform, topic: str, confirm: int) -> None:
-        if scan.free is not None:
-            if scan.viewpoint[2] - scan.underfoot < _HIGHEST_MAST and not scan.frame.planar:
-                self._track.advance([*body.translation[:2].tolist(), scan.underfoot], self.pool)
-            pool, corners = self.pool, self.pool.corners_from(scan.viewpoint)
-            self._scans[topic] += 1
-            clear(
-                pool.voxels, pool.tables, pool.extents, corners, pool.sizes, *scan.free, scan.noise,
-                scan.frame.model.max_range, min(1 - confirm, -1), self._scans[topic] * (confirm >= _QUICK),
-            )  # fmt: skip
+    def measure(self, frame: PointFrame, posed: PosedFrame, extras: PointValues) -> Measurement | Drop:
+        """Make a cloud ready for fusion, or say why it cannot be used."""
+        pending = self._preprocessor.begin(frame, posed, extras)
+        if pending.is_empty:
+            limits = f"{frame.model.min_range:g} and {frame.model.max_range:g} m"
+            return Drop("empty", f"A frame on {posed.frame.topic} has no point between {limits}; check its units.")
+        return Measurement(
+            posed, lambda views, confirm: self.fuse(pending.finish(), posed, views, confirm), pending.finish
+        )
 
-    def add(self, scan: Scan, topic: str, confirm: int) -> None:
-        pool, noise, side = self.pool, scan.noise, self._side
-        x, y, _ = scan.viewpoint.tolist()
-        around = math.ceil(scan.frame.model.max_range / side) + 1
-        west, south, tiles = math.floor(x / side) - around, math.floor(y / side) - around, 2 * around + 1
-        order, starts = sort_by_tile(scan.xyz, scan.labels, x - west * side, y - south * side, side, tiles)
-        used = np.flatnonzero(starts[1:] > starts[:-1])
-        spans = np.column_stack([starts[used], starts[used + 1]])
-        keys = [(west + tile % tiles, south + tile // tiles) for tile in used.tolist()]
-        hit = pool.make_room(keys, spans[:, 1] - spans[:, 0], scan.underfoot)
-        corners, counts = pool.corners_from(scan.viewpoint), pool.extents["count"].copy()
-        intensity = _NO_INTENSITY if scan.intensity is None else scan.intensity
-        colors = _NO_COLORS if scan.colors is None else scan.colors
-        add_returns(
-            pool.voxels, pool.tables, pool.extents, corners, pool.sizes, hit, spans, order,
-            scan.xyz, scan.labels, intensity, colors, noise,
-        )  # fmt: skip
-        self._track.doubt(pool, counts)
-        for earlier in self._earlier[topic] if confirm > 1 else ():
-            shift = (scan.viewpoint - earlier.viewpoint).astype(np.float32)
-            doubt(
-                pool.voxels, pool.extents, counts, corners, pool.sizes, shift, *earlier.free, noise, min(3 - confirm, 0)
-            )
+    def fuse(self, scan: Scan, posed: PosedFrame, views: Sequence[View], confirm: int) -> SensedArea:
+        """Update the voxels with a scan: first its misses, then its hits, then past misses for the new voxels.
 
-    def remember(self, scan: Scan, topic: str, stamp: int) -> None:
-        """A follower hides its own trail from later scans, but it drives where earlier ones saw nothing."""
-        images = self._earlier[topic]
-        if images and abs(stamp - images[-1].stamp) > _FORGOTTEN_AFTER:
-            images.clear()
-        if scan.free and not (images and 0 <= stamp - images[-1].stamp < _REMEMBER_EVERY):
-            images.append(_Earlier(stamp, scan.viewpoint, scan.free))
+        Something that appears in space that was known to be free shows after about `confirm` scans.
+        """
+        topic = posed.frame.topic
+        if self._settings.fusion.clearing and scan.free_space is not None:
+            self._add_misses(scan, posed, confirm)
+        counts_before = add_hits(self._pool, self._painter.paint(views, scan, self._pool))
+        self._add_misses_to_new_voxels(scan, topic, counts_before, confirm)
+        if self._settings.fusion.clearing:
+            self._remember_free_space(scan, topic, posed.frame.stamp)
+        self._pool.publish()
+        self._last_scans[topic] = posed.frame.stamp, scan
+        return SensedArea(scan.ground_altitude, scan.frame.model.max_range)
 
-    def forget(self) -> None:
-        self._earlier.clear()
+    def current_obstacles(self) -> Callable[[], NDArray[np.float64]]:
+        """Return a function for any thread, which finds the points of each sensor's last scan in the vehicle's way."""
+        scans = list(self._last_scans.values())
+        vehicle = self._settings.vehicle
 
-    def state(self) -> dict[str, Any]:
-        free = {topic: [_as_state(image) for image in images] for topic, images in self._earlier.items()}
-        return {"scans": dict(self._scans), "free": free, "track": list(self._track.places)}
+        def find() -> NDArray[np.float64]:
+            newest = max((stamp for stamp, _ in scans), default=0)
+            points = [np.zeros((0, 3))]
+            for stamp, scan in scans:
+                if newest - stamp < SECOND:
+                    lowest = 0.0 if scan.frame.planar else vehicle.max_step + _GROUND_ERROR
+                    points.append(scan.xyz[:, scan.obstacle_points(lowest, vehicle.height)].T + scan.viewpoint)
+            return np.concatenate(points)
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._scans = Counter(state["scans"])
-        self.forget()
-        self._track.places.clear()
-        self._track.places += state.get("track", ())
-        for topic, images in state.get("free", {}).items():
-            for image in images:
-                free = RangeImage(image["ranges"], image["first_row"])
-                self._earlier[topic].append(_Earlier(image["stamp"], np.array(image["viewpoint"]), free))
+        return find
 
+    def _add_misses(self, scan: Scan, posed: PosedFrame, confirm: int) -> None:
+        """Lower the log-odds of the voxels that the vehicle drove through, and of those that rays passed through."""
+        path = self._state.path
+        is_driving = scan.viewpoint[2] - scan.ground_altitude < _HIGHEST_MAST and not scan.frame.planar
+        if is_driving and extend_path(path, [*posed.body.translation[:2].tolist(), scan.ground_altitude]):
+            add_misses_along(self._pool, path[-2:], self._settings.vehicle)
+        number = self._state.scan_counts.get(posed.frame.topic, 0) + 1
+        self._state.scan_counts[posed.frame.topic] = number
+        # From this lower clamp, it takes `confirm` hits to make a voxel's log-odds positive again.
+        min_log_odds = min(1 - confirm, -1)
+        add_misses(self._pool, scan, min_log_odds, number if confirm >= _MIN_CONFIRM_TO_SKIP else 0)
 
-def _as_state(image: _Earlier) -> dict[str, Any]:
-    ranges, first_row = image.free
-    return {"stamp": image.stamp, "viewpoint": image.viewpoint.tolist(), "ranges": ranges, "first_row": first_row}
+    def _add_misses_to_new_voxels(self, scan: Scan, topic: str, counts_before: NDArray[np.int64], confirm: int) -> None:
+        """Lower the log-odds of new voxels that lie where the vehicle has just been, or where earlier scans saw none.
+
+        A car that follows the vehicle hides its own trail from all later scans, so only the past can clear it.
+        """
+        add_misses_along(self._pool, self._state.path, self._settings.vehicle, counts_before)
+        if confirm > 1:
+            min_log_odds = min(3 - confirm, 0)
+            for earlier in self._state.earlier_scans.get(topic, ()):
+                add_earlier_misses(self._pool, scan, counts_before, earlier.viewpoint, earlier.free_space, min_log_odds)
+
+    def _remember_free_space(self, scan: Scan, topic: str, stamp: int) -> None:
+        earlier = self._state.earlier_scans.setdefault(topic, [])
+        if earlier and abs(stamp - earlier[-1].stamp) > _FORGET_AFTER:
+            earlier.clear()
+        is_due = not earlier or not 0 <= stamp - earlier[-1].stamp < _EARLIER_SCAN_PERIOD
+        if scan.free_space is not None and is_due:
+            earlier.append(EarlierScan(stamp, scan.viewpoint, scan.free_space))
+            del earlier[:-_EARLIER_SCANS]

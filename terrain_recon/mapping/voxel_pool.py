@@ -1,44 +1,51 @@
-"""The voxels of all active submaps in one array, so that each step of a scan is one call of a kernel."""
+"""Holds the voxels of all active submaps in one array, so that each step of fusing a scan is one call of a kernel."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.atlas import Active, Atlas
 from terrain_recon.map.cells import TILE_SIZE, TileKey
+from terrain_recon.map.channels import ExtraChannel, extra_channels, type_with_channels, with_channels
 from terrain_recon.map.submap import VOXEL, voxel_height
 from terrain_recon.mapping.voxel_table import EXTENT, fill_table
 
-_FEWEST = 1024  # voxels that a submap has room for
-_FIRST_SIZE = 2**22  # voxels; the system commits pages only when they are first written
+_SMALLEST_EXTENT = 1024  # Voxels.
+_FIRST_SIZE = 2**22  # Voxels. The system commits memory only when it is first written.
+_PHASES = 12
 
 
 class VoxelPool:
-    """A submap's `voxels` are a view of its extent. Its hash table lies in `tables`, at twice the place and size."""
+    """Each active submap has an extent of `voxels`, and its own `voxels` are a view of that.
+
+    Its hash table lies in `tables`, at twice the extent's start and size. Call `publish` after kernels changed voxels.
+    """
 
     def __init__(self, atlas: Atlas) -> None:
-        self.voxels, self.tables = np.empty(_FIRST_SIZE, VOXEL), np.empty(2 * _FIRST_SIZE, np.int32)
+        self.voxels = np.empty(_FIRST_SIZE, VOXEL)
+        self.tables = np.empty(2 * _FIRST_SIZE, np.int32)
         self.extents = np.zeros(0, EXTENT)
-        self.sizes = np.array((atlas.resolution, voxel_height(atlas.resolution)), np.float32)  # a voxel's
-        self._atlas, self.resolution = atlas, atlas.resolution
-        self._actives: list[Active] = []  # of each extent
-        self._indices: dict[TileKey, int] = {}
-        self._generation = -1
+        self.resolution = atlas.resolution
+        self.sizes = np.array((atlas.resolution, voxel_height(atlas.resolution)), np.float32)  # Of a voxel.
+        self._atlas = atlas
+        self._actives: list[Active] = []  # The submap of each extent.
+        self._indices: dict[TileKey, int] = {}  # The extent of each submap.
+        self._generation = -1  # The atlas's generation that the extents match.
         self._end = 0
-        self._free: defaultdict[int, list[int]] = defaultdict(list)  # starts, by size
+        self._free: defaultdict[int, list[int]] = defaultdict(list)  # The starts of unused extents, by their size.
 
     def corners_from(self, viewpoint: NDArray[np.float64]) -> NDArray[np.float32]:
-        """Of each extent: the submap's south-western corner and its base."""
+        """Return the corner of each extent's submap, relative to a viewpoint, so that kernels can work in float32."""
         self._follow_atlas()
         return (self.extents["corner"] - viewpoint).astype(np.float32)
 
-    def make_room(self, keys: Sequence[TileKey], more: NDArray[np.int32], underfoot: float) -> NDArray[np.int64]:
-        """The extents of these tiles' submaps, each with room for so many more voxels."""
+    def make_room(self, keys: Sequence[TileKey], more: NDArray[np.int32], ground_altitude: float) -> NDArray[np.int64]:
+        """Give each of these tiles an active submap with room for so many more voxels, and return their extents."""
         for key in keys:
             if key not in self._atlas.active:
-                self._atlas.activate(key, underfoot)
+                self._atlas.activate(key, ground_altitude)
         self._follow_atlas()
         indices = np.array([self._indices[key] for key in keys], np.int64)
         needed = self.extents["count"][indices] + more
@@ -46,8 +53,15 @@ class VoxelPool:
             self._allot(int(indices[at]), int(needed[at]))
         return indices
 
+    def add_channels(self, channels: Iterable[ExtraChannel]) -> None:
+        """Give all voxels those of these channels that they lack."""
+        present = extra_channels(self.voxels.dtype)
+        if missing := tuple(channel for channel in channels if channel not in present):
+            self._atlas.add_channels(missing)
+            self._reallocate(len(self.voxels), present + missing)
+
     def publish(self) -> None:
-        """Tell the submaps and the atlas what the kernels did."""
+        """Tell the submaps and the atlas what the kernels changed."""
         changed = np.flatnonzero(self.extents["changes"] >= 0)
         starts, counts, changes = (self.extents[name][changed].tolist() for name in ("start", "count", "changes"))
         submaps = [self._actives[index].submap for index in changed.tolist()]
@@ -57,45 +71,62 @@ class VoxelPool:
         self.extents["changes"] = -1
 
     def _follow_atlas(self) -> None:
+        """Free the extents of submaps that are no longer active, and give extents to the new ones."""
         atlas = self._atlas
         if self._generation == atlas.generation:
             return
         stays = np.array([atlas.active.get(active.submap.key) is active for active in self._actives], bool)
         for start, size in self.extents[~stays][["start", "size"]].tolist():
             self._free[size].append(start)
-        self._actives = [active for active, kept in zip(self._actives, stays, strict=True) if kept]
-        known, first = {active.submap.key for active in self._actives}, len(self._actives)
-        self._actives += (active for key, active in atlas.active.items() if key not in known)
-        old, self.extents = self.extents[stays], np.zeros(len(self._actives), EXTENT)
-        self.extents[:first], side = old, TILE_SIZE * atlas.resolution
-        for index, active in enumerate(self._actives[first:], first):
-            (x, y), submap = active.submap.key, active.submap
-            self.extents[index] = (x * side, y * side, submap.base), 0, 0, len(submap.voxels), -1, (x + y) % 12
+        kept = [active for active, is_kept in zip(self._actives, stays, strict=True) if is_kept]
+        kept_keys = {active.submap.key for active in kept}
+        self._actives = kept + [active for key, active in atlas.active.items() if key not in kept_keys]
+        extents = np.zeros(len(self._actives), EXTENT)
+        extents[: len(kept)] = self.extents[stays]
+        self.extents = extents
+        side = TILE_SIZE * atlas.resolution
+        for index in range(len(kept), len(self._actives)):
+            submap = self._actives[index].submap
+            x, y = submap.key
+            extents[index] = (x * side, y * side, submap.base), 0, 0, len(submap.voxels), -1, (x + y) % _PHASES
+            self.add_channels(extra_channels(submap.voxels.dtype))
             self._allot(index, len(submap.voxels))
         self._indices = {active.submap.key: index for index, active in enumerate(self._actives)}
         self._generation = atlas.generation
 
     def _allot(self, index: int, least: int) -> None:
-        extent, submap = self.extents[index], self._actives[index].submap
-        size = 1 << (max(least, _FEWEST) - 1).bit_length()
+        """Move a submap's voxels to an extent with room for at least so many."""
+        extent = self.extents[index]
+        submap = self._actives[index].submap
+        size = 1 << (max(least, _SMALLEST_EXTENT) - 1).bit_length()
         start = self._free[size].pop() if self._free[size] else self._append(size)
         if extent["size"]:
             self._free[int(extent["size"])].append(int(extent["start"]))
-        voxels = self.voxels[start : start + len(submap.voxels)]
-        voxels.view(np.uint32)[:] = submap.voxels.view(np.uint32)
-        fill_table(voxels, self.tables[2 * start : 2 * (start + size)])
-        extent["start"], extent["size"], submap.voxels = start, size, voxels
+        self._move_voxels(index, start)
+        fill_table(submap.voxels, self.tables[2 * start : 2 * (start + size)])
+        extent["start"] = start
+        extent["size"] = size
 
     def _append(self, size: int) -> int:
-        start, self._end = self._end, self._end + size
+        """Return the start of a new extent at the end of the pool, which grows if need be."""
+        start = self._end
+        self._end += size
         if self._end > len(self.voxels):
-            voxels, tables = np.empty(2 * self._end, VOXEL), np.empty(4 * self._end, np.int32)
-            for active, (at, room, count) in zip(
-                self._actives, self.extents[["start", "size", "count"]].tolist(), strict=True
-            ):
-                if room:
-                    voxels[at : at + count].view(np.uint32)[:] = active.submap.voxels.view(np.uint32)
-                    tables[2 * at : 2 * (at + room)] = self.tables[2 * at : 2 * (at + room)]
-                    active.submap.voxels = voxels[at : at + count]
-            self.voxels, self.tables = voxels, tables
+            self._reallocate(2 * self._end, extra_channels(self.voxels.dtype))
         return start
+
+    def _reallocate(self, size: int, channels: tuple[ExtraChannel, ...]) -> None:
+        """Move all extents to the same places in new arrays."""
+        old_tables = self.tables
+        self.voxels = np.empty(size, type_with_channels(VOXEL, channels))
+        self.tables = np.empty(2 * size, np.int32)
+        for index, (start, room) in enumerate(self.extents[["start", "size"]].tolist()):
+            if room:
+                self._move_voxels(index, start)
+                self.tables[2 * start : 2 * (start + room)] = old_tables[2 * start : 2 * (start + room)]
+
+    def _move_voxels(self, index: int, start: int) -> None:
+        submap = self._actives[index].submap
+        voxels = self.voxels[start : start + len(submap.voxels)]
+        voxels.view(np.uint32)[:] = with_channels(submap.voxels, extra_channels(voxels.dtype)).view(np.uint32)
+        submap.voxels = voxels

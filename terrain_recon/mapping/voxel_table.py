@@ -1,4 +1,4 @@
-"""Finds an active submap's voxels by key, and where they lie."""
+"""Kernels that find an active submap's voxels by key, in a hash table with linear probing, and give their positions."""
 
 from typing import Any
 
@@ -6,36 +6,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
-from terrain_recon.map.submap import LEVEL_BITS, LEVEL_MASK, ZERO_LEVEL, Records
+from terrain_recon.map.channels import Records
+from terrain_recon.map.submap import LEVEL_BITS, LEVEL_MASK, ZERO_LEVEL
 from terrain_recon.runtime.jit import inlined, lean_kernel
 
 f32 = np.float32
-Table = NDArray[np.int32]
+Table = NDArray[np.int32]  # Each slot holds the index of a voxel, or -1.
 Floats = NDArray[np.float32]
 
-# A submap's part of the pool.
+# The part of a `VoxelPool` that one submap has.
 EXTENT = np.dtype(
     [
-        ("corner", "f8", 3),
+        ("corner", "f8", 3),  # The submap's south-western corner and its base altitude, in the local frame.
         ("start", "i8"),
-        ("size", "i8"),
-        ("count", "i8"),
-        ("changes", "i8"),  # that would show; -1 while it is untouched
-        ("turn", "i8"),  # spreads the work that is not done at every scan
+        ("size", "i8"),  # The voxels that it has room for.
+        ("count", "i8"),  # The voxels that it holds.
+        ("changes", "i8"),  # The changes that a viewer would see, or -1 while it is untouched.
+        ("phase", "i8"),  # It spreads out the work that is not done at every scan.
     ]
 )
-BATCH = 512  # voxels that are placed together, in a loop that can be vectorised
+BATCH = 512  # Kernels handle this many voxels at a time, in loops that the compiler can vectorise.
 
 
 @inlined
-def home_of(key: Any, table: Table) -> Any:
+def first_slot(key: Any, table: Table) -> Any:
+    """Return the slot at which the search for a key begins, by Fibonacci hashing."""
     return (np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(36)) & np.uint64(len(table) - 1)
 
 
 @inlined
 def slot_of(key: Any, voxels: Records, table: Table) -> Any:
-    """Where in `table` the key is, or the empty place where it belongs."""
-    slot = home_of(key, table)
+    """Return the slot that holds a key, or else the empty slot where it belongs."""
+    slot = first_slot(key, table)
     while table[slot] >= 0 and voxels[np.uint32(table[slot])].key != key:
         slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
     return slot
@@ -43,11 +45,13 @@ def slot_of(key: Any, voxels: Records, table: Table) -> Any:
 
 @inlined
 def table_of(tables: Table, extent: Any) -> Table:
+    """Return one submap's hash table."""
     return tables[2 * extent.start : 2 * (extent.start + extent.size)]
 
 
 @lean_kernel
 def fill_table(voxels: Records, table: Table) -> None:
+    """Empty a hash table, and enter all the voxels in it."""
     for slot in range(len(table)):
         table[slot] = -1
     for index in range(len(voxels)):
@@ -55,12 +59,17 @@ def fill_table(voxels: Records, table: Table) -> None:
 
 
 @lean_kernel
-def place_voxels(voxels: Records, corner: Floats, sizes: Floats, xs: Floats, ys: Floats, zs: Floats) -> None:
-    """Their centroids, from the place that `corner` is measured from."""
-    west, south, base, width, height = corner[0], corner[1], corner[2], sizes[0] * f32(1 / 256), sizes[1] * f32(1 / 256)
+def voxel_centroids(voxels: Records, corner: Floats, sizes: Floats, xs: Floats, ys: Floats, zs: Floats) -> None:
+    """Fill `xs`, `ys` and `zs`, given where the submap's `corner` is. `sizes` are a voxel's width and height."""
+    west = corner[0]
+    south = corner[1]
+    base = corner[2]
+    width = sizes[0] * f32(1 / 256)
+    height = sizes[1] * f32(1 / 256)
     for index in range(len(voxels)):
         voxel = voxels[index]
-        column, row = (voxel.key >> LEVEL_BITS) & TILE_MASK, voxel.key >> (LEVEL_BITS + TILE_SHIFT)
+        column = (voxel.key >> LEVEL_BITS) & TILE_MASK
+        row = voxel.key >> (LEVEL_BITS + TILE_SHIFT)
         xs[index] = west + f32(np.int32(column << 8 | voxel.x)) * width
         ys[index] = south + f32(np.int32(row << 8 | voxel.y)) * width
         zs[index] = base + f32(np.int32(((voxel.key & LEVEL_MASK) - ZERO_LEVEL) << 8 | voxel.z)) * height

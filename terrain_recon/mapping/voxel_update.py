@@ -1,89 +1,112 @@
-"""Adds a scan's returns to the voxels of a submap."""
+"""The hit half of the occupancy update: adds a scan's returns to the voxels that they fall in.
 
+All the returns of one scan in one voxel make one measurement. It raises the voxel's log-odds by one hit, and is
+averaged into its centroid, its share of ground returns and its channels. `clearing` has the misses.
+"""
+
+import functools
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_SHIFT, TILE_SIZE
+from terrain_recon.map.channel_kernels import fuse_channels, gather_channels, move_towards
+from terrain_recon.map.channels import MAX_RETURNS_COUNTED, ExtraChannel, Records, all_channels
 from terrain_recon.map.submap import (
+    HIT_LOG_ODDS,
     LEVEL_BITS,
     LEVEL_MASK,
-    MOST_EVIDENCE,
+    MAX_LOG_ODDS,
     SIGMAS,
     SIGMAS_AN_OCTAVE,
     WEIGHT_UNIT,
     ZERO_LEVEL,
-    Records,
 )
-from terrain_recon.mapping.voxel_table import Floats, Table, home_of, slot_of, table_of
+from terrain_recon.mapping.voxel_pool import VoxelPool
+from terrain_recon.mapping.voxel_table import Floats, Table, first_slot, slot_of, table_of
 from terrain_recon.runtime.intrinsics import AHEAD, larger, prefetch, smaller
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.points.labels import GROUND
+from terrain_recon.sensors.points.scan import Scan
 
 f32 = np.float32
 Bytes = NDArray[np.uint8]
 Keys = NDArray[np.uint32]
 
-_LEAST_SIGMA = 0.01  # m; no cell is flatter than this
-_MOST_RETURNS = 3  # of one scan in one voxel that count as separate measurements
-_MOST_WEIGHT = 32 * WEIGHT_UNIT  # so that a voxel can still follow slow change
-_NEAR_VIEW, _FAR_VIEW = 4.0, 20.0  # m, between which a nearer view's colour counts more
-# The weight of a measurement whose sigma is so many steps over the best one's. It goes by the cube of sigma, not
-# its square: far views share their errors.
+_MIN_SIGMA = 0.01  # m. No surface is flatter than this within a cell.
+_MAX_WEIGHT = 32 * WEIGHT_UNIT  # With this cap, a voxel can still follow slow change.
+# The weight of a measurement whose sigma is so many steps above the best one's. It goes by the cube of sigma, not by
+# its square, because far views share their errors.
 _WEIGHTS = (2.0 ** (-3 * np.arange(256) / SIGMAS_AN_OCTAVE)).astype(np.float32)
 
-# A scan's sums for one voxel.
-_COUNT, _X, _Y, _Z, _VOTES, _INTENSITY, _COLORED, _COLOR, _SUMS = 0, 1, 2, 3, 4, 5, 6, 7, 10
+
+def add_hits(pool: VoxelPool, scan: Scan) -> NDArray[np.int64]:
+    """Add the scan's returns to the active submaps, which are made if need be.
+
+    Returns how many voxels each extent of the pool had before. The new ones follow those.
+    """
+    side = TILE_SIZE * pool.resolution
+    x, y, _ = scan.viewpoint.tolist()
+    radius = math.ceil(scan.frame.model.max_range / side) + 1
+    west = math.floor(x / side) - radius
+    south = math.floor(y / side) - radius
+    tiles = 2 * radius + 1
+    order, starts = _sort_by_tile(scan.xyz, scan.labels, x - west * side, y - south * side, side, tiles)
+    used = np.flatnonzero(starts[1:] > starts[:-1])
+    spans = np.column_stack([starts[used], starts[used + 1]])
+    keys = [(west + tile % tiles, south + tile // tiles) for tile in used.tolist()]
+
+    pool.add_channels(channel for channel in scan.channels if isinstance(channel, ExtraChannel))
+    hit = pool.make_room(keys, spans[:, 1] - spans[:, 0], scan.ground_altitude)
+    corners = pool.corners_from(scan.viewpoint)
+    counts_before = pool.extents["count"].copy()
+    channels = all_channels(pool.voxels.dtype)
+    measurements = tuple(scan.channels.get(channel, channel.no_measurements) for channel in channels)
+    _add_returns(
+        pool.voxels, pool.tables, pool.extents, corners, pool.sizes, hit, spans, order,
+        scan.xyz, scan.labels, measurements, scan.noise, _no_sums(pool.voxels.dtype),
+    )  # fmt: skip
+    return counts_before
+
+
+@functools.cache
+def _no_sums(voxel_type: np.dtype[Any]) -> Records:
+    """Return one empty record of the type in which a scan's returns in one voxel are summed."""
+    geometry = [(name, "f4") for name in ("count", "x", "y", "z", "ground_count")]
+    channels = [field for channel in all_channels(voxel_type) for field in channel.sum_fields]
+    return np.zeros(1, np.dtype(geometry + channels, align=True))
 
 
 @kernel
-def sort_by_tile(xyz: Floats, labels: Bytes, x: float, y: float, side: float, tiles: int) -> tuple[Table, Table]:
-    """The mapped points in order of their tiles, and where each tile's begin.
+def _sort_by_tile(xyz: Floats, labels: Bytes, x: float, y: float, side: float, tiles: int) -> tuple[Table, Table]:
+    """Return the indices of the points to be mapped in order of their tiles, and where each tile's points begin.
 
-    The viewpoint lies at (x, y) in a square of `tiles` by `tiles`.
+    This is a counting sort. The viewpoint lies at (x, y) in a square of `tiles` by `tiles`.
     """
-    homes, starts = np.empty(len(labels), np.int32), np.zeros(tiles * tiles + 2, np.int32)
+    tile_of = np.empty(len(labels), np.int32)
+    starts = np.zeros(tiles * tiles + 2, np.int32)
     for point in range(len(labels)):
         is_mapped = labels[point] <= GROUND
         column = np.int32((xyz[0, point] + f32(x)) / f32(side) if is_mapped else f32(0))
         row = np.int32((xyz[1, point] + f32(y)) / f32(side) if is_mapped else f32(0))
-        homes[point] = row * tiles + column if is_mapped else tiles * tiles
-    for home in homes:
-        starts[home + 1] += 1
-    for tile in range(1, len(starts)):
-        starts[tile] += starts[tile - 1]
-    order, ends = np.empty(len(labels), np.int32), starts.copy()
+        tile_of[point] = row * tiles + column if is_mapped else tiles * tiles
+    for tile in tile_of:
+        starts[tile + 1] += 1
+    for index in range(1, len(starts)):
+        starts[index] += starts[index - 1]
+    order = np.empty(len(labels), np.int32)
+    ends = starts.copy()
     for point in range(len(labels)):
-        at = np.uint32(homes[point])
+        at = np.uint32(tile_of[point])
         order[np.uint32(ends[at])] = point
         ends[at] += 1
     return order, starts[:-1]
 
 
-@inlined
-def _towards(old: Any, new: Any, gain: Any) -> Any:
-    return np.uint8(f32(old) + gain * (new - f32(old)) + f32(0.5))
-
-
-@inlined
-def view_weight(distance: Any) -> Any:
-    """By the pixels that a voxel fills."""
-    nearness = f32(_FAR_VIEW) / smaller(larger(distance, f32(_NEAR_VIEW)), f32(_FAR_VIEW))
-    return nearness * nearness
-
-
-@inlined
-def add_color(voxel: Any, red: Any, green: Any, blue: Any, weight: Any) -> None:
-    """A mean of the views, in which the oldest fade."""
-    total = smaller(f32(voxel.color_weight) + weight, f32(255))
-    gain = weight / total
-    voxel.red, voxel.green = _towards(voxel.red, red, gain), _towards(voxel.green, green, gain)
-    voxel.blue, voxel.color_weight = _towards(voxel.blue, blue, gain), np.uint8(total + f32(0.5))
-
-
 @kernel
-def add_returns(
+def _add_returns(
     pool: Records,
     tables: Table,
     extents: Records,
@@ -94,57 +117,70 @@ def add_returns(
     order: Table,
     xyz: Floats,
     labels: Bytes,
-    intensity: Floats,
-    colors: Bytes,
+    measurements: tuple[Any, ...],
     noise: Floats,
+    no_sums: Records,
 ) -> None:
-    """For each extent that was `hit`, `spans` holds where its points begin and end in `order`.
-
-    `noise` is the sigma along the beam, its growth with the squared range, and the sigma of the beam's direction.
-    """
-    most = room = 0
+    """Update each extent that was `hit`. Its row of `spans` says where its points begin and end in `order`."""
+    most_points = 0
+    most_voxels = 0
     for at in range(len(hit)):
-        most, room = max(most, spans[at, 1] - spans[at, 0]), max(room, extents[hit[at]].size)
-    keys, parts = np.zeros(most + 2 * AHEAD, np.uint32), np.empty((most, 3), np.float32)
-    rows, indices, sums = np.full(room, -1, np.int32), np.empty(most, np.uint32), np.empty((most, _SUMS), np.float32)
+        most_points = max(most_points, spans[at, 1] - spans[at, 0])
+        most_voxels = max(most_voxels, extents[hit[at]].size)
+    keys = np.zeros(most_points + 2 * AHEAD, np.uint32)
+    offsets = np.empty((most_points, 3), np.float32)
+    rows = np.full(most_voxels, -1, np.int32)
+    indices = np.empty(most_points, np.uint32)
+    sums = np.empty(most_points, no_sums.dtype)
+    no_voxel = np.zeros(1, pool.dtype)
     for at in range(len(hit)):
-        extent, corner, points = extents[hit[at]], corners[hit[at]], order[spans[at, 0] : spans[at, 1]]
-        voxels, table = pool[extent.start : extent.start + extent.size], table_of(tables, extent)
-        _find_keys(points, xyz, corner, sizes, keys, parts)
-        extent.count = _find_voxels(keys, len(points), voxels, extent.count, table)
-        count = _sum_by_voxel(points, keys, parts, labels, intensity, colors, rows, indices, sums)
-        appeared = _update(voxels, corner, sizes, indices[:count], sums, noise, len(intensity) > 0)
+        extent = extents[hit[at]]
+        corner = corners[hit[at]]
+        points = order[spans[at, 0] : spans[at, 1]]
+        voxels = pool[extent.start : extent.start + extent.size]
+        _find_keys(points, xyz, corner, sizes, keys, offsets)
+        extent.count = _find_voxels(keys, len(points), voxels, extent.count, table_of(tables, extent), no_voxel)
+        count = _sum_by_voxel(points, keys, offsets, labels, measurements, rows, indices, sums, no_sums)
+        appeared = _update_voxels(voxels, corner, sizes, indices[:count], sums, noise)
         extent.changes = max(extent.changes, 0) + appeared
 
 
 @lean_kernel
-def _find_keys(points: Table, xyz: Floats, corner: Floats, sizes: Floats, keys: Keys, parts: Floats) -> None:
-    """Each point's voxel, and its place within that."""
-    across, up, edge = f32(1) / sizes[0], f32(1) / sizes[1], f32(TILE_SIZE - 1e-3)
-    west, south, base = corner[0], corner[1], corner[2]
+def _find_keys(points: Table, xyz: Floats, corner: Floats, sizes: Floats, keys: Keys, offsets: Floats) -> None:
+    """Fill in the key of each point's voxel, and the point's position within that voxel, from 0 to 1."""
+    per_width = f32(1) / sizes[0]
+    per_height = f32(1) / sizes[1]
+    edge = f32(TILE_SIZE - 1e-3)
+    west = corner[0]
+    south = corner[1]
+    base = corner[2]
     for index in range(len(points)):
         point = np.uint32(points[index])
-        x = smaller(larger((xyz[0, point] - west) * across, f32(0)), edge)
-        y = smaller(larger((xyz[1, point] - south) * across, f32(0)), edge)
-        z = (xyz[2, point] - base) * up
-        column, row, level = np.floor(x), np.floor(y), np.floor(z)
+        x = smaller(larger((xyz[0, point] - west) * per_width, f32(0)), edge)
+        y = smaller(larger((xyz[1, point] - south) * per_width, f32(0)), edge)
+        z = (xyz[2, point] - base) * per_height
+        column = np.floor(x)
+        row = np.floor(y)
+        level = np.floor(z)
         cell = np.int32(row) << TILE_SHIFT | np.int32(column)
         keys[index] = cell << LEVEL_BITS | (np.int32(level) + ZERO_LEVEL) & LEVEL_MASK
-        parts[index, 0], parts[index, 1], parts[index, 2] = x - column, y - row, z - level
+        offsets[index, 0] = x - column
+        offsets[index, 1] = y - row
+        offsets[index, 2] = z - level
 
 
 @lean_kernel
-def _find_voxels(keys: Keys, points: int, voxels: Records, count: int, table: Table) -> int:
-    """Replace each key by its voxel's index, making the voxel if need be. Returns the new count."""
+def _find_voxels(keys: Keys, points: int, voxels: Records, count: int, table: Table, no_voxel: Records) -> int:
+    """Replace each key by the index of its voxel, which is made if need be. Returns the new count of voxels."""
     for index in range(points):
-        prefetch(table, home_of(keys[index + 2 * AHEAD], table))
-        prefetch(voxels, table[home_of(keys[index + AHEAD], table)])
+        prefetch(table, first_slot(keys[index + 2 * AHEAD], table))
+        prefetch(voxels, table[first_slot(keys[index + AHEAD], table)])
         slot = slot_of(keys[index], voxels, table)
         if table[slot] < 0:
-            table[slot], new = count, voxels[count]
-            new.key, new.sigma = keys[index], 255
-            new.x = new.y = new.z = new.weight = new.evidence = new.vote = new.intensity = 0
-            new.red = new.green = new.blue = new.color_weight = 0
+            table[slot] = count
+            voxels[count] = no_voxel[0]
+            voxels[count].key = keys[index]
+            voxels[count].sigma = 255
             count += 1
         keys[index] = table[slot]
     return count
@@ -153,86 +189,83 @@ def _find_voxels(keys: Keys, points: int, voxels: Records, count: int, table: Ta
 @lean_kernel
 def _sum_by_voxel(
     points: Table,
-    homes: Keys,
-    parts: Floats,
+    voxel_of: Keys,
+    offsets: Floats,
     labels: Bytes,
-    intensity: Floats,
-    colors: Bytes,
+    measurements: tuple[Any, ...],
     rows: Table,
     indices: Keys,
-    sums: Floats,
+    sums: Records,
+    no_sums: Records,
 ) -> int:
-    """Fill a row of `indices` and `sums` for each voxel, and count them. `rows` holds -1 before and after."""
+    """Fill a row of `indices` and of `sums` for each voxel that was hit, and return the number of rows.
+
+    `rows` is scratch space that gives each voxel's row. It holds -1 before and after.
+    """
     count = 0
     for index in range(len(points)):
-        point, home = np.uint32(points[index]), homes[index]
-        # No branch on whether the voxel has a row, as that cannot be predicted: the next row is kept empty.
-        for term in range(_SUMS):
-            sums[count, term] = 0
-        known = rows[home]
+        point = np.uint32(points[index])
+        voxel = voxel_of[index]
+        # The next row is always emptied. That spares an unpredictable branch on whether the voxel has a row yet.
+        sums[np.uint32(count)] = no_sums[0]
+        known = rows[voxel]
         row = np.uint32(count if known < 0 else known)
-        rows[home], indices[row] = row, home
+        rows[voxel] = row
+        indices[row] = voxel
         count += known < 0
-        sums[row, _COUNT] += f32(1)
-        for axis in range(3):
-            sums[row, _X + axis] += parts[index, axis]
-        sums[row, _VOTES] += f32(labels[point] == GROUND)
-        if len(intensity):
-            sums[row, _INTENSITY] += intensity[point]
-        if len(colors) and colors[point, 0] | colors[point, 1] | colors[point, 2]:  # black is no colour
-            sums[row, _COLORED] += f32(1)
-            for channel in range(3):
-                sums[row, _COLOR + channel] += colors[point, channel]
+        total = sums[row]
+        total.count += f32(1)
+        total.x += offsets[index, 0]
+        total.y += offsets[index, 1]
+        total.z += offsets[index, 2]
+        total.ground_count += f32(labels[point] == GROUND)
+        gather_channels(total, measurements, point)
     for index in range(count):
         rows[indices[index]] = -1
     return count
 
 
+@inlined
+def _sigma_index(variance: Any) -> int:
+    """Return the index into SIGMAS of a variance's square root. A float's bits are near enough to its logarithm."""
+    octaves = f32(f32(variance * f32(1 / SIGMAS[0] ** 2)).view(np.int32)) * f32(2**-24) - f32(63.5)
+    return min(int(octaves * f32(SIGMAS_AN_OCTAVE) + f32(0.6)), 254)
+
+
 @lean_kernel
-def _update(
-    voxels: Records,
-    corner: Floats,
-    sizes: Floats,
-    indices: Keys,
-    sums: Floats,
-    noise: Floats,
-    has_intensity: bool,
-) -> int:
-    """Each voxel takes its row of `sums` as one measurement. Returns how many came to show."""
+def _update_voxels(voxels: Records, corner: Floats, sizes: Floats, indices: Keys, sums: Records, noise: Floats) -> int:
+    """Add each row of `sums` to its voxel as one hit. Returns how many voxels became occupied."""
     appeared = 0
     for row in range(len(indices)):
-        voxel, total = voxels[indices[row]], sums[row]
-        share = f32(1) / total[_COUNT]
+        voxel = voxels[indices[row]]
+        total = sums[row]
+
+        # The variance of the measured height follows from the noise along the beam and in its direction.
         key = np.int64(voxel.key)
         x = corner[0] + f32((key >> LEVEL_BITS) & (TILE_SIZE - 1)) * sizes[0]
         y = corner[1] + f32(key >> (LEVEL_BITS + TILE_SHIFT)) * sizes[0]
         z = corner[2] + f32((key & LEVEL_MASK) - ZERO_LEVEL) * sizes[1]
-        run = x * x + y * y
-        squared = run + z * z + f32(1e-6)
-        along = noise[0] + noise[1] * squared
-        variance = along * along * z * z / squared + noise[2] * noise[2] * run + f32(_LEAST_SIGMA**2)
-        # A float's bits are near enough to its logarithm.
-        octaves = f32(f32(variance * f32(1 / SIGMAS[0] ** 2)).view(np.int32)) * f32(2**-24) - f32(63.5)
-        sigma, best = min(int(octaves * f32(SIGMAS_AN_OCTAVE) + f32(0.6)), 254), int(voxel.sigma)
-        weight = (
-            f32(WEIGHT_UNIT) * smaller(total[_COUNT], f32(_MOST_RETURNS)) * _WEIGHTS[np.uint32(max(sigma - best, 0))]
-        )
+        squared_run = x * x + y * y
+        squared_range = squared_run + z * z + f32(1e-6)
+        along = noise[0] + noise[1] * squared_range
+        variance = along * along * z * z / squared_range + noise[2] * noise[2] * squared_run + f32(_MIN_SIGMA**2)
+
+        # Both weights are taken relative to the better of the two sigmas.
+        sigma = _sigma_index(variance)
+        best = int(voxel.sigma)
+        returns = smaller(total.count, f32(MAX_RETURNS_COUNTED))
+        weight = f32(WEIGHT_UNIT) * returns * _WEIGHTS[np.uint32(max(sigma - best, 0))]
         both = f32(voxel.weight) * _WEIGHTS[np.uint32(max(best - sigma, 0))] + weight
         gain = weight / both
-        voxel.sigma, voxel.weight = min(sigma, best), np.uint8(smaller(both + f32(0.5), f32(_MOST_WEIGHT)))
-        voxel.x = _towards(voxel.x, total[_X] * share * f32(255), gain)
-        voxel.y = _towards(voxel.y, total[_Y] * share * f32(255), gain)
-        voxel.z = _towards(voxel.z, total[_Z] * share * f32(255), gain)
-        voxel.vote = _towards(voxel.vote, total[_VOTES] * share * f32(255), gain)
-        appeared += voxel.evidence == 0
-        voxel.evidence = min(voxel.evidence + 1, MOST_EVIDENCE)
-        if has_intensity:
-            brightness = f32(1) + total[_INTENSITY] * share * f32(254)
-            voxel.intensity = _towards(voxel.intensity, brightness, gain if voxel.intensity else f32(1))
-        if total[_COLORED]:
-            share = f32(1) / total[_COLORED]
-            red, green, blue = total[_COLOR] * share, total[_COLOR + 1] * share, total[_COLOR + 2] * share
-            add_color(
-                voxel, red, green, blue, view_weight(np.sqrt(squared)) * smaller(total[_COLORED], f32(_MOST_RETURNS))
-            )
+        voxel.sigma = min(sigma, best)
+        voxel.weight = np.uint8(smaller(both + f32(0.5), f32(_MAX_WEIGHT)))
+
+        share = f32(1) / total.count
+        voxel.x = move_towards(voxel.x, total.x * share * f32(255), gain)
+        voxel.y = move_towards(voxel.y, total.y * share * f32(255), gain)
+        voxel.z = move_towards(voxel.z, total.z * share * f32(255), gain)
+        voxel.ground_share = move_towards(voxel.ground_share, total.ground_count * share * f32(255), gain)
+        appeared += voxel.log_odds == 0
+        voxel.log_odds = min(voxel.log_odds + HIT_LOG_ODDS, MAX_LOG_ODDS)
+        fuse_channels(voxel, total, gain, squared_range)
     return appeared

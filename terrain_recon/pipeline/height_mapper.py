@@ -14,7 +14,7 @@ from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
 from terrain_recon.sensors.frames import Drop, PointFrame, PosedFrame
 from terrain_recon.sensors.height_maps.canvas import HeightCanvas
-from terrain_recon.sensors.points.scan import ScanSplitter
+from terrain_recon.sensors.points.scan import ScanPreprocessor
 
 MapPair = tuple[Picture, Picture]
 
@@ -27,7 +27,7 @@ class HeightMapper:
     def __init__(self, settings: Settings, inputs: Inputs | None = None, warn: Warn = log_warning) -> None:
         self._settings = settings.updated({"resolution": max(settings.height_map.resolution, 0.005)})
         self._synchronizer = Synchronizer(settings, warn)
-        self._scans = ScanSplitter(settings.vehicle.footprint, self._settings.resolution)
+        self._scans = ScanPreprocessor(settings.vehicle.footprint, self._settings.resolution)
         self._canvas: HeightCanvas | None = None
         self._drawn: set[str] = set()
         if inputs:
@@ -70,7 +70,7 @@ class HeightMapper:
             if self._canvas is None:
                 body_frame = self._synchronizer.navigator.body_frame
                 self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, placed.body)
-            scan = colored(self._scans.begin(frame.content, placed).split(), self._synchronizer.views_for(frame))
+            scan = colored(self._scans.begin(frame.content, placed).finish(), self._synchronizer.views_for(frame))
             self._canvas.draw(scan, self._settings.fusion.clearance)
             tally.count(None)
             tally.time("frame_ms", frame.seconds + time.perf_counter() - began)

@@ -122,7 +122,8 @@ def test_ground_height_and_surface_differ_under_a_roof_and_at_a_wall(site, tmp_p
 def test_an_altitude_chooses_among_levels(tmp_path):
     roads = np.mgrid[0.05:5:0.1, 0.05:5:0.1, 0:7:6].reshape(3, -1).T
     (patch,) = make_submaps(lambda x, y: 0.0, (0, 0, 5, 5), structure=roads)
-    patch.cells, patch.voxels["vote"] = None, 255  # a laser saw both as ground
+    patch.height_cells = None
+    patch.voxels["ground_share"] = 255  # a laser saw both as ground
     with open_map(store_submaps(tmp_path / "m.terrain", [patch])) as terrain:
         for altitude, wanted in ((None, 0), (6.5, 6)):
             terrain.export(tmp_path / "h.tif", altitude=altitude)

@@ -11,12 +11,12 @@ from terrain_recon.map.submap import Submap
 X, Y = (axis.ravel() for axis in np.meshgrid(*[np.arange(0.05, 6.4, 0.1)] * 2))
 
 
-def voxels(x, y, z, kind=BARE_GROUND, sigma=0.015, views=10, evidence=12):
+def voxels(x, y, z, kind=BARE_GROUND, sigma=0.015, views=10, log_odds=12):
     points = np.zeros(np.broadcast(x, y, z).size, POINT)
     points["x"], points["y"], points["z"], points["kind"] = x, y, z, kind
     points["sigma"], points["variance"] = sigma, sigma**2 / views
     found = points_to_voxels(points, 0.1, 0.1, -1.0)
-    found["evidence"] = evidence
+    found["log_odds"] = log_odds
     return found
 
 
@@ -36,14 +36,14 @@ def structure(graph):
 
 @pytest.mark.parametrize("height", [0.25, 0.9, -0.3])
 def test_one_return_that_passed_for_ground_leaves_no_spike_and_no_pit(height):
-    graph = composed(road(but=[(3.05, 3.05)]), voxels(3.05, 3.05, height, views=1, evidence=1))
+    graph = composed(road(but=[(3.05, 3.05)]), voxels(3.05, 3.05, height, views=1, log_odds=1))
     assert heights_at(graph, [(3.05, 3.05)], "ground") == pytest.approx(0.03, abs=0.005)
     assert not len(structure(graph))
 
 
 def test_a_roof_that_passed_for_ground_stands_on_it():
     covered = (abs(X - 3) < 0.6) & (abs(Y - 3) < 0.4)
-    graph = composed(voxels(X[~covered], Y[~covered], 0.03), voxels(X[covered], Y[covered], 1.05, views=1, evidence=1))
+    graph = composed(voxels(X[~covered], Y[~covered], 0.03), voxels(X[covered], Y[covered], 1.05, views=1, log_odds=1))
     assert heights_at(graph, [(3.05, 3.05)], "ground") == pytest.approx(0.03, abs=0.005)
     assert heights_at(graph, [(3.05, 3.05)], "height") == pytest.approx(1.05, abs=0.005)
 
@@ -60,9 +60,9 @@ def test_a_far_view_gives_way_to_near_ones_on_both_sides():
     assert heights_at(graph, [(3.05, 3.05)], "ground") == pytest.approx(0.03, abs=0.005)
 
 
-@pytest.mark.parametrize("evidence, length, stays", [(1, 1, False), (1, 12, True), (12, 1, True), (-1, 12, False)])
-def test_a_thing_needs_many_scans_or_neighbours(evidence, length, stays):
-    post = voxels(3.05, 3.05, 0.55 + 0.1 * np.arange(length), OBSTACLE, evidence=evidence)
+@pytest.mark.parametrize("log_odds, length, stays", [(1, 1, False), (1, 12, True), (12, 1, True), (-1, 12, False)])
+def test_a_thing_needs_many_scans_or_neighbours(log_odds, length, stays):
+    post = voxels(3.05, 3.05, 0.55 + 0.1 * np.arange(length), OBSTACLE, log_odds=log_odds)
     assert len(structure(composed(road(), post))) == length * stays
 
 

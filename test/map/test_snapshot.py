@@ -35,7 +35,7 @@ def test_a_snapshot_is_not_changed_by_fusion_a_move_or_a_removal():
     atlas.add(active := level_ground(1)[0], 0, active=True)
     before = atlas.graph.snapshot()
 
-    active.cells["height"] += 0.5  # in place, as the kernels do
+    active.height_cells.hypotheses["height"] += 0.5  # in place, as the kernels do
     atlas.touch({(0, 0): 7})
     fused = atlas.graph.snapshot()
     atlas.move({0: Transform.from_euler((0, 0, 2))})

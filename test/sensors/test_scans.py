@@ -7,9 +7,9 @@ from scenes import MAST, beams, box, ranges, scan
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Cloud
 from terrain_recon.sensors.frames import PointFrame, PosedFrame, RangeModel
-from terrain_recon.sensors.points.labels import GROUND, OTHER, REFLECTION
+from terrain_recon.sensors.points.labels import GROUND, NON_GROUND, REFLECTION
 from terrain_recon.sensors.points.range_image import ranges_towards
-from terrain_recon.sensors.points.scan import ScanSplitter
+from terrain_recon.sensors.points.scan import ScanPreprocessor
 
 SENSOR = Transform.from_euler((0, 0, MAST))
 CAR = box((5, 9), (-0.9, 0.9), (0.2, 1.4))
@@ -18,9 +18,9 @@ CAR = box((5, 9), (-0.9, 0.9), (0.2, 1.4))
 def split(points, sensor=SENSOR):
     frame = PointFrame(Cloud(0, "lidar", np.asarray(points, "f4")), RangeModel(0.5, 30.0, 0.02, 0.0))
     found = (
-        ScanSplitter((-0.5, 0.5, -0.35, 0.35), 0.1)
+        ScanPreprocessor((-0.5, 0.5, -0.35, 0.35), 0.1)
         .begin(frame, PosedFrame(None, sensor, Transform.identity(), None))
-        .split()
+        .finish()
     )
     return found, found.xyz.T + found.viewpoint
 
@@ -32,7 +32,7 @@ def look(boxes=(), slope=0.0, directions=None):
 def free_beyond(found, places):
     xs, ys, zs = np.ascontiguousarray((np.reshape(places, (-1, 3)) - found.viewpoint).T, "f4")
     reached = np.empty(len(xs), "f4")
-    ranges_towards(*found.free, xs, ys, zs, np.zeros(3, "f4"), 0.0, reached)
+    ranges_towards(*found.free_space, xs, ys, zs, np.zeros(3, "f4"), 0.0, reached)
     return reached - np.sqrt(xs * xs + ys * ys + zs * zs)
 
 
@@ -43,8 +43,8 @@ def test_the_road_and_a_pavement_are_ground_and_a_car_a_wall_and_a_ceiling_are_n
     mapped = found.labels <= GROUND
     bare = mapped & (points[:, 1] > -5.5) & (points[:, 2] < 0.18)
     assert np.mean(found.labels[bare] == GROUND) > 0.97
-    assert np.mean(found.labels[mapped & (points[:, 2] > 0.4)] == OTHER) > 0.995
-    assert found.underfoot == pytest.approx(0, abs=0.03)
+    assert np.mean(found.labels[mapped & (points[:, 2] > 0.4)] == NON_GROUND) > 0.995
+    assert found.ground_altitude == pytest.approx(0, abs=0.03)
 
 
 @pytest.mark.parametrize("degrees", [10, 30, 50])
@@ -76,9 +76,9 @@ def test_rays_prove_empty_only_what_they_passed_through():
 
 def test_a_cloud_that_was_moved_to_the_vehicles_frame_has_ground_but_no_rays():
     found, points = split(SENSOR.apply(scan(SENSOR, beams(), [CAR])), Transform.identity())
-    assert found.free is None
+    assert found.free_space is None
     assert np.mean(found.labels[np.hypot(*points[:, :2].T) < 4.5] == GROUND) > 0.99
-    assert np.mean(found.labels[points[:, 2] > 0.4] == OTHER) > 0.99
+    assert np.mean(found.labels[points[:, 2] > 0.4] == NON_GROUND) > 0.99
 
 
 def test_returns_that_crowd_along_a_ring_are_thinned_but_a_post_and_the_rays_are_kept():

@@ -6,9 +6,10 @@ from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.compose.elevation import POINT, points_to_voxels
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.height_cells import CELLS_SHAPE, HYPOTHESIS, SHOWN, HeightCells
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending, MapFile
-from terrain_recon.map.submap import CELLS_SHAPE, HYPOTHESIS, SHOWN, Submap, base_near, voxel_height
+from terrain_recon.map.submap import Submap, base_near, voxel_height
 
 
 def make_submaps(height, bounds, resolution=0.1, color=None, variance=1e-4, structure=(), structure_color=None):
@@ -34,7 +35,8 @@ def make_submaps(height, bounds, resolution=0.1, color=None, variance=1e-4, stru
             for name, value in values.items():
                 cells[SHOWN][name] = np.where(known, value, 0)
             level = float(np.median(z[known]))
-            submaps.append(submap := Submap((tx, ty), base_near(level, resolution), level, cells=cells))
+            submap = Submap((tx, ty), base_near(level, resolution), level, height_cells=HeightCells(cells))
+            submaps.append(submap)
             if (inside := (structure[:, :2] // side == (tx, ty)).all(axis=1)).any():
                 points = np.zeros(inside.sum(), POINT)
                 points["x"], points["y"], points["z"] = (structure[inside] - (tx * side, ty * side, 0)).T

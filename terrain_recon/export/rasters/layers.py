@@ -13,7 +13,7 @@ from terrain_recon.export.ramps import ColorRamp, intensity_ramp
 from terrain_recon.export.rasters.cutout import Cells
 from terrain_recon.export.rasters.holes import close_holes
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.region import Region, read_region
+from terrain_recon.map.region import Region, read_channel, read_region
 
 _WIDEST_HOLE = 500  # cells
 _NEVER_CLOSED = ("photo", "variance", *DRIVING_LAYERS)  # These layers hold only what was seen.
@@ -31,12 +31,13 @@ class LayerReader:
     ramp: ColorRamp | None = None  # for heights, in place of the ramp that repeats
 
     def __post_init__(self) -> None:
-        if self.name not in LAYERS:
-            raise InputError(f"There is no layer {self.name!r}; choose one of {', '.join(LAYERS)}.")
+        names = (*LAYERS, *self.graph.channels)
+        if self.name not in names:
+            raise InputError(f"There is no layer {self.name!r}; choose one of {', '.join(names)}.")
         widest = _WIDEST_HOLE * self.graph.resolution
         if self.fill_size is not None and not 0 <= self.fill_size <= widest:
             raise InputError(f"--fill-size must lie between 0 and {widest:g} m, not {self.fill_size:g}.")
-        if self.fill_size and self.name in _NEVER_CLOSED:
+        if self.fill_size and self.name in (*_NEVER_CLOSED, *self.graph.channels):
             raise InputError(f"The layer {self.name} holds only what was seen; leave out --fill-size.")
 
     @property
@@ -54,6 +55,8 @@ class LayerReader:
 
     def values(self, cells: Cells) -> NDArray[Any]:
         """Return float32 with NaN for no data, or for a picture uint8 RGBA. Row 0 is the southern one."""
+        if self.name not in LAYERS:
+            return read_channel(self.graph, self.graph.channels[self.name], *cells)
         if self.name in DRIVING_LAYERS:
             from terrain_recon.driving.traversability import read_layers
 
@@ -72,6 +75,8 @@ class LayerReader:
         from terrain_recon.driving.traversability import read_layers
         from terrain_recon.mesh.shading import base_colors
 
+        if self.name not in LAYERS:
+            raise InputError(f"The layer {self.name} has no colours; export it as a GeoTIFF.")
         if self.name in DRIVING_LAYERS:
             rows, columns = region.height.shape
             return read_layers(self.graph, region.ix, region.iy, columns, rows, self.vehicle).colors(self.name)

@@ -1,1 +1,1 @@
-"""Makes the tiles of the map from the submaps over them."""
+"""Composes the tiles of the map from the submaps over them. `steps` shows the whole algorithm."""

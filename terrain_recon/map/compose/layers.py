@@ -1,6 +1,5 @@
-"""A tile's three layers and its structure, from its sheet and the ground."""
+"""Once a tile's ground is known, makes its structure and its `height` and `surface` layers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,152 +15,191 @@ from terrain_recon.map.cells import (
     STRUCTURE,
     SURFACE,
     TILE_SIZE,
+    ChannelValues,
     Tile,
     empty_tile,
 )
-from terrain_recon.map.compose.elevation import NO_FLOOR, OBSTACLE, POINT, TOP, ElevationGrid, cell_of
-from terrain_recon.map.compose.ground_filter import MARGIN, believable_floor, given_floor
-from terrain_recon.map.compose.narrow_gaps import MOST_CELLS, fill_narrow_gaps, show
-from terrain_recon.map.compose.occlusions import fill_shadows
-from terrain_recon.map.compose.overhangs import Grid, standing_tops
-from terrain_recon.map.submap import Records
+from terrain_recon.map.channel_kernels import copy_channels
+from terrain_recon.map.channels import Records, extra_channels, type_with_channels, with_channels
+from terrain_recon.map.compose.elevation import HEIGHT_MAP, OBSTACLE, ElevationGrid, Grid, cell_of
+from terrain_recon.map.compose.narrow_gaps import set_cell
+from terrain_recon.map.compose.neighbourhood import MARGIN, Neighbourhood
+from terrain_recon.map.compose.overhangs import obstacle_tops
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
-_ON_THE_GROUND = 0.06  # m, beyond the noise; a point this near is part of the ground
-_COMPANY, _FEWEST_TOGETHER = 0.2, 3  # m; and cells that near, or measurements of one
-_SHARED_TOP = 0.03  # m
-_UNDERFOOT_VARIANCE = 0.1**2  # m², where the ground is only known beneath the vehicle
+_GROUND_BAND = 0.06  # m, beyond the noise. A point this near to the ground is part of it.
+_NEIGHBOUR_RADIUS = 0.2  # m
+_MIN_NEIGHBOURS = 3  # Occupied cells within that radius, or measurements of one cell.
+_SAME_TOP = 0.03  # m. Two points this near in height are averaged.
+_EXTRAPOLATED_VARIANCE = 0.1**2  # m², of ground that was extrapolated to the base of an obstacle.
 
 
-def make_tile(around: Sequence[Any], resolution: float, clearance: float, has_returns: bool = True) -> Tile:
-    """From the sheets of three rows of three tiles, south-west first. All but the middle one may be None.
+def unknown_layers(grid: ElevationGrid) -> Records:
+    """Return the unknown cells of all layers of a tile, with room for the grid's channels."""
+    return with_channels(empty_tile().cells, extra_channels(grid.ground.dtype))
 
-    Without `has_returns` they are known to be of height maps alone, which spares reading most of the neighbours.
+
+def add_structure(
+    neighbourhood: Neighbourhood, ground_estimate: Grid, resolution: float, clearance: float, cells: Records
+) -> Records:
+    """Return the points that are not ground, and fill the upper layers of `cells` from them."""
+    grid = neighbourhood.middle
+    filtered_z = neighbourhood.ground.z[MARGIN:-MARGIN, MARGIN:-MARGIN]
+    points = _points_above_ground(grid.ground, filtered_z, grid.points, ground_estimate, resolution, cells[GROUND])
+    structure = np.empty(len(points), type_with_channels(STRUCTURE, extra_channels(points.dtype)))
+    _fill_upper_layers(points, ground_estimate, grid.ground_altitude, resolution, clearance, cells, structure)
+    return structure
+
+
+def finish_tile(cells: Records, structure: Records) -> Tile:
+    """Return the tile, with its extra channels set apart, so that every reader gets the same types of record."""
+    extras = extra_channels(cells.dtype)
+    if not extras:
+        return Tile(cells, structure)
+    values = {channel: ChannelValues(channel.values(cells), channel.values(structure)) for channel in extras}
+    return Tile(with_channels(cells, ()), with_channels(structure, ()), values)
+
+
+def height_map_tile(grid: ElevationGrid) -> Tile | None:
+    """Return the tile of a grid that height maps cover whole, or else None.
+
+    This is a short cut for `compose_tile`: such a tile needs no neighbours, and its three layers are the same.
     """
-    sheet: ElevationGrid = around[4]
-    cells, floors = empty_tile().cells, tuple(NO_FLOOR if other is None else other.floor for other in around)
-    if has_returns or len(sheet.rest):
-        floor, is_from_height_maps = believable_floor(floors, resolution)
-    else:
-        floor, is_from_height_maps = given_floor(floors, MOST_CELLS), True
-    fill_narrow_gaps(floors, floor.z, resolution, cells[GROUND])
-    if is_from_height_maps and not len(sheet.rest):  # a hole in those may be a pond or a pit
-        guess = cells[GROUND]["height"].copy()
-    else:
-        guess = fill_shadows(floor, resolution, cells[GROUND])
-    z = floor.z[MARGIN:-MARGIN, MARGIN:-MARGIN]
-    return Tile(cells, _stack(sheet.floor, z, sheet.rest, guess, sheet.ground_altitude, resolution, clearance, cells))
-
-
-def whole_tile(sheet: ElevationGrid) -> Tile | None:
-    """The tile of a sheet that height maps cover whole. It needs no neighbours."""
-    if len(sheet.rest) or not _show_tops(sheet.floor, cells := np.zeros((TILE_SIZE, TILE_SIZE), CELL)):
+    if len(grid.points) or extra_channels(grid.ground.dtype):
+        return None
+    cells = np.zeros((TILE_SIZE, TILE_SIZE), CELL)
+    if not _copy_height_map(grid.ground, cells):
         return None
     return Tile(np.broadcast_to(cells, (len(LAYERS), *cells.shape)))
 
 
 @lean_kernel
-def _show_tops(floor: Records, cells: Records) -> bool:
+def _copy_height_map(ground: Records, cells: Records) -> bool:
+    """Fill `cells`, but stop and return False at the first point that is not from a height map."""
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
-            if floor[row, column].kind != TOP:
+            if ground[row, column].kind != HEIGHT_MAP:
                 return False
-            show(cells[row, column], floor[row, column])
+            set_cell(cells[row, column], ground[row, column])
     return True
 
 
+@kernel
+def _points_above_ground(
+    ground: Records, filtered_z: Grid, others: Records, estimate: Grid, resolution: float, cells: Records
+) -> Records:
+    """Return the points that stand above the ground, from `others` and from the ground that the filter removed.
+
+    A point that lies on interpolated ground makes that cell of `cells` a measured one.
+    """
+    points = np.empty(len(others) + TILE_SIZE**2, others.dtype)
+    count = 0
+    for index in range(len(others) + TILE_SIZE**2):
+        if index < len(others):
+            point = others[index]
+            row, column = cell_of(point, resolution)
+        else:
+            row, column = divmod(index - len(others), TILE_SIZE)
+            point = ground[row, column]
+            if np.isnan(point.z) or filtered_z[row, column] == point.z:
+                continue
+        cell = cells[row, column]
+        rise = point.z - estimate[row, column]
+        band = _GROUND_BAND + 2 * point.sigma
+        if not rise < band:
+            points[count] = point
+            count += 1
+        elif -band < rise < band / 2 and not cell.flags & MEASURED:
+            interpolated_height = cell.height
+            interpolated_variance = cell.variance
+            set_cell(cell, point)
+            if interpolated_variance < point.variance:
+                cell.height = interpolated_height
+                cell.variance = interpolated_variance
+    return points[: _remove_isolated(points[:count], resolution)]
+
+
 @inlined
-def _rung(point: Any, above: int) -> Any:
-    """A bit for its height. They wrap round, far beyond any company."""
-    return np.uint64(1) << np.uint64((int(np.floor(point.z / _COMPANY)) + above) & 63)
+def _height_bit(point: Any, bins_up: int) -> Any:
+    """Return a word with one bit set for the point's height. The bits wrap round, but only far beyond any neighbour."""
+    return np.uint64(1) << np.uint64((int(np.floor(point.z / _NEIGHBOUR_RADIUS)) + bins_up) & 63)
 
 
 @kernel
-def _drop_lone_floors(points: Records, resolution: float) -> int:
-    """One return passes for ground, but as a thing it needs company. Returns how many points are left."""
-    rungs = np.zeros((TILE_SIZE, TILE_SIZE), np.uint64)
+def _remove_isolated(points: Records, resolution: float) -> int:
+    """Move the points that stay to the front, and return their number. This is a radius outlier filter.
+
+    It tests only seldom-seen points that were labelled as ground. One return was enough to keep their voxels, but it
+    is not enough to make an obstacle.
+    """
+    heights = np.zeros((TILE_SIZE, TILE_SIZE), np.uint64)
     for point in points:
-        rungs[cell_of(point, resolution)] |= _rung(point, 0)
-    count, reach = 0, max(round(_COMPANY / resolution), 1)
+        heights[cell_of(point, resolution)] |= _height_bit(point, 0)
+    reach = max(round(_NEIGHBOUR_RADIUS / resolution), 1)
+    count = 0
     for point in points:
-        company = _FEWEST_TOGETHER
-        if point.kind != OBSTACLE and point.variance * _FEWEST_TOGETHER > point.sigma**2:
-            (row, column), company = cell_of(point, resolution), 0
-            near = _rung(point, -1) | _rung(point, 0) | _rung(point, 1)
+        neighbours = _MIN_NEIGHBOURS
+        if point.kind != OBSTACLE and point.variance * _MIN_NEIGHBOURS > point.sigma**2:
+            row, column = cell_of(point, resolution)
+            near = _height_bit(point, -1) | _height_bit(point, 0) | _height_bit(point, 1)
+            neighbours = 0
             for y in range(max(row - reach, 0), min(row + reach + 1, TILE_SIZE)):
                 for x in range(max(column - reach, 0), min(column + reach + 1, TILE_SIZE)):
-                    company += rungs[y, x] & near != 0
+                    neighbours += heights[y, x] & near != 0
         points[count] = point
-        count += company >= _FEWEST_TOGETHER
+        count += neighbours >= _MIN_NEIGHBOURS
     return count
 
 
 @inlined
 def _raise_to(cell: Any, point: Any) -> bool:
-    """Returns whether the cell changed. A top that two voxels share lies between them."""
-    is_shared = abs(point.z - cell.height) < _SHARED_TOP
+    """Raise a cell to a point that is higher, or average the two if they are level. Returns whether it did either."""
+    is_level = abs(point.z - cell.height) < _SAME_TOP
     is_higher = not cell.height > point.z
-    if is_shared:
+    if is_level:
         cell.height += (point.z - cell.height) * cell.variance / (cell.variance + point.variance)
     elif is_higher:
-        show(cell, point)
-    return is_shared or is_higher
+        set_cell(cell, point)
+    return is_level or is_higher
 
 
 @kernel
-def _stack(
-    floor: Records,
-    z: Grid,
-    rest: Records,
-    guess: Grid,
+def _fill_upper_layers(
+    points: Records,
+    estimate: Grid,
     ground_altitude: float,
     resolution: float,
     clearance: float,
     cells: Records,
-) -> Records:
-    """Fill the upper layers, and return the structure."""
-    points, count = np.empty(len(rest) + TILE_SIZE**2, POINT), 0
-    for index in range(len(rest) + TILE_SIZE**2):
-        if index < len(rest):
-            point = rest[index]
-            row, column = cell_of(point, resolution)
-        else:  # a floor that was not believed stands on the ground too
-            row, column = divmod(index - len(rest), TILE_SIZE)
-            point = floor[row, column]
-            if np.isnan(point.z) or z[row, column] == point.z:
-                continue
-        ground, rise = cells[GROUND, row, column], point.z - guess[row, column]
-        band = _ON_THE_GROUND + 2 * point.sigma
-        if not rise < band:
-            points[count] = point
-            count += 1
-        elif -band < rise < band / 2 and not ground.flags & MEASURED:
-            height, variance = ground.height, ground.variance
-            show(ground, point)
-            if variance < point.variance:  # its neighbours know better
-                ground.height, ground.variance = height, variance
-    count = _drop_lone_floors(points[:count], resolution)
-    points = points[:count]
-
-    level = np.where(np.isnan(guess), np.float32(ground_altitude), guess)
-    tops = standing_tops(points, level, resolution, clearance)
+    structure: Records,
+) -> None:
+    """Copy the points to `structure`, and raise the `surface` layer to all of them and `height` to the obstacles."""
+    ground_z = np.where(np.isnan(estimate), np.float32(ground_altitude), estimate)
+    tops = obstacle_tops(points, ground_z, resolution, clearance)
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
             if cells[GROUND, row, column].flags & MEASURED:
-                cells[HEIGHT, row, column] = cells[SURFACE, row, column] = cells[GROUND, row, column]
-    structure = np.empty(count, STRUCTURE)
-    for index in range(count):
-        point, out = points[index], structure[index]
-        out.x, out.y, out.z, out.intensity = point.x, point.y, point.z, point.intensity
-        out.red, out.green, out.blue, out.color_weight = point.red, point.green, point.blue, point.color_weight
+                cells[HEIGHT, row, column] = cells[GROUND, row, column]
+                cells[SURFACE, row, column] = cells[GROUND, row, column]
+    for index in range(len(points)):
+        point = points[index]
+        copy = structure[index]
+        copy.x = point.x
+        copy.y = point.y
+        copy.z = point.z
+        copy_channels(copy, point)
+
         row, column = cell_of(point, resolution)
-        ground, met, top = cells[GROUND, row, column], cells[HEIGHT, row, column], cells[SURFACE, row, column]
-        rise = max(point.z - level[row, column], 0.0)
-        _raise_to(top, point)
-        if point.z <= tops[row, column] and _raise_to(met, point):
-            met.rise = min(max(met.height - level[row, column], 0.0) / RISE_STEP, 65535)
+        _raise_to(cells[SURFACE, row, column], point)
+        cell = cells[HEIGHT, row, column]
+        if point.z <= tops[row, column] and _raise_to(cell, point):
+            cell.rise = min(max(cell.height - ground_z[row, column], 0.0) / RISE_STEP, 65535)
+        rise = max(point.z - ground_z[row, column], 0.0)
         headroom = min(rise / HEADROOM_STEP + 1, 255)
-        met.headroom = min(met.headroom, headroom) if met.headroom else headroom
-        if np.isnan(ground.height) and rise < clearance and guess[row, column] == guess[row, column]:
-            ground.height, ground.variance = guess[row, column], _UNDERFOOT_VARIANCE  # so that a wall has a foot
-    return structure
+        cell.headroom = min(cell.headroom, headroom) if cell.headroom else headroom
+
+        ground = cells[GROUND, row, column]
+        if np.isnan(ground.height) and rise < clearance and not np.isnan(estimate[row, column]):
+            # The ground is carried on to the base of a wall, even at the edge of what was seen.
+            ground.height = estimate[row, column]
+            ground.variance = _EXTRAPOLATED_VARIANCE

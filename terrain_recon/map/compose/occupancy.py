@@ -1,119 +1,171 @@
-"""Which voxels of a submap are really there."""
+"""Decides which voxels of a submap are occupied.
+
+Positive log-odds are necessary but not enough, because dust, reflections and the remains of traffic also collect a
+few hits that no ray contradicts. So a voxel with positive log-odds is occupied if
+
+- it is the ground of its column; or
+- its log-odds are high; or
+- the log-odds of the voxels around it add up to enough.
+
+A voxel with low log-odds is never occupied if it lies under well-measured ground, where it must be a reflection, or
+if it was seen only from afar although the ground beneath it was seen from close by. `trails` finds what is left of
+moving vehicles, and those voxels count as free.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
-from terrain_recon.map.compose.trails import tops_of_trails
+from terrain_recon.map.channels import Records
+from terrain_recon.map.compose.trails import find_trails
 from terrain_recon.map.submap import (
-    FIRM_EVIDENCE,
-    GROUND_VOTE,
-    KNOWN_BITS,
+    CONFIDENT_LOG_ODDS,
     LEVEL_BITS,
     LEVEL_MASK,
-    MOST_EVIDENCE,
-    Records,
+    MAX_LOG_ODDS,
+    MIN_GROUND_SHARE,
+    SIGNIFICANT_BITS,
     Submap,
     voxel_height,
 )
 from terrain_recon.runtime.jit import kernel
 
-_BLOCK = 0.2  # m; a voxel's neighbourhood is its block and the 26 around that
-_MOST_SAY = 3  # evidence that one voxel adds to its neighbourhood, or takes from it
-_LEAST_SUPPORT = 3  # of a neighbourhood; less is dust, or the remains of something that moved
-_FLOOR_SPREAD = 0.4  # m by which far views of the ground may miss it
-_CLOSER = 4  # steps of sigma; a look from about half as far
-_UNDERGROUND, _DEEPEST = 0.15, 2.5  # m under well-seen ground, between which there can be nothing
-_STUMP = 0.35  # m; no ray can pass under so low a voxel, so it needs twice the evidence to stand alone
-_POST = 0.65  # m of firm voxels in one column; the remains of traffic are never so whole
-_IN_VIEW = 1.8  # m over the ground, up to which a sensor that sees the ground sees what is on it
-_DOUBT = np.dtype([(name, "u4") for name in ("index", "row", "column", "layer")] + [("needed", "i4")])  # of support
+_COLUMNS = 1 << 2 * TILE_SHIFT  # In a submap.
+_BLOCK = 0.2  # m. A voxel's neighbourhood is its block of this size and the 26 blocks around that.
+_MAX_CONTRIBUTION = 3  # The most log-odds that one voxel adds to its neighbourhood or takes from it.
+_MIN_SUPPORT = 3  # The log-odds that a neighbourhood needs. Less is dust, or the remains of something that moved.
+_GROUND_SPREAD = 0.4  # m. Far views of the ground may be off by this much.
+_CLOSER_SIGMA_STEPS = 4  # A view whose sigma is this many steps smaller was from about half as far.
+_MIN_REFLECTION_DEPTH = 0.15  # m under well-measured ground.
+_MAX_REFLECTION_DEPTH = 2.5  # m. Anything deeper may be a lower level.
+_LOWEST_CLEARABLE = 0.35  # m. No ray passes under a lower voxel, so it needs twice the log-odds to stand alone.
+_MIN_POST_HEIGHT = 0.65  # m of confident voxels in one column. The remains of traffic are never so complete.
+_IN_VIEW_HEIGHT = 1.8  # m. A sensor that sees the ground also sees what stands on it, up to this height.
+
+# A voxel that is occupied only if the log-odds of its neighbourhood reach `needed`. The rest is its block's place.
+_UNDECIDED = np.dtype([(name, "u4") for name in ("index", "row", "column", "layer")] + [("needed", "i4")])
+
+
+def occupied_voxels(submap: Submap, resolution: float) -> Records:
+    """Return the occupied voxels, sorted by key so that a submap gives the same tiles before and after pruning."""
+    if not len(submap.voxels):
+        return submap.voxels
+    return _sorted_by_key(submap.voxels, find_occupied(submap.voxels, resolution, voxel_height(resolution)))
+
+
+def pruned(submap: Submap, resolution: float) -> Submap:
+    """Return a copy with only the occupied voxels, stored no finer than they are known, which compresses well."""
+    result = submap.copy()
+    voxels = occupied_voxels(result, resolution)
+    voxels["log_odds"] = MAX_LOG_ODDS
+    for axis in "xy":
+        voxels[axis] = voxels[axis] & SIGNIFICANT_BITS | 8
+    result.voxels = voxels
+    return result
 
 
 @kernel
-def believed(voxels: Records, resolution: float, step: float) -> NDArray[np.bool_]:
-    """The ground and what many scans hit. Others must not lie amid what was seen through, nor weak ones alone."""
-    kept, is_trail = np.zeros(len(voxels), np.bool_), tops_of_trails(voxels, step)
-    across, up = max(round(np.log2(_BLOCK / resolution)), 0), max(round(np.log2(_BLOCK / step)), 0)
-    low, high = LEVEL_MASK, 0
-    lowest = np.full(1 << 2 * TILE_SHIFT, LEVEL_MASK, np.int32)  # of each column's ground
-    closest = np.full(1 << 2 * TILE_SHIFT, 255, np.int32)  # the best sigma of that
-    firmest = np.full(1 << 2 * TILE_SHIFT, LEVEL_MASK, np.int32)  # and the lowest level at which it was seen many times
-    standing = np.zeros(1 << 2 * TILE_SHIFT, np.int32)  # each column's firm voxels, less those that were seen through
-    for voxel in voxels:  # with no branches, here and below, as they could not be predicted
-        cell, level, is_thing = voxel.key >> LEVEL_BITS, np.int32(voxel.key & LEVEL_MASK), voxel.vote < GROUND_VOTE
-        standing[cell] += is_thing * (int(voxel.evidence >= FIRM_EVIDENCE) - int(voxel.evidence < 0))
-        is_no_ground = is_thing | (voxel.evidence <= 0)
-        lowest[cell] = min(lowest[cell], level | LEVEL_MASK * is_no_ground)
-        closest[cell] = min(closest[cell], voxel.sigma | 255 * is_no_ground)
-        firmest[cell] = min(firmest[cell], level | LEVEL_MASK * (is_thing | (voxel.evidence < FIRM_EVIDENCE)))
-        low, high = min(low, int(level >> up)), max(high, int(level >> up))
-    side = (TILE_MASK >> across) + 3
-    sums = np.zeros((side, side, max(high - low, 0) + 3), np.int16)
-    doubted, count = np.empty(len(voxels) + 1, _DOUBT), 0
+def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np.bool_]:
+    """Return whether each voxel is occupied, by the rules at the top of this module. Voxels are `step` high.
+
+    The loops multiply by booleans in place of branches, which the processor could not predict.
+    """
+    is_trail = find_trails(voxels, step)
+    block_shift = max(round(np.log2(_BLOCK / resolution)), 0)
+    layer_shift = max(round(np.log2(_BLOCK / step)), 0)
+
+    # First, what each column knows of its ground.
+    lowest_ground = np.full(_COLUMNS, LEVEL_MASK, np.int32)
+    lowest_confident_ground = np.full(_COLUMNS, LEVEL_MASK, np.int32)
+    best_ground_sigma = np.full(_COLUMNS, 255, np.int32)
+    solid_voxels = np.zeros(_COLUMNS, np.int32)  # The confident obstacle voxels, less the free ones.
+    first_layer = LEVEL_MASK
+    last_layer = 0
+    for voxel in voxels:
+        cell = voxel.key >> LEVEL_BITS
+        level = np.int32(voxel.key & LEVEL_MASK)
+        is_obstacle = voxel.ground_share < MIN_GROUND_SHARE
+        solid_voxels[cell] += is_obstacle * (int(voxel.log_odds >= CONFIDENT_LOG_ODDS) - int(voxel.log_odds < 0))
+        is_not_ground = is_obstacle | (voxel.log_odds <= 0)
+        is_not_confident_ground = is_obstacle | (voxel.log_odds < CONFIDENT_LOG_ODDS)
+        lowest_ground[cell] = min(lowest_ground[cell], level | LEVEL_MASK * is_not_ground)
+        lowest_confident_ground[cell] = min(lowest_confident_ground[cell], level | LEVEL_MASK * is_not_confident_ground)
+        best_ground_sigma[cell] = min(best_ground_sigma[cell], voxel.sigma | 255 * is_not_ground)
+        first_layer = min(first_layer, int(level >> layer_shift))
+        last_layer = max(last_layer, int(level >> layer_shift))
+
+    # Then the voxels that can be decided on their own, and the log-odds of each block.
+    occupied = np.zeros(len(voxels), np.bool_)
+    side = (TILE_MASK >> block_shift) + 3
+    block_sums = np.zeros((side, side, max(last_layer - first_layer, 0) + 3), np.int16)
+    undecided = np.empty(len(voxels) + 1, _UNDECIDED)
+    count = 0
     for index in range(len(voxels)):
         voxel = voxels[index]
-        cell, level = voxel.key >> LEVEL_BITS, np.int32(voxel.key & LEVEL_MASK)
-        rise, depth = (level - lowest[cell]) * step, (firmest[cell] - level) * step
-        evidence = voxel.evidence - is_trail[index] * (voxel.evidence + _MOST_SAY)
-        is_there, is_weak = evidence > 0, evidence < FIRM_EVIDENCE
-        is_reflection = is_weak & (depth > _UNDERGROUND) & (depth < _DEEPEST)  # one that its scan did not give away
-        is_floor = (rise < 1.5 * step) | (depth == 0) | ((voxel.sigma == closest[cell]) & (rise < _FLOOR_SPREAD))
-        is_floor &= is_there & (voxel.vote >= GROUND_VOTE) & ~is_reflection
-        # From afar, and not found by the close look at the ground beneath it.
-        is_glimpsed = is_there & is_weak & (voxel.sigma > closest[cell] + _CLOSER) & (rise < _IN_VIEW)
-        has_say = ~(is_reflection | is_floor | is_glimpsed)
-        is_firm = evidence >= FIRM_EVIDENCE * (2 - (standing[cell] * step > _POST))
-        kept[index] = is_floor | (has_say & is_firm)
-        row, column, layer = (cell >> TILE_SHIFT) >> across, (cell & TILE_MASK) >> across, (level >> up) - low
-        say = has_say * min(max(evidence, -_MOST_SAY), _MOST_SAY)
-        sums[np.uint32(row + 1), np.uint32(column + 1), np.uint32(layer + 1)] += say
-        doubt, stands_alone = doubted[np.uint32(count)], ~is_weak & ((rise < 0) | (rise >= _STUMP))
-        doubt.index, doubt.row, doubt.column, doubt.layer = index, row, column, layer
-        doubt.needed = _LEAST_SUPPORT * (1 - 2 * stands_alone)
-        count += has_say & is_there & ~is_firm
-    for doubt in doubted[:count]:
+        cell = voxel.key >> LEVEL_BITS
+        level = np.int32(voxel.key & LEVEL_MASK)
+        rise = (level - lowest_ground[cell]) * step
+        depth = (lowest_confident_ground[cell] - level) * step
+        log_odds = voxel.log_odds - is_trail[index] * (voxel.log_odds + _MAX_CONTRIBUTION)
+        is_positive = log_odds > 0
+        is_weak = log_odds < CONFIDENT_LOG_ODDS
+        is_reflection = is_weak & (depth > _MIN_REFLECTION_DEPTH) & (depth < _MAX_REFLECTION_DEPTH)
+        is_best_view = (voxel.sigma == best_ground_sigma[cell]) & (rise < _GROUND_SPREAD)
+        is_ground = (rise < 1.5 * step) | (depth == 0) | is_best_view
+        is_ground &= is_positive & (voxel.ground_share >= MIN_GROUND_SHARE) & ~is_reflection
+        is_far_view = voxel.sigma > best_ground_sigma[cell] + _CLOSER_SIGMA_STEPS
+        is_unconfirmed = is_positive & is_weak & is_far_view & (rise < _IN_VIEW_HEIGHT)
+        contributes = ~(is_reflection | is_ground | is_unconfirmed)
+        is_certain = log_odds >= CONFIDENT_LOG_ODDS * (2 - (solid_voxels[cell] * step > _MIN_POST_HEIGHT))
+        occupied[index] = is_ground | (contributes & is_certain)
+
+        row = (cell >> TILE_SHIFT) >> block_shift
+        column = (cell & TILE_MASK) >> block_shift
+        layer = (level >> layer_shift) - first_layer
+        contribution = contributes * min(max(log_odds, -_MAX_CONTRIBUTION), _MAX_CONTRIBUTION)
+        block_sums[np.uint32(row + 1), np.uint32(column + 1), np.uint32(layer + 1)] += contribution
+        # A confident voxel that rays could have cleared stays, unless its neighbourhood is clearly free.
+        may_stand_alone = ~is_weak & ((rise < 0) | (rise >= _LOWEST_CLEARABLE))
+        entry = undecided[np.uint32(count)]
+        entry.index = index
+        entry.row = row
+        entry.column = column
+        entry.layer = layer
+        entry.needed = _MIN_SUPPORT * (1 - 2 * may_stand_alone)
+        count += contributes & is_positive & ~is_certain
+
+    # Last, the voxels that depend on their neighbourhood.
+    for entry in undecided[:count]:
         support = 0
         for y in range(3):
             for x in range(3):
                 for z in range(3):
-                    support += sums[np.uint32(doubt.row + y), np.uint32(doubt.column + x), np.uint32(doubt.layer + z)]
-        kept[doubt.index] = support >= doubt.needed
-    return kept
-
-
-def believed_voxels(submap: Submap, resolution: float) -> Records:
-    """In order of their keys, so that a submap gives the same tiles before and after it is pruned."""
-    return _sorted(submap.voxels, believed(submap.voxels, resolution, voxel_height(resolution)))
+                    block = np.uint32(entry.row + y), np.uint32(entry.column + x), np.uint32(entry.layer + z)
+                    support += block_sums[block]
+        occupied[entry.index] = support >= entry.needed
+    return occupied
 
 
 @kernel
-def _sorted(voxels: Records, kept: NDArray[np.bool_]) -> Records:
-    """Counted out into their columns, each of which is short enough to sort by insertion."""
-    starts = np.zeros((1 << 2 * TILE_SHIFT) + 1, np.uint32)
+def _sorted_by_key(voxels: Records, kept: NDArray[np.bool_]) -> Records:
+    """Return the kept voxels in order, by a counting sort into columns and an insertion sort within each."""
+    starts = np.zeros(_COLUMNS + 1, np.uint32)
     for index in range(len(voxels)):
         starts[(voxels[index].key >> LEVEL_BITS) + 1] += kept[index]
     for cell in range(1, len(starts)):
         starts[cell] += starts[cell - 1]
-    ends, order = starts.copy(), np.empty(starts[-1], np.int64)  # each a key, followed by an index
+    ends = starts.copy()
+    order = np.empty(starts[-1], np.int64)  # Each entry is a key, followed by 31 bits of index.
     for source in np.flatnonzero(kept):
-        cell, entry = voxels[source].key >> LEVEL_BITS, np.int64(voxels[source].key) << 31 | source
+        cell = voxels[source].key >> LEVEL_BITS
+        entry = np.int64(voxels[source].key) << 31 | source
         at = np.int64(ends[cell])
         while at > starts[cell] and order[at - 1] > entry:
-            order[at], at = order[at - 1], at - 1
+            order[at] = order[at - 1]
+            at -= 1
         order[at] = entry
         ends[cell] += 1
     result = np.empty(len(order), voxels.dtype)
     for index in range(len(order)):
         result[index] = voxels[order[index] & (2**31 - 1)]
-    return result
-
-
-def pruned(submap: Submap, resolution: float) -> Submap:
-    """Only what is believed, and no finer than it is known, which makes it small in the file."""
-    result = submap.copy()
-    result.voxels = voxels = believed_voxels(submap, resolution)
-    voxels["evidence"] = MOST_EVIDENCE
-    for axis in "xy":
-        voxels[axis] = voxels[axis] & KNOWN_BITS | 8
     return result

@@ -1,4 +1,8 @@
-"""Lays sheets over each other on one grid. Where two visits disagree, the later one wins."""
+"""Moves the elevation grids of several submaps onto one tile, and combines them.
+
+Where two passes agree on the ground, they are averaged. Where they disagree, the later one wins if it came close
+enough. An older obstacle is dropped where the later pass saw bare ground.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,172 +11,160 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SIZE
+from terrain_recon.map.channels import Records, extra_channels
 from terrain_recon.map.compose.elevation import (
-    NO_FLOOR,
-    OBSTACLE,
-    POINT,
-    STOREY,
-    TOP,
+    HEIGHT_MAP,
+    LEVEL_SEPARATION,
     ElevationGrid,
-    blend,
     cell_of,
-    gentler,
-    same_surface,
+    merge_points,
+    minmod,
+    no_ground,
+    surface_tolerance,
 )
-from terrain_recon.map.compose.overhangs import standing_tops
-from terrain_recon.map.submap import Records, copy_records, voxel_height
-from terrain_recon.runtime.jit import kernel
+from terrain_recon.map.compose.overhangs import obstacle_tops
+from terrain_recon.map.submap import copy_records, voxel_height
+from terrain_recon.runtime.jit import inlined, kernel
 
-Matrix = NDArray[np.float64]  # (3, 4): from a sheet's corner to the grid's, with altitudes as they are
+Matrix = NDArray[np.float64]  # A (3, 4) rigid transform from a grid's corner to a tile's. Its z is an altitude.
 
-_CLOSE_LOOK = 0.05  # m; a later floor with a larger sigma was seen from too far to overrule a better one
-_BESIDE = 0.3  # m; a later visit that saw a thing this near did not see it gone
-_LOWEST_THING = 0.15  # m
-_DECK_GAP = 0.6  # m between the measured cells of an upper level
-_SMALLEST_DECK = 0.5  # m² in a tile
+LOWEST_OBSTACLE = 0.15  # m above the ground.
+_CLOSE_VIEW_SIGMA = 0.05  # m. Later ground with a larger sigma was seen from too far to overrule better ground.
+_OBSTACLE_MARGIN = 0.3  # m. An older obstacle stays if the later pass saw one this near to it.
 _IDENTITY = np.eye(3, 4).tolist()
 
 
-def overlay(sheets: Iterable[tuple[ElevationGrid, Matrix]], resolution: float) -> ElevationGrid | None:
-    """Give the oldest first."""
+def overlay(grids: Iterable[tuple[ElevationGrid, Matrix]], resolution: float) -> ElevationGrid | None:
+    """Combine grids, oldest first, each with its transform onto the tile. Returns None if there are none."""
     result = None
-    for sheet, matrix in sheets:
+    for grid, matrix in grids:
         if matrix.tolist() != _IDENTITY:
-            floor = copy_records(NO_FLOOR)
-            _resample(sheet.floor, matrix, np.linalg.inv(matrix[:2, :2]), sheet.ground_altitude, resolution, floor)
-            middle = (TILE_SIZE * resolution / 2,) * 2
-            ground_altitude = float(matrix[2] @ (*middle, sheet.ground_altitude, 1))
-            sheet = ElevationGrid(floor, _moved(sheet.rest, matrix, TILE_SIZE * resolution), ground_altitude)
-        if result is not None:
-            floor = copy_records(result.floor)
-            rest = _add_later(floor, result.rest, sheet.floor, sheet.rest, resolution, voxel_height(resolution))
-            sheet = ElevationGrid(floor, rest, min(result.ground_altitude, sheet.ground_altitude))
-        result = sheet
+            grid = _transformed(grid, matrix, resolution)
+        result = grid if result is None else _combined(result, grid, resolution)
     return result
+
+
+def _transformed(grid: ElevationGrid, matrix: Matrix, resolution: float) -> ElevationGrid:
+    """Return the part of a grid that the transform puts on the tile."""
+    side = TILE_SIZE * resolution
+    ground = copy_records(no_ground(grid.ground.dtype))
+    _resample(grid.ground, matrix, np.linalg.inv(matrix[:2, :2]), grid.ground_altitude, resolution, ground)
+    altitude = float(matrix[2] @ (side / 2, side / 2, grid.ground_altitude, 1))
+    return ElevationGrid(ground, _transform_points(grid.points, matrix, side), altitude)
+
+
+def _combined(earlier: ElevationGrid, later: ElevationGrid, resolution: float) -> ElevationGrid:
+    """Return one grid from two that lie on the same tile. It has the channels of both."""
+    extras = extra_channels(earlier.ground.dtype, later.ground.dtype)
+    earlier = earlier.with_channels(extras)
+    later = later.with_channels(extras)
+    ground = copy_records(earlier.ground)
+    points = _add_later(ground, earlier.points, later.ground, later.points, resolution, voxel_height(resolution))
+    return ElevationGrid(ground, points, min(earlier.ground_altitude, later.ground_altitude))
 
 
 @kernel
 def _resample(
-    floor: Records, matrix: Matrix, back: NDArray[Any], altitude: float, resolution: float, result: Records
+    ground: Records, matrix: Matrix, inverse: NDArray[Any], altitude: float, resolution: float, result: Records
 ) -> None:
-    """Each cell looks its place up in `floor`, as scattering cells would leave holes in a turned sheet."""
+    """Fill `result` by inverse warping: each of its cells looks up its place in `ground`, which leaves no holes."""
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
             east = (column + 0.5) * resolution - matrix[0, 3] - matrix[0, 2] * altitude
             north = (row + 0.5) * resolution - matrix[1, 3] - matrix[1, 2] * altitude
-            x, y = back[0, 0] * east + back[0, 1] * north, back[1, 0] * east + back[1, 1] * north
-            u, v = x / resolution, y / resolution
-            # A little past the edge, which closes the seam between two submaps that moved apart.
+            x = inverse[0, 0] * east + inverse[0, 1] * north
+            y = inverse[1, 0] * east + inverse[1, 1] * north
+            u = x / resolution
+            v = y / resolution
+            # Reading a little past the edge closes the seam between two submaps that moved apart.
             if not (-0.25 < u < TILE_SIZE + 0.25 and -0.25 < v < TILE_SIZE + 0.25):
                 continue
-            r, c = min(int(v), TILE_MASK), min(int(u), TILE_MASK)
-            z = floor[r, c].z
+            r = min(int(v), TILE_MASK)
+            c = min(int(u), TILE_MASK)
+            z = ground[r, c].z
             if np.isnan(z):
                 continue
             for dr, dc, offset in ((0, 1, u - c - 0.5), (1, 0, v - r - 0.5)):
-                ahead = floor[min(r + dr, TILE_MASK), min(c + dc, TILE_MASK)].z - floor[r, c].z
-                behind = floor[r, c].z - floor[max(r - dr, 0), max(c - dc, 0)].z
-                z += offset * gentler(ahead, behind)
-            result[row, column] = floor[r, c]
+                ahead = ground[min(r + dr, TILE_MASK), min(c + dc, TILE_MASK)].z - ground[r, c].z
+                behind = ground[r, c].z - ground[max(r - dr, 0), max(c - dc, 0)].z
+                z += offset * minmod(ahead, behind)
+            result[row, column] = ground[r, c]
             cell = result[row, column]
-            cell.x, cell.y = (column + 0.5) * resolution, (row + 0.5) * resolution
+            cell.x = (column + 0.5) * resolution
+            cell.y = (row + 0.5) * resolution
             cell.z = matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2] * z + matrix[2, 3]
 
 
 @kernel
-def _moved(points: Records, matrix: Matrix, side: float) -> Records:
-    result, count = np.empty(len(points), POINT), 0
+def _transform_points(points: Records, matrix: Matrix, side: float) -> Records:
+    """Return the transformed points that land on a tile whose sides are this long."""
+    result = np.empty(len(points), points.dtype)
+    count = 0
     for point in points:
         x = matrix[0, 0] * point.x + matrix[0, 1] * point.y + matrix[0, 2] * point.z + matrix[0, 3]
         y = matrix[1, 0] * point.x + matrix[1, 1] * point.y + matrix[1, 2] * point.z + matrix[1, 3]
         if 0 <= x < side and 0 <= y < side:
             result[count] = point
-            result[count].x, result[count].y = x, y
+            result[count].x = x
+            result[count].y = y
             result[count].z = matrix[2, 0] * point.x + matrix[2, 1] * point.y + matrix[2, 2] * point.z + matrix[2, 3]
             count += 1
     return result[:count].copy()
 
 
+@inlined
+def _voxel_id(point: Any, row: int, column: int, step: float) -> Any:
+    return (np.int64(np.floor(point.z / step)) * TILE_SIZE + row) * TILE_SIZE + column
+
+
 @kernel
 def _add_later(
-    floor: Records, rest: Records, later_floor: Records, later_rest: Records, resolution: float, step: float
+    ground: Records, points: Records, later_ground: Records, later_points: Records, resolution: float, step: float
 ) -> Records:
-    """Changes `floor`, and returns the rest of both."""
-    points, count = np.empty(len(rest) + len(later_rest) + TILE_SIZE**2, POINT), 0
-    bare = np.full((TILE_SIZE, TILE_SIZE), np.nan, np.float32)  # the later ground, where nothing is on it
-    reach = max(round(_BESIDE / resolution), 1)
+    """Update `ground` with a later pass, and return the other points of both passes."""
+    result = np.empty(len(points) + len(later_points) + TILE_SIZE**2, points.dtype)
+    count = 0
+
+    # First the ground. `bare` gets the later pass's ground wherever that pass saw it well.
+    bare = np.full((TILE_SIZE, TILE_SIZE), np.nan, np.float32)
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
-            old, new = floor[row, column], later_floor[row, column]
+            old = ground[row, column]
+            new = later_ground[row, column]
             if np.isnan(new.z):
                 continue
-            overrules = new.sigma <= max(_CLOSE_LOOK, old.sigma)
-            if abs(new.z - old.z) > STOREY and new.kind != TOP:
-                points[count] = new if new.z > old.z else old
+            overrules = new.sigma <= max(_CLOSE_VIEW_SIGMA, old.sigma)
+            if abs(new.z - old.z) > LEVEL_SEPARATION and new.kind != HEIGHT_MAP:
+                # These are two levels. The lower one is the ground, and the upper one is kept as a point.
+                result[count] = new if new.z > old.z else old
                 count += 1
                 overrules = new.z < old.z
-            elif abs(new.z - old.z) < same_surface(old, new):
-                blend(old, new)
-            if not abs(new.z - old.z) < same_surface(old, new) and (overrules or np.isnan(old.z)):
-                floor[row, column] = new
+            elif abs(new.z - old.z) < surface_tolerance(old, new):
+                merge_points(old, new)
+            if not abs(new.z - old.z) < surface_tolerance(old, new) and (overrules or np.isnan(old.z)):
+                ground[row, column] = new
             if overrules:
                 bare[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] = new.z
-    levels = bare.copy()
-    taken = {np.int64(-1)}
-    for point in later_rest:
+
+    # All the later points are kept. Around those that are obstacles, the ground is not bare.
+    later_heights = bare.copy()
+    reach = max(round(_OBSTACLE_MARGIN / resolution), 1)
+    later_voxels = {np.int64(-1)}  # The dummy entry tells numba the set's type.
+    for point in later_points:
         row, column = cell_of(point, resolution)
-        if not (point.z - levels[row, column] < _LOWEST_THING or point.z - levels[row, column] > STOREY):
+        rise = point.z - later_heights[row, column]
+        if not (rise < LOWEST_OBSTACLE or rise > LEVEL_SEPARATION):
             bare[max(row - reach, 0) : row + reach + 1, max(column - reach, 0) : column + reach + 1] = np.nan
-        taken.add((np.int64(np.floor(point.z / step)) * TILE_SIZE + row) * TILE_SIZE + column)
-        points[count] = point
+        later_voxels.add(_voxel_id(point, row, column, step))
+        result[count] = point
         count += 1
-    gone_up_to = standing_tops(rest, bare, resolution, STOREY)
-    for point in rest:
+
+    # An earlier point is kept unless it stood on ground that is now bare, or a later point replaces it.
+    gone_up_to = obstacle_tops(points, bare, resolution, LEVEL_SEPARATION)
+    for point in points:
         row, column = cell_of(point, resolution)
-        is_gone = bare[row, column] - _LOWEST_THING < point.z <= gone_up_to[row, column]
-        if not is_gone and (np.int64(np.floor(point.z / step)) * TILE_SIZE + row) * TILE_SIZE + column not in taken:
-            points[count] = point
+        is_gone = bare[row, column] - LOWEST_OBSTACLE < point.z <= gone_up_to[row, column]
+        if not is_gone and _voxel_id(point, row, column, step) not in later_voxels:
+            result[count] = point
             count += 1
-    return points[:count].copy()
-
-
-def has_upper_level(sheet: ElevationGrid, resolution: float) -> bool:
-    return _has_deck(sheet.floor, sheet.rest, resolution)
-
-
-def on_level(sheet: ElevationGrid, altitude: float, resolution: float) -> ElevationGrid:
-    """The sheet with its highest level that is not over `altitude` as the floor, and nothing from under that."""
-    if not has_upper_level(sheet, resolution):
-        return sheet
-    return ElevationGrid(*_upper_level(sheet.floor, sheet.rest, altitude, resolution), sheet.ground_altitude)
-
-
-@kernel
-def _has_deck(floor: Records, rest: Records, resolution: float) -> bool:
-    cells = 0
-    for point in rest:
-        cells += point.kind != OBSTACLE and point.z > floor[cell_of(point, resolution)].z + STOREY
-    return cells * resolution**2 > _SMALLEST_DECK
-
-
-@kernel
-def _upper_level(floor: Records, rest: Records, altitude: float, resolution: float) -> tuple[Records, Records]:
-    result, reach = floor.copy(), max(round(_DECK_GAP / resolution), 1)
-    deck = np.full((TILE_SIZE, TILE_SIZE), -np.inf, np.float32)
-    for point in rest:
-        row, column = cell_of(point, resolution)
-        if point.kind != OBSTACLE and floor[row, column].z + STOREY < point.z < altitude + STOREY / 2:
-            if not result[row, column].z > point.z:
-                result[row, column] = point
-            for y in range(max(row - reach, 0), min(row + reach + 1, TILE_SIZE)):
-                for x in range(max(column - reach, 0), min(column + reach + 1, TILE_SIZE)):
-                    deck[y, x] = max(deck[y, x], point.z)
-    for row in range(TILE_SIZE):
-        for column in range(TILE_SIZE):
-            if result[row, column].z < deck[row, column] - STOREY / 2:
-                result[row, column].z = np.nan
-    kept, count = np.empty(len(rest), POINT), 0
-    for point in rest:
-        kept[count] = point
-        count += point.z > deck[cell_of(point, resolution)] - _LOWEST_THING
-    return result, kept[:count].copy()
+    return result[:count].copy()

@@ -1,17 +1,27 @@
-"""No ray comes back from the sky, so none proves the top of a passing lorry gone. Its lower part tells."""
+"""Finds the ghost trails that tall moving vehicles leave in the voxels.
+
+A voxel is cleared only by rays that return from behind it. No ray returns from the sky, so nothing clears the top of
+a passing lorry. Its lower part is cleared, though. So where a column is free from the ground up to some height and
+occupied just above that, the occupied part is taken for a trail.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
-from terrain_recon.map.submap import FIRM_EVIDENCE, GROUND_VOTE, LEVEL_BITS, LEVEL_MASK, MOST_EVIDENCE, Records
+from terrain_recon.map.channels import Records
+from terrain_recon.map.submap import CONFIDENT_LOG_ODDS, LEVEL_BITS, LEVEL_MASK, MAX_LOG_ODDS, MIN_GROUND_SHARE
 from terrain_recon.runtime.jit import inlined, kernel
 
-_RUNG = 0.1  # m; a column is a word with one bit for each
-_TALLEST = 45  # rungs over the ground; what goes on above that is no vehicle
-_STUMP, _LOWEST_BODY, _WIDEST_GAP = 3, 10, 6  # rungs
-_FEWEST_GONE = 4  # rungs
-_BLOCK_SHIFT = 3  # cells a side that share their lowest ground, as a power of two
+_BIN_HEIGHT = 0.1  # m. A column is a 64-bit word, with one bit for each bin above the ground.
+# These count bins.
+_TALLEST_VEHICLE = 45
+_LOWEST_CLEARABLE = 3  # No ray passes under a lower voxel.
+_HIGHEST_UNDERSIDE = 10  # A vehicle's body begins below this.
+_WIDEST_GAP = 6  # Between the scan lines on one vehicle.
+_MIN_FREE = 4  # A trail has at least this many free bins beneath it.
+
+_BLOCK_SHIFT = 3  # Blocks of 8 by 8 cells share their lowest ground.
 
 
 @inlined
@@ -21,44 +31,58 @@ def _block_of(key: int) -> tuple[np.uint32, np.uint32]:
 
 
 @kernel
-def tops_of_trails(voxels: Records, step: float) -> NDArray[np.bool_]:
-    """The voxels of columns that are gone from the ground up to some height, and go on above it; and their stumps."""
-    cells, side = 1 << 2 * TILE_SHIFT, (TILE_MASK >> _BLOCK_SHIFT) + 1
+def find_trails(voxels: Records, step: float) -> NDArray[np.bool_]:
+    """Return whether each voxel is the top of a trail, or its bottom, which is too low for rays to clear."""
+    cells = 1 << 2 * TILE_SHIFT
+    side = (TILE_MASK >> _BLOCK_SHIFT) + 1
     ground = np.full((side, side), LEVEL_MASK, np.int64)
-    gone, there = np.zeros(cells, np.int64), np.zeros(cells, np.int64)
-    rungs, found = np.empty(len(voxels), np.int64), np.zeros(len(voxels), np.bool_)
     for voxel in voxels:
-        block, is_no_ground = _block_of(voxel.key), (voxel.evidence <= 0) | (voxel.vote < GROUND_VOTE)
-        ground[block] = min(ground[block], voxel.key & LEVEL_MASK | LEVEL_MASK * is_no_ground)
+        block = _block_of(voxel.key)
+        is_not_ground = (voxel.log_odds <= 0) | (voxel.ground_share < MIN_GROUND_SHARE)
+        ground[block] = min(ground[block], voxel.key & LEVEL_MASK | LEVEL_MASK * is_not_ground)
+
+    free = np.zeros(cells, np.int64)
+    occupied = np.zeros(cells, np.int64)
+    bins = np.empty(len(voxels), np.int64)
     for index in range(len(voxels)):
         voxel = voxels[index]
-        cell, level = voxel.key >> LEVEL_BITS, (voxel.key & LEVEL_MASK) - ground[_block_of(voxel.key)]
-        rungs[index] = rung = min(int(level * step / _RUNG), 62)
-        bit = int(rung >= _STUMP) << (rung & 63)
-        there[cell] |= bit * (voxel.evidence > 0)
-        gone[cell] |= bit * (voxel.evidence <= 0)
-    tops, is_passed = np.zeros(cells, np.int64), np.zeros(cells, np.bool_)
+        cell = voxel.key >> LEVEL_BITS
+        level = (voxel.key & LEVEL_MASK) - ground[_block_of(voxel.key)]
+        height = min(int(level * step / _BIN_HEIGHT), 62)
+        bins[index] = height
+        bit = int(height >= _LOWEST_CLEARABLE) << (height & 63)
+        occupied[cell] |= bit * (voxel.log_odds > 0)
+        free[cell] |= bit * (voxel.log_odds <= 0)
+
+    trail_tops = np.zeros(cells, np.int64)
+    is_free_beneath = np.zeros(cells, np.bool_)
     for cell in range(cells):
-        if gone[cell] & (gone[cell] - 1) == 0:  # one rung proves nothing
+        if free[cell] & (free[cell] - 1) == 0:  # A single free bin proves nothing.
             continue
-        lost, last = 0, _LOWEST_BODY - _WIDEST_GAP
-        for rung in range(_STUMP, 63):
-            if rung - last > _WIDEST_GAP or (there[cell] >> rung & 1 and lost < _FEWEST_GONE):
+        free_bins = 0
+        last = _HIGHEST_UNDERSIDE - _WIDEST_GAP
+        for height in range(_LOWEST_CLEARABLE, 63):
+            if height - last > _WIDEST_GAP or (occupied[cell] >> height & 1 and free_bins < _MIN_FREE):
                 break
-            lost += gone[cell] >> rung & 1
-            last = rung if (gone[cell] | there[cell]) >> rung & 1 else last
-        tops[cell] = last if lost >= _FEWEST_GONE and last < _TALLEST else 0
-        beneath = gone[cell] & ((there[cell] & -there[cell]) - 1)  # all that is gone under the lowest that is there
-        is_passed[cell] = beneath & (beneath - 1) != 0 and beneath & ((1 << _LOWEST_BODY) - 1) != 0
+            free_bins += free[cell] >> height & 1
+            last = height if (free[cell] | occupied[cell]) >> height & 1 else last
+        trail_tops[cell] = last if free_bins >= _MIN_FREE and last < _TALLEST_VEHICLE else 0
+        beneath = free[cell] & ((occupied[cell] & -occupied[cell]) - 1)  # The free bins under the lowest occupied one.
+        is_free_beneath[cell] = beneath & (beneath - 1) != 0 and beneath & ((1 << _HIGHEST_UNDERSIDE) - 1) != 0
+
+    is_trail = np.zeros(len(voxels), np.bool_)
     for index in range(len(voxels)):
         voxel = voxels[index]
-        cell, rung = voxel.key >> LEVEL_BITS, rungs[index]
-        if not (tops[cell] | is_passed[cell]):
+        cell = voxel.key >> LEVEL_BITS
+        height = bins[index]
+        if not (trail_tops[cell] | is_free_beneath[cell]):
             continue
-        if rung < _STUMP:
-            found[index] = tops[cell] > 0 and voxel.vote < GROUND_VOTE and voxel.evidence < 2 * FIRM_EVIDENCE
-        elif rung <= tops[cell]:
-            found[index] = voxel.evidence < MOST_EVIDENCE
-        else:  # from afar the scan lines are too few to make an unbroken column
-            found[index] = is_passed[cell] and rung < _TALLEST and voxel.evidence < FIRM_EVIDENCE // 2
-    return found
+        if height < _LOWEST_CLEARABLE:
+            is_obstacle = voxel.ground_share < MIN_GROUND_SHARE
+            is_trail[index] = trail_tops[cell] > 0 and is_obstacle and voxel.log_odds < 2 * CONFIDENT_LOG_ODDS
+        elif height <= trail_tops[cell]:
+            is_trail[index] = voxel.log_odds < MAX_LOG_ODDS
+        else:  # From afar, the scan lines are too few to make an unbroken column.
+            is_very_weak = voxel.log_odds < CONFIDENT_LOG_ODDS // 2
+            is_trail[index] = is_free_beneath[cell] and height < _TALLEST_VEHICLE and is_very_weak
+    return is_trail

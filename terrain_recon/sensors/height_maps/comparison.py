@@ -1,4 +1,4 @@
-"""Compares a frame with the map: the plane between them, and how much that leaves unexplained."""
+"""Compares a height map with the map: fits the plane between them, and measures what that leaves unexplained."""
 
 from typing import Any, NamedTuple
 
@@ -7,117 +7,147 @@ from numpy.typing import NDArray
 
 from terrain_recon.runtime.jit import kernel
 
-# Columns of a sample: where it is, the map's height less the frame's, their noise, and both colours.
-X, Y, GAP, SIGMA, COLOR, MAP_COLOR, COLUMNS = 0, 1, 2, 3, 4, 7, 10
-Samples = NDArray[np.float32]
+Samples = NDArray[np.float32]  # A row for each cell that both the frame and the map know, with these columns:
+X = 0  # Its position, relative to the sensor.
+Y = 1
+GAP = 2  # The map's height less the frame's.
+SIGMA = 3  # The standard deviation of that gap.
+COLOR = 4  # The frame's red, green and blue, or NaN.
+MAP_COLOR = 7  # The map's.
+COLUMNS = 10
 
-_TILT_SIGMA = 0.005  # rad; what roll and pitch errors are expected to be
-_INDEPENDENT_SAMPLES = 50  # neighbouring cells share their errors, so all samples count as this many
+_TILT_SIGMA = 0.005  # rad. It is the prior on errors of roll and pitch.
+_INDEPENDENT_SAMPLES = 50  # Neighbouring cells share their errors, so all the samples count as this many.
 _OUTLIER_SIGMAS = 3.0
-_LEAST_SAMPLES = 40
-_LEAST_AGREEMENT = 0.3  # of the samples, on the fitted plane
+_MIN_SAMPLES = 40
+_MIN_INLIER_RATIO = 0.3
 
 
-class Plane(NamedTuple):
-    """A height to add to a frame: `offset` at the sensor, rising by the slopes along x and y."""
+class HeightCorrection(NamedTuple):
+    """A plane of heights to add to a frame. It is `offset` at the sensor, and rises by the slopes along x and y."""
 
     offset: float = 0.0
     slope_x: float = 0.0
     slope_y: float = 0.0
 
 
-def alignment_of(samples: Samples) -> Plane:
-    """What is left of a frame's error in altitude and tilt, which is no fault of its content."""
-    if len(samples) < _LEAST_SAMPLES:
-        return Plane()
-    *plane, agreement = fit_plane(samples)
-    return Plane(*plane) if agreement >= _LEAST_AGREEMENT else Plane()
+def alignment_of(samples: Samples) -> HeightCorrection:
+    """Return the frame's remaining error in altitude and tilt, which is no fault of its content."""
+    if len(samples) < _MIN_SAMPLES:
+        return HeightCorrection()
+    *plane, inlier_ratio = fit_plane(samples)
+    return HeightCorrection(*plane) if inlier_ratio >= _MIN_INLIER_RATIO else HeightCorrection()
 
 
 def median_gap(samples: Samples) -> float:
-    return middle(np.abs(samples[:, GAP])) if len(samples) >= _LEAST_SAMPLES else np.nan
+    """Return the median distance between the frame and the map, or NaN if they share too few cells."""
+    return upper_median(np.abs(samples[:, GAP])) if len(samples) >= _MIN_SAMPLES else np.nan
 
 
 @kernel
 def fit_plane(samples: Samples) -> tuple[float, float, float, float]:
-    """The robust plane through the gaps, starting level at zero, and the share of samples on it."""
-    offset = slope_x = slope_y = share = 0.0
-    for tilt_allowed in (0.02, 0.006, 0.0, 0.0):  # rad; wide at first, so a tilted frame's far cells count
+    """Return the offset and the two slopes of the plane through the gaps, and the ratio of inliers.
+
+    This is iteratively reweighted least squares with Tukey's biweight, starting from a level plane at zero. The sums
+    are named by their factors, so that `wxg` is the sum of weight * x * gap.
+    """
+    offset = slope_x = slope_y = inlier_ratio = 0.0
+    for tilt_allowed in (0.02, 0.006, 0.0, 0.0):  # rad. It is wide at first, so that a tilted frame's far cells count.
         w = wx = wy = wxx = wxy = wyy = wg = wxg = wyg = 0.0
         inliers = 0
         for index in range(len(samples)):
-            x, y, gap, sigma = samples[index, X], samples[index, Y], samples[index, GAP], samples[index, SIGMA]
+            x = samples[index, X]
+            y = samples[index, Y]
+            gap = samples[index, GAP]
+            sigma = samples[index, SIGMA]
             residual = gap - offset - slope_x * x - slope_y * y
             excess = residual**2 / ((_OUTLIER_SIGMAS * sigma) ** 2 + tilt_allowed**2 * (x * x + y * y))
             if excess < 1:
                 inliers += 1
                 weight = ((1 - excess) / sigma) ** 2
-                w, wx, wy, wg = w + weight, wx + weight * x, wy + weight * y, wg + weight * gap
-                wxx, wxy, wyy = wxx + weight * x * x, wxy + weight * x * y, wyy + weight * y * y
-                wxg, wyg = wxg + weight * x * gap, wyg + weight * y * gap
-        share = inliers / len(samples)
+                w += weight
+                wx += weight * x
+                wy += weight * y
+                wg += weight * gap
+                wxx += weight * x * x
+                wxy += weight * x * y
+                wyy += weight * y * y
+                wxg += weight * x * gap
+                wyg += weight * y * gap
+        inlier_ratio = inliers / len(samples)
         if not inliers:
             break
         prior = max(1.0, inliers / _INDEPENDENT_SAMPLES) / _TILT_SIGMA**2
-        xx, xy, yy = wxx - wx * wx / w + prior, wxy - wx * wy / w, wyy - wy * wy / w + prior
-        xg, yg = wxg - wx * wg / w, wyg - wy * wg / w
-        slope_x, slope_y = (yy * xg - xy * yg) / (xx * yy - xy * xy), (xx * yg - xy * xg) / (xx * yy - xy * xy)
+        xx = wxx - wx * wx / w + prior
+        xy = wxy - wx * wy / w
+        yy = wyy - wy * wy / w + prior
+        xg = wxg - wx * wg / w
+        yg = wyg - wy * wg / w
+        slope_x = (yy * xg - xy * yg) / (xx * yy - xy * xy)
+        slope_y = (xx * yg - xy * xg) / (xx * yy - xy * xy)
         offset = (wg - slope_x * wx - slope_y * wy) / w
-    return offset, slope_x, slope_y, share
+    return offset, slope_x, slope_y, inlier_ratio
 
 
-def height_misfits(samples: Samples, plane: Plane) -> NDArray[np.float32]:
-    """The gaps that `plane` leaves, in sigmas."""
-    left = samples[:, GAP] - (plane.offset + plane.slope_x * samples[:, X] + plane.slope_y * samples[:, Y])
-    return np.abs(left) / samples[:, SIGMA]
+def height_misfits(samples: Samples, plane: HeightCorrection) -> NDArray[np.float32]:
+    """Return the gaps that remain after a correction, in standard deviations."""
+    residuals = samples[:, GAP] - (plane.offset + plane.slope_x * samples[:, X] + plane.slope_y * samples[:, Y])
+    return np.abs(residuals) / samples[:, SIGMA]
 
 
-def middle(values: NDArray[Any]) -> float:
-    """The upper median, in a fraction of np.median's time."""
+def upper_median(values: NDArray[Any]) -> float:
+    """Return the upper median, which takes a fraction of the time of `np.median`."""
     return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
 @kernel
 def color_misfit(samples: Samples, least: int) -> float:
-    """One less the correlation of the frame's colours with the map's, which gain and offset do not change.
+    """Return one less the normalised cross-correlation of the frame's colours and the map's.
 
-    NaN where fewer than `least` samples have colour, or the map's colour there is featureless.
+    A camera's gain and offset do not change it. It is NaN if fewer than `least` samples have colour, or if the map's
+    colour there is featureless.
     """
     sums = np.zeros((3, 5))
     count = 0
     for index in range(len(samples)):
         if not np.isnan(samples[index, COLOR]):
             count += 1
-            for channel in range(3):
-                a, b = samples[index, COLOR + channel], samples[index, MAP_COLOR + channel]
+            for band in range(3):
+                a = samples[index, COLOR + band]
+                b = samples[index, MAP_COLOR + band]
                 for term, value in enumerate((a, b, a * a, b * b, a * b)):
-                    sums[channel, term] += value
+                    sums[band, term] += value
     if count < least:
         return np.nan
-    frame_spread = map_spread = shared = 0.0
-    for channel in range(3):
-        a, b, aa, bb, ab = sums[channel] / count
-        frame_spread, map_spread, shared = frame_spread + aa - a * a, map_spread + bb - b * b, shared + ab - a * b
-    if map_spread < 3 * 2.0**2:
+    frame_variance = map_variance = covariance = 0.0
+    for band in range(3):
+        a, b, aa, bb, ab = sums[band] / count
+        frame_variance = frame_variance + aa - a * a
+        map_variance = map_variance + bb - b * b
+        covariance = covariance + ab - a * b
+    if map_variance < 3 * 2.0**2:
         return np.nan
-    return 1 - shared / np.sqrt(max(frame_spread, 1.0) * map_spread)
+    return 1 - covariance / np.sqrt(max(frame_variance, 1.0) * map_variance)
 
 
 @kernel
 def hue_gap(samples: Samples, least: int) -> float:
-    """The mean colour difference at equal brightness, so light and shade do not count.
+    """Return the mean difference of colour at equal brightness, so that light and shade do not count.
 
     Where colour changes slowly over the ground, a misplaced image still correlates with the map, but its hue is off.
-    NaN where fewer than `least` samples have colour.
+    The result is NaN if fewer than `least` samples have colour.
     """
-    count, total = 0, 0.0
+    count = 0
+    total = 0.0
     for index in range(len(samples)):
         if not np.isnan(samples[index, COLOR]):
             count += 1
-            seen = known = 1.0
-            for channel in range(3):
-                seen, known = seen + samples[index, COLOR + channel], known + samples[index, MAP_COLOR + channel]
-            for channel in range(3):
-                a, b = samples[index, COLOR + channel], samples[index, MAP_COLOR + channel]
-                total += abs(a * known - b * seen) / max(seen, known)  # at the darker one's brightness
+            frame_brightness = map_brightness = 1.0
+            for band in range(3):
+                frame_brightness += samples[index, COLOR + band]
+                map_brightness += samples[index, MAP_COLOR + band]
+            for band in range(3):  # Both colours are scaled to the brightness of the darker one.
+                a = samples[index, COLOR + band]
+                b = samples[index, MAP_COLOR + band]
+                total += abs(a * map_brightness - b * frame_brightness) / max(frame_brightness, map_brightness)
     return total / (3 * count) if count >= least else np.nan

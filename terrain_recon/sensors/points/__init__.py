@@ -1,1 +1,1 @@
-"""From a cloud of points to what fusion takes."""
+"""Prepares a point cloud for fusion. `scan` shows the steps."""

@@ -1,3 +1,6 @@
-"""What a scan's return is taken for. Only the first two are mapped."""
+"""The labels of a scan's returns. Only the first two are mapped, so kernels test for `label <= GROUND`."""
 
-OTHER, GROUND, REFLECTION, UNUSED = 0, 1, 2, 3
+NON_GROUND = 0
+GROUND = 1
+REFLECTION = 2  # A false return from beneath the ground, as a puddle or a glossy floor gives.
+UNUSED = 3  # No return, one that is out of range, or one from the vehicle itself.

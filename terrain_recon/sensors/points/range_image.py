@@ -1,7 +1,7 @@
-"""What a scan's rays did in each direction, so that one look-up answers it and no ray is walked.
+"""Projects a scan into a spherical range image, so that one look-up tells what its rays did in any direction.
 
-An image covers the whole sphere about the viewpoint, in level axes. Its columns go around the vertical, and its
-rows go up from straight down.
+An image covers the whole sphere about the viewpoint, in level axes, whatever the sensor's own pattern of beams is.
+Its columns go around the vertical, and its rows go up from straight down.
 """
 
 import math
@@ -17,54 +17,85 @@ f32 = np.float32
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int32]
 
-_FINEST, _COARSEST = 180, 30  # pixels in a right angle: 0.5 to 3 degrees
-_DENSITY_PIXELS, _DENSITY_SAMPLES = 15, 6000  # of the coarse image that tells how much of the sphere is in view
-_WIDEST_BEAM_GAP = 5.0  # degrees
+# The resolution of an image is its number of pixels in a right angle.
+_FINEST = 180  # Pixels of 0.5 degrees.
+_COARSEST = 30  # Pixels of 3 degrees.
+_SURVEY_RESOLUTION = 15  # Of the coarse image that tells how much of the sphere the scan covers.
+_SURVEY_POINTS = 6000
+_WIDEST_BEAM_GAP = 5.0  # Degrees between two beams that count as neighbours.
 
 
 class RangeImage(NamedTuple):
-    """Only the rows from `first_row` on that hold a return are stored."""
+    """A range for each direction. Only the rows that hold returns are stored, beginning with `first_row`."""
 
-    ranges: Floats  # [row, column]
+    ranges: Floats  # Indexed [row, column].
     first_row: int
 
 
 class Returns(NamedTuple):
-    """A scan sorted into pixels."""
+    """A scan's points, projected into the pixels of a range image."""
 
-    pixels: Indices  # for each point, row * columns + column within `nearest`; -1 for no return
-    ranges: Floats  # of each point
-    nearest: Indices  # [row, column]: the nearest point, or -1
+    pixels: Indices  # Each point's pixel, as row * columns + column within `nearest`, or -1 if it is no return.
+    ranges: Floats  # Each point's range.
+    nearest: Indices  # Each pixel's nearest point, or -1. It is indexed [row, column].
     first_row: int
 
 
+def project_returns(xyz: Floats) -> Returns:
+    """Project (3, n) points, with pixels so small that each holds about one return, however dense the scan is."""
+    sample = np.ascontiguousarray(xyz[:, :: xyz.shape[1] // _SURVEY_POINTS | 1])
+    survey = Returns(*_project(sample, _SURVEY_RESOLUTION))
+    returns = np.count_nonzero(survey.pixels >= 0) * xyz.shape[1] / max(sample.shape[1], 1)
+    resolution = _SURVEY_RESOLUTION * math.sqrt(returns / max(np.count_nonzero(survey.nearest >= 0), 1))
+    return Returns(*_project(xyz, min(max(round(resolution), _COARSEST), _FINEST)))
+
+
+def free_space(returns: Returns, used: NDArray[np.bool_], planar: bool) -> RangeImage:
+    """Return how far each direction is known to be free, by the `used` returns. It is zero where nothing is known.
+
+    The `planar` scan of a 2D laser has no beams above or below, so its own rays must do.
+    """
+    least = least_ranges(returns, used)
+    ranges = np.where(least < np.inf, least, f32(0)) if planar else fill_between_beams(least, True)
+    return RangeImage(ranges, returns.first_row)
+
+
 @inlined
-def _quarter_turns(along: Any, across: Any) -> Any:
-    """atan2(across, along) in right angles for two lengths, to within a degree, smooth and rising."""
+def _right_angles(along: Any, across: Any) -> Any:
+    """Approximate atan2(across, along) of two lengths, in right angles. It is smooth, rising and good to a degree."""
     t = across / (along + across + f32(1e-12))
     return t + f32(0.42) * t * (f32(1) - t) * (f32(2) * t - f32(1))
 
 
 @inlined
-def pixel_of(x: Any, y: Any, z: Any, quarter: Any) -> tuple[Any, Any]:
-    """The row and column, in an image with `quarter` pixels to a right angle."""
-    turn = _quarter_turns(abs(x), abs(y))
-    turn = turn if x >= 0 else f32(2) - turn
-    turn = turn if y >= 0 else f32(3.99999) - turn
-    rise = _quarter_turns(np.sqrt(x * x + y * y), abs(z))
-    # Half a pixel up, so that a level beam lies amid a row.
-    return np.int32((f32(1) + (rise if z >= 0 else -rise)) * quarter + f32(0.5)), np.int32(turn * quarter)
+def pixel_of(x: Any, y: Any, z: Any, resolution: Any) -> tuple[Any, Any]:
+    """Return the row and the column of a direction, in an image with `resolution` pixels to a right angle."""
+    azimuth = _right_angles(abs(x), abs(y))
+    azimuth = azimuth if x >= 0 else f32(2) - azimuth
+    azimuth = azimuth if y >= 0 else f32(3.99999) - azimuth
+    elevation = _right_angles(np.sqrt(x * x + y * y), abs(z))
+    # Half a pixel is added, so that a level beam lies in the middle of a row.
+    row = np.int32((f32(1) + (elevation if z >= 0 else -elevation)) * resolution + f32(0.5))
+    return row, np.int32(azimuth * resolution)
 
 
 @kernel
 def ranges_towards(
-    ranges: Floats, first_row: int, xs: Floats, ys: Floats, zs: Floats, shift: Floats, outside: float, found: Floats
+    ranges: Floats, first_row: int, xs: Floats, ys: Floats, zs: Floats, offset: Floats, outside: float, found: Floats
 ) -> None:
-    """Look places up that lie at `shift` more from the image's viewpoint. Rows that it lacks give `outside`."""
-    rows, columns, quarter = np.int32(len(ranges)), np.int32(ranges.shape[1]), f32(ranges.shape[1] >> 2)
-    east, north, up, pixels = shift[0], shift[1], shift[2], found.view(np.int32)
+    """Fill `found` with the image's range towards each position, or with `outside` if it lacks that row.
+
+    Adding `offset` to a position makes it relative to the image's viewpoint.
+    """
+    rows = np.int32(len(ranges))
+    columns = np.int32(ranges.shape[1])
+    resolution = f32(ranges.shape[1] >> 2)
+    east = offset[0]
+    north = offset[1]
+    up = offset[2]
+    pixels = found.view(np.int32)  # The first loop has no look-up in it, so the compiler can vectorise it.
     for index in range(len(xs)):
-        row, column = pixel_of(xs[index] + east, ys[index] + north, zs[index] + up, quarter)
+        row, column = pixel_of(xs[index] + east, ys[index] + north, zs[index] + up, resolution)
         row = np.int32(row - first_row)
         pixels[index] = np.int32(row * columns + column) if (row >= 0) & (row < rows) else np.int32(-1)
     flat = ranges.reshape(-1)
@@ -73,29 +104,30 @@ def ranges_towards(
         found[index] = flat[np.uint32(pixel)] if pixel >= 0 else f32(outside)
 
 
-def sort_into_pixels(xyz: Floats) -> Returns:
-    """Pixels are as small as leaves about one return in each, so a thinned scan proves as much as it can."""
-    sample = np.ascontiguousarray(xyz[:, :: xyz.shape[1] // _DENSITY_SAMPLES | 1])
-    coarse = _sort(sample, _DENSITY_PIXELS)
-    returns = np.count_nonzero(coarse[0] >= 0) * xyz.shape[1] / max(sample.shape[1], 1)
-    quarter = _DENSITY_PIXELS * math.sqrt(returns / max(np.count_nonzero(coarse[2] >= 0), 1))
-    return Returns(*_sort(xyz, min(max(round(quarter), _COARSEST), _FINEST)))
-
-
 @kernel
-def _sort(xyz: Floats, quarter: int) -> tuple[Indices, Floats, Indices, int]:
-    xs, ys, zs, columns = xyz[0], xyz[1], xyz[2], np.int32(4 * quarter)
-    pixels, ranges = np.empty(len(xs), np.int32), np.empty(len(xs), np.float32)
-    first, last = np.int32(2**30), np.int32(0)
+def _project(xyz: Floats, resolution: int) -> tuple[Indices, Floats, Indices, int]:
+    """Return the fields of `Returns`."""
+    xs = xyz[0]
+    ys = xyz[1]
+    zs = xyz[2]
+    columns = np.int32(4 * resolution)
+    pixels = np.empty(len(xs), np.int32)
+    ranges = np.empty(len(xs), np.float32)
+    first = np.int32(2**30)
+    last = np.int32(0)
     for point in range(len(xs)):
-        x, y, z = xs[point], ys[point], zs[point]
+        x = xs[point]
+        y = ys[point]
+        z = zs[point]
         ranges[point] = np.sqrt(x * x + y * y + z * z)
-        returned = ranges[point] > 0
+        returned = ranges[point] > 0  # It is false for NaN.
         row, column = pixel_of(
-            x if returned else f32(1), y if returned else f32(0), z if returned else f32(0), f32(quarter)
+            x if returned else f32(1), y if returned else f32(0), z if returned else f32(0), f32(resolution)
         )
-        pixels[point] = pixel = np.int32(row * columns + column) if returned else np.int32(-1)
-        first, last = min(first, pixel if returned else np.int32(2**30)), max(last, pixel)
+        pixel = np.int32(row * columns + column) if returned else np.int32(-1)
+        pixels[point] = pixel
+        first = min(first, pixel if returned else np.int32(2**30))
+        last = max(last, pixel)
     first_row = min(first, last) // columns - 1
     nearest = np.full((last // columns + 2 - first_row) * columns, -1, np.int32)
     least = np.full(len(nearest), np.inf, np.float32)
@@ -110,26 +142,28 @@ def _sort(xyz: Floats, quarter: int) -> tuple[Indices, Floats, Indices, int]:
 
 @kernel
 def least_ranges(returns: Returns, used: NDArray[np.bool_]) -> Floats:
-    """Of the `used` points in each pixel and the pixels to either side; infinity where there is none."""
+    """Return the least range of the `used` points in each pixel and the two beside it, or infinity if there is none."""
     rows, columns = returns.nearest.shape
     least = np.full(rows * columns, np.inf, np.float32)
     for point in range(len(used)):
         if used[point] and returns.pixels[point] >= 0:
             at = np.uint32(returns.pixels[point])
             least[at] = smaller(returns.ranges[point], least[at])
-    image, line = least.reshape(rows, columns), np.empty(columns + 2, np.float32)
+    image = least.reshape(rows, columns)
+    wrapped = np.empty(columns + 2, np.float32)  # One row, with the pixel from its other end added at each end.
     for row in range(rows):
         for column in range(columns):
-            line[column + 1] = image[row, column]
-        line[0], line[-1] = line[-2], line[1]
+            wrapped[column + 1] = image[row, column]
+        wrapped[0] = wrapped[-2]
+        wrapped[-1] = wrapped[1]
         for column in range(columns):
-            image[row, column] = smaller(line[column + 1], smaller(line[column], line[column + 2]))
+            image[row, column] = smaller(wrapped[column + 1], smaller(wrapped[column], wrapped[column + 2]))
     return image
 
 
 @kernel
 def greatest_ranges(returns: Returns) -> RangeImage:
-    """In each pixel; zero where there is none."""
+    """Return the greatest range in each pixel, or zero if it has no return."""
     greatest = np.zeros(returns.nearest.size, np.float32)
     for point, pixel in enumerate(returns.pixels):
         if pixel >= 0:
@@ -138,32 +172,30 @@ def greatest_ranges(returns: Returns) -> RangeImage:
 
 
 @kernel
-def bracketed(least: Floats, proof: bool) -> Floats:
-    """The least of each pixel and of the next returns above and below it.
+def fill_between_beams(least: Floats, as_free_space: bool) -> Floats:
+    """Give each pixel the least of its own range and those of the next returns above and below it.
 
-    As `proof` of free space it is zero unless a ray came within a pixel and another passed below. A ray that goes
-    just over a thing, or that grazes the ground, then proves nothing.
+    With `as_free_space`, a pixel is zero unless one ray came within a pixel of it and another passed below it. So a
+    ray that goes just over an obstacle, or that grazes the ground, clears nothing.
     """
     rows, columns = least.shape
     widest = max(int(_WIDEST_BEAM_GAP / 90 * (columns >> 2)), 2)
     result = least.copy()
-    beam, age = np.empty(columns, np.float32), np.empty(columns, np.int32)
+    last_range = np.empty(columns, np.float32)  # Of the last return that the pass has met in each column,
+    rows_since = np.empty(columns, np.int32)  # and the empty rows since then.
     for upward in (False, True):
-        beam[:], age[:] = np.inf, 0
+        last_range[:] = np.inf
+        rows_since[:] = 0
         for step in range(rows):
             row = step if upward else rows - 1 - step
-            own, out, above = least[row], result[row], least[min(row + 1, rows - 1)]
+            own = least[row]
+            above = least[min(row + 1, rows - 1)]
+            out = result[row]
             for column in range(columns):
-                beside = beam[column] if age[column] < widest else f32(np.inf)
-                is_near = (age[column] == 0) | (own[column] < np.inf) | (above[column] < np.inf)
-                unproven = proof & upward & ~(is_near & (beside < np.inf))
-                out[column] = f32(0) if unproven else smaller(out[column], beside)
-                age[column] = 0 if own[column] < np.inf else age[column] + 1
-                beam[column] = own[column] if own[column] < np.inf else beam[column]
+                neighbour = last_range[column] if rows_since[column] < widest else f32(np.inf)
+                is_near_a_ray = (rows_since[column] == 0) | (own[column] < np.inf) | (above[column] < np.inf)
+                is_unknown = as_free_space & upward & ~(is_near_a_ray & (neighbour < np.inf))
+                out[column] = f32(0) if is_unknown else smaller(out[column], neighbour)
+                rows_since[column] = 0 if own[column] < np.inf else rows_since[column] + 1
+                last_range[column] = own[column] if own[column] < np.inf else last_range[column]
     return result
-
-
-def free_space(returns: Returns, used: NDArray[np.bool_], planar: bool) -> RangeImage:
-    """How far each direction is known to be empty. A 2D laser has no other rays than its own to go by."""
-    least = least_ranges(returns, used)
-    return RangeImage(np.where(least < np.inf, least, f32(0)) if planar else bracketed(least, True), returns.first_row)
