@@ -16,9 +16,10 @@ class TopicInfo:
     count: int | None = None  # unknown on a live topic
     encoding: str | None = None  # an image topic's usual `Picture.encoding`, once one was seen
     size: tuple[int, int] | None = None  # width and height of its images, or those of a CameraInfo
-    frame: str | None = None  # of its images or its CameraInfo
+    frame: str | None = None  # of its images, its clouds or its CameraInfo
     has_baseline: bool = False  # a CameraInfo of the right camera of a pair
     moves: bool | None = None  # Whether its poses or fixes ever move, or None where that is unclear.
+    is_periodic: bool | None = None  # Whether its poses come at a steady rate, or None where that is unknown.
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from terrain_recon.messages import ros_types
 from terrain_recon.messages.decode import decode, peek_stamp
 from terrain_recon.messages.encode import serialized
 from terrain_recon.messages.inputs import TRAJECTORY_TOPIC, TopicInfo
+from terrain_recon.messages.ros_types import CLOUD_TYPES
 from terrain_recon.messages.types import SECOND, Incoming, RawMessage
 from terrain_recon.recordings.bags.bag import Bag, bag_files
 from terrain_recon.recordings.kitti import KittiDrive, is_kitti_drive
@@ -25,7 +26,14 @@ from terrain_recon.recordings.scans.pose_rows import MismatchError, WithPoses, l
 from terrain_recon.recordings.scans.readers import READERS
 from terrain_recon.recordings.source import FOREVER, Source, Warn
 from terrain_recon.recordings.topics.selection import select_inputs
-from terrain_recon.recordings.topics.voting import MOST_SAMPLES, MOVING_TYPES, SAMPLED_TYPES, EncodingVote, MotionVote
+from terrain_recon.recordings.topics.voting import (
+    MOST_SAMPLES,
+    MOVING_TYPES,
+    SAMPLED_TYPES,
+    EncodingVote,
+    MotionVote,
+    is_periodic,
+)
 from terrain_recon.recordings.tum import read_tum
 
 _OWN_POSES = "/poses"
@@ -131,15 +139,22 @@ class Recording:
                 yield from recent or deque(self._source.read({topic}, -FOREVER, start), maxlen=1)
 
     def _sampled(self, topic: TopicInfo) -> TopicInfo:
-        vote: EncodingVote | MotionVote
-        rivals = sum(self._contents.types[name] in MOVING_TYPES for name, n in self._contents.counts.items() if n) > 1
-        if topic.type in SAMPLED_TYPES and topic.count:
-            vote, most = EncodingVote(topic), min(MOST_SAMPLES, topic.count)
-        elif topic.type in MOVING_TYPES and topic.count and rivals:
-            vote, most = MotionVote(topic), topic.count
-        else:
-            return topic
-        for raw in itertools.islice(self.read({topic.name}), most):
+        """Return the topic with what its messages show. Poses and clouds are looked at only if they have rivals."""
+        if topic.count and (topic.type in SAMPLED_TYPES or self._has_rivals(topic, CLOUD_TYPES)):
+            return self._voted(EncodingVote(topic), min(MOST_SAMPLES, topic.count))
+        if self._has_rivals(topic, MOVING_TYPES):
+            arrivals = (raw.received for raw in self.read({topic.name}))
+            periodic = is_periodic(topic.count or 0, arrivals, self.start, self.end)
+            return self._voted(MotionVote(dataclasses.replace(topic, is_periodic=periodic)), topic.count)
+        return topic
+
+    def _has_rivals(self, topic: TopicInfo, types: Collection[str]) -> bool:
+        contents = self._contents
+        candidates = [name for name, count in contents.counts.items() if count and contents.types[name] in types]
+        return topic.name in candidates and len(candidates) > 1
+
+    def _voted(self, vote: EncodingVote | MotionVote, most: int | None) -> TopicInfo:
+        for raw in itertools.islice(self.read({vote.topic.name}), most):
             with contextlib.suppress(BadMessageError):
                 vote.add(raw)
             if vote.is_settled:

@@ -24,7 +24,7 @@ class Half:
 
 @dataclass(frozen=True)
 class Pairing:
-    """One frame. Where both halves are there but `mistimed`, their stamps were too far apart."""
+    """The images of one frame. If both are there but `mistimed`, their stamps were too far apart."""
 
     first: Half | None
     second: Half | None
@@ -32,9 +32,10 @@ class Pairing:
 
 
 class Pairer:
-    """Each stream arrives in its own order, so a finished pair settles all that came before it.
+    """Pairs the images of two streams whose stamps lie within a tolerance, and gives up the others as orphans.
 
-    Nothing is ever paired by position in a queue, so one fault never shifts later frames.
+    Each stream arrives in its own order, so a finished pair settles all that came before it. Nothing is paired by its
+    position in a queue, so one fault never shifts the later frames.
     """
 
     def __init__(self, tolerance: float) -> None:
@@ -42,17 +43,17 @@ class Pairer:
         self._waiting: tuple[deque[Half], deque[Half]] = (deque(), deque())
         self._stamps: deque[int] = deque(maxlen=16)  # of the first stream
         self._settled: int | None = None  # the last pair's stamp
-        self._doubtful: tuple[int, Half, Half] | None = None  # a stream, its image, and the partner in doubt
+        self._tentative: tuple[int, Half, Half] | None = None  # a stream, its image, and its likely partner
 
     def add(self, stream: int, half: Half) -> list[Pairing]:
-        """The frames that this image settles, oldest first."""
+        """Take an image of stream 0 or 1, and return the frames that it settles, oldest first."""
         if stream == 0:
             self._stamps.append(half.stamp)
         tolerance = min(self._tolerance, self._period() // 4)
-        if self._doubtful and self._doubtful[0] != stream and abs(self._doubtful[1].stamp - half.stamp) <= tolerance:
-            self._waiting[1 - stream].append(self._doubtful[1])  # the true partner has come
-            self._doubtful = None
-        frames = self._end_doubt()
+        if self._tentative and self._tentative[0] != stream and abs(self._tentative[1].stamp - half.stamp) <= tolerance:
+            self._waiting[1 - stream].append(self._tentative[1])  # Its true partner has come.
+            self._tentative = None
+        frames = self._settle_tentative()
         own = self._waiting[stream]
         others = self._waiting[1 - stream]
         fitting = [index for index, other in enumerate(others) if abs(other.stamp - half.stamp) <= tolerance]
@@ -60,24 +61,26 @@ class Pairer:
             own.append(half)
             return frames + self._expire(stream)
         index = min(fitting, key=lambda index: (abs(others[index].stamp - half.stamp), abs(index - len(own))))
-        # The partner may be an orphan's, stamped one frame late; the next image tells.
+        # The partner may belong to an earlier image and be stamped one frame late. The next image tells.
         if len(own) >= len(others) == index + 1:
-            self._doubtful = (stream, half, others[index])
+            self._tentative = (stream, half, others[index])
             return frames
         return frames + self._settle(stream, half, others[index])
 
     def flush(self) -> list[Pairing]:
-        frames = self._end_doubt()
+        """Return the frames of all the images that still wait."""
+        frames = self._settle_tentative()
         firsts, seconds = (list(queue) for queue in self._waiting)
         self._waiting = (deque(), deque())
         return frames + self._match_orphans(firsts, seconds, math.inf)
 
-    def _end_doubt(self) -> list[Pairing]:
-        doubtful = self._doubtful
-        self._doubtful = None
-        return self._settle(*doubtful) if doubtful else []
+    def _settle_tentative(self) -> list[Pairing]:
+        tentative = self._tentative
+        self._tentative = None
+        return self._settle(*tentative) if tentative else []
 
     def _settle(self, stream: int, half: Half, partner: Half) -> list[Pairing]:
+        """Return the orphans that came before a pair, followed by that pair."""
         own = self._waiting[stream]
         others = self._waiting[1 - stream]
         earlier: list[list[Half]] = [[], []]
@@ -89,13 +92,15 @@ class Pairer:
         return [*orphans, Pairing(half, partner) if stream == 0 else Pairing(partner, half)]
 
     def _period(self) -> int:
+        """Return the usual time between the first stream's images."""
         gaps = [b - a for a, b in pairwise(self._stamps) if b > a]
         return statistics.median_high(gaps) if gaps else SECOND
 
     def _expire(self, stream: int) -> list[Pairing]:
+        """Give up a stream's oldest image if it has waited too long for a partner."""
         own = self._waiting[stream]
         others = self._waiting[1 - stream]
-        # Three stamps, so that a single wild one expires nothing.
+        # Two later stamps must agree, so that a single wild one expires nothing.
         overdue = len(own) > 3 and all(abs(own[-back].stamp - own[0].stamp) > _LONGEST_WAIT for back in (1, 2))
         if not overdue and len(own) <= _MOST_WAITING:
             return []
@@ -105,7 +110,10 @@ class Pairer:
         return [Pairing(first, second, mistimed=partner is not None)]
 
     def _match_orphans(self, firsts: list[Half], seconds: list[Half], until: float) -> list[Pairing]:
-        """They came after the last pair and before one stamped `until`, so a stamp outside that span is wrong."""
+        """Join the unpaired images that seem to be halves of one frame, so that each lost frame counts once.
+
+        They came after the last pair and before one that is stamped `until`, so a stamp outside that span is wrong.
+        """
         since = -math.inf if self._settled is None else self._settled
 
         def belong_together(a: Half, b: Half) -> bool:
@@ -120,6 +128,6 @@ class Pairer:
         return frames + [Pairing(None, second) for second in seconds]
 
     def _is_mistimed_pair(self, a: Half, b: Half) -> bool:
-        """Orphans a whole number of frames apart belong to different frames."""
+        """Return whether two orphans are of one frame. Those that lie a whole number of frames apart are not."""
         frames = abs(a.stamp - b.stamp) / self._period()
         return frames < 0.5 or abs(frames - round(frames)) > 0.05

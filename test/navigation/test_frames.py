@@ -81,3 +81,15 @@ def test_a_fixed_pose_is_that_of_the_sensors_tf_root(frame):
 def test_a_cycle_in_tf_is_no_trap():
     fed = feed([mount("a", parent="b"), mount("b", parent="a"), *straight(1)])
     assert fed.at(0.5, "a").reason == "no_transform"
+
+
+@pytest.mark.parametrize("links", [[], [mount("camera", parent="body")]])
+def test_the_body_of_a_lidar_odometry_is_its_lidar_unless_it_carries_other_things(links):
+    poses = straight(2, frame="camera_init", child="body")
+    fed = feed([*links, FrameLinks((poses[0],), static=False), *poses])
+    found = fed.at(1, "livox_frame")
+    if links:
+        assert found.reason == "no_transform"
+    else:
+        assert place(found) == [2, 0, 0]
+        assert "'livox_frame'" in fed.warnings[0]

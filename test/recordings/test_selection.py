@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy as np
 import pytest
 from made_messages import write_ros2
 from made_poses import straight
@@ -9,6 +10,7 @@ from terrain_recon.errors import InputError
 from terrain_recon.messages import ros_types as types
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.inputs import CameraTopics, PoseInput, TopicInfo
+from terrain_recon.messages.types import Cloud
 from terrain_recon.recordings.playback import time_span
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs
@@ -202,3 +204,63 @@ def test_a_node_is_told_of_its_own_start_and_end(tmp_path):
             with pytest.raises(InputError, match="--start") as refusal:
                 time_span(recording, *span)
             assert words in refusal.value.for_a_node()
+
+
+@pytest.mark.parametrize("typed", ["/stereo/left", "/stereo/left/", "stereo/left"])
+def test_a_topic_may_be_named_by_its_namespace(typed):
+    others = [image("/stereo/left/image_raw", "rgb8"), image("/stereo/left/image_rect/compressed", "rgb8")]
+    assert select(LIDAR, *STEREO, *others, left=typed).stereo == (LEFT, RIGHT)
+
+
+def test_a_namespace_gives_each_setting_the_topic_that_suits_it():
+    topics = [LIDAR, *camera("/zed/depth", encoding="16UC1"), *camera("/zed/rgb"), FIX]
+    inputs = select(*topics, depth="/zed", camera="/zed", points="/lidar", pose="/gps")
+    assert inputs.frame_topics == (LIDAR.name, "/zed/depth/image_rect")
+    assert (inputs.camera.image, inputs.pose.topic) == ("/zed/rgb/image_rect", FIX.name)
+    with pytest.raises(InputError, match="several '/stereo' topics"):
+        select(*STEREO, left="/stereo")
+
+
+@pytest.mark.parametrize(
+    "copies",
+    [
+        ["/cloud_registered", "/cloud_registered_body", "/cloud_effected", "/Laser_map"],
+        ["/lio_sam/deskew/cloud_deskewed", "/lio_sam/feature/cloud_corner"],
+        ["/kiss/frame", "/dlio/odom_node/pointcloud/deskewed"],
+    ],
+)
+@pytest.mark.parametrize("type", types.CLOUD_TYPES)
+def test_a_lidar_wins_over_the_copies_that_a_slam_node_makes(copies, type):
+    assert select(TopicInfo("/livox/lidar", type), *map(cloud, copies)).clouds == ("/livox/lidar",)
+
+
+def test_a_cloud_in_the_sensors_frame_wins_over_one_in_the_worlds_whatever_their_names(tmp_path):
+    points = np.ones((4, 3), np.float32)
+    messages = [encode("/odom", pose) for pose in straight(1)]
+    messages += [encode("/a", Cloud(1, "camera_init", points)), encode("/b", Cloud(1, "livox_frame", points))]
+    with open_recording(write_ros2(tmp_path / "bag", messages), pytest.fail) as recording:
+        assert select_inputs(recording.topics, Settings()).clouds == ("/b",)
+
+
+@pytest.mark.parametrize(
+    ("kept", "type", "chosen"),
+    [
+        (slice(0, 1), types.POSE_WITH_COVARIANCE, "/wheel/odometry"),
+        (slice(0, 50, 5), types.POSE_WITH_COVARIANCE, "/wheel/odometry"),
+        (slice(0, None, 25), types.ODOMETRY, "/wheel/odometry"),
+        (slice(0, None, 5), types.POSE_WITH_COVARIANCE, "/slam/pose"),
+    ],
+)
+def test_poses_that_stop_coming_give_way_to_steady_ones(tmp_path, kept, type, chosen):
+    poses = straight(12)
+    messages = [encode("/wheel/odometry", pose) for pose in poses]
+    messages += [encode("/slam/pose", pose, type) for pose in poses[kept]]
+    messages.sort(key=lambda message: message.received)
+    with open_recording(write_ros2(tmp_path / "bag", messages), pytest.fail) as recording:
+        assert select_inputs(recording.topics, Settings(), need_sensor=False).pose.topic == chosen
+
+
+@pytest.mark.parametrize(("name", "chosen"), [("/pose", "/wheel/odometry"), ("/ekf/pose", "/ekf/pose")])
+def test_live_poses_of_a_localiser_give_way_to_the_wheels(name, chosen):
+    topics = [TopicInfo("/wheel/odometry", types.ODOMETRY), TopicInfo(name, types.POSE_WITH_COVARIANCE)]
+    assert select_inputs(topics, Settings(), need_sensor=False).pose.topic == chosen

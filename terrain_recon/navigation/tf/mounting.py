@@ -9,6 +9,7 @@ from terrain_recon.navigation.tf.tree import VEHICLE_FRAMES, WORLD_FRAMES, Frame
 
 _MAX_AGE = 2 * SECOND  # of the latest transform of a link that moves
 _LISTED_FRAMES = 12
+_LIDAR_ODOMETRY_FRAMES = ("body", "aft_mapped")  # as FAST-LIO, Point-LIO and LOAM name the sensor
 
 
 class Mounting:
@@ -31,6 +32,7 @@ class Mounting:
             return self.follow(route, frame, stamp, force)
         root = [frame, *(above for above in tree.ancestry(frame) if not is_named(above, WORLD_FRAMES))][-1]
         assumable = not frame or not tree.has_tf or (nameless and body not in tree.frames and frame in tree.frames)
+        assumable = assumable or self._is_lidar_odometry(body)
         if nameless and not tree.has_tf and is_named(root, VEHICLE_FRAMES):
             self.assumed.add(root)
         if assumable and (force or root in self.assumed) and (route := tree.route(root, frame)):
@@ -46,6 +48,11 @@ class Mounting:
             f"one on /tf_static, or set mounts.{root} to [x, y, z, roll, pitch, yaw]."
         )
         return Unplaced("no_transform", hint, may_wait=not force)
+
+    def _is_lidar_odometry(self, body: str) -> bool:
+        """Return whether the poses are those of a lidar odometry, whose body is the sensor and carries nothing."""
+        links = map(self._tree.link, self._tree.frames)
+        return is_named(body, _LIDAR_ODOMETRY_FRAMES) and not any(link and link.parent == body for link in links)
 
     def follow(self, route: FrameRoute, frame: str, stamp: int, force: bool) -> Transform | Unplaced:
         """Return the transform along a route at a stamp, unless one of its moving links is out of date."""

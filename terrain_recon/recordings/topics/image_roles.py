@@ -26,7 +26,7 @@ _PAIRS = (("left", "right"), ("Left", "Right"), ("infra1", "infra2"), ("cam0", "
 
 
 class ImageRoles:
-    """An encoding decides where it is known, and the name where it is not."""
+    """Sorts image topics by what they show. The encoding decides where it is known, and the name where it is not."""
 
     def __init__(self, topics: Sequence[TopicInfo]) -> None:
         self._infos = [topic for topic in topics if topic.type == ros_types.CAMERA_INFO]
@@ -42,7 +42,7 @@ class ImageRoles:
         self._calibrated = [image for image in self._pictures if self.info(image)]
 
     def info(self, image: TopicInfo) -> TopicInfo | None:
-        """The image's CameraInfo: beside it by name, or else in its frame."""
+        """Return the image's CameraInfo topic: the one beside it by name, or else one in its frame."""
         folder = namespace(base_name(image))
         folders = (folder, base_name(image), namespace(folder) if folder.endswith("/image") else None)
         beside = [info for info in self._infos if namespace(info.name).removesuffix("/info") in folders]
@@ -51,8 +51,13 @@ class ImageRoles:
         ]
         return max(beside or in_frame, key=lambda info: (info in in_frame, likeness(info, image)), default=None)
 
+    def for_role(self, role: str, images: list[TopicInfo]) -> list[TopicInfo]:
+        """Return the likeliest of some images for a role, which is named as its setting under `topics` is."""
+        fitting = {"depth": self.depths, "height_map": self.height_maps}.get(role, self._pictures)
+        return best([image for image in images if image in fitting], _processing_merit)
+
     def color_maps(self, height_map: TopicInfo) -> list[TopicInfo]:
-        """The likeliest partners of a height map. A camera's view is none."""
+        """Return the likeliest colour maps of a height map. A camera's view is never one."""
 
         def fits(image: TopicInfo) -> bool:
             if _is_named_color_map(image):
@@ -70,16 +75,16 @@ class ImageRoles:
         return best([image for image in self._pictures if fits(image)], merit)
 
     def stereo_pairs(self) -> dict[TopicInfo, TopicInfo]:
-        """The right image of each of the likeliest left ones."""
+        """Return the likeliest left images, each with its right one."""
         pairs = {left: right for left in self._calibrated if (right := self.partner(left))}
-        lefts = best(list(pairs), lambda left: (mentions(left, "rect*"), left.encoding == "rgb8"))
+        lefts = best(list(pairs), _processing_merit)
         return {left: pairs[left] for left in lefts}
 
     def partner(self, image: TopicInfo, of_right: bool = False) -> TopicInfo | None:
-        """The other image of a stereo pair."""
+        """Return the other image of the stereo pair whose left image this is, or with `of_right`, whose right one."""
         for sides in _PAIRS:
             this, other = reversed(sides) if of_right else sides
-            # The last mention alone: /front_left/left/image pairs with /front_left/right/image.
+            # Only the last mention may differ: /front_left/left/image pairs with /front_left/right/image.
             names = {re.sub(f"(.*){this}", rf"\g<1>{other}", base_name(image)), base_name(image).replace(this, other)}
             for candidate in self._calibrated:
                 if base_name(candidate) in names - {base_name(image)}:
@@ -87,7 +92,7 @@ class ImageRoles:
         return None
 
     def cameras(self, depth: TopicInfo | None) -> list[TopicInfo]:
-        """One image of each camera to colour points from, the best first. A tie goes to the first by name."""
+        """Return one image of each camera to colour points from, the best first. A tie goes to the first by name."""
         visible = [image for image in self._calibrated if not mentions(image, "infra*", "ir")]
         chosen: list[TopicInfo] = []
         for image in sorted(visible, key=lambda image: _camera_merit(image, depth), reverse=True):
@@ -96,9 +101,10 @@ class ImageRoles:
         return chosen
 
     def _adds_nothing(self, image: TopicInfo, chosen: TopicInfo) -> bool:
+        """Return whether an image shows the view of one that was chosen, or is grey where that is in colour."""
         info = self.info(image)
         is_partner = info and info.has_baseline and self.partner(image, of_right=True)
-        is_duller = image.encoding == "mono8" != chosen.encoding
+        is_duller = image.encoding == "mono8" and chosen.encoding != "mono8"
         return bool(image.frame == chosen.frame or info == self.info(chosen) or is_partner or is_duller)
 
     def _is_height_map(self, image: TopicInfo) -> bool:
@@ -112,7 +118,7 @@ class ImageRoles:
 
 
 def front_camera(topics: Sequence[TopicInfo], inputs: Inputs) -> str | None:
-    """The image to show beside the terrain. It needs no calibration."""
+    """Return the image to show beside the terrain. It needs no calibration."""
     if camera := inputs.camera or (inputs.stereo[0] if inputs.stereo else None):
         return camera.image
     pictures = [topic for topic in topics if topic.encoding in ("rgb8", "mono8")]
@@ -120,7 +126,13 @@ def front_camera(topics: Sequence[TopicInfo], inputs: Inputs) -> str | None:
     return shown.name if shown else None
 
 
+def _processing_merit(image: TopicInfo) -> tuple[bool, bool]:
+    """Rank the images of one camera: a rectified one first, and then one in colour."""
+    return mentions(image, "rect*"), image.encoding == "rgb8"
+
+
 def _camera_merit(image: TopicInfo, depth: TopicInfo | None = None) -> tuple[bool, int, bool, bool, bool]:
+    """Rank cameras: one in colour first, then one near the depth camera by name, then one that looks ahead."""
     nearness = shared_depth(image, depth) if depth else 0
     aside = mentions(image, "right", "rear", "back")
     return image.encoding != "mono8", nearness, mentions(image, "front*"), not aside, mentions(image, "rect*")
@@ -142,13 +154,17 @@ def _is_depth(image: TopicInfo) -> bool:
 
 
 def transport_rank(image: TopicInfo) -> int:
-    """Among the forms of one image: 3 needs no unpacking, 2 is the packing made for it, and 0 cannot be read."""
+    """Rank the forms of one image: 3 is raw, 2 has the compression made for it, 1 another, and 0 is unreadable."""
     holds_depth = image.encoding in _MEASURING if image.encoding else "depth" in base_name(image).lower()
     transport = image.name.removeprefix(base_name(image))
     fitting = "/compressedDepth" if holds_depth else "/compressed"
-    return 3 if image.type == ros_types.IMAGE else 2 if transport == fitting else int(transport != "/zstd")
+    if image.type == ros_types.IMAGE:
+        return 3
+    if transport == fitting:
+        return 2
+    return 0 if transport == "/zstd" else 1
 
 
 def _twin_merit(image: TopicInfo) -> tuple[bool, int, int]:
-    """The fuller twin, and of equals the one that is easiest to read."""
+    """Rank the forms of one image: the one with clearly more messages first, and then the one easiest to read."""
     return image.encoding is not None, (image.count or 0).bit_length(), transport_rank(image)

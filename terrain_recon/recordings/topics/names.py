@@ -1,4 +1,4 @@
-"""What a topic's name tells, and how a typed name finds its topic."""
+"""Reads what a topic's name tells, and finds the topic that a typed name means."""
 
 import difflib
 import re
@@ -13,15 +13,17 @@ from terrain_recon.recordings.source import topic_name
 
 _TRANSPORT = re.compile(r"/(compressed|compressedDepth|zstd)$")
 
+Choose = Callable[[list[TopicInfo]], list[TopicInfo]]
+
 
 def mentions(topic: TopicInfo, *patterns: str) -> bool:
-    """Whether a word of the name is one of these, in which * stands for any letters."""
+    """Return whether a word of the topic's name fits one of the patterns, in which * stands for any letters."""
     words = re.findall(r"[a-z]+", topic.name.lower())
     return any(fnmatchcase(word, pattern) for word in words for pattern in patterns)
 
 
 def base_name(topic: TopicInfo) -> str:
-    """Without image_transport's suffix, so that raw and compressed twins share it."""
+    """Return the name without image_transport's suffix, so that an image's raw and compressed forms share it."""
     return _TRANSPORT.sub("", topic.name)
 
 
@@ -30,23 +32,24 @@ def namespace(name: str) -> str:
 
 
 def likeness(a: TopicInfo, b: TopicInfo) -> float:
+    """Return how alike two topics' names are, from 0 to 1."""
     return difflib.SequenceMatcher(None, base_name(a), base_name(b)).ratio()
 
 
 def shared_depth(a: TopicInfo, b: TopicInfo) -> int:
-    """How many leading namespaces the two have in common."""
+    """Return how many leading namespaces two topics have in common."""
     pairs = list(zip(namespace(a.name).split("/"), namespace(b.name).split("/"), strict=False))
     return next((depth for depth, (x, y) in enumerate(pairs) if x != y), len(pairs))
 
 
 def best(topics: Sequence[TopicInfo], merit: Callable[[TopicInfo], Any]) -> list[TopicInfo]:
-    """Those that tie for the highest merit."""
+    """Return the topics that tie for the highest merit."""
     highest = max(map(merit, topics), default=None)
     return [topic for topic in topics if merit(topic) == highest]
 
 
 def only(topics: Sequence[TopicInfo], what: str, key: str, several: bool = False) -> TopicInfo | None:
-    """The one candidate, if any. More are the user's to choose from."""
+    """Return the one candidate, if there is any. Raise InputError if the user must choose among several."""
     if len(topics) > 1:
         names = [topic.name for topic in topics]
         together = [", or use them together with ", Setting(key, ",".join(names))] if several else []
@@ -55,13 +58,21 @@ def only(topics: Sequence[TopicInfo], what: str, key: str, several: bool = False
     return topics[0] if topics else None
 
 
-def named(topics: Sequence[TopicInfo], typed: str, key: str, types: Collection[str]) -> TopicInfo:
-    """The topic that a setting names: in full, without its transport, or by the end of its name."""
+def named(
+    topics: Sequence[TopicInfo], typed: str, key: str, types: Collection[str], choose: Choose = list
+) -> TopicInfo:
+    """Return the topic of one of these types that the setting `key` names, or raise InputError.
+
+    It may be typed in full, without its image transport, as the end of its name, or as its namespace. `choose` picks
+    the fitting ones among the topics of a namespace.
+    """
     name = topic_name(typed)
+    within = [topic for topic in topics if topic.name.startswith(name.rstrip("/") + "/")]
     found = (
         [topic for topic in topics if topic.name == name]
         or [topic for topic in topics if base_name(topic) == name][:1]
         or [topic for topic in topics if not typed.startswith("/") and topic.name.endswith(name)]
+        or choose([topic for topic in within if topic.type in types and topic.count != 0])
     )
     fitting = [topic for topic in found if topic.type in types and topic.count != 0]
     if chosen := only(fitting, repr(typed), key):

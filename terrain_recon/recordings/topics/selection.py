@@ -1,6 +1,7 @@
 """Chooses the topics that feed the map, from a recording or from a live graph."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 
@@ -9,23 +10,28 @@ from terrain_recon.config.topics import TopicSettings
 from terrain_recon.errors import InputError, Setting
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.inputs import TRAJECTORY_TOPIC, CameraTopics, Inputs, PoseInput, TopicInfo
+from terrain_recon.navigation.tf.tree import WORLD_FRAMES, is_named
 from terrain_recon.recordings.topics.image_roles import ImageRoles, is_named_height_map
 from terrain_recon.recordings.topics.names import best, mentions, named, only, shared_depth, short_type
 
 OUR_OUTPUT = re.compile(r".*/terrain/(pose|points|image|camera)")
 _NOT_THE_VEHICLE = ("goal*", "initial*", "target", "setpoint*", "clicked", "waypoint*", "dock")
-_FUSED = ("filtered", "fused", "global", "*slam", "ekf", "corrected")
+_FILTERED = ("filtered", "fused", "ekf")
+_FUSED = (*_FILTERED, "global", "*slam", "corrected")
 # Clouds that costmaps, planners and other mappers publish.
 _DERIVED = ("*map", "cost", "clearing", "marked", "obstacle*", "matched", "particle*", "keypoint*", "trajector*")
+# Clouds that a lidar odometry or SLAM node makes of a sensor's, and the world frames in which it gives them.
+_PROCESSED = ("registered", "aligned", "effected", "deskew*", "feature*", "mapping", "*slam", "*lio", "kiss", "odom*")
+_WORLD_FRAMES = (*WORLD_FRAMES, "camera_init")
 _UNDECODED = ("VelodyneScan", "PacketMsg", "PandarScan", "PointCloud")
 _LISTED_TOPICS = 12
 _NONE = "none"
 
 
 def select_inputs(topics: Sequence[TopicInfo], settings: Settings, need_sensor: bool = True) -> Inputs:
-    """Without `need_sensor`, only navigation is chosen.
+    """Choose the topics for the sensors and the poses, or without `need_sensor` for the poses alone.
 
-    Raises InputError, which says what is there and what is missing, or lists the choices.
+    Raise InputError if that fails. It says what is there and what is missing, or lists the choices.
     """
     chooser = _Chooser(topics, settings)
     problems = []
@@ -45,7 +51,7 @@ def select_inputs(topics: Sequence[TopicInfo], settings: Settings, need_sensor: 
 
 
 def suggest_gnss(topics: Sequence[TopicInfo], inputs: Inputs, settings: Settings) -> list[str]:
-    """A sentence, if there are fixes that could georeference the map."""
+    """Return a sentence if there are fixes that could georeference the map."""
     fixes = [topic.name for topic in topics if topic.type == ros_types.NAV_SAT_FIX and topic.count]
     if not fixes or inputs.gnss or settings.crs or inputs.pose.kind not in ("pose", "tf"):
         return []
@@ -57,6 +63,8 @@ class _MissingError(InputError):
 
 
 class _Chooser:
+    """Fills each role with the topic that the settings name, or else with the best one by type and name."""
+
     def __init__(self, topics: Sequence[TopicInfo], settings: Settings) -> None:
         self._all = sorted(topics, key=lambda topic: topic.name)
         self._usable = [topic for topic in self._all if topic.count != 0 and not OUR_OUTPUT.fullmatch(topic.name)]
@@ -65,9 +73,11 @@ class _Chooser:
         self._images = ImageRoles(self._usable)
 
     def of(self, *types: str) -> list[TopicInfo]:
+        """Return the usable topics of these types."""
         return [topic for topic in self._usable if topic.type in types]
 
     def sensors(self, inputs: Inputs) -> Inputs:
+        """Return the inputs with their sensors, and with the cameras that colour those."""
         asked = self._asked
         is_explicit = any((asked.points, asked.scan, asked.depth, asked.left, asked.right, asked.height_map))
         if not is_explicit:
@@ -93,6 +103,7 @@ class _Chooser:
         return dataclasses.replace(inputs, camera=next(iter(cameras), None), other_cameras=tuple(cameras[1:]))
 
     def pose(self, sensors: Inputs) -> PoseInput:
+        """Return the source of poses for these sensors, with its IMU."""
         if self._settings.pose.trajectory:
             has_rows = any(topic.name == TRAJECTORY_TOPIC for topic in self._all)
             return PoseInput("pose", TRAJECTORY_TOPIC) if has_rows else PoseInput("trajectory")
@@ -119,10 +130,11 @@ class _Chooser:
         return named(self._all, typed, f"topics.{key}", types)
 
     def _image(self, typed: str, key: str) -> TopicInfo:
-        return self._named(typed, key, *ros_types.IMAGE_TYPES)
+        choose = functools.partial(self._images.for_role, key)
+        return named(self._all, typed, f"topics.{key}", ros_types.IMAGE_TYPES, choose)
 
     def _find_sensors(self) -> TopicSettings:
-        """The settings that the user would have written: height maps or a lidar, else scans and depth, else stereo."""
+        """Return the settings that the user would have written: height maps or a lidar, scans and depth, or stereo."""
         asked = self._asked
         images = self._images
         clouds = (
@@ -187,7 +199,7 @@ class _Chooser:
         return found.name if found else None
 
     def _find_pose(self) -> TopicInfo | None:
-        """A pose topic, else GNSS, else TF, which on a robot with GNSS often holds only its wheels."""
+        """Return a pose topic, or else GNSS, or else TF, which on a robot with GNSS often holds only its wheels."""
         poses = [topic for topic in self.of(*ros_types.POSE_TYPES) if not mentions(topic, *_NOT_THE_VEHICLE)]
         receivers = [fix for fix in self.of(ros_types.NAV_SAT_FIX) if fix.name != self.gnss()]
         fixes = best(receivers, lambda fix: mentions(fix, *_FUSED))
@@ -197,6 +209,7 @@ class _Chooser:
         return only(best(poses, _pose_merit) or fixes, "pose", "topics.pose") or next(iter(moving), None)
 
     def _without_poses(self, sensors: Inputs) -> PoseInput:
+        """Return the input for sensors that can track themselves, and raise InputError for any others."""
         lasers = [topic for topic in self._all if topic.name in (*sensors.clouds, *sensors.scans)]
         if lasers and self._settings.corrects_position:
             return PoseInput("none", None, self._imu(lasers[0], is_of_laser=True))
@@ -215,6 +228,7 @@ class _Chooser:
         )
 
     def _imu(self, source: TopicInfo, is_of_laser: bool = False) -> str | None:
+        """Return the IMU that goes with a source of poses, or with the sensor that stands in for one."""
         if self._asked.imu.lower() == _NONE:
             return None
         if self._asked.imu:
@@ -226,19 +240,29 @@ class _Chooser:
 
         imus = best(self.of(ros_types.IMU), merit)
         if source.type != ros_types.NAV_SAT_FIX and len(imus) > 1:
-            return None  # only a gyro is at stake, which is no reason to stop
+            return None  # The poses can do without an IMU, so this is no reason to stop.
         found = only(imus, "Imu", "topics.imu")
         return found.name if found else None
 
 
-def _cloud_merit(cloud: TopicInfo) -> tuple[bool, bool, bool]:
-    """A sensor's cloud before another mapper's, and a laser's before a camera's."""
+def _cloud_merit(cloud: TopicInfo) -> tuple[bool, ...]:
+    """Rank clouds: no map or costmap, a laser's before a camera's, and the driver's own before a processed copy.
+
+    Only a cloud in the sensor's frame shows where its rays came from.
+    """
     is_laser = not mentions(cloud, "depth", "stereo", "camera", "zed")
-    return not mentions(cloud, *_DERIVED), is_laser, cloud.type == ros_types.POINT_CLOUD
+    in_world = is_named(cloud.frame or "", _WORLD_FRAMES)
+    is_processed = mentions(cloud, *_PROCESSED)
+    return not mentions(cloud, *_DERIVED), is_laser, not in_world, not is_processed, cloud.type == ros_types.POINT_CLOUD
 
 
-def _pose_merit(pose: TopicInfo) -> tuple[bool, bool, bool]:
-    return mentions(pose, *_FUSED), not mentions(pose, "wheel*", "amcl"), pose.type == ros_types.ODOMETRY
+def _pose_merit(pose: TopicInfo) -> tuple[bool, ...]:
+    """Rank poses: those that keep coming, then fused ones, then any but the wheels', then Odometry messages."""
+    is_periodic = pose.is_periodic
+    if is_periodic is None:
+        # Localisers such as slam_toolbox and AMCL use this type, and send a pose only after the vehicle has moved.
+        is_periodic = pose.type != ros_types.POSE_WITH_COVARIANCE or mentions(pose, *_FILTERED)
+    return is_periodic, mentions(pose, *_FUSED), not mentions(pose, "wheel*", "amcl"), pose.type == ros_types.ODOMETRY
 
 
 def _no_info(image: TopicInfo, is_depth: bool) -> InputError:
@@ -249,6 +273,7 @@ def _no_info(image: TopicInfo, is_depth: bool) -> InputError:
 
 
 def _inventory(topics: Sequence[TopicInfo]) -> str:
+    """Return a sentence that lists the topics."""
     ordered = sorted(topics, key=lambda topic: (topic.type not in ros_types.READABLE_TYPES, topic.name))
     listed = [f"{t.name} ({short_type(t.type)}{', empty' if t.count == 0 else ''})" for t in ordered[:_LISTED_TOPICS]]
     more = f" and {len(ordered) - len(listed)} more" if len(ordered) > len(listed) else ""
