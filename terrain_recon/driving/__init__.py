@@ -1,1 +1,1 @@
-"""What the terrain means for a vehicle."""
+"""Says where a vehicle can drive: traversability, the local costmap, and checks of paths and zones."""

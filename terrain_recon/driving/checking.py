@@ -1,4 +1,4 @@
-"""The question that `check` asks of a map, from shapes as users give them."""
+"""Answers the command `check`, from shapes in any of the forms in which users give them."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -18,10 +18,12 @@ from terrain_recon.errors import InputError
 from terrain_recon.geometry.polygon import MAX_STEPS, footprint_polygon, grown, make_polygon, swept_area
 from terrain_recon.map.graph import TileGraph
 
-Shape: TypeAlias = "str | os.PathLike[str] | ArrayLike | BaseGeometry"  # text is typed points, or a file's name
+# A string holds typed points, or the name of a file.
+Shape: TypeAlias = "str | os.PathLike[str] | ArrayLike | BaseGeometry"
 
 
 def as_area(given: Shape, crs: str | None) -> BaseGeometry:
+    """Return a polygon as a shapely shape. `crs` is the map's."""
     if isinstance(given, str | os.PathLike):
         return read_polygon(os.fspath(given), crs)
     if not isinstance(given, BaseGeometry):
@@ -41,7 +43,7 @@ def check_shapes(
     margin: float,
     warn: Callable[[str], None],
 ) -> Verdict:
-    """Of the polygon, or of the footprint swept along the path; given both, the polygon is the footprint."""
+    """Check the polygon, or the footprint swept along the path. Given both, the polygon is the footprint."""
     if not 0 <= margin <= 1000:
         raise InputError(f"--margin must lie between 0 and 1000 m, not {margin:g}.")
     if path is not None:
@@ -65,6 +67,7 @@ def check_shapes(
 
 
 def _swept(footprint: BaseGeometry, path: Shape, crs: str | None) -> BaseGeometry:
+    """Return the area that a footprint sweeps along a path."""
     if footprint.geom_type != "Polygon":
         raise InputError("The polygon file holds several polygons; a footprint is one.")
     if not isinstance(path, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""Whether an area is free to drive on: against the terrain, and against keep-out zones."""
+"""Checks whether an area is free to drive on, against the terrain and against keep-out zones."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -19,22 +19,24 @@ from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, occupied_blocks
 
-MOST_UNSEEN = 0.1
-_LARGEST_SHADOW = 0.1  # m² in one piece, where the ground may drop unseen
+MOST_UNSEEN = 0.1  # An area is unknown if more than this share of it was not seen.
+_LARGEST_SHADOW = 0.1  # m². An area is also unknown if one piece that may hide a drop is larger than this.
 _BLOCK_TILES = 4
 _LISTED_OBSTACLES = 100
-_GRAZE = 1e-4  # of a cell's area; less is rounding at a shared edge
+_MIN_COVER = 1e-4  # A smaller share of a cell's area is only rounding at a shared edge.
 
 
 @dataclass(frozen=True)
 class Zone:
+    """A keep-out zone."""
+
     name: str
     shape: BaseGeometry
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    """A patch of blocked cells, given by its highest one; or a point of contact with a zone."""
+    """A connected group of blocked cells, given by its highest one, or a point of contact with a zone."""
 
     x: float
     y: float
@@ -46,15 +48,20 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of checking an area."""
+
     verdict: Literal["free", "blocked", "unknown"]
-    unseen: float  # share of the area
-    obstacles: list[Obstacle]  # zones, then the largest patches
+    unseen: float  # The share of the area that was not seen.
+    obstacles: list[Obstacle]  # The zones come first, and then the largest groups of blocked cells.
 
     def describe(self) -> str:
+        """Return the verdict as one line for the user."""
         if not self.obstacles:
             return f"{self.verdict}: nothing in the way, and {self.unseen:.0%} of the area is unseen"
-        first, others = self.obstacles[0], len(self.obstacles) - 1
-        more = f", and at {others} more place{'s' * (others > 1)}" if others else ""
+        first = self.obstacles[0]
+        others = len(self.obstacles) - 1
+        places = "place" if others == 1 else "places"
+        more = f", and at {others} more {places}" if others else ""
         return f"blocked: {first.detail} at {first.x:.2f},{first.y:.2f}{more}"
 
     def as_dict(self) -> dict[str, Any]:
@@ -62,33 +69,35 @@ class Verdict:
 
 
 def check_area(graph: TileGraph, area: BaseGeometry, vehicle: VehicleSettings, zones: Sequence[Zone] = ()) -> Verdict:
-    """Blocked if any part is; else unknown if more than a tenth is unseen, or a drop may be hidden; else free.
+    """Check an area, to which no margin is added.
 
-    No margin is added.
+    It is blocked if any part of it is. Otherwise it is unknown if more than a tenth was not seen, or if a drop may be
+    hidden in it. Otherwise it is free.
     """
     obstacles = []
     for zone in zones:
         if point := contact(area, zone.shape):
             obstacles.append(Obstacle(*point, None, "keep_out", f"keep-out zone {zone.name}", 0))
-    seen = hidden = 0.0
-    patches: list[Obstacle] = []
+    seen = 0.0  # m²
+    hidden = 0.0  # m², of the largest piece that may hide a drop.
+    groups: list[Obstacle] = []
     for part in _parts(graph, area):
         layers = read_layers(graph, *cell_span(part.bounds, graph.resolution), vehicle)
         cover = cell_cover(part, _grid(layers.region), graph.resolution)
         if (shadows := layers.may_drop & (cover > 0.5)).any():
             areas = cv2.connectedComponentsWithStats(shadows.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
             hidden = max(hidden, float(areas.max()) * graph.resolution**2)
-        cover = cover * ~np.isnan(layers.region.height)
+        cover = np.where(np.isnan(layers.region.height), 0, cover)
         seen += float(cover.sum()) * graph.resolution**2
-        patches += _patches(layers, layers.blocked & (cover > min(_GRAZE, cover.max() / 2)))
-    obstacles += sorted(patches, key=lambda patch: -patch.cells)[:_LISTED_OBSTACLES]
+        groups += _blocked_groups(layers, layers.blocked & (cover > min(_MIN_COVER, cover.max() / 2)))
+    obstacles += sorted(groups, key=lambda group: -group.cells)[:_LISTED_OBSTACLES]
     unseen = round(max(1 - seen / area.area, 0.0), 4)
     is_unknown = unseen > MOST_UNSEEN or hidden > _LARGEST_SHADOW
     return Verdict("blocked" if obstacles else "unknown" if is_unknown else "free", unseen, obstacles)
 
 
 def zone_cells(region: Region, zones: Sequence[Zone]) -> NDArray[np.bool_]:
-    """The cells that zones occupy in a costmap. A fence or a post takes an unbroken run of them too."""
+    """Return the cells that zones occupy in a costmap. A line or a point takes an unbroken run of cells too."""
     cells = np.zeros(region.height.shape, bool)
     box = shapely.box(*region.bounds)
     for zone in zones:
@@ -98,8 +107,9 @@ def zone_cells(region: Region, zones: Sequence[Zone]) -> NDArray[np.bool_]:
 
 
 def _parts(graph: TileGraph, area: BaseGeometry) -> Iterator[BaseGeometry]:
-    """The area in pieces of bounded size. Of a large one, only those over tiles."""
-    size, side = graph.resolution, _BLOCK_TILES * TILE_SIZE
+    """Yield the area in pieces of bounded size. Of a large area, only the pieces over tiles are given."""
+    size = graph.resolution
+    side = _BLOCK_TILES * TILE_SIZE
     if max(cell_span(area.bounds, size)[2:]) <= 2 * side:
         yield area
         return
@@ -115,7 +125,8 @@ def _grid(region: Region) -> Grid:
     return region.ix, region.iy, columns, rows
 
 
-def _patches(layers: Layers, blocked: NDArray[np.bool_]) -> Iterator[Obstacle]:
+def _blocked_groups(layers: Layers, blocked: NDArray[np.bool_]) -> Iterator[Obstacle]:
+    """Yield an obstacle for each connected component of the blocked cells."""
     if not blocked.any():
         return
     labels = cv2.connectedComponents(blocked.astype(np.uint8))[1][blocked]

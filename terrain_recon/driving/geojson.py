@@ -1,4 +1,4 @@
-"""GeoJSON as QGIS and people save it, in the map's coordinates."""
+"""Reads GeoJSON, as QGIS saves it or people type it, into the map's coordinates."""
 
 import functools
 import json
@@ -30,9 +30,9 @@ _LOOSE = [
 
 
 def read_zones(path: Path, crs: str | None) -> list[Zone]:
-    """Every polygon, line and point in the file. `crs` is the map's.
+    """Read every polygon, line and point in the file. `crs` is the map's.
 
-    On a georeferenced map, coordinates are in the CRS that the file names; if it names none, they are
+    On a georeferenced map, coordinates are in the CRS that the file names. If it names none, they are
     longitude and latitude where they can be, and the map's own otherwise. On other maps they are the map's own.
     """
     zones: list[Zone] = []
@@ -50,7 +50,7 @@ def read_zones(path: Path, crs: str | None) -> list[Zone]:
 
 
 def read_area(path: Path, crs: str | None) -> BaseGeometry:
-    """All the file's polygons as one shape."""
+    """Read all the file's polygons as one shape."""
     polygons = [zone.shape for zone in read_zones(path, crs) if zone.shape.area > 0]
     if not polygons:
         raise InputError(f"{path} holds no polygon; draw one and save it as GeoJSON.")
@@ -58,7 +58,7 @@ def read_area(path: Path, crs: str | None) -> BaseGeometry:
 
 
 def _documents(path: Path) -> Iterator[Any]:
-    """One, or one a line in newline-delimited GeoJSON."""
+    """Yield the file's one JSON document, or one for each line of newline-delimited GeoJSON."""
     text = read_text(path, MAX_GEOJSON_BYTES)
     if text.count("[") > MAX_CORNERS:
         raise InputError(f"{path} has more than the limit of {MAX_CORNERS:,} corners; simplify or clip it.")
@@ -66,7 +66,9 @@ def _documents(path: Path) -> Iterator[Any]:
         text = pattern.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
     if not text.strip():
         raise InputError(f"{path} is empty; save the zones as GeoJSON.")
-    position, decoder, spaces = 0, json.JSONDecoder(strict=False), re.compile(r"\s*")
+    position = 0
+    decoder = json.JSONDecoder(strict=False)
+    spaces = re.compile(r"\s*")
     while (gap := spaces.match(text, position)) and gap.end() < len(text):
         try:
             document, position = decoder.raw_decode(text, gap.end())
@@ -78,6 +80,7 @@ def _documents(path: Path) -> Iterator[Any]:
 
 
 def _named_crs(document: Any) -> str | None:
+    """Return the CRS that a document names, if it names one."""
     crs = document.get("crs") if isinstance(document, dict) else None
     if not isinstance(crs, dict):
         return crs and str(crs)
@@ -86,7 +89,7 @@ def _named_crs(document: Any) -> str | None:
 
 
 def _features(node: Any, name: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each geometry, with the name of its feature."""
+    """Yield each geometry, with the name of its feature."""
     if isinstance(node, list):
         for item in node:
             yield from _features(item, name)
@@ -94,17 +97,19 @@ def _features(node: Any, name: str = "") -> Iterator[tuple[str, dict[str, Any]]]
         yield from _features(node.get("features", node.get("geometries")), name)
     elif "geometry" in node:
         properties = {key.lower(): value for key, value in (node.get("properties") or {}).items()}
-        if node["geometry"] is not None:  # QGIS saves a feature that was never drawn so
+        if node["geometry"] is not None:  # QGIS saves a feature that was never drawn with no geometry.
             yield from _features(node["geometry"], str(properties.get("name") or ""))
     else:
         yield name, node
 
 
 def _shapes(geometry: dict[str, Any], map_crs: str | None, crs: str | None, what: str) -> Iterator[BaseGeometry]:
-    kind, coordinates = geometry["type"].strip().lower(), geometry["coordinates"]
+    """Yield the parts of a geometry as shapes in the map's coordinates. `what` names it in errors."""
+    kind = geometry["type"].strip().lower()
+    coordinates = geometry["coordinates"]
     for part in filter(None, coordinates if kind.startswith("multi") else [coordinates]):
-        part = part if isinstance(part[0], list) else [part]  # a point
-        part = part if isinstance(part[0][0], list) else [part]  # a line, or a polygon short of brackets
+        part = part if isinstance(part[0], list) else [part]  # This is a point.
+        part = part if isinstance(part[0][0], list) else [part]  # This is a line, or a polygon short of brackets.
         rings = [np.array([position[:2] for position in ring], float).reshape(len(ring), 2) for ring in part]
         if not all((np.abs(ring) < MAX_COORDINATE).all() for ring in rings):
             raise InputError(f"{what} has a position that is not two plain numbers; write it as [x, y].")
@@ -118,7 +123,7 @@ def _shapes(geometry: dict[str, Any], map_crs: str | None, crs: str | None, what
 def to_map_coordinates(
     points: NDArray[np.float64], map_crs: str | None, given_crs: str | None, what: str
 ) -> NDArray[np.float64]:
-    """`points` are x, y or longitude, latitude."""
+    """Transform points, which are x and y or longitude and latitude, to the map's CRS."""
     if map_crs is None:
         return points
     import pyproj

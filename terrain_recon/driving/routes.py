@@ -1,4 +1,4 @@
-"""Points as people type them, and paths from CSV, TUM and GeoJSON files."""
+"""Reads points as people type them, and paths from CSV, TUM and GeoJSON files."""
 
 import os
 import re
@@ -19,21 +19,23 @@ from terrain_recon.recordings.tum import SPELLINGS, is_kitti, kitti_poses, table
 
 _SPELLINGS = SPELLINGS | {"lon": "lon lng long longitude", "lat": "lat latitude", "yaw": "yaw theta"}
 _SPELLINGS |= {"heading": "heading bearing course azimuth"}
-_OPENS_AS_JSON = re.compile(rb"[\s\0\x80-\xff]*\{")  # in any encoding, past its byte-order mark
-_LARGEST_RADIANS = 6.3
-_MOST_SIDEWAYS = 0.35  # of a path's length
+_OPENS_AS_JSON = re.compile(rb"[\s\0\x80-\xff]*\{")  # It matches in any encoding, past a byte-order mark.
+_LARGEST_RADIANS = 6.3  # Larger headings must be in degrees.
+_MOST_SIDEWAYS = 0.35  # Headings fit a path if the vehicle moves sideways for less than this share of its length.
 
 
 @dataclass(frozen=True)
 class Route:
-    positions: NDArray[np.float64]  # (n, 2)
+    """The waypoints of a path that a user gave."""
+
+    positions: NDArray[np.float64]  # An (n, 2) array.
     heights: NDArray[np.float64] | None = None
     headings: NDArray[np.float64] | None = None  # rad, counter-clockwise from +x
 
 
 def parse_points(text: str) -> NDArray[np.float64]:
-    """Words of x,y as (n, 2), or with a third value each as (n, 3). Brackets and semicolons may separate too."""
-    if re.fullmatch(r"([^\s,]+,[^\s,]+,\s+)+[^\s,]+,[^\s,]+", text.strip()):  # x,y, x,y
+    """Parse words of x,y as an (n, 2) array, or of x,y,z as (n, 3). Brackets and semicolons may separate them too."""
+    if re.fullmatch(r"([^\s,]+,[^\s,]+,\s+)+[^\s,]+,[^\s,]+", text.strip()):  # The points are written as x,y, x,y.
         text = re.sub(r",\s", " ", text)
     words = re.sub(r"(?<=[\d.])\s*,\s*", ",", re.sub(r"[\])]\s*,?|[\[(;]", " ", text)).split()
     points = [word.replace("\N{MINUS SIGN}", "-").strip(",").split(",") for word in words]
@@ -47,14 +49,14 @@ def parse_points(text: str) -> NDArray[np.float64]:
 
 
 def read_polygon(given: str, crs: str | None) -> BaseGeometry:
-    """From typed corners, a table of corners or a GeoJSON file. `crs` is the map's."""
+    """Read a polygon from typed corners, a table of corners or a GeoJSON file. `crs` is the map's."""
     if (path := _as_file(given)) and _is_json(path):
         return read_area(path, crs)
     return make_polygon(read_route(given, crs, MAX_CORNERS).positions)
 
 
 def read_route(given: str, crs: str | None, most_rows: int = MAX_ROWS) -> Route:
-    """From typed points, or from a table, a TUM file or a GeoJSON line. `crs` is the map's."""
+    """Read a path from typed points, a table, a TUM file or a GeoJSON line. `crs` is the map's."""
     path = _as_file(given)
     if path is None:
         points = parse_points(given)
@@ -68,7 +70,8 @@ def read_route(given: str, crs: str | None, most_rows: int = MAX_ROWS) -> Route:
 
 
 def _as_file(given: str) -> Path | None:
-    if os.path.exists(given):  # unlike Path.exists, it takes a list of points too long for a name
+    """Return the file that the text names, or None if it holds typed points."""
+    if os.path.exists(given):  # Unlike Path.exists, it accepts a list of points that is too long for a name.
         return Path(given)
     if re.search(r"\.[A-Za-z]{3,}$", given):
         raise InputError(f"There is no file {given}; check the path.")
@@ -80,11 +83,11 @@ def _is_json(path: Path) -> bool:
 
 
 def _read_table(path: Path, crs: str | None, most_rows: int) -> Route:
-    """Columns are x, y and perhaps z, or those of a TUM file, unless a header names them."""
+    """Read a table whose columns are x, y and perhaps z, or those of a TUM file, unless a header names them."""
     table = read_table(path, _SPELLINGS, ["x y", "lon lat"], most_rows)
     if not table.first:
         raise InputError(f"{path} holds no points; write one x,y on each line.")
-    filled = 0 if table.columns else sum(map(bool, table.first))
+    filled = 0 if table.columns else len([value for value in table.first if value])
     if "qw" in table.columns or filled == len(SPELLINGS) or is_kitti(table):
         poses = kitti_poses(table) if is_kitti(table) else (stamped.pose for stamped in table_poses(table))
         rows = np.fromiter((value for pose in poses for value in (*pose.translation, pose.yaw)), float).reshape(-1, 4)
@@ -109,13 +112,18 @@ def _read_table(path: Path, crs: str | None, most_rows: int) -> Route:
 def _as_yaws(
     headings: NDArray[np.float64], were_degrees: bool, positions: NDArray[np.float64], path: Path
 ) -> NDArray[np.float64]:
-    """A `heading` may be a yaw in radians or degrees, or a compass's degrees. The direction of travel tells which."""
+    """Return headings as yaws in radians.
+
+    They may be yaws in radians or degrees, or a compass's degrees. The direction of travel tells which.
+    """
     if not were_degrees and np.abs(headings).max() > _LARGEST_RADIANS:
-        headings, were_degrees = np.radians(headings), True
+        headings = np.radians(headings)
+        were_degrees = True
     readings = [headings, np.pi / 2 - headings] if were_degrees else [headings]
     legs = np.diff(positions @ [1, 1j])
     length = np.abs(legs).sum()
-    turned = [legs * np.exp(-1j * yaws[:-1]) for yaws in readings]  # ahead + i * left, as the vehicle sees each leg
+    # Each leg as the vehicle sees it, in complex numbers: ahead + i * left.
+    turned = [legs * np.exp(-1j * yaws[:-1]) for yaws in readings]
     fitting = [index for index, steps in enumerate(turned) if np.abs(steps.imag).sum() < _MOST_SIDEWAYS * length]
     if not fitting:
         raise InputError(
