@@ -18,7 +18,7 @@ from terrain_recon.backend.revisits import merge_revisited_submaps, retire_drift
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
-from terrain_recon.messages.types import SECOND
+from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.odometry.estimate import OdometryEstimate
 from terrain_recon.sensors.frames import PosedFrame
 
@@ -107,10 +107,12 @@ class Backend:
             self._bridge_gap(session, frame.body.translation)
 
     def add_frame(self, estimate: OdometryEstimate) -> None:
-        """Add a fused frame to the present keyframe, and end that if it is long enough."""
+        """Add a fused frame to the trajectory and the present keyframe, and end that if it is long enough."""
         session = self.state.session
         assert session is not None
-        self._keep_fix(session, estimate.frame)
+        frame = estimate.frame
+        self._atlas.trajectory.append(StampedPose(frame.frame.stamp, frame.body), self._atlas.keyframe)
+        self._keep_fix(session, frame)
         self._advance(session, estimate)
         if self._settings.closes_loops:
             self._sampler.add(estimate, self._keyframe_origin)
@@ -142,12 +144,12 @@ class Backend:
 
     def lost_sessions(self, first_keyframe: int) -> list[list[int]]:
         """Return the keyframes of each session that is hidden in the atlas, and that reaches `first_keyframe`."""
-        self.abandon()
+        self.wait_until_idle()
         graph = self._processor.graph
         hidden = (k for k in self._atlas.keyframes.hidden if first_keyframe <= k <= graph.newest)
         return [list(session) for session in sorted({tuple(graph.session_of(k).tolist()) for k in hidden})]
 
-    def abandon(self) -> None:
+    def wait_until_idle(self) -> None:
         """Wait until the processor's thread has stopped reading the map, and apply nothing."""
         if self._job:
             futures.wait([self._job])

@@ -6,7 +6,7 @@ changes, and leaves memory at the next save.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +37,17 @@ class Active:
 
     number: int
     submap: Submap
+
+
+@dataclass(frozen=True)
+class AtlasCheckpoint:
+    """The atlas at one moment. It copies only the active submaps, because the versions of the others are immutable."""
+
+    rows: dict[int, SubmapRow]
+    contents: dict[int, SubmapVersion]
+    corrections: tuple[Transform, ...]
+    hidden: frozenset[int]
+    pose_count: int
 
 
 class Atlas:
@@ -200,39 +211,42 @@ class Atlas:
                 self.add(_pruned(submap, self.resolution) if row.active else submap, first + row.keyframe)
             yield first
 
-    def checkpoint(self) -> Callable[[bool], None]:
-        """Return a function to call once: with True it undoes all changes since now, and with False it keeps them."""
+    # Undoing
+
+    def checkpoint(self) -> AtlasCheckpoint:
+        """Remember the present moment, until either `roll_back` or `release_checkpoint` is called."""
         with self.lock:
-            rows = dict(self.rows)
-            contents = {number: self.graph.content_of(number) for number in rows}
+            contents = {number: self.graph.content_of(number) for number in self.rows}
             for active in self.active.values():
                 contents[active.number] = SubmapVersion(active.submap.copy(), self._load)
-        corrections = self.keyframes.corrections
-        hidden = self.keyframes.hidden
-        pose_count = len(self.trajectory)
-        self.records.before = {}
+            self.records.before = {}
+            keyframes = self.keyframes
+            return AtlasCheckpoint(
+                dict(self.rows), contents, keyframes.corrections, keyframes.hidden, len(self.trajectory)
+            )
 
-        def end(undo: bool) -> None:
-            records = self.records.before or {}
-            self.records.before = None
-            if not undo:
-                return
-            with self.lock:
-                for number, row in list(self.rows.items()):
-                    if self.graph.content_of(number) is not contents.get(number):
-                        self._put(row, None)
-                self.move({n: old for n, old in enumerate(corrections) if old is not self.keyframes.corrections[n]})
-                self.hide(self.keyframes.hidden - hidden, False)
-                self.hide(hidden)
-                self.keyframes.corrections = corrections
-                for number, row in rows.items():
-                    if number not in self.rows and (submap := contents[number].read(row)):
-                        self._put(row, submap)
-                self.trajectory.truncate(pose_count)
-                for name, data in records.items():
-                    self.records.put(name, data)
+    def release_checkpoint(self) -> None:
+        self.records.before = None
 
-        return end
+    def roll_back(self, checkpoint: AtlasCheckpoint) -> None:
+        """Undo all changes since the checkpoint, even those that have been saved."""
+        with self.lock:
+            for number, row in list(self.rows.items()):
+                if self.graph.content_of(number) is not checkpoint.contents.get(number):
+                    self._put(row, None)
+            now = self.keyframes.corrections
+            self.move({number: old for number, old in enumerate(checkpoint.corrections) if old is not now[number]})
+            self.hide(self.keyframes.hidden - checkpoint.hidden, False)
+            self.hide(checkpoint.hidden)
+            self.keyframes.corrections = checkpoint.corrections
+            for number, row in checkpoint.rows.items():
+                if number not in self.rows and (submap := checkpoint.contents[number].read(row)):
+                    self._put(row, submap)
+            self.trajectory.truncate(checkpoint.pose_count)
+            replaced_records = self.records.before or {}
+            self.release_checkpoint()
+            for name, data in replaced_records.items():
+                self.records.put(name, data)
 
     # Storing
 

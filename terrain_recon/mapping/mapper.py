@@ -1,125 +1,105 @@
-"""The recipe: what is done with each frame, in order."""
+"""Holds the three stages and the map that they make. `stages.process_frame` is what they do with each frame."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.backend.backend import Backend, BackendState, ReferenceFrame
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.atlas import Atlas, AtlasCheckpoint
 from terrain_recon.mapping.fusion import Fusion, FusionState
-from terrain_recon.mapping.measurement import Measurement
 from terrain_recon.mapping.painter import Painter
-from terrain_recon.mapping.worker import Worker
-from terrain_recon.messages.types import StampedPose
-from terrain_recon.odometry.estimate import OdometryEstimate
+from terrain_recon.mapping.stages import process_frame
+from terrain_recon.mapping.worker import QueuedBackend, QueuedMapping, Worker
 from terrain_recon.odometry.odometry import Odometry
 from terrain_recon.runtime.state_codec import decode, encode
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, PosedFrame
+
+_PLAIN_MAP_FRAME = ReferenceFrame()
+
+
+class Checkpoint(NamedTuple):
+    atlas: AtlasCheckpoint
+    state: dict[str, Any]
 
 
 class Mapper:
     def __init__(
         self, settings: Settings, warn: Callable[[str], None] = lambda text: None, threaded: bool = False
     ) -> None:
-        """If `threaded`, wait for the `worker` before reading the atlas or the loops."""
-        self.worker = Worker(threaded)
+        """If `threaded`, wait for the `worker` before reading the atlas or the state."""
         self.atlas = Atlas(settings.resolution, settings.fusion.clearance, settings.store.memory_mb)
         self.atlas.reuses_submaps = not settings.closes_loops
-        self.odometry = Odometry(settings, warn)
         self.painter = Painter()
+        self.odometry = Odometry(settings, warn)
+        self.fusion = Fusion(settings, self.atlas, self.painter)
         self.backend = Backend(settings, self.atlas, warn)
-        self.reference = ReferenceFrame()
+        self.worker = Worker(threaded, self.atlas.lock)
+        self._settings = settings
         self._warn = warn
         if settings.topics.gnss and settings.origin == "first_pose":
             warn("topics.gnss puts the map in UTM, in spite of origin=first_pose; unset it to start at the first pose.")
-        self._settings = settings
-        self._fusion = Fusion(settings, self.atlas, self.painter)
 
-    def integrate(self, placed: PosedFrame, views: Sequence[View] = ()) -> Drop | None:
-        """Returns why the frame was not used, if it was not."""
-        estimate = self.odometry.estimate(placed)
-        if isinstance(estimate, Drop):
-            self.odometry.count_drop(estimate)
-            return estimate
-        measurement = self._measure(estimate.frame)
-        if isinstance(measurement, Drop):
-            return measurement
-        if not len(estimate.points):
-            estimate = replace(estimate, map_distance=measurement.map_distance)
-        views = [replace(view, pose=estimate.place_camera(view.pose, view.stamp)) for view in views]
-        self.odometry.commit(estimate)
-        self.worker.run(self._fuse, estimate, measurement, views)
-        return None
+    def integrate(
+        self, frame: PosedFrame, views: Sequence[View] = (), reference: ReferenceFrame = _PLAIN_MAP_FRAME
+    ) -> Drop | None:
+        """Pass a frame through the stages, and return why it was not used if it was not."""
+        mapping = QueuedMapping(self.fusion, self.worker)
+        backend = QueuedBackend(self.backend, self.worker)
+        return process_frame(frame, views, reference, self.odometry, mapping, backend)
 
-    def _measure(self, placed: PosedFrame) -> Measurement | Drop:
-        """Make a frame ready for fusion, or say why it cannot be used."""
-        if self._fusion.reads_map(placed):
-            self.worker.wait()
-            with self.atlas.lock:
-                self.backend.begin_frame(placed, self.reference)
-                return self._fusion.measure(placed)
-        measurement = self._fusion.measure(placed)
-        if self.worker.is_behind and isinstance(measurement, Measurement):
-            measurement.prepare()
-        return measurement
-
-    def _fuse(self, estimate: OdometryEstimate, measurement: Measurement, views: Sequence[View]) -> None:
-        """Nothing flows back from here to odometry, so the next frame's pose can be found meanwhile."""
-        placed = estimate.frame
-        measurement.prepare()
-        with self.atlas.lock:
-            self.backend.begin_frame(placed, self.reference)
-            self._fusion.fuse(measurement, views)
-            self.atlas.trajectory.append(StampedPose(placed.frame.stamp, placed.body), self.atlas.keyframe)
-            self.backend.add_frame(estimate)
+    def finish(self, drive_has_ended: bool) -> None:
+        """Bring the map up to date with all frames so far. Unless the `drive_has_ended`, more may follow."""
+        self.worker.run(self.backend.finish)
+        if drive_has_ended:
+            self.worker.run(self.fusion.end_drive)
+        self.worker.wait()
 
     def current_obstacles(self) -> Callable[[], NDArray[np.float64]]:
         """Return a function for any thread, which finds the points of the latest scans in the vehicle's way."""
-        find = self._fusion.current_obstacles()
+        find = self.fusion.current_obstacles()
         map_from_local = self.atlas.keyframes.corrections[-1]
         return lambda: map_from_local.apply(find())
 
-    def end_drive(self) -> None:
-        """Let go of what only the very next scans would use, which is half of a short drive's file."""
-        self._fusion.end_drive()
-
-    def checkpoint(self) -> Callable[[bool], None]:
-        """Call the result once: with True to undo all that was integrated since, or False to keep it."""
-        self.worker.wait()
-        state, end_atlas = self.state(), self.atlas.checkpoint()
-
-        def end(undo: bool) -> None:
-            self.worker.wait()
-            if undo:
-                self.backend.abandon()
-            end_atlas(undo)
-            if undo:
-                self.restore(state)
-
-        return end
-
-    def cannot_check(self, placed: PosedFrame) -> bool:
-        """Whether this frame would be checked, had any come before it."""
-        return self._fusion.cannot_check(placed)
+    # Storing and resuming
 
     def state(self) -> dict[str, Any]:
-        """All that the next frame's result depends on, beside the atlas."""
-        mapping = encode(self._fusion.state)
-        return {"odometry": self.odometry.state(), "mapping": mapping, "backend": encode(self.backend.state)}
+        """Return all that the next frame's result depends on besides the atlas, with a section for each stage."""
+        return {
+            "odometry": self.odometry.state(),
+            "mapping": encode(self.fusion.state),
+            "backend": encode(self.backend.state),
+        }
 
-    def restore(self, sections: dict[str, Any]) -> None:
-        self.odometry.restore(sections["odometry"])
-        self.backend = Backend(self._settings, self.atlas, self._warn, decode(BackendState, sections["backend"]))
-        self._fusion = Fusion(self._settings, self.atlas, self.painter, decode(FusionState, sections["mapping"]))
+    def resume(self, state: dict[str, Any], map_frame: ReferenceFrame) -> None:
+        """Go on with the stored map that the atlas has loaded. A stage that has no section in `state` begins anew."""
+        backend = decode(BackendState, state.get("backend", {}))
+        backend.processor.map_frame, backend.processor.gnss.crs = map_frame
+        self._restore(state, backend)
 
-    def take_stored_map(self, frame: str, crs: str | None) -> None:
-        """The atlas was loaded from a map in this frame."""
-        state = self.backend.state
-        state.processor.map_frame = frame
-        state.processor.gnss.crs = crs
-        self.backend = Backend(self._settings, self.atlas, self._warn, state)
+    def _restore(self, state: dict[str, Any], backend: BackendState) -> None:
+        self.odometry.restore(state.get("odometry"))
+        self.fusion = Fusion(self._settings, self.atlas, self.painter, decode(FusionState, state.get("mapping", {})))
+        self.backend = Backend(self._settings, self.atlas, self._warn, backend)
+
+    # Provisional frames
+
+    def checkpoint(self) -> Checkpoint:
+        """Remember the present moment, until either `roll_back` or `release` is called."""
+        self.worker.wait()
+        return Checkpoint(self.atlas.checkpoint(), self.state())
+
+    def roll_back(self, checkpoint: Checkpoint) -> None:
+        """Undo all frames since the checkpoint."""
+        self.worker.wait()
+        self.backend.wait_until_idle()
+        self.atlas.roll_back(checkpoint.atlas)
+        self._restore(checkpoint.state, decode(BackendState, checkpoint.state["backend"]))
+
+    def release(self) -> None:
+        """Keep the frames since the checkpoint."""
+        self.worker.wait()
+        self.atlas.release_checkpoint()

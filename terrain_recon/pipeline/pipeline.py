@@ -1,4 +1,4 @@
-"""The one pipeline behind the nodes and the command line."""
+"""The one pipeline behind the nodes, the commands and the Python API: from messages to a saved map."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Incoming, StampedPose
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.pipeline.limits import check_ranges
-from terrain_recon.pipeline.provisional import ProvisionalFrames
+from terrain_recon.pipeline.provisional import ProvisionalFusion
 from terrain_recon.pipeline.report import Warn, log_warning
 from terrain_recon.pipeline.storage import UnplacedDrives, ZoneCopy, is_same_file, settings_for_resuming
 from terrain_recon.pipeline.synchronizer import Synchronizer
@@ -37,7 +37,10 @@ _SNAPSHOT_LAG_S = 0.05  # See `ComposedGraph.snapshot`.
 
 
 class Pipeline:
-    """Feed it messages from one thread. It saves on its own thread, and any thread may read `graph`."""
+    """Synchronises messages into posed frames, passes those through the stages, and saves on a thread of its own.
+
+    Feed it from one thread. Other threads read the map through the values that `snapshot` returns.
+    """
 
     def __init__(
         self,
@@ -60,7 +63,6 @@ class Pipeline:
         stored = file.reader if file else None
         self.progress: dict[str, Any] | None = None  # how far into which recording; saved for a later resume
         self._warn = warn
-        self._provisional: ProvisionalFrames | None = None
         self._stored: Mapping[str, Any] = stored.meta if stored else {}
         self._began_empty = stored is None
         self._is_provisional = False
@@ -94,7 +96,7 @@ class Pipeline:
         warm_up_kernels()
 
     def feed(self, raw: Incoming) -> None:
-        """While saves fail it raises MapError, but maps on in memory as far as that may go."""
+        """Take in a message. While saves fail this raises MapError, but maps on as far as memory allows."""
         if self._saver.is_full and raw.topic in self._synchronizer.inputs.frame_topics:
             self.skip(raw.topic, "unsaved")
             self._saver.check()
@@ -114,11 +116,8 @@ class Pipeline:
         """The input has ended: use or drop every frame that still waits. `whole` says that it was not cut short."""
         with self._saver.mapping():
             self._map(self._synchronizer.finish())
-            self._settle()
-            self._mapper.worker.wait()
-            self._mapper.backend.finish()
-            if whole:
-                self._mapper.end_drive()
+            self._provisional.settle()
+            self._mapper.finish(whole)
             self._has_finished = True
 
     def check_saving(self) -> None:
@@ -155,9 +154,7 @@ class Pipeline:
     def clear(self, area: Any, structure_only: bool, backup: Path) -> str:
         """Save a copy as `backup`, remove what lies within a shapely shape, and return what to say."""
         with self._saver.mapping(), self.atlas.lock:
-            if self._provisional:  # Otherwise those frames would be fused anew.
-                self.navigator.settle()
-                self._settle()
+            self._provisional.settle()  # Otherwise those frames could be fused anew.
             clearing = plan_clearing(self.atlas, area, structure_only)
         self._saver.write()
         self._saver.copy_to(backup, overwrite=False)
@@ -230,7 +227,7 @@ class Pipeline:
         return self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
 
     def explanation(self) -> str:
-        """Why frames are dropped or none is fused; empty when all is well."""
+        """Return why frames are dropped or none is fused, or nothing if all is well."""
         return " ".join(filter(None, (self._synchronizer.explanation(), self._mapper.odometry.explanation())))
 
     def standing_now(self) -> NDArray[np.float64]:
@@ -255,7 +252,7 @@ class Pipeline:
 
     @property
     def correction(self) -> Transform:
-        """map_from_navigation, at the vehicle."""
+        """The transform from the frame of the given poses to the map, at the vehicle."""
         return self.atlas.keyframes.corrections[-1] @ self._mapper.odometry.correction
 
     @property
@@ -266,53 +263,39 @@ class Pipeline:
         """The two ends of each closed loop, in the map: (n, 2, 3)."""
         return self._mapper.backend.status.loop_closures
 
-    def _map(self, ready: Iterable[PosedFrame]) -> None:
-        for placed in ready:
+    def _map(self, frames: Iterable[PosedFrame]) -> None:
+        for frame in frames:
             self._check_frame_of_stored_map()
-            if self._mapper.reference != (reference := ReferenceFrame(self.navigator.frame_id, self.navigator.crs)):
-                self._mapper.worker.wait()
-                self._mapper.reference = reference
-            self._settle_if_due()
-            unchecked = self._mapper.cannot_check(placed)
-            if self._provisional is None and (unchecked or not self.navigator.settled):
-                self._provisional = ProvisionalFrames(self.settings, self._mapper, unchecked)
-            outcome = self._fuse(placed)
-            if self._provisional and not self._provisional.add(placed, outcome):
-                self.navigator.settle()
-                self._settle()
-        self._settle_if_due()
+            self._provisional.add(frame)
+        self._provisional.settle_if_due()
 
-    def _fuse(self, placed: PosedFrame) -> Drop | None:
+    def _fuse(self, frame: PosedFrame) -> Drop | None:
+        """Pass a frame with its camera images through the stages, and enter it and its time in the report."""
         worker = self._mapper.worker
-        began, worker.held = time.perf_counter(), 0.0
-        views = self._synchronizer.views_for(placed.frame)
-        viewed = time.perf_counter()
-        outcome = self._mapper.integrate(placed, views)
-        self._synchronizer.tally.count(outcome)
-        if outcome is None:
-            measuring = placed.frame.seconds + time.perf_counter() - viewed - worker.held
-            worker.run(self._time_frame, measuring, viewed - began if views else None)
-        return outcome
+        worker.caller_seconds = 0.0
+        began = time.perf_counter()
+        views = self._synchronizer.views_for(frame.frame)
+        decoded = time.perf_counter()
+        drop = self._mapper.integrate(frame, views, ReferenceFrame(self.navigator.frame_id, self.navigator.crs))
+        self._synchronizer.tally.count(drop)
+        if drop is None:
+            own_seconds = frame.frame.seconds + time.perf_counter() - decoded - worker.caller_seconds
+            worker.run(self._time_frame, own_seconds, decoded - began if views else None)
+        return drop
 
-    def _time_frame(self, measuring: float, decoding: float | None) -> None:
-        """Right after it was fused."""
-        tally, painter = self._synchronizer.tally, self._mapper.painter
-        painting, painter.seconds = painter.seconds, 0.0
-        tally.time("frame_ms", measuring + self._mapper.worker.seconds - painting)
-        if decoding is not None:
-            tally.time("camera_ms", decoding + painting)
-
-    def _settle_if_due(self) -> None:
-        if self._provisional and self.navigator.settled and self._provisional.are_enough:
-            self._settle()
-
-    def _settle(self) -> None:
-        provisional, self._provisional = self._provisional, None
-        if provisional:
-            provisional.settle(self.navigator, self._synchronizer.tally, self._fuse)
+    def _time_frame(self, own_seconds: float, decoding_seconds: float | None) -> None:
+        """Add the worker's time for a frame to the feeding thread's. The worker runs this right after that frame."""
+        tally = self._synchronizer.tally
+        painter = self._mapper.painter
+        worker = self._mapper.worker
+        tally.time("frame_ms", own_seconds + worker.job_seconds - painter.seconds)
+        if decoding_seconds is not None:
+            tally.time("camera_ms", decoding_seconds + painter.seconds)
+        painter.seconds = 0.0
+        worker.job_seconds = 0.0
 
     def _has_changed_map(self) -> bool:
-        """Whether this run has cleared something, or added something that shows."""
+        """Tell whether this run has cleared something, or added something that shows."""
         if self._was_cleared:
             return True
         reader = self._saver.file.reader
@@ -350,6 +333,7 @@ class Pipeline:
         """Make the stages, with the stored map if there is one. If its state is damaged, they begin a new session."""
         self._synchronizer = Synchronizer(self.settings, self._warn)
         self._mapper = Mapper(self.settings, self._warn, threaded)
+        self._provisional = ProvisionalFusion(self.settings, self._mapper, self._synchronizer, self._fuse)
         self.atlas = self._mapper.atlas
         self.graph = self.atlas.graph
         if stored is None:
@@ -366,14 +350,14 @@ class Pipeline:
     def _restore(self, stored: MapReader, state: dict[str, Any]) -> None:
         if "navigation" in state:
             self._synchronizer.restore(state["navigation"])
-        if "mapping" in state:
-            self._mapper.restore(state)
-        self._mapper.take_stored_map(stored.meta.get("frame_id") or "map", stored.meta.get("crs"))
+        self._mapper.resume(state, ReferenceFrame(stored.meta.get("frame_id") or "map", stored.meta.get("crs")))
 
     def _check_frame_of_stored_map(self) -> None:
-        stored, navigator = self._stored, self.navigator
+        """Refuse poses in another frame than a resumed map's, unless the back end can find the vehicle in it."""
+        stored = self._stored
+        navigator = self.navigator
         if self.settings.closes_loops or self.settings.topics.gnss:
-            return  # the vehicle is found in the map
+            return
         if stored and (stored.get("frame_id"), stored.get("crs")) != (navigator.frame_id, navigator.crs):
             raise MapError(
                 f"{self._saver.path} is in the frame {stored.get('crs') or stored.get('frame_id')!r}, but the poses "

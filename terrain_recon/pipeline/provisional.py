@@ -1,21 +1,35 @@
-"""A run's first frames are fused provisionally: terrain shows at once, and is fused again when more is known."""
+"""A run's first frames are fused provisionally: terrain shows at once, and is fused again when more is known.
+
+Until the heading bias is known, later poses may still revise theirs. And the first height maps have no earlier ones to
+be checked against. Such frames go into the real map, and not a scratch one, because they must be saved like any
+others: a slow robot may take minutes to learn its bias. If they turn out to be wrong, the map is rolled back.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.mapping.mapper import Mapper
-from terrain_recon.navigation.navigator import Navigator
+from terrain_recon.mapping.mapper import Checkpoint, Mapper
 from terrain_recon.pipeline.placing import place
-from terrain_recon.pipeline.report import Tally
+from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.frames import Drop, HeightFrame, PosedFrame
 
-_SAME_PLACE = 0.1  # m
-_SAME_TURN = 0.1  # rad; a compass at rest wanders less
-_KEPT_AT_A_PLACE = 20  # frames; enough to confirm what stands there, and to average its noise
-_JUDGED, _COMPARED = 2, 8  # the first height maps, and how many it takes to judge them
+
+class _Tolerance(NamedTuple):
+    metres: float
+    radians: float
+
+
+_UNCHANGED = _Tolerance(1e-3, 1e-4)  # If no pose was revised by more, the frames are not fused again.
+_SAME_PLACE = _Tolerance(0.1, 0.1)  # A compass at rest wanders less than this.
+_FRAMES_KEPT_AT_A_PLACE = 20  # They are enough to confirm what stands there, and to average its noise.
+_HEIGHT_MAPS_JUDGED = 2  # So many of the first are checked afterwards...
+_HEIGHT_MAPS_COMPARED = 8  # ...once there are so many in all,
+_FEWEST_COMPARED = 5  # or at least so many when the input ends.
 _PARKED = Drop(
     "parked",
     "The vehicle stood so long before its heading bias was known that only its last frames there were kept; "
@@ -23,70 +37,118 @@ _PARKED = Drop(
 )
 
 
-class ProvisionalFrames:
-    """Bounded in bytes. A long wait in one place gives up its surplus frames rather than fill the queue."""
+class _Fused(NamedTuple):
+    frame: PosedFrame
+    drop: Drop | None  # why it was not used
 
-    def __init__(self, settings: Settings, mapper: Mapper, unchecked: bool) -> None:
-        """`unchecked` says that these begin with height maps which have no earlier ones to be checked against."""
-        self._settings, self._unchecked = settings, unchecked
-        self._undo = mapper.checkpoint()
-        self._frames: list[tuple[PosedFrame, Drop | None]] = []
-        self._surplus = 0  # fused frames that were let go
-        self._room = settings.heading.queue_mb * 2**20
 
-    @property
-    def are_enough(self) -> bool:
-        return not self._unchecked or len(self._frames) >= _COMPARED
+@dataclass
+class _Trial:
+    """The frames that have been fused provisionally, and the map as it was before them."""
 
-    def add(self, placed: PosedFrame, outcome: Drop | None) -> bool:
-        """Returns False once the queue is full."""
-        self._frames.append((placed, outcome))
-        self._room -= placed.frame.size
-        while self._room < 0 and (index := self._find_surplus()) is not None:
-            gone, drop = self._frames.pop(index)
-            self._room += gone.frame.size
-            self._surplus += drop is None
-        return self._room >= 0
+    checkpoint: Checkpoint
+    has_unchecked_height_maps: bool
+    free_bytes: float
+    frames: list[_Fused] = field(default_factory=list)
+    forgotten: int = 0  # Fused frames that were let go to make room, because the vehicle stood still.
 
-    def settle(self, navigator: Navigator, tally: Tally, fuse: Callable[[PosedFrame], object]) -> None:
-        """Keep the map as it is, or undo it and fuse the frames again where they now belong."""
-        before = [placed for placed, _ in self._frames]
-        found = (place(placed.frame, navigator, force=True) for placed in before)
-        after = [new if isinstance(new, PosedFrame) else old for old, new in zip(before, found, strict=True)]
-        faults = self._faults_among_first(after) if self._unchecked else {}
-        keep = not faults and all(_is_near(a.sensor, b.sensor, 1e-3, 1e-4) for a, b in zip(before, after, strict=True))
-        self._undo(not keep)
-        if keep:
+
+class ProvisionalFusion:
+    """Passes frames on to `fuse`, and keeps those that may have to be fused again, within `heading.queue_mb`."""
+
+    def __init__(
+        self, settings: Settings, mapper: Mapper, synchronizer: Synchronizer, fuse: Callable[[PosedFrame], Drop | None]
+    ) -> None:
+        self._settings = settings
+        self._mapper = mapper
+        self._synchronizer = synchronizer
+        self._fuse = fuse
+        self._trial: _Trial | None = None
+
+    def add(self, frame: PosedFrame) -> None:
+        self.settle_if_due()
+        is_unchecked = self._mapper.fusion.cannot_check(frame)
+        if self._trial is None and (is_unchecked or not self._synchronizer.navigator.settled):
+            self._trial = _Trial(self._mapper.checkpoint(), is_unchecked, self._settings.heading.queue_mb * 2**20)
+        drop = self._fuse(frame)
+        if trial := self._trial:
+            trial.frames.append(_Fused(frame, drop))
+            trial.free_bytes -= frame.frame.size
+            _forget_frames_at_rest(trial)
+            if trial.free_bytes < 0:
+                self.settle()
+
+    def settle_if_due(self) -> None:
+        """Settle if the poses are final, and there are enough height maps to check the first ones."""
+        trial = self._trial
+        if trial is None or not self._synchronizer.navigator.settled:
             return
-        tally.count(None, -self._surplus)
-        tally.count(_PARKED, self._surplus)
-        for index, (_, outcome) in enumerate(self._frames):
-            tally.count(outcome, -1)
+        if not trial.has_unchecked_height_maps or len(trial.frames) >= _HEIGHT_MAPS_COMPARED:
+            self.settle()
+
+    def settle(self) -> None:
+        """Make the provisional frames final: keep the map as it is, or roll it back and fuse them again."""
+        if (trial := self._trial) is None:
+            return
+        self._trial = None
+        navigator = self._synchronizer.navigator
+        if not navigator.settled:
+            navigator.settle()
+        revised = []
+        for fused in trial.frames:
+            placed = place(fused.frame.frame, navigator, force=True)
+            revised.append(fused._replace(frame=placed) if isinstance(placed, PosedFrame) else fused)
+        faults = self._check_first_height_maps(revised) if trial.has_unchecked_height_maps else {}
+        pairs = zip(trial.frames, revised, strict=True)
+        if not faults and all(_is_near(old.frame.sensor, new.frame.sensor, _UNCHANGED) for old, new in pairs):
+            self._mapper.release()
+            return
+
+        self._mapper.roll_back(trial.checkpoint)
+        tally = self._synchronizer.tally
+        tally.count(None, -trial.forgotten)
+        tally.count(_PARKED, trial.forgotten)
+        for index, fused in enumerate(revised):
+            tally.count(fused.drop, -1)
             if index in faults:
                 tally.count(faults[index])
             else:
-                fuse(after[index])
+                self._fuse(fused.frame)
 
-    def _find_surplus(self) -> int | None:
-        for index, (placed, _) in enumerate(self._frames[:-_KEPT_AT_A_PLACE]):
-            if _is_near(placed.body, self._frames[index + _KEPT_AT_A_PLACE][0].body, _SAME_PLACE, _SAME_TURN):
-                return index
-        return None
+    def _check_first_height_maps(self, frames: list[_Fused]) -> dict[int, Drop]:
+        """Return the faults of the first height maps, by index.
 
-    def _faults_among_first(self, frames: list[PosedFrame]) -> dict[int, Drop]:
-        """Fusing them backwards into a scratch map puts the first ones last, where the usual checks apply."""
-        fused = (index for index, (_, drop) in enumerate(self._frames) if drop is None)
-        first = [index for index in fused if isinstance(frames[index].frame.content, HeightFrame)][:_COMPARED]
-        if len(first) < _JUDGED + 3:
+        Fusing them backwards into a scratch map puts the first ones last, where the usual checks apply to them.
+        """
+        first = [
+            index
+            for index, fused in enumerate(frames)
+            if fused.drop is None and isinstance(fused.frame.frame.content, HeightFrame)
+        ][:_HEIGHT_MAPS_COMPARED]
+        if len(first) < _FEWEST_COMPARED:
             return {}
-        mapper = Mapper(self._settings)
-        outcomes = {index: mapper.integrate(frames[index]) for index in reversed(first)}
-        if any(outcomes[index] for index in first[_JUDGED:]):  # the others do not agree among themselves
+        scratch = Mapper(self._settings)
+        drops = {index: scratch.integrate(frames[index].frame) for index in reversed(first)}
+        if any(drops[index] for index in first[_HEIGHT_MAPS_JUDGED:]):  # The others do not agree among themselves.
             return {}
-        return {index: drop for index in first[:_JUDGED] if (drop := outcomes[index])}
+        return {index: drop for index in first[:_HEIGHT_MAPS_JUDGED] if (drop := drops[index])}
 
 
-def _is_near(a: Transform, b: Transform, metres: float, radians: float) -> bool:
-    return bool(
-        np.abs(a.translation - b.translation).max() < metres and np.abs(a.rotation - b.rotation).max() < radians
-    )
+def _forget_frames_at_rest(trial: _Trial) -> None:
+    """While there is no room, let go of the oldest frames at a place where the vehicle stood for long."""
+    frames = trial.frames
+    index = 0
+    while trial.free_bytes < 0 and index + _FRAMES_KEPT_AT_A_PLACE < len(frames):
+        if _is_near(frames[index].frame.body, frames[index + _FRAMES_KEPT_AT_A_PLACE].frame.body, _SAME_PLACE):
+            forgotten = frames.pop(index)
+            trial.free_bytes += forgotten.frame.frame.size
+            if forgotten.drop is None:
+                trial.forgotten += 1
+            index = 0
+        else:
+            index += 1
+
+
+def _is_near(a: Transform, b: Transform, tolerance: _Tolerance) -> bool:
+    is_same_position = np.abs(a.translation - b.translation).max() < tolerance.metres
+    return bool(is_same_position and np.abs(a.rotation - b.rotation).max() < tolerance.radians)

@@ -132,7 +132,7 @@ def test_a_run_that_is_resumed_while_keyframes_are_being_processed_closes_the_sa
         resumed.add(estimate_at(number * SECOND, pose, clouds[number]))
         if resumed.backend.state.pending and number > LAP - 15:
             texts, arrays = to_json({"state": encode(resumed.backend.state)})
-            resumed.backend.abandon()
+            resumed.backend.wait_until_idle()
             state = decode(BackendState, from_json(json.loads(texts["state"]), arrays))
             resumed.backend = Backend(resumed.settings, resumed.atlas, pytest.fail, state)
             interruptions += 1

@@ -162,13 +162,13 @@ def test_a_cell_on_a_slope_has_the_height_of_its_middle():
 def test_an_undo_leaves_the_atlas_as_it_was():
     atlas = make_atlas(make_submaps(ramp, (0, 0, 6, 6)))
     atlas.records["kept"] = b"old"
-    changes, end = atlas.graph.watch(), atlas.checkpoint()
+    changes, checkpoint = atlas.graph.watch(), atlas.checkpoint()
     atlas.replace(1, None)
     visit(atlas, make_submaps(ramp, (32, 32, 33, 33)))
     atlas.move({0: Transform.from_euler((0, 0, 9))})
     atlas.records["kept"], atlas.records["new"] = b"changed", b"new"
     changes.take()
-    end(True)
+    atlas.roll_back(checkpoint)
     assert (atlas.graph.keys(), len(atlas.keyframes), dict(atlas.records)) == ([(0, 0)], 1, {"kept": b"old"})
     assert heights_at(atlas.graph, [(1.05, 1.05)]) == pytest.approx(ramp(1.05, 1.05))
     assert set(changes.take()) == {(0, 0), (5, 5)}

@@ -1,5 +1,7 @@
 """Fusion on a second core."""
 
+import threading
+
 import pytest
 
 from terrain_recon.config.settings import Settings
@@ -29,7 +31,7 @@ def test_two_cores_give_the_map_that_one_does(sensor, tmp_path):
 
 
 def test_what_a_job_raises_reaches_the_caller():
-    worker = Worker(threaded=True)
+    worker = Worker(threaded=True, lock=threading.Lock())
     worker.run(int, "x")
     worker.settle()
     with pytest.raises(ValueError, match="invalid literal"):
