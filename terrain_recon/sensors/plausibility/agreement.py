@@ -1,19 +1,20 @@
-"""Whether two frames, placed by their poses, show the same scene."""
+"""Measures whether two frames, placed by their poses, show the same scene."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.sensors.plausibility.sample import Points, Sample
 
-_CELL, _SIDE = 0.25, 160  # m, and cells of the grid around the first frame
-_STANDING = (0.25, 2.0)  # m over the ground
+_CELL = 0.25  # m
+_SIDE = 160  # cells of the grid around the first frame
+_OBSTACLE_HEIGHTS = (0.25, 2.0)  # m over the ground
 _LEAST_CELLS = 25
 _MISFIT = 0.65  # of the best shift's overlap; with less, the poses' own is wrong
-_GOOD_FIT = 0.4  # of the standing cells
+_GOOD_FIT = 0.4  # of the cells with obstacles, which the best shift must overlap
 
 
 def ground_gap(a: Sample, b: Sample) -> float | None:
-    """How far apart the two put the ground, in metres, where both saw it."""
+    """Return how many metres apart two samples put the ground, if both saw enough of the same ground."""
     if a.ground is None or b.ground is None:
         return None
     heights = [_ground_heights(sample, a.position) for sample in (a, b)]
@@ -22,12 +23,15 @@ def ground_gap(a: Sample, b: Sample) -> float | None:
 
 
 def misfit(a: Sample, b: Sample) -> Points | None:
-    """The shift in x and y that would put what stands in `b` on `a`, if it plainly does not fit as it is."""
-    first, second = (_standing(sample, a.position) for sample in (a, b))
+    """Return the shift in x and y that would put the obstacles of `b` on those of `a`, if they plainly do not fit.
+
+    The shift is the peak of the cross-correlation of two occupancy grids, which is computed by FFT.
+    """
+    first, second = (_obstacle_grid(sample, a.position) for sample in (a, b))
     least = min(first.sum(), second.sum())
     if least < _LEAST_CELLS:
         return None
-    overlaps = np.fft.irfft2(np.fft.rfft2(_grown(first)) * np.fft.rfft2(second).conj())
+    overlaps = np.fft.irfft2(np.fft.rfft2(_dilated(first)) * np.fft.rfft2(second).conj())
     in_place = np.roll(overlaps, (1, 1), (0, 1))[:3, :3].max()
     if overlaps.max() < _GOOD_FIT * least or in_place > _MISFIT * overlaps.max():
         return None
@@ -37,45 +41,52 @@ def misfit(a: Sample, b: Sample) -> Points | None:
 
 
 def contradiction(a: Sample, b: Sample) -> float:
-    """The share of what stands in `a` where `b` saw bare ground, of all that `b` saw either way."""
+    """Return the share of the obstacles of `a` where `b` saw bare ground, among those that `b` saw either way."""
     if b.ground is None:
         return 0.0
-    standing = _standing(a, a.position, 1.0)
-    confirmed = _grown(_grown(_standing(b, a.position)))
-    bare = _grown(np.isfinite(_ground_heights(b, a.position))) & ~confirmed
-    against = (standing & bare).sum()
-    along = (standing & confirmed).sum()
+    obstacles = _obstacle_grid(a, a.position, 1.0)
+    confirmed = _dilated(_dilated(_obstacle_grid(b, a.position)))
+    bare = _dilated(np.isfinite(_ground_heights(b, a.position))) & ~confirmed
+    against = (obstacles & bare).sum()
+    along = (obstacles & confirmed).sum()
     return float(against / (against + along)) if against >= _LEAST_CELLS / 2 else 0.0
 
 
 def _cells(points: Points) -> tuple[tuple[NDArray[np.int64], ...], NDArray[np.bool_]]:
+    """Return the grid indices of the points that lie within the grid, and a mask of those points."""
     cells = np.floor(points[:, :2] / _CELL).astype(np.int64) + _SIDE // 2
     inside = (cells.min(axis=1) >= 0) & (cells.max(axis=1) < _SIDE)
     return tuple(cells[inside].T), inside
 
 
-def _standing(sample: Sample, origin: Points, tallest: float = _STANDING[1]) -> NDArray[np.bool_]:
+def _obstacle_grid(sample: Sample, origin: Points, tallest: float = _OBSTACLE_HEIGHTS[1]) -> NDArray[np.bool_]:
+    """Return an occupancy grid, centred on `origin`, of what stands on the sample's ground."""
     points = sample.points
     if sample.ground:
         heights = sample.ground.heights(points)
-        points = points[(heights > _STANDING[0]) & (heights < tallest)]
+        points = points[(heights > _OBSTACLE_HEIGHTS[0]) & (heights < tallest)]
     else:
-        points = points[np.abs(points[:, 2]) < _STANDING[0]]  # as a level laser sees it
+        points = points[
+            np.abs(points[:, 2]) < _OBSTACLE_HEIGHTS[0]
+        ]  # With no ground, a slice is taken as a level laser sees it.
     grid = np.zeros((_SIDE, _SIDE), bool)
     grid[_cells(points + (sample.position - origin))[0]] = True
     return grid
 
 
 def _ground_heights(sample: Sample, origin: Points) -> Points:
+    """Return a grid, centred on `origin`, of the height of the sample's ground. It is NaN where none was seen."""
     assert sample.ground is not None
-    points = sample.points[np.abs(sample.ground.heights(sample.points)) < _STANDING[0] / 2] + (sample.position - origin)
+    points = sample.points[np.abs(sample.ground.heights(sample.points)) < _OBSTACLE_HEIGHTS[0] / 2] + (
+        sample.position - origin
+    )
     cells, inside = _cells(points)
     grid = np.full((_SIDE, _SIDE), np.nan)
     grid[cells] = points[inside, 2]
     return grid
 
 
-def _grown(grid: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _dilated(grid: NDArray[np.bool_]) -> NDArray[np.bool_]:
     for axis in (0, 1):
         grid = grid | np.roll(grid, 1, axis) | np.roll(grid, -1, axis)
     return grid
