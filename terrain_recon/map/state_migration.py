@@ -1,7 +1,7 @@
 """Brings the state that an earlier release stored for resuming into the present layout.
 
 The present state has a section for each part of the pipeline: "navigation", "odometry", "mapping" and "backend".
-This module is the only one that knows any earlier layout.
+Only this module knows the layout of release 78e9c57. A state of format 1 has first been brought to that by `format_1`.
 """
 
 from typing import Any
@@ -11,6 +11,8 @@ Stored = dict[str, Any]
 
 def migrate_state(state: Stored) -> Stored:
     """Return the state in the present layout. Raises KeyError or TypeError if it is damaged."""
+    if history := state.get("navigation", {}).get("history"):
+        _rename_witness(history["corrector"]["standstill"])
     if "mapper" not in state:
         return state
     # Earlier releases kept the three stages in one section.
@@ -20,6 +22,12 @@ def migrate_state(state: Stored) -> Stored:
     migrated["mapping"] = _mapping(mapper)
     migrated["backend"] = _backend(mapper)
     return migrated
+
+
+def _rename_witness(standstill: Stored) -> None:
+    for record in (standstill, *standstill["marks"]):
+        if "witness" in record:
+            record["turned"] = record.pop("witness")
 
 
 def _odometry(mapper: Stored) -> Stored:

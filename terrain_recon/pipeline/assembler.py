@@ -25,7 +25,7 @@ from terrain_recon.sensors.height_maps.checks import form_fault
 from terrain_recon.sensors.intensity import IntensityScale
 from terrain_recon.sensors.pairing import Half, Pairer, Pairing
 
-_STEREO_TOLERANCE = 0.02  # s
+_STEREO_TOLERANCE = 0.02  # s between the stamps of a stereo pair
 _KEEP_UNPAIRED = " Set height_map.keep_unpaired to fuse such heights without colour."
 
 
@@ -45,10 +45,13 @@ Arrival = Frame | CameraFrame
 
 
 class FrameAssembler:
+    """Decodes scans and depth images, and pairs height maps with colour maps and left images with right ones."""
+
     def __init__(self, settings: Settings, tally: Tally, report: Callable[[str, str], None]) -> None:
         """`report` takes the cause and the description of a fault in the set-up."""
         self.calibrations: dict[str | None, Calibration] = {}
-        self._settings, self._tally = settings, tally
+        self._settings = settings
+        self._tally = tally
         self._intensity: dict[str, IntensityScale] = defaultdict(IntensityScale)
         self._height_pairs = Pairer(settings.height_map.pair_tolerance)
         self._stereo_pairs = Pairer(_STEREO_TOLERANCE)
@@ -57,18 +60,22 @@ class FrameAssembler:
         self.counted_already = 0  # frames whose first image was skipped, and whose second may still come
 
     def add(self, raw: Incoming, inputs: Inputs) -> list[Arrival | Drop]:
-        topic, stereo = raw.topic, [camera.image for camera in inputs.stereo or ()]
+        """Return the frames that this message completes, and the reasons for those that it shows to be lost."""
+        topic = raw.topic
+        stereo = [camera.image for camera in inputs.stereo or ()]
         if topic in inputs.calibration_topics:
             self._add_calibration(raw)
         elif topic == inputs.height_map and not inputs.color_map:
             return self._paired_frames([Pairing(_half(raw), None)], [], inputs)
         elif topic in (inputs.height_map, inputs.color_map):
-            return self._paired_frames(self._pair(self._height_pairs, int(topic == inputs.color_map), raw), [], inputs)
+            stream = 1 if topic == inputs.color_map else 0
+            return self._paired_frames(self._pair(self._height_pairs, stream, raw), [], inputs)
         elif topic in stereo:
             return self._paired_frames([], self._pair(self._stereo_pairs, stereo.index(topic), raw), inputs)
         return [self._single_frame(raw, inputs)] if topic in inputs.frame_topics else []
 
     def flush(self, inputs: Inputs) -> list[Arrival | Drop]:
+        """Stop waiting for partners, because the input has ended."""
         return self._paired_frames(self._height_pairs.flush(), self._stereo_pairs.flush(), inputs)
 
     def _add_calibration(self, raw: Incoming) -> None:
@@ -90,9 +97,8 @@ class FrameAssembler:
         if isinstance(message, Cloud):
             laser = self._settings.laser
             if message.times is None and laser.spin != "none":
-                message = timed_by_azimuth(
-                    message, (-1 if laser.spin == "clockwise" else 1) / self._settings.scans.rate
-                )
+                direction = -1 if laser.spin == "clockwise" else 1
+                message = timed_by_azimuth(message, direction / self._settings.scans.rate)
             model = RangeModel(laser.min_range, laser.max_range, laser.range_noise, 0.0)
             content = PointFrame(self._intensity[raw.topic].apply(message), model, planar=raw.topic in inputs.scans)
             span = span_of(message) if laser.deskew else None
@@ -104,7 +110,7 @@ class FrameAssembler:
 
     def _pair(self, pairer: Pairer, stream: int, raw: Incoming) -> list[Pairing]:
         half = _half(raw)
-        if half is None:  # its partner will be counted as unpaired
+        if half is None:  # The frame is counted later, when its partner stays unpaired.
             self._tally.warn("bad_message", f"A message on {raw.topic} is too damaged to read even its stamp.")
             return []
         return pairer.add(stream, half)
@@ -114,7 +120,8 @@ class FrameAssembler:
         return [frame for frame in (*(self._height_frame(pairing, inputs) for pairing in heights), *stereo) if frame]
 
     def _height_frame(self, pairing: Pairing, inputs: Inputs) -> Frame | Drop | None:
-        height, color = pairing.first, pairing.second
+        height = pairing.first
+        color = pairing.second
         if height is None:
             hint = f"A colour map came with no height map; check that {inputs.height_map} loses no messages."
             unreadable = Drop("bad_message", f"A message on {inputs.height_map} is too damaged to read.")
@@ -146,22 +153,26 @@ class FrameAssembler:
         if pairing.second is None or pairing.mistimed:
             reason = "stamp_mismatch" if pairing.mistimed else "missing_right"
             return Drop(reason, f"A left image has no partner; {check}")
-        left, right = pairing.first.content, pairing.second.content
+        left = pairing.first.content
+        right = pairing.second.content
         if isinstance(left, Drop):
             return left
         if isinstance(right, Drop):
             return right
 
         make = functools.partial(self._stereo_points, rig, (left, right), (left_topics.info, right_topics.info))
-        size, seconds = left.pixels.nbytes + right.pixels.nbytes, pairing.first.seconds + pairing.second.seconds
+        size = left.pixels.nbytes + right.pixels.nbytes
+        seconds = pairing.first.seconds + pairing.second.seconds
         return CameraFrame(left_topics.image, left.stamp, left.frame, make, size, seconds)
 
     def _depth_points(self, topic: str, picture: Picture, info: str | None) -> PointFrame | Drop:
-        settings, calibration = self._settings.depth, self.calibrations.get(info)
+        settings = self._settings.depth
+        calibration = self.calibrations.get(info)
         if is_in_units(picture, settings):
             self._tally.note(f"The depths of {topic} cannot be metres, so they are taken in units of depth.scale.")
         if calibration and not settings.intrinsics and calibration.distortion.any() and not is_rectified(topic):
-            calibration = dataclasses.replace(calibration, rectification=np.eye(3))  # depths are along the real axis
+            # Depths are measured along the real optical axis, so the image is undistorted but not rotated.
+            calibration = dataclasses.replace(calibration, rectification=np.eye(3))
             picture = rectified(picture, calibration, is_depth=True)
         return depth_frame(picture, calibration, settings)
 
@@ -177,11 +188,15 @@ class FrameAssembler:
         return rig.frame(pair, self.calibrations.get(infos[0]), self.calibrations.get(infos[1]))
 
     def _first_missing(self, drop: Drop) -> Drop | None:
-        counted, self.counted_already = self.counted_already, max(self.counted_already - 1, 0)
-        return None if counted else drop
+        """Return the drop for a second image that came alone, unless its frame was already counted as skipped."""
+        if self.counted_already:
+            self.counted_already -= 1
+            return None
+        return drop
 
 
 def _half(raw: Incoming) -> Half | None:
+    """Decode one image of a pair. A damaged one still takes its place in the pair, if its stamp can be read."""
     began = time.perf_counter()
     try:
         picture = decode(raw)

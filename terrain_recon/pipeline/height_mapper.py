@@ -18,18 +18,18 @@ from terrain_recon.sensors.points.scan import ScanPreprocessor
 
 MapPair = tuple[Picture, Picture]
 
-_LONGEST_GATHERING = SECOND // 5  # for one frame of each sensor
+_LONGEST_GATHERING = SECOND // 5  # So long does a pair of images wait for a frame of each sensor.
 
 
 class HeightMapper:
-    """One pair of images holds one frame of each sensor. It keeps no map, so its memory is fixed."""
+    """Draws one frame of each sensor into each pair of images. It keeps no map, so its memory is fixed."""
 
     def __init__(self, settings: Settings, inputs: Inputs | None = None, warn: Warn = log_warning) -> None:
         self._settings = settings.updated({"resolution": max(settings.height_map.resolution, 0.005)})
         self._synchronizer = Synchronizer(settings, warn)
         self._scans = ScanPreprocessor(settings.vehicle.footprint, self._settings.resolution)
         self._canvas: HeightCanvas | None = None
-        self._drawn: set[str] = set()
+        self._drawn: set[str] = set()  # the topics that are on the canvas
         if inputs:
             self.use_inputs(inputs)
 
@@ -56,9 +56,11 @@ class HeightMapper:
         return self._synchronizer.explanation()
 
     def _draw(self, ready: Iterable[PosedFrame]) -> list[MapPair]:
-        pairs, tally = [], self._synchronizer.tally
-        for placed in ready:
-            frame = placed.frame
+        """Draw the frames, and return the pairs of images that this completes."""
+        pairs = []
+        tally = self._synchronizer.tally
+        for posed in ready:
+            frame = posed.frame
             if not isinstance(frame.content, PointFrame):
                 tally.count(Drop("bad_message", f"{frame.topic} is a height map already; give it to terrain_mapper."))
                 continue
@@ -69,8 +71,8 @@ class HeightMapper:
             began = time.perf_counter()
             if self._canvas is None:
                 body_frame = self._synchronizer.navigator.body_frame
-                self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, placed.body)
-            scan = colored(self._scans.begin(frame.content, placed).finish(), self._synchronizer.views_for(frame))
+                self._canvas = HeightCanvas(self._settings.height_map, frame.stamp, body_frame, posed.body)
+            scan = colored(self._scans.begin(frame.content, posed).finish(), self._synchronizer.views_for(frame))
             self._canvas.draw(scan, self._settings.fusion.clearance)
             tally.count(None)
             tally.time("frame_ms", frame.seconds + time.perf_counter() - began)
@@ -80,5 +82,8 @@ class HeightMapper:
         return pairs
 
     def _take(self) -> list[MapPair]:
-        canvas, self._canvas, self._drawn = self._canvas, None, set()
+        """Return the canvas's images, if anything was drawn, and begin anew."""
+        canvas = self._canvas
+        self._canvas = None
+        self._drawn = set()
         return [canvas.pictures()] if canvas else []

@@ -4,6 +4,7 @@ import numpy as np
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.region import read_region
 from terrain_recon.map.submap_merging import merge_submaps
 from terrain_recon.mapping.mapper import Mapper
@@ -18,31 +19,48 @@ from terrain_recon.sensors.frames import Frame, HeightFrame, PointFrame, PosedFr
 
 def warm_up_kernels() -> None:
     settings = Settings()
-    mapper = Mapper(settings)
-    pose = Transform.identity()
     colors = np.random.default_rng(0).integers(1, 255, (32, 32, 3), np.uint8)
-    picture, heights = Picture(0, "", colors, "rgb8"), Picture(0, "", np.ones((32, 32), np.int16), "16SC1")
+    picture = Picture(0, "", colors, "rgb8")
     calibration = Calibration.ideal(0, "", (32, 32), np.eye(3, 4))
-    depth_frame(Picture(0, "", np.ones((32, 32), np.uint16), "16UC1"), calibration, settings.depth)
-    view = view_of(picture, calibration, "", pose)
-    assert isinstance(view, View)
     points = np.mgrid[-1.6:1.6:32j, -1.6:1.6:32j, -1:-1:1j].reshape(3, -1).T.astype(np.float32)
     cloud = PointFrame(Cloud(0, "", points, colors=colors.reshape(-1, 3)), RangeModel(0.1, 4.0, 0.02, 0.0))
-    registered_image(cloud, pose, view)
-    contents: tuple[PointFrame | HeightFrame, ...] = (cloud, cloud, HeightFrame(heights, picture))
-    for content, place in zip(contents, (Transform.from_euler((-1, 0, 0)), pose, pose), strict=True):
-        mapper.integrate(PosedFrame(Frame("", 0, "", content, 0, 0.0), place, place, None), [view])
-    for message in (cloud.cloud, picture, calibration):  # each type's decoder is generated at first use
+    heights = HeightFrame(Picture(0, "", np.ones((32, 32), np.int16), "16SC1"), picture)
+    for message in (cloud.cloud, picture, calibration):  # Each type's decoder is generated at its first use.
         decode(encode("", message))
-    atlas = mapper.atlas
+
+    view = view_of(picture, calibration, "", Transform.identity())
+    assert isinstance(view, View)
+    depth_frame(Picture(0, "", np.ones((32, 32), np.uint16), "16UC1"), calibration, settings.depth)
+    registered_image(cloud, Transform.identity(), view)
+
+    mapper = Mapper(settings)
+    mapper.integrate(_posed(cloud, x=-1.0), [view])
+    mapper.integrate(_posed(cloud), [view])
+    mapper.integrate(_posed(heights), [view])
+    _compose_two_levels(mapper.atlas)
+    _map_height_maps_alone(settings)
+
+
+def _posed(content: PointFrame | HeightFrame, stamp: int = 0, x: float = 0.0) -> PosedFrame:
+    pose = Transform.from_euler((x, 0, 0))
+    return PosedFrame(Frame("", stamp, "", content, 0, 0.0), pose, pose, None)
+
+
+def _compose_two_levels(atlas: Atlas) -> None:
+    """Lay a rotated copy of the map over it like a bridge, read the tiles, and merge the two."""
     atlas.retire_all()
-    deck = atlas.add_keyframe(Transform.from_euler((0, 0, 3), yaw=0.1))
-    for patch in filter(None, [atlas.submap(number) for number in atlas.rows]):
-        atlas.add(patch, deck)
+    bridge = atlas.add_keyframe(Transform.from_euler((0, 0, 3), yaw=0.1))
+    for submap in filter(None, [atlas.submap(number) for number in atlas.rows]):
+        atlas.add(submap, bridge)
     read_region(atlas.graph.at_level(2.0), -32, -32, 64, 64, fill=True)
-    merge_submaps(atlas, {deck: 0})
-    mapper, wide = Mapper(settings), HeightFrame(Picture(0, "", np.ones((96, 96), np.int16), "16SC1"), None)
-    for step in range(2):  # height maps alone, the second of which is compared with the first
-        wide.height.pixels[0, 0] += 1
-        mapper.integrate(PosedFrame(Frame("", step, "", wide, 0, 0.0), pose, pose, None))
+    merge_submaps(atlas, {bridge: 0})
+
+
+def _map_height_maps_alone(settings: Settings) -> None:
+    """Fuse two height maps, so that the second is compared with the first, and read a tile that has no voxels."""
+    mapper = Mapper(settings)
+    frame = HeightFrame(Picture(0, "", np.ones((96, 96), np.int16), "16SC1"), None)
+    for stamp in range(2):
+        frame.height.pixels[0, 0] += 1  # Otherwise it would be refused as a repeat.
+        mapper.integrate(_posed(frame, stamp))
     read_region(mapper.atlas.graph, 0, 0, 1, 1)

@@ -13,6 +13,7 @@ from made_poses import GNSS, ODOMETRY, FlatDrive, apart, as_gnss, feed, mount, r
 from terrain_recon.errors import MapError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map import format_1
+from terrain_recon.map.state_migration import migrate_state
 from terrain_recon.messages.types import Fix, ImuReading
 from terrain_recon.simulation.odometry import stamp_of
 from terrain_recon.simulation.scenario import Leg
@@ -250,7 +251,7 @@ def test_state_that_format_1_stored_resumes_as_one_run(split):
     states = json.loads((Path(__file__).parents[1] / "fixtures" / "navigation-format-1.json").read_text())
     resumed, whole = feed([], GNSS), feed(as_gnss(drive.readings), GNSS)
     format_1.migrate_state({"navigation": states[str(split)]})
-    resumed.navigator.restore(states[str(split)])
+    resumed.navigator.restore(migrate_state({"navigation": states[str(split)]})["navigation"])
     resumed.add(m for m in as_gnss(drive.readings) if m.stamp >= stamp_of(split))
     for time in np.arange(45.03, 74, 0.7):
         assert resumed.at(time).body.apply([20, 0, 0]) == pytest.approx(whole.at(time).body.apply([20, 0, 0]), abs=1e-6)

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
 
 from terrain_recon.config.navigation import HeadingSettings
 from terrain_recon.geometry.transform import wrap_angle
-from terrain_recon.navigation import stored
 from terrain_recon.navigation.heading.bias import BiasLearner
 from terrain_recon.navigation.heading.hindsight import anchor_first_stop
 from terrain_recon.navigation.heading.motion import TICK, MotionClassifier, Tick
@@ -28,6 +27,18 @@ _TROUBLES = {
 }
 
 
+@dataclass
+class CorrectorState:
+    """What heading correction has learnt. It is stored for resuming."""
+
+    learner: BiasLearner
+    motion: MotionClassifier = field(default_factory=MotionClassifier)
+    standstill: Standstill = field(default_factory=Standstill)
+    applied: float = 0.0  # the part of the bias that has been eased in so far
+    last: tuple[float, float] | None = None  # time and unwrapped heading
+    altitude: float = 0.0  # at the last tick
+
+
 class HeadingCorrector:
     """Sets each sample's `correction` from that sample and the earlier ones.
 
@@ -36,15 +47,14 @@ class HeadingCorrector:
 
     def __init__(self, settings: HeadingSettings, warn: Callable[[str], None]) -> None:
         self.active = settings.correction != "never"
-        self.learner = BiasLearner(forced=settings.correction == "always")
+        self.state = CorrectorState(BiasLearner(forced=settings.correction == "always"))
         self._fast_speed = settings.fast_speed
         self._warn = warn
-        self._motion = MotionClassifier()
-        self._standstill = Standstill()
-        self._applied = 0.0  # the part of the bias that has been eased in so far
         self._travelled = 0.0  # m
-        self._last: tuple[float, float] | None = None  # time and unwrapped heading
-        self._altitude = 0.0  # at the last tick
+
+    @property
+    def learner(self) -> BiasLearner:
+        return self.state.learner
 
     @property
     def decided(self) -> bool:
@@ -58,77 +68,65 @@ class HeadingCorrector:
         not be corrected, since `learn` is false, ends the correction for good.
         """
         self.active = self.active and learn
+        state = self.state
         time = sample.seconds
         heading, climb = sample.attitude
-        if self._last is None or sample.jumped or not 0 < time - self._last[0] < _MAX_GAP or abs(climb) > _MAX_CLIMB:
-            self._motion = MotionClassifier(jitter=self._motion.jitter)
-            self._standstill = Standstill()
+        if state.last is None or sample.jumped or not 0 < time - state.last[0] < _MAX_GAP or abs(climb) > _MAX_CLIMB:
+            state.motion = MotionClassifier(jitter=state.motion.jitter)
+            state.standstill = Standstill()
             self.learner.stretch = None
-            self._last = (time, heading)
-        dt = time - self._last[0]
-        turn = wrap_angle(heading - self._last[1])
-        heading = self._last[1] + turn
-        self._last = (time, heading)
-        motion = self._motion
+            state.last = (time, heading)
+        dt = time - state.last[0]
+        turn = wrap_angle(heading - state.last[1])
+        heading = state.last[1] + turn
+        state.last = (time, heading)
+        motion = state.motion
         if not motion.ticks or time - motion.ticks[-1].time >= TICK:
             self._tick(sample, heading, climb)
         sample.regime = motion.regime
         if self.active:
             # Coarse positions hide the first metre of a departure, which only a proven bad compass is worth.
-            holding = self._standstill.held is not None
+            holding = state.standstill.held is not None
             trusted = holding or self.learner.engaged or sample.velocity or motion.noise < _COARSE_NOISE
             stop = motion.stop_heading if motion.regime == STILL and trusted else None
-            self._standstill.update(time, dt, heading, turn, sample.yaw_rate, stop, motion.speed)
+            state.standstill.update(time, dt, heading, turn, sample.yaw_rate, stop, motion.speed)
             if stop is None and settled:
                 self._ease(dt)
-            sample.correction = self._applied + self._standstill.offset
-            sample.held_since = motion.stop_time if self._standstill.holds_arrival_heading else None
+            sample.correction = state.applied + state.standstill.offset
+            sample.held_since = motion.stop_time if state.standstill.holds_arrival_heading else None
 
     def revise(self, samples: list[Sample]) -> None:
         """Apply what is known by now to all the samples so far."""
         if not self.active:
             return
         self.learner.conclude()
-        change = self.learner.bias - self._applied
-        self._applied = self.learner.bias
+        change = self.learner.bias - self.state.applied
+        self.state.applied = self.learner.bias
         anchor_first_stop(samples)
         for sample in samples if change else ():
             sample.correction += change
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "learner": stored.LEARNER.dump(self.learner),
-            "motion": stored.MOTION.dump(self._motion),
-            "standstill": stored.STANDSTILL.dump(self._standstill),
-            "applied": self._applied,
-            "last": self._last,
-            "altitude": self._altitude,
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.learner = stored.LEARNER.load(state["learner"] | {"forced": self.learner.forced})
-        self._motion = stored.MOTION.load(state["motion"])
-        self._standstill = stored.STANDSTILL.load(state["standstill"])
-        self._applied = state["applied"]
-        self._last = state["last"]
-        self._altitude = state["altitude"]
+    def resume(self, state: CorrectorState) -> None:
+        """Go on from a stored state, under this run's `heading.correction`."""
+        state.learner.forced = self.learner.forced
+        self.state = state
 
     def start_afresh(self) -> None:
         """Begin another recording, whose compass may have another bias. The old one stands until that is known."""
-        self.learner = BiasLearner(self.learner.forced, bias=self.learner.bias)
+        self.state.learner = BiasLearner(self.learner.forced, bias=self.learner.bias)
         self._travelled = 0.0
-        self._last = None
+        self.state.last = None
 
     def _tick(self, sample: Sample, heading: float, climb: float) -> None:
         """Classify the motion up to this sample, and pass a step at high speed on to the learner."""
         x, y, z = sample.body_position
-        motion = self._motion
+        motion = self.state.motion
         twist = complex(*sample.velocity or (0.0, 0.0))
         last = motion.ticks[-1] if motion.ticks else None
         twist_speed = abs(twist) if sample.velocity else None
         step = motion.add(Tick(sample.seconds, x, y, heading), twist_speed, self._fast_speed)
-        rise = z - self._altitude
-        self._altitude = z
+        rise = z - self.state.altitude
+        self.state.altitude = z
         if last is None or motion.regime == STILL:
             self.learner.stretch = None
             return
@@ -145,6 +143,6 @@ class HeadingCorrector:
 
     def _ease(self, dt: float) -> None:
         """Move the correction smoothly towards the learnt bias, so that the heading never jumps."""
-        gap = self.learner.bias - self._applied
+        gap = self.learner.bias - self.state.applied
         step = gap if abs(gap) < 1e-5 else gap * -math.expm1(-dt / _EASING_TIME)
-        self._applied += min(max(step, -_EASING_RATE * dt), _EASING_RATE * dt)
+        self.state.applied += min(max(step, -_EASING_RATE * dt), _EASING_RATE * dt)

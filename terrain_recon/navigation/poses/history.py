@@ -3,23 +3,33 @@
 import bisect
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from terrain_recon.config.navigation import HeadingSettings
 from terrain_recon.errors import MapError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND, StampedPose
-from terrain_recon.navigation.heading.corrector import HeadingCorrector
+from terrain_recon.navigation.heading.corrector import CorrectorState, HeadingCorrector
 from terrain_recon.navigation.heading.hindsight import StopBackfill
 from terrain_recon.navigation.poses.track import PoseBuffer
 from terrain_recon.navigation.sample import Sample
-from terrain_recon.navigation.stored import SAMPLE
 from terrain_recon.navigation.timeline import MAX_LENGTH
+from terrain_recon.runtime.state_codec import decode, encode
 
 _KEPT_SPAN = 30 * SECOND  # of poses in memory
 _SAVED_SPAN = 5 * SECOND // 2  # of poses in the map file, for a run that resumes
 _MAX_HELD = MAX_LENGTH * 8 // 10  # samples that may wait for the heading bias
 _SAME_DRIVE_GAP = 10 * SECOND  # after the saved poses; a later pose begins another drive
+
+
+@dataclass(frozen=True)
+class _HistoryState:
+    frame: str
+    from_first_pose: bool
+    start: tuple[float, ...] | None  # x, y, z and heading of the origin
+    corrector: CorrectorState
+    samples: list[Sample]  # the last few
 
 
 class History:
@@ -134,25 +144,20 @@ class History:
         start = self._start
         if start is None and self._held:
             start = (*self._held[0].pose.translation.tolist(), self._held[0].attitude[0] - self._held[0].correction)
-        return {
-            "frame": self.frame,
-            "from_first_pose": self.from_first_pose,
-            "start": start,
-            "corrector": self.corrector.state(),
-            "samples": [SAMPLE.dump(sample) for sample in recent],
-        }
+        return encode(_HistoryState(self.frame, self.from_first_pose, start, self.corrector.state, recent))
 
-    def restore(self, state: dict[str, Any]) -> None:
-        if state["from_first_pose"] != self.from_first_pose:
-            origin = "first_pose" if state["from_first_pose"] else "source"
+    def restore(self, stored: dict[str, Any]) -> None:
+        state = decode(_HistoryState, stored)
+        if state.from_first_pose != self.from_first_pose:
+            origin = "first_pose" if state.from_first_pose else "source"
             raise MapError(f"The map was made with origin set to {origin}; set the same to resume it.")
-        self.frame = state["frame"]
-        if start := state["start"]:
+        self.frame = state.frame
+        if start := state.start:
             self._start = self._place_origin(Transform.from_euler(start[:3]), start[3])
-        if self.track or not state["samples"]:
+        if self.track or not state.samples:
             return
-        self.corrector.restore(state["corrector"])
-        for sample in map(SAMPLE.load, state["samples"]):
+        self.corrector.resume(state.corrector)
+        for sample in state.samples:
             self.track.append(sample.stamp, sample)
         self.settled = True
         self._resumed = True
