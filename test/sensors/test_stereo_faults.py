@@ -66,6 +66,11 @@ def test_a_right_image_that_was_taken_later_is_named_though_its_stamp_agrees(lat
     assert "not synchronised" in warnings
 
 
+def test_pairs_whose_stamps_differ_are_all_checked():
+    late = photo(right_of(camera_at(0.08)), np.random.default_rng(1))[0]
+    assert run_stereo(right=late, delay=SECOND // 100, pairs=3)[1] == ["stereo"]
+
+
 @pytest.mark.parametrize(("delay", "fused", "expected"), [(SECOND // 100, 12, []), (SECOND // 25, 0, ["stereo"])])
 def test_stamps_that_are_too_far_apart_to_pair_are_named(delay, fused, expected):
     frames, causes, _ = run_stereo(delay=delay)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from terrain_recon.config.mapping import StereoSettings
-from terrain_recon.messages.types import Calibration, Picture
+from terrain_recon.messages.types import SECOND, Calibration, Picture
 from terrain_recon.sensors.cameras.depth import decimation_step
 from terrain_recon.sensors.cameras.feature_image import to_gray
 from terrain_recon.sensors.cameras.features import detect_corners, match_descriptors, track_points, with_exposure_of
@@ -29,6 +29,7 @@ _LEAST_DISPARITY = 1.0  # pixels; farther things look the same whichever image i
 _MOST_OFF_ROW = 0.3  # of a sound pair's matches, some of which are simply wrong
 _CLEAR_MAJORITY = 4  # times as many matches as the other order of the images has
 _CHECK_EVERY = 5  # pairs
+_SAME_INSTANT = SECOND // 500  # Every pair whose stamps lie farther apart is checked.
 _RECENT_CHECKS = 6
 _FAILED_CHECKS = 3  # of the recent ones, before the fault is named
 _RECENT_PAIRS = 30
@@ -80,7 +81,7 @@ class StereoRig:
             if fault.reason == "no_calibration":
                 self._report(fault.hint)
             return fault
-        is_due = self._pairs % _CHECK_EVERY == 0
+        is_due = self._pairs % _CHECK_EVERY == 0 or abs(pair[0].stamp - pair[1].stamp) > _SAME_INSTANT
         self._pairs += 1
         if self._is_swapped is None and is_due:
             self._find_order(pair, calibrations)
