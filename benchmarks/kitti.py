@@ -202,10 +202,10 @@ def _color_figures(
 
 
 SECTIONS: dict[str, Section] = {
-    "streets/kitti0005": street_0005,
-    "streets/kitti00/own": partial(street_00, "own"),
-    "streets/kitti00/none": partial(street_00, "none"),
-    "streets/stereo": stereo_against_lidar,
+    "kitti/kitti0005": street_0005,
+    "kitti/kitti00/own": partial(street_00, "own"),
+    "kitti/kitti00/none": partial(street_00, "none"),
+    "kitti/stereo": stereo_against_lidar,
 }
 
 if __name__ == "__main__":
