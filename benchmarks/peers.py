@@ -43,31 +43,34 @@ def kiss_icp(sequence: RealSequence) -> Array:
 
 
 def rko_lio(sequence: RealSequence) -> Array:
-    """Return RKO-LIO's pose for each scan (Malladi and others, 2025), or NaN where it drops the scan.
+    """Return RKO-LIO's pose for each scan (Malladi and others, 2025), or NaN where it has none.
 
-    It either takes the start to be level, or finds gravity while taking it to be at rest. The better run is returned.
+    It takes its base frame to be level at the start. Its own way to find gravity needs a start at rest, so it is given
+    the first reference pose's rotation as the mount of both sensors instead.
     """
-    runs = [_rko_lio(sequence, starts_at_rest) for starts_at_rest in (False, True)]
-    return min(runs, key=lambda found: _rank(*_error_and_share(sequence, found)))
-
-
-def _rko_lio(sequence: RealSequence, starts_at_rest: bool) -> Array:
     from rko_lio.config import LIOConfig
     from rko_lio.lio import LIO
-    from rko_lio.rko_lio_pybind import InputError
+    from rko_lio.rko_lio_pybind import InputError, RegistrationError
 
-    odometry = LIO(LIOConfig(deskew=False, max_num_threads=1, initialization_phase=starts_at_rest))
+    odometry = LIO(LIOConfig(deskew=False, max_num_threads=1))
+    mount = np.eye(4)
+    mount[:3, :3] = sequence.poses[0, :3, :3]
     times, angular_velocities, specific_forces = simulated_imu(sequence)
     found = np.full((len(sequence), 4, 4), np.nan)
     fed = 0
     for index, time in enumerate(sequence.times):
         while times[fed] <= time:
-            odometry.add_imu_measurement(specific_forces[fed], angular_velocities[fed], stamp_at(times[fed]))
+            odometry.add_imu_measurement(specific_forces[fed], angular_velocities[fed], stamp_at(times[fed]), mount)
             fed += 1
         scan = sequence.scan(index)
-        with contextlib.suppress(InputError):  # Its own pipeline drops such a scan too.
-            odometry.register_scan(scan, np.full(len(scan), stamp_at(time)))
-            found[index] = odometry.pose()
+        # As in its own pipeline, a bad scan is dropped and a failed registration ends the run.
+        try:
+            odometry.register_scan(scan, np.full(len(scan), stamp_at(time)), mount)
+        except InputError:
+            continue
+        except RegistrationError:
+            break
+        found[index] = odometry.pose() @ mount
     return found
 
 
