@@ -4,7 +4,7 @@ import json
 from itertools import groupby
 
 from terrain_recon.config.player import PlayerSettings
-from terrain_recon.config.schema import Entry, entries
+from terrain_recon.config.schema import SettingEntry, entries
 from terrain_recon.config.settings import Settings
 
 INTRODUCTION = """\
@@ -25,7 +25,7 @@ Those marked *live* can be changed while a node runs. `tools/parameters_page.py`
 """  # noqa: E501
 
 
-def row(entry: Entry) -> str:
+def row(entry: SettingEntry) -> str:
     spec = entry.spec
     default = json.dumps(entry.value).strip('"') if entry.value not in ("", (), {}) else ""
     allowed = ", ".join(f"`{choice}`" for choice in spec.choices)

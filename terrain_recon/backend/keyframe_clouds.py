@@ -6,7 +6,7 @@ from terrain_recon.backend import clouds
 from terrain_recon.backend.arrays import Doubles, Mask
 from terrain_recon.backend.birds_eye import RINGS, SECTORS, describe
 from terrain_recon.backend.pose_graph import PoseGraph
-from terrain_recon.backend.table import Table
+from terrain_recon.backend.table import RecordTable
 from terrain_recon.geometry.transform import Transform
 
 KEYFRAME_CLOUD = np.dtype(
@@ -22,7 +22,7 @@ _SHORTEST_LOOP_M = 45.0  # Odometry itself registers to what lies nearer along t
 _NEIGHBOUR_DISTANCE_M = 15.0
 
 
-class KeyframeClouds(Table):
+class KeyframeClouds(RecordTable):
     """A cloud is known by its row's number. A keyframe has one, unless it saw too little or has several from tiles."""
 
     def __init__(self, graph: PoseGraph) -> None:

@@ -11,7 +11,7 @@ from terrain_recon.backend import solver
 from terrain_recon.backend.arrays import Doubles, Indices, Mask, Rows
 from terrain_recon.backend.factors import BETWEEN_FACTOR, GNSS_FACTOR, LOOP_CLOSURE, NODE, ODOMETRY, SAME_ALTITUDE
 from terrain_recon.backend.odometry_noise import Travel
-from terrain_recon.backend.table import StagedRecords, Table
+from terrain_recon.backend.table import RecordTable, StagedRecords
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE
@@ -28,9 +28,9 @@ class PoseGraph:
 
     def __init__(self, atlas: Atlas) -> None:
         self.records = StagedRecords(atlas.records)
-        self.nodes = Table(self.records, "nodes", NODE)
-        self.between_factors = Table(self.records, "links", BETWEEN_FACTOR)
-        self.gnss_factors = Table(self.records, "anchors", GNSS_FACTOR)
+        self.nodes = RecordTable(self.records, "nodes", NODE)
+        self.between_factors = RecordTable(self.records, "links", BETWEEN_FACTOR)
+        self.gnss_factors = RecordTable(self.records, "anchors", GNSS_FACTOR)
         self.corrections = solver.Corrections(np.zeros((0, 3, 3)), np.zeros((0, 3)))
         self.hidden: set[int] = set()
         self.largest_move = 0.0  # The most metres by which a keyframe was corrected at once.

@@ -36,7 +36,7 @@ class StagedRecords:
         self._staged = {}
 
 
-class Table:
+class RecordTable:
     """A growing structured array. Change it only through its methods, which also write the records."""
 
     def __init__(self, records: StagedRecords, name: str, row_type: np.dtype) -> None:

@@ -24,7 +24,7 @@ from terrain_recon.errors import TerrainError
 from terrain_recon.files.outputs import version_of
 
 
-class _StoppedError(BaseException):
+class _SignalError(BaseException):
     """A signal has stopped the run. Like KeyboardInterrupt, this is no failure."""
 
 
@@ -64,7 +64,7 @@ def build(
                 from terrain_recon.pipeline.cluster import Cluster, build_many
 
                 result = build_many(jobs, output, Cluster(scheduler, workers), warn, advance, overwrite, resume)
-    except _StoppedError as stop:
+    except _SignalError as stop:
         if any(output.with_name(f"{output.name}-parts").glob("*.json")):
             raise TerrainError(f"{stop}; the finished recordings are kept, and --resume goes on from them.") from None
         if version_of(output) not in ("", before):
@@ -87,7 +87,7 @@ def _interruptible(show: Callable[[float], None]) -> Callable[[float], None]:
 
     def advance(fraction: float) -> None:
         if received:
-            raise _StoppedError(f"Stopped at {fraction:.0%}")
+            raise _SignalError(f"Stopped at {fraction:.0%}")
         show(fraction)
 
     for number in (signal.SIGINT, signal.SIGTERM):

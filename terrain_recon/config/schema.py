@@ -40,7 +40,7 @@ def setting(default: T, meaning: str, unit: str = "", limits: tuple[float, float
 
 
 @dataclass(frozen=True)
-class Entry:
+class SettingEntry:
     """One setting under its dotted key, with the value that it has in some settings object."""
 
     key: str
@@ -54,11 +54,11 @@ class Entry:
         return get_origin(self.type) is dict
 
 
-def entries(group: Any, prefix: str = "") -> Iterator[Entry]:
+def entries(group: Any, prefix: str = "") -> Iterator[SettingEntry]:
     for field in dataclasses.fields(group):
         value = getattr(group, field.name)
         if "spec" in field.metadata:
-            yield Entry(prefix + field.name, field.type, field.metadata["spec"], value)
+            yield SettingEntry(prefix + field.name, field.type, field.metadata["spec"], value)
         elif dataclasses.is_dataclass(value):
             yield from entries(value, f"{prefix}{field.name}.")
 

@@ -24,7 +24,7 @@ from terrain_recon.recordings.kitti import KittiDrive, is_kitti_drive
 from terrain_recon.recordings.scans.folder import BODY, ScanFolder, find_scans
 from terrain_recon.recordings.scans.pose_rows import MismatchError, WithPoses, lidar_poses, pose_rows
 from terrain_recon.recordings.scans.readers import READERS
-from terrain_recon.recordings.source import FOREVER, Source, Warn
+from terrain_recon.recordings.source import FOREVER, MessageSource, Warn
 from terrain_recon.recordings.topics.selection import select_inputs
 from terrain_recon.recordings.topics.voting import (
     MOST_SAMPLES,
@@ -170,7 +170,9 @@ def open_recording(path: Path, warn: Warn, settings: Settings | None = None) -> 
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
 
 
-def _open_source(path: Path, scratch: Path, warn: Warn, settings: Settings, stamped_poses: Path | None) -> Source:
+def _open_source(
+    path: Path, scratch: Path, warn: Warn, settings: Settings, stamped_poses: Path | None
+) -> MessageSource:
     if not path.exists():
         raise InputError(f"There is no recording at {path}; check the path.")
     if path.name == "metadata.yaml":

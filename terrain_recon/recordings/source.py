@@ -32,7 +32,7 @@ class Contents:
         self.start, self.end = min(self.start, start), max(self.end, end)
 
 
-class Source(Protocol):
+class MessageSource(Protocol):
     def contents(self) -> Contents: ...
 
     def read(self, topics: Collection[str], start: int, end: int) -> Iterator[Incoming]:

@@ -15,7 +15,7 @@ from terrain_recon.files.text import read_text
 from terrain_recon.messages.types import Incoming
 from terrain_recon.recordings.bags import mcap_file, ros1_file, sqlite_file
 from terrain_recon.recordings.bags.compression import ZSTD_MAGIC
-from terrain_recon.recordings.source import Contents, Source, Warn, in_record_order, topic_name
+from terrain_recon.recordings.source import Contents, MessageSource, Warn, in_record_order, topic_name
 
 _BAG_FILE = re.compile(r"[^.].*\.(mcap|db3|bag)(\.zstd?|\.active)?", re.IGNORECASE)
 
@@ -69,7 +69,7 @@ class _Part:
     def __init__(self, path: Path, scratch: Path, warn: Warn, is_alone: bool) -> None:
         self._path, self._warn, self._is_alone = path, warn, is_alone
         self._unpacked = scratch / path.stem if _head(path).startswith(ZSTD_MAGIC) else None
-        self._source: Source | None = None
+        self._source: MessageSource | None = None
         self._is_lost = False
 
     def contents(self) -> Contents:
@@ -82,7 +82,7 @@ class _Part:
             yield from source.read(topics, start, end)
         self._release()
 
-    def _open(self) -> Source | None:
+    def _open(self) -> MessageSource | None:
         if self._is_lost:
             return None
         if self._unpacked and not self._unpacked.exists():
@@ -106,7 +106,7 @@ def _head(path: Path) -> bytes:
         return file.read(16)
 
 
-def _open_file(path: Path, warn: Warn) -> Source:
+def _open_file(path: Path, warn: Warn) -> MessageSource:
     head = _head(path)
     if head.startswith(mcap_file.MAGIC):
         return mcap_file.McapFile(path, warn)

@@ -23,12 +23,12 @@ _SPAN_BYTES = 1 << 20  # messages outside chunks are grouped into runs of this s
 Entry = tuple[int, int, memoryview]  # channel, record time, data
 
 
-class DamageError(Exception):
+class DamagedBagError(Exception):
     """The records end early or make no sense from here on."""
 
 
 @dataclass(frozen=True)
-class Channel:
+class BagChannel:
     topic: str
     type: str
     is_ros1: bool
@@ -51,7 +51,7 @@ class ChunkedFile(ABC):
     def __init__(self, path: Path, warn: Warn) -> None:
         self.path = path
         self._report_damage, self._report_oversize = damage_reporter(path, warn), oversize_reporter(path, warn)
-        self._channels: dict[int, Channel] = {}
+        self._channels: dict[int, BagChannel] = {}
         self._counts: Counter[int] = Counter()
         self._spans: list[Span] = []
         try:
@@ -89,7 +89,7 @@ class ChunkedFile(ABC):
             yield from in_record_order((span.start, self._read_span(file, span, wanted, start, end)) for span in spans)
 
     def _add_channel(self, key: int, topic: str, type: str, is_ros1: bool) -> None:
-        self._channels.setdefault(key, Channel(topic_name(topic), ros_types.ros2_name(type), is_ros1))
+        self._channels.setdefault(key, BagChannel(topic_name(topic), ros_types.ros2_name(type), is_ros1))
 
     def _read_span(self, file: BinaryIO, span: Span, wanted: set[int], start: int, end: int) -> Iterator[RawMessage]:
         entries = [entry for entry in self._load(file, span.offset, span.length) if entry[0] in wanted]
@@ -110,7 +110,7 @@ class ChunkedFile(ABC):
             yield from self._entries(memoryview(file.read(length)))
         except OversizeError:
             self._report_oversize()
-        except (DamageError, struct.error, KeyError, ValueError):
+        except (DamagedBagError, struct.error, KeyError, ValueError):
             self._report_damage()
 
     def _scan(self) -> None:
@@ -122,7 +122,7 @@ class ChunkedFile(ABC):
                 file.seek(offset)
                 try:
                     length = self._record_length(file)
-                except (DamageError, struct.error, KeyError, ValueError):
+                except (DamagedBagError, struct.error, KeyError, ValueError):
                     self._report_damage()
                     break
                 if length is None:

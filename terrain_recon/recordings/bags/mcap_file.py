@@ -14,7 +14,7 @@ from mcap.exceptions import McapError
 from mcap.opcode import Opcode
 from mcap.reader import SeekingReader
 
-from terrain_recon.recordings.bags.chunked import ChunkedFile, DamageError, Entry, Span
+from terrain_recon.recordings.bags.chunked import ChunkedFile, DamagedBagError, Entry, Span
 from terrain_recon.recordings.bags.compression import unpack
 from terrain_recon.recordings.source import Warn
 
@@ -36,19 +36,19 @@ class McapFile(ChunkedFile):
         with self.path.open("rb") as file:
             file.seek(size - len(MAGIC))
             if file.read() != MAGIC:
-                raise DamageError
+                raise DamagedBagError
             file.seek(0)
             summary = SeekingReader(file, record_size_limit=size).get_summary()
         if not (summary and summary.statistics and summary.chunk_indexes and summary.channels and summary.schemas):
-            raise DamageError  # each part of the summary is optional
+            raise DamagedBagError  # each part of the summary is optional
         self._schemas = {key: schema.name for key, schema in summary.schemas.items()}
         for channel in summary.channels.values():
             self._note(channel)
         self._counts = Counter(summary.statistics.channel_message_counts)
         if not self._counts:
-            raise DamageError
+            raise DamagedBagError
         if any(chunk.chunk_start_offset + chunk.chunk_length > size for chunk in summary.chunk_indexes):
-            raise DamageError
+            raise DamagedBagError
         for chunk in summary.chunk_indexes:
             if chunk.message_index_offsets or chunk.message_end_time:
                 times = chunk.message_start_time, chunk.message_end_time
@@ -58,7 +58,7 @@ class McapFile(ChunkedFile):
     def _record_length(self, file: BinaryIO) -> int | None:
         opcode, length = _RECORD.unpack(file.read(_RECORD.size))
         if opcode == 0:  # a power loss can leave zeros
-            raise DamageError
+            raise DamagedBagError
         return None if opcode == Opcode.FOOTER else _RECORD.size + length
 
     def _entries(self, records: memoryview, in_chunk: bool = False) -> Iterator[Entry]:
@@ -68,7 +68,7 @@ class McapFile(ChunkedFile):
             if opcode == Opcode.CHUNK and not in_chunk:
                 yield from self._chunk_entries(body, len(body) == length)
             if len(body) < length or opcode == 0:
-                raise DamageError
+                raise DamagedBagError
             if opcode == Opcode.MESSAGE:
                 channel, _, received, _ = _MESSAGE.unpack_from(body)
                 yield channel, received, body[_MESSAGE.size :]
@@ -81,7 +81,7 @@ class McapFile(ChunkedFile):
         (packed_size,) = struct.unpack_from("<Q", body, name_end)
         records = unpack(body[name_end + 8 :][:packed_size], str(body[_CHUNK.size : name_end], "ascii"), size)
         if is_whole and (len(records) != size or (crc and zlib.crc32(records) != crc)):
-            raise DamageError
+            raise DamagedBagError
         yield from self._entries(memoryview(records), in_chunk=True)
 
     def _read_definition(self, opcode: int, stream: ReadDataStream) -> None:
@@ -92,7 +92,7 @@ class McapFile(ChunkedFile):
                 schema = mcap_records.Schema.read(stream)
                 self._schemas[schema.id] = schema.name
         except McapError as error:
-            raise DamageError from error
+            raise DamagedBagError from error
 
     def _note(self, channel: mcap_records.Channel) -> None:
         type, encoding = self._schemas.get(channel.schema_id, "unknown"), channel.message_encoding

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from rosbags.rosbag1 import Reader
 
-from terrain_recon.recordings.bags.chunked import ChunkedFile, DamageError, Entry, Span
+from terrain_recon.recordings.bags.chunked import ChunkedFile, DamagedBagError, Entry, Span
 from terrain_recon.recordings.bags.compression import unpack
 
 MAGIC = b"#ROSBAG V2.0\n"
@@ -33,7 +33,7 @@ class Ros1File(ChunkedFile):
     def _record_length(self, file: BinaryIO) -> int:
         (header_size,) = struct.unpack("<I", file.read(4))
         if not 0 < header_size < _MAX_HEADER:
-            raise DamageError
+            raise DamagedBagError
         header = _fields(memoryview(file.read(header_size)))
         (data_size,) = struct.unpack("<I", file.read(4))
         if _is_unfinished(header, data_size):
@@ -52,9 +52,9 @@ class Ros1File(ChunkedFile):
                 unpacked = unpack(data, header["compression"].decode(), stated)
                 yield from self._entries(memoryview(unpacked), in_chunk=True)
                 if len(unpacked) != stated:
-                    raise DamageError
+                    raise DamagedBagError
             if len(data) < size:
-                raise DamageError
+                raise DamagedBagError
             key = int.from_bytes(header.get("conn", b""), "little")
             if header["op"] == _MESSAGE:
                 seconds, nanoseconds = struct.unpack("<II", header["time"])
@@ -72,7 +72,7 @@ def _take(data: memoryview) -> tuple[memoryview, memoryview]:
     """The length-prefixed bytes at the start of `data`, and the rest."""
     (size,) = struct.unpack_from("<I", data)
     if not 0 < size <= len(data) - 4:
-        raise DamageError
+        raise DamagedBagError
     return data[4 : 4 + size], data[4 + size :]
 
 

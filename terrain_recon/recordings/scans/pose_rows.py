@@ -10,7 +10,7 @@ from terrain_recon.files.table import read_table
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.types import Decoded, Incoming, PoseReading
-from terrain_recon.recordings.source import Contents, Source, in_record_order
+from terrain_recon.recordings.source import Contents, MessageSource, in_record_order
 from terrain_recon.recordings.tum import SPELLINGS, is_kitti, kitti_poses
 
 _FORWARD_SHARE = 0.8  # of the distance driven
@@ -21,7 +21,7 @@ class MismatchError(InputError):
 
 
 class WithPoses:
-    def __init__(self, source: Source, topic: str, poses: list[tuple[int, int, Transform]], body: str) -> None:
+    def __init__(self, source: MessageSource, topic: str, poses: list[tuple[int, int, Transform]], body: str) -> None:
         """`poses` are the record time, the stamp and the pose of each."""
         self._source, self._topic, self._poses, self._body = source, topic, poses, body
 
