@@ -22,8 +22,7 @@ $(INSTALLED): setup.py tools/pins.txt tools/generator-requirements.txt
 	$(BIN)/pip install --quiet -c tools/pins.txt -r tools/generator-requirements.txt -e '.[ros,render,cluster,test]'
 	@sh tools/system_packages.sh $(OPEN3D_LIBRARIES)
 	@echo "Compiling the kernels."
-	@$(BIN)/python -c 'from terrain_recon.pipeline.warm_up import warm_up_kernels; warm_up_kernels()' & \
-	$(BIN)/python -c 'from terrain_recon.ros.display.display import warm_up_display; warm_up_display()'; wait
+	@$(BIN)/terrain-recon compile
 	@touch $@
 
 # The real rviz2, where there is one, needs the environment that the lines above hide.

@@ -29,7 +29,7 @@ setup(
         "lz4>=3.1",
         "mcap>=1.2",
         "natsort>=8",
-        "numba>=0.59",
+        "numba>=0.59,<0.69",  # runtime/ uses its private interfaces; test each new release before allowing it
         "numpy>=1.24",
         "opencv-python-headless>=4.8",
         "pillow>=10.1",

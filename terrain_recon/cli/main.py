@@ -22,7 +22,7 @@ from terrain_recon.version import __version__
 # Each is a module here with a function of the same name.
 COMMANDS: tuple[str, ...]
 COMMANDS = ("build", "replay", "info", "export", "diff", "check", "edit", "poses", "merge", "convert", "simulate")
-COMMANDS += ("render", "view")
+COMMANDS += ("render", "view", "compile")
 # A command's parameters of these names are files that it writes. All other files that it is given are inputs.
 _OUTPUTS = ("output", "report", "plot", "write_config")
 _MAKES = dict.fromkeys(("build", "replay", "merge", "edit"), MAP) | dict.fromkeys(("convert", "simulate"), RECORDING)

@@ -26,7 +26,7 @@ def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
 
 
 def _chooser(comparison: str) -> Any:
-    """`max` or `min` of two floats in one instruction. Where either is NaN it gives the second."""
+    """Make a `max` or `min` of two floats that takes one instruction. Where either is NaN it gives the second."""
 
     def choose(_typing: Any, a: Any, b: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -57,5 +57,6 @@ def _mix_color(_typing: Any, into: Any, other: Any, eighths: Any) -> Any:
 
 
 mix_color: Any = intrinsic(_mix_color)
-larger, smaller = _chooser(">"), _chooser("<")
+larger = _chooser(">")
+smaller = _chooser("<")
 prefetch: Any = intrinsic(_prefetch)

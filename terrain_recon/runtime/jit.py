@@ -2,9 +2,8 @@
 
 import functools
 import hashlib
-import os
 import re
-import tempfile
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -15,7 +14,7 @@ from numba.core import event
 from numpy.typing import DTypeLike, NDArray
 
 from terrain_recon.runtime.compiling import Notices
-from terrain_recon.runtime.kernel_cache import SharedCache
+from terrain_recon.runtime.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,66 +32,40 @@ def kernel(function: Function) -> Function:
 
 
 def lean_kernel(function: Function) -> Function:
-    """A kernel that allocates nothing, and so can do without numba's atomic reference counts."""
+    """Compile a kernel that allocates nothing, and so can do without numba's atomic reference counts."""
     return _compile(function, inline="never", _nrt=False)
 
 
 def summing_kernel(function: Function) -> Function:
-    """A lean kernel whose sums may be taken in any order, so that its loops can be vectorised."""
+    """Compile a lean kernel whose sums may be taken in any order, so that its loops can be vectorised."""
     return _compile(function, inline="never", _nrt=False, fastmath=_FAST_MATH | {"reassoc"})
 
 
 def inlined(function: Function) -> Function:
-    """A small helper of kernels. Inlining spares the reference counting of its array arguments."""
+    """Compile a small helper into the kernels that call it, which spares the reference counting of its arrays."""
     return _compile(function, inline="always")
 
 
 def plain(array: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
-    """Contiguous, aligned and writable, copied if need be: numba compiles anew for each other layout."""
+    """Return the array as contiguous, aligned and writable, since numba compiles anew for each other layout."""
     array = np.ascontiguousarray(array, kind)
     return array if array.flags.behaved else array.copy()
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    config: Any = numba.config
-    shared = config.CACHE_DIR
-    config.CACHE_DIR = str(_cache_root() / _fingerprint(Path(function.__code__.co_filename)))
-    try:
-        options |= {"nogil": True, "error_model": "numpy"}
-        options.setdefault("fastmath", _FAST_MATH)
-        compiled = numba.njit(**options)(function)
-        if not config.DISABLE_JIT:
-            compiled._cache = SharedCache(function)  # what cache=True does, with another class
-        return cast(Function, compiled)
-    finally:
-        config.CACHE_DIR = shared
-
-
-@functools.cache
-def _cache_root() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    for base in filter(None, (os.environ.get("NUMBA_CACHE_DIR"), user_cache)):
-        if _is_ours(root := Path(base) / "terrain_recon"):
-            return root
-    root = Path(tempfile.gettempdir()) / f"terrain_recon-{os.getuid()}"
-    return root if _is_ours(root) else Path(tempfile.mkdtemp(prefix="terrain_recon-"))
-
-
-def _is_ours(folder: Path) -> bool:
-    """Cached kernels are executed, so another user's folder will not do."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return folder.stat().st_uid == os.getuid() and os.access(folder, os.W_OK)
-    except OSError:
-        return False
+    options.setdefault("fastmath", _FAST_MATH)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    if compiled is not function:  # With NUMBA_DISABLE_JIT, it stays Python.
+        compiled._cache = KernelCache(function, _fingerprint(Path(function.__code__.co_filename)))
+    return cast(Function, compiled)
 
 
 @functools.cache
 def _fingerprint(source: Path) -> str:
-    """Hash a module with those of this package from which it imports constants or kernels.
+    """Return a hash of all that a module's compiled kernels depend on.
 
-    numba alone would serve stale code after a callee or constant in another file changed, and code that another
-    environment's numpy pickled and this one cannot read.
+    That is its text, that of each module of this package from which it imports constants or kernels, and the versions
+    of Python, numba and numpy.
     """
     texts: dict[Path, bytes] = {}
     pending = [source]
@@ -104,11 +77,14 @@ def _fingerprint(source: Path) -> str:
                 other = _PACKAGE / f"{module.decode().replace('.', '/')}.py"
                 if other.is_file() and (_CONSTANT.search(names) or _COMPILED.search(other.read_bytes())):
                     pending.append(other)
-    return hashlib.sha256(b"".join([np.__version__.encode(), *sorted(texts.values())])).hexdigest()[:16]
+    versions = f"{sys.implementation.cache_tag} {numba.__version__} {np.__version__}"
+    return hashlib.sha256(b"".join([versions.encode(), *sorted(texts.values())])).hexdigest()[:16]
 
 
 class _Compilation(event.Listener):
-    _notices = Notices()  # numba compiles one function at a time
+    """Passes numba's compilation events on to the notices for the user."""
+
+    _notices = Notices()  # One will do, as numba compiles one function at a time.
 
     def on_start(self, _: Any) -> None:
         self._notices.begin()

@@ -5,13 +5,14 @@ import os
 import sys
 
 _THREAD_TURN = 0.0002  # s; a thread that comes out of a kernel waits so long for Python's lock
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
+_M_MMAP_THRESHOLD = -3
 
 
 def tune_process() -> None:
     # Our matrices are small, and after each a BLAS thread would spin on the core that fusion needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER", "0")  # likewise
+    os.environ.setdefault("OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER", "0")  # OpenCV's threads would too.
     sys.setswitchinterval(_THREAD_TURN)
     # glibc would hand each large array's pages back to the system, and fault them in again for the next.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
