@@ -1,7 +1,8 @@
-"""What a process sets up before it starts ROS. This module loads without ROS."""
+"""What a process sets up before it starts ROS. It imports neither ROS nor anything that pip installs."""
 
 import atexit
 import importlib.util
+import json
 import os
 import signal
 import sys
@@ -11,8 +12,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from terrain_recon.errors import TerrainError
 from terrain_recon.runtime.process import tune_process
 
@@ -20,7 +19,7 @@ _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILE
 
 
 def config_file(name: str) -> Path:
-    """A file of config/, in a checkout or wherever the package is installed."""
+    """Return the path of a file of config/, in a checkout or wherever the package is installed."""
     parents = Path(__file__).parents
     for folder in (parents[2] / "config", *(parent / "share/terrain_recon/config" for parent in parents)):
         if (folder / name).is_file():
@@ -29,20 +28,23 @@ def config_file(name: str) -> Path:
 
 
 def parameter_file(values: Mapping[str, Any]) -> Path:
-    """A file that lasts as long as this process. It holds text, which the nodes parse more leniently than ROS."""
+    """Write a ROS parameter file that lasts as long as this process.
+
+    Every value is written as text, which the nodes parse more leniently than ROS.
+    """
     texts = {key: [*map(str, value)] or "" if isinstance(value, list) else str(value) for key, value in values.items()}
-    document = {"/**": {"ros__parameters": {"node.file": ""} | texts}}  # ROS refuses an empty file
+    document = {"/**": {"ros__parameters": {"node.file": ""} | texts}}  # ROS refuses an empty file.
     with tempfile.NamedTemporaryFile(
         "w", encoding="utf-8", prefix="terrain_recon-", suffix=".yaml", delete=False
     ) as file:
-        yaml.safe_dump(document, file, default_style='"', allow_unicode=True)
+        json.dump(document, file, ensure_ascii=False, indent=2)  # JSON is YAML.
     path = Path(file.name)
     atexit.register(path.unlink, missing_ok=True)
     return path
 
 
 def stay_on_this_machine() -> None:
-    """A recording's /tf and /clock must not reach robots nearby. Sourcing ROS sets these variables to allow that."""
+    """Keep DDS on localhost, so that a recording's /tf and /clock do not reach robots nearby."""
     for variable in ("ROS_LOCALHOST_ONLY", "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
         os.environ.pop(variable, None)
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
@@ -63,7 +65,7 @@ def prepare_for_ros() -> None:
 
 
 def stop_on_signals(is_starting: Callable[[], bool] = lambda: False) -> threading.Event:
-    """Set by SIGINT, SIGTERM or SIGHUP. Repeats change nothing, so that the map is always saved.
+    """Return an event that SIGINT, SIGTERM or SIGHUP sets. Repeats change nothing, so that the map is always saved.
 
     While `is_starting`, there is nothing to save and compiling may take long, so the process exits at once.
     """

@@ -1,4 +1,7 @@
-"""What the launch files share."""
+"""What the launch files share.
+
+`ros2 launch` runs this under ROS's own interpreter, so it must import nothing that pip installs, even indirectly.
+"""
 
 import os
 from collections.abc import Mapping
@@ -9,11 +12,7 @@ from launch.actions import DeclareLaunchArgument, LogInfo, Shutdown
 from launch.launch_context import LaunchContext
 from launch_ros.actions import Node
 
-from terrain_recon.config.parameter_file import load_settings
-from terrain_recon.config.player import player_settings
-from terrain_recon.config.settings import Settings, without_defaults
 from terrain_recon.errors import TerrainError
-from terrain_recon.files.paths import user_path
 from terrain_recon.ros.environment import config_file, parameter_file, stay_on_this_machine
 
 _SAVE_TIME = "60"  # s that the mapper gets to save before launch kills it
@@ -21,7 +20,7 @@ _ONE_ENDED = "terrain_recon.one_ended"
 
 
 def declare(**arguments: tuple[str | None, str]) -> list[DeclareLaunchArgument]:
-    """The arguments of every launch file, after the given ones: each a default and a description."""
+    """Declare the given arguments, each a default and a description, and those that every launch file has."""
     arguments |= {
         "overwrite": ("false", "Replace the map if it exists"),
         "resume": ("false", "Add to the map if it exists"),
@@ -43,22 +42,18 @@ def is_true(context: LaunchContext, name: str) -> bool:
 
 
 def mapper(context: LaunchContext, default_output: str = "") -> Node:
-    """The parameter file is read here, by the same lenient reader as on the command line."""
-    given = context.launch_configurations
-    settings = _settings(context)
+    """Return the mapper's node. It writes `default_output` if neither output:= nor the parameter file names a map."""
     values: dict[str, Any] = {f"node.{name}": True for name in ("overwrite", "resume") if is_true(context, name)}
-    values["node.output"] = given["output"] or settings.node.output or default_output
+    if output := context.launch_configurations["output"]:
+        values["node.output"] = output
     options = {"sigterm_timeout": _SAVE_TIME, "sigkill_timeout": _SAVE_TIME, "on_exit": _end_launch}
-    return _node(context, "terrain_mapper", without_defaults(settings.updated(values).flat()), **options)
+    return _node(context, "terrain_mapper", values, [f"--default-output={default_output}"], **options)
 
 
 def player(context: LaunchContext, bag: str, ends_launch: bool) -> Node:
+    """Return the player's node."""
     given = context.launch_configurations
-    values: dict[str, Any] = {"bag": bag} | {
-        name: given[name] for name in ("rate", "loop", "start", "end") if name in given
-    }
-    values |= without_defaults(_settings(context).flat())
-    player_settings(values)
+    values = {"bag": bag} | {name: given[name] for name in ("rate", "loop", "start", "end") if name in given}
     if not is_true(context, "network"):
         stay_on_this_machine()
 
@@ -67,11 +62,11 @@ def player(context: LaunchContext, bag: str, ends_launch: bool) -> Node:
             return _end_launch(event, context)
         return [LogInfo(msg="The recording has ended; close RViz or press Ctrl-C to stop.")]
 
-    return _node(context, "bag_player", values, on_exit=on_exit)
+    return _node(context, "bag_player", values, [], on_exit=on_exit)
 
 
 def viewer(context: LaunchContext, ends_launch: bool) -> tuple[bool, list[Any]]:
-    """Whether RViz is started, and the actions that start it or say why not."""
+    """Return whether RViz is started, and the actions that start it or say why not."""
     if not is_true(context, "rviz"):
         return False, []
     if "rviz2" not in get_packages_with_prefixes():
@@ -100,22 +95,19 @@ def viewer(context: LaunchContext, ends_launch: bool) -> tuple[bool, list[Any]]:
 
 
 def _is_first_to_end(context: LaunchContext) -> bool:
-    """Of the player and RViz. The second ends the launch."""
+    """Whether the caller is the first of the player and RViz to end. The second ends the launch."""
     is_first = _ONE_ENDED not in context.get_locals_as_dict()
     context.extend_globals({_ONE_ENDED: True})
     return is_first
 
 
-def _settings(context: LaunchContext) -> Settings:
-    file = context.launch_configurations["config"]
-    return load_settings(user_path(file) if file else None)
-
-
-def _node(context: LaunchContext, name: str, values: Mapping[str, Any], **options: Any) -> Node:
+def _node(context: LaunchContext, name: str, values: Mapping[str, Any], arguments: list[str], **options: Any) -> Node:
+    """The node itself reads the user's parameter file, as ROS would refuse many that the commands accept."""
     return Node(
         package="terrain_recon",
         executable=name,
         namespace=context.launch_configurations["namespace"],
+        arguments=[f"--config={context.launch_configurations['config']}", *arguments],
         parameters=[str(parameter_file(values)), {"use_sim_time": is_true(context, "use_sim_time")}],
         output="screen",
         **options,
@@ -123,7 +115,7 @@ def _node(context: LaunchContext, name: str, values: Mapping[str, Any], **option
 
 
 def _end_launch(event: Any, context: LaunchContext) -> list[Any]:
-    """Raising is the one way to make `ros2 launch` itself exit with a failure."""
+    """End the launch because a node has ended. Raising is the one way to make `ros2 launch` exit with a failure."""
     if event.returncode > 0 or (event.returncode and not context.is_shutdown):
         raise TerrainError(f"{event.process_name} failed, for the reason above.")
     return [] if context.is_shutdown else [Shutdown()]

@@ -1,30 +1,45 @@
-"""The settings as ROS parameters."""
+"""Offers the settings as ROS parameters."""
 
+import argparse
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 from rclpy.parameter import Parameter
+from rclpy.utilities import remove_ros_args
 
-from terrain_recon.config.parameter_file import is_ros_parameter
+from terrain_recon.config.parameter_file import is_ros_parameter, load_settings
 from terrain_recon.config.schema import entries
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import SettingsError, TerrainError
+from terrain_recon.files.paths import user_path
 
 
 def given_parameters(node: Node) -> dict[str, Any]:
-    """What the command line and the parameter files set."""
-    given: dict[str, Any] = node.get_parameters_by_prefix("")
-    return {key: parameter.value for key, parameter in given.items() if not is_ros_parameter(key)}
+    """Return the values of the file that the launch files pass as --config, overridden by the ROS parameters."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config")
+    parser.add_argument("--default-output")
+    arguments, _ = parser.parse_known_args(remove_ros_args(sys.argv)[1:])
+    values = load_settings(user_path(arguments.config)).chosen() if arguments.config else {}
+    values |= {key: parameter.value for key, parameter in _overrides(node).items()}
+    if arguments.default_output and not values.get("node.output"):
+        values["node.output"] = arguments.default_output
+    return values
+
+
+def _overrides(node: Node) -> dict[str, Parameter]:
+    parameters: dict[str, Any] = node.get_parameters_by_prefix("")
+    return {key: parameter for key, parameter in parameters.items() if not is_ros_parameter(key)}
 
 
 def declare_settings(node: Node, apply: Callable[[Settings], None]) -> Settings:
     """Declare every setting and return them as given. `apply` takes later changes, and may raise to refuse one."""
-    given = given_parameters(node)
-    settings = Settings().updated(given)
+    settings = Settings().updated(given_parameters(node))
     specs = {entry.key: entry.spec for entry in entries(settings)}
-    for key in given:
+    for key in _overrides(node):
         node.undeclare_parameter(key)
     for key, value in settings.flat().items():
         spec = specs.get(key) or specs[key.partition(".")[0]]

@@ -1,8 +1,11 @@
 """The launch files, where `ros2 launch` and a built workspace are at hand."""
 
+import ast
 import importlib.util
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -81,6 +84,41 @@ def test_two_laps_of_ros2_bag_play_are_fused_from_the_first_scan(rig, write_bag,
     assert rig.figure("frames.received") == rig.figure("frames.fused")
     assert not rig.figure("frames.missed")
     assert "No transform" not in mapper.log
+
+
+def test_the_launch_files_import_nothing_that_pip_installs():
+    """`ros2 launch` runs them under ROS's interpreter, which has the standard library, ROS and this package."""
+    root = Path(__file__).parents[2]
+    ours = set()
+    pending = sorted((root / "launch").glob("*.py"))
+    assert len(pending) >= 3
+    of_ros = {"launch", "launch_ros", "ament_index_python"}
+    for path in pending:
+        names = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                names |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+        packages = {name.partition(".")[0] for name in names}
+        assert packages <= {*sys.stdlib_module_names, *of_ros, "terrain_recon"}, path
+        for name in names:
+            if (file := root / f"{name.replace('.', '/')}.py").is_file() and file not in pending:
+                pending.append(file)
+                ours.add(name)
+    # Without `site`, an interpreter has no installed package at all. That also covers each __init__.py on the way.
+    without_ros = ours - {"terrain_recon.ros.launching"}
+    assert "terrain_recon.ros.environment" in without_ros
+    subprocess.run([sys.executable, "-S", "-E", "-c", f"import {', '.join(without_ros)}"], cwd=root, check=True)
+
+
+def test_a_node_reads_the_parameter_file_that_a_launch_file_names(rig, tmp_path):
+    config = tmp_path / "settings.yaml"
+    config.write_text("\ufeffresolution: 0.2\r\nnode:\r\n  window: 900\r\n")
+    command = (sys.executable, "-m", "terrain_recon.ros.main", "terrain_mapper", f"--config={config}")
+    refused = rig.run(*command, "--ros-args", "-p", "resolution:=0.4")
+    assert refused.popen.wait(120) == 1
+    wait_for(lambda: "node.window may be at most 800 m" in refused.log)
 
 
 def test_the_sample_parameter_file_holds_the_defaults():

@@ -51,7 +51,8 @@ class BagPlayer(BaseNode):
         **options: Any,
     ) -> None:
         super().__init__("bag_player", **options)
-        self._settings = settings or player_settings(given_parameters(self))
+        self._given = {} if settings else given_parameters(self)
+        self._settings = settings or player_settings(self._given)
         self._watch = watch
         self._run_id = uuid.uuid4().hex
         self._stop = threading.Event()
@@ -69,7 +70,7 @@ class BagPlayer(BaseNode):
 
     def run(self, stop: threading.Event) -> None:
         try:
-            mapping = mapping_settings(given_parameters(self))
+            mapping = mapping_settings(self._given)
             with open_recording(user_path(self._settings.bag), self.warn, mapping) as recording:
                 self.play(recording, stop)
         finally:
