@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.api.queries import Queries, warn
 from terrain_recon.config.settings import Settings
+from terrain_recon.driving.keep_out import keep_out_zones
 from terrain_recon.errors import InputError
+from terrain_recon.files.arguments import as_array, as_number, as_path
 from terrain_recon.geometry.transform import Transform, is_rotation
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.lock import MapLock
@@ -24,9 +26,16 @@ from terrain_recon.messages.types import SECOND, Cloud, Decoded, Picture, PoseRe
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
-_FRAME, _VEHICLE = "map", "base_link"
-_POSE, _POINTS, _HEIGHTS, _COLORS = "poses", "points", "height maps", "colour maps"
-_WAIT_FOR_POSES, _MOST_HELD = 10 * SECOND, 200
+_FRAME = "map"
+_VEHICLE = "base_link"
+# These stand in for the names of topics.
+_POSE = "poses"
+_POINTS = "points"
+_HEIGHTS = "height maps"
+_COLORS = "colour maps"
+_WAIT_FOR_POSES = 10 * SECOND  # of stamps, before the scans are tracked alone
+_MOST_HELD = 200  # scans that wait so
+_LATEST_STAMP = 2**63 // SECOND  # s; the map stores nanoseconds in 64 bits
 
 
 class MapBuilder(Queries):
@@ -46,7 +55,10 @@ class MapBuilder(Queries):
     ) -> None:
         self._inputs = Inputs(PoseInput("pose", _POSE))
         resolved = Settings().updated(settings or {})
-        self._path, self._overwrite = Path(path), overwrite
+        self._path = as_path("path", path)
+        self._overwrite = overwrite
+        if "vehicle.keep_out" in resolved.given:
+            keep_out_zones(resolved.vehicle, None)  # An unreadable file is refused now.
         self._pipeline = Pipeline(resolved, self._inputs, self._path, overwrite=overwrite, resume=resume)
         self.settings = self._pipeline.settings.flat()
         self.vehicle = self._pipeline.settings.vehicle
@@ -62,8 +74,7 @@ class MapBuilder(Queries):
 
     @property
     def graph(self) -> TileGraph:  # type: ignore[override]
-        if self._closed:
-            raise InputError("This MapBuilder is closed; read its file with open_map.")
+        self._check_open()
         if self._held:
             self._release(PoseInput("none"))
         return self._pipeline.graph
@@ -73,15 +84,19 @@ class MapBuilder(Queries):
         return self._pipeline.crs
 
     def add_pose(self, stamp: float, position: ArrayLike, quaternion: ArrayLike = (0, 0, 0, 1)) -> None:
-        """The vehicle in the map frame: a position and a quaternion x, y, z, w, or a 4 by 4 matrix alone."""
-        if np.ndim(position) == 2:
-            pose = _rigid(_shaped("A pose's matrix", position, float, (4, 4)))
-            position, quaternion = pose.translation, pose.quaternion
-        xyz, xyzw = _shaped("position", position, float, (3,)), _shaped("quaternion", quaternion, float, (4,))
+        """Add the vehicle's pose in the map: a position and a quaternion x, y, z, w, or a 4 by 4 matrix alone."""
+        self._check_open()
+        nanoseconds = _nanoseconds(stamp)
+        if as_array("position", position, float).ndim == 2:
+            pose = _rigid(as_array("A pose's matrix", position, float, (4, 4)))
+            position = pose.translation
+            quaternion = pose.quaternion
+        xyz = as_array("position", position, float, (3,))
+        xyzw = as_array("quaternion", quaternion, float, (4,))
         if self._inputs.pose.kind == "none":
             self._begin_again()
         self._release(self._inputs.pose)
-        self._feed(_POSE, PoseReading(round(stamp * SECOND), _FRAME, _VEHICLE, xyz, xyzw))
+        self._feed(_POSE, PoseReading(nanoseconds, _FRAME, _VEHICLE, xyz, xyzw))
 
     def add_points(
         self,
@@ -92,18 +107,22 @@ class MapBuilder(Queries):
         *,
         times: ArrayLike | None = None,
     ) -> None:
-        """A scan: (n, 3) metres, or (n, 4) with intensity; RGB for each point, and its seconds after the stamp.
+        """Add a scan of (n, 3) metres, or (n, 4) with intensity.
 
-        Any frame but the vehicle's needs a `mounts.<frame>` setting.
+        `colors` holds RGB for each point, and `times` its seconds after the stamp. Any frame but the vehicle's needs
+        a `mounts.<frame>` setting.
         """
-        table = _shaped("points", points, np.float32, (None, 4 if np.shape(points)[1:] == (4,) else 3))
-        rgb = None if colors is None else _shaped("colors", colors, np.uint8, (len(table), 3))
-        offsets = None if times is None else _shaped("times", times, np.float32, (len(table),))
+        self._check_open()
+        table = as_array("points", points, np.float32)
+        if table.shape[1:] not in ((3,), (4,)):
+            raise InputError(f"points must have the shape (n, 3) or (n, 4), not {table.shape}.")
+        rgb = None if colors is None else _color_bytes(colors, (len(table), 3))
+        offsets = None if times is None else as_array("times", times, np.float32, (len(table),))
         if offsets is not None and not (np.abs(offsets) <= LONGEST_SWEEP).all():
             raise InputError(f"times must be seconds from the scan's stamp, within {LONGEST_SWEEP:g} s of it.")
         intensity = table[:, 3] if table.shape[1] == 4 else None
+        cloud = Cloud(_nanoseconds(stamp), _frame_name(frame), table[:, :3], offsets, rgb, intensity)
         self._use(clouds=(_POINTS,))
-        cloud = Cloud(round(stamp * SECOND), frame_name(frame), table[:, :3], offsets, rgb, intensity)
         if self._held is None:
             self._feed(_POINTS, cloud)
             return
@@ -114,16 +133,19 @@ class MapBuilder(Queries):
     def add_height_map(
         self, stamp: float, heights: ArrayLike, colors: ArrayLike | None = None, frame: str = _VEHICLE
     ) -> None:
-        """Heights in metres, NaN for no data; row 0 is farthest ahead and column 0 farthest left."""
-        metres = _shaped("heights", heights, np.float32, (None, None))
-        rgb = None if colors is None else _shaped("colors", colors, np.uint8, (*metres.shape, 3))
+        """Add heights in metres, with NaN for no data. Row 0 is farthest ahead and column 0 farthest left."""
+        self._check_open()
+        nanoseconds = _nanoseconds(stamp)
+        frame = _frame_name(frame)
+        metres = as_array("heights", heights, np.float32, (None, None))
+        rgb = None if colors is None else _color_bytes(colors, (*metres.shape, 3))
         self._use(height_map=_HEIGHTS, color_map=None if rgb is None else _COLORS)
-        self._feed(_HEIGHTS, Picture(round(stamp * SECOND), frame_name(frame), metres, "32FC1"))
+        self._feed(_HEIGHTS, Picture(nanoseconds, frame, metres, "32FC1"))
         if rgb is not None:
-            self._feed(_COLORS, Picture(round(stamp * SECOND), frame_name(frame), rgb, "rgb8"))
+            self._feed(_COLORS, Picture(nanoseconds, frame, rgb, "rgb8"))
 
     def report(self) -> dict[str, Any]:
-        """What `build --report` writes."""
+        """Return what `build --report` writes."""
         return self._pipeline.report()
 
     def close(self) -> None:
@@ -144,8 +166,12 @@ class MapBuilder(Queries):
             self._closed = True
             self._pipeline.close(ending)
 
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("This MapBuilder is closed; read its file with open_map, or add to it with resume=True.")
+
     def _begin_again(self) -> None:
-        """Poses came after all. The map must be in their frame, which nothing ties the earlier scans to."""
+        """Start a new map because poses came after all. Nothing ties the earlier scans to the poses' frame."""
         if not self._may_begin_again:
             raise InputError("This map was begun without poses; add none, or write those scans to a new map.")
         self._pipeline.close(Ending.STOPPED)
@@ -162,7 +188,9 @@ class MapBuilder(Queries):
         self._pipeline.feed(Decoded(topic, message, message.stamp))
 
     def _release(self, pose: PoseInput) -> None:
-        held, self._held = self._held, None
+        """Feed the scans that waited, now that the source of poses is known."""
+        held = self._held
+        self._held = None
         self._use(pose=pose)
         for cloud in held or ():
             self._feed(_POINTS, cloud)
@@ -186,10 +214,26 @@ def _rigid(matrix: Any) -> Transform:
     return Transform(rotation, matrix[:3, 3])
 
 
-def _shaped(name: str, values: ArrayLike, kind: Any, shape: tuple[int | None, ...]) -> Any:
-    array = np.array(values, kind, order="C")  # a copy, as the caller may reuse its own while the frame waits
-    if array.ndim != len(shape) or any(
-        wanted not in (None, size) for wanted, size in zip(shape, array.shape, strict=True)
-    ):
-        raise InputError(f"{name} must have the shape {str(shape).replace('None', 'n')}, not {array.shape}.")
-    return array
+def _nanoseconds(stamp: float) -> int:
+    seconds = as_number("A stamp", stamp)
+    if abs(seconds) >= _LATEST_STAMP:
+        raise InputError(f"The stamp {seconds:.6g} is no time in seconds; convert it from milli- or nanoseconds.")
+    return round(seconds * SECOND)
+
+
+def _frame_name(frame: object) -> str:
+    if not isinstance(frame, str):
+        raise InputError(f"frame must be a frame's name, not {frame!r}.")
+    return frame_name(frame)
+
+
+def _color_bytes(colors: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Return colours as bytes. Floats of which none is over 1 are shares of full brightness, as Open3D has them."""
+    if isinstance(colors, np.ndarray) and colors.dtype == np.uint8:
+        return as_array("colors", colors, np.uint8, shape)
+    values = np.nan_to_num(as_array("colors", colors, np.float32, shape), nan=0.0)
+    if np.asarray(colors).dtype.kind == "f" and values.max(initial=0) <= 1:
+        values *= 255
+    if values.min(initial=0) < 0 or values.max(initial=0) >= 256:
+        raise InputError("colors must be RGB from 0 to 255, or floats from 0 to 1.")
+    return np.minimum(values.round(), 255).astype(np.uint8)

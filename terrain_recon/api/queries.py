@@ -1,17 +1,18 @@
-"""What a stored map and a map in the making can both be asked."""
+"""The queries that both a stored map and a map in the making answer."""
 
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.stored_vehicle import with_stored_vehicle
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.export.rasters.layers import LayerReader
+from terrain_recon.files.arguments import as_array, as_number, as_path
 from terrain_recon.map.cells import Bounds
 from terrain_recon.map.terrain_map import Heights
 
@@ -21,7 +22,16 @@ if TYPE_CHECKING:
 warn = logging.getLogger("terrain_recon").warning
 
 
+def as_shape(name: str, given: "Shape | None") -> "Shape | None":
+    """Return a polygon or a path as it is, or as an array if it is a sequence of points."""
+    if given is None or isinstance(given, str | os.PathLike | BaseGeometry):
+        return given
+    return as_array(name, given, float)
+
+
 class Queries(Heights):
+    """The queries that need a vehicle, beside those of heights."""
+
     crs: str | None
     vehicle: VehicleSettings
 
@@ -34,7 +44,9 @@ class Queries(Heights):
         fill_size: float | None = None,
         vehicle: Mapping[str, Any] | None = None,
     ) -> NDArray[Any]:
-        """Any layer on the cells of `region`: float32 with NaN for no data, or RGBA for colours."""
+        """Return any layer on the cells of `region`: float32 with NaN for no data, or RGBA for colours."""
+        if fill_size is not None:
+            fill_size = as_number("fill_size", fill_size)
         return LayerReader(self.graph, name, self._vehicle(vehicle), fill, fill_size).values(self._cells(bounds))
 
     def check(
@@ -46,11 +58,14 @@ class Queries(Heights):
         margin: float = 0.0,
         vehicle: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """What `check --json` prints."""
+        """Return what `check --json` prints."""
         from terrain_recon.driving.checking import check_shapes
 
-        files = [Path(keep_out)] if isinstance(keep_out, str | os.PathLike) else [Path(file) for file in keep_out]
-        return check_shapes(self.graph, self.crs, self._vehicle(vehicle), polygon, path, files, margin, warn).as_dict()
+        names = [keep_out] if isinstance(keep_out, str | os.PathLike) else keep_out or ()
+        files = [as_path("keep_out", name) for name in names]
+        shapes = as_shape("polygon", polygon), as_shape("path", path)
+        margin = as_number("margin", margin)
+        return check_shapes(self.graph, self.crs, self._vehicle(vehicle), *shapes, files, margin, warn).as_dict()
 
     def _vehicle(self, changes: Mapping[str, Any] | None) -> VehicleSettings:
         changed = {f"vehicle.{key.removeprefix('vehicle.')}": value for key, value in (changes or {}).items()}

@@ -1,14 +1,17 @@
 """A stored map, with all that the commands do to one."""
 
 import dataclasses
+import numbers
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from terrain_recon.api.queries import Queries, warn
+import numpy as np
+
+from terrain_recon.api.queries import Queries, as_shape, warn
 from terrain_recon.config.exports import ExportOptions
 from terrain_recon.config.film import MeshOptions
 from terrain_recon.errors import InputError
+from terrain_recon.files.arguments import as_path
 from terrain_recon.map import terrain_map
 
 if TYPE_CHECKING:
@@ -19,7 +22,7 @@ class TerrainMap(Queries, terrain_map.TerrainMap):
     """Tiles are read on demand, so a map of any size opens at once. Close it, or use `with`."""
 
     def export(self, path: str | os.PathLike[str], *, crop: "Shape | None" = None, **options: Any) -> str:
-        """As `terrain-recon export`, whose flags are the options. Returns what it would print."""
+        """Do as `terrain-recon export`, whose flags are the options. Return what it would print."""
         from terrain_recon.export.formats import export_map
 
         vehicle = self._vehicle(options.pop("vehicle", None))
@@ -27,13 +30,19 @@ class TerrainMap(Queries, terrain_map.TerrainMap):
         if photos := options.pop("photos", None):
             from terrain_recon.pipeline.photos import recorded_views
 
-            views = recorded_views(self, Path(photos), warn, lambda share: None)
-        own, of_mesh = ([field.name for field in dataclasses.fields(kind)] for kind in (ExportOptions, MeshOptions))
+            views = recorded_views(self, as_path("photos", photos), warn, lambda share: None)
+        own = [field.name for field in dataclasses.fields(ExportOptions)]
+        of_mesh = [field.name for field in dataclasses.fields(MeshOptions)]
         if unknown := sorted(options.keys() - {*own, *of_mesh}):
             known = ", ".join([*own, *of_mesh, "photos"])
             raise InputError(f"export has no option {unknown[0]}; it has {known}, crop and vehicle.")
+        for name, value in options.items():
+            if name != "layer" and not isinstance(value, numbers.Real | np.bool_ | None):
+                raise InputError(f"export's option {name} takes a number or a truth value, not {value!r}.")
         chosen = ExportOptions(**{name: options.pop(name) for name in own if name in options})
-        return export_map(self, Path(path), chosen, MeshOptions(**options), vehicle, self._area(crop), views=views)
+        return export_map(
+            self, as_path("path", path), chosen, MeshOptions(**options), vehicle, self._area(crop), views=views
+        )
 
     def diff(
         self,
@@ -44,13 +53,13 @@ class TerrainMap(Queries, terrain_map.TerrainMap):
         layer: str = "ground",
         align: bool = True,
     ) -> dict[str, Any]:
-        """What `diff --json` prints, with this map as the earlier visit."""
+        """Return what `diff --json` prints, with this map as the earlier visit."""
         from terrain_recon.export.change.report import compare
 
         if not isinstance(after, terrain_map.TerrainMap):
             with open_map(after) as later:
                 return self.diff(later, crop=crop, output=output, layer=layer, align=align)
-        return compare(self, after, self._area(crop), [Path(output)] if output else [], layer, align, warn)
+        return compare(self, after, self._area(crop), [as_path("output", output)] if output else [], layer, align, warn)
 
     def __enter__(self) -> "TerrainMap":
         return self
@@ -58,7 +67,8 @@ class TerrainMap(Queries, terrain_map.TerrainMap):
     def _area(self, crop: "Shape | None") -> Any:
         from terrain_recon.driving.checking import as_area
 
-        return None if crop is None else as_area(crop, self.crs)
+        shape = as_shape("crop", crop)
+        return None if shape is None else as_area(shape, self.crs)
 
 
 def open_map(path: str | os.PathLike[str]) -> TerrainMap:

@@ -103,7 +103,12 @@ class Backend:
         session = self.state.session
         if session is None or not self._continues(session, frame, reference):
             self._begin_session(frame, reference)
-        elif math.dist(frame.body.translation, session.position) > _GAP_M and self._makes_keyframes:
+            return
+        if not len(self._processor.graph.nodes):  # The session was stored with no pose graph.
+            self._processor.adopt_stored_session(self._atlas, session.position, self._settings.closes_loops)
+            self._begin_keyframe(session, session.position)
+            self._publish()
+        if math.dist(frame.body.translation, session.position) > _GAP_M and self._makes_keyframes:
             self._bridge_gap(session, frame.body.translation)
 
     def add_frame(self, estimate: OdometryEstimate) -> None:

@@ -142,6 +142,14 @@ class KeyframeProcessor:
         self.state.search = SessionSearch(frame, len(self.clouds), is_in_map_frame)
         self._has_warned_of_being_lost = False
 
+    def adopt_stored_session(self, atlas: Atlas, position: Doubles, searches: bool) -> None:
+        """Make nodes and clouds for a map that has none, and begin the keyframe in which its drive goes on."""
+        self.graph.add_missing_nodes(atlas, len(atlas.keyframes))
+        if searches:
+            add_clouds_from_tiles(atlas, self.graph, self.clouds, near=position)
+        self._search.cloud = len(self.clouds)
+        self.begin_keyframe(position, Travel())
+
     def finish(self, keyframe: KeyframeData) -> None:
         """Process an unfinished keyframe because the input has ended, and optimise the whole session."""
         graph = self.graph

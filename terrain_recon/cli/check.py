@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from terrain_recon.cli.console import warn
-from terrain_recon.cli.options import Assignments, Config, reading_map
-from terrain_recon.config.stored_vehicle import vehicle_for
+from terrain_recon.cli.options import Assignments, Config, reading_map, resolve_vehicle
 
 
 def check(
@@ -38,6 +37,6 @@ def check(
     from terrain_recon.driving.checking import check_shapes
 
     with reading_map(map_file) as terrain:
-        vehicle = vehicle_for(terrain.vehicle, config, assignments)
+        vehicle = resolve_vehicle(terrain, config, assignments)
         verdict = check_shapes(terrain.graph, terrain.crs, vehicle, polygon, path, keep_out or (), margin, warn)
     print(json.dumps(verdict.as_dict()) if as_json else verdict.describe())

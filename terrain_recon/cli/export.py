@@ -7,10 +7,9 @@ from typing import Annotated
 import typer
 
 from terrain_recon.cli.console import progress, warn
-from terrain_recon.cli.options import Assignments, Config, reading_map
+from terrain_recon.cli.options import Assignments, Config, reading_map, resolve_vehicle
 from terrain_recon.config.exports import CONTOUR_INTERVAL, LAYERS, SUFFIXES, ExportOptions
 from terrain_recon.config.film import MESH_SUFFIXES, MeshOptions
-from terrain_recon.config.stored_vehicle import vehicle_for
 from terrain_recon.errors import InputError
 
 Layer = Enum("Layer", {name: name for name in LAYERS}, type=str)  # type: ignore[misc]
@@ -65,14 +64,17 @@ def export(
     assignments: Assignments = None,
 ) -> None:
     """Write a map as a web page, a raster, a point cloud, contours, a trajectory or a mesh."""
+    from terrain_recon.export.ase.reader import is_ase_file
     from terrain_recon.export.formats import check_request, export_map
     from terrain_recon.map.store import is_map_file
 
     options = ExportOptions(layer.value if layer else None, fill, fill_size, legend, graded, interval, altitude)
     mesh = MeshOptions(tolerance, smooth, level, split, ground_only=ground_only, triangles=triangles, texels=texels)
     check_request(output, options, mesh)
-    if source.is_file() and not is_map_file(source) and (converted := _convert_model(source, output)):
-        print(converted)
+    if source.is_file() and not is_map_file(source) and is_ase_file(source):
+        if config or assignments or crop or photos or options != ExportOptions() or mesh != MeshOptions():
+            raise InputError("An ASE file is converted as it is; leave out the options, which are for maps.")
+        print(_convert_model(source, output))
         return
     with reading_map(source) as terrain, progress("Exporting") as show:
         area = None
@@ -80,7 +82,7 @@ def export(
             from terrain_recon.driving.routes import read_polygon
 
             area = read_polygon(crop, terrain.crs)
-        vehicle = vehicle_for(terrain.vehicle, config, assignments)
+        vehicle = resolve_vehicle(terrain, config, assignments)
         views = None
         if photos:
             from terrain_recon.pipeline.photos import recorded_views
@@ -90,12 +92,9 @@ def export(
     print(result)
 
 
-def _convert_model(source: Path, output: Path) -> str | None:
-    from terrain_recon.export.ase.reader import is_ase_file
+def _convert_model(source: Path, output: Path) -> str:
     from terrain_recon.export.meshes.export import convert_model
 
-    if not is_ase_file(source):
-        return None
     if output.suffix.lower() not in MESH_SUFFIXES:
         raise InputError(f"An ASE file converts to meshes only: {', '.join(MESH_SUFFIXES)}.")
     return convert_model(source, output, warn)

@@ -11,10 +11,15 @@ import typer
 from terrain_recon.cli.console import warn
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.settings import Settings
+from terrain_recon.config.stored_vehicle import with_stored_vehicle
+from terrain_recon.config.vehicle import VehicleSettings
+from terrain_recon.errors import SettingsError
 from terrain_recon.files.writing import write_text
 
 if TYPE_CHECKING:
     from terrain_recon.map.terrain_map import TerrainMap
+
+_ONLY_FOR_NODES = ("node.", "mesh.")
 
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE.yaml", help="A ROS parameter file.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; repeatable.")]
@@ -29,14 +34,42 @@ Trajectory = Annotated[
 ]
 
 
-def resolve_settings(config: Path | None, assignments: list[str] | None, trajectory: Path | None = None) -> Settings:
+def resolve_settings(
+    config: Path | None, assignments: list[str] | None, trajectory: Path | None = None, runs_nodes: bool = False
+) -> Settings:
+    """Return the settings of a command that reads a recording.
+
+    A parameter file may serve several programs, but a --set that this command would ignore is refused.
+    """
     settings = load_settings(config, assignments or ())
+    for key in sorted(load_settings(None, assignments or ()).given):
+        if key.startswith(_ONLY_FOR_NODES) and not runs_nodes:
+            raise SettingsError(f"{key} is a setting of the ROS nodes, which this command does not run; leave it out.")
     return settings.updated({"pose.trajectory": str(trajectory.resolve())}) if trajectory else settings
+
+
+def resolve_vehicle(terrain: "TerrainMap", config: Path | None, assignments: list[str] | None) -> VehicleSettings:
+    """Return the map's vehicle, changed by the parameter file and then by each --set.
+
+    All other settings took effect when the map was built, so a --set that differs from those is refused.
+    """
+    settings = load_settings(config, assignments or ())
+    built_with = Settings().flat() | terrain.settings | {"resolution": terrain.resolution, "crs": terrain.crs or ""}
+    typed = load_settings(None, assignments or ()).given
+    for key, value in settings.chosen().items():
+        if key.startswith("vehicle.") or value == built_with.get(key):
+            continue
+        fault = f"{key} cannot change a map that is already built, as only vehicle.* can"
+        if key in typed:
+            raise SettingsError(f"{fault}; leave it out, or build the map again with it.")
+        if key in ("crs", "resolution") and value:
+            warn(f"{config}: {fault}, so the map keeps its own.")
+    return with_stored_vehicle(settings, terrain.vehicle).vehicle
 
 
 @contextlib.contextmanager
 def reading_map(path: Path) -> Iterator["TerrainMap"]:
-    """Warns at the end of the damage that reading came across."""
+    """Open a map, and warn at the end of any damage that reading came across."""
     from terrain_recon.map.terrain_map import open_map
 
     with open_map(path) as terrain:

@@ -50,7 +50,7 @@ def replay(
     from terrain_recon.ros.environment import stay_on_this_machine
     from terrain_recon.ros.playback.replay import replay_recording
 
-    settings = resolve_settings(config, assignments, trajectory)
+    settings = resolve_settings(config, assignments, trajectory, runs_nodes=True)
     given = {"node.output": str(output or ""), "node.overwrite": overwrite, "node.resume": resume}
     settings = settings.updated({key: value for key, value in given.items() if value})
     node = settings.node

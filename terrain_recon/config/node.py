@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from terrain_recon.config.schema import setting
 from terrain_recon.config.vehicle import DRIVING_LAYERS
 
+MOST_WINDOW_CELLS = 2000  # along a side of `node.window`
+
 
 @dataclass(frozen=True)
 class MeshSettings:
@@ -35,6 +37,10 @@ class NodeSettings:
     )
     display_frame: str = setting("terrain", "A frame near the terrain, published for RViz to use as its fixed frame")
     window: float = setting(
-        40.0, "Side of the costmap, points and grid map around the vehicle", "m", (1, 1000), live=True
+        40.0,
+        "Side of the costmap, points and grid map around the vehicle; at most 2,000 cells",
+        "m",
+        (1, 1000),
+        live=True,
     )
     window_period: float = setting(0.5, "Time between them", "s", (0.05, 3600), live=True)

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.vehicle import StoredZones, VehicleSettings
 from terrain_recon.errors import SettingsError
@@ -33,8 +32,3 @@ def with_stored_vehicle(settings: Settings, stored: VehicleSettings) -> Settings
     if vehicle.keep_out != stored.keep_out or ("keep_out" in names and not vehicle.keep_out):
         vehicle = dataclasses.replace(vehicle, stored_zones=StoredZones())
     return dataclasses.replace(settings, vehicle=vehicle)
-
-
-def vehicle_for(stored: VehicleSettings, config: Path | None, assignments: list[str] | None) -> VehicleSettings:
-    """Return the stored vehicle, changed by the parameter file and then by each --set."""
-    return with_stored_vehicle(load_settings(config, assignments or ()), stored).vehicle

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import filecmp
 import glob
 import os
 import shutil
@@ -10,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from terrain_recon.errors import InputError
 from terrain_recon.files.outputs import RECORDING, check_output, is_stream, kind_of
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -17,9 +19,10 @@ _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 @contextlib.contextmanager
 def drafted(path: Path, kind: str | None = None) -> Iterator[Path]:
-    """A path of the same name in a scratch folder of the same name, whose files move over once all are complete.
+    """Give a path to write in place of `path`. It, and all files written beside it, move over once the block ends well.
 
-    `kind` is as for `check_output`; by default, that of what is there now, and the finished files are checked.
+    The draft and its folder have the names of the real ones. `kind` is as for `check_output`, and by default is the
+    kind of what is there now.
     """
     check_output(path, kind_of(path) if kind is None else kind)
     if is_stream(path):
@@ -32,6 +35,8 @@ def drafted(path: Path, kind: str | None = None) -> Iterator[Path]:
             folder.mkdir(exist_ok=True)
             yield folder / path.name
             moves = list(_moves(folder, path.parent, kind == RECORDING))
+            if (folder / path.name).exists() and not path.exists():
+                _check_companions(path, moves)
             for draft, target in moves:
                 if not draft.is_dir():
                     check_output(target, RECORDING if kind == RECORDING else kind_of(draft))
@@ -52,8 +57,9 @@ def write_text(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def _scratch(path: Path) -> Iterator[Path]:
-    """Locked while it is in use, which tells it from those that killed runs left. They are removed."""
-    prefix, parent = f".{path.name[:48]}-draft-", path.resolve().parent
+    """Give a scratch folder beside `path`. It is locked while in use, so those that killed runs left can be removed."""
+    prefix = f".{path.name[:48]}-draft-"
+    parent = path.resolve().parent
     for old in parent.glob(f"{glob.escape(prefix)}*"):
         with contextlib.suppress(OSError), _opened(old) as descriptor:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -62,6 +68,13 @@ def _scratch(path: Path) -> Iterator[Path]:
         with contextlib.suppress(OSError):  # NFS locks no folders
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield Path(name)
+
+
+def _check_companions(path: Path, moves: list[tuple[Path, Path]]) -> None:
+    """Refuse to replace a file that the user did not name. With no earlier `path`, it is nobody's companion."""
+    for draft, target in moves:
+        if target.is_file() and not (draft.is_file() and filecmp.cmp(draft, target, shallow=False)):
+            raise InputError(f"Writing {path} would also replace {target}; move that away, or choose another name.")
 
 
 def _moves(folder: Path, destination: Path, replaces_folders: bool) -> Iterator[tuple[Path, Path]]:
@@ -83,7 +96,7 @@ def _replace(draft: Path, target: Path, scratch: Path) -> None:
 
 
 def _flush(path: Path) -> None:
-    """Without it, a power cut just after the rename can leave an empty file in place of the old one."""
+    """Write a file through to the disk. Otherwise a power cut just after the rename can leave it empty."""
     with _opened(path) as descriptor:
         try:
             os.fsync(descriptor)

@@ -260,6 +260,7 @@ class Atlas:
             self._set_row(row if row.keyframe <= self.keyframe else row._replace(keyframe=self.keyframe))
         self._next_number = max(self.rows, default=0) + 1
         if resume:
+            self.drop_spoilt_records()
             self.trajectory.continue_after(reader.trajectory_length())
             for row in [row for row in self.rows.values() if row.active]:
                 if submap := self._load(row):
@@ -270,6 +271,11 @@ class Atlas:
         self.graph.place(self.rows.values(), {number: SubmapVersion(None, load) for number in self.rows})
         self.graph.touch({active.number: 0 for active in self.active.values()}, at_once=True)
         self.graph.last_key = tuple(last) if (last := reader.meta.get("last_updated")) else None
+
+    def drop_spoilt_records(self) -> None:
+        """Remove the records that damage has made useless, so that the back end makes them anew."""
+        for name in self._reader.spoilt_records() if self._reader else ():
+            self.records.put(name, None)
 
     @property
     def backlog(self) -> int:

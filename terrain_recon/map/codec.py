@@ -16,7 +16,7 @@ from terrain_recon.map.channels import ExtraChannel, Records, extra_channels, fi
 from terrain_recon.map.height_cells import CELLS_SHAPE, HYPOTHESIS, HeightCells
 from terrain_recon.map.submap import VOXEL, Submap, copy_records
 
-_MAGIC = b"PAT2"  # A tile of format 1 lacks this, and begins as a zstd frame does.
+_MAGIC = b"PAT2"
 # A submap's base, ground altitude and nearest distance, the number of its voxels, and whether height cells follow.
 _HEADER = struct.Struct("<dddI?")
 _MOST_BYTES = 2**30
@@ -52,13 +52,12 @@ def decode_submap(key: TileKey, blob: bytes) -> Submap:
     """Return the submap that has these bytes, or raise `DamageError`."""
     try:
         if not blob.startswith(_MAGIC):
-            cells = HeightCells(_read(io.BytesIO(unpacked(blob)), HYPOTHESIS, CELLS_SHAPE))
-            return Submap(key, 0.0, cells.median_height(), height_cells=cells)
+            raise DamageError
         data = io.BytesIO(unpacked(blob[len(_MAGIC) :]))
         base, ground_altitude, nearest, count, has_cells = _HEADER.unpack(data.read(_HEADER.size))
-        voxels = _read(data, VOXEL, (count,))
+        voxels = read_planes(data, VOXEL, (count,))
         voxels["key"] = np.cumsum(voxels["key"], dtype=np.uint32)
-        height_cells = HeightCells(_read(data, HYPOTHESIS, CELLS_SHAPE)) if has_cells else None
+        height_cells = HeightCells(read_planes(data, HYPOTHESIS, CELLS_SHAPE)) if has_cells else None
         return Submap(key, base, ground_altitude, _decode_extra_channels(data, voxels), height_cells, nearest)
     except (struct.error, ValueError, TypeError, AttributeError) as error:
         raise DamageError from error
@@ -120,7 +119,7 @@ def _decode_extra_channels(data: io.BytesIO, voxels: Records) -> Records:
         channels = channels_from_json(listing)
         voxels = with_channels(voxels, channels)
         for name, kind in fields_of(channels):
-            voxels[name] = _read(data, np.dtype(kind), voxels.shape)
+            voxels[name] = read_planes(data, np.dtype(kind), voxels.shape)
     return voxels
 
 
@@ -139,7 +138,7 @@ def _planes(records: Records) -> Records:
     return np.ascontiguousarray(records.view(np.uint8).reshape(-1, records.itemsize).T)
 
 
-def _read(data: io.BytesIO, kind: np.dtype[Any], shape: tuple[int, ...]) -> Records:
+def read_planes(data: io.BytesIO, kind: np.dtype[Any], shape: tuple[int, ...]) -> Records:
     """Read the planes of an array of records. Raises ValueError if the data end too soon."""
     count = math.prod(shape)
     planes = np.frombuffer(data.read(count * kind.itemsize), np.uint8).reshape(kind.itemsize, count)

@@ -4,8 +4,16 @@ It happens as a map is opened, and never touches the file: temporary views prese
 Release 78e9c57 converted only the tables, so its files may also hold submaps and state of format 1.
 """
 
+import io
 import sqlite3
 from typing import Any
+
+import zstandard
+
+from terrain_recon.map.cells import TileKey
+from terrain_recon.map.codec import DamageError, read_planes, unpacked
+from terrain_recon.map.height_cells import CELLS_SHAPE, HYPOTHESIS, HeightCells
+from terrain_recon.map.submap import Submap
 
 # Each tile becomes a retired submap of keyframe 0, whose correction is the identity.
 _VIEWS = """
@@ -31,6 +39,20 @@ def present_as_format_2(database: sqlite3.Connection) -> None:
     database.executescript(_VIEWS)
 
 
+def is_tile(data: object) -> bool:
+    """Whether a submap's stored bytes are those of format 1: a bare zstd frame of height cells."""
+    return isinstance(data, bytes) and data.startswith(zstandard.FRAME_HEADER)
+
+
+def decode_tile(key: TileKey, data: bytes) -> Submap:
+    """Return a tile as a submap, or raise `DamageError`."""
+    try:
+        cells = HeightCells(read_planes(io.BytesIO(unpacked(data)), HYPOTHESIS, CELLS_SHAPE))
+    except ValueError as error:
+        raise DamageError from error
+    return Submap(key, 0.0, cells.median_height(), height_cells=cells)
+
+
 def migrate_state(state: dict[str, Any]) -> None:
     """Change the state for resuming, in place, to that of format 2. A state of a later format is left alone."""
     if history := state.get("navigation", {}).get("history"):
@@ -41,9 +63,25 @@ def migrate_state(state: dict[str, Any]) -> None:
         _name_rows(corrector["standstill"], "marks", _MARK)
     mapper = state.get("mapper", {})
     if "drift" in mapper:
-        mapper["tracker"] = {"offset": mapper.pop("drift")["offset"], "track": None}  # Only altitude was corrected.
+        drift = mapper.pop("drift")
+        mapper["tracker"] = {"offset": drift["offset"], "track": None}  # Only altitude was corrected.
         mapper["checks"]["habits"] = _named(mapper["checks"]["habits"], _BASELINES)
-        mapper.update(loops=None, reach=0.0, track=[], free={})
+        mapper.update(loops=_last_session(state, drift["position"]), reach=0.0, track=[], free={})
+
+
+def _last_session(state: dict[str, Any], position: list[float] | None) -> dict[str, Any] | None:
+    """Return the back end's state at the last frame, so that the rest of that drive goes on with no search."""
+    navigation = state["navigation"]
+    stamps = [stamp for of_topic in state["mapper"]["stamps"].values() for stamp in of_topic]
+    if position is None or not stamps:
+        return None
+    crs = f"EPSG:{navigation['epsg']}" if navigation.get("epsg") else None
+    frame = navigation["history"]["frame"]
+    visit = {"frame": crs or frame, "stamp": max(stamps), "position": position, "mark": position, "trusted": True}
+    visit |= {"place": 0, "votes": 0, "support": 0.0, "frames": len(stamps), "travelled": 0.0, "blind": 0.0}
+    anchoring = {"first": 0, "receiver": False, "brought_crs": False}
+    unused = {"largest_move": 0.0, "samples": 0, "sampled": {}}
+    return {"map_frame": frame, "crs": crs, "visit": visit, "anchoring": anchoring, **unused}
 
 
 def _name_rows(record: dict[str, Any], key: str, names: str) -> None:

@@ -81,14 +81,16 @@ class MapLock:
         return aside
 
     def put_back(self, earlier: Path, keep_present: bool) -> None:
-        """Give the name back to a map that `replacing` kept."""
+        """Give the name back to a map that `replacing` kept. With `keep_present`, the two maps swap their names."""
         with self.replacing(keep_present) as draft:
             _link(earlier, draft)
         with explained(self.path, "write"):
-            for log, target in zip(_logs(earlier), _logs(self.path), strict=True):
-                if log.exists():
-                    log.rename(target)
-            earlier.unlink()
+            _move_logs(earlier, self.path)
+            if keep_present and self.kept:
+                _move_logs(self.kept, earlier)
+                self.kept = self.kept.replace(earlier)
+            else:
+                earlier.unlink()
 
     def delete_kept(self) -> None:
         """Delete the earlier map that `replacing` kept, unless somebody has taken it into use."""
@@ -138,6 +140,12 @@ def _logs(path: Path) -> list[Path]:
 def _remove_logs(path: Path) -> None:
     for log in _logs(path):
         log.unlink(missing_ok=True)
+
+
+def _move_logs(source: Path, target: Path) -> None:
+    for log, moved in zip(_logs(source), _logs(target), strict=True):
+        if log.exists():
+            log.rename(moved)
 
 
 def _empty_log(path: Path) -> None:

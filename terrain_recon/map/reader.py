@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -18,7 +19,7 @@ from terrain_recon.errors import MapError
 from terrain_recon.files.paths import file_identity
 from terrain_recon.map import format_1
 from terrain_recon.map.cells import TileKey, tile_bounds
-from terrain_recon.map.codec import DamageError, decode_submap, from_json
+from terrain_recon.map.codec import DamageError, decode_submap, from_json, unpacked
 from terrain_recon.map.edits import KeyframeRow, SubmapRow, TrajectoryRow
 from terrain_recon.map.file_errors import explained, not_a_map
 from terrain_recon.map.submap import Submap
@@ -26,7 +27,8 @@ from terrain_recon.map.submap import Submap
 FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"TERR", "big")
 ARRAYS = "arrays"  # the record that holds the arrays of the state
-STATE_CHECKSUM = "state_crc32"  # the key of `meta` that guards the state's JSON
+# The keys of `meta` that are stored with a checksum, as a flipped bit in them would spoil a resumed run unnoticed.
+CHECKSUM_KEYS = {"state": "state_crc32", "progress": "progress_crc32"}
 
 _CONTENTS = {  # of each table, in a user's words
     "patches": "tiles",
@@ -35,6 +37,8 @@ _CONTENTS = {  # of each table, in a user's words
     "meta": "settings and state",
     "records": "places and loops",
 }
+_POSE_GRAPH = "loops/"  # how the names of its records begin
+_POSE_GRAPH_TABLE = re.compile(r"loops/(nodes|links|anchors|places)/")
 _MOST_ROWS_A_PAGE = 100
 _LAST_ROW = 2**40
 _SMALLEST_PAGE = 512  # bytes
@@ -43,8 +47,8 @@ _WAL_FLAG = 18  # the byte of SQLite's header that is 2 for a database in write-
 T = TypeVar("T")
 
 
-def checksum(text: str) -> int:
-    return zlib.crc32(text.encode())
+def checksum(text: str) -> str:
+    return str(zlib.crc32(text.encode()))
 
 
 class MapReader:
@@ -90,8 +94,9 @@ class MapReader:
     def submap(self, number: int, key: TileKey) -> Submap | None:
         """Return a submap, or None if it is absent or damaged. A damaged one is noted in `damaged`."""
         data = self.submap_bytes(number)
+        decode = format_1.decode_tile if format_1.is_tile(data) else decode_submap
         try:
-            return None if data is None else decode_submap(key, data)
+            return None if data is None else decode(key, data)
         except DamageError:
             self.damaged.add(key)
             return None
@@ -130,8 +135,23 @@ class MapReader:
         names = [name for (name,) in rows if name != ARRAYS]
         return [name for name in names if self.record(name) is not None] if self.is_cut_short else names
 
+    def spoilt_records(self) -> list[str]:
+        """Return the names of all the pose graph's records if any of its tables is damaged, or else none.
+
+        Its rows refer to each other, so a part is of no use. The back end makes a new one from the tiles.
+        """
+        names = [name for name in self.record_names() if name.startswith(_POSE_GRAPH)]
+        try:
+            for name in filter(_POSE_GRAPH_TABLE.match, names):
+                unpacked(self.record(name) or b"")
+        except (ValueError, TypeError):
+            self.lost_while_reading.add("records")
+        return names if "records" in self.lost_while_reading else []
+
     def state(self) -> dict[str, Any]:
         """Return what resuming needs, with its arrays. It is empty if it is damaged, which is then noted as lost."""
+        if self.spoilt_records():
+            return {}
         try:
             state: dict[str, Any] = from_json(self.meta.get("state", {}), self.record(ARRAYS))
             format_1.migrate_state(state)
@@ -263,10 +283,11 @@ class MapReader:
 
     def _read_meta(self) -> dict[str, Any]:
         texts = dict(self._rows("meta", "key, value"))
-        stored_checksum = texts.pop(STATE_CHECKSUM, None)
-        if stored_checksum and stored_checksum != str(checksum(str(texts.get("state")))):
-            texts.pop("state", None)
-            self.lost_while_reading.add("meta")
+        for key, checksum_key in CHECKSUM_KEYS.items():
+            stored_checksum = texts.pop(checksum_key, None)
+            if stored_checksum and stored_checksum != checksum(str(texts.get(key))):
+                texts.pop(key, None)
+                self.lost_while_reading.add("meta")
         meta = {}
         for key, text in texts.items():
             try:

@@ -50,6 +50,7 @@ class Saver:
         self.file = file
         self.path = None if self._scratch else file.path  # the user's file
         self._error: MapError | None = None  # why the last save was not complete
+        self._has_saved_terrain = False  # whether it has written the submaps, at least
         self._unsaved = 0  # the submaps that it left in memory
         self._mapping = threading.Lock()
         self._turnstile = threading.Lock()  # Without it, a busy mapper could keep the saver out for ever.
@@ -100,7 +101,7 @@ class Saver:
         with contextlib.suppress(MapError):
             self.write()
         with self._one_write:
-            if self._error and self._atlas.has_edits:
+            if self._error and not self._has_saved_terrain:
                 self._save_with(lambda edits, meta: self.file.move_to(path, edits, meta, overwrite))
                 self.path = path
                 return None
@@ -125,6 +126,7 @@ class Saver:
                 self._scratch.cleanup()
 
     def _save_with(self, write: Callable[[Edits, Meta], None]) -> None:
+        self._has_saved_terrain = False
         try:
             try:
                 self._save_once(write, self._describe_run)
@@ -138,7 +140,7 @@ class Saver:
             self._error = error
             raise
         except Exception as error:
-            saved = "nothing new is saved" if self._atlas.has_edits else "the terrain is saved without its report"
+            saved = "the terrain is saved without its report" if self._has_saved_terrain else "nothing new is saved"
             self._error = MapError(
                 f"Saving {self.path or 'the map'} met an unexpected error ({type(error).__name__}: {error}), "
                 f"so {saved}; please report it."
@@ -155,6 +157,7 @@ class Saver:
         self._unsaved = len(edits.submaps)
         write(edits, meta)
         self._unsaved = 0
+        self._has_saved_terrain = True
         self._atlas.mark_saved(self.file.reader)
 
     def _run(self) -> None:

@@ -10,9 +10,7 @@ from terrain_recon.files.outputs import MAP, kind_of
 from terrain_recon.map.codec import encode_submap, to_json
 from terrain_recon.map.edits import Edits
 from terrain_recon.map.file_errors import explained
-from terrain_recon.map.reader import APPLICATION_ID, ARRAYS, FORMAT_VERSION, STATE_CHECKSUM, MapReader, checksum
-
-__all__ = ["MapReader", "MapWriter", "apply_edits", "copy_readable", "is_map_file", "lay_out", "new_database"]
+from terrain_recon.map.reader import APPLICATION_ID, ARRAYS, CHECKSUM_KEYS, FORMAT_VERSION, MapReader, checksum
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;
@@ -108,14 +106,16 @@ def copy_readable(reader: MapReader, database: sqlite3.Connection) -> None:
 
     This is how a damaged map, or one of an earlier format, becomes writable. The copy records what was lost.
     """
-    lay_out(database, reader.meta)
+    spoilt = set(reader.spoilt_records())
+    lay_out(database, reader.meta | ({"state": {}} if spoilt else {}))
     with database:
         for row in reader.submaps():
             data = reader.submap_bytes(row.number) or b""
             values = (row.number, *row.key, row.keyframe, row.altitude, row.active, data)
             database.execute("INSERT INTO patches VALUES (?, ?, ?, ?, ?, ?, ?)", values)
         for name in (*reader.record_names(), ARRAYS):
-            _write_record(database, name, reader.record(name))
+            if name not in spoilt:
+                _write_record(database, name, reader.record(name))
     edits = Edits(keyframes=dict(enumerate(reader.keyframes())), trajectory=reader.trajectory())
     apply_edits(database, edits, {"lost": sorted(reader.lost)} if reader.lost else {})
 
@@ -168,8 +168,8 @@ def _write_record(database: sqlite3.Connection, name: str, data: bytes | None) -
 
 def _write_meta(database: sqlite3.Connection, meta: Mapping[str, Any]) -> None:
     texts, arrays = to_json(meta)
+    texts |= {checksum_key: checksum(texts[key]) for key, checksum_key in CHECKSUM_KEYS.items() if key in texts}
     if "state" in texts:
-        texts[STATE_CHECKSUM] = str(checksum(texts["state"]))
         _write_record(database, ARRAYS, arrays)
     # Any save but those of the run that began a map ends its being provisional, so that it is not mapped anew.
     database.execute("DELETE FROM meta WHERE key = 'provisional'")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from terrain_recon.config.exports import HEIGHT_LAYERS
 from terrain_recon.config.mapping import FusionSettings
 from terrain_recon.config.stored_vehicle import stored_vehicle
 from terrain_recon.errors import InputError, MapError
+from terrain_recon.files.arguments import as_array, as_path
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import Bounds, cell_span
 from terrain_recon.map.graph import TileGraph, TileNode
@@ -20,6 +20,7 @@ from terrain_recon.map.region import Region, heights_at, read_region
 from terrain_recon.map.trajectory import in_map_frame
 
 MAX_REGION_CELLS = 100_000_000
+_FARTHEST = 1e12  # m from the origin
 
 
 class Heights:
@@ -28,17 +29,23 @@ class Heights:
     graph: TileGraph
 
     def heights_at(self, points: ArrayLike, layer: str = "height") -> NDArray[np.float32]:
-        """The measured height under each (x, y) in an array of shape (..., 2); NaN where there is none."""
-        return heights_at(self.graph, points, _of_heights(layer))
+        """Return the measured height under each (x, y) in an array of shape (..., 2), or NaN where there is none."""
+        xy = as_array("points", points, float)
+        if xy.shape[-1:] not in ((2,), (3,)):
+            raise InputError(f"points must have the shape (..., 2), not {xy.shape}.")
+        return heights_at(self.graph, xy, _of_heights(layer))
 
     def region(self, bounds: Bounds | None = None, fill: bool = False, layer: str = "height") -> Region:
-        """The cells within west, south, east and north, or the whole map, as arrays."""
+        """Return the cells within west, south, east and north, or the whole map, as arrays."""
         return read_region(self.graph, *self._cells(bounds), fill, _of_heights(layer))
 
     def _cells(self, bounds: Bounds | None) -> tuple[int, int, int, int]:
         if (bounds := self.graph.bounds() if bounds is None else bounds) is None:
             raise MapError("The map holds no terrain.")
-        ix, iy, columns, rows = cell_span(bounds, self.graph.resolution)
+        west, south, east, north = edges = as_array("bounds", bounds, float, (4,)).tolist()
+        if not (all(abs(edge) < _FARTHEST for edge in edges) and west <= east and south <= north):
+            raise InputError(f"bounds must be west, south, east and north in metres, not {tuple(edges)}.")
+        ix, iy, columns, rows = cell_span((west, south, east, north), self.graph.resolution)
         if columns * rows > MAX_REGION_CELLS:
             raise MapError(
                 f"A region of {columns} by {rows} cells is too large for one array, whose limit is "
@@ -51,7 +58,7 @@ class TerrainMap(Heights):
     """Tiles are read on demand, so a map of any size opens at once. Close it, or use `with`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = as_path("path", path)
         self.reader = MapReader(self.path)
         meta = self.reader.meta
         self.resolution: float = meta["resolution"]
@@ -77,17 +84,17 @@ class TerrainMap(Heights):
         return bounds
 
     def tiles(self) -> Iterator[TileNode]:
-        """Every tile, breadth-first from the first one."""
+        """Yield every tile, breadth-first from the first one."""
         return self.graph.breadth_first()
 
     def trajectory(self) -> NDArray[np.float64]:
-        """The vehicle's pose at the fused frames, as rows of stamp (s), x, y, z, qx, qy, qz, qw."""
+        """Return the vehicle's pose at each fused frame, as a row of stamp (s), x, y, z, qx, qy, qz, qw."""
         rows = in_map_frame(self.reader.trajectory(), self.atlas.keyframes)
         rows[:, 0] /= 1e9
         return rows
 
     def damage_warning(self) -> str | None:
-        """A sentence on the damaged tiles met so far, which read as unknown ground."""
+        """Return a sentence on the damage met so far, or None. Damaged tiles read as unknown ground."""
         return self.reader.damage_warning(len(self.graph))
 
     def close(self) -> None:

@@ -207,6 +207,7 @@ def _merging(maps: list[TerrainMap], atlas: Atlas, aligner: MapAligner, first_ke
     """
     first = maps[0]
     for number, source in enumerate(maps):
+        source.atlas.drop_spoilt_records()
         keyframe = len(atlas.keyframes)
         first_keyframes.append(keyframe)
         for done, _ in enumerate(atlas.adopt(source.atlas, source.reader)):

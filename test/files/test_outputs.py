@@ -145,3 +145,26 @@ def test_sigterm_gives_a_sentence_and_no_litter(tmp_path):
         process.send_signal(signal.SIGTERM)
         assert process.stderr.read().endswith("error: Stopped by SIGTERM; unfinished files were removed.\n")
     assert (process.returncode, contents(tmp_path)) == (143, {})
+
+
+@pytest.mark.parametrize(
+    ("named", "companion"),
+    [("site.pgm", "site.yaml"), ("site.yaml", "site.pgm"), ("site.obj", "site_obj.mtl"), ("site.png", "site.png.json")],
+)
+def test_an_export_replaces_its_own_companion_file_and_no_other(site, tmp_path, named, companion):
+    options = ["--layer", "height"] if named.endswith(".png") else []
+    (tmp_path / companion).write_text("resolution: 0.2\n")
+    before = contents(tmp_path)
+    with pytest.raises(TerrainError, match=f"would also replace .*{companion}"):
+        run("export", site / "map.terrain", tmp_path / named, *options)
+    assert contents(tmp_path) == before
+    (tmp_path / companion).unlink()
+    run("export", site / "map.terrain", tmp_path / named, *options)
+    run("export", site / "map.terrain", tmp_path / named, *options, "--crop", "0,0 3,0 3,3")
+
+
+def test_a_nav2_map_spares_an_unrelated_yaml_even_beside_an_earlier_image(site, tmp_path):
+    run("export", site / "map.terrain", tmp_path / "site.pgm")
+    (tmp_path / "site.yaml").write_text("resolution: 0.2\n")
+    with pytest.raises(TerrainError, match="would also replace"):
+        run("export", site / "map.terrain", tmp_path / "site.pgm")

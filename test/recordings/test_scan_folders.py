@@ -16,6 +16,7 @@ from terrain_recon.messages.types import SECOND
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.recordings.playback import play
 from terrain_recon.recordings.recording import open_recording
+from terrain_recon.recordings.scans.folder import find_scans
 from terrain_recon.recordings.scans.readers import read_scan_file
 from terrain_recon.recordings.topics.selection import select_inputs
 
@@ -209,3 +210,24 @@ def test_info_describes_scans_that_have_no_poses(tmp_path, capsys):
     write_folder(tmp_path)
     info(tmp_path)
     assert "with poses from the scans alone\n  /points  12\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["98.25", "98.375", "98.5", "99", "100.125"],
+        ["scan_98.25", "scan_98.375", "scan_98.5"],
+        ["3.1", "3.2", "3.10"],  # Both 3.1 and 3.10 exist, so these are counters.
+        ["run2_9", "run2_10", "run10_1"],
+    ],
+)
+def test_scans_are_taken_in_order_of_time(tmp_path, names):
+    for name in names:
+        (tmp_path / f"{name}.bin").touch()
+    assert [file.stem for file in find_scans(tmp_path)] == names
+
+
+def test_scans_named_for_their_seconds_get_those_stamps_unless_a_rate_is_set(tmp_path):
+    folder = write_folder(tmp_path, ["98.25", "98.375", "98.5"])
+    assert stamps(folder) == [98_250_000_000, 98_375_000_000, 98_500_000_000]
+    assert stamps(folder, **{"scans.rate": 10}) == [0, SECOND // 10, SECOND // 5]

@@ -1,4 +1,4 @@
-"""Lists what outside programs rely on, one fact a line. The fixtures `*-ba8dea3.txt` hold that release's lists."""
+"""Lists what outside programs rely on, one fact a line. The fixtures `*-78e9c57.txt` hold what that manual shows."""
 
 import dataclasses
 import inspect
@@ -20,7 +20,7 @@ NODES = ("terrain_mapper", "height_mapper", "pose_corrector")
 
 
 def promised(name):
-    return set((FIXTURES / f"{name}-ba8dea3.txt").read_text().splitlines())
+    return set((FIXTURES / f"{name}-78e9c57.txt").read_text().splitlines())
 
 
 def python_api():

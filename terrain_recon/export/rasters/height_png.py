@@ -60,9 +60,8 @@ def write_height_png(cutout: Cutout, read: Read, heights: HeightScale, path: Pat
     notes = PngImagePlugin.PngInfo()
     for key, value in description.items():
         notes.add_text(key, json.dumps(value))
+    sidecar = path.with_name(f"{path.name}.json")
     with drafted(path) as draft:
         Image.fromarray(pixels).save(draft, "PNG", pnginfo=notes, compress_level=3)
-    sidecar = path.with_name(f"{path.name}.json")
-    with drafted(sidecar) as draft:
-        draft.write_text(json.dumps(description, indent=2) + "\n")
+        draft.with_name(sidecar.name).write_text(json.dumps(description, indent=2) + "\n")
     return [path, sidecar]

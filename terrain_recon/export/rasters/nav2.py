@@ -10,6 +10,7 @@ from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.collision import zone_cells
 from terrain_recon.driving.keep_out import keep_out_zones
 from terrain_recon.driving.traversability import read_layers
+from terrain_recon.errors import InputError
 from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.files.outputs import check_output
 from terrain_recon.files.writing import drafted
@@ -42,6 +43,9 @@ def write_nav2_map(
     occupied, unknown = (_BLOCKED_COST, _UNKNOWN_COST) if graded else (_OCCUPIED, _UNKNOWN)
     for file_path in (image, description):
         check_output(file_path)
+    companion = description if path == image else image
+    if companion.exists() and not _describes(description, image):
+        raise InputError(f"Writing {path} would also replace {companion}; move that away, or choose another name.")
     strips = itertools.groupby(cutout.blocks(_BLOCK, progress), key=lambda block: block.top)
     next_top, blocks = next(strips)
     with drafted(image) as draft, draft.open("wb") as file:
@@ -68,3 +72,11 @@ def write_nav2_map(
     with drafted(description) as draft:
         draft.write_text(yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, allow_unicode=True), "utf-8")
     return [image, description]
+
+
+def _describes(description: Path, image: Path) -> bool:
+    """Whether the YAML file is a Nav2 map of this image, as an earlier export leaves it."""
+    try:
+        return bool(yaml.safe_load(description.read_bytes())["image"] == image.name)
+    except (OSError, yaml.YAMLError, LookupError, TypeError):
+        return False

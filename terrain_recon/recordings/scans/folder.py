@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from natsort import natsorted
+from natsort import natsort_keygen, natsorted, ns
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
@@ -15,16 +15,18 @@ from terrain_recon.messages.types import SECOND, Calibration, FrameLinks, PoseRe
 from terrain_recon.recordings.file_streams import Entry, FileStreams, Stream
 from terrain_recon.recordings.kitti_text import CalibrationFile
 from terrain_recon.recordings.scans.readers import READERS, read_scan_file
-from terrain_recon.recordings.scans.stamps import stamps_in_names, stamps_in_table, stamps_of_poses
+from terrain_recon.recordings.scans.stamps import seconds_in_names, stamps_in_names, stamps_in_table, stamps_of_poses
 from terrain_recon.recordings.source import Warn
 
-POINTS, BODY = "/points", "base_link"
-_LIDAR, _CAMERA = "lidar", "camera_optical"
+POINTS = "/points"
+BODY = "base_link"
+_LIDAR = "lidar"
+_CAMERA = "camera_optical"
 _USUAL_FOLDERS = ("velodyne", "scans", "lidar")
 
 
 def find_scans(path: Path) -> list[Path]:
-    """The scan files in `path`, or else in the one folder inside it that has some, in natural order."""
+    """Return the scan files in `path`, or else in the one folder inside it that has some, in natural order."""
     if files := _scan_files(path):
         return files
     inner = {
@@ -38,8 +40,13 @@ def find_scans(path: Path) -> list[Path]:
 
 def _scan_files(path: Path) -> list[Path]:
     files = path.glob("*") if path.is_dir() else [path]
-    scans = (file for file in files if file.suffix.lower() in READERS and not file.name.startswith("."))
-    return natsorted((file for file in scans if not file.is_dir()), key=lambda file: file.name.lower())
+    named = (file for file in files if file.suffix.lower() in READERS and not file.name.startswith("."))
+    scans = [file for file in named if not file.is_dir()]
+    # A point makes a decimal, so 98.375 precedes 98.5. But where both 3.1 and 3.10 exist, it parts two counters.
+    as_decimals = natsort_keygen(lambda file: file.stem.lower(), ns.FLOAT | ns.NOEXP)
+    if len(set(map(as_decimals, scans))) == len(scans):
+        return sorted(scans, key=as_decimals)
+    return natsorted(scans, key=lambda file: file.name.lower())
 
 
 class ScanFolder(FileStreams):
@@ -51,11 +58,9 @@ class ScanFolder(FileStreams):
         if copies > 1:
             raise InputError(f"{files[0].parent} holds the scan {name} in {copies} formats; keep one of each scan.")
         self._folder = files[0].parent.absolute()
-        self._is_whole, self._is_inner = path.is_dir(), path.absolute() != self._folder
-        if table := self._beside("times.txt"):
-            stamps = stamps_in_table(table, len(files))
-        elif not (stamps := stamps_in_names(files) or stamps_of_poses(poses or self.pose_file, len(files))):
-            stamps = [round(number * SECOND / settings.scans.rate) for number in range(len(files))]
+        self._is_whole = path.is_dir()  # as opposed to a single scan
+        self._is_inner = path.absolute() != self._folder  # The scans lie in a folder inside the one that was named.
+        stamps = self._stamps(files, settings, poses)
         self.scans = [Entry(number, *scan) for number, scan in enumerate(sorted(zip(stamps, files, strict=True)))]
         self._frame = _LIDAR if _LIDAR in settings.mounts else BODY
         if self._calibration and self.camera_from_lidar:
@@ -67,12 +72,24 @@ class ScanFolder(FileStreams):
             ros_types.POINT_CLOUD, self.scans, lambda scan: read_scan_file(scan.file, scan.stamp, self._frame)
         )
 
+    def _stamps(self, files: list[Path], settings: Settings, poses: Path | None) -> list[int]:
+        if table := self._beside("times.txt"):
+            return stamps_in_table(table, len(files))
+        stamps = stamps_in_names(files) or stamps_of_poses(poses or self.pose_file, len(files))
+        if not stamps and "scans.rate" not in settings.given:
+            stamps = seconds_in_names(files)
+        return stamps or [round(number * SECOND / settings.scans.rate) for number in range(len(files))]
+
     @property
     def pose_file(self) -> Path | None:
-        """SemanticKITTI keeps it in the sequence's folder, and KITTI odometry in poses/, beside sequences/."""
-        sequence, is_kitti = self._folder.resolve().parent, self._folder.name == "velodyne"
-        files = [self._folder / "poses.txt"] + [sequence / "poses.txt"] * (self._is_inner or is_kitti)
-        files += [sequence.parent.parent / "poses" / f"{sequence.name}.txt"] * is_kitti
+        """The file of poses that comes with the scans, if there is one."""
+        sequence = self._folder.resolve().parent
+        is_kitti = self._folder.name == "velodyne"
+        files = [self._folder / "poses.txt"]
+        if self._is_inner or is_kitti:  # SemanticKITTI keeps it in the sequence's folder.
+            files.append(sequence / "poses.txt")
+        if is_kitti:  # KITTI odometry keeps it in poses/, beside sequences/.
+            files.append(sequence.parent.parent / "poses" / f"{sequence.name}.txt")
         return next((file for file in files if self._is_whole and file.is_file()), None)
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""When each file of a folder was scanned."""
+"""Finds when each file of a folder was scanned."""
 
 import re
 from decimal import Decimal
@@ -12,6 +12,7 @@ from terrain_recon.recordings.tum import SPELLINGS, read_tum
 
 # Seconds since 1970, then their fraction: 1357847247.39, 1357847247_390000000 or 1357847247390000.
 _EPOCH_NAME = re.compile(r"(?<![\d.])(1\d{9})(?:([._-]?)(\d{1,9}))?(?!\d)", re.ASCII)
+_SECONDS_NAME = re.compile(r"\d{1,9}(\.\d+)?", re.ASCII)
 _LAST_SECOND = STAMP_LIMIT // SECOND
 
 
@@ -33,7 +34,7 @@ def stamps_in_table(path: Path, count: int) -> list[int]:
 
 
 def stamps_in_names(files: list[Path]) -> list[int]:
-    """Empty unless every name holds an epoch time of its own."""
+    """Return the epoch time in each name, or an empty list unless every name holds one of its own."""
     matches = [match for file in files if (match := _EPOCH_NAME.search(file.stem))]
     widths = {len(match[3]) for match in matches if match[2] in ("_", "-")}
     # A stamp's two fields, printed with no padding, give nanoseconds of unequal widths.
@@ -42,10 +43,18 @@ def stamps_in_names(files: list[Path]) -> list[int]:
     return stamps if len(stamps) == len(files) and all(a != b for a, b in pairwise(sorted(stamps))) else []
 
 
+def seconds_in_names(files: list[Path]) -> list[int]:
+    """Return the stamps of files named for their seconds, such as 98.25.pcd, or an empty list for other names."""
+    if not (all(_SECONDS_NAME.fullmatch(file.stem) for file in files) and any("." in file.stem for file in files)):
+        return []
+    stamps = [round(Decimal(file.stem) * SECOND) for file in files]
+    return stamps if all(a < b for a, b in pairwise(stamps)) else []
+
+
 def stamps_of_poses(path: Path | None, count: int) -> list[int]:
-    """Empty unless the file has one stamped pose for each scan."""
+    """Return the stamps in a file of poses, or an empty list unless it has one stamped pose for each scan."""
     try:
         stamps = read_tum(path).stamps.tolist() if path else []
-    except InputError:  # whoever reads the poses says why
+    except InputError:  # Whoever reads the poses says why.
         return []
     return stamps if len(stamps) == count and 0 <= stamps[0] <= stamps[-1] < STAMP_LIMIT else []

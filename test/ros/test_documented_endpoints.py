@@ -1,4 +1,4 @@
-"""The nodes keep the topics and services of release ba8dea3. Additions are allowed."""
+"""The nodes keep the topics and services that the manual of release 78e9c57 shows. Additions are allowed."""
 
 import contextlib
 
