@@ -14,6 +14,7 @@ from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
 from terrain_recon.map.cells import COLORED, STRUCTURE, TILE_SIZE, Tile, TileKey, around, flat_tile
 from terrain_recon.map.graph import Moves, TileGraph
+from terrain_recon.map.snapshot import TileChanges
 from terrain_recon.mesh.ground_mesher import GroundMesher
 from terrain_recon.mesh.marker_set import MarkerUpdate
 from terrain_recon.mesh.pyramid import OutOfTimeError
@@ -39,8 +40,6 @@ class LiveMesh:
 
     def __init__(self, graph: TileGraph, settings: Settings) -> None:
         self.queue = JobQueue()
-        self._graph = graph
-        self._changes = graph.watch()
         self._settings = settings.mesh
         self._tiles = TileCache(graph)
         self._quadtree = TileQuadtree()
@@ -93,25 +92,33 @@ class LiveMesh:
         for stream in self._streams:
             stream.queue_nodes(JobKind.RESEND, stream.markers.meshes)
 
-    def step(self, position: tuple[float, float], now: float, work_time: float = math.inf) -> list[MarkerUpdate]:
+    def step(
+        self,
+        graph: TileGraph,
+        changes: TileChanges,
+        position: tuple[float, float],
+        now: float,
+        work_time: float = math.inf,
+    ) -> list[MarkerUpdate]:
         """Work for about `work_time` seconds of processor time, and return what to send to the viewer.
 
+        `graph` is the newest snapshot of the map's tiles, and `changes` says how it differs from the last one.
         `position` is the vehicle's in the map frame, and `now` is in seconds on any steady clock. Deletions come first
         in the result, so that the viewer never exceeds a budget.
         """
-        side = TILE_SIZE * self._graph.resolution
+        side = TILE_SIZE * self._tiles.resolution
         center = (position[0] / side, position[1] / side)
-        changed = self._changes.take()
+        self._tiles.source = graph
         self._now = now
-        self._changed_at = now if changed else self._changed_at
+        self._changed_at = now if changes.cells else self._changed_at
         self._bandwidth.refill(self._settings.max_bandwidth * 1e6, now)
         self.queue.advance(now, center, ignore_holds=self._is_at_rest)
 
         updates = self._start_or_stop_structure()
-        self._select_nodes(center, set(changed))
-        self._mark_dirty(changed)
-        while self._changes.moves:
-            self._follow_moves(self._changes.moves.popleft(), set(changed))
+        self._select_nodes(center, set(changes.cells))
+        self._mark_dirty(changes.cells)
+        if changes.moves:
+            self._follow_moves(changes.moves, set(changes.cells))
         self._run_jobs(work_time)
         self._review_selection()
         self._repeat_old_markers()
@@ -128,20 +135,20 @@ class LiveMesh:
         """
         self._evict(changed)  # The cached tiles are in the wrong place now, and of no use even as neighbours.
         for stream in self._streams:
-            if stream.relocate(moves, self._graph.resolution, self._settings):
+            if stream.relocate(moves, self._tiles.resolution, self._settings):
                 stream.mark_dirty(JobKind.REBUILD, changed)
 
     def _mark_dirty(self, changed: Mapping[TileKey, int]) -> None:
         """Queue the jobs that changed tiles call for. Each tile comes with its number of changed cells."""
         # Gaps are filled across a tile's edges, so its neighbours may have changed too.
-        affected = {near for key in changed for near in around(*key) if near in self._graph} | changed.keys()
+        affected = {near for key in changed for near in around(*key) if near in self._tiles} | changed.keys()
         self._dirty |= affected
         for stream in self._streams:
             stream.mark_dirty(JobKind.REFRESH, affected)
         for key, cells in changed.items():
             if cells and self._is_shown_in_full(key):
                 self.queue.add(_check_of(key), held_since=self._checked_at.get(key, -math.inf))
-        self._evict({key for key in changed if key not in self._graph})
+        self._evict({key for key in changed if key not in self._tiles})
 
     def _run_jobs(self, work_time: float) -> None:
         """Run jobs in order of priority until the time or the bandwidth is used up.
@@ -222,7 +229,7 @@ class LiveMesh:
 
     def _select_nodes(self, center: TilePoint, changed: set[TileKey]) -> None:
         """Choose the level of detail anew if the vehicle has moved on, or if tiles have come or gone."""
-        present = {key for key in changed if key in self._graph}
+        present = {key for key in changed if key in self._tiles}
         for key in present:
             self._quadtree.add(key)
         for key in changed - present:
@@ -318,7 +325,7 @@ def warm_up_mesh() -> None:
     mesh = LiveMesh(graph, Settings())
     for now in (0.0, 1.0, 2.0):
         graph.write((0, 0), Tile(tile.cells, np.zeros(1, STRUCTURE)))
-        mesh.step((0.0, 0.0), now)
+        mesh.step(graph, TileChanges({(0, 0): TILE_SIZE**2}, {}), (0.0, 0.0), now)
     sparse_post = np.ones((6, COLUMNS))
     sparse_post[:, 2] = range(0, 24, 4)
     mesh_samples(sparse_post, (0.0, 0.0), (0.0, 0.0, 4.0, 4.0), 1.0, Detail.of(0, 1.0))

@@ -19,8 +19,11 @@ from typing import NamedTuple
 from terrain_recon.mesh.quadtree import QuadNode, TilePoint
 
 NEAR = 2.4  # Within this many tile sides of the vehicle, a job has its shortest hold and about its full weight.
+_BESIDE = 1.0  # Within this many, a check may run before its hold is over, though it is not yet urgent.
 _LONGEST_HOLD = 20.0  # s
-_TRAVEL_TIME = 0.3  # s, or about one step. Distance also counts from where the vehicle was and will be by then.
+# A job's distance also counts from where the vehicle will soon be, and from where it was when the change happened.
+_LOOK_AHEAD = 0.3  # s, or about one step
+_LOOK_BACK = 0.7  # s; a change may wait this long for a snapshot and then for a step.
 _HEAD_START = 0.3  # s that a new job counts as having waited, so that weights order new jobs too.
 _BURST = 0.6  # s of bandwidth that the token bucket holds. Steps are never farther apart than this.
 
@@ -30,7 +33,7 @@ class JobKind(enum.Enum):
 
     MESH = (8.0, 0.0)  # Mesh a node that the viewer lacks, or in which something has appeared or gone.
     RESEND = (4.0, 0.0)  # Send a finished mesh again, because it was moved or a viewer has joined.
-    CHECK = (2.0, 0.55)  # Read a dirty tile again, to see whether something has appeared or gone.
+    CHECK = (2.0, 0.5)  # Read a dirty tile again, to see whether something has appeared or gone.
     REBUILD = (1.5, 0.0)  # Mesh a node again, because a loop closure or a new setting has outdated all of it.
     REFRESH = (1.0, 2.0)  # Mesh a dirty node again, to take in the small changes that every scan makes.
 
@@ -65,7 +68,7 @@ class JobQueue:
         self._ignores_holds = False
         self._track: deque[tuple[float, TilePoint]] = deque()  # The vehicle's recent times and positions.
         self._position: TilePoint = (0.0, 0.0)
-        self._travel: TilePoint = (0.0, 0.0)  # How far the vehicle goes in _TRAVEL_TIME.
+        self._velocity: TilePoint = (0.0, 0.0)
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -122,31 +125,27 @@ class JobQueue:
 
     def _rank(self, job: MeshJob, waiting: _Waiting) -> None:
         """Put a job on the heap if it may run now."""
-        nearness = 1 / (0.5 + waiting.distance) ** 2
-        if not self._is_held(job, waiting):
+        if not self._is_held(job, waiting) or (job.kind is JobKind.CHECK and waiting.distance <= _BESIDE):
             waited = self._now - waiting.since + _HEAD_START
+            nearness = 1 / (0.5 + waiting.distance) ** 2  # Unlike the slowdown, it also orders the near nodes.
             priority = waited * job.kind.weight * nearness / _slowdown(waiting.distance)
-        elif job.kind is JobKind.CHECK and waiting.distance <= NEAR:
-            priority = -1 / nearness  # A check sends nothing by itself, so it may run early when all else is done.
-        else:
-            return
-        heapq.heappush(self._heap, (-priority, next(self._order), job, waiting))
+            heapq.heappush(self._heap, (-priority, next(self._order), job, waiting))
 
     def _follow(self, position: TilePoint) -> None:
-        """Estimate the vehicle's velocity from its positions over the last _TRAVEL_TIME."""
+        """Estimate the vehicle's velocity from its positions over about the last step."""
         self._position = position
         self._track.append((self._now, position))
-        while len(self._track) > 2 and self._now - self._track[1][0] >= _TRAVEL_TIME:
+        while len(self._track) > 2 and self._now - self._track[1][0] >= _LOOK_AHEAD:
             self._track.popleft()
         then, earlier = self._track[0]
         if self._now > then:
-            scale = _TRAVEL_TIME / (self._now - then)
-            self._travel = ((position[0] - earlier[0]) * scale, (position[1] - earlier[1]) * scale)
+            elapsed = self._now - then
+            self._velocity = ((position[0] - earlier[0]) / elapsed, (position[1] - earlier[1]) / elapsed)
 
     def _distance(self, node: QuadNode) -> float:
         x, y = self._position
-        dx, dy = self._travel
-        return min(node.distance((x, y)), node.distance((x + dx, y + dy)), node.distance((x - dx, y - dy)))
+        dx, dy = self._velocity
+        return min(node.distance((x + dx * time, y + dy * time)) for time in (-_LOOK_BACK, 0.0, _LOOK_AHEAD))
 
 
 def _slowdown(distance: float) -> float:

@@ -23,16 +23,16 @@ class TileCache(TileGraph):
         super().__init__(source.resolution)
         self.has_structure = False  # Whether any tile that was read has something standing on its ground.
         self.altitudes: dict[TileKey, float] = {}  # The mean ground height of each tile when it was last read.
-        self._source = source
+        self.source = source  # It may be replaced by a later snapshot of the same map.
         self._cached: OrderedDict[TileKey, Tile | None] = OrderedDict()
 
     def __contains__(self, key: TileKey) -> bool:
-        return key in self._source
+        return key in self.source
 
     def read(self, key: TileKey) -> Tile | None:
         """Return the cached tile, or else read it from the map."""
         if key not in self._cached:
-            tile = self._source.read(key)
+            tile = self.source.read(key)
             self._cached[key] = tile
             self.altitudes[key] = ground_altitude(tile)
             if tile is not None and len(tile.structure):

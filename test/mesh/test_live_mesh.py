@@ -9,7 +9,9 @@ from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.cells import COLORED, STRUCTURE, Tile, empty_tile, flat_tile
+from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import read_region
+from terrain_recon.map.snapshot import TileChanges
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.mesh.change_detection import densities, structure_differs
 from terrain_recon.mesh.live import LiveMesh
@@ -28,17 +30,29 @@ def lanes(x, y):
     return np.where((np.abs(y % 4 - 2) < 0.06)[..., None], (250, 250, 250), (70, 70, 80))
 
 
+def state_of(graph):
+    """A snapshot, or the tiles of a plain graph that has none."""
+    return graph.snapshot() if hasattr(graph, "snapshot") else {key: TileGraph.read(graph, key) for key in graph.keys()}  # noqa: SIM118
+
+
 class Viewer:
     """Applies updates as RViz would, and checks the budgets after each one."""
 
     def __init__(self, graph, **settings):
         self.settings = dataclasses.replace(MeshSettings(), **settings)
+        self.graph, self.seen = graph, state_of(graph)
         self.live = LiveMesh(graph, Settings(mesh=self.settings))
         self.meshes, self.now, self.bytes = {}, 0.0, 0
 
     def step(self, position=(0, 0), **options):
         self.now += TICK
-        updates = self.live.step(position, self.now, **options)
+        before, self.seen = self.seen, state_of(self.graph)
+        if isinstance(before, dict):
+            keys = (key for key in before | self.seen if before.get(key) is not self.seen.get(key))
+            tiles, changes = self.graph, TileChanges(dict.fromkeys(keys, 4096), {})
+        else:
+            tiles, changes = self.seen, self.seen.changes_since(before)
+        updates = self.live.step(tiles, changes, position, self.now, **options)
         assert len({(update.namespace, update.number) for update in updates}) == len(updates)
         for update in updates:
             self.bytes += update.size

@@ -41,12 +41,12 @@ def test_a_refresh_is_held_longer_far_away_but_not_for_ever_nor_once_the_map_res
     assert ready_at(queue, 21.0) == [near, far]
 
 
-def test_a_check_that_is_held_comes_last_and_is_not_urgent():
-    queue = queue_of(check := job(JobKind.CHECK, 0), far := job(JobKind.MESH, 100))
-    assert ready_at(queue, 0.3) == [far, check]
-    assert not queue.is_urgent(check)
-    assert ready_at(queue, 0.6) == [check, far]
-    assert queue.is_urgent(check)
+def test_a_check_right_beside_the_vehicle_may_run_early_but_is_not_urgent_yet():
+    queue = queue_of(near := job(JobKind.CHECK, 2), beside := job(JobKind.CHECK, 1))
+    assert ready_at(queue, 0.3) == [beside]
+    assert not queue.is_urgent(beside)
+    assert ready_at(queue, 0.6) == [beside, near]
+    assert queue.is_urgent(near)
 
 
 def test_a_job_that_was_once_near_stays_urgent_and_passes_that_on():

@@ -1,1 +1,1 @@
-"""What terrain_mapper publishes: one file for each thing shown."""
+"""Publishes the map, the costmap, the vehicle's pose and TF. `display.py` explains how they fit together."""

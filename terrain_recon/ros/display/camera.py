@@ -1,4 +1,4 @@
-"""/terrain/camera: the front camera as a plain image, whatever its topic and however it was compressed."""
+"""Publishes the front camera on /terrain/camera as a plain image, whatever its topic and its compression."""
 
 import dataclasses
 import math
@@ -10,7 +10,8 @@ from terrain_recon.errors import BadMessageError
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import Picture, RawMessage
-from terrain_recon.ros.display.stage import Layer, Outlet, Stage
+from terrain_recon.ros.display.publisher import PacedPublisher
+from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
 
 _PERIOD = 0.19  # s
@@ -18,14 +19,16 @@ _REPEAT = 2.0  # s; RViz forgets the image at a reset
 _WIDEST = 800  # pixels
 
 
-class CameraLayer(Layer):
+class CameraLayer(DisplayLayer):
+    """Decodes the image in `latest`, which the node keeps up to date, and publishes it at a reduced size."""
+
     def __init__(self, node: BaseNode) -> None:
-        self.outlet = Outlet(node, Image, "terrain/camera", 2)
+        self.publisher = PacedPublisher(node, Image, "terrain/camera", 2)
         self.latest: RawMessage | None = None
 
-    def update(self, stage: Stage) -> None:
+    def update(self, view: DisplayView) -> None:
         raw = self.latest
-        if raw is None or not self.outlet.is_due(stage.now, raw.received, _PERIOD, repeat=_REPEAT):
+        if raw is None or not self.publisher.is_due(view.now, raw.received, _PERIOD, repeat=_REPEAT):
             return
         try:
             picture = decode(raw)
@@ -34,4 +37,4 @@ class CameraLayer(Layer):
         if isinstance(picture, Picture):
             stride = math.ceil(picture.pixels.shape[1] / _WIDEST)
             pixels = np.ascontiguousarray(picture.pixels[::stride, ::stride])
-            self.outlet.publish(encode("", dataclasses.replace(picture, pixels=pixels)).data)
+            self.publisher.publish(encode("", dataclasses.replace(picture, pixels=pixels)).data)

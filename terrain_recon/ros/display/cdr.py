@@ -1,4 +1,4 @@
-"""Large messages assembled as bytes. Making a Python object of each point would take a hundred times as long."""
+"""Assembles large messages as CDR bytes. Making a Python object of each point would take a hundred times as long."""
 
 import struct
 from collections.abc import Sequence
@@ -10,8 +10,13 @@ from numpy.typing import NDArray
 
 from terrain_recon.messages.types import SECOND
 
-LINE_LIST, SPHERE_LIST, TEXT, TRIANGLE_LIST = 5, 7, 9, 11
-ADD, DELETE, DELETE_ALL = 0, 2, 3
+LINE_LIST = 5
+SPHERE_LIST = 7
+TEXT = 9
+TRIANGLE_LIST = 11
+ADD = 0
+DELETE = 2
+DELETE_ALL = 3
 _LITTLE_ENDIAN_CDR = b"\0\1\0\0"
 _UNUSED_ID = -1
 
@@ -20,7 +25,7 @@ Color = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class Marker:
-    """Its stamp is zero, which tells RViz to use the latest transform."""
+    """The fields of a visualization_msgs/Marker that vary. Its stamp is zero, so RViz uses the latest transform."""
 
     namespace: str
     id: int
@@ -39,17 +44,21 @@ CLEAR = Marker("", _UNUSED_ID, action=DELETE_ALL)
 
 
 def rgba(colors: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Convert (n, 3) colours of bytes to opaque (n, 4) colours from 0 to 1."""
     opaque = np.ones((len(colors), 4), np.float32)
     opaque[:, :3] = colors / np.float32(255)
     return opaque
 
 
-class _Writer:
+class _CdrWriter:
+    """Appends the fields of a message, each padded to its alignment."""
+
     def __init__(self) -> None:
         self._parts: list[Any] = [_LITTLE_ENDIAN_CDR]
         self._size = 0
 
     def numbers(self, code: str, *values: float) -> None:
+        """Append numbers of the type that a `struct` code names."""
         self.block(struct.pack(f"<{len(values)}{code}", *values), struct.calcsize(code))
 
     def block(self, data: bytes | memoryview, alignment: int) -> None:
@@ -66,6 +75,7 @@ class _Writer:
         self.text(frame)
 
     def rows(self, rows: NDArray[Any] | None, dtype: str) -> None:
+        """Append a sequence whose elements are the rows of an array."""
         self.numbers("I", 0 if rows is None else len(rows))
         if rows is not None and len(rows):
             self.block(np.ascontiguousarray(rows, dtype).data.cast("B"), np.dtype(dtype).itemsize)
@@ -75,8 +85,8 @@ class _Writer:
 
 
 def marker_array(frame: str, markers: Sequence[Marker]) -> bytes:
-    """A visualization_msgs/MarkerArray, in the layout that Humble, Jazzy and Kilted share."""
-    out = _Writer()
+    """Serialise a visualization_msgs/MarkerArray, in the layout that Humble, Jazzy and Kilted share."""
+    out = _CdrWriter()
     out.numbers("I", len(markers))
     for marker in markers:
         out.header(0, frame)
@@ -102,8 +112,8 @@ def marker_array(frame: str, markers: Sequence[Marker]) -> bytes:
 
 
 def path(stamp: int, frame: str, stamps: Sequence[int], poses: NDArray[np.float64]) -> bytes:
-    """A nav_msgs/Path, from rows of x, y, z, qx, qy, qz, qw."""
-    out = _Writer()
+    """Serialise a nav_msgs/Path from rows of x, y, z, qx, qy, qz and qw."""
+    out = _CdrWriter()
     out.header(stamp, frame)
     out.numbers("I", len(poses))
     for pose_stamp, pose in zip(stamps, poses.astype("<f8"), strict=True):

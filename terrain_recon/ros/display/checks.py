@@ -1,4 +1,4 @@
-"""/terrain/checks: whether the vehicle's footprint, and a Path sent to /terrain/check_path, are free."""
+"""Publishes on /terrain/checks whether the vehicle's footprint, and a Path sent to /terrain/check_path, are free."""
 
 import textwrap
 from collections.abc import Callable
@@ -19,7 +19,8 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import heights_at
 from terrain_recon.ros.display.cdr import CLEAR, DELETE, LINE_LIST, SPHERE_LIST, TEXT, Marker, marker_array
-from terrain_recon.ros.display.stage import Layer, Outlet, Stage
+from terrain_recon.ros.display.publisher import PacedPublisher
+from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
 
 _COLORS = {"free": (0.1, 1.0, 0.4, 1.0), "blocked": (1.0, 0.25, 0.2, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
@@ -30,19 +31,22 @@ _PARTS = 3  # markers of one check: its outline, its verdict in words, and its o
 
 
 class KeepOut:
-    """The zones of `vehicle.keep_out`, read again for each new coordinate system."""
+    """Holds the zones of `vehicle.keep_out`, and reads them again for each new coordinate system."""
 
     def __init__(self, file: str, report_fault: Callable[[str], None]) -> None:
         self._file = file
         self._read: dict[str | None, list[Zone]] = {}
         try:
             self._zones_in(None)
-        except SettingsError as error:  # the file may yet appear
+        except SettingsError as error:  # The file may yet appear.
             report_fault(str(error))
 
-    def zones(self, stage: Stage) -> list[Zone]:
-        """Raises SettingsError while the file cannot be read, so that no costmap goes out without its zones."""
-        return self._zones_in(stage.pipeline.crs)
+    def zones(self, view: DisplayView) -> list[Zone]:
+        """Return the zones.
+
+        Raises SettingsError while the file is unreadable, so that no costmap goes out without them.
+        """
+        return self._zones_in(view.snapshot.crs)
 
     def _zones_in(self, crs: str | None) -> list[Zone]:
         if self._file and crs not in self._read:
@@ -53,12 +57,15 @@ class KeepOut:
         return self._read.get(crs, [])
 
 
-class ChecksLayer(Layer):
-    """The last path is checked again as the map grows, until an empty one is sent."""
+class ChecksLayer(DisplayLayer):
+    """Checks the footprint, and the last path that was sent, again and again as the map grows.
+
+    An empty path ends the checking of paths.
+    """
 
     def __init__(self, node: BaseNode, keep_out: KeepOut) -> None:
         self._keep_out = keep_out
-        self._outlet = Outlet(node, MarkerArray, "terrain/checks")
+        self._publisher = PacedPublisher(node, MarkerArray, "terrain/checks")
         self._path: Path | None = None
         self._checked: Path | None = None
         self._path_markers: list[Marker] = []
@@ -67,51 +74,54 @@ class ChecksLayer(Layer):
         node.create_subscription(Path, "terrain/check_path", self._take_path, 1)
 
     def clear(self, frame: str) -> None:
-        self._outlet.publish(marker_array(frame, [CLEAR]))
+        self._publisher.publish(marker_array(frame, [CLEAR]))
         self._checked = None
 
-    def update(self, stage: Stage) -> None:
+    def update(self, view: DisplayView) -> None:
         path = self._path
-        if not self._outlet.is_due(stage.now, (stage.vehicle.stamp, id(path)), period=0.25, repeat=2.0):
+        if not self._publisher.is_due(view.now, (view.vehicle.stamp, id(path)), period=0.25, repeat=2.0):
             return
-        footprint = footprint_polygon(stage.settings.vehicle.footprint)
-        if path is not self._checked or stage.now >= self._path_due:
-            self._check_path(stage, path, footprint)
-        area = placed(footprint, *stage.position, stage.vehicle.pose.yaw)
-        level = stage.graph.at_level(float(stage.vehicle.pose.translation[2]))
-        markers = self._check("footprint", stage, level, area) + self._path_markers
-        self._outlet.publish(marker_array(stage.frame, markers))
+        footprint = footprint_polygon(view.settings.vehicle.footprint)
+        if path is not self._checked or view.now >= self._path_due:
+            self._check_path(view, path, footprint)
+        area = placed(footprint, *view.position, view.vehicle.pose.yaw)
+        level = view.tiles.at_level(float(view.vehicle.pose.translation[2]))
+        markers = self._check("footprint", view, level, area) + self._path_markers
+        self._publisher.publish(marker_array(view.frame, markers))
 
     def _take_path(self, path: Path) -> None:
         self._path = path
 
-    def _check_path(self, stage: Stage, path: Path | None, footprint: BaseGeometry) -> None:
+    def _check_path(self, view: DisplayView, path: Path | None, footprint: BaseGeometry) -> None:
+        """Bring the path's markers up to date. The area that it sweeps is worked out only when it is new."""
         if path is not self._checked:
-            self._checked, self._path_area = path, None
+            self._checked = path
+            self._path_area = None
             self._path_markers = [Marker("path", part, action=DELETE) for part in range(_PARTS)]
             try:
-                self._path_area = _swept(stage, path, footprint) if path and path.poses else None
+                self._path_area = _swept(view, path, footprint) if path and path.poses else None
             except InputError as error:
-                spot = stage.vehicle.pose.translation - stage.offset + (0, 0, 2)
+                spot = view.vehicle.pose.translation - view.offset + (0, 0, 2)
                 self._path_markers[1] = _label("path", spot, f"unknown: {error}", "unknown")
         if self._path_area:
-            level = stage.graph.at_level(float(stage.vehicle.pose.translation[2]))
-            self._path_markers = self._check("path", stage, level, self._path_area)
-            self._path_due = stage.now + 1 + self._path_area.length / 200  # a long one is costly
+            level = view.tiles.at_level(float(view.vehicle.pose.translation[2]))
+            self._path_markers = self._check("path", view, level, self._path_area)
+            self._path_due = view.now + 1 + self._path_area.length / 200  # A long path is costly to check.
 
-    def _check(self, name: str, stage: Stage, level: TileGraph, area: BaseGeometry) -> list[Marker]:
-        verdict = check_area(level, area, stage.settings.vehicle, self._keep_out.zones(stage))
+    def _check(self, name: str, view: DisplayView, level: TileGraph, area: BaseGeometry) -> list[Marker]:
+        """Check an area, and return markers for its outline, its verdict and its obstacles."""
+        verdict = check_area(level, area, view.settings.vehicle, self._keep_out.zones(view))
         spacing = max(0.5, area.length / _MOST_OUTLINE_POINTS)
         outline = shapely.segmentize(area.simplify(spacing / 25).boundary, spacing)
-        rings = [_draped(stage, level, shapely.get_coordinates(ring)) for ring in shapely.get_parts(outline)]
+        rings = [_draped(view, level, shapely.get_coordinates(ring)) for ring in shapely.get_parts(outline)]
         lines = np.concatenate([np.repeat(ring, 2, axis=0)[1:-1] for ring in rings])
         spots = _draped(
-            stage, level, np.array([(obstacle.x, obstacle.y) for obstacle in verdict.obstacles]).reshape(-1, 2)
+            view, level, np.array([(obstacle.x, obstacle.y) for obstacle in verdict.obstacles]).reshape(-1, 2)
         )
         anchor = spots[0] if len(spots) else lines.mean(axis=0) if name == "footprint" else lines[0]
         options = {"position": anchor.tolist(), "color": _COLORS[verdict.verdict]}
         words = verdict.describe()
-        if name == "footprint":  # it is in view all the time, and the spots show where
+        if name == "footprint":  # It is always in view, so its label is short. The spheres show where.
             words = ": ".join([verdict.verdict, *(obstacle.detail for obstacle in verdict.obstacles[:1])])
         return [
             Marker(name, 0, LINE_LIST, scale=0.12, points=lines - anchor, **options),
@@ -127,14 +137,15 @@ def _label(name: str, position: NDArray[np.float64], words: str, verdict: str) -
     return Marker(name, 1, TEXT, position=position.tolist(), scale=1.1, color=_COLORS[verdict], text=text)
 
 
-def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:
-    frame = (path.header.frame_id or path.poses[0].header.frame_id or stage.map_frame).lstrip("/")
+def _swept(view: DisplayView, path: Path, footprint: BaseGeometry) -> BaseGeometry:
+    """Return the area of the map that the footprint sweeps along a path. Raises InputError for an unknown frame."""
+    frame = (path.header.frame_id or path.poses[0].header.frame_id or view.map_frame).lstrip("/")
     known = {
-        stage.settings.node.display_frame: Transform(np.eye(3), stage.offset),
-        f"{stage.settings.node.display_frame}_vehicle": stage.vehicle.pose,
-        stage.pipeline.navigator.body_frame: stage.vehicle.pose,
-        stage.map_frame: Transform.identity(),
-        stage.poses_frame: stage.correction,
+        view.settings.node.display_frame: Transform(np.eye(3), view.offset),
+        f"{view.settings.node.display_frame}_vehicle": view.vehicle.pose,
+        view.snapshot.frames.body: view.vehicle.pose,
+        view.map_frame: Transform.identity(),
+        view.poses_frame: view.correction,
     }
     if frame not in known:
         raise InputError(f"The path is in the frame {frame}; send it in {' or '.join(known)}.")
@@ -147,8 +158,8 @@ def _swept(stage: Stage, path: Path, footprint: BaseGeometry) -> BaseGeometry:
     return swept_area(footprint, positions, headings + known[frame].yaw if is_oriented else None)
 
 
-def _draped(stage: Stage, level: TileGraph, points: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(x, y) in the map as points just over the ground, in the frame that is shown."""
+def _draped(view: DisplayView, level: TileGraph, points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Lay points (x, y) of the map just over the ground, and return them in the frame that is shown."""
     heights = heights_at(level, points, "ground")
-    fallback = stage.vehicle.pose.translation[2] if np.isnan(heights).all() else np.nanmedian(heights)
-    return np.column_stack([points, np.nan_to_num(heights, nan=float(fallback)) + _LIFT]) - stage.offset
+    fallback = view.vehicle.pose.translation[2] if np.isnan(heights).all() else np.nanmedian(heights)
+    return np.column_stack([points, np.nan_to_num(heights, nan=float(fallback)) + _LIFT]) - view.offset

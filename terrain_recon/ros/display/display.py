@@ -1,4 +1,12 @@
-"""Publishes the map on threads of its own, which only read it, so that fusion never waits for a viewer."""
+"""Publishes snapshots of the map on threads of its own, so that neither fusion nor a viewer waits for the other.
+
+The fusing thread hands each new `MapSnapshot` to `Display.update`. At every tick, each display thread passes the
+newest one to its layers. A loop closure needs no message of its own, because the next snapshot has it all:
+
+- its tiles have moved, which `TerrainLayer` finds by comparing it with the last one, and `LiveMesh` then follows;
+- its keyframes have new corrections, by which `PathLayer` places the whole drive anew;
+- its vehicle pose has jumped, and with it the correction that `TfLayer` publishes.
+"""
 
 import contextlib
 import math
@@ -6,188 +14,185 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.driving.traversability import read_layers
 from terrain_recon.errors import TerrainError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.snapshot import MapSnapshot
 from terrain_recon.map.trajectory import TiedPose
 from terrain_recon.mesh.live import warm_up_mesh
 from terrain_recon.mesh.tile_cache import ground_altitude
 from terrain_recon.messages.types import StampedPose
-from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.ros.display.camera import CameraLayer
 from terrain_recon.ros.display.checks import ChecksLayer, KeepOut
-from terrain_recon.ros.display.frames import FramesLayer
+from terrain_recon.ros.display.costmap import CostmapLayer
 from terrain_recon.ros.display.graph import GraphLayer
 from terrain_recon.ros.display.models import ModelsLayer
-from terrain_recon.ros.display.stage import Layer, Stage
 from terrain_recon.ros.display.terrain import TerrainLayer
+from terrain_recon.ros.display.tf import TfLayer
 from terrain_recon.ros.display.track import PathLayer, PoseLayer
-from terrain_recon.ros.display.window import WindowLayer
+from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
 
-_TICK, _SLOW_TICK = 0.05, 0.1  # s
-_FAR = 10_000.0  # m from the map's origin, where float32 steps by a millimetre
-_LOST = 100_000.0  # m from the display frame's origin, where that is moved
+_TICK = 0.05  # s
+_SLOW_TICK = 0.1  # s
+_FAR = 10_000.0  # m from the map's origin, where float32 steps by a millimetre and the display frame gets an offset.
+_TOO_FAR = 100_000.0  # m from the display frame's origin, where that origin is moved to the vehicle again.
 _FLUSH_TIME = 15.0  # s
 
 
 def warm_up_display() -> None:
-    """Compile the kernels now: the compiler holds the GIL, and would stall fusion later."""
+    """Compile the display's kernels now. The compiler holds the GIL, so it would stall fusion later."""
     warm_up_mesh()
     read_layers(TileGraph(1.0), 0, 0, 8, 8, Settings().vehicle)
 
 
-class _Worker:
-    """A thread that updates some layers at every tick."""
+class _Latest(NamedTuple):
+    """The newest snapshot and what follows from it. It is replaced as a whole, so it needs no lock."""
 
-    def __init__(self, name: str, display: "Display", layers: Sequence[Layer], tick: float = _TICK) -> None:
-        self.layers, self._period = layers, tick
-        self.lock = threading.Lock()
-        self.ticks = 0
-        self._display = display
-        self._place: tuple[str, list[float]] | None = None
+    snapshot: MapSnapshot
+    vehicle: StampedPose
+    offset: NDArray[np.float64]
+
+
+class _LayerThread:
+    """Updates some layers at every tick."""
+
+    def __init__(self, name: str, display: "Display", layers: Sequence[DisplayLayer], tick: float) -> None:
+        self.lock = threading.Lock()  # It is held during each tick.
         self.thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._display = display
+        self._layers = layers
+        self._period = tick
+        self._drawn_in: tuple[str, list[float]] | None = None  # The map frame and the offset of what was published.
 
     def clear(self) -> None:
-        if self._place:
-            for layer in self.layers:
-                layer.clear(self._place[0])
-        self._place = None
+        """Withdraw all that the layers have published."""
+        if self._drawn_in:
+            map_frame, _ = self._drawn_in
+            for layer in self._layers:
+                layer.clear(map_frame)
+        self._drawn_in = None
 
     def _run(self) -> None:
-        display, began = self._display, 0.0
+        display = self._display
+        began = 0.0
         while not display.closing.wait(max(began + self._period - time.monotonic(), _TICK / 10)):
             began = time.monotonic()
             with self.lock:
                 try:
-                    self._tick(display.stage())
-                except Exception:  # showing the map must never end the mapping
+                    if view := display.view():
+                        self._tick(view)
+                except Exception:  # Showing the map must never end the mapping.
                     display.node.warn_rarely(f"Publishing failed; please report it.\n{traceback.format_exc()}", "show")
-                self.ticks += 1
 
-    def _tick(self, stage: Stage | None) -> None:
-        if stage is None:
-            return
-        if (place := (stage.map_frame, stage.offset.tolist())) != self._place:
+    def _tick(self, view: DisplayView) -> None:
+        if (drawn_in := (view.map_frame, view.offset.tolist())) != self._drawn_in:
             self.clear()
-            self._place = place
-        for layer in self.layers:
+            self._drawn_in = drawn_in
+        for layer in self._layers:
             try:
-                layer.update(stage)
+                layer.update(view)
             except TerrainError as error:
                 self._display.node.report_fault(str(error))
 
 
 class Display:
+    """All of the mapper's outputs but its diagnostics."""
+
     def __init__(self, node: BaseNode, settings: Settings, fusion_delay: Callable[[], float] = float) -> None:
+        """`fusion_delay` returns the seconds for which messages wait at present before they are fused."""
         self.node = node
         self.closing = threading.Event()
-        self.terrain, self.camera = TerrainLayer(node, fusion_delay), CameraLayer(node)
-        self._path, self._models = PathLayer(node), ModelsLayer(node)
+        self.terrain = TerrainLayer(node, fusion_delay)
+        self.camera = CameraLayer(node)
+        self._path = PathLayer(node)
+        self._models = ModelsLayer(node)
         keep_out = KeepOut(settings.vehicle.keep_out, node.report_fault)
-        others = (self._path, self.camera, WindowLayer(node, keep_out))
-        self._workers = (
-            _Worker("mesh", self, (self.terrain, GraphLayer(node, self.terrain))),
-            _Worker("vehicle", self, (PoseLayer(node), FramesLayer(node), self._models)),
-            _Worker("display", self, others, _SLOW_TICK),
-            # On its own, as a long path must not hold up the costmap.
-            _Worker("checks", self, (ChecksLayer(node, keep_out),), _SLOW_TICK),
+        self._threads = (
+            _LayerThread("mesh", self, (self.terrain, GraphLayer(node, self.terrain)), _TICK),
+            _LayerThread("vehicle", self, (PoseLayer(node), TfLayer(node), self._models), _TICK),
+            _LayerThread("costmap", self, (self._path, self.camera, CostmapLayer(node, keep_out)), _SLOW_TICK),
+            # The checks have their own thread, so that a long path does not hold up the costmap.
+            _LayerThread("checks", self, (ChecksLayer(node, keep_out),), _SLOW_TICK),
         )
-        self._pipeline: Pipeline | None = None
+        self._latest: _Latest | None = None
         self._parked: StampedPose | None = None
-        self._stage: Stage | None = None
-        self._offset: np.ndarray | None = None
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
+        """Use new settings. Raises InputError, and keeps the old ones, if a model cannot be read."""
         self._models.configure(settings.mesh)
         self._settings = settings
 
     def start(self) -> None:
+        """Compile the kernels, and start the threads."""
         warm_up_display()
-        for worker in self._workers:
-            worker.thread.start()
+        for each in self._threads:
+            each.thread.start()
 
-    def show(self, pipeline: Pipeline | None, earlier: Sequence[TiedPose] = ()) -> None:
-        """Turn to another map, whose file already holds the `earlier` drive. The last one is no longer read."""
+    def show(self, snapshot: MapSnapshot | None, earlier: Sequence[TiedPose] = ()) -> None:
+        """Turn to another map, or to none. Once this returns, no thread reads the last map any more.
+
+        `earlier` is the drive that the map's file already holds.
+        """
         with contextlib.ExitStack() as locks:
-            for worker in self._workers:
-                locks.enter_context(worker.lock)
-                worker.clear()
-            self._pipeline, self._offset = pipeline, None
-            self._parked = _parking_place(pipeline, earlier) if pipeline else None
+            for each in self._threads:
+                locks.enter_context(each.lock)
+                each.clear()
+            self._latest = None
             self._path.begin_with(earlier)
+            if snapshot:
+                self._parked = _parking_pose(snapshot, earlier)
+                self.update(snapshot)
 
-    def stage(self) -> Stage | None:
-        """Workers that tick at about the same time share one."""
-        stage, now = self._stage, time.monotonic()
-        is_fresh = stage and stage.pipeline is self._pipeline and stage.settings is self._settings
-        if stage and is_fresh and now - stage.now < _TICK / 2:
-            return stage
-        self._stage = stage = self._new_stage()
-        return stage
-
-    def _new_stage(self) -> Stage | None:
-        pipeline, settings = self._pipeline, self._settings
-        vehicle, steering = _vehicle(pipeline) if pipeline else (None, None)
-        if pipeline is None or (vehicle := vehicle or self._parked) is None:
-            return None
+    def update(self, snapshot: MapSnapshot) -> None:
+        """Take a newer snapshot of the map that is shown. It never waits, and is for the fusing thread to call."""
+        vehicle = snapshot.vehicle or self._parked
+        if vehicle is None:
+            return
         x, y, _ = vehicle.pose.translation.tolist()
-        offset = self._offset
-        if offset is None or math.dist((x, y), offset[:2]) > _LOST:
-            offset = self._offset = np.array([round(x, -2), round(y, -2), 0.0]) * (math.hypot(x, y) > _FAR)
-        map_frame = pipeline.frame_id
-        frame = settings.node.display_frame if offset.any() or _is_corrected(settings) else map_frame
-        return Stage(pipeline, settings, map_frame, frame, offset, vehicle, time.monotonic(), steering)
+        offset = self._latest.offset if self._latest else None
+        if offset is None or math.dist((x, y), offset[:2]) > _TOO_FAR:
+            offset = np.array([round(x, -2), round(y, -2), 0.0]) if math.hypot(x, y) > _FAR else np.zeros(3)
+        self._latest = _Latest(snapshot, vehicle, offset)
+
+    def view(self) -> DisplayView | None:
+        """Return what to show now, or None while there is no map or no pose to look from."""
+        latest = self._latest
+        if latest is None:
+            return None
+        return DisplayView(latest.snapshot, self._settings, latest.vehicle, latest.offset, time.monotonic())
 
     def flush(self) -> None:
-        """Wait, within reason, until subscribers have the whole mesh."""
-        worker, deadline = self._workers[0], time.monotonic() + _FLUSH_TIME
-        fresh = worker.ticks + 2
-        while self.stage() and (worker.ticks < fresh or not self.terrain.idle) and time.monotonic() < deadline:
+        """Wait, for a limited time, until the subscribers have the whole mesh of the newest snapshot."""
+        deadline = time.monotonic() + _FLUSH_TIME
+        while (view := self.view()) and not self.terrain.has_sent(view.tiles) and time.monotonic() < deadline:
             time.sleep(_TICK)
         self.terrain.wait_for_delivery()
 
     def close(self) -> None:
+        """Stop the threads."""
         self.closing.set()
-        for worker in self._workers:
-            if worker.thread.is_alive():
-                worker.thread.join()
+        for each in self._threads:
+            if each.thread.is_alive():
+                each.thread.join()
 
 
-def _is_corrected(settings: Settings) -> bool:
-    """Whether the map may part from the frame in which the robot steers."""
-    if settings.pose.trajectory or settings.pose.fixed:
-        return False
-    return settings.corrects_position or settings.fusion.drift_correction or settings.heading.correction != "never"
-
-
-def _vehicle(pipeline: Pipeline) -> tuple[StampedPose | None, Transform | None]:
-    """The newest pose, corrected and as the robot has it. Of poses from a file, the newest is the last frame's."""
-    try:  # the fusing thread may be changing these
-        if pipeline.settings.pose.trajectory or (latest := pipeline.navigator.latest_with_sensed) is None:
-            return pipeline.trajectory[-1], None
-    except IndexError:
-        return None, None
-    stamped, sensed = latest
-    vehicle = StampedPose(stamped.stamp, pipeline.correction @ stamped.pose)
-    return vehicle, sensed if _is_corrected(pipeline.settings) else None
-
-
-def _parking_place(pipeline: Pipeline, earlier: Sequence[TiedPose]) -> StampedPose | None:
-    """Where a stored map's drive ended; if it holds none, some place to look from."""
-    graph, keyframes = pipeline.graph, pipeline.atlas.keyframes
+def _parking_pose(snapshot: MapSnapshot, earlier: Sequence[TiedPose]) -> StampedPose | None:
+    """Return where a stored map's drive ended. If it holds no drive, return the middle of one of its tiles."""
     if earlier:
-        last = earlier[-1]
-        return StampedPose(last.local.stamp, keyframes.corrections[last.keyframe] @ last.local.pose)
-    node = graph.last_updated or graph.first
-    if node is None:
+        return snapshot.trajectory.in_map(earlier[-1])
+    tiles = snapshot.tiles
+    tile = tiles.last_updated or tiles.first
+    if tile is None:
         return None
-    west, south, east, north = node.bounds
-    center = ((west + east) / 2, (south + north) / 2, np.nan_to_num(ground_altitude(graph.read(node.key))))
+    west, south, east, north = tile.bounds
+    center = ((west + east) / 2, (south + north) / 2, np.nan_to_num(ground_altitude(tiles.read(tile.key))))
     return StampedPose(0, Transform.from_euler(center))

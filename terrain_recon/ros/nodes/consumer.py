@@ -1,10 +1,11 @@
 """A node that finds its inputs, queues them, and works them off on a thread of its own."""
 
+import contextlib
 import importlib
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -73,6 +74,9 @@ class ConsumerNode(BaseNode):
 
     def skip(self, topic: str, reason: str, count: int) -> None:
         """Messages were lost to overload."""
+
+    def publish_state(self) -> None:
+        """Hand the newest state to the outputs. It is called after each message or job, and while none comes."""
 
     def keep_pace(self) -> None:
         """A played frame was used, and the player waits for this."""
@@ -260,7 +264,7 @@ class ConsumerNode(BaseNode):
         while deadline is None or (len(self._inbox) and time.monotonic() < deadline):
             item = self._inbox.take(timeout=0.25)
             now = time.monotonic()
-            try:
+            with self._reporting_errors():
                 if isinstance(item, RawMessage):
                     for topic, count in self._inbox.take_shed().items():
                         self.skip(topic, "overload", count)
@@ -275,12 +279,19 @@ class ConsumerNode(BaseNode):
                     assessed = now
                     self._health.update(*self.status())
                     self.check()
-            except TerrainError as error:
-                self._fail(error.for_a_node())
-            except Exception:  # A fault of ours must not cost the map.
-                self._fail(_UNEXPECTED.format(traceback.format_exc()))
+            with self._reporting_errors():  # A message may have been mapped even though it raised an error.
+                self.publish_state()
             if self._stopping and deadline is None:
                 deadline = now + (2.0 if self.inputs else 0.0)
+
+    @contextlib.contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except TerrainError as error:
+            self._fail(error.for_a_node())
+        except Exception:  # A fault of ours must not cost the map.
+            self._fail(_UNEXPECTED.format(traceback.format_exc()))
 
     def report_fault(self, text: str) -> None:
         self._health.fail(text)

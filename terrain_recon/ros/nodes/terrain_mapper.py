@@ -64,6 +64,9 @@ class TerrainMapper(ConsumerNode):
     def skip(self, topic: str, reason: str, count: int) -> None:
         self._pipeline.skip(topic, reason, count)
 
+    def publish_state(self) -> None:
+        self._display.update(self._pipeline.snapshot())
+
     def keep_pace(self) -> None:
         self._display.terrain.wait_until_caught_up()
 
@@ -75,6 +78,7 @@ class TerrainMapper(ConsumerNode):
         if self.status()[0]:
             if self._output:
                 self._pipeline.save()
+            self.publish_state()
             self._display.flush()
 
     def status(self) -> tuple[int, dict[str, Any], str]:
@@ -102,7 +106,7 @@ class TerrainMapper(ConsumerNode):
         self.settings = settings
 
     def wants_camera(self) -> bool:
-        return self._display.camera.outlet.is_watched
+        return self._display.camera.publisher.is_watched
 
     def show_camera(self, raw: RawMessage) -> None:
         self._display.camera.latest = raw
@@ -141,4 +145,4 @@ class TerrainMapper(ConsumerNode):
             for row in rows[:: -(len(rows) // _EARLIER_POSES + 1)][::-1]:
                 local = StampedPose(row[0], Transform.from_quaternion(row[1:4], row[4:8]))
                 earlier.append(TiedPose(local, min(row[8], len(keyframes) - 1)))
-        self._display.show(self._pipeline, earlier)
+        self._display.show(self._pipeline.snapshot(), earlier)
