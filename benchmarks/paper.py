@@ -36,7 +36,8 @@ def run(frames: int) -> tuple[Series, Series]:
     """Return the frames a second and the allocated megabytes at each checkpoint."""
     drive = Drive(Scenario(legs=(Leg(frames / 10, 5),), sight=99))
     pipeline = Pipeline(Settings().updated(_POSES_AS_GIVEN), drive.inputs)
-    mesh = LiveMesh(pipeline.graph, pipeline.settings)
+    tiles = pipeline.graph.snapshot()
+    mesh = LiveMesh(tiles, pipeline.settings)
     tree = Quadtree()
     pipeline.warm_up()
     warm_up_mesh()
@@ -58,7 +59,9 @@ def run(frames: int) -> tuple[Series, Series]:
         clock = [time.perf_counter()]
         for raw in messages:
             pipeline.feed(raw)
-        mesh.step(tuple(pose.translation[:2]), (stamp - stamps[0]) / SECOND)
+        before = tiles
+        tiles = pipeline.graph.snapshot()
+        mesh.step(tiles, tiles.changes_since(before), tuple(pose.translation[:2]), (stamp - stamps[0]) / SECOND)
         clock.append(time.perf_counter())
         tree.fuse(_pixels(pair[0]), _pixels(pair[1]), pose)
         clock.append(time.perf_counter())

@@ -13,7 +13,7 @@ from terrain_recon.map.cells import TILE_SIZE, Tile, TileKey
 from terrain_recon.map.composer import TileComposer
 from terrain_recon.map.copy_on_write import TileIndex
 from terrain_recon.map.edits import SubmapRow
-from terrain_recon.map.graph import Changes, TileGraph
+from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.keyframes import Keyframes
 from terrain_recon.map.placements import Placement, SubmapVersion, TileEntry, next_version, submap_to_tile
 from terrain_recon.map.snapshot import TileSnapshot, is_same_transform
@@ -22,7 +22,7 @@ _ALL_CELLS = TILE_SIZE**2
 _TALLEST_STRUCTURE_M = 20.0  # What stands this far over a submap's ground still finds its tile when the submap tilts.
 # In a live snapshot, a submap that is being fused into may be out of date by `lag` seconds beneath the vehicle. That
 # grows with the square of the distance, since distant submaps are many and each scan adds little to them.
-_LAG_DISTANCE_M = 7.0  # Here the lag is doubled.
+_LAG_DISTANCE_M = 14.0  # Here the lag is doubled. The live mesh needs little lag up to about this far.
 _MOST_LAG_RATIO = 15.0
 
 
@@ -48,7 +48,6 @@ class ComposedGraph(TileGraph):
         self._outdated: dict[int, tuple[float, int]] = {}
         self._checked_at = -math.inf
         self._snapshot: TileSnapshot | None = None  # None once anything has changed
-        self._watched: TileSnapshot | None = None  # as the watchers last knew it
 
     # Reading
 
@@ -82,18 +81,6 @@ class ComposedGraph(TileGraph):
 
     def at_level(self, altitude: float) -> TileSnapshot:
         return self.snapshot().at_level(altitude)
-
-    def watch(self) -> Changes:
-        with self.lock:
-            self.refresh()
-            self._watched = self.snapshot()
-            return super().watch()
-
-    def refresh(self) -> None:
-        if self._watched is not None:
-            now = self.snapshot()
-            self._announce(*now.changes_since(self._watched))
-            self._watched = now
 
     def write(self, key: TileKey, tile: Tile | None) -> None:
         raise TypeError("Composed tiles change only through their atlas.")

@@ -2,18 +2,17 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.cells import TILE_SIZE, Bounds, Tile, TileKey, tile_bounds
+from terrain_recon.map.cells import Bounds, Tile, TileKey, tile_bounds
 from terrain_recon.map.channels import ExtraChannel
 
 _SIDES = ((1, 0), (0, 1), (-1, 0), (0, -1))
-_MOVES_KEPT = 8
 
 # For each tile whose submaps were moved, their map_from_local before and after.
 Moves = dict[TileKey, tuple[Transform, Transform]]
@@ -38,27 +37,6 @@ class TileNode:
         return [TileNode(key, self._graph) for key in keys if key in self._graph]
 
 
-class Changes:
-    """The tiles that changed, appeared or went since one consumer last asked."""
-
-    def __init__(self, graph: "TileGraph") -> None:
-        self._graph = graph
-        self._cells: dict[TileKey, int] = {}
-        self.moves: deque[Moves] = deque(maxlen=_MOVES_KEPT)  # The oldest is first. These tiles count as changed too.
-
-    def add(self, changed: Mapping[TileKey, int]) -> None:
-        for key, count in changed.items():
-            self._cells[key] = self._cells.get(key, 0) + count
-
-    def take(self) -> dict[TileKey, int]:
-        """Return each such tile with its number of cell updates that would show, which may be zero."""
-        with self._graph.lock:
-            self._graph.refresh()
-            taken = self._cells
-            self._cells = {}
-        return taken
-
-
 class TileGraph:
     """Tiles by key. This class holds them in memory, and its subclasses compose them from submaps when they are read.
 
@@ -71,7 +49,6 @@ class TileGraph:
         self.last_key: TileKey | None = None
         self.channels: dict[str, ExtraChannel] = {}  # The extra channels that tiles may have, by name.
         self._keys: dict[TileKey, Any] = {}  # in order of creation
-        self._watchers: list[Changes] = []
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -132,15 +109,6 @@ class TileGraph:
         """Return the map as a vehicle at this altitude meets it, where roads lie over each other."""
         return self
 
-    def watch(self) -> Changes:
-        """Return an object that collects the changes from now on."""
-        with self.lock:
-            self._watchers.append(changes := Changes(self))
-        return changes
-
-    def refresh(self) -> None:
-        """Tell the watchers of any changes that they have not been told of."""
-
     def write(self, key: TileKey, tile: Tile | None) -> None:
         """Replace a whole tile, or remove it."""
         with self.lock:
@@ -148,10 +116,3 @@ class TileGraph:
                 self._keys.pop(key, None)
             else:
                 self._keys[key], self.last_key = tile, key
-            self._announce({key: TILE_SIZE**2})
-
-    def _announce(self, changed: Mapping[TileKey, int], moves: Moves | None = None) -> None:
-        for watcher in self._watchers:
-            watcher.add(changed)
-            if moves:
-                watcher.moves.append(moves)

@@ -90,42 +90,6 @@ class TileSnapshot(TileGraph):
         return changes
 
 
-class SnapshotFollower(TileGraph):
-    """One reader's view of successive snapshots, as a graph that changes only when that reader calls `advance`."""
-
-    def __init__(self, tiles: TileSnapshot) -> None:
-        super().__init__(tiles.resolution)
-        self.channels = tiles.channels
-        self.last_key = tiles.last_key
-        self._tiles = tiles
-
-    def advance(self, tiles: TileSnapshot) -> None:
-        """Go on to a later snapshot of the same map, and tell the watchers what has changed."""
-        if tiles is not self._tiles:
-            self._announce(*tiles.changes_since(self._tiles))
-            self.last_key = tiles.last_key
-            self._tiles = tiles
-
-    def __len__(self) -> int:
-        return len(self._tiles)
-
-    def __contains__(self, key: TileKey) -> bool:
-        return key in self._tiles
-
-    def keys(self) -> list[TileKey]:
-        return self._tiles.keys()
-
-    @property
-    def first_key(self) -> TileKey | None:
-        return self._tiles.first_key
-
-    def read(self, key: TileKey) -> Tile | None:
-        return self._tiles.read(key)
-
-    def at_level(self, altitude: float) -> TileSnapshot:
-        return self._tiles.at_level(altitude)
-
-
 @dataclass(frozen=True)
 class RobotFrames:
     """What is known of the robot's TF frames."""

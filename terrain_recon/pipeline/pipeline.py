@@ -5,9 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from terrain_recon.backend.backend import ReferenceFrame
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
@@ -230,10 +227,6 @@ class Pipeline:
         """Return why frames are dropped or none is fused, or nothing if all is well."""
         return " ".join(filter(None, (self._synchronizer.explanation(), self._mapper.odometry.explanation())))
 
-    def standing_now(self) -> NDArray[np.float64]:
-        """Points of the map frame that the last scans found in the vehicle's way, whether they stay or not."""
-        return self._mapper.current_obstacles()()
-
     @property
     def output(self) -> Path | None:
         return self._saver.path
@@ -258,10 +251,6 @@ class Pipeline:
     @property
     def trajectory(self) -> RecentPoses:
         return self.atlas.trajectory.recent
-
-    def closures(self) -> NDArray[np.float64]:
-        """The two ends of each closed loop, in the map: (n, 2, 3)."""
-        return self._mapper.backend.status.loop_closures
 
     def _map(self, frames: Iterable[PosedFrame]) -> None:
         for frame in frames:

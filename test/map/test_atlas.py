@@ -68,10 +68,10 @@ def test_the_ground_goes_on_under_a_car_across_a_tiles_edge_but_not_past_its_out
 
 def test_a_moved_keyframe_takes_its_ground_and_structure_along_and_says_which_tiles_changed():
     atlas = make_atlas(make_submaps(ramp, YARD, structure=POST))
-    before, changes = set(atlas.graph.keys()), atlas.graph.watch()
+    before, earlier = set(atlas.graph.keys()), atlas.graph.snapshot()
     move = Transform.from_euler((500_000.03, 5_500_000, 100), 0.01, -0.02, 0.7)
     atlas.move({0: move})
-    assert set(changes.take()) == before | set(atlas.graph.keys())
+    assert set(atlas.graph.snapshot().changes_since(earlier).cells) == before | set(atlas.graph.keys())
     assert not before & set(atlas.graph.keys())
     found = read_region(atlas.graph, *cell_span(atlas.graph.bounds(), 0.1), layer="ground")
     x, y = (axis[found.measured] for axis in np.meshgrid(*found.centers()))
@@ -162,16 +162,16 @@ def test_a_cell_on_a_slope_has_the_height_of_its_middle():
 def test_an_undo_leaves_the_atlas_as_it_was():
     atlas = make_atlas(make_submaps(ramp, (0, 0, 6, 6)))
     atlas.records["kept"] = b"old"
-    changes, checkpoint = atlas.graph.watch(), atlas.checkpoint()
+    checkpoint = atlas.checkpoint()
     atlas.replace(1, None)
     visit(atlas, make_submaps(ramp, (32, 32, 33, 33)))
     atlas.move({0: Transform.from_euler((0, 0, 9))})
     atlas.records["kept"], atlas.records["new"] = b"changed", b"new"
-    changes.take()
+    earlier = atlas.graph.snapshot()
     atlas.roll_back(checkpoint)
     assert (atlas.graph.keys(), len(atlas.keyframes), dict(atlas.records)) == ([(0, 0)], 1, {"kept": b"old"})
     assert heights_at(atlas.graph, [(1.05, 1.05)]) == pytest.approx(ramp(1.05, 1.05))
-    assert set(changes.take()) == {(0, 0), (5, 5)}
+    assert set(atlas.graph.snapshot().changes_since(earlier).cells) == {(0, 0), (5, 5)}
 
 
 @pytest.mark.parametrize("structure_only, left", [(True, 0.0), (False, np.nan)])

@@ -15,7 +15,6 @@ from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.region import heights_at
 from terrain_recon.map.saver import Saver
-from terrain_recon.map.snapshot import SnapshotFollower
 from terrain_recon.map.submap import Submap
 
 TWO_TILES = (0, 0, 12.8, 6.4)
@@ -67,17 +66,14 @@ def test_a_snapshot_keeps_a_submap_that_was_paged_out_and_then_replaced_in_the_f
 
 def test_a_lag_delays_changes_to_an_active_submap_but_never_a_new_one():
     atlas = Atlas(0.1, 2.0)
-    follower = SnapshotFollower(atlas.graph.snapshot(lag=1e6))
-    changes = follower.watch()
+    empty = atlas.graph.snapshot(lag=1e6)
     atlas.activate((0, 0), 0.0)
-    follower.advance(atlas.graph.snapshot(lag=1e6))
-    assert list(changes.take()) == follower.keys() == [(0, 0)]
+    first = atlas.graph.snapshot(lag=1e6)
+    assert list(first.changes_since(empty).cells) == first.keys() == [(0, 0)]
     atlas.touch({(0, 0): 3})
-    follower.advance(atlas.graph.snapshot(lag=1e6))
-    assert changes.take() == {}
+    assert atlas.graph.snapshot(lag=1e6).changes_since(first).cells == {}
     atlas.touch({(0, 0): 4})
-    follower.advance(atlas.graph.snapshot())
-    assert changes.take() == {(0, 0): 7}
+    assert atlas.graph.snapshot().changes_since(first).cells == {(0, 0): 7}
 
 
 def test_a_snapshot_takes_no_more_memory_in_a_larger_map():

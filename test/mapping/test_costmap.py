@@ -79,7 +79,9 @@ def test_a_walker_is_in_the_live_costmap_and_never_in_the_map(rig):
     pipeline = vehicle.pipeline
     assert not len(read_structure(pipeline.graph, *cell_span((4, -4, 6.5, -0.6), 0.1)).points)
     origin = Transform.identity()
-    costs = read_window(pipeline.graph, origin, origin, 200, VEHICLE, (), pipeline.standing_now()).costs()
+    costs = read_window(
+        pipeline.graph, origin, origin, 200, VEHICLE, (), pipeline.snapshot().current_obstacles()
+    ).costs()
     rows, columns = np.nonzero(costs == LETHAL)
     assert (np.median(columns) / 10 - 10, np.median(rows) / 10 - 10) == pytest.approx((5, y), abs=0.15)
 
