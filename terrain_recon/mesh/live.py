@@ -141,14 +141,15 @@ class LiveMesh:
     def _mark_dirty(self, changed: Mapping[TileKey, int]) -> None:
         """Queue the jobs that changed tiles call for. Each tile comes with its number of changed cells."""
         # Gaps are filled across a tile's edges, so its neighbours may have changed too.
-        affected = {near for key in changed for near in around(*key) if near in self._tiles} | changed.keys()
-        self._dirty |= affected
+        affected = {near for key in changed for near in around(*key)} - self._dirty
+        newly_dirty = {key for key in affected if key in changed or key in self._quadtree.tiles}
+        self._dirty |= newly_dirty
         for stream in self._streams:
-            stream.mark_dirty(JobKind.REFRESH, affected)
+            stream.mark_dirty(JobKind.REFRESH, newly_dirty)
         for key, cells in changed.items():
             if cells and self._is_shown_in_full(key):
                 self.queue.add(_check_of(key), held_since=self._checked_at.get(key, -math.inf))
-        self._evict({key for key in changed if key not in self._tiles})
+        self._evict(changed.keys() - self._quadtree.tiles)
 
     def _run_jobs(self, work_time: float) -> None:
         """Run jobs in order of priority until the time or the bandwidth is used up.
@@ -230,7 +231,8 @@ class LiveMesh:
     def _select_nodes(self, center: TilePoint, changed: set[TileKey]) -> None:
         """Choose the level of detail anew if the vehicle has moved on, or if tiles have come or gone."""
         present = {key for key in changed if key in self._tiles}
-        for key in present:
+        added = present - self._quadtree.tiles
+        for key in added:
             self._quadtree.add(key)
         for key in changed - present:
             self._quadtree.remove(key)
@@ -241,7 +243,7 @@ class LiveMesh:
             self._checked_at = {key: at for key, at in self._checked_at.items() if self._is_shown_in_full(key)}
             self._unfinished &= set(self.queue)
         for stream in self._streams:
-            if has_moved or present != changed or not all(map(stream.selection.node_of, present)):
+            if has_moved or present != changed or not all(map(stream.selection.node_of, added)):
                 stream.select_nodes(self._center, may_refine=has_moved)
 
     def _review_selection(self) -> None:

@@ -38,9 +38,10 @@ class QuadNode(NamedTuple):
 
     def distance(self, point: TilePoint) -> float:
         """Return how many tile sides lie between a point and the nearest part of the node."""
-        side = 1 << self.level
-        dx = abs(point[0] - (self.x + 0.5) * side) - side / 2
-        dy = abs(point[1] - (self.y + 0.5) * side) - side / 2
+        level, x, y = self
+        side = 1 << level
+        dx = abs(point[0] - (x + 0.5) * side) - side / 2
+        dy = abs(point[1] - (y + 0.5) * side) - side / 2
         return math.hypot(dx if dx > 0 else 0, dy if dy > 0 else 0)
 
 
@@ -48,6 +49,7 @@ class TileQuadtree:
     """Knows which nodes contain any tile."""
 
     def __init__(self) -> None:
+        self.tiles: set[TileKey] = set()
         self._occupied: list[set[QuadNode]] = [set() for _ in range(TOP_LEVEL + 1)]
 
     def __contains__(self, node: QuadNode) -> bool:
@@ -60,6 +62,7 @@ class TileQuadtree:
 
     def add(self, key: TileKey) -> None:
         """Record that a tile exists."""
+        self.tiles.add(key)
         for node in QuadNode.holding(key).ancestry():
             if node in self:
                 return
@@ -67,6 +70,7 @@ class TileQuadtree:
 
     def remove(self, key: TileKey) -> None:
         """Record that a tile is gone, along with each larger node that it leaves empty."""
+        self.tiles.discard(key)
         for node in QuadNode.holding(key).ancestry():
             if node.level and any(child in self for child in node.children()):
                 return

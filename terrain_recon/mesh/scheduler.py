@@ -67,8 +67,7 @@ class JobQueue:
         self._now = -math.inf
         self._ignores_holds = False
         self._track: deque[tuple[float, TilePoint]] = deque()  # The vehicle's recent times and positions.
-        self._position: TilePoint = (0.0, 0.0)
-        self._velocity: TilePoint = (0.0, 0.0)
+        self._path: list[TilePoint] = [(0.0, 0.0)]  # The points from which distances count.
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -132,20 +131,21 @@ class JobQueue:
             heapq.heappush(self._heap, (-priority, next(self._order), job, waiting))
 
     def _follow(self, position: TilePoint) -> None:
-        """Estimate the vehicle's velocity from its positions over about the last step."""
-        self._position = position
+        """Extrapolate the vehicle's path both ways, at its mean velocity over about the last step."""
         self._track.append((self._now, position))
         while len(self._track) > 2 and self._now - self._track[1][0] >= _LOOK_AHEAD:
             self._track.popleft()
         then, earlier = self._track[0]
         if self._now > then:
-            elapsed = self._now - then
-            self._velocity = ((position[0] - earlier[0]) / elapsed, (position[1] - earlier[1]) / elapsed)
+            x, y = position
+            dx = (x - earlier[0]) / (self._now - then)
+            dy = (y - earlier[1]) / (self._now - then)
+            self._path = [(x + dx * time, y + dy * time) for time in (-_LOOK_BACK, 0.0, _LOOK_AHEAD)]
+        else:
+            self._path = [position]
 
     def _distance(self, node: QuadNode) -> float:
-        x, y = self._position
-        dx, dy = self._velocity
-        return min(node.distance((x + dx * time, y + dy * time)) for time in (-_LOOK_BACK, 0.0, _LOOK_AHEAD))
+        return min(map(node.distance, self._path))
 
 
 def _slowdown(distance: float) -> float:

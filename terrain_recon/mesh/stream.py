@@ -60,7 +60,7 @@ class MeshStream:
 
     def mark_dirty(self, kind: JobKind, keys: Iterable[TileKey]) -> None:
         """Queue a job for each selected node that contains any of these tiles."""
-        self.queue_nodes(kind, filter(None, set(map(self.selection.node_of, keys))))
+        self.queue_nodes(kind, filter(None, map(self.selection.node_of, keys)))
 
     def select_nodes(self, center: TilePoint, may_refine: bool = False) -> None:
         """Choose the level of detail anew. Nodes that come in are queued, and those that go out lose their jobs."""
