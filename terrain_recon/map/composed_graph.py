@@ -15,7 +15,7 @@ from terrain_recon.map.copy_on_write import TileIndex
 from terrain_recon.map.edits import SubmapRow
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.keyframes import Keyframes
-from terrain_recon.map.placements import Placement, SubmapVersion, TileEntry, next_version, submap_to_tile
+from terrain_recon.map.placements import PlacedSubmap, SubmapVersion, TileEntry, next_version, submap_to_tile
 from terrain_recon.map.snapshot import TileSnapshot, is_same_transform
 
 _ALL_CELLS = TILE_SIZE**2
@@ -41,7 +41,7 @@ class ComposedGraph(TileGraph):
         self._composer = composer
         self._keyframes = keyframes
         self._copy_active = copy_active
-        self._placements: dict[int, Placement] = {}  # by submap
+        self._placements: dict[int, PlacedSubmap] = {}  # by submap
         self._index: TileIndex[TileEntry] = TileIndex()
         self._first_key: TileKey | None = None
         # The active submaps that have changed since they were last copied: since when, and by how many cell updates.
@@ -120,7 +120,7 @@ class ComposedGraph(TileGraph):
                 footprints = self._footprints(tied, correction)
             for row, tiles in zip(tied, footprints, strict=True):
                 content = contents[row.number] if contents else self.content_of(row.number)
-                self._move_or_replace(Placement(row, content, correction, is_uncorrected, tiles))
+                self._move_or_replace(PlacedSubmap(row, content, correction, is_uncorrected, tiles))
 
     def remove(self, number: int) -> None:
         self._outdated.pop(number, None)
@@ -139,7 +139,7 @@ class ComposedGraph(TileGraph):
         if changes and (tiles := self.tiles_under(max(changes, key=changes.__getitem__))):
             self.last_key = tiles[0]
 
-    def _move_or_replace(self, new: Placement) -> None:
+    def _move_or_replace(self, new: PlacedSubmap) -> None:
         old = self._placements.get(new.row.number)
         cell_updates: int | None = _ALL_CELLS
         if old and old.tiles == new.tiles and is_same_transform(old.correction, new.correction):
@@ -151,7 +151,7 @@ class ComposedGraph(TileGraph):
             self._outdated.pop(new.row.number, None)
         self._set_placement(new, cell_updates)
 
-    def _set_placement(self, new: Placement, cell_updates: int | None) -> None:
+    def _set_placement(self, new: PlacedSubmap, cell_updates: int | None) -> None:
         number = new.row.number
         old = self._placements.get(number)
         self._placements[number] = new
@@ -161,7 +161,7 @@ class ComposedGraph(TileGraph):
             if key not in new.tiles:
                 self._update_tile(key, number, None, cell_updates)
 
-    def _update_tile(self, key: TileKey, number: int, placement: Placement | None, cell_updates: int | None) -> None:
+    def _update_tile(self, key: TileKey, number: int, placement: PlacedSubmap | None, cell_updates: int | None) -> None:
         """Set or remove one submap's placement in a tile. With `cell_updates` of None, the tile keeps its version."""
         self._snapshot = None
         entry = self._index.get(key) or TileEntry((), next_version(), 0, 0)

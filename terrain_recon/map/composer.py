@@ -15,7 +15,7 @@ import numpy as np
 from terrain_recon.map.cells import Tile, TileKey, around, tile_bounds
 from terrain_recon.map.channels import ExtraChannel
 from terrain_recon.map.copy_on_write import FrozenTileIndex
-from terrain_recon.map.placements import Placement, TileEntry, submap_to_tile
+from terrain_recon.map.placements import PlacedSubmap, TileEntry, submap_to_tile
 from terrain_recon.map.versioned_cache import VersionedCache
 
 if TYPE_CHECKING:  # The modules of `compose` are imported where they are used, because numba is slow to import.
@@ -76,12 +76,12 @@ class TileComposer:
             return None
         return self._overlays.get(key, entry.version, lambda: self._make_overlay(key, entry.placements))
 
-    def _make_overlay(self, key: TileKey, placements: Sequence[Placement]) -> "ElevationGrid | None":
+    def _make_overlay(self, key: TileKey, placements: Sequence[PlacedSubmap]) -> "ElevationGrid | None":
         from terrain_recon.map.compose.overlay import overlay
 
         corner = tile_bounds(key, self.resolution)[:2]
 
-        def matrix_of(placement: Placement) -> Any:
+        def matrix_of(placement: PlacedSubmap) -> Any:
             if placement.is_uncorrected:
                 return _IDENTITY
             return submap_to_tile(placement.row, placement.correction, corner, self.resolution)
@@ -89,10 +89,10 @@ class TileComposer:
         layers = ((grid, matrix_of(each)) for each in placements if (grid := self._grid(each)))
         return overlay(layers, self.resolution)
 
-    def _grid(self, placement: Placement) -> "ElevationGrid | None":
+    def _grid(self, placement: PlacedSubmap) -> "ElevationGrid | None":
         return self._grids.get(placement.row.number, placement.content.version, lambda: self._make_grid(placement))
 
-    def _make_grid(self, placement: Placement) -> "ElevationGrid | None":
+    def _make_grid(self, placement: PlacedSubmap) -> "ElevationGrid | None":
         from terrain_recon.map.compose.steps import grid_of_submap
 
         if (submap := placement.content.read(placement.row)) is None:

@@ -43,7 +43,7 @@ class SubmapVersion:
         self._submap = self.read(row)
 
 
-class Placement(NamedTuple):
+class PlacedSubmap(NamedTuple):
     """A version of a submap, and where its keyframe puts it."""
 
     row: SubmapRow
@@ -56,7 +56,7 @@ class Placement(NamedTuple):
 class TileEntry(NamedTuple):
     """All that one tile is composed from."""
 
-    placements: tuple[Placement, ...]  # oldest first
+    placements: tuple[PlacedSubmap, ...]  # oldest first
     created: int  # the version at which the tile came to be
     version: int  # It changes whenever the placements hold other data, or lie elsewhere.
     cell_updates: int  # A running count of the changes to its cells that would show.

@@ -1,11 +1,14 @@
 """Readers get all that they need from a snapshot, and neither they nor fusion wait for a loop search or a save."""
 
+import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from terrain_recon.backend.keyframe_processor import KeyframeProcessor
+from terrain_recon.backend.pose_graph import PoseGraph
 from terrain_recon.config.settings import Settings
 from terrain_recon.driving.window import read_window
 from terrain_recon.map.map_file import MapFile
@@ -73,3 +76,39 @@ def test_new_costmaps_keep_coming_while_the_back_end_or_a_save_is_stuck(owner, m
     assert list(windows) == list(range(22, 29))
     assert (np.diff([window.ix for window in windows.values()]) > 0).all()
     assert all(drivable_cells(window.costs()) > 2000 for window in windows.values())
+
+
+def test_the_costmap_outlasts_a_stuck_loop_closure_whose_result_then_shows_as_moved_tiles(monkeypatch):
+    drive = Drive(Scenario("town", "lidar", (Leg(13, 10),), rate=5, errors=WHEELS, loop=100, points=6000, reach=25))
+    stuck_at, may_go_on, optimise = queue.Queue(), threading.Event(), PoseGraph.optimise
+
+    def stuck(graph, free):
+        stuck_at.put(graph.newest)
+        assert may_go_on.wait(120)
+        optimise(graph, free)
+
+    def feed():
+        for message in drive:
+            pipeline.feed(message)
+            snapshots.put(pipeline.snapshot())
+
+    monkeypatch.setattr(PoseGraph, "optimise", stuck)
+    pipeline, snapshots, windows = Pipeline(SETTINGS, drive.inputs), queue.Queue(), {}
+    with ThreadPoolExecutor(1) as thread:
+        feeding = thread.submit(feed)
+        try:
+            closing_keyframe = stuck_at.get(timeout=120)
+            while len(windows) < 3:
+                during = snapshots.get(timeout=120)
+                if during.trajectory and during.trajectory.entries[-1].keyframe > closing_keyframe:
+                    windows.setdefault(len(during.trajectory), costmap(during))
+        finally:
+            may_go_on.set()
+        feeding.result()
+    pipeline.finish()
+    after = pipeline.snapshot()
+    assert len({(window.ix, window.iy) for window in windows.values()}) == 3
+    assert all(drivable_cells(window.costs()) > 1000 for window in windows.values())
+    assert len(after.loop_closures) > len(during.loop_closures)
+    assert len(after.tiles.changes_since(during.tiles).moves) > 5
+    pipeline.close()
