@@ -13,7 +13,7 @@ from terrain_recon.map.edits import Edits
 from terrain_recon.map.file_errors import RESUME
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.reader import FORMAT_VERSION, MapReader
-from terrain_recon.map.store import MapWriter, apply_edits, copy_readable, lay_out, new_database
+from terrain_recon.map.store import MapWriter, apply_edits, copy_readable, is_map_file, lay_out, new_database
 
 _FAILED = "The run failed, so {} is as it was. What the run made of it is kept as {}."
 
@@ -83,14 +83,21 @@ class MapFile:
             self._write_copy(lock, Edits(), {}, keep_earlier)
             return lock.kept
 
-    def move_to(self, path: Path, edits: Edits, meta: Mapping[str, Any], overwrite: bool) -> None:
-        """Leave this file as it is, and go on in a copy that also holds the edits."""
+    def move_to(
+        self, path: Path, edits: Edits, meta: Mapping[str, Any], overwrite: bool, keep_earlier: bool
+    ) -> Path | None:
+        """Leave this file as it is, and go on in a copy that also holds the edits. The rest is as for `copy_to`."""
         with contextlib.ExitStack() as on_failure:
             lock = on_failure.enter_context(MapLock(path))
             lock.check_replaceable(overwrite)
             self._go_on_in(lock, edits, meta)
             on_failure.pop_all()
         self.is_resumed = False
+        if not keep_earlier:
+            lock.delete_kept()
+        kept = lock.kept
+        lock.kept = None  # How this run ends must not decide that map's fate.
+        return kept
 
     def close(self, ending: Ending, warn: Callable[[str], None] = lambda text: None, undo: bool = False) -> None:
         """Release the file. With `undo`, the run has added nothing, and a resumed map is made what it was."""
@@ -158,7 +165,7 @@ class MapFile:
             self._lock.put_back(earlier, keep_present=False)
         elif ending is Ending.FINISHED:
             self._lock.delete_kept()
-        elif ending is Ending.STOPPED:
+        elif ending is Ending.STOPPED or not is_map_file(earlier):
             warn(f"The run did not finish, so the earlier {self.path} is kept as {earlier}.")
         else:
             self._lock.put_back(earlier, keep_present=True)

@@ -165,8 +165,11 @@ class MapReader:
         return self._transaction(lambda: self._rows("trajectory", "stamp, x, y, z, qx, qy, qz, qw, keyframe"))
 
     def keyframes_of_last_poses(self, count: int) -> set[int]:
+        """Return the keyframes that the last poses are tied to. Damage among them raises MapError."""
         query = "SELECT DISTINCT keyframe FROM (SELECT keyframe FROM trajectory ORDER BY id DESC LIMIT ?)"
-        return {keyframe for (keyframe,) in self._transaction(lambda: self._if_whole(query, (count,))) or ()}
+        return {
+            keyframe for (keyframe,) in self._transaction(lambda: self._database.execute(query, (count,)).fetchall())
+        }
 
     def trajectory_length(self) -> int:
         rows = self._transaction(lambda: self._if_whole("SELECT coalesce(max(id), 0) FROM trajectory"))

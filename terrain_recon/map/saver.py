@@ -43,12 +43,12 @@ class Saver:
         self._describe_run = describe_run
         self._settle = settle
         self._period = period
-        self._scratch = None if file else tempfile.TemporaryDirectory(prefix="terrain_recon-")
-        if self._scratch:
+        self.path = file.path if file else None  # the user's file
+        self._scratch = None
+        if file is None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="terrain_recon-")
             file = MapFile(MapLock(Path(self._scratch.name) / "paged.terrain"))
-        assert file
         self.file = file
-        self.path = None if self._scratch else file.path  # the user's file
         self._error: MapError | None = None  # why the last save was not complete
         self._has_saved_terrain = False  # whether it has written the submaps, at least
         self._unsaved = 0  # the submaps that it left in memory
@@ -102,9 +102,7 @@ class Saver:
             self.write()
         with self._one_write:
             if self._error and not self._has_saved_terrain:
-                self._save_with(lambda edits, meta: self.file.move_to(path, edits, meta, overwrite))
-                self.path = path
-                return None
+                return self._move_to(path, overwrite, keep_earlier)
             if self.file.reader is None:
                 raise MapError("Nothing has been mapped yet, so there is nothing to save.")
             return self.file.copy_to(path, overwrite, keep_earlier)
@@ -125,7 +123,19 @@ class Saver:
             if self._scratch:
                 self._scratch.cleanup()
 
+    def _move_to(self, path: Path, overwrite: bool, keep_earlier: bool) -> Path | None:
+        kept = None
+
+        def write(edits: Edits, meta: Meta) -> None:
+            nonlocal kept
+            kept = self.file.move_to(path, edits, meta, overwrite, keep_earlier)
+            self.path = path
+
+        self._save_with(write)
+        return kept
+
     def _save_with(self, write: Callable[[Edits, Meta], None]) -> None:
+        """Save through `write`, and keep any failure for `check`."""
         self._has_saved_terrain = False
         try:
             try:
