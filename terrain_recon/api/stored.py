@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class TerrainMap(Queries, terrain_map.TerrainMap):
-    """Tiles are read on demand, so a map of any size opens at once. Close it, or use `with`."""
+    """A map opened for reading. Tiles are read on demand, so one of any size opens at once. Close it, or use `with`."""
 
     def export(self, path: str | os.PathLike[str], *, crop: "Shape | None" = None, **options: Any) -> str:
         """Do as `terrain-recon export`, whose flags are the options. Return what it would print."""

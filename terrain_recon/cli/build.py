@@ -1,4 +1,4 @@
-"""`terrain-recon build`"""
+"""The command `terrain-recon build`."""
 
 import signal
 from collections.abc import Callable
@@ -78,7 +78,7 @@ def build(
 
 
 def _interruptible(show: Callable[[float], None]) -> Callable[[float], None]:
-    """Ctrl-C and SIGTERM stop the run between two messages, never half way through a frame."""
+    """Return a progress function that raises after Ctrl-C or SIGTERM, so that a run stops between two messages."""
     received: list[int] = []
 
     def note(number: int, _frame: object) -> None:

@@ -1,4 +1,4 @@
-"""terrain-recon check"""
+"""The command `terrain-recon check`."""
 
 import json
 from pathlib import Path

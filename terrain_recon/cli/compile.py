@@ -1,4 +1,4 @@
-"""`terrain-recon compile`"""
+"""The command `terrain-recon compile`."""
 
 
 def compile() -> None:

@@ -1,4 +1,4 @@
-"""Progress, warnings and errors, all on stderr."""
+"""Prints progress, warnings and errors, all on stderr."""
 
 import contextlib
 import io
@@ -12,12 +12,14 @@ _PLAIN_PROGRESS_PERIOD = 5.0  # s
 
 
 class _InertText(io.TextIOWrapper):
+    """A text stream that spells out control characters, so that a terminal obeys none."""
+
     def write(self, text: str) -> int:
         return super().write(printable(text))
 
 
 def keep_text_inert() -> None:
-    """Names from a recording or a model end up in every kind of result, so all of stdout is made printable."""
+    """Make all of stdout printable, since names from a recording or a model end up in every kind of result."""
     if isinstance(stream := sys.stdout, io.TextIOWrapper):
         options = stream.encoding, "backslashreplace", None, stream.line_buffering, stream.write_through
         sys.stdout = _InertText(stream.buffer, *options)
@@ -33,7 +35,7 @@ def fail(text: str) -> None:
 
 @contextlib.contextmanager
 def progress(title: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the fraction done: a bar on a terminal, a rare line in a log."""
+    """Give a function that takes the fraction done. It shows a bar on a terminal, and a rare line in a log."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import Progress

@@ -1,4 +1,4 @@
-"""terrain-recon convert"""
+"""The command `terrain-recon convert`."""
 
 from pathlib import Path
 from typing import Annotated

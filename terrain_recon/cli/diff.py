@@ -1,4 +1,4 @@
-"""terrain-recon diff"""
+"""The command `terrain-recon diff`."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""terrain-recon edit"""
+"""The command `terrain-recon edit`."""
 
 from pathlib import Path
 from typing import Annotated

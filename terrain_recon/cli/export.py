@@ -1,4 +1,4 @@
-"""terrain-recon export"""
+"""The command `terrain-recon export`."""
 
 from enum import Enum
 from pathlib import Path

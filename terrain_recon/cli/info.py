@@ -1,4 +1,4 @@
-"""terrain-recon info"""
+"""The command `terrain-recon info`."""
 
 import json
 import textwrap
@@ -51,7 +51,7 @@ def info(
 
 
 def _describe_file(path: Path) -> dict[str, Any] | None:
-    """None for what can only be a recording."""
+    """Return the facts of a map or an ASE file, or None for what can only be a recording."""
     from terrain_recon.map.store import is_map_file
 
     if path.suffix == ".terrain" or is_map_file(path):
@@ -84,7 +84,7 @@ def _check_recording(path: Path, settings: Settings, parameter_file: Path | None
 
 
 def _plain_lines(facts: dict[str, Any]) -> Iterator[str]:
-    """Of a map's settings, only those that differ from the defaults."""
+    """Yield the facts as a table. Of a map's settings, it shows only those that differ from the defaults."""
     changed = [f"{key}={value}" for key, value in without_defaults(facts.get("settings", {})).items()]
     shown = facts | ({"settings": changed or "the defaults"} if "settings" in facts else {})
     return _table([[f"{key}:", _as_text(value)] for key, value in shown.items() if value not in (None, [], {})])
@@ -137,6 +137,7 @@ def _table(rows: list[list[str]]) -> Iterator[str]:
 
 
 def _tree_lines(links: list[dict[str, Any]]) -> Iterator[str]:
+    """Yield the TF tree, depth first, with each frame indented under its parent."""
     unlisted = {link["child"]: link for link in links}
     children: dict[str, list[str]] = {}
     for link in reversed(links):

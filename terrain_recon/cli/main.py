@@ -20,16 +20,17 @@ from terrain_recon.runtime.process import tune_process
 from terrain_recon.version import __version__
 
 # Each is a module here with a function of the same name.
-COMMANDS: tuple[str, ...]
-COMMANDS = ("build", "replay", "info", "export", "diff", "check", "edit", "poses", "merge", "convert", "simulate")
-COMMANDS += ("render", "view", "compile")
+COMMANDS = (
+    *("build", "replay", "info", "export", "diff", "check", "edit", "poses"),
+    *("merge", "convert", "simulate", "render", "view", "compile"),
+)
 # A command's parameters of these names are files that it writes. All other files that it is given are inputs.
 _OUTPUTS = ("output", "report", "plot", "write_config")
 _MAKES = dict.fromkeys(("build", "replay", "merge", "edit"), MAP) | dict.fromkeys(("convert", "simulate"), RECORDING)
 
 
 class _Stopped(BaseException):
-    """Like KeyboardInterrupt, it passes every handler and runs every clean-up."""
+    """SIGTERM or SIGHUP came. Like KeyboardInterrupt, this passes every handler and runs every clean-up."""
 
 
 def _show_version(wanted: bool) -> None:
@@ -53,6 +54,8 @@ def make_app() -> typer.Typer:
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that it cannot replace any file that it was given as an input."""
+
     @functools.wraps(command)
     def run(**given: Any) -> None:
         kinds = {"output": _MAKES.get(command.__name__, "")}

@@ -1,4 +1,4 @@
-"""`terrain-recon merge`"""
+"""The command `terrain-recon merge`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`terrain-recon poses`"""
+"""The command `terrain-recon poses`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -59,6 +59,7 @@ def _correct(
     write: Callable[["StampedPose"], object],
     watch: Callable[["Sample"], None] | None,
 ) -> dict[str, Any]:
+    """Pass each corrected pose to `write`, and each sample of the heading correction to `watch`. Return the report."""
     from terrain_recon.messages.inputs import Inputs
     from terrain_recon.pipeline.synchronizer import Synchronizer
     from terrain_recon.recordings.playback import time_span
@@ -76,7 +77,8 @@ def _correct(
             list(synchronizer.feed(raw))
             show(max(raw.received - first, 0) / (last - first))
         list(synchronizer.finish())
-    navigator, report = synchronizer.navigator, synchronizer.report()
+    navigator = synchronizer.navigator
+    report = synchronizer.report()
     report["frame"] = navigator.crs or navigator.frame_id
     if not report["poses"]["used"]:
         raise InputError(f"{source} gave no usable pose. {navigator.why_no_pose(first)}")
@@ -86,7 +88,8 @@ def _correct(
 
 
 def _summary(report: dict[str, Any]) -> str:
-    counts, heading = report["poses"], report["heading"]
+    counts = report["poses"]
+    heading = report["heading"]
     skipped = ", ".join(f"{count} {reason}" for reason, count in counts["skipped"].items())
     lines = [f"Poses: {counts['used']} in {report['frame']}" + (f"; skipped {skipped}" if skipped else "")]
     if heading["corrected"]:

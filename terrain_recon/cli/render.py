@@ -1,4 +1,4 @@
-"""terrain-recon render"""
+"""The command `terrain-recon render`."""
 
 import enum
 import re
@@ -65,9 +65,11 @@ def render(
             "--photos shows the drive as recorded; leave out --waypoints, --vehicle, --prop and --duration."
         )
     is_gif = suffix == ".gif"
+    usual_size = RenderOptions.GIF_SIZE if is_gif else RenderOptions.size
+    usual_fps = RenderOptions.GIF_FPS if is_gif else RenderOptions.fps
     options = RenderOptions(
-        _parse_size(size) if size else RenderOptions.GIF_SIZE if is_gif else RenderOptions.size,
-        fps if fps is not None else RenderOptions.GIF_FPS if is_gif else RenderOptions.fps,
+        _parse_size(size) if size else usual_size,
+        usual_fps if fps is None else fps,
         duration,
         at,
         height,
@@ -83,9 +85,12 @@ def render(
     from terrain_recon.render.rover import rover
 
     with reading_map(map_file) as terrain, progress("Rendering") as advance:
+        model = None
+        if vehicle is not None:
+            model = rover() if vehicle == "rover" else load_prop(vehicle, warn)
         staging = Staging(
             None if waypoints is None else read_route(waypoints, terrain.crs),
-            None if vehicle is None else rover() if vehicle == "rover" else load_prop(vehicle, warn),
+            model,
             [load_prop(text, warn) for text in prop or ()],
         )
         load_open3d()
@@ -93,7 +98,9 @@ def render(
             from terrain_recon.pipeline.photos import recorded_views
             from terrain_recon.render.comparison import render_beside_photos
 
-            start = 0.0 if suffix in MOVIE_SUFFIXES else 0.5 if at is None else at
+            start = 0.5 if at is None else at
+            if suffix in MOVIE_SUFFIXES:
+                start = 0.0
             views = recorded_views(terrain, photos, warn, advance, start, one_camera=True)
             summary = render_beside_photos(terrain, output, options, views)
         else:

@@ -1,4 +1,4 @@
-"""`terrain-recon replay`"""
+"""The command `terrain-recon replay`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`terrain-recon simulate`"""
+"""The command `terrain-recon simulate`."""
 
 import dataclasses
 import math

@@ -1,4 +1,4 @@
-"""terrain-recon view"""
+"""The command `terrain-recon view`."""
 
 import os
 import tempfile
@@ -43,7 +43,7 @@ def view(
 
 
 def _show_page(terrain: "TerrainMap", ground_only: bool) -> None:
-    """The page lies beside the map if it can: Ubuntu's browsers are snaps, which do not see /tmp."""
+    """Export the web page and open it. It goes beside the map, as Ubuntu's snap browsers cannot see /tmp."""
     from terrain_recon.export.formats import export_map
 
     folder = terrain.path.parent if os.access(terrain.path.parent, os.W_OK) else Path(tempfile.mkdtemp())

@@ -54,7 +54,7 @@ class RenderOptions:
     FOG_PER_HEIGHT: ClassVar = 15.0
 
     def fog_from(self, height: float) -> float:
-        """How far a camera sees from that far above the ground."""
+        """Return how far a camera sees from that far above the ground."""
         return self.fog or max(self.FOG, self.FOG_PER_HEIGHT * height)
 
     def __post_init__(self) -> None:

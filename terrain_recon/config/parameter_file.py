@@ -1,4 +1,4 @@
-"""Settings from a ROS parameter file and from KEY=VALUE words."""
+"""Reads settings from a ROS parameter file and from KEY=VALUE words."""
 
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -21,7 +21,7 @@ _OF_ROS_ITSELF = ("use_sim_time", "start_type_description_service", "qos_overrid
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """YAML would silently let a repeated key, or a repeated group of them, replace the first."""
+    """A YAML loader that refuses a repeated key, which would silently replace the first, and an oversized document."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -53,7 +53,7 @@ for _tag in ("int", "float", "timestamp"):
 
 
 def load_settings(file: Path | None = None, assignments: Iterable[str] = ()) -> Settings:
-    """The defaults, then what `file` gives to the mapper, then each KEY=VALUE."""
+    """Return the defaults, changed by what `file` gives to the mapper and then by each KEY=VALUE."""
     settings = Settings()
     if file is not None:
         try:
@@ -76,7 +76,7 @@ def is_ros_parameter(key: str) -> bool:
 
 
 def _read_parameters(file: Path) -> dict[str, Any]:
-    """The dotted keys that a parameter file, or a plain YAML mapping, gives to the mapper."""
+    """Return the dotted keys that a parameter file, or a plain YAML mapping, gives to the mapper."""
     try:
         document = yaml.load(read_text(file, MAX_FILE_BYTES), _StrictLoader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -99,6 +99,7 @@ Leaf = tuple[tuple[str, ...], Any]
 
 
 def _leaves(tree: dict[Any, Any], path: tuple[str, ...]) -> Iterator[Leaf]:
+    """Yield each value of a nested mapping with the keys that lead to it."""
     if len(path) > 16:
         raise SettingsError(f"{path[0]} is nested too deeply, or refers to itself.")
     for name, value in tree.items():
@@ -109,7 +110,7 @@ def _leaves(tree: dict[Any, Any], path: tuple[str, ...]) -> Iterator[Leaf]:
 
 
 def _for_node(leaves: list[Leaf], node: str) -> list[Leaf]:
-    """The leaves under wildcards, then those under the node's own name, which win."""
+    """Return the values under wildcards, and then those under the node's own name, which thus win."""
     sections: dict[str, list[Leaf]] = {}
     for path, value in leaves:
         if _PARAMETERS not in path:

@@ -21,13 +21,13 @@ class PlayerSettings:
 
 
 def mapping_settings(values: Mapping[str, Any]) -> Settings:
-    """The mapper's settings among the player's. They say how to read a folder of scans, and a pose file."""
+    """Return the mapper's settings among the player's. They say how to read a folder of scans, and a pose file."""
     own = {entry.key for entry in entries(PlayerSettings())}
     return Settings().updated({key: value for key, value in values.items() if key not in own})
 
 
 def player_settings(values: Mapping[str, Any]) -> PlayerSettings:
-    """Checks every value. The mapper's settings are let pass, as one parameter file may serve both."""
+    """Check every value, and return the player's. The mapper's are allowed, as one parameter file may serve both."""
     known = {entry.key: entry for entry in entries(PlayerSettings())}
     try:
         mapping_settings(values)

@@ -1,4 +1,4 @@
-"""How a setting is declared, and how a typed value is checked against its declaration."""
+"""Declares settings, and checks a given value against its declaration."""
 
 import dataclasses
 import math
@@ -20,6 +20,8 @@ _ITEM = re.compile(r"""'[^']*'|"[^"]*"|[^\s,;@]*@[^\s,;]*(?:[\s,;]+\w+=[^\s,;]*|
 
 @dataclass(frozen=True)
 class Spec:
+    """What is declared of a setting, beside its type and its default."""
+
     meaning: str
     unit: str = ""
     limits: tuple[float, float] | None = None
@@ -50,11 +52,12 @@ class SettingEntry:
 
     @property
     def is_table(self) -> bool:
-        """A table takes any name after its key, as `mounts.velodyne` does."""
+        """Whether it takes any name after its key, as `mounts.velodyne` does."""
         return get_origin(self.type) is dict
 
 
 def entries(group: Any, prefix: str = "") -> Iterator[SettingEntry]:
+    """Yield every setting of a settings dataclass and of the groups within it."""
     for field in dataclasses.fields(group):
         value = getattr(group, field.name)
         if "spec" in field.metadata:
@@ -64,7 +67,7 @@ def entries(group: Any, prefix: str = "") -> Iterator[SettingEntry]:
 
 
 def convert(key: str, kind: Any, spec: Spec, value: Any) -> Any:
-    """`value` as the declared type, whether it came as text, from YAML or from a ROS parameter."""
+    """Return `value` as the declared type, whether it came as text, from YAML or from a ROS parameter."""
     if get_origin(kind) is tuple:
         items = _as_list(value)
         if spec.lengths and len(items) not in spec.lengths:

@@ -68,7 +68,7 @@ class Settings:
         return self.corrects_position and self.position.loops
 
     def updated(self, values: Mapping[str, Any]) -> "Settings":
-        """A copy with the given dotted keys changed. Values may be text, as typed."""
+        """Return a copy with the given dotted keys changed. Values may be text, as typed."""
         known = {entry.key: entry for entry in entries(self)}
         settings = self
         for key, value in values.items():
@@ -89,7 +89,7 @@ class Settings:
         return without_defaults(values) | {key: value for key, value in values.items() if key in self.given}
 
     def flat(self) -> dict[str, Any]:
-        """Every value under its dotted key, in the form that `updated`, JSON and YAML take."""
+        """Return every value under its dotted key, in the form that `updated`, JSON and YAML take."""
         values: dict[str, Any] = {}
         for entry in entries(self):
             if entry.is_table:
@@ -100,7 +100,7 @@ class Settings:
 
 
 def without_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `Settings.flat`'s values that were changed."""
+    """Return those of `Settings.flat`'s values that differ from the defaults."""
     defaults = Settings().flat()
     return {key: value for key, value in values.items() if value != defaults.get(key)}
 
@@ -111,6 +111,8 @@ def _replaced(group: Any, key: str, value: Any) -> Any:
 
 
 def _nearest(key: str, names: list[str]) -> str:
+    """Return the name that is most like a misspelt key."""
+
     def likeness(name: str) -> float:
         whole, tail = (difflib.SequenceMatcher(None, key, part).ratio() for part in (name, name.rpartition(".")[2]))
         return max(whole, 0.95 * tail)

@@ -1,4 +1,4 @@
-"""Whether a path may be written. This is the one place that decides."""
+"""Decides whether a path may be written, so that no command replaces its input, a recording or a map by mistake."""
 
 import contextlib
 import os
@@ -8,15 +8,17 @@ from pathlib import Path
 
 from terrain_recon.errors import InputError, MapError
 
-MAP, RECORDING = "map", "recording"
+MAP = "map"
+RECORDING = "recording"
 
 _SQLITE = b"SQLite format 3\0"
 _OF_RESULTS = (".terrain", ".json", ".tum", ".yaml", ".svg", ".pdf")  # suffixes that no file of a recording has
+# The running command's inputs, and its outputs with their kinds.
 _command: ContextVar[tuple[list[Path], list[tuple[Path, str]]] | None] = ContextVar("command", default=None)
 
 
 def kind_of(path: Path) -> str:
-    """MAP or RECORDING, by the file's first bytes; empty for anything else."""
+    """Return MAP or RECORDING by the file's first bytes, or an empty string for anything else."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return ""
     with path.open("rb") as file:
@@ -27,19 +29,19 @@ def kind_of(path: Path) -> str:
 
 
 def version_of(path: Path) -> str:
-    """It changes whenever the file is written; empty with no file."""
+    """Return a text that changes whenever the file is written, or an empty one if there is no file."""
     return str(path.stat().st_mtime_ns) if path.is_file() else ""
 
 
 def is_stream(path: Path) -> bool:
-    """A pipe or a device, or /dev/stdout wherever that leads. It is written as it is, and never replaced."""
+    """Whether the path is a pipe, a device or /dev/stdout. Those are written as they are, and never replaced."""
     is_special = not (path.is_file() or path.is_dir()) or str(path.parent) in ("/dev", "/dev/fd", "/proc/self/fd")
     return is_special and path.exists() and not path.is_dir()
 
 
 @contextlib.contextmanager
 def guarding(inputs: Iterable[Path], outputs: Iterable[tuple[Path, str]]) -> Iterator[None]:
-    """For one command: checks its outputs, each with its kind, and keeps all that it reads from being replaced."""
+    """Check one command's outputs, each given with its kind, and keep all that it reads from being replaced."""
     planned: list[tuple[Path, str]] = []
     token = _command.set((list(inputs), planned))
     try:
@@ -54,7 +56,7 @@ def guarding(inputs: Iterable[Path], outputs: Iterable[tuple[Path, str]]) -> Ite
 
 
 def note_input(path: Path) -> None:
-    """For a file that the command line does not name, such as one that a setting does."""
+    """Guard an input that the command line does not name, such as one that a setting does."""
     if command := _command.get():
         inputs, planned = command
         inputs.append(path)
@@ -67,7 +69,9 @@ def check_output(path: Path, kind: str = "") -> None:
     if is_stream(path) and not kind:
         return
     refusal = MapError if kind == MAP else InputError
-    _check_not_input(path, kind, (_command.get() or ([], []))[0])
+    if command := _command.get():
+        inputs, _ = command
+        _check_not_input(path, kind, inputs)
     if is_stream(path) or (path.is_dir() and kind != RECORDING):
         example = f", such as {path / 'map.terrain'}" if kind == MAP and path.is_dir() else ""
         raise refusal(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}; name a file{example}.")

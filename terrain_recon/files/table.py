@@ -1,4 +1,4 @@
-"""Tables of numbers, as programs write them and as spreadsheets save them."""
+"""Reads tables of numbers, as programs write them and as spreadsheets save them."""
 
 import csv
 import itertools
@@ -40,11 +40,15 @@ class Table:
     scales: list[Decimal]  # from each place's unit to SI; longitude and latitude stay in degrees
 
     def numbers(self, names: list[str]) -> Iterator[tuple[str, list[Decimal]]]:
-        """Where each row is, and its named values. With no header, the names are those of the cells in order."""
+        """Yield each row's place in the file, in words, and its named values in SI units.
+
+        With no header, the names are those of the cells in order.
+        """
         filled = [place for place, cell in enumerate(self.first) if cell]
         in_order = filled[: len(names)] if len(filled) >= len(names) else range(len(names))
         places = [self.columns[name] for name in names] if self.columns else in_order
-        scales, last = self.scales or [Decimal(1)] * (places[-1] + 1), max(places)
+        scales = self.scales or [Decimal(1)] * (places[-1] + 1)
+        last = max(places)
         for line, cells in self.rows:
             where = f"Line {line} of {self.path}"
             if len(cells) > len(names) and any(cell.lower().rstrip(":") in ("total", "sum") for cell in cells):
@@ -63,7 +67,11 @@ def is_number(cell: str) -> bool:
 
 
 def read_table(path: Path, spellings: dict[str, str], wanted: list[str], most_rows: int = MAX_ROWS) -> Table:
-    """A header must name all of one entry of `wanted`, such as "x y". `spellings` lists names, the best first."""
+    """Open a table, finding its separator, its first row of data and its header.
+
+    `spellings` gives the names that each column may have, the best first. A header must name all the columns of one
+    entry of `wanted`, such as "x y".
+    """
     text = _text_of(path, most_rows)
     sample = list(itertools.islice(filter(str.strip, map(_without_comment, _lines(text, path))), _TOP_ROWS))
     separator = max(";\t|, ", key=lambda mark: _share_of_numbers(_split(sample, mark, path)))
@@ -111,7 +119,7 @@ def _without_comment(line: str) -> str:
 
 
 def _split(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
-    """The rows that are not blank, without their empty last cells."""
+    """Yield the rows that are not blank, without their empty last cells."""
     if separator == " ":
         lines = (" ".join(line.replace('"', "").strip(",;| \t").split()) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -127,23 +135,25 @@ def _split(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
 
 
 def _share_of_numbers(rows: Iterable[Row]) -> float:
+    """Score a separator by the share of numbers among the cells that it gives, summed over the rows."""
     return sum(sum(map(is_number, cells)) / sum(map(bool, cells)) for _, cells in rows if len(cells) > 1)
 
 
 def _is_title(cells: list[str], width: int) -> bool:
-    """A row of data with one bad value is none."""
+    """Whether a row is a title or a header. A row of data with one bad value is neither."""
     numbers = sum(map(is_number, cells))
     return not next(filter(None, cells))[0].isdigit() and (not numbers or (len(cells) != width and numbers < width / 2))
 
 
 def _headers(line: str, separator: str, path: Path) -> list[list[str]]:
-    """The ways to part a line into names: as the data is parted, or at any separator."""
+    """Return the ways to part a line into names: as the data is parted, or at any separator."""
     line = line[:2000].lstrip("#%/ ")
     loose = re.split(r"[\s;|,]+", re.sub(r"\s+(?=[(\[])", "", line.strip()))
     return [loose] if separator == " " else [next(_split([line], separator, path), (0, []))[1], loose]
 
 
 def _columns(names: list[str], spellings: dict[str, str]) -> tuple[dict[str, int], list[Decimal]]:
+    """Return the place of each known column in a header, and the factor from each place's unit to SI."""
     parts = [[word for word in re.findall(r"[^\W_]+|°", name.lower()) if word not in _FILLERS] for name in names]
     scales = [_SCALES[words.pop()] if len(words) > 1 and words[-1] in _SCALES else Decimal(1) for words in parts]
     bare = ["".join(words) for words in parts]

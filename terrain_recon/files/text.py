@@ -14,11 +14,12 @@ _ENCODINGS = {"utf_16": 0, "utf_8": 1, "cp1252": 2, "latin_1": 3, "utf_16_le": 4
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """The file's text, whatever its byte-order mark, code page and line ends. `limit` is in bytes."""
+    """Return a file's text, whatever its byte-order mark, code page and line ends. `limit` is in bytes."""
     return decode_text(read_undecoded(path, limit))
 
 
 def read_undecoded(path: Path, limit: int) -> bytes:
+    """Return a text file's bytes. A map, a recording or a file of more than `limit` bytes is refused."""
     note_input(path)
     if kind := kind_of(path):
         raise InputError(f"{path} is a {kind}, where a text file is wanted; check the order of the arguments.")
@@ -40,5 +41,5 @@ def decode_text(data: bytes) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters but tab and newline spelled out, so that a terminal shows them and obeys none."""
+    """Spell out control characters but tab and newline, so that a terminal shows them and obeys none."""
     return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda match: ascii(match[0])[1:-1], text)

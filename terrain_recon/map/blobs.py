@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, MutableMapping
 
 
 class Blobs(MutableMapping[str, bytes]):
+    """A mapping from names to bytes that remembers what has not been saved."""
+
     def __init__(self) -> None:
         self.unsaved: dict[str, bytes | None] = {}  # None for one that was removed
         self.before: dict[str, bytes | None] | None = None  # while changes may be undone, what they replaced
@@ -34,6 +36,7 @@ class Blobs(MutableMapping[str, bytes]):
         return len(self.names)
 
     def put(self, name: str, data: bytes | None) -> None:
+        """Set a blob, or remove it by giving None."""
         if self.before is not None and name not in self.before:
             self.before[name] = self.get(name)
         self.unsaved[name] = data

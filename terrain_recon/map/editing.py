@@ -66,6 +66,7 @@ def _is_empty(submap: Submap | None) -> bool:
 
 
 def _erase_voxels(atlas: Atlas, submap: Submap, matrix: NDArray[np.float64], area: Any, structure_only: bool) -> int:
+    """Remove the voxels within the area, and return their count."""
     size = atlas.resolution
     points = voxels_to_points(submap.voxels, size, voxel_height(size), submap.base)
     xyz = xyz_of(points) @ matrix[:, :3].T + matrix[:, 3]
@@ -77,6 +78,8 @@ def _erase_voxels(atlas: Atlas, submap: Submap, matrix: NDArray[np.float64], are
 
 
 def _erase_cells(submap: Submap, matrix: NDArray[np.float64], area: Any, structure_only: bool, size: float) -> int:
+    """Remove the cells of a height map, and return their count. Only what appeared on known ground is structure."""
+
     def is_inside(positions: NDArray[np.float64]) -> NDArray[np.bool_]:
         x, y = (positions @ matrix[:2, :3].T + matrix[:2, 3]).T
         return shapely.intersects_xy(area, x, y)

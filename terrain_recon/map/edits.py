@@ -24,6 +24,8 @@ class SubmapRow(NamedTuple):
 
 
 class KeyframeRow(NamedTuple):
+    """A keyframe as it is stored."""
+
     number: int
     hidden: bool
     correction: NDArray[np.float64]  # (3, 4) map_from_local
@@ -31,7 +33,7 @@ class KeyframeRow(NamedTuple):
 
 @dataclass
 class Edits:
-    """None removes a submap or a record."""
+    """The changes of one save. A submap or a record that is None is removed."""
 
     submaps: dict[int, tuple[SubmapRow, Submap] | None] = field(default_factory=dict)
     keyframes: dict[int, KeyframeRow] = field(default_factory=dict)
@@ -41,10 +43,12 @@ class Edits:
     trajectory: list[TrajectoryRow] = field(default_factory=list)
 
     def after(self, unsaved: "Edits") -> "Edits":
-        """These, with earlier ones that never reached the disk."""
-        first, rows = self.trajectory_from, self.trajectory
+        """Return these edits together with earlier ones that never reached the disk."""
+        first = self.trajectory_from
+        rows = self.trajectory
         if unsaved.trajectory_from is not None and first is not None and first > unsaved.trajectory_from:
-            first, rows = unsaved.trajectory_from, unsaved.trajectory[: first - unsaved.trajectory_from] + rows
+            rows = unsaved.trajectory[: first - unsaved.trajectory_from] + rows
+            first = unsaved.trajectory_from
         keyframes = {n: row for n, row in unsaved.keyframes.items() if n < (self.keyframe_count or 0)} | self.keyframes
         records = unsaved.records | self.records
         return Edits(unsaved.submaps | self.submaps, keyframes, self.keyframe_count, records, first, rows)

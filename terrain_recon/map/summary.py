@@ -1,4 +1,4 @@
-"""A stored map in a few figures."""
+"""Describes a stored map in a few figures."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +11,12 @@ from terrain_recon.map.trajectory import steps_driven
 
 
 def summarize_map(terrain: TerrainMap, progress: Callable[[float], None]) -> dict[str, Any]:
-    """Reads every tile once, so it also finds the damaged ones."""
+    """Return the figures that `info` prints. This reads every tile once, so it also finds the damaged ones."""
     keys = terrain.graph.keys()
-    measured = colored = 0
-    low, high = np.inf, -np.inf
+    measured = 0
+    colored = 0
+    low = np.inf
+    high = -np.inf
     for done, key in enumerate(keys):
         progress(done / len(keys))
         if (tile := terrain.graph.read(key)) is not None:
@@ -22,7 +24,8 @@ def summarize_map(terrain: TerrainMap, progress: Callable[[float], None]) -> dic
             heights = cells["height"][cells["flags"] & MEASURED > 0]
             measured += len(heights)
             colored += int(np.count_nonzero(cells["flags"] & COLORED))
-            low, high = min(low, float(heights.min(initial=np.inf))), max(high, float(heights.max(initial=-np.inf)))
+            low = min(low, float(heights.min(initial=np.inf)))
+            high = max(high, float(heights.max(initial=-np.inf)))
     return {
         "kind": "map",
         "format_version": terrain.reader.version,

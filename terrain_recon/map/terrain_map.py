@@ -42,7 +42,8 @@ class Heights:
     def _cells(self, bounds: Bounds | None) -> tuple[int, int, int, int]:
         if (bounds := self.graph.bounds() if bounds is None else bounds) is None:
             raise MapError("The map holds no terrain.")
-        west, south, east, north = edges = as_array("bounds", bounds, float, (4,)).tolist()
+        edges = as_array("bounds", bounds, float, (4,)).tolist()
+        west, south, east, north = edges
         if not (all(abs(edge) < _FARTHEST for edge in edges) and west <= east and south <= north):
             raise InputError(f"bounds must be west, south, east and north in metres, not {tuple(edges)}.")
         ix, iy, columns, rows = cell_span((west, south, east, north), self.graph.resolution)
@@ -55,7 +56,7 @@ class Heights:
 
 
 class TerrainMap(Heights):
-    """Tiles are read on demand, so a map of any size opens at once. Close it, or use `with`."""
+    """A map opened for reading. Tiles are read on demand, so one of any size opens at once. Close it, or use `with`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = as_path("path", path)
@@ -77,7 +78,7 @@ class TerrainMap(Heights):
 
     @property
     def bounds(self) -> Bounds:
-        """West, south, east and north of the box around all tiles."""
+        """The west, south, east and north edges of the box around all tiles."""
         bounds = self.graph.bounds()
         if bounds is None:
             raise MapError(f"{self.path} holds no terrain.")

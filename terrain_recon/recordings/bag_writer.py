@@ -25,7 +25,7 @@ _METADATA_VERSION: Final = 8  # the newest that Humble reads
 
 
 class BagWriter:
-    """A rosbag2 folder with MCAP storage, or one bare file where `path` ends in .mcap or .db3.
+    """Writes a rosbag2 folder with MCAP storage, or one bare file where `path` ends in .mcap or .db3.
 
     The bag takes its name only once it is complete.
     """
@@ -62,7 +62,8 @@ class BagWriter:
 @contextlib.contextmanager
 def _writing(path: Path) -> Iterator[Writer]:
     with drafted(path, RECORDING) as draft, contextlib.ExitStack() as stack:
-        is_bare, is_sqlite = path.suffix in (".mcap", ".db3"), path.suffix == ".db3"
+        is_bare = path.suffix in (".mcap", ".db3")
+        is_sqlite = path.suffix == ".db3"
         # rosbags puts the path into an SQLite address unquoted, where # and ? would end it.
         descriptor = os.open(draft.parent, os.O_RDONLY)
         stack.callback(os.close, descriptor)

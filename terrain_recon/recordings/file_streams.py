@@ -15,6 +15,8 @@ from terrain_recon.recordings.source import Contents, Warn, in_record_order
 
 @dataclass(frozen=True)
 class Entry:
+    """One message's file."""
+
     number: int
     stamp: int
     file: Path
@@ -22,12 +24,16 @@ class Entry:
 
 @dataclass(frozen=True)
 class Stream:
+    """The files of one topic, and the function that reads a message from each."""
+
     type: str
     entries: list[Entry]  # in stamp order
     make: Callable[[Entry], Message | PackedPicture]
 
 
 class FileStreams:
+    """The base of the recordings that are folders of files. A subclass fills in `streams`."""
+
     def __init__(self, warn: Warn) -> None:
         self.streams: dict[str, Stream] = {}  # by topic; at equal stamps the earlier goes first
         self._warn = warn
@@ -44,7 +50,7 @@ class FileStreams:
         return in_record_order((0, self._read(topic, start, end)) for topic in self.streams if topic in topics)
 
     def add_camera(self, namespace: str, images: list[Entry], camera: Calibration) -> None:
-        """Rectified PNG files."""
+        """Add the topics of a camera whose images are rectified PNG files."""
 
         def info(entry: Entry) -> Calibration:
             return dataclasses.replace(camera, stamp=entry.stamp)

@@ -1,4 +1,4 @@
-"""A KITTI raw drive, as the messages that a ROS vehicle would have published."""
+"""Reads a KITTI raw drive as the messages that a ROS vehicle would have published."""
 
 import functools
 from collections.abc import Collection, Iterator
@@ -26,9 +26,14 @@ from terrain_recon.recordings.file_streams import Entry, FileStreams, Stream
 from terrain_recon.recordings.scans.readers import read_scan_file
 from terrain_recon.recordings.source import Warn
 
-POINTS, FIX, IMU, MOUNTS = "/velodyne_points", "/oxts/fix", "/oxts/imu", "/tf_static"
+POINTS = "/velodyne_points"
+FIX = "/oxts/fix"
+IMU = "/oxts/imu"
+MOUNTS = "/tf_static"
 # The body is the INS. As in ROS, both images of the pair are in the left camera's frame.
-_BODY, _LIDAR, _CAMERA = "base_link", "velodyne", "stereo_optical"
+_BODY = "base_link"
+_LIDAR = "velodyne"
+_CAMERA = "stereo_optical"
 _CAMERAS = {"left": "02", "right": "03"}
 _SWEEP = 0.1  # s, where the drive does not say
 _LATEST_PHOTO = SECOND // 20
@@ -61,7 +66,7 @@ class KittiDrive(FileStreams):
         return super().read(topics, start, end)
 
     def _frames(self, sensor: str, suffix: str) -> list[Entry]:
-        """The files that exist and have a stamp. Line N of the timestamps belongs to the file numbered N."""
+        """Return the files that exist and have a stamp. Line N of the timestamps belongs to the file numbered N."""
         data = self._folder / sensor / "data"
         named = (file for file in data.glob("*") if file.suffix == suffix and file.stem.isascii())
         files = {int(file.stem): file for file in named if file.stem.isdigit()}
@@ -75,7 +80,10 @@ class KittiDrive(FileStreams):
         return sorted(frames, key=lambda frame: (frame.stamp, frame.number))
 
     def _photos(self, camera: str) -> list[Entry]:
-        """The lidar triggers the cameras as it faces forward. Their own stamps are of the arrival, 10 ms later."""
+        """Return a camera's images, stamped when they were taken.
+
+        The lidar triggers the cameras as it faces forward. Their own stamps are of the arrival, 10 ms later.
+        """
         triggers = {scan.number: scan.stamp for scan in self.streams[POINTS].entries}
         frames = ((frame, triggers.get(frame.number, 0)) for frame in self._frames(camera, ".png"))
         return [replace(frame, stamp=at) if 0 < frame.stamp - at < _LATEST_PHOTO else frame for frame, at in frames]
@@ -122,7 +130,7 @@ class KittiDrive(FileStreams):
 
     @functools.cached_property
     def _sweeps(self) -> dict[int, float]:
-        """How long each scan took, in seconds."""
+        """How long each scan took, in seconds, by its number."""
         try:
             tables = (self._folder / "velodyne_points" / f"timestamps_{edge}.txt" for edge in ("start", "end"))
             starts, ends = map(kitti_text.read_stamps, tables)

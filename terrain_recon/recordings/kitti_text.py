@@ -1,4 +1,4 @@
-"""The text files of a KITTI raw drive: timestamps, navigation rows and calibration."""
+"""Reads the text files of a KITTI raw drive: timestamps, navigation rows and calibration."""
 
 import math
 import re
@@ -19,7 +19,7 @@ _OXTS_COLUMNS = 30
 
 
 def read_stamps(path: Path) -> dict[int, int]:
-    """Stamps by frame number, read as UTC. A blank line stands for a missing frame."""
+    """Return the stamps by frame number, read as UTC. A blank line stands for a missing frame."""
     stamps = {}
     lines = (line.strip() for line in read_text(path).split("\n"))
     for number, line in enumerate(line for line in lines if not line.startswith("#")):
@@ -64,7 +64,7 @@ def read_oxts(path: Path) -> OxtsRow:
 
 
 class CalibrationFile:
-    """Lines of `name: numbers`."""
+    """A file whose lines read `name: numbers`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -75,11 +75,12 @@ class CalibrationFile:
         return name in self._values
 
     def matrix(self, name: str) -> Transform:
-        """A 3 by 4 one."""
+        """Return the transform that a line gives as a 3 by 4 matrix."""
         rotation, translation = np.hsplit(self._array(name, 12).reshape(3, 4), [3])
         return Transform(self._checked(name, rotation), translation[:, 0])
 
     def transform(self) -> Transform:
+        """Return the transform that the lines R and T give."""
         return Transform(self.rotation("R"), self._array("T", 3))
 
     def rotation(self, name: str) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""The part of a recording that a run uses."""
+"""Plays the part of a recording that a run uses."""
 
 import math
 from collections.abc import Callable, Collection, Iterator
@@ -12,7 +12,7 @@ POSE_OVERRUN = 1_200_000_000  # ns; enough for the last frame to have a pose aft
 
 
 def time_span(recording: Recording, start_s: float = 0.0, end_s: float | None = None) -> tuple[int, int]:
-    """Seconds into the recording as record times, [start, end)."""
+    """Turn seconds into the recording into the record times [start, end)."""
     length = (recording.end - recording.start) / SECOND
     start = Setting("start", f"{start_s:g}", f"--start {start_s:g}")
     if not 0 <= start_s <= length:
@@ -25,9 +25,10 @@ def time_span(recording: Recording, start_s: float = 0.0, end_s: float | None = 
 
 
 def progress_meter(recording: Recording, inputs: Inputs, first: int, last: int) -> Callable[[Incoming], float]:
-    """Takes each message played, and gives the share of the work that is done.
+    """Return a function that takes each message played, and gives the share of the work that is done.
 
-    The work is in the frames, which may begin late or end early. How many a part holds is unknown, so it goes by time.
+    The work is in the frames, which may begin late or end early. For a part of a recording their number is unknown,
+    so the share goes by time.
     """
     topics = inputs.frame_topics
     frames = sum(topic.count or 0 for topic in recording.topics if topic.name in topics)
@@ -37,14 +38,15 @@ def progress_meter(recording: Recording, inputs: Inputs, first: int, last: int) 
 
     def share(raw: Incoming) -> float:
         nonlocal played
-        played += raw.topic in topics
+        if raw.topic in topics:
+            played += 1
         return min(max(played - 1, 0) / max(frames - 1, 1), 1.0)
 
     return share
 
 
 def play(recording: Recording, inputs: Inputs, start_s: float = 0.0, end_s: float | None = None) -> Iterator[Incoming]:
-    """The inputs' messages within [start, end) seconds. Navigation runs on for POSE_OVERRUN."""
+    """Yield the inputs' messages within [start, end) seconds. Poses go on for POSE_OVERRUN longer."""
     return play_topics(recording, inputs.topics, inputs.navigation_topics, start_s, end_s)
 
 

@@ -12,7 +12,8 @@ from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Incoming
 
 _BATCHES = 6  # that are read ahead
-_BATCH_BYTES, _BATCH_MESSAGES = 1 << 20, 32
+_BATCH_BYTES = 1 << 20
+_BATCH_MESSAGES = 32
 _NEAREST_IMAGE = 0.6  # of a camera's period, from a scan
 
 
@@ -21,7 +22,7 @@ def has_second_core() -> bool:
 
 
 def read_ahead(messages: Iterator[Incoming], inputs: Inputs) -> Generator[Incoming, None, None]:
-    """Close the result when leaving it early."""
+    """Yield the messages, many of them already decoded. Close the result when leaving it early."""
     if not has_second_core():
         yield from messages
         return
@@ -37,7 +38,7 @@ def read_ahead(messages: Iterator[Incoming], inputs: Inputs) -> Generator[Incomi
 
 
 def _batches(messages: Iterator[Incoming], inputs: Inputs) -> Generator[list[Incoming], None, None]:
-    """Of a colour camera, only the images that a scan will probably pick are decoded."""
+    """Yield the messages in small batches, with the frames decoded, and the images that a scan will probably pick."""
     cameras = {camera.image for camera in inputs.color_cameras}
     wanted = set(inputs.topics) - {*inputs.navigation_topics, *inputs.calibration_topics}
     scans = next(iter(inputs.frame_topics), "")
@@ -57,5 +58,6 @@ def _batches(messages: Iterator[Incoming], inputs: Inputs) -> Generator[list[Inc
         size += size_of(raw)
         if size > _BATCH_BYTES or raw.ready or len(batch) == _BATCH_MESSAGES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     yield batch

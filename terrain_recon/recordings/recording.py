@@ -40,7 +40,7 @@ _OWN_POSES = "/poses"
 
 
 class Recording:
-    """`start` and `end` are the record times of the first and last message. Close it, or use `with`."""
+    """An open recording. `start` and `end` are the record times of its first and last message."""
 
     def __init__(self, path: Path, warn: Warn, settings: Settings) -> None:
         self.path = path
@@ -52,7 +52,8 @@ class Recording:
             self._contents = self._source.contents()
             if not any(self._contents.counts.values()):
                 raise InputError(f"{path} holds no readable messages; record it again.")
-            self.start, self.end = self._contents.start, self._contents.end
+            self.start = self._contents.start
+            self.end = self._contents.end
             if given and rows:
                 self._add_rows(TRAJECTORY_TOPIC, given, rows, settings)
             elif not given and isinstance(self._source, ScanFolder):
@@ -71,11 +72,11 @@ class Recording:
     def messages(
         self, topics: Collection[str], start: int | None = None, end: int | None = None
     ) -> Iterator[RawMessage]:
-        """As `read`, but all as CDR."""
+        """Do as `read`, but give every message as CDR bytes."""
         return map(serialized, self.read(topics, start, end))
 
     def read(self, topics: Collection[str], start: int | None = None, end: int | None = None) -> Iterator[Incoming]:
-        """The messages recorded in [start, end), in that order. Types that we do not read are left out.
+        """Yield the messages recorded in [start, end), in that order. Types that we do not read are left out.
 
         Static transforms and each camera's last CameraInfo from before `start` come first, as if recorded then.
         """
@@ -97,6 +98,7 @@ class Recording:
         self.close()
 
     def _add_own_poses(self, folder: ScanFolder, settings: Settings, warn: Warn) -> None:
+        """Add the poses that lie beside the scans as a topic, if there are any."""
         if (file := folder.pose_file) is None:
             return
         try:
@@ -110,12 +112,15 @@ class Recording:
             warn(f"The poses beside the scans are left out. {error}")
 
     def _add_rows(self, topic: str, file: Path, rows: list[Transform], settings: Settings) -> None:
+        """Add unstamped poses as a topic. Each takes its scan's stamp."""
         if isinstance(folder := self._source, ScanFolder):
-            times, body = [(scan.stamp, scan.stamp) for scan in folder.scans], BODY
+            times = [(scan.stamp, scan.stamp) for scan in folder.scans]
+            body = BODY
             rows = lidar_poses(rows, folder.camera_from_lidar)
         else:
             scans = select_inputs(self.topics, settings).frame_topics[:1]
-            times, body = [(raw.received, peek_stamp(raw) or raw.received) for raw in self.read(scans)], ""
+            times = [(raw.received, peek_stamp(raw) or raw.received) for raw in self.read(scans)]
+            body = ""
             for raw in self.read(scans):
                 with contextlib.suppress(BadMessageError):
                     body = getattr(decode(raw), "frame", "")
@@ -131,6 +136,7 @@ class Recording:
         vars(self).pop("topics", None)
 
     def _latched(self, topics: list[str], start: int) -> Iterator[Incoming]:
+        """Yield the messages from before `start` that still hold then."""
         for topic in topics:
             if self._contents.types[topic] == ros_types.TF_MESSAGE and ros_types.is_static_tf(topic):
                 yield from self._source.read({topic}, -FOREVER, start)
@@ -139,7 +145,7 @@ class Recording:
                 yield from recent or deque(self._source.read({topic}, -FOREVER, start), maxlen=1)
 
     def _sampled(self, topic: TopicInfo) -> TopicInfo:
-        """Return the topic with what its messages show. Poses and clouds are looked at only if they have rivals."""
+        """Return the topic with what its first messages tell, such as an image's encoding or whether a pose moves."""
         if topic.count and (topic.type in SAMPLED_TYPES or self._has_rivals(topic, CLOUD_TYPES)):
             return self._voted(EncodingVote(topic), min(MOST_SAMPLES, topic.count))
         if self._has_rivals(topic, MOVING_TYPES):
@@ -163,7 +169,7 @@ class Recording:
 
 
 def open_recording(path: Path, warn: Warn, settings: Settings | None = None) -> Recording:
-    """A rosbag2 folder, an .mcap, .db3 or ROS 1 .bag file, a KITTI raw drive, or a folder of scan files."""
+    """Open a rosbag2 folder, an .mcap, .db3 or ROS 1 .bag file, a KITTI raw drive, or a folder of scan files."""
     try:
         return Recording(Path(path), warn, settings or Settings())
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What every kind of recording offers, and how several streams of messages become one."""
+"""The interface of every kind of recording, and the merging of several streams of messages into one."""
 
 import functools
 import heapq
@@ -29,23 +29,25 @@ class Contents:
         self.counts[topic] = self.counts.get(topic, 0) + count
 
     def cover(self, start: int, end: int) -> None:
-        self.start, self.end = min(self.start, start), max(self.end, end)
+        """Widen the span of record times to include these."""
+        self.start = min(self.start, start)
+        self.end = max(self.end, end)
 
 
 class MessageSource(Protocol):
     def contents(self) -> Contents: ...
 
     def read(self, topics: Collection[str], start: int, end: int) -> Iterator[Incoming]:
-        """The messages recorded in [start, end), in order."""
+        """Yield the messages recorded in [start, end), in order."""
 
 
 def topic_name(name: str) -> str:
-    """With one leading slash, which ROS 1 tools often leave out."""
+    """Return the name with one leading slash, which ROS 1 tools often leave out."""
     return "/" + name.strip().strip("/")
 
 
 def damage_reporter(path: Path, warn: Warn) -> Callable[[], None]:
-    """It warns only the first time that it is called."""
+    """Return a function that warns of damage to the file, only the first time that it is called."""
     text = f"{path.name} is truncated or damaged, as after a power loss; using all that is readable."
     return functools.cache(lambda: warn(text))
 

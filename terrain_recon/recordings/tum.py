@@ -27,7 +27,7 @@ _MAX_COORDINATE = 1e9
 
 @dataclass(frozen=True)
 class StampedPoses(Sequence[StampedPose]):
-    """In stamp order. As objects, they would take ten times the memory."""
+    """Poses in stamp order, held in arrays, since objects would take ten times the memory."""
 
     stamps: NDArray[np.int64]
     rows: NDArray[np.float64]  # x, y, z, qx, qy, qz, qw
@@ -55,7 +55,7 @@ def is_tum_file(path: Path) -> bool:
 
 
 def read_tum(path: Path) -> StampedPoses:
-    """The file's poses in stamp order, without the rows in which tracking was lost (NaN, or a zero quaternion).
+    """Return a file's poses in stamp order, without the rows in which tracking was lost (NaN, or a zero quaternion).
 
     A header row that names all eight columns sets their order.
     """
@@ -73,10 +73,10 @@ def kitti_poses(table: Table) -> list[Transform]:
     poses = []
     for where, numbers in table.numbers([*_MATRIX, *"0001"][: sum(map(bool, table.first))]):
         matrix = np.array(numbers[:12], float).reshape(3, 4)
-        turn = matrix[:, :3]
-        if not ((abs(matrix) < _MAX_COORDINATE).all() and is_rotation(turn, tolerance=0.05)):
+        rotation = matrix[:, :3]
+        if not ((abs(matrix) < _MAX_COORDINATE).all() and is_rotation(rotation, tolerance=0.05)):
             raise InputError(f"{where} is no rigid pose; a KITTI row reads `{' '.join(_MATRIX)}`.")
-        left, _, right = np.linalg.svd(turn)  # the digits in a file leave it a little skewed
+        left, _, right = np.linalg.svd(rotation)  # Rounded digits leave it a little skewed, so orthonormalise.
         poses.append(Transform(left @ right, matrix[:, 3]))
     return poses
 
@@ -84,7 +84,8 @@ def kitti_poses(table: Table) -> list[Transform]:
 def table_poses(table: Table) -> StampedPoses:
     if table.columns and (missing := SPELLINGS.keys() - table.columns.keys()):
         raise InputError(f"{table.path} has no column {min(missing)}; a trajectory needs `{_LAYOUT}`.")
-    stamps, rows = array("q"), array("d")
+    stamps = array("q")
+    rows = array("d")
     for where, (seconds, *numbers) in table.numbers(list(SPELLINGS)):
         values = list(map(float, numbers))
         if not abs(float(seconds)) < _MAX_SECONDS:

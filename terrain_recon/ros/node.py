@@ -1,4 +1,4 @@
-"""What all our nodes share."""
+"""The base class of all our nodes, and the start of ROS."""
 
 import contextlib
 import re
@@ -22,7 +22,7 @@ _QUIET_TIME = 10.0  # s before the same warning is given again
 
 @contextlib.contextmanager
 def ros_context(arguments: Sequence[str]) -> Iterator[None]:
-    """ROS with no signal handlers of its own, so that a node can still publish while it stops."""
+    """Start ROS with no signal handlers of its own, so that a node can still publish while it stops."""
     try:
         rclpy.init(args=list(arguments), signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:
@@ -45,17 +45,17 @@ class BaseNode(Node):
         compiling.listeners[:] = [self.info]
 
     def create_publisher(self, *arguments: Any, **options: Any) -> Any:
-        """With no handlers of QoS events: the executor would go through them all for each message that comes."""
+        """Make a publisher with no handlers of QoS events, which the executor would go through for every message."""
         options.setdefault("event_callbacks", PublisherEventCallbacks(use_default_callbacks=False))
         return super().create_publisher(*arguments, **options)
 
     def create_subscription(self, *arguments: Any, **options: Any) -> Any:
-        """Likewise. Inputs are taken on their publishers' terms, so there is nothing to warn of."""
+        """Make a subscription with no such handlers. Inputs take their publishers' QoS, so none could be set off."""
         options.setdefault("event_callbacks", SubscriptionEventCallbacks(use_default_callbacks=False))
         return super().create_subscription(*arguments, **options)
 
     def every(self, period: float, callback: Callable[[], None]) -> Any:
-        """A timer that also runs while simulated time stands still."""
+        """Make a timer that also runs while simulated time stands still."""
         return self.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def spin_once(self, timeout: float | None = None) -> None:
@@ -68,6 +68,7 @@ class BaseNode(Node):
         self.get_logger().warning(printable(text))
 
     def warn_rarely(self, text: str, kind: str | None = None) -> None:
+        """Warn, unless the same text, or one of the same `kind`, was given a short time ago."""
         now = time.monotonic()
         self._warned = {said: when for said, when in self._warned.items() if now - when < _QUIET_TIME}
         if (kind or text) not in self._warned:
@@ -75,7 +76,7 @@ class BaseNode(Node):
             self.warn(text)
 
     def report_fault(self, text: str) -> None:
-        """Some output is missing for this reason."""
+        """Report why some output is missing."""
         self.warn_rarely(text)
 
     def run(self, stop: threading.Event) -> None:

@@ -21,7 +21,7 @@ _BAG_FILE = re.compile(r"[^.].*\.(mcap|db3|bag)(\.zstd?|\.active)?", re.IGNORECA
 
 
 def bag_files(folder: Path) -> list[Path]:
-    """In natural order, so that part 10 follows part 9."""
+    """Return a folder's bag files in natural order, so that part 10 follows part 9."""
     files = {path for path in folder.iterdir() if _BAG_FILE.fullmatch(path.name) and path.is_file()}
     # rosbag2 leaves an unpacked copy beside each compressed file that it has played.
     files -= {path.with_suffix("") for path in files if path.suffix.startswith(".zst")}
@@ -30,7 +30,7 @@ def bag_files(folder: Path) -> list[Path]:
 
 class Bag:
     def __init__(self, path: Path, scratch: Path, warn: Warn) -> None:
-        """Compressed files are unpacked into `scratch`, one at a time."""
+        """Open the bag. Compressed files are unpacked into `scratch`, one at a time."""
         files = bag_files(path) if path.is_dir() else [path]
         self._parts = [_Part(file, scratch, warn, len(files) == 1) for file in files]
         self._starts: list[int] | None = None
@@ -53,7 +53,9 @@ class Bag:
         return in_record_order(zip(self._starts, streams, strict=True))
 
     def _survey(self) -> Contents:
-        whole, self._starts = Contents(), []
+        """Open every file, to learn its topics and when it begins."""
+        whole = Contents()
+        self._starts = []
         for part in self._parts:
             contents = part.contents()
             self._starts.append(contents.start)
@@ -67,7 +69,9 @@ class _Part:
     """One file, opened when it is first needed. An unreadable one among several is left out."""
 
     def __init__(self, path: Path, scratch: Path, warn: Warn, is_alone: bool) -> None:
-        self._path, self._warn, self._is_alone = path, warn, is_alone
+        self._path = path
+        self._warn = warn
+        self._is_alone = is_alone
         self._unpacked = scratch / path.stem if _head(path).startswith(ZSTD_MAGIC) else None
         self._source: MessageSource | None = None
         self._is_lost = False
@@ -128,7 +132,7 @@ def _unpack_file(path: Path, target: Path) -> None:
 
 
 def _read_metadata(folder: Path, files: list[Path], warn: Warn) -> Contents | None:
-    """The topics that metadata.yaml lists; None if it does not describe the files that are there."""
+    """Return the topics that metadata.yaml lists, or None if it does not describe the files that are there."""
     path = folder / "metadata.yaml"
     if not path.is_file():
         if not all(".bag" in file.suffixes for file in files):

@@ -20,7 +20,7 @@ from terrain_recon.recordings.source import FOREVER, Contents, Warn, damage_repo
 
 _SPAN_BYTES = 1 << 20  # messages outside chunks are grouped into runs of this size
 
-Entry = tuple[int, int, memoryview]  # channel, record time, data
+StoredMessage = tuple[int, int, memoryview]  # channel, record time, data
 
 
 class DamagedBagError(Exception):
@@ -46,11 +46,14 @@ class Span:
 
 
 class ChunkedFile(ABC):
+    """The base of the MCAP and ROS 1 readers."""
+
     first_record: int  # the offset after the magic
 
     def __init__(self, path: Path, warn: Warn) -> None:
         self.path = path
-        self._report_damage, self._report_oversize = damage_reporter(path, warn), oversize_reporter(path, warn)
+        self._report_damage = damage_reporter(path, warn)
+        self._report_oversize = oversize_reporter(path, warn)
         self._channels: dict[int, BagChannel] = {}
         self._counts: Counter[int] = Counter()
         self._spans: list[Span] = []
@@ -67,11 +70,11 @@ class ChunkedFile(ABC):
 
     @abstractmethod
     def _record_length(self, file: BinaryIO) -> int | None:
-        """Of the record at the file's position; None at the format's own end mark."""
+        """Return the length of the record at the file's position, or None at the format's own end mark."""
 
     @abstractmethod
-    def _entries(self, records: memoryview) -> Iterator[Entry]:
-        """The messages in `records` and in their chunks. Notes each channel that it meets."""
+    def _entries(self, records: memoryview) -> Iterator[StoredMessage]:
+        """Yield the messages in `records` and in their chunks, and note each channel on the way."""
 
     def contents(self) -> Contents:
         contents = Contents()
@@ -103,7 +106,7 @@ class ChunkedFile(ABC):
                 )
                 yield RawMessage(channel.topic, channel.type, cdr, received)
 
-    def _load(self, file: BinaryIO, offset: int, length: int) -> Iterator[Entry]:
+    def _load(self, file: BinaryIO, offset: int, length: int) -> Iterator[StoredMessage]:
         file.seek(offset)
         try:
             check_size(length)
@@ -114,8 +117,11 @@ class ChunkedFile(ABC):
             self._report_damage()
 
     def _scan(self) -> None:
-        self._counts, self._spans = Counter(), []
-        size, offset = self.path.stat().st_size, self.first_record
+        """Make an index by walking the whole file, as far as it is readable."""
+        self._counts = Counter()
+        self._spans = []
+        size = self.path.stat().st_size
+        offset = self.first_record
         span = Span(offset, 0)
         with self.path.open("rb") as file:
             while True:
@@ -135,13 +141,14 @@ class ChunkedFile(ABC):
                     if not span.channels:
                         self._spans.append(span)
                     span.channels.add(key)
-                    span.start, span.end = min(span.start, received), max(span.end, received)
+                    span.start = min(span.start, received)
+                    span.end = max(span.end, received)
                     self._counts[key] += 1
                 offset += length
 
 
 def _from_ros1(data: memoryview, type: str) -> bytes:
-    """Empty for a malformed message, which is then counted like any other that cannot be decoded."""
+    """Convert a message to CDR. A malformed one gives no bytes, and is counted like any that cannot be decoded."""
     from rosbags.serde import SerdeError
 
     try:

@@ -29,7 +29,7 @@ def check_size(size: int) -> None:
 
 
 def unpack(data: bytes | memoryview, compression: str, stated: int = 0) -> bytes | memoryview:
-    """What `data` holds, up to where it is cut off or damaged. `stated` is its size, where the file gives one."""
+    """Return what `data` holds, up to where it is cut off or damaged. `stated` is its size, if the file gives one."""
     check_size(stated)
     if compression in ("", "none"):
         return data
@@ -43,6 +43,7 @@ def unpack(data: bytes | memoryview, compression: str, stated: int = 0) -> bytes
 
 
 def _sound_pieces(data: bytes | memoryview, compression: str) -> Iterator[bytes]:
+    """Yield the unpacked pieces that come before any damage."""
     with contextlib.suppress(zstandard.ZstdError, OSError, EOFError, RuntimeError):
         yield from _pieces(data, compression)
 
@@ -58,7 +59,7 @@ def _pieces(data: bytes | memoryview, compression: str) -> Iterator[bytes]:
 
 
 def unpack_message(data: bytes, report_oversize: Callable[[], None]) -> bytes:
-    """rosbag2 can compress each message alone. CDR never starts as zstd does, so no metadata is needed."""
+    """Unpack a message if rosbag2 compressed it on its own. That shows, since CDR never starts as zstd does."""
     try:
         return bytes(unpack(data, "zstd")) if data.startswith(ZSTD_MAGIC) else data
     except OversizeError:
@@ -67,6 +68,6 @@ def unpack_message(data: bytes, report_oversize: Callable[[], None]) -> bytes:
 
 
 def oversize_reporter(path: Path, warn: Warn) -> Callable[[], None]:
-    """It warns only the first time that it is called."""
+    """Return a function that warns of an oversized block, only the first time that it is called."""
     text = f"{path.name} has a message or chunk of more than the limit of {MAX_BLOCK:,} bytes, which is skipped."
     return functools.cache(lambda: warn(text))

@@ -1,4 +1,4 @@
-"""An MCAP file, with ROS 2 or ROS 1 messages."""
+"""Reads an MCAP file, with ROS 2 or ROS 1 messages."""
 
 import io
 import struct
@@ -14,7 +14,7 @@ from mcap.exceptions import McapError
 from mcap.opcode import Opcode
 from mcap.reader import SeekingReader
 
-from terrain_recon.recordings.bags.chunked import ChunkedFile, DamagedBagError, Entry, Span
+from terrain_recon.recordings.bags.chunked import ChunkedFile, DamagedBagError, Span, StoredMessage
 from terrain_recon.recordings.bags.compression import unpack
 from terrain_recon.recordings.source import Warn
 
@@ -61,10 +61,11 @@ class McapFile(ChunkedFile):
             raise DamagedBagError
         return None if opcode == Opcode.FOOTER else _RECORD.size + length
 
-    def _entries(self, records: memoryview, in_chunk: bool = False) -> Iterator[Entry]:
+    def _entries(self, records: memoryview, in_chunk: bool = False) -> Iterator[StoredMessage]:
         while records:
             opcode, length = _RECORD.unpack_from(records)
-            body, records = records[_RECORD.size : _RECORD.size + length], records[_RECORD.size + length :]
+            body = records[_RECORD.size : _RECORD.size + length]
+            records = records[_RECORD.size + length :]
             if opcode == Opcode.CHUNK and not in_chunk:
                 yield from self._chunk_entries(body, len(body) == length)
             if len(body) < length or opcode == 0:
@@ -75,7 +76,7 @@ class McapFile(ChunkedFile):
             elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
                 self._read_definition(opcode, ReadDataStream(io.BytesIO(body)))
 
-    def _chunk_entries(self, body: memoryview, is_whole: bool) -> Iterator[Entry]:
+    def _chunk_entries(self, body: memoryview, is_whole: bool) -> Iterator[StoredMessage]:
         _, _, size, crc, name_length = _CHUNK.unpack_from(body)
         name_end = _CHUNK.size + name_length
         (packed_size,) = struct.unpack_from("<Q", body, name_end)
@@ -95,7 +96,8 @@ class McapFile(ChunkedFile):
             raise DamagedBagError from error
 
     def _note(self, channel: mcap_records.Channel) -> None:
-        type, encoding = self._schemas.get(channel.schema_id, "unknown"), channel.message_encoding
+        type = self._schemas.get(channel.schema_id, "unknown")
+        encoding = channel.message_encoding
         if encoding not in ("cdr", "ros1", ""):
             type = f"{type} as {encoding}"
         self._add_channel(channel.id, channel.topic, type, is_ros1=encoding == "ros1")

@@ -1,4 +1,4 @@
-"""A ROS 1 bag, format 2.0."""
+"""Reads a ROS 1 bag of format 2.0."""
 
 import os
 import struct
@@ -7,11 +7,13 @@ from typing import BinaryIO
 
 from rosbags.rosbag1 import Reader
 
-from terrain_recon.recordings.bags.chunked import ChunkedFile, DamagedBagError, Entry, Span
+from terrain_recon.recordings.bags.chunked import ChunkedFile, DamagedBagError, Span, StoredMessage
 from terrain_recon.recordings.bags.compression import unpack
 
 MAGIC = b"#ROSBAG V2.0\n"
-_MESSAGE, _CHUNK, _CONNECTION = b"\x02", b"\x05", b"\x07"
+_MESSAGE = b"\x02"
+_CHUNK = b"\x05"
+_CONNECTION = b"\x07"
 _MAX_HEADER = 1 << 20
 
 
@@ -40,13 +42,14 @@ class Ros1File(ChunkedFile):
             data_size = os.fstat(file.fileno()).st_size
         return int(8 + header_size + data_size)
 
-    def _entries(self, records: memoryview, in_chunk: bool = False) -> Iterator[Entry]:
+    def _entries(self, records: memoryview, in_chunk: bool = False) -> Iterator[StoredMessage]:
         while records:
             header_bytes, records = _take(records)
             header = _fields(header_bytes)
             (size,) = struct.unpack_from("<I", records)
             size = len(records) - 4 if _is_unfinished(header, size) else size
-            data, records = records[4 : 4 + size], records[4 + size :]
+            data = records[4 : 4 + size]
+            records = records[4 + size :]
             if header["op"] == _CHUNK and not in_chunk:
                 stated = int.from_bytes(header["size"], "little")
                 unpacked = unpack(data, header["compression"].decode(), stated)
@@ -64,12 +67,12 @@ class Ros1File(ChunkedFile):
 
 
 def _is_unfinished(header: dict[str, bytes], data_size: int) -> bool:
-    """The recorder fills in a chunk's size only once the chunk is full."""
+    """Whether this is the chunk that a recorder was writing. Its size is filled in only once it is full."""
     return header["op"] == _CHUNK and data_size == 0 and header["size"] == bytes(4)
 
 
 def _take(data: memoryview) -> tuple[memoryview, memoryview]:
-    """The length-prefixed bytes at the start of `data`, and the rest."""
+    """Return the length-prefixed bytes at the start of `data`, and the rest."""
     (size,) = struct.unpack_from("<I", data)
     if not 0 < size <= len(data) - 4:
         raise DamagedBagError

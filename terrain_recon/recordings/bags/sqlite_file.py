@@ -1,4 +1,4 @@
-"""A rosbag2 SQLite file, of any release. Message definitions are not needed, so Humble's will do."""
+"""Reads a rosbag2 SQLite file of any release. Message definitions are not needed, so Humble's will do."""
 
 import contextlib
 import sqlite3
@@ -20,7 +20,8 @@ Row = tuple[int, int, int]  # record time, id, topic id
 class SqliteFile:
     def __init__(self, path: Path, warn: Warn) -> None:
         self.path = path
-        self._report_damage, self._report_oversize = damage_reporter(path, warn), oversize_reporter(path, warn)
+        self._report_damage = damage_reporter(path, warn)
+        self._report_oversize = oversize_reporter(path, warn)
         try:
             with self._connect() as database:
                 rows = database.execute("SELECT id, name, type FROM topics").fetchall()
@@ -54,7 +55,7 @@ class SqliteFile:
                 yield RawMessage(*self._topics[key], cdr, received)
 
     def _tallies(self, database: sqlite3.Connection) -> Iterable[tuple[int, int, int, int]]:
-        """Topic id, count, and first and last record time."""
+        """Return rows of a topic id, a count of messages, and their first and last record time."""
         try:
             return database.execute(
                 f"SELECT topic_id, count(*), min(timestamp), max(timestamp) FROM messages WHERE {_TIMED} GROUP BY 1"
@@ -77,7 +78,7 @@ class SqliteFile:
             yield from sorted(rest)
 
     def _readable_rows(self, database: sqlite3.Connection) -> Iterator[Row]:
-        """In the order of writing, which needs no index."""
+        """Yield the rows before any damage, in the order of writing, which needs no index."""
         try:
             yield from database.execute(f"SELECT timestamp, id, topic_id FROM messages NOT INDEXED WHERE {_TIMED}")
         except sqlite3.Error:

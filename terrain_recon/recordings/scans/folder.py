@@ -50,7 +50,7 @@ def _scan_files(path: Path) -> list[Path]:
 
 
 class ScanFolder(FileStreams):
-    """Scans with no times of their own take those of the stamped `poses`, if there is one for each."""
+    """A folder of scans. Those with no times of their own take the stamps of `poses`, if there is one for each."""
 
     def __init__(self, path: Path, files: list[Path], settings: Settings, poses: Path | None, warn: Warn) -> None:
         super().__init__(warn)
@@ -101,10 +101,12 @@ class ScanFolder(FileStreams):
         return CalibrationFile(file) if (file := self._beside("calib.txt")) else None
 
     def _beside(self, name: str) -> Path | None:
+        """Return the file of this name in the scans' folder or the one above it, if there is one."""
         files = (folder / name for folder in (self._folder, self._folder.resolve().parent) if self._is_whole)
         return next((file for file in files if file.is_file()), None)
 
     def _add_camera(self, calibration: CalibrationFile, camera_from_lidar: Transform) -> None:
+        """Add KITTI odometry's left colour camera, if its images are there."""
         from PIL import Image
 
         photos = (Entry(s.number, s.stamp, self._folder.parent / "image_2" / f"{s.file.stem}.png") for s in self.scans)

@@ -21,9 +21,14 @@ class MismatchError(InputError):
 
 
 class WithPoses:
+    """A source with one more topic, which holds poses from a file."""
+
     def __init__(self, source: MessageSource, topic: str, poses: list[tuple[int, int, Transform]], body: str) -> None:
-        """`poses` are the record time, the stamp and the pose of each."""
-        self._source, self._topic, self._poses, self._body = source, topic, poses, body
+        """Each of `poses` is a record time, a stamp and a pose. `body` is the frame that they are the poses of."""
+        self._source = source
+        self._topic = topic
+        self._poses = poses
+        self._body = body
 
     def contents(self) -> Contents:
         contents = self._source.contents()
@@ -40,15 +45,19 @@ class WithPoses:
 
 
 def pose_rows(path: Path) -> list[Transform] | None:
-    """None for a file of stamped poses."""
+    """Return the poses of a file of KITTI rows, or None for a file of stamped poses."""
     table = read_table(path, SPELLINGS, [" ".join(SPELLINGS)])
     return kitti_poses(table) if is_kitti(table) else None
 
 
 def lidar_poses(rows: list[Transform], camera_from_lidar: Transform | None) -> list[Transform]:
-    """KITTI's own rows are its camera's, which looks along z; other programs write the lidar's."""
-    positions, turns = np.array([row.translation for row in rows]), np.array([row.rotation for row in rows])
-    driven = np.abs(np.einsum("nij,ni->nj", turns[:-1], np.diff(positions, axis=0))).sum(axis=0)
+    """Return the rows as poses of the lidar.
+
+    KITTI's own rows are its camera's, which looks along z. Other programs write the lidar's, which moves along x.
+    """
+    positions = np.array([row.translation for row in rows])
+    rotations = np.array([row.rotation for row in rows])
+    driven = np.abs(np.einsum("nij,ni->nj", rotations[:-1], np.diff(positions, axis=0))).sum(axis=0)
     if camera_from_lidar is None or driven[0] > _FORWARD_SHARE * np.linalg.norm(driven):
         return rows
     return [camera_from_lidar.inverse() @ row @ camera_from_lidar for row in rows]

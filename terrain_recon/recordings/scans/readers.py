@@ -1,4 +1,4 @@
-"""One scan from a PCD, PLY, LAS, LAZ or KITTI file."""
+"""Reads one scan from a PCD, PLY, LAS, LAZ or KITTI file."""
 
 import os
 import re
@@ -18,12 +18,13 @@ from terrain_recon.messages.types import Cloud
 MAX_FILE_BYTES = 1_000_000_000
 _HEADER_BYTES = 65_536
 _MOST_COLUMNS = 2048
-_LAZ_BIT, _LAS_RECORD_BYTES = 0x80, 54
+_LAZ_BIT = 0x80
+_LAS_RECORD_BYTES = 54
 _LONGEST_SWEEP = 1.0  # s
 
 
 def read_scan_file(path: Path, stamp: int, frame: str) -> Cloud:
-    """Raises InputError, which names the file, and nothing else."""
+    """Return the scan. Any fault raises an InputError that names the file."""
     try:
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise BadMessageError("too_large", f"its {size:,} bytes are more than the limit of {MAX_FILE_BYTES:,}")
@@ -39,7 +40,9 @@ def read_scan_file(path: Path, stamp: int, frame: str) -> Cloud:
 
 
 def _read_bin(path: Path) -> NDArray[Any]:
-    names = ["x", "y", "z", "intensity"] + ["ring"] * path.name.endswith(".pcd.bin")  # nuScenes has a fifth
+    names = ["x", "y", "z", "intensity"]
+    if path.name.endswith(".pcd.bin"):  # nuScenes has a fifth field.
+        names.append("ring")
     layout = np.dtype([(name, "<f4") for name in names])
     count, rest = divmod(path.stat().st_size, layout.itemsize)
     if rest:
@@ -96,10 +99,11 @@ def _read_las(path: Path) -> NDArray[Any]:
 
 
 def _check_las_counts(path: Path) -> None:
-    """The libraries trust them: a wild count of records hangs one, and one of chunks aborts the process."""
+    """Refuse counts that the file is too small for. Wild ones hang laspy, or abort the process."""
     with path.open("rb") as file:
         start, records, point_format = struct.unpack("<96xIIB", file.read(105))
-        size, chunks = path.stat().st_size, 0
+        size = path.stat().st_size
+        chunks = 0
         if point_format & _LAZ_BIT:
             (table,) = struct.unpack("<q", os.pread(file.fileno(), 8, start))
             if table <= start:  # a writer that could not seek put it last

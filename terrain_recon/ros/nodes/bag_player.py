@@ -38,11 +38,11 @@ _LONGEST_PAUSE = 5 * SECOND  # of a gap in the recording
 
 
 class _StoppedError(Exception):
-    pass
+    """A signal has stopped the player."""
 
 
 class BagPlayer(BaseNode):
-    """`watch` is called often with the fraction played, and may raise to stop."""
+    """Plays a recording. `watch` is called often with the fraction played, and may raise to stop."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class BagPlayer(BaseNode):
             self.destroy_node()
 
     def play(self, recording: Recording, stop: threading.Event) -> list[dict[str, Any]] | None:
-        """The clients' reports once they have used and saved everything; None if it was stopped."""
+        """Play, and return the clients' reports once they have used and saved everything, or None if it was stopped."""
         self._stop = stop
         settings = self._settings
         span = time_span(recording, settings.start, settings.end or None)
@@ -97,6 +97,7 @@ class BagPlayer(BaseNode):
         return [self._replies[name].report or {} for name in self._sent]
 
     def _announce(self, recording: Recording) -> Announcement:
+        """Offer the recording's topics, and wait for the clients to say which they want."""
         topics = [topic for topic in recording.topics if topic.type in ros_types.READABLE_TYPES and topic.count]
         as_bytes = sorted({topic.type for topic in topics if message_class(topic.type) is None})
         for topic in topics:
@@ -118,7 +119,8 @@ class BagPlayer(BaseNode):
         if not wanted:
             self._pause(_JOIN_TIME)
             return []
-        refused_at, hint_at = None, time.monotonic() + _SLOW_START
+        refused_at = None
+        hint_at = time.monotonic() + _SLOW_START
         self.info("Waiting for a mapper; set listeners:=0 to play without one.")
         while len(ready := [name for name, reply in self._replies.items() if not reply.problem]) < wanted:
             self._spin(0.1)
@@ -149,7 +151,8 @@ class BagPlayer(BaseNode):
 
     def _play_once(self, recording: Recording, span: tuple[int, int]) -> None:
         rate = self._settings.rate
-        previous, due = span[0], time.monotonic()
+        previous = span[0]
+        due = time.monotonic()
         for raw in self._messages(recording):
             if rate:
                 due += min(max(raw.received - previous, 0), _LONGEST_PAUSE) / SECOND / rate
@@ -164,6 +167,7 @@ class BagPlayer(BaseNode):
         self._spin(0.0)
 
     def _tick(self, stamp: int) -> None:
+        """Publish this time on /clock, unless it differs too little from the last."""
         if abs(stamp - self._clock_time) >= _CLOCK_PERIOD and 0 <= stamp < STAMP_LIMIT:
             self._clock_time = stamp
             self._clock_output.publish(Clock(clock=Time(sec=stamp // SECOND, nanosec=stamp % SECOND)))
@@ -184,7 +188,9 @@ class BagPlayer(BaseNode):
                 self._bulky_sent[name].append(self._sent[name])
 
     def _has_room(self, client: str, is_bulky: bool) -> bool:
-        handled, bulky = self._replies[client].handled, self._bulky_sent[client]
+        """Whether a client has acknowledged enough messages to be sent another."""
+        handled = self._replies[client].handled
+        bulky = self._bulky_sent[client]
         if is_bulky and len(bulky) == handshake.BULKY_WINDOW and handled < bulky[0]:
             return False
         return self._sent[client] - handled < handshake.SMALL_WINDOW
@@ -211,6 +217,7 @@ class BagPlayer(BaseNode):
         self._check()
 
     def _check(self) -> None:
+        """Raise if the player was stopped, or if a client has failed or fallen silent."""
         if self._stop.is_set():
             raise _StoppedError
         self._watch(self._fraction)

@@ -31,7 +31,8 @@ from terrain_recon.ros.parameters import declare_settings
 from terrain_recon.ros.playback.client import PlaybackClient
 from terrain_recon.ros.playback.handshake import Reply
 
-_SEEKING_PERIOD, _STEADY_PERIOD = 25_000_000, 200_000_000  # ns between looks at the network
+_SEEKING_PERIOD = 25_000_000  # ns between looks at the network, while inputs are sought
+_STEADY_PERIOD = 200_000_000  # ns, once they flow
 _ENDED_AFTER = 3.0  # s without any message, after which frames no longer wait for more poses
 _PATIENCE = 5.0  # s of nothing being used before the log says why
 _MOST_STATIC_MESSAGES = 256
@@ -41,13 +42,16 @@ T = TypeVar("T")
 
 
 def _load_libraries() -> None:
-    """Those that load at first use, which would hold up the first frames."""
+    """Load the libraries that are otherwise loaded at first use, which would hold up the first frames."""
     decode(encode("", Picture(0, "", np.zeros((2, 2, 3), np.uint8), "rgb8"), ros_types.COMPRESSED_IMAGE))
     importlib.import_module("pyproj")
 
 
 class ConsumerNode(BaseNode):
-    """Subclasses fill in the methods down to `close`, which are all called on the working thread."""
+    """The base of the nodes that take sensor data.
+
+    Subclasses fill in the methods down to `close`, which are all called on the working thread.
+    """
 
     need_sensor = True
 
@@ -73,7 +77,7 @@ class ConsumerNode(BaseNode):
         raise NotImplementedError
 
     def skip(self, topic: str, reason: str, count: int) -> None:
-        """Messages were lost to overload."""
+        """Count messages that were lost to overload."""
 
     def publish_state(self) -> None:
         """Hand the newest state to the outputs. It is called after each message or job, and while none comes."""
@@ -82,14 +86,14 @@ class ConsumerNode(BaseNode):
         """A played frame was used, and the player waits for this."""
 
     def finish(self) -> None:
-        """The input has ended, at least for now."""
+        """Use what still waits, because the input has ended, at least for now."""
 
     def conclude(self) -> None:
-        """A player has ended, and waits for this to return."""
+        """Finish a recording. Its player waits for this to return."""
         self.finish()
 
     def status(self) -> tuple[int, dict[str, Any], str]:
-        """How many frames or poses were used, the report, and why any were not."""
+        """Return how many frames or poses were used, the report, and why any were not."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -105,7 +109,7 @@ class ConsumerNode(BaseNode):
         return False
 
     def show_camera(self, raw: RawMessage) -> None:
-        """Takes the front camera's images as they arrive."""
+        """Take the front camera's images as they arrive."""
 
     def serve(self, name: str, action: Callable[[NodeSettings], str]) -> None:
         """Offer a Trigger service. `action` gets the settings as they were at the request, and returns the message."""
@@ -146,7 +150,7 @@ class ConsumerNode(BaseNode):
         return outcome.result()
 
     def delay(self) -> float:
-        """Seconds that live messages now wait before they are used."""
+        """Return the seconds that live messages now wait before they are used."""
         return self._inbox.delay
 
     def static_messages(self) -> list[RawMessage]:
@@ -189,6 +193,7 @@ class ConsumerNode(BaseNode):
                 self.destroy_node()
 
     def _poll(self) -> None:
+        """Choose the inputs: those of a player if there is one, or else those found on the network."""
         playback = self._playback
         if playback.inputs:
             self._discovery.pause()
@@ -234,6 +239,7 @@ class ConsumerNode(BaseNode):
         self._inbox.submit(lambda: self._feed_played(raw, reply))
 
     def _remember(self, raw: RawMessage) -> None:
+        """Keep a static transform or a calibration, which a later pipeline will need too."""
         is_calibration = raw.type == ros_types.CAMERA_INFO
         if is_calibration or ros_types.is_static_tf(raw.topic):
             key = (raw.topic, b"" if is_calibration else bytes(raw.data))
@@ -255,12 +261,16 @@ class ConsumerNode(BaseNode):
     def _conclude(self, reply: Reply) -> None:
         self.conclude()
         used, report, explanation = self.status()
-        reply.problem, reply.report = "" if used else f"Nothing could be used. {explanation}", report
+        reply.problem = "" if used else f"Nothing could be used. {explanation}"
+        reply.report = report
         self._playback.send_reply()
 
     def _work(self) -> None:
-        fed = assessed = time.monotonic()
-        deadline, unfinished = None, False
+        """Run the working thread: take jobs and messages from the inbox until the node stops."""
+        fed = time.monotonic()
+        assessed = fed
+        deadline = None
+        unfinished = False
         while deadline is None or (len(self._inbox) and time.monotonic() < deadline):
             item = self._inbox.take(timeout=0.25)
             now = time.monotonic()
@@ -268,7 +278,8 @@ class ConsumerNode(BaseNode):
                 if isinstance(item, RawMessage):
                     for topic, count in self._inbox.take_shed().items():
                         self.skip(topic, "overload", count)
-                    fed, unfinished = now, True
+                    fed = now
+                    unfinished = True
                     self.feed(item)
                 elif item:
                     item()

@@ -13,7 +13,7 @@ from terrain_recon.ros.nodes.consumer import ConsumerNode
 
 
 class PoseCorrector(ConsumerNode):
-    """Each pose is passed on at once, so a bias eases in as it is learnt."""
+    """Passes each pose on at once, so a bias is taken out gradually as it is learnt."""
 
     need_sensor = False
 

@@ -31,10 +31,14 @@ class PlaybackClient:
         self.inputs: Inputs | None = None
         self.camera: str | None = None
         self.reply: Reply | None = None
-        self.ended = self.whole = False
+        self.ended = False
+        self.whole = False
         self.is_cut_short = False  # whether the last player began, and has not reached its end
         self.rate = 0.0
-        self._node, self._settings, self._need_sensor, self._deliver = node, settings, need_sensor, deliver
+        self._node = node
+        self._settings = settings
+        self._need_sensor = need_sensor
+        self._deliver = deliver
         self._name = f"{node.get_name()}-{uuid.uuid4().hex[:8]}"
         self._subscriptions: list[Any] = []
         self._types: dict[str, str] = {}
@@ -44,7 +48,7 @@ class PlaybackClient:
         node.create_subscription(String, handshake.ANNOUNCEMENTS, self._on_announcement, latched())
 
     def send_reply(self) -> None:
-        """Any thread may call this."""
+        """Tell the player how far this node has got. Any thread may call this."""
         if reply := self.reply:
             self._replies.publish(handshake.to_message(reply))
 
@@ -61,21 +65,25 @@ class PlaybackClient:
             if self.reply is None or self.reply.run != announcement.run:
                 self._join(announcement)
         elif self._name in announcement.clients:
-            self.ended, self.whole = announcement.ended, announcement.whole
+            self.ended = announcement.ended
+            self.whole = announcement.whole
             self.is_cut_short = not announcement.ended
         elif self.reply and self.reply.run == announcement.run:
             self._leave()
 
     def _join(self, announcement: Announcement) -> None:
+        """Choose inputs among a player's topics, and subscribe to them."""
         self._leave()
-        topics, self.rate = announcement.topic_infos, announcement.rate
+        topics = announcement.topic_infos
+        self.rate = announcement.rate
         try:
             inputs = select_inputs(topics, self._settings, self._need_sensor)
         except InputError as error:
             self.reply = Reply(announcement.run, self._name, problem=error.for_a_node())
             return
         others = [topic for topic in topics if not OUR_OUTPUT.fullmatch(topic.name)]
-        self.inputs, self.camera = inputs, front_camera(others, inputs) if self._need_sensor else None
+        self.inputs = inputs
+        self.camera = front_camera(others, inputs) if self._need_sensor else None
         wanted = list(dict.fromkeys([*inputs.topics, *filter(None, [self.camera])]))
         self._types = {topic.name: topic.type for topic in topics}
         for topic in wanted:
@@ -87,14 +95,19 @@ class PlaybackClient:
     def _leave(self) -> None:
         for subscription in self._subscriptions:
             self._node.destroy_subscription(subscription)
-        self._subscriptions, self._arrived, self._tickets = [], {}, deque()
-        self.inputs, self.reply, self.ended = None, None, False
+        self._subscriptions = []
+        self._arrived = {}
+        self._tickets = deque()
+        self.inputs = None
+        self.reply = None
+        self.ended = False
 
     def _subscribe(self, topic: str, carrier: Carrier) -> None:
         depth = _SPARE * (
             handshake.BULKY_WINDOW if self._types[topic] in ros_types.BULKY_TYPES else handshake.SMALL_WINDOW
         )
-        arrived = self._arrived[topic] = deque(maxlen=depth)
+        arrived: deque[bytes] = deque(maxlen=depth)
+        self._arrived[topic] = arrived
 
         def receive(data: bytes) -> None:
             arrived.append(carrier.unpack(data))
@@ -113,6 +126,7 @@ class PlaybackClient:
             self._release()
 
     def _release(self) -> None:
+        """Deliver the messages whose tickets are next, as far as they have arrived."""
         while self._tickets:
             ticket = self._tickets[0]
             arrived = self._arrived[ticket.topic]

@@ -18,7 +18,8 @@ from terrain_recon.messages.inputs import TopicInfo
 ANNOUNCEMENTS = "terrain/playback/announcement"
 TICKETS = "terrain/playback/tickets"
 REPLIES = "terrain/playback/replies"
-SMALL_WINDOW, BULKY_WINDOW = 64, 3  # messages on their way at once
+SMALL_WINDOW = 64  # messages on their way at once
+BULKY_WINDOW = 3  # clouds and images among them
 _CHECKED_BYTES = 1024
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ T = TypeVar("T")
 
 @dataclass
 class Announcement:
+    """What a player offers, and how far it has got."""
+
     run: str
     topics: list[dict[str, Any]]  # each a TopicInfo
     as_bytes: list[str]  # types that travel as bytes
@@ -41,6 +44,8 @@ class Announcement:
 
 @dataclass
 class Reply:
+    """What a client wants, and how far it has got."""
+
     run: str
     client: str
     topics: list[str] = field(default_factory=list)
@@ -52,6 +57,8 @@ class Reply:
 
 @dataclass
 class Ticket:
+    """A played message's place in the order, and its record time."""
+
     run: str
     topic: str
     received: int
@@ -59,7 +66,7 @@ class Ticket:
     checksum: int
 
     def matches(self, data: bytes) -> bool:
-        """DDS may pad a message."""
+        """Whether these bytes are the ticket's message, which DDS may have padded."""
         return 0 <= len(data) - self.size <= 12 and checksum(memoryview(data)[: self.size]) == self.checksum
 
 
@@ -72,11 +79,12 @@ def to_message(value: Any) -> String:
 
 
 def from_message(kind: type[T], message: String) -> T | None:
-    """None for anything but what `to_message` makes of that kind."""
+    """Return the value in a message, or None for anything but what `to_message` makes of that kind."""
     try:
         value: Any = kind(**json.loads(message.data))
         if isinstance(value, Announcement):
-            _, value.rate = value.topic_infos, float(value.rate)
+            _ = value.topic_infos  # This raises if they are malformed.
+            value.rate = float(value.rate)
     except (ValueError, TypeError, KeyError):
         return None
     simple = {item.name: item.type for item in dataclasses.fields(value) if item.type in (str, int)}

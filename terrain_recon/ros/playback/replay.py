@@ -25,7 +25,7 @@ _PR_SET_PDEATHSIG = 1
 def replay_recording(
     settings: Settings, player: PlayerSettings, warn: Callable[[str], None], progress: Callable[[float], None]
 ) -> dict[str, Any] | None:
-    """The mapper's report; None if a signal ended the run, with what was mapped so far saved."""
+    """Return the mapper's report, or None if a signal ended the run. What was mapped so far is then saved."""
     stop = stop_on_signals()
     prepare_for_ros()
     from terrain_recon.ros.node import ros_context
@@ -36,7 +36,8 @@ def replay_recording(
         select_inputs(recording.topics, settings)
         time_span(recording, player.start, player.end or None)
         # The two find only each other, whatever other players and mappers are running.
-        arguments, run = ["--ros-args", "--log-level", "warn"], uuid.uuid4().hex[:8]
+        arguments = ["--ros-args", "--log-level", "warn"]
+        run = uuid.uuid4().hex[:8]
         for topic in (handshake.ANNOUNCEMENTS, handshake.TICKETS, handshake.REPLIES):
             arguments += ["-r", f"{topic}:={topic}_{run}"]
         with _mapper(settings, arguments) as mapper, ros_context(arguments):
@@ -70,5 +71,6 @@ def _mapper(settings: Settings, arguments: list[str]) -> Iterator["subprocess.Po
 
 
 def _end_with_parent() -> None:
+    """Have the kernel stop this process when its parent dies."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
