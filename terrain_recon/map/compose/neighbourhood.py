@@ -39,12 +39,13 @@ class Neighbourhood(NamedTuple):
 
 def gather_ground(around: Sequence[ElevationGrid | None], may_have_returns: bool) -> Neighbourhood:
     """Gather the grids of three rows of three tiles, south-west first. Only the middle one must exist."""
-    extras = extra_channels(*{grid.ground.dtype for grid in around if grid})
-    grids = [grid and grid.with_channels(extras) for grid in around]
-    middle = grids[len(grids) // 2]
+    point_types = {grid.ground.dtype for grid in around if grid}
+    if len(point_types) > 1:
+        around = [grid and grid.with_channels(extra_channels(*point_types)) for grid in around]
+    middle = around[len(around) // 2]
     assert middle is not None
     missing = no_ground(middle.ground.dtype)
-    grounds = tuple(grid.ground if grid else missing for grid in grids)
+    grounds = tuple(grid.ground if grid else missing for grid in around)
     arrays = GroundArrays(*np.empty((3, SIDE, SIDE), np.float32), *np.empty((2, SIDE, SIDE), np.uint8))
     is_whole = may_have_returns or len(middle.points) > 0
     has_returns = _gather(grounds, arrays, MARGIN if is_whole else MAX_GAP_CELLS)
