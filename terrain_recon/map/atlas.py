@@ -4,6 +4,7 @@ A submap is *active* while the sensor is near it, and frames are fused into it. 
 changes, and leaves memory at the next save.
 """
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -254,7 +255,8 @@ class Atlas:
         """Take over a stored map's index. Submaps are read when they are needed, and active ones to `resume`."""
         self._use_reader(reader)
         self.records.names = dict.fromkeys(reader.record_names())
-        self.add_channels(channels_from_json(self.records.get(_CHANNELS_RECORD, b"[]")))
+        with contextlib.suppress(ValueError, TypeError):  # A damaged list costs no data: each submap has its own.
+            self.add_channels(channels_from_json(self.records.get(_CHANNELS_RECORD, b"[]")))
         self.keyframes.load(reader.keyframes())
         for row in reader.submaps():
             self._set_row(row if row.keyframe <= self.keyframe else row._replace(keyframe=self.keyframe))

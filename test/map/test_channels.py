@@ -1,5 +1,7 @@
 """A channel that is named only where it is measured goes wherever the map goes."""
 
+import sqlite3
+
 import numpy as np
 import pytest
 import rasterio
@@ -152,6 +154,17 @@ def test_a_submap_whose_channels_are_cut_short_or_of_an_unknown_kind_is_damaged(
     for spoilt in (data[:-1], data.replace(b'"class"', b'"clasp"')):
         with pytest.raises(DamageError):
             decode_submap((0, 0), blob[:4] + packed(spoilt))
+
+
+def test_a_map_whose_list_of_channels_is_damaged_opens_and_a_merge_mends_the_list(tmp_path):
+    path = store_submaps(tmp_path / "map.terrain", submaps_of(fused()))
+    database = sqlite3.connect(path)
+    with database:
+        assert database.execute("UPDATE records SET data = x'ff00' WHERE name = 'channels'").rowcount == 1
+    database.close()
+    merge_maps([path], tmp_path / "mended.terrain", warn=pytest.fail)
+    with open_map(tmp_path / "mended.terrain") as terrain:
+        assert np.nanmax(terrain.layer(HEAT.name)) == 70
 
 
 @pytest.mark.parametrize("kind", KINDS)
