@@ -47,7 +47,12 @@ class PoseGraph:
         self.hidden |= {keyframe for keyframe in atlas.keyframes.hidden if keyframe >= first}
 
     def add_missing_nodes(self, atlas: Atlas, end: int) -> None:
-        """Give each keyframe before `end` that was stored with no pose graph a node, and a session of its own."""
+        """Give each keyframe before `end` that was stored with no pose graph a node, and a session of its own.
+
+        A single last one is different: the map was saved while the keyframe before it was being processed.
+        """
+        if len(self.nodes) and len(self.nodes) == end - 1:
+            self.add_odometry_keyframe(self.nodes["origin"][-1].copy(), Travel())
         tile_side = TILE_SIZE * atlas.resolution
         for keyframe in range(len(self.nodes), end):
             rows = [atlas.rows[number] for number in atlas.tied_to([keyframe])]

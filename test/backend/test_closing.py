@@ -9,6 +9,7 @@ from terrain_recon.backend import loop_closing
 from terrain_recon.backend.backend import Backend, BackendState
 from terrain_recon.backend.cloud_sampling import as_walls_on_a_floor
 from terrain_recon.backend.keyframe_processor import KeyframeProcessor
+from terrain_recon.backend.pose_graph import PoseGraph
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.codec import from_json, to_json
 from terrain_recon.messages.types import SECOND
@@ -141,3 +142,14 @@ def test_a_run_that_is_resumed_while_keyframes_are_being_processed_closes_the_sa
     assert interruptions > 3
     assert resumed.report == unbroken.report
     assert np.array_equal(resumed.positions, unbroken.positions)
+
+
+def test_the_last_keyframe_of_a_map_that_was_saved_while_driving_stays_tied_to_its_session():
+    closing = Closing()
+    for frame in range(12):
+        closing.add(estimate_at(frame * SECOND // 10, Transform.from_euler((frame, 0, 0))))
+    graph = PoseGraph(closing.atlas)  # as `merge` reads it
+    assert (len(graph.nodes), len(closing.atlas.keyframes)) == (1, 2)
+    graph.add_missing_nodes(closing.atlas, 2)
+    assert graph.session_of(1).tolist() == [0, 1]
+    assert graph.between_factors.rows[["older", "newer"]].tolist() == [(0, 1)]
