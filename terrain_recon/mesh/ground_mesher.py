@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.vehicle import VehicleSettings
-from terrain_recon.map.cells import TILE_SIZE, TileKey, around
+from terrain_recon.map.cells import TILE_SIZE, TileKey
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import read_cells
 from terrain_recon.mesh.change_detection import ground_differs
 from terrain_recon.mesh.pyramid import Pyramid
-from terrain_recon.mesh.quadtree import QuadNode, TileQuadtree
+from terrain_recon.mesh.quadtree import QuadNode, TileQuadtree, with_neighbors
 from terrain_recon.mesh.rtin import connect, gather, refine
 from terrain_recon.mesh.triangulation import Mesh
 from terrain_recon.runtime.jit import kernel
@@ -71,7 +71,7 @@ class GroundMesher:
 
     def invalidate(self, keys: set[TileKey]) -> None:
         """Forget the samples of these tiles, and those of their neighbours, whose shading and filled gaps use them."""
-        self._pyramid.invalidate({near for key in keys for near in around(*key)})
+        self._pyramid.invalidate(with_neighbors(keys))
 
     def summarize(self, key: TileKey) -> NDArray[Any]:
         """Return a tile's ground cells, with the first cells of the next tiles, up to which its mesh reaches."""

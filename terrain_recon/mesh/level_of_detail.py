@@ -35,7 +35,7 @@ class NodeSelection:
         self._least_coarseness = least_coarseness
         self._has_seams = has_seams
         self._coarseness = least_coarseness
-        self._center: TilePoint = (0.0, 0.0)
+        self.center: TilePoint = (0.0, 0.0)
         self._levels_in_use: list[int] = []
         self._outgoing: dict[QuadNode, set[QuadNode]] = {}  # Each has the nodes that will replace it.
 
@@ -56,13 +56,21 @@ class NodeSelection:
                 return QuadNode.holding(key, level)
         return None
 
+    def nodes_of(self, keys: set[TileKey]) -> list[QuadNode]:
+        """Return the selected nodes that contain any of these tiles."""
+        found = []
+        for level in range(max(self._levels_in_use, default=-1) + 1):
+            found += [QuadNode(level, x, y) for x, y in keys if (level, x, y) in self.nodes]
+            keys = {(x >> 1, y >> 1) for x, y in keys}
+        return found
+
     def coarsen(self) -> None:
         """Make the next selection one step coarser."""
         self._coarseness = min(self._coarseness + 1, _MAX_COARSENESS)
 
     def select(self, center: TilePoint, may_refine: bool) -> list[QuadNode]:
         """Select the nodes anew around `center`. Returns those that are new, or whose neighbours changed level."""
-        self._center = center
+        self.center = center
         while may_refine and self._coarseness > self._least_coarseness:
             if not self._fits(_covering_nodes(self._quadtree, center, self._coarseness - 1), _ROOMY):
                 break
@@ -89,7 +97,7 @@ class NodeSelection:
         ):
             if not self._outgoing:
                 return False
-            self._remove(max(self._outgoing, key=lambda old: old.distance(self._center)), now)
+            self._remove(max(self._outgoing, key=lambda old: old.distance(self.center)), now)
         return True
 
     def remove_replaced(self, now: float) -> None:

@@ -12,13 +12,13 @@ import numpy as np
 
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.cells import COLORED, STRUCTURE, TILE_SIZE, Tile, TileKey, around, flat_tile
+from terrain_recon.map.cells import COLORED, STRUCTURE, TILE_SIZE, Tile, TileKey, flat_tile
 from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.snapshot import TileChanges
 from terrain_recon.mesh.ground_mesher import GroundMesher
 from terrain_recon.mesh.marker_set import MarkerUpdate
 from terrain_recon.mesh.pyramid import OutOfTimeError
-from terrain_recon.mesh.quadtree import QuadNode, TilePoint, TileQuadtree
+from terrain_recon.mesh.quadtree import QuadNode, TilePoint, TileQuadtree, with_neighbors
 from terrain_recon.mesh.scheduler import JobKind, JobQueue, MeshJob, TokenBucket
 from terrain_recon.mesh.stream import MeshStream
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
@@ -28,7 +28,9 @@ from terrain_recon.mesh.tile_cache import TileCache
 
 _RESELECT_AFTER = 0.4  # The level of detail is chosen anew when the vehicle has gone this many tile sides.
 _AT_REST_AFTER = 1.0  # s with no change to the map, after which no job is held back.
-_BACKGROUND_SHARE = 0.07  # While the map changes, jobs that are not urgent get this share of a step's time.
+# While the map changes, background jobs run only in the first part of a step's time, or else in a reserve.
+_BACKGROUND_SHARE = 0.19
+_BACKGROUND_RESERVE = 0.05
 _LEAST_WORK = 0.005  # s that a large node gets in any step, so that it is finished in the end.
 _REPEAT_AFTER = 10.0  # s after which a marker may be sent again, since viewers drop markers without saying so.
 _REPEAT_SHARE = 0.1  # of the bandwidth
@@ -90,7 +92,7 @@ class LiveMesh:
     def resend(self) -> None:
         """Send everything again, nearest first."""
         for stream in self._streams:
-            stream.queue_nodes(JobKind.RESEND, stream.markers.meshes)
+            stream.resend(stream.markers.meshes)
 
     def step(
         self,
@@ -106,6 +108,7 @@ class LiveMesh:
         `position` is the vehicle's in the map frame, and `now` is in seconds on any steady clock. Deletions come first
         in the result, so that the viewer never exceeds a budget.
         """
+        start = time.thread_time()
         side = TILE_SIZE * self._tiles.resolution
         center = (position[0] / side, position[1] / side)
         self._tiles.source = graph
@@ -119,7 +122,7 @@ class LiveMesh:
         self._mark_dirty(changes.cells)
         if changes.moves:
             self._follow_moves(changes.moves, set(changes.cells))
-        self._run_jobs(work_time)
+        self._run_jobs(start, work_time)
         self._review_selection()
         self._repeat_old_markers()
 
@@ -134,14 +137,14 @@ class LiveMesh:
         over a changed tile is then rebuilt from the corrected map, nearest first.
         """
         self._evict(changed)  # The cached tiles are in the wrong place now, and of no use even as neighbours.
-        for stream in self._streams:
+        for stream in reversed(self._streams):  # The structure goes first, as a misplaced wall is the plainest fault.
             if stream.relocate(moves, self._tiles.resolution, self._settings):
                 stream.mark_dirty(JobKind.REBUILD, changed)
 
     def _mark_dirty(self, changed: Mapping[TileKey, int]) -> None:
         """Queue the jobs that changed tiles call for. Each tile comes with its number of changed cells."""
         # Gaps are filled across a tile's edges, so its neighbours may have changed too.
-        affected = {near for key in changed for near in around(*key)} - self._dirty
+        affected = with_neighbors(changed) - self._dirty
         newly_dirty = {key for key in affected if key in changed or key in self._quadtree.tiles}
         self._dirty |= newly_dirty
         for stream in self._streams:
@@ -151,14 +154,15 @@ class LiveMesh:
                 self.queue.add(_check_of(key), held_since=self._checked_at.get(key, -math.inf))
         self._evict(changed.keys() - self._quadtree.tiles)
 
-    def _run_jobs(self, work_time: float) -> None:
-        """Run jobs in order of priority until the time or the bandwidth is used up.
+    def _run_jobs(self, start: float, work_time: float) -> None:
+        """Run jobs in order of priority until `work_time` has passed since `start`, or the bandwidth is used up.
 
-        There is no end of background jobs while the vehicle drives, so they get only a little of the time. The first
-        job of the foreground and the first of the background run in any case, so that neither starves.
+        Urgent jobs and rebuilds may take all of the time. The others are background jobs, which never run out while
+        the vehicle drives, so they get only a part. The first job of either sort runs in any case, so none starves.
         """
-        deadline = time.thread_time() + work_time
-        background_time = work_time if self._is_at_rest else _BACKGROUND_SHARE * work_time
+        deadline = start + work_time
+        background_deadline = deadline if self._is_at_rest else start + _BACKGROUND_SHARE * work_time
+        reserve = _BACKGROUND_RESERVE * work_time
         has_run: set[bool] = set()  # It holds `is_background` for the jobs so far.
         for job in self.queue.ready():
             if not self._has_bandwidth:
@@ -169,7 +173,7 @@ class LiveMesh:
                 continue
             began = time.thread_time()
             is_background = not (self.queue.is_urgent(job) or job.kind is JobKind.REBUILD)
-            job_deadline = min(deadline, began + background_time) if is_background else deadline
+            job_deadline = min(deadline, max(background_deadline, began + reserve)) if is_background else deadline
             if began >= job_deadline and is_background in has_run:
                 continue
             if job.kind is JobKind.CHECK:
@@ -178,7 +182,7 @@ class LiveMesh:
                 self._mesh(job, job_deadline)
             has_run.add(is_background)
             if is_background:
-                background_time -= time.thread_time() - began
+                reserve -= time.thread_time() - began
 
     def _check(self, key: TileKey) -> None:
         """Read a tile again. Where something has appeared or gone in it, meshing it becomes urgent."""
@@ -217,7 +221,7 @@ class LiveMesh:
             return
         self._dirty -= keys
         self._tiles.evict(keys)
-        affected = {near for key in keys for near in around(*key)}
+        affected = with_neighbors(keys)
         for stream in self._streams:
             stream.mesher.invalidate(keys)
             stream.mark_dirty(JobKind.REFRESH, affected)

@@ -8,6 +8,7 @@ import math
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,18 +56,15 @@ class Pyramid:
 
     def invalidate(self, keys: set[TileKey]) -> None:
         """Record that the samples of these tiles may have changed."""
-        nodes = {QuadNode.holding(key) for key in keys}
-        for node in nodes:
-            self._blocks[0].pop(node, None)
+        for key in keys:
+            self._blocks[0].pop(QuadNode(0, *key), None)
         highest = max((level for level, blocks in enumerate(self._blocks) if blocks), default=0)
         for level in range(1, highest + 1):
-            parents = set()
-            for node in nodes:
-                parent = QuadNode(level, node.x >> 1, node.y >> 1)
-                parents.add(parent)
-                if block := self._blocks[level].get(parent):
-                    block.dirty.add(node)
-            nodes = parents
+            blocks: dict[Any, _Block] = self._blocks[level]  # A plain tuple finds a node, and is quicker to make.
+            for x, y in keys:
+                if block := blocks.get((level, x >> 1, y >> 1)):
+                    block.dirty.add(QuadNode(level - 1, x, y))
+            keys = {(x >> 1, y >> 1) for x, y in keys}
 
     def recolor(self, color_mode: str) -> None:
         """Colour the samples by one of the choices of `mesh.color` from now on."""

@@ -1,7 +1,7 @@
 """A quadtree over the map's tiles. The live mesh has one marker for each node that it shows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from terrain_recon.map.cells import TileKey
@@ -43,6 +43,12 @@ class QuadNode(NamedTuple):
         dx = abs(point[0] - (x + 0.5) * side) - side / 2
         dy = abs(point[1] - (y + 0.5) * side) - side / 2
         return math.hypot(dx if dx > 0 else 0, dy if dy > 0 else 0)
+
+
+def with_neighbors(keys: Iterable[TileKey]) -> set[TileKey]:
+    """Return these tiles and the eight around each."""
+    widened = {(x + dx, y) for x, y in keys for dx in (-1, 0, 1)}
+    return {(x, y + dy) for x, y in widened for dy in (-1, 0, 1)}
 
 
 class TileQuadtree:

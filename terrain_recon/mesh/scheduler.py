@@ -32,7 +32,7 @@ class JobKind(enum.Enum):
     """What a job does. Its value holds its weight, and the seconds for which it is held back near the vehicle."""
 
     MESH = (8.0, 0.0)  # Mesh a node that the viewer lacks, or in which something has appeared or gone.
-    RESEND = (4.0, 0.0)  # Send a finished mesh again, because it was moved or a viewer has joined.
+    RESEND = (2.0, 0.0)  # Send a finished mesh again, because it was moved or a viewer has joined.
     CHECK = (2.0, 0.5)  # Read a dirty tile again, to see whether something has appeared or gone.
     REBUILD = (1.5, 0.0)  # Mesh a node again, because a loop closure or a new setting has outdated all of it.
     REFRESH = (1.0, 2.0)  # Mesh a dirty node again, to take in the small changes that every scan makes.
@@ -126,8 +126,10 @@ class JobQueue:
         """Put a job on the heap if it may run now."""
         if not self._is_held(job, waiting) or (job.kind is JobKind.CHECK and waiting.distance <= _BESIDE):
             waited = self._now - waiting.since + _HEAD_START
-            nearness = 1 / (0.5 + waiting.distance) ** 2  # Unlike the slowdown, it also orders the near nodes.
-            priority = waited * job.kind.weight * nearness / _slowdown(waiting.distance)
+            # A marker that is missing or misplaced is wrong at any distance. Far ones go in the order they came.
+            distance = min(waiting.distance, NEAR) if job.kind is JobKind.RESEND else waiting.distance
+            nearness = 1 / (0.5 + distance) ** 2  # Unlike the slowdown, it also orders the near nodes.
+            priority = waited * job.kind.weight * nearness / _slowdown(distance)
             heapq.heappush(self._heap, (-priority, next(self._order), job, waiting))
 
     def _follow(self, position: TilePoint) -> None:

@@ -58,9 +58,13 @@ class MeshStream:
         for node in nodes:
             self._queue.add(self.job(kind, node))
 
-    def mark_dirty(self, kind: JobKind, keys: Iterable[TileKey]) -> None:
+    def mark_dirty(self, kind: JobKind, keys: set[TileKey]) -> None:
         """Queue a job for each selected node that contains any of these tiles."""
-        self.queue_nodes(kind, filter(None, map(self.selection.node_of, keys)))
+        self.queue_nodes(kind, self.selection.nodes_of(keys))
+
+    def resend(self, nodes: Iterable[QuadNode]) -> None:
+        """Queue these nodes' meshes to be sent again, nearest first."""
+        self.queue_nodes(JobKind.RESEND, sorted(nodes, key=lambda node: node.distance(self.selection.center)))
 
     def select_nodes(self, center: TilePoint, may_refine: bool = False) -> None:
         """Choose the level of detail anew. Nodes that come in are queued, and those that go out lose their jobs."""
@@ -76,7 +80,7 @@ class MeshStream:
         moved = relocated_meshes(self.markers.meshes, moves, resolution, settings.tolerance)
         for node, mesh in moved.items():
             self.markers.move(node, mesh)
-        self.queue_nodes(JobKind.RESEND, moved)
+        self.resend(moved)
         return bool(moved)
 
     def is_shown_in_full(self, key: TileKey) -> bool:

@@ -80,8 +80,9 @@ class StructureMesher:
 
     def invalidate(self, keys: set[TileKey]) -> None:
         """Forget the samples of these tiles."""
-        for key, kept in itertools.product(keys, self._samples):
-            kept.pop(key, None)
+        for kept in self._samples:
+            for key in kept.keys() & keys:
+                del kept[key]
 
     def summarize(self, key: TileKey) -> NDArray[Any]:
         """Return a coarse grid that counts a tile's voxels."""

@@ -12,6 +12,7 @@ from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Float32MultiArray, Header, MultiArrayDimension
 from visualization_msgs.msg import MarkerArray
 
+from terrain_recon.config.node import MOST_WINDOW_CELLS
 from terrain_recon.config.vehicle import DRIVING_LAYERS
 from terrain_recon.driving.window import Window, read_window
 from terrain_recon.map.cells import LAYERS
@@ -26,7 +27,6 @@ from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.wire import latched, message_class
 
-_MOST_CELLS = 2000  # a side
 _GRID_MAP = "grid_map_msgs/msg/GridMap"
 
 
@@ -54,7 +54,7 @@ class CostmapLayer(DisplayLayer):
             if publisher.is_due(view.now, version, node.window_period, repeat=1.0)
         ]
         if due:
-            side = min(max(round(node.window / size), 1), _MOST_CELLS)
+            side = min(max(round(node.window / size), 1), MOST_WINDOW_CELLS)
             vehicle = view.settings.vehicle
             zones = self._keep_out.zones(view)
             obstacles = view.snapshot.current_obstacles()

@@ -19,7 +19,7 @@ from terrain_recon.ros.display.publisher import PacedPublisher
 from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
 
-_MOST_CPU = 0.6  # The mesh may take this share of a core. It needs that much only to catch up.
+_MOST_CPU = 0.8  # The mesh may take this share of a core. It needs that much only to catch up.
 _MOST_CPU_WHILE_FUSION_IS_LATE = 0.07
 _FUSION_LATE = 0.3  # s that scans wait, at which meshing leaves the processor to them.
 # RViz takes one message for each frame that it draws, and under software GL a frame's time grows with its triangles.
