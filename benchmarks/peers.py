@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
 
 from benchmarks import bags, ground, poses, sequences
 from benchmarks.bags import Aiding, simulated_imu, stamp_at
@@ -54,7 +55,7 @@ def rko_lio(sequence: RealSequence) -> Array:
 
     odometry = LIO(LIOConfig(deskew=False, max_num_threads=1))
     mount = np.eye(4)
-    mount[:3, :3] = sequence.poses[0, :3, :3]
+    mount[:3, :3] = Rotation.from_matrix(sequence.poses[0, :3, :3]).as_matrix()  # It must be exactly orthonormal.
     times, angular_velocities, specific_forces = simulated_imu(sequence)
     found = np.full((len(sequence), 4, 4), np.nan)
     fed = 0
