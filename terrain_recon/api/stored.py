@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from terrain_recon.driving.checking import Shape
 
 
-class TerrainMap(Queries, terrain_map.TerrainMap):
-    """A map opened for reading. Tiles are read on demand, so one of any size opens at once. Close it, or use `with`."""
+class TerrainMap(Queries, terrain_map.StoredMap):
+    """The public face of a stored map, which adds the queries, `export` and `diff`. Close it, or use `with`."""
 
     def export(self, path: str | os.PathLike[str], *, crop: "Shape | None" = None, **options: Any) -> str:
         """Do as `terrain-recon export`, whose flags are the options. Return what it would print."""
@@ -46,7 +46,7 @@ class TerrainMap(Queries, terrain_map.TerrainMap):
 
     def diff(
         self,
-        after: "terrain_map.TerrainMap | str | os.PathLike[str]",
+        after: "terrain_map.StoredMap | str | os.PathLike[str]",
         *,
         crop: "Shape | None" = None,
         output: str | os.PathLike[str] | None = None,
@@ -56,7 +56,7 @@ class TerrainMap(Queries, terrain_map.TerrainMap):
         """Return what `diff --json` prints, with this map as the earlier visit."""
         from terrain_recon.export.change.report import compare
 
-        if not isinstance(after, terrain_map.TerrainMap):
+        if not isinstance(after, terrain_map.StoredMap):
             with open_map(after) as later:
                 return self.diff(later, crop=crop, output=output, layer=layer, align=align)
         return compare(self, after, self._area(crop), [as_path("output", output)] if output else [], layer, align, warn)

@@ -17,7 +17,7 @@ from terrain_recon.errors import SettingsError
 from terrain_recon.files.writing import write_text
 
 if TYPE_CHECKING:
-    from terrain_recon.map.terrain_map import TerrainMap
+    from terrain_recon.map.terrain_map import StoredMap
 
 _ONLY_FOR_NODES = ("node.", "mesh.")
 
@@ -48,7 +48,7 @@ def resolve_settings(
     return settings.updated({"pose.trajectory": str(trajectory.resolve())}) if trajectory else settings
 
 
-def resolve_vehicle(terrain: "TerrainMap", config: Path | None, assignments: list[str] | None) -> VehicleSettings:
+def resolve_vehicle(terrain: "StoredMap", config: Path | None, assignments: list[str] | None) -> VehicleSettings:
     """Return the map's vehicle, changed by the parameter file and then by each --set.
 
     All other settings took effect when the map was built, so a --set that differs from those is refused.
@@ -68,7 +68,7 @@ def resolve_vehicle(terrain: "TerrainMap", config: Path | None, assignments: lis
 
 
 @contextlib.contextmanager
-def reading_map(path: Path) -> Iterator["TerrainMap"]:
+def reading_map(path: Path) -> Iterator["StoredMap"]:
     """Open a map, and warn at the end of any damage that reading came across."""
     from terrain_recon.map.terrain_map import open_map
 

@@ -16,7 +16,7 @@ from terrain_recon.config.film import MeshOptions, RenderOptions
 from terrain_recon.errors import TerrainError
 
 if TYPE_CHECKING:
-    from terrain_recon.map.terrain_map import TerrainMap
+    from terrain_recon.map.terrain_map import StoredMap
 
 
 def view(
@@ -42,7 +42,7 @@ def view(
             show_map(terrain, RenderOptions(color=color.value, ground_only=ground_only))
 
 
-def _show_page(terrain: "TerrainMap", ground_only: bool) -> None:
+def _show_page(terrain: "StoredMap", ground_only: bool) -> None:
     """Export the web page and open it. It goes beside the map, as Ubuntu's snap browsers cannot see /tmp."""
     from terrain_recon.export.formats import export_map
 

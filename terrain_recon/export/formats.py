@@ -15,7 +15,7 @@ from terrain_recon.errors import InputError
 from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.files.outputs import check_output
 from terrain_recon.files.writing import drafted
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 
 if TYPE_CHECKING:
     from terrain_recon.sensors.cameras.lens import View
@@ -26,7 +26,7 @@ _MESH_COLORINGS = dict.fromkeys(("color", "photo"), "camera") | dict.fromkeys(
 
 
 def export_map(
-    terrain: TerrainMap,
+    terrain: StoredMap,
     path: Path,
     options: ExportOptions,
     mesh: MeshOptions,
@@ -95,7 +95,7 @@ def check_request(path: Path, options: ExportOptions, mesh: MeshOptions) -> None
     check_output(path)
 
 
-def _write_trajectory(terrain: TerrainMap, path: Path) -> str:
+def _write_trajectory(terrain: StoredMap, path: Path) -> str:
     from terrain_recon.geometry.transform import Transform
     from terrain_recon.messages.types import StampedPose
     from terrain_recon.recordings.tum import tum_line

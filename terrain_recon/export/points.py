@@ -14,7 +14,7 @@ from terrain_recon.export.ramps import intensity_ramp
 from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
 from terrain_recon.files.writing import drafted
 from terrain_recon.map.region import read_region, read_structure
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.version import __version__
 
 # These are the numbers of two LAS classes.
@@ -52,7 +52,7 @@ def write_points(cutout: Cutout, fill: bool, ground_only: bool, path: Path, prog
     return f"Wrote {path}: {counts.sum():,} points, {counts[_GROUND]:,} of them ground"
 
 
-def _read(terrain: TerrainMap, cells: Cells, fill: bool) -> Points:
+def _read(terrain: StoredMap, cells: Cells, fill: bool) -> Points:
     """Return the points of one block. Those that no camera saw are grey, by their intensity where they have one."""
     region = read_region(terrain.graph, *cells, fill, layer="ground")
     structure = read_structure(terrain.graph, *cells)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from terrain_recon.map.cells import COLORED, HEIGHT, MEASURED
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.map.trajectory import steps_driven
 
 
-def summarize_map(terrain: TerrainMap, progress: Callable[[float], None]) -> dict[str, Any]:
+def summarize_map(terrain: StoredMap, progress: Callable[[float], None]) -> dict[str, Any]:
     """Return the figures that `info` prints. This reads every tile once, so it also finds the damaged ones."""
     keys = terrain.graph.keys()
     measured = 0

@@ -55,7 +55,7 @@ class Heights:
         return ix, iy, columns, rows
 
 
-class TerrainMap(Heights):
+class StoredMap(Heights):
     """A map opened for reading. Tiles are read on demand, so one of any size opens at once. Close it, or use `with`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -101,7 +101,7 @@ class TerrainMap(Heights):
     def close(self) -> None:
         self.reader.close()
 
-    def __enter__(self) -> "TerrainMap":
+    def __enter__(self) -> "StoredMap":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -114,6 +114,6 @@ def _of_heights(layer: str) -> str:
     return layer
 
 
-def open_map(path: str | os.PathLike[str]) -> TerrainMap:
+def open_map(path: str | os.PathLike[str]) -> StoredMap:
     """Open a `.terrain` file for reading. A mapper may still be writing it."""
-    return TerrainMap(path)
+    return StoredMap(path)

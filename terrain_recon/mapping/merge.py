@@ -22,7 +22,7 @@ from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.saver import Saver
-from terrain_recon.map.terrain_map import TerrainMap, open_map
+from terrain_recon.map.terrain_map import StoredMap, open_map
 from terrain_recon.version import __version__
 
 _SAVE_PERIOD = 5.0  # s between the saves that keep memory bounded
@@ -76,7 +76,7 @@ def merge_into(
 
 
 def _merge(
-    sources: list[TerrainMap],
+    sources: list[StoredMap],
     draft: Path,
     settings: Settings,
     warn: Callable[[str], None],
@@ -131,11 +131,11 @@ def _merge(
     }
 
 
-def _holds_terrain(source: TerrainMap) -> bool:
+def _holds_terrain(source: StoredMap) -> bool:
     return bool(len(source.graph)) and any(source.atlas.submap(number) is not None for number in source.atlas.rows)
 
 
-def _describe(first: TerrainMap, vehicle: VehicleSettings) -> dict[str, Any]:
+def _describe(first: StoredMap, vehicle: VehicleSettings) -> dict[str, Any]:
     """Return the merged map's description, which is the first map's with this vehicle."""
     meta = {key: first.reader.meta.get(key) for key in ("resolution", "frame_id", "crs")}
     of_vehicle = {key: value for key, value in Settings(vehicle=vehicle).flat().items() if key.startswith("vehicle.")}
@@ -146,13 +146,13 @@ def _describe(first: TerrainMap, vehicle: VehicleSettings) -> dict[str, Any]:
 
 
 def _warn_of_another_vehicle(
-    source: TerrainMap, first: TerrainMap, vehicle: VehicleSettings, warn: Callable[[str], None]
+    source: StoredMap, first: StoredMap, vehicle: VehicleSettings, warn: Callable[[str], None]
 ) -> None:
     if dataclasses.replace(source.vehicle, keep_out=vehicle.keep_out, stored_zones=vehicle.stored_zones) != vehicle:
         warn(f"{source.path} was built for another vehicle than {first.path}, whose vehicle the merged map has.")
 
 
-def _zones_of(source: TerrainMap, vehicle: VehicleSettings) -> StoredZones:
+def _zones_of(source: StoredMap, vehicle: VehicleSettings) -> StoredZones:
     try:
         return zones_to_store(vehicle, source.crs)
     except InputError as error:
@@ -160,7 +160,7 @@ def _zones_of(source: TerrainMap, vehicle: VehicleSettings) -> StoredZones:
 
 
 def _with_zones_of(
-    source: TerrainMap, zones: StoredZones, vehicle: VehicleSettings | None, merged: Atlas, first_keyframe: int
+    source: StoredMap, zones: StoredZones, vehicle: VehicleSettings | None, merged: Atlas, first_keyframe: int
 ) -> StoredZones:
     """Add a placed map's zones. `vehicle` is the merged map's if the two share a frame, and so may share a file."""
     theirs = _zones_of(source, source.vehicle)
@@ -200,7 +200,7 @@ def refusal_to_merge(first: Path, other: Path) -> str | None:
     return None
 
 
-def _merging(maps: list[TerrainMap], atlas: Atlas, aligner: MapAligner, first_keyframes: list[int]) -> Iterator[float]:
+def _merging(maps: list[StoredMap], atlas: Atlas, aligner: MapAligner, first_keyframes: list[int]) -> Iterator[float]:
     """Copy the maps in and line them up, step by step. Yield the share that is done, of which copying is half.
 
     The number that each map's first keyframe gets is appended to `first_keyframes`.
@@ -221,7 +221,7 @@ def _merging(maps: list[TerrainMap], atlas: Atlas, aligner: MapAligner, first_ke
         yield 0.5 + min(done / max(places, 1), 1) / 2
 
 
-def _why_left_out(same_frame: bool, first: TerrainMap) -> str:
+def _why_left_out(same_frame: bool, first: StoredMap) -> str:
     cause = f"where its poses put it, it contradicts {first.path}" if same_frame else f"its frame is not {first.path}'s"
     return (
         f"{cause}, and no place in it was recognised. Maps must share some 20 m of ground with features, "
@@ -229,7 +229,7 @@ def _why_left_out(same_frame: bool, first: TerrainMap) -> str:
     )
 
 
-def _projection(source: TerrainMap, first: TerrainMap) -> Projection:
+def _projection(source: StoredMap, first: StoredMap) -> Projection:
     if source.crs == first.crs:
         return lambda points: points
     import pyproj
@@ -238,7 +238,7 @@ def _projection(source: TerrainMap, first: TerrainMap) -> Projection:
     return lambda points: np.column_stack([*transformer.transform(points[:, 0], points[:, 1]), points[:, 2]])
 
 
-def _check_compatible(first: TerrainMap, other: TerrainMap) -> None:
+def _check_compatible(first: StoredMap, other: StoredMap) -> None:
     both = f"{first.path} and {other.path}"
     if first.resolution != other.resolution:
         sizes = f"{first.resolution:g} m and {other.resolution:g} m"

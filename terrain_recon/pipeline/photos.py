@@ -9,7 +9,7 @@ import numpy as np
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.messages.types import SECOND
 from terrain_recon.pipeline.report import Warn
 from terrain_recon.pipeline.synchronizer import Synchronizer
@@ -25,7 +25,7 @@ _CURE = "name the recording that it was built from"
 
 
 def recorded_views(
-    terrain: TerrainMap,
+    terrain: StoredMap,
     path: Path,
     warn: Warn,
     progress: Callable[[float], None],

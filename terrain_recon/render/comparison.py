@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.film import STILL_SUFFIXES, RenderOptions
 from terrain_recon.files.writing import drafted
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.messages.types import SECOND
 from terrain_recon.render.camera import RecordedCamera
 from terrain_recon.render.movie import check_gif_size, write_frames
@@ -23,7 +23,7 @@ _FOG = 120.0  # m
 _LONGEST_PAUSE = 2.0  # s; a clock that leaps must not make a movie endless
 
 
-def render_beside_photos(terrain: TerrainMap, path: Path, options: RenderOptions, views: Iterator[View]) -> str:
+def render_beside_photos(terrain: StoredMap, path: Path, options: RenderOptions, views: Iterator[View]) -> str:
     """Write a still of the first view, or a movie of all, and return a sentence that says what it shows.
 
     The photo is undistorted, and at most as wide as `options.size`.

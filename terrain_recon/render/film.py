@@ -16,7 +16,7 @@ from terrain_recon.export.meshes.models import Prop
 from terrain_recon.export.meshes.scene import Surface, matrix_of
 from terrain_recon.files.writing import drafted
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.render.camera import overview
 from terrain_recon.render.flight import Chase, Flight, drive_route, waypoint_route
 from terrain_recon.render.movie import check_gif_size, write_frames
@@ -40,7 +40,7 @@ class Staging:
 
 
 def render_map(
-    terrain: TerrainMap,
+    terrain: StoredMap,
     path: Path,
     options: RenderOptions,
     staging: Staging,
@@ -79,7 +79,7 @@ def render_map(
     return f"Wrote {path}: {count} frames, {duration:.1f} s {motion}."
 
 
-def whole_map(terrain: TerrainMap, options: RenderOptions) -> Scenery:
+def whole_map(terrain: StoredMap, options: RenderOptions) -> Scenery:
     """Mesh all of a map. Raises MapError if it has no ground to draw."""
     scenery = scenery_within(terrain.graph, terrain.bounds, options.color, options.ground_only)
     if scenery is None:
@@ -88,7 +88,7 @@ def whole_map(terrain: TerrainMap, options: RenderOptions) -> Scenery:
 
 
 def _plan_flight(
-    terrain: TerrainMap, staging: Staging, options: RenderOptions, warn: Callable[[str], None]
+    terrain: StoredMap, staging: Staging, options: RenderOptions, warn: Callable[[str], None]
 ) -> Flight | Chase | None:
     """Plan the paths of the camera and of any vehicle, or return None where there is no route to follow."""
     route = drive_route(terrain, warn) if staging.waypoints is None else waypoint_route(terrain, staging.waypoints)
@@ -110,7 +110,7 @@ class _Film:
 
     def __init__(
         self,
-        terrain: TerrainMap,
+        terrain: StoredMap,
         staging: Staging,
         flight: Flight | Chase | None,
         options: RenderOptions,

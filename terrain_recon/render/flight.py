@@ -11,7 +11,7 @@ from terrain_recon.errors import InputError
 from terrain_recon.geometry.bezier import Floats
 from terrain_recon.geometry.bezier_path import BezierPath, frames_facing
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.render.camera import Camera
 from terrain_recon.render.obstacles import heights_around, is_obstructed, structure_around
 
@@ -33,7 +33,7 @@ _LOOK_AHEAD = 16.0  # m; the camera tilts down to the ground this far off
 _MOST_TILT = math.radians(17)  # keeps the horizon in the picture
 
 
-def drive_route(terrain: TerrainMap, warn: Callable[[str], None]) -> BezierPath | None:
+def drive_route(terrain: StoredMap, warn: Callable[[str], None]) -> BezierPath | None:
     """Return the recorded drive as a smooth path on the ground, or None if the vehicle hardly moved."""
     track = terrain.trajectory()[:, 1:4]
     track = track[np.isfinite(track).all(axis=1)]
@@ -48,7 +48,7 @@ def drive_route(terrain: TerrainMap, warn: Callable[[str], None]) -> BezierPath 
     return _on_ground(terrain, BezierPath.fitted(track, _DRIVE_SPACING))
 
 
-def waypoint_route(terrain: TerrainMap, waypoints: Route) -> BezierPath:
+def waypoint_route(terrain: StoredMap, waypoints: Route) -> BezierPath:
     """Return a smooth path through waypoints. Where they have no heights, it lies on the ground."""
     heights = np.zeros(len(waypoints.positions)) if waypoints.heights is None else waypoints.heights
     points = np.column_stack([waypoints.positions, heights])
@@ -68,7 +68,7 @@ def waypoint_route(terrain: TerrainMap, waypoints: Route) -> BezierPath:
 class Flight:
     """The camera flies the route, `rise` metres above it, at an even speed."""
 
-    def __init__(self, terrain: TerrainMap, route: BezierPath, rise: float, options: RenderOptions) -> None:
+    def __init__(self, terrain: StoredMap, route: BezierPath, rise: float, options: RenderOptions) -> None:
         points = _samples(route) + np.array([0, 0, rise])
         lift = _avoiding(terrain, points, min(CLEARANCE, options.height), options.ground_only)
         self.path = _refitted(points, lift) if lift.any() else BezierPath(route.curves + np.array([0, 0, rise]))
@@ -91,7 +91,7 @@ class Flight:
 class Chase:
     """A vehicle `size` metres long takes the route at an even speed, and the camera follows it."""
 
-    def __init__(self, terrain: TerrainMap, route: BezierPath, size: float, options: RenderOptions) -> None:
+    def __init__(self, terrain: StoredMap, route: BezierPath, size: float, options: RenderOptions) -> None:
         points = _samples(route)
         if not options.ground_only and (detour := _detour(terrain, points, size)).any():
             points = _samples(_on_ground(terrain, BezierPath.through(points + detour)))
@@ -140,13 +140,13 @@ def _refitted(points: Floats, lift: Floats) -> BezierPath:
     return BezierPath.through(points + lift[:, None] * (0, 0, 1))
 
 
-def _ground(terrain: TerrainMap, points: Floats) -> Floats:
+def _ground(terrain: StoredMap, points: Floats) -> Floats:
     """Return the median height of the ground under each point, or NaN where none is known."""
     found = (heights_around(terrain, x, y, _STEP) for x, y, _ in points)
     return np.array([np.median(heights) if len(heights) else np.nan for heights in found])
 
 
-def _on_ground(terrain: TerrainMap, path: BezierPath) -> BezierPath:
+def _on_ground(terrain: StoredMap, path: BezierPath) -> BezierPath:
     """Move a path up or down onto the ground, and bridge the stretches where that is unknown."""
     points = _samples(path)
     gap = _ground(terrain, points) - points[:, 2]
@@ -156,7 +156,7 @@ def _on_ground(terrain: TerrainMap, path: BezierPath) -> BezierPath:
     return _refitted(points, _smoothed(np.interp(np.arange(len(gap)), known, gap[known]), _DRIVE_SPACING))
 
 
-def _avoiding(terrain: TerrainMap, points: Floats, clearance: float, ground_only: bool) -> Floats:
+def _avoiding(terrain: StoredMap, points: Floats, clearance: float, ground_only: bool) -> Floats:
     """Return how far to raise each point of a flight. It ducks under a crown or a bridge where there is room."""
     z = points[:, 2]
     needed = _shortfall(terrain, points, CLEARANCE, clearance)
@@ -177,7 +177,7 @@ def _avoiding(terrain: TerrainMap, points: Floats, clearance: float, ground_only
     return lift
 
 
-def _detour(terrain: TerrainMap, points: Floats, size: float) -> Floats:
+def _detour(terrain: StoredMap, points: Floats, size: float) -> Floats:
     """Return the offset of each point of a drive with which it passes beside obstacles, on the nearer side."""
     left = np.cross((0, 0, 1), np.gradient(points, axis=0))
     left /= np.maximum(np.linalg.norm(left, axis=1, keepdims=True), 1e-9)
@@ -195,7 +195,7 @@ def _detour(terrain: TerrainMap, points: Floats, size: float) -> Floats:
     return left * (_eased(needed[:, 0], _DRIVE_SPACING) - _eased(needed[:, 1], _DRIVE_SPACING))[:, None]
 
 
-def _shortfall(terrain: TerrainMap, points: Floats, reach: float, clearance: float) -> Floats:
+def _shortfall(terrain: StoredMap, points: Floats, reach: float, clearance: float) -> Floats:
     """Return by how much each point fails to clear the ground within `reach`. It is negative where there is room."""
     strides = np.linalg.norm(np.diff(points[:, :2], axis=0), axis=1)
     reaches = np.minimum(reach + np.maximum(np.r_[strides, 0], np.r_[0, strides]) / 2, _MOST_REACH) + terrain.resolution

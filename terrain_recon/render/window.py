@@ -13,7 +13,7 @@ from terrain_recon.errors import TerrainError
 from terrain_recon.export.meshes.scene import matrix_of
 from terrain_recon.geometry.bezier import Floats
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.mesh.export_pieces import Piece
 from terrain_recon.render.camera import Camera, overview
 from terrain_recon.render.engine import load_open3d
@@ -27,7 +27,7 @@ _DRIVE_COLOR = (1.0, 0.25, 0.05)
 _DRIVE_RISE = 0.3  # m, so that a drive at ground level shows
 
 
-def show_map(terrain: TerrainMap, options: RenderOptions) -> None:
+def show_map(terrain: StoredMap, options: RenderOptions) -> None:
     """Open the window, and return when it is closed."""
     open3d = load_open3d()
     # With no display Open3D does not fail, but draws off screen for ever.
@@ -70,7 +70,7 @@ def _display_answers() -> bool:
     return bool(display)
 
 
-def _no_window(terrain: TerrainMap, cause: str) -> TerrainError:
+def _no_window(terrain: StoredMap, cause: str) -> TerrainError:
     return TerrainError(f"Cannot open a window: {cause}; `terrain-recon render {terrain.path} -o map.png` needs none.")
 
 

@@ -19,7 +19,7 @@ from terrain_recon.export.rasters.layers import with_margin
 from terrain_recon.export.rasters.scaling import blurred
 from terrain_recon.map.cells import cell_span
 from terrain_recon.map.region import read_region
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 
 _BLOCK = 256  # cells
 _SURROUNDINGS = 60.0  # m around a crop that help to align, since all within it may have changed
@@ -49,7 +49,7 @@ class Difference:
     """The change of one height layer between two maps, on the cells of the earlier one."""
 
     def __init__(
-        self, before: TerrainMap, after: TerrainMap, crop: BaseGeometry | None, layer: str, aligned: bool
+        self, before: StoredMap, after: StoredMap, crop: BaseGeometry | None, layer: str, aligned: bool
     ) -> None:
         if before.crs != after.crs:
             early, late = (terrain.crs or "no CRS" for terrain in (before, after))

@@ -18,15 +18,15 @@ from terrain_recon.export.rasters.layers import with_alpha
 from terrain_recon.export.rasters.legend import Legend
 from terrain_recon.export.rasters.picture import write_picture
 from terrain_recon.files.outputs import check_output
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 
 _MOST_NOISE = 0.05  # m; more says that the visits do not lie on each other
 _LEAST_REACH = 0.05  # m, of the picture's colours
 
 
 def compare(
-    before: TerrainMap,
-    after: TerrainMap,
+    before: StoredMap,
+    after: StoredMap,
     crop: BaseGeometry | None,
     outputs: Sequence[Path],
     layer: str,

@@ -33,7 +33,7 @@ from terrain_recon.export.meshes.scene import (
 from terrain_recon.files.writing import drafted
 from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.region import read_region
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.mesh.export_pieces import (
     MOST_STRIDE,
     CellRectangle,
@@ -59,7 +59,7 @@ _LONGEST_PAUSE = 10.0  # s; a longer gap in the drive, as between two recordings
 
 
 def export_mesh(
-    terrain: TerrainMap,
+    terrain: StoredMap,
     path: Path,
     options: MeshOptions,
     *,
@@ -125,7 +125,7 @@ def convert_model(source: Path, path: Path, warn: Callable[[str], None]) -> str:
     return f"Wrote {path}: {sum(len(surface.faces) for node in nodes for surface in node.surfaces):,} triangles."
 
 
-def origin_offset(terrain: TerrainMap) -> Offset:
+def origin_offset(terrain: StoredMap) -> Offset:
     """Return a round point amid a map that lies too far from its origin for 32-bit coordinates, or else None."""
     west, south, east, north = terrain.bounds
     if math.hypot(max(west, -east, 0), max(south, -north, 0)) <= _FAR_FROM_ORIGIN:
@@ -156,7 +156,7 @@ def _within_budget(mesher: Mesher, windows: list[CellRectangle], budget: int) ->
 
 
 def _plan(
-    terrain: TerrainMap, path: Path, options: MeshOptions, crop: Any, texels: int
+    terrain: StoredMap, path: Path, options: MeshOptions, crop: Any, texels: int
 ) -> dict[Path, list[CellRectangle]]:
     """Return the path of each file to write, with the rectangles of cells that it will hold as pieces."""
     windows = tile_windows(terrain.graph)

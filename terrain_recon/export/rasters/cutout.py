@@ -12,7 +12,7 @@ from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.errors import InputError
 from terrain_recon.map.cells import TILE_SIZE, Bounds, cell_span
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 
 MAX_SIDE = 2**21  # cells in one file: 210 km at 0.1 m
 _SAMPLES = 200_000
@@ -40,7 +40,7 @@ class Block:
 class Cutout:
     """The tiles of a map that an export covers, and the rectangle of cells around them."""
 
-    terrain: TerrainMap
+    terrain: StoredMap
     crop: BaseGeometry | None
     tiles: NDArray[np.int64]  # (n, 2) keys
     ix: int
@@ -49,7 +49,7 @@ class Cutout:
     rows: int
 
     @staticmethod
-    def of(terrain: TerrainMap, crop: BaseGeometry | None = None) -> "Cutout":
+    def of(terrain: StoredMap, crop: BaseGeometry | None = None) -> "Cutout":
         """Cut out the whole map, or the cells whose centres lie in `crop`."""
         bounds = terrain.bounds
         tiles = np.array(terrain.graph.keys())

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from terrain_recon.export.datum import height_datum
-from terrain_recon.map.terrain_map import TerrainMap
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.map.trajectory import steps_driven
 
 _CALENDAR = (1e9, 4e9)  # s; other stamps count from a start-up, or are simulated
@@ -21,7 +21,7 @@ _VERDICTS = {
 _SPACING = 0.5  # m between the points of the path
 
 
-def run_figures(terrain: TerrainMap, area: float, path_length: float) -> list[tuple[str, str]]:
+def run_figures(terrain: StoredMap, area: float, path_length: float) -> list[tuple[str, str]]:
     """Return the labels and texts of the page's table. `area` is in square metres and `path_length` in metres."""
     report = terrain.reader.meta.get("report") or {}
     stamps = terrain.trajectory()[:, 0]
@@ -42,7 +42,7 @@ def run_figures(terrain: TerrainMap, area: float, path_length: float) -> list[tu
     return [*figures, ("Heights", datum[0].upper() + datum[1:])]
 
 
-def quality(terrain: TerrainMap) -> dict[str, Any]:
+def quality(terrain: StoredMap) -> dict[str, Any]:
     """Return the verdict of the run that made the map, with a text that explains it."""
     found = (terrain.reader.meta.get("report") or {}).get("quality") or {}
     verdict = found.get("verdict", "unknown")
@@ -52,7 +52,7 @@ def quality(terrain: TerrainMap) -> dict[str, Any]:
     return {"verdict": verdict, "text": text}
 
 
-def drives(terrain: TerrainMap, crop: Any, most_points: int) -> tuple[list[np.ndarray], float]:
+def drives(terrain: StoredMap, crop: Any, most_points: int) -> tuple[list[np.ndarray], float]:
     """Return the driven path within `crop`, a shapely shape or None, as unbroken runs of points, and its length."""
     rows = terrain.trajectory()
     within = crop is None or shapely.intersects_xy(crop, rows[:, 1], rows[:, 2])
