@@ -34,7 +34,7 @@ setup(
         "opencv-python-headless>=4.8",
         "pillow>=10.1",
         "pypcd4>=1.4",
-        "pyproj>=3.3",
+        "pyproj>=3.7",  # newer than Ubuntu's, which warns in a virtual environment that its data is missing
         "pyyaml>=6",
         "rasterio>=1.3",
         "rich>=13",

@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
     [
         ("coverage", "6.2"),  # Ubuntu 22.04's and 24.04's, beside which numba cannot be imported
         ("coverage", "7.4.4"),
+        ("pyproj", "3.6.1"),  # Ubuntu 24.04's; in a virtual environment, a distribution's build warns of missing data
         ("pyyaml", "5.4.1"),  # it has no wheel for Python 3.10, and no longer builds
         ("scipy", "1.8.0"),
         ("typer", "0.15.0"),  # its --help fails with click 8.2
