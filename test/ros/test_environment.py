@@ -8,6 +8,7 @@ from made_maps import make_map
 from nav_msgs.msg import OccupancyGrid
 from ros_rig import wait_for
 
+from terrain_recon.config.settings import Settings
 from terrain_recon.ros.display.checks import KeepOut
 from terrain_recon.ros.environment import config_file, stay_on_this_machine
 
@@ -40,7 +41,7 @@ def test_a_missing_keep_out_file_is_named_and_the_costmap_waits_for_it(rig, tmp_
 def test_a_keep_out_file_may_begin_with_a_tilde(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     faults = []
-    KeepOut("~fence.geojson", faults.append)
+    KeepOut(Settings().updated({"vehicle.keep_out": "~fence.geojson"}).vehicle, faults.append)
     assert "Cannot read ~fence.geojson" in faults[0]
     (tmp_path / "~fence.geojson").write_text('{"type": "Polygon", "coordinates": [[[1, 1], [2, 1], [2, 2], [1, 1]]]}')
-    KeepOut("~fence.geojson", pytest.fail)
+    KeepOut(Settings().updated({"vehicle.keep_out": "~fence.geojson"}).vehicle, pytest.fail)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 from visualization_msgs.msg import MarkerArray
 
+from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.collision import Zone, check_area
-from terrain_recon.driving.geojson import read_zones
+from terrain_recon.driving.keep_out import keep_out_zones
 from terrain_recon.errors import InputError, SettingsError
-from terrain_recon.files.paths import user_path
 from terrain_recon.geometry.polygon import footprint_polygon, placed, swept_area
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
@@ -31,13 +31,12 @@ _PARTS = 3  # markers of one check: its outline, its verdict in words, and its o
 
 
 class KeepOut:
-    """Holds the zones of `vehicle.keep_out`, and reads them again for each new coordinate system."""
+    """Holds the vehicle's keep-out zones, and reads them again for each new map's vehicle or coordinate system."""
 
-    def __init__(self, file: str, report_fault: Callable[[str], None]) -> None:
-        self._file = file
-        self._read: dict[str | None, list[Zone]] = {}
+    def __init__(self, vehicle: VehicleSettings, report_fault: Callable[[str], None]) -> None:
+        self._last: tuple[VehicleSettings, str | None, list[Zone]] | None = None
         try:
-            self._zones_in(None)
+            self._zones_of(vehicle, None)
         except SettingsError as error:  # The file may yet appear.
             report_fault(str(error))
 
@@ -46,15 +45,17 @@ class KeepOut:
 
         Raises SettingsError while the file is unreadable, so that no costmap goes out without them.
         """
-        return self._zones_in(view.snapshot.crs)
+        return self._zones_of(view.settings.vehicle, view.snapshot.crs)
 
-    def _zones_in(self, crs: str | None) -> list[Zone]:
-        if self._file and crs not in self._read:
+    def _zones_of(self, vehicle: VehicleSettings, crs: str | None) -> list[Zone]:
+        last = self._last
+        if last is None or last[:2] != (vehicle, crs):
             try:
-                self._read[crs] = read_zones(user_path(self._file), crs)
+                last = vehicle, crs, keep_out_zones(vehicle, crs)
             except InputError as error:
                 raise SettingsError(f"vehicle.keep_out: {error} Meanwhile there is no costmap.") from error
-        return self._read.get(crs, [])
+            self._last = last
+        return last[2]
 
 
 class ChecksLayer(DisplayLayer):

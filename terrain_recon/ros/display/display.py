@@ -114,7 +114,7 @@ class Display:
         self.camera = CameraLayer(node)
         self._path = PathLayer(node)
         self._models = ModelsLayer(node)
-        keep_out = KeepOut(settings.vehicle.keep_out, node.report_fault)
+        keep_out = KeepOut(settings.vehicle, node.report_fault)
         self._threads = (
             _LayerThread("mesh", self, (self.terrain, GraphLayer(node, self.terrain)), _TICK),
             _LayerThread("vehicle", self, (PoseLayer(node), TfLayer(node), self._models), _TICK),

@@ -27,9 +27,9 @@ class TerrainMapper(ConsumerNode):
     def __init__(self) -> None:
         super().__init__("terrain_mapper")
         self._check_window(self.settings)
-        self._display = Display(self, self.settings, self.delay)
         self._map = LiveMap(self.settings, self.warn, self._on_other_map)
         try:
+            self._display = Display(self, self._with_vehicle_of_map(self.settings), self.delay)
             self._show()
             self._pipeline.warm_up()
             self._display.start()
@@ -102,7 +102,7 @@ class TerrainMapper(ConsumerNode):
             self._check_window(settings)
         if settings.node.file != self.settings.node.file:
             self._map.file_named(settings.node.file)
-        self._configure_display(settings)
+        self._display.configure(self._with_vehicle_of_map(settings))
         self.settings = settings
 
     def wants_camera(self) -> bool:
@@ -130,13 +130,13 @@ class TerrainMapper(ConsumerNode):
         self._display.terrain.resend()
         return "The whole mesh is being sent again."
 
-    def _configure_display(self, settings: Settings) -> None:
-        """The vehicle is that of the map in use, which may remember its own."""
-        self._display.configure(dataclasses.replace(settings, vehicle=self._pipeline.settings.vehicle))
+    def _with_vehicle_of_map(self, settings: Settings) -> Settings:
+        """Return the settings with the vehicle of the map in use, which may remember its own."""
+        return dataclasses.replace(settings, vehicle=self._pipeline.settings.vehicle)
 
     def _show(self) -> None:
         """Show the map in use, with the path that its file holds."""
-        self._configure_display(self.settings)
+        self._display.configure(self._with_vehicle_of_map(self.settings))
         earlier = []
         if self._output and len(self._pipeline.graph):
             with open_map(self._output) as stored:
