@@ -19,7 +19,7 @@ from terrain_recon.mesh.ground_mesher import GroundMesher
 from terrain_recon.mesh.marker_set import MarkerUpdate
 from terrain_recon.mesh.pyramid import OutOfTimeError
 from terrain_recon.mesh.quadtree import QuadNode, TilePoint, TileQuadtree, with_neighbors
-from terrain_recon.mesh.scheduler import JobKind, JobQueue, MeshJob, TokenBucket
+from terrain_recon.mesh.scheduler import NEAR, JobKind, JobQueue, MeshJob, TokenBucket
 from terrain_recon.mesh.stream import MeshStream
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
 from terrain_recon.mesh.structure.node_mesher import StructureMesher
@@ -28,9 +28,8 @@ from terrain_recon.mesh.tile_cache import TileCache
 
 _RESELECT_AFTER = 0.4  # The level of detail is chosen anew when the vehicle has gone this many tile sides.
 _AT_REST_AFTER = 1.0  # s with no change to the map, after which no job is held back.
-# While the map changes, background jobs run only in the first part of a step's time, or else in a reserve.
-_BACKGROUND_SHARE = 0.19
-_BACKGROUND_RESERVE = 0.05
+_USUAL_SHARE = 0.19  # While the map changes, background jobs get what the others leave of this share of a step's time.
+_LEAST_BACKGROUND_SHARE = 0.05  # They get this share however little is left.
 _LEAST_WORK = 0.005  # s that a large node gets in any step, so that it is finished in the end.
 _REPEAT_AFTER = 10.0  # s after which a marker may be sent again, since viewers drop markers without saying so.
 _REPEAT_SHARE = 0.1  # of the bandwidth
@@ -56,6 +55,7 @@ class LiveMesh:
         self._checked_at: dict[TileKey, float] = {}  # When each tile that is shown in full was last read again.
         self._unfinished: set[MeshJob] = set()  # These ran out of time, and go on from the tiles that they began with.
         self._center: TilePoint = (math.inf, math.inf)  # Where the vehicle was when the nodes were last selected.
+        self._foreground_time = 0.0  # The processor time that the last step spent on urgent jobs and rebuilds.
         self._may_refine = True
         self._now = -math.inf
         self._changed_at = -math.inf
@@ -118,11 +118,14 @@ class LiveMesh:
         self.queue.advance(now, center, ignore_holds=self._is_at_rest)
 
         updates = self._start_or_stop_structure()
-        self._select_nodes(center, set(changes.cells))
+        self._recenter(center, least_move=NEAR)  # After a jump, the old level of detail is of no use.
+        self._update_quadtree(set(changes.cells))
         self._mark_dirty(changes.cells)
         if changes.moves:
             self._follow_moves(changes.moves, set(changes.cells))
         self._run_jobs(start, work_time)
+        # This comes after the jobs, so that a change that the vehicle has just passed is still shown in full detail.
+        self._recenter(center, least_move=_RESELECT_AFTER)
         self._review_selection()
         self._repeat_old_markers()
 
@@ -161,8 +164,10 @@ class LiveMesh:
         the vehicle drives, so they get only a part. The first job of either sort runs in any case, so none starves.
         """
         deadline = start + work_time
-        background_deadline = deadline if self._is_at_rest else start + _BACKGROUND_SHARE * work_time
-        reserve = _BACKGROUND_RESERVE * work_time
+        background_time = max(_USUAL_SHARE * work_time - self._foreground_time, _LEAST_BACKGROUND_SHARE * work_time)
+        if self._is_at_rest:
+            background_time = work_time
+        self._foreground_time = 0.0
         has_run: set[bool] = set()  # It holds `is_background` for the jobs so far.
         for job in self.queue.ready():
             if not self._has_bandwidth:
@@ -173,7 +178,7 @@ class LiveMesh:
                 continue
             began = time.thread_time()
             is_background = not (self.queue.is_urgent(job) or job.kind is JobKind.REBUILD)
-            job_deadline = min(deadline, max(background_deadline, began + reserve)) if is_background else deadline
+            job_deadline = min(deadline, began + background_time) if is_background else deadline
             if began >= job_deadline and is_background in has_run:
                 continue
             if job.kind is JobKind.CHECK:
@@ -182,7 +187,9 @@ class LiveMesh:
                 self._mesh(job, job_deadline)
             has_run.add(is_background)
             if is_background:
-                reserve -= time.thread_time() - began
+                background_time -= time.thread_time() - began
+            else:
+                self._foreground_time += time.thread_time() - began
 
     def _check(self, key: TileKey) -> None:
         """Read a tile again. Where something has appeared or gone in it, meshing it becomes urgent."""
@@ -232,23 +239,27 @@ class LiveMesh:
             return self._dirty & {(x, y)}
         return {key for key in self._dirty if key[0] >> level == x and key[1] >> level == y}
 
-    def _select_nodes(self, center: TilePoint, changed: set[TileKey]) -> None:
-        """Choose the level of detail anew if the vehicle has moved on, or if tiles have come or gone."""
+    def _update_quadtree(self, changed: set[TileKey]) -> None:
+        """Take in the tiles that have come or gone, and select nodes anew if that calls for it."""
         present = {key for key in changed if key in self._tiles}
         added = present - self._quadtree.tiles
         for key in added:
             self._quadtree.add(key)
         for key in changed - present:
             self._quadtree.remove(key)
-        has_moved = math.dist(center, self._center) > _RESELECT_AFTER
-        if has_moved:
+        for stream in self._streams:
+            if present != changed or not all(map(stream.selection.node_of, added)):
+                stream.select_nodes(self._center)
+
+    def _recenter(self, center: TilePoint, least_move: float) -> None:
+        """Choose the level of detail anew if the vehicle has gone more than `least_move` tile sides."""
+        if math.dist(center, self._center) > least_move:
             self._center = center
             self._may_refine = True
             self._checked_at = {key: at for key, at in self._checked_at.items() if self._is_shown_in_full(key)}
             self._unfinished &= set(self.queue)
-        for stream in self._streams:
-            if has_moved or present != changed or not all(map(stream.selection.node_of, added)):
-                stream.select_nodes(self._center, may_refine=has_moved)
+            for stream in self._streams:
+                stream.select_nodes(center, may_refine=True)
 
     def _review_selection(self) -> None:
         """Remove replaced nodes, and adjust the level of detail now that the meshes' true sizes are known."""
