@@ -14,6 +14,10 @@ RESUME = Setting("node.resume", "true", "--resume")
 _SIGNS_OF_A_FULL_DISK = ("is full", "No space", "I/O error")
 
 
+class DamagedMapError(MapError):
+    """SQLite has met a damaged page."""
+
+
 def not_a_map(path: Path) -> MapError:
     return MapError(f"{path} is not a terrain map; make one with `terrain-recon build`.")
 
@@ -32,7 +36,7 @@ def explained(path: Path, action: Literal["read", "write", "make"]) -> Iterator[
         if "not a database" in cause:
             raise not_a_map(path) from error
         if "malformed" in cause or "no such table" in cause:
-            raise MapError(f"{path} is damaged ({cause}); restore a copy or build it again.") from error
+            raise DamagedMapError(f"{path} is damaged ({cause}); restore a copy or build it again.") from error
         if action != "read" and any(sign in cause for sign in _SIGNS_OF_A_FULL_DISK):
             cure = ["go on with ", RESUME] if action == "write" else ["try again"]
             fault = f"Cannot write {path}: the disk is full or failing ({cause})."

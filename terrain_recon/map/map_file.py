@@ -10,7 +10,7 @@ from typing import Any
 from terrain_recon.errors import MapError
 from terrain_recon.files.paths import free_name_beside
 from terrain_recon.map.edits import Edits
-from terrain_recon.map.file_errors import RESUME
+from terrain_recon.map.file_errors import RESUME, DamagedMapError
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.reader import FORMAT_VERSION, MapReader
 from terrain_recon.map.store import MapWriter, apply_edits, copy_readable, is_map_file, lay_out, new_database
@@ -71,10 +71,16 @@ class MapFile:
             # SQLite refuses if a reader in this process holds a killed run's log. A new file has no such reader.
             with contextlib.suppress(MapError):
                 self._writer = MapWriter(self.path, undoable=True)
+            if self._writer:  # The first reader may have opened the file in a way that does not see a new log.
+                self._open_new_reader()
         if self._writer and self._lock.is_in_place:
-            self._writer.commit(edits, meta)
-        else:
-            self._go_on_in(self._lock, edits, meta)
+            try:
+                self._writer.commit(edits, meta)
+                return
+            except DamagedMapError:  # Only writing has shown the damage, so copy what can be read.
+                self._left_behind.callback(self._writer.close, tidy=False)
+                self._writer = None
+        self._go_on_in(self._lock, edits, meta)
 
     def copy_to(self, path: Path, overwrite: bool, keep_earlier: bool = False) -> Path | None:
         """Copy what is saved. Return where a map that was at `path` is kept, if it is."""
@@ -138,15 +144,21 @@ class MapFile:
         """Write the whole map to a new file at the lock's path, and use that file from now on."""
         self._write_copy(lock, edits, meta, keep_earlier=True)
         writer = MapWriter(lock.path)
-        if self.reader:
-            self._left_behind.callback(self.reader.close)
         if self._writer:
             self._left_behind.callback(self._writer.close, tidy=False)
         if lock is not self._lock:
             self._left_behind.callback(self._lock.close)
         self._lock = lock
         self._writer = writer
-        self.reader = MapReader(lock.path)
+        self._open_new_reader()
+
+    def _open_new_reader(self) -> None:
+        reader = MapReader(self.path)
+        if self.reader:
+            reader.damaged = self.reader.damaged
+            reader.lost_while_reading |= self.reader.lost_while_reading
+            self._left_behind.callback(self.reader.close)
+        self.reader = reader
 
     def _settle_rows(self, writer: MapWriter, ending: Ending, warn: Callable[[str], None], undo: bool) -> None:
         """End a run that wrote into the map that it resumed."""

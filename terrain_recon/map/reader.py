@@ -39,6 +39,8 @@ _CONTENTS = {  # of each table, in a user's words
 }
 _POSE_GRAPH = "loops/"  # how the names of its records begin
 _POSE_GRAPH_TABLE = re.compile(r"loops/(nodes|links|anchors|places)/")
+_SIGNS_OF_DAMAGE = ("malformed", "decode", "no such")  # in the text of an error of SQLite
+_READ_ONLY = "mode=ro&readonly_shm=1"
 _MOST_ROWS_A_PAGE = 100
 _LAST_ROW = 2**40
 _SMALLEST_PAGE = 512  # bytes
@@ -76,6 +78,7 @@ class MapReader:
             if self.version == 1:
                 for database in {self._database, self._without_log}:
                     format_1.present_as_format_2(database)
+            self._resources = resources
             self.meta = self._transaction(self._read_meta)
             self._resources = resources.pop_all()
         # It is taken out so that no copy of the map inherits it.
@@ -210,7 +213,7 @@ class MapReader:
                 return _connect(Path(shutil.copyfile(path, Path(folder, path.name))), "mode=rw", resources)
             if _is_in_wal_mode(path):  # SQLite would make an empty log beside it.
                 return self._without_log
-        return _connect(path, "mode=ro&readonly_shm=1", resources)
+        return _connect(path, _READ_ONLY, resources)
 
     def _check_format(self) -> int:
         if self._database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
@@ -236,16 +239,34 @@ class MapReader:
             if self._is_closed:
                 raise MapError(f"{self.path} has been closed; open it again with open_map.")
             self._keep_to_own_file()
+            self._follow_new_writer()
             self._database.execute("BEGIN")
             try:
                 result = read()
                 has_log = self._database.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
+            except sqlite3.OperationalError as error:
+                if "unable to open" not in str(error) or self._database is self._without_log:
+                    raise
+                if Path(f"{self._real_path}-shm").exists():
+                    raise
+                # A writer has come and gone, and left the map in write-ahead mode with no log.
+                self._database.rollback()
+                self._database = self._without_log
+                return self._transaction(read)
             finally:
                 self._database.rollback()
             if self._keep_to_own_file():
                 return self._transaction(read)
             self._has_log = has_log
             return result
+
+    def _follow_new_writer(self) -> None:
+        """Begin to read the log of a writer that has come since the map was opened without one."""
+        if self._database is not self._without_log or self.version != FORMAT_VERSION:
+            return
+        has_writer = all(Path(f"{self._real_path}{suffix}").exists() for suffix in ("-wal", "-shm"))
+        if has_writer and file_identity(self._real_path) == self._identity:
+            self._database = _connect(self._real_path, _READ_ONLY, self._resources)
 
     def _keep_to_own_file(self) -> bool:
         """Stop looking for a log once another map has this one's name. Return whether that has just happened."""
@@ -260,7 +281,7 @@ class MapReader:
         try:
             return self._database.execute(statement, values).fetchall()
         except sqlite3.DatabaseError as error:
-            if "malformed" not in str(error) and "decode" not in str(error):
+            if not any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
                 raise
             return None
 

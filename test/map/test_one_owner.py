@@ -75,6 +75,31 @@ def test_a_reader_that_cannot_see_the_writers_locks_changes_no_file(live_map_wit
     assert contents(folder) == before
 
 
+def test_a_reader_outlasts_a_writer_that_leaves_no_log(stored):
+    with open_map(stored) as terrain:
+        with contextlib.closing(sqlite3.connect(stored)) as database:
+            database.execute("PRAGMA journal_mode = WAL")
+        assert terrain.region().measured.sum() == 9 * 64 * 64
+
+
+@pytest.mark.parametrize("suffixes", [("", "-wal"), ("",)])
+def test_a_map_that_was_copied_without_all_its_logs_is_resumed_and_read(live_map_with_a_log, rig, tmp_path, suffixes):
+    for suffix in suffixes:
+        shutil.copy(f"{live_map_with_a_log}{suffix}", tmp_path)
+    with open_map(path := tmp_path / "a.terrain") as earlier:
+        stored = len(earlier.trajectory())
+        vehicle = rig(HEIGHT_MAPS, PATIENT | {"store.memory_mb": 1}, output=path, resume=True)
+        vehicle.stamp += 10**9
+        drive(vehicle, range(6, 50)).save()  # What has retired is now read from the file.
+        xs = np.arange(6, 50) + 0.05
+        assert vehicle.heights(*np.c_[xs, 0 * xs + 0.05]) == pytest.approx(rolling(xs, 0.05), abs=0.03)
+        assert all(vehicle.pipeline.atlas.submap(number) for number in vehicle.pipeline.atlas.rows)
+        assert earlier.region().measured.any()
+        assert earlier.damage_warning() is None
+    vehicle.pipeline.close()
+    assert poses_in(path) == stored + 44
+
+
 def test_a_killed_runs_map_resumes_while_the_same_process_reads_it(live_map_with_a_log, rig, tmp_path):
     path = shutil.copytree(live_map_with_a_log.parent, tmp_path / "killed") / "a.terrain"
     with open_map(path) as terrain:
@@ -238,6 +263,19 @@ def test_a_map_with_one_flipped_bit_is_merged_and_resumed_and_the_loss_is_named(
         run(warnings.append)
         assert "could not be read" in " ".join(warnings)
     assert (poses_in(tmp_path / "merged.terrain"), poses_in(path)) == (first, 20)
+
+
+@pytest.mark.parametrize("harm", ["a table's definition", "the list of free pages"])
+def test_a_map_whose_structure_is_damaged_is_added_to(rig, stored, harm):
+    data = stored.read_bytes()
+    if harm == "the list of free pages":  # Only a writer follows it.
+        stored.write_bytes(data[:32] + (9999).to_bytes(4, "big") + (1).to_bytes(4, "big") + data[40:])
+    else:
+        stored.write_bytes(data.replace(b"CREATE TABLE records", b"CREATE TABLD records"))
+    drive(rig(HEIGHT_MAPS, output=stored, resume=True), range(20, 23)).close()
+    with open_map(stored) as terrain:
+        assert len(terrain.trajectory()) == 3
+        assert terrain.region(AREA).measured.all()
 
 
 def test_a_map_that_lost_its_end_is_edited_and_the_loss_is_named(cli, tmp_path):

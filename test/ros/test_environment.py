@@ -42,6 +42,6 @@ def test_a_keep_out_file_may_begin_with_a_tilde(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     faults = []
     KeepOut(Settings().updated({"vehicle.keep_out": "~fence.geojson"}).vehicle, faults.append)
-    assert "Cannot read ~fence.geojson" in faults[0]
+    assert f"Cannot read {tmp_path}/~fence.geojson" in faults[0]
     (tmp_path / "~fence.geojson").write_text('{"type": "Polygon", "coordinates": [[[1, 1], [2, 1], [2, 2], [1, 1]]]}')
     KeepOut(Settings().updated({"vehicle.keep_out": "~fence.geojson"}).vehicle, pytest.fail)
