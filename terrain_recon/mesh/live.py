@@ -41,6 +41,7 @@ class LiveMesh:
 
     def __init__(self, graph: TileGraph, settings: Settings) -> None:
         self.queue = JobQueue()
+        self.is_behind = False  # Whether the last step left urgent jobs undone for want of time, not of bandwidth.
         self._settings = settings.mesh
         self._tiles = TileCache(graph)
         self._quadtree = TileQuadtree()
@@ -65,11 +66,6 @@ class LiveMesh:
     def idle(self) -> bool:
         """Whether the viewer had been sent everything at the last step."""
         return not len(self.queue) and self._wants_structure == (self.structure is not None)
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether urgent work near the vehicle was left over for want of time, and not for want of bandwidth."""
-        return self._bandwidth.tokens > 0 and any(map(self.queue.is_urgent, self.queue))
 
     @property
     def triangles(self) -> int:
@@ -124,6 +120,7 @@ class LiveMesh:
         if changes.moves:
             self._follow_moves(changes.moves, set(changes.cells))
         self._run_jobs(start, work_time)
+        self.is_behind = self._has_bandwidth and any(map(self.queue.is_urgent, self.queue))
         # This comes after the jobs, so that a change that the vehicle has just passed is still shown in full detail.
         self._recenter(center, least_move=_RESELECT_AFTER)
         self._review_selection()

@@ -151,6 +151,14 @@ def test_a_replay_that_waits_for_a_slow_mesher_never_drives_off_the_mesh(field):
     assert waits
 
 
+def test_a_replay_does_not_wait_for_a_mesher_that_has_time_enough():
+    viewer = Viewer(make_graph(lambda x, y: 0.0, (0, -19, 130, 19), structure=np.array([(1.0, 1.0, 5.0)])))
+    for step in range(25):
+        viewer.now += 0.3
+        viewer.step((4.2 * step, 3.0))
+        assert not viewer.live.is_behind
+
+
 def test_the_nearest_go_first_and_the_bandwidth_holds(field):
     viewer = Viewer(field[0], max_bandwidth=1.0)
     assert np.hypot(*np.subtract(viewer.step((60, 9))[0].mesh.origin, (60, 9))) < 6.4
