@@ -6,6 +6,7 @@ Release 78e9c57 converted only the tables, so its files may also hold submaps an
 
 import io
 import sqlite3
+from collections.abc import Mapping
 from typing import Any
 
 import zstandard
@@ -69,10 +70,23 @@ def migrate_state(state: dict[str, Any]) -> None:
         mapper.update(loops=_last_session(state, drift["position"]), reach=0.0, track=[], free={})
 
 
+def last_frame_stamp(meta: Mapping[str, Any]) -> int | None:
+    """Return the stamp of a map's last frame. It stands in for the progress, which format 1 does not store.
+
+    A map of a later format gives None.
+    """
+    mapper = meta.get("state", {}).get("mapper", {})
+    return max(_frame_stamps(mapper), default=None) if "drift" in mapper else None
+
+
+def _frame_stamps(mapper: dict[str, Any]) -> list[int]:
+    return [stamp for of_topic in mapper["stamps"].values() for stamp in of_topic]
+
+
 def _last_session(state: dict[str, Any], position: list[float] | None) -> dict[str, Any] | None:
     """Return the back end's state at the last frame, so that the rest of that drive goes on with no search."""
     navigation = state["navigation"]
-    stamps = [stamp for of_topic in state["mapper"]["stamps"].values() for stamp in of_topic]
+    stamps = _frame_stamps(state["mapper"])
     if position is None or not stamps:
         return None
     crs = f"EPSG:{navigation['epsg']}" if navigation.get("epsg") else None

@@ -58,7 +58,7 @@ def build_map(
         first, last = time_span(recording, job.start, job.end)
         plan = Plan(job.settings, first, new_progress(recording, inputs, first))
         if resume and output.exists():
-            plan = plan_resuming(output, plan, last, warn)
+            plan = plan_resuming(output, recording, plan, last, warn)
         if "vehicle.keep_out" in job.settings.chosen():
             keep_out_zones(plan.settings.vehicle, None)  # An unreadable file is refused now.
         pipeline = Pipeline(

@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.stored_vehicle import stored_vehicle, with_stored_vehicle
+from terrain_recon.map.format_1 import last_frame_stamp
 from terrain_recon.map.reader import MapReader
+from terrain_recon.messages.decode import peek_stamp
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import SECOND
 from terrain_recon.pipeline.report import Warn
 from terrain_recon.recordings.recording import Recording
+
+_LONGEST_DELAY = 5 * SECOND  # between a frame's stamp and its record time
 
 
 class Plan(NamedTuple):
@@ -34,10 +38,10 @@ def new_progress(recording: Recording, inputs: Inputs, start: int) -> dict[str, 
     return {"recording": known_by, "topics": list(inputs.frame_topics), "start": start, "end": start}
 
 
-def plan_resuming(output: Path, fresh: Plan, last: int, warn: Warn) -> Plan:
+def plan_resuming(output: Path, recording: Recording, fresh: Plan, last: int, warn: Warn) -> Plan:
     """Change the plan of a fresh run so that it skips what the map holds already. It ends at the record time `last`."""
     with contextlib.closing(MapReader(output)) as reader:
-        done = reader.meta.get("progress") or {}
+        done = reader.meta.get("progress") or _progress_by_stamp(recording, fresh, last_frame_stamp(reader.meta))
         is_provisional = reader.provisional
         stored_settings = reader.meta.get("settings") or {}
         settings = with_stored_vehicle(fresh.settings, stored_vehicle(reader.meta, output))
@@ -55,3 +59,12 @@ def plan_resuming(output: Path, fresh: Plan, last: int, warn: Warn) -> Plan:
     if is_provisional:
         warn(f"{output} was mapped before its heading bias was known, and keeps that error; one run avoids it.")
     return Plan(settings, run["end"], run)
+
+
+def _progress_by_stamp(recording: Recording, fresh: Plan, stamp: int | None) -> dict[str, Any]:
+    """Return the progress of a map whose last frame has this stamp, if the recording has that very frame."""
+    if stamp is not None:
+        for raw in recording.read(fresh.progress["topics"], stamp - _LONGEST_DELAY, stamp + _LONGEST_DELAY):
+            if peek_stamp(raw) == stamp:
+                return fresh.progress | {"start": recording.start, "end": raw.received + 1}
+    return {}

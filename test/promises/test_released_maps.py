@@ -93,7 +93,8 @@ def recognise_recording(path, drive):
 @pytest.mark.parametrize(
     ("name", "scenario", "start"),
     [
-        ("format-1-lidar.terrain", STREET, 7.0),  # Format 1 does not store how far it has come.
+        ("format-1-lidar.terrain", STREET, 7.0),
+        ("format-1-lidar.terrain", STREET, 0.0),
         ("format-2-stopped-lidar.terrain", STREET, 0.0),
         ("format-2-stopped-height-maps.terrain", HILLS, 0.0),
     ],
