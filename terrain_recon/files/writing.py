@@ -35,13 +35,13 @@ def drafted(path: Path, kind: str | None = None) -> Iterator[Path]:
             folder.mkdir(exist_ok=True)
             yield folder / path.name
             moves = list(_moves(folder, path.parent, kind == RECORDING))
-            if (folder / path.name).exists() and not path.exists():
-                _check_companions(path, moves)
             for draft, target in moves:
                 if not draft.is_dir():
                     check_output(target, RECORDING if kind == RECORDING else kind_of(draft))
                 for file in (draft, *draft.rglob("*")):
                     _flush(file)
+            if (folder / path.name).exists() and not path.exists():
+                _check_companions(path, moves)
             for draft, target in moves:
                 _replace(draft, target.resolve(), scratch)
     except OSError as error:
