@@ -11,6 +11,7 @@ from scenes import HEIGHT_MAPS
 
 from terrain_recon import TerrainError, open_map
 from terrain_recon.config.settings import Settings
+from terrain_recon.driving.keep_out import keep_out_zones
 from terrain_recon.mapping.merge import merge_maps
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
@@ -72,10 +73,15 @@ def test_a_second_visit_is_found_although_its_odometry_starts_anew(first, tmp_pa
 
 
 def test_maps_are_merged_from_another_frame_also_where_one_kept_no_places(first, tmp_path):
-    build(other := tmp_path / "b.terrain", SECOND_VISIT, "another", settings={"position.loops": False})
+    (zone := tmp_path / "start.geojson").write_text('{"type": "Point", "coordinates": [0, 0]}')
+    settings = {"position.loops": False, "vehicle.keep_out": zone}
+    build(other := tmp_path / "b.terrain", SECOND_VISIT, "another", settings=settings)
     result = merge_maps([first, other], tmp_path / "all.terrain", pytest.fail)
     assert result["moves"][str(other)]["across_m"] == pytest.approx(22, abs=1)
     assert_joined(tmp_path / "all.terrain")
+    with open_map(tmp_path / "all.terrain") as terrain:  # The zone has moved with its map.
+        (moved,) = keep_out_zones(terrain.vehicle, None)
+        assert moved.shape.coords[0] == pytest.approx(terrain.trajectory()[30, 1:3], abs=0.1)
 
 
 def test_another_place_in_the_same_frame_is_named_and_never_overlaid(first, tmp_path):
