@@ -109,7 +109,9 @@ class LiveMesh:
         center = (position[0] / side, position[1] / side)
         self._tiles.source = graph
         self._now = now
-        self._changed_at = now if changes.cells else self._changed_at
+        # The whole map is new at the first step, whose message must not wait for distant work.
+        if changes.cells or math.isinf(self._changed_at):
+            self._changed_at = now
         self._bandwidth.refill(self._settings.max_bandwidth * 1e6, now)
         self.queue.advance(now, center, ignore_holds=self._is_at_rest)
 
