@@ -1,7 +1,7 @@
 """The noise model of odometry: how uncertain the between factor from one keyframe to the next is."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from terrain_recon.backend.arrays import Doubles
 from terrain_recon.odometry.estimate import OdometryEstimate
 
-# Standard deviations in metres along x, y and z, and in radians about them.
-_SIGMAS_A_KEYFRAME = np.array([0.03, 0.03, 0.03, *np.radians([0.05, 0.05, 0.1])])
-_SIGMAS_AN_UNMATCHED_METRE = np.array([0.03, 0.03, 0.01, *np.radians([0.01, 0.01, 0.1])])
-_UNMATCHED_DRIFT_RATIO = 4.0  # Without scan matching, odometry drifts this many times as fast.
-_RESTART_AS_UNMATCHED_M = 20.0  # Restarting a lost track counts as this much unmatched driving.
+# Sigmas are in metres along x, y and z, and in radians about them.
+_SIGMAS_AN_UNSEEN_METRE = np.array([0.03, 0.03, 0.01, *np.radians([0.01, 0.01, 0.1])])
+_LEAST_SIGMAS = np.array([0.01, 0.01, 0.01, *np.radians([0.02, 0.02, 0.02])])
+_RESTART_AS_UNSEEN_M = 20.0  # Restarting a lost track counts as this much driving with no frames.
+_CORRELATION = 2.0  # Odometry's errors lean the same way for long, so they add up to more than independent ones would.
+_DRIFT_LENGTH_A_SIGMA = np.array([100.0, 100.0, 0.0, 0.0, 0.0, 3000.0])  # m of `DriftBound`'s driving
 
 
 @dataclass
@@ -21,28 +22,33 @@ class Travel:
     """The way since the present keyframe began, from which its between factor gets its uncertainty."""
 
     distance: float = 0.0  # m
-    unmatched: float = 0.0  # The metres of it on which the scans left some direction unconstrained.
+    unseen: float = 0.0  # The metres of it for which odometry had no frames.
+    variances: Doubles = field(default_factory=lambda: np.zeros(6))  # that odometry gave for the rest
 
     def add_frame(self, estimate: OdometryEstimate, distance: float) -> None:
         """Take in each frame's estimate, with the metres that it adds to the way, which may be zero."""
         self.distance += distance
-        if estimate.lost or estimate.degenerate_directions:
-            self.unmatched += distance
+        self.variances = self.variances + estimate.step_covariance.diagonal()
         if estimate.lost and estimate.restarted:
-            self.unmatched += _RESTART_AS_UNMATCHED_M
+            self.unseen += _RESTART_AS_UNSEEN_M
 
     def add_gap(self, distance: float) -> None:
         """Take in a stretch whose frames are missing."""
         self.distance += distance
-        self.unmatched += distance
+        self.unseen += distance
 
     def sigmas(self) -> Doubles:
         """Return the between factor's standard deviations: metres along x, y and z, and radians about them."""
-        return np.hypot(_SIGMAS_A_KEYFRAME, self.unmatched * _SIGMAS_AN_UNMATCHED_METRE)
+        return np.sqrt(
+            _CORRELATION**2 * self.variances + (self.unseen * _SIGMAS_AN_UNSEEN_METRE) ** 2 + _LEAST_SIGMAS**2
+        )
 
     def drift_length(self) -> float:
-        """Return the metres of ordinary driving over which odometry would drift as much as on this way."""
-        return self.distance + (_UNMATCHED_DRIFT_RATIO - 1) * self.unmatched
+        """Return the metres of poor odometry over which `DriftBound` grows as it should on this way.
+
+        Poses that scans have borne out count for a fraction of their distance, so a look-alike place cannot move them.
+        """
+        return float((self.sigmas() * _DRIFT_LENGTH_A_SIGMA).max())
 
 
 class DriftBound(NamedTuple):
@@ -54,7 +60,7 @@ class DriftBound(NamedTuple):
 
     @staticmethod
     def after(drift_lengths: Doubles) -> "DriftBound":
-        """Return the bounds after these metres of driving: about 5 m after 100 m, and 80 m after 1 km."""
+        """Return the bounds after these metres of poor odometry: about 5 m after 100 m, and 80 m after 1 km."""
         share = np.minimum(0.03 + 5e-5 * drift_lengths, 0.15)
         horizontal = 1.5 + drift_lengths * share
         return DriftBound(horizontal, 0.3 + horizontal / 4, (5 + 0.04 * drift_lengths) * (math.pi / 180))

@@ -69,7 +69,6 @@ class FusionSettings:
     clearing: bool = setting(True, "Remove what later rays pass through")
     confirm_time: float = setting(0.7, "How long a thing must stand on known ground before it shows", "s", (0, 3))
     drift_correction: bool = setting(True, "Measure altitude, roll and pitch errors against the map")
-    max_drift: float = setting(2.0, "Largest altitude error that is taken out of a frame", "m", (0.01, 20))
 
 
 @dataclass(frozen=True)

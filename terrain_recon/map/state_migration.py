@@ -6,6 +6,9 @@ Only this module knows the layout of release 78e9c57. A state of format 1 has fi
 
 from typing import Any
 
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.runtime.state_codec import decode, encode
+
 Stored = dict[str, Any]
 
 
@@ -31,8 +34,13 @@ def _rename_witness(standstill: Stored) -> None:
 
 
 def _odometry(mapper: Stored) -> Stored:
-    section: Stored = mapper["tracker"]
-    return section
+    """Keep the correction of the poses and the account of the frames. The filter and its local map begin anew."""
+    tracker = mapper["tracker"]
+    if not (track := tracker["track"]):
+        return {"correction": encode(Transform.from_euler((0, 0, tracker["offset"])))}
+    pose, given = (decode(Transform, track["motion"][name]) for name in ("pose", "sensed"))
+    stored_end = {"stamp": track["motion"]["stamp"], "pose": encode(given)}
+    return {"correction": encode(pose @ given.inverse()), "corrected_at": stored_end, "quality": tracker["quality"]}
 
 
 def _mapping(mapper: Stored) -> Stored:
@@ -64,7 +72,7 @@ def _backend(mapper: Stored) -> Stored:
             "position": visit["position"],
             "last_stride": visit["mark"],
             "frames": visit["frames"],
-            "travel": {"distance": visit["travelled"], "unmatched": visit["blind"]},
+            "travel": {"distance": visit["travelled"], "unseen": visit["blind"]},
         },
         "sampler": {"count": loops["samples"], "last_poses": loops["sampled"]},
         "processor": {

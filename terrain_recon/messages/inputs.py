@@ -67,6 +67,11 @@ class Inputs:
         return _present(*self.clouds, *self.scans, *(d.image for d in self.depths), left, self.height_map)
 
     @property
+    def can_track_itself(self) -> bool:
+        """Whether the sensors show how they move, as a lidar, a stereo pair or a depth camera with pictures does."""
+        return bool(self.clouds or self.scans or self.stereo or (self.depths and self.camera))
+
+    @property
     def color_cameras(self) -> tuple[CameraTopics, ...]:
         """The cameras that colour the map."""
         return (self.camera, *self.other_cameras) if self.camera else ()

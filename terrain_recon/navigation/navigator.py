@@ -11,7 +11,7 @@ from terrain_recon.geometry.crs import projected_crs
 from terrain_recon.geometry.transform import Transform, wrap_angle
 from terrain_recon.messages.inputs import PoseInput
 from terrain_recon.messages.types import Fix, FrameLinks, ImuReading, NavigationMessage, PoseReading, StampedPose
-from terrain_recon.navigation.aiding import Aiding
+from terrain_recon.navigation.imu_buffer import ImuBuffer
 from terrain_recon.navigation.poses.clocks import Clocks, ZeroStamps
 from terrain_recon.navigation.poses.conflict import ConflictWatch
 from terrain_recon.navigation.poses.from_file import FilePoses
@@ -50,15 +50,16 @@ class Navigator:
         self._zero_stamps = ZeroStamps(self._warn)
         self._tree = FrameTree(settings.mounts)
         self._mounting = Mounting(self._tree, self._warn)
-        aided = pose.imu is not None and pose.kind != "gnss" and settings.corrects_position
-        self.aiding = Aiding(self._tree, self._warn) if aided else None
+        aided = pose.imu is not None and settings.corrects_position
+        self.imu = ImuBuffer(self._tree, self._warn) if aided else None
         self.has_poses = True
         self._crs = projected_crs(settings.crs) if settings.crs else None
         if self._crs and (pose.kind in ("gnss", "none") or settings.origin != "source"):
             raise SettingsError("crs is for poses that are already projected, and kept so by origin: source; unset it.")
         self._clocks = Clocks(settings.pose.time_offset, self._warn)
         self._conflict = ConflictWatch()
-        self._tf_poses = TfPoses(self._tree) if pose.kind == "tf" else None
+        skips_attitudes = settings.corrects_position and not settings.topics.pose
+        self._tf_poses = TfPoses(self._tree, self._warn, skips_attitudes) if pose.kind == "tf" else None
         source = GnssSource if pose.kind == "gnss" else PoseSource
         self._source: Source = source(self._tree, pose.imu is not None, self._warn)
         heading = settings.heading
@@ -80,6 +81,12 @@ class Navigator:
     def settled(self) -> bool:
         """False while later poses may still revise the heading of earlier ones."""
         return self._history.settled
+
+    @property
+    def heading_bias(self) -> float:
+        """The bias that is being taken off the sensed heading, in radians."""
+        corrector = self._history.corrector
+        return corrector.learner.bias if corrector.active else 0.0
 
     @property
     def restarts(self) -> int:
@@ -136,8 +143,8 @@ class Navigator:
             if topic == self._input.imu:
                 self._source.imu.add(message)
                 self._source.imu.attitudes.keep(self._history.span)
-                if self.aiding:
-                    self.aiding.imu.add(message, self._history.span)
+                if self.imu:
+                    self.imu.add(message, self._history.span)
         elif topic == self._input.topic:
             for reading in self._zero_stamps.mended(topic, message, received):
                 stamp = reading.stamp
@@ -148,7 +155,7 @@ class Navigator:
         return self._final_poses()
 
     def go_without_poses(self) -> None:
-        """From now on the body stays at the origin, and turns only as a gyro says. The scans do the rest."""
+        """From now on the body stays at the origin, and the odometry finds all of its motion."""
         self.has_poses, self._tf_poses = False, None
         self._mounting.is_quiet = True
         self._history.check_frame("map", self._settings.closes_loops)
@@ -190,6 +197,17 @@ class Navigator:
         mount = self._mounting.find(source.body, frame, stamp, force, nameless=not source.child_frame)
         return mount if isinstance(mount, Unplaced) else Placement(body @ mount, body)
 
+    def learn_from_odometry(self, heading_bias: float | None, imu_clock_offset: float) -> None:
+        """Take in the bias of the heading that the scans show, if they do, and how late the IMU's stamps are."""
+        self._history.corrector.learner.by_scans = heading_bias
+        if self.imu:
+            self.imu.clock_offset = imu_clock_offset
+
+    def heading_correction(self, stamp: int) -> float:
+        """Return the angle that has been taken off the sensed heading at a stamp."""
+        track = self._history.track
+        return track.values[track.around(stamp)[0]].correction if track else 0.0
+
     def why_no_pose(self, stamp: int) -> str:
         """What to check when a frame with this stamp has no pose."""
         return self._missing.explain(stamp)
@@ -212,7 +230,7 @@ class Navigator:
         corrector = self._history.corrector
         learner = corrector.learner
         return {
-            "heading_bias_deg": _degrees(learner.bias) if corrector.active else 0.0,
+            "heading_bias_deg": _degrees(self.heading_bias),
             "heading": {
                 "corrected": corrector.active and learner.bias != 0,
                 "measured_bias_deg": None if learner.measured is None else _degrees(learner.measured),
@@ -285,8 +303,7 @@ class Navigator:
     def _body_at(self, frame: str, stamp: int, force: bool) -> tuple[Transform, Callable[[], Transform]] | Unplaced:
         """map_from_body, and a way to the pose as it was sensed."""
         if not self.has_poses:
-            turned = self.aiding.attitude(self.body_frame, frame, stamp) if self.aiding else Transform.identity()
-            return turned, lambda: turned
+            return Transform.identity(), Transform.identity
         if (fixed := self._fixed or (self._static_pose(frame) if force else None)) is not None:
             return self._history.origin @ fixed, lambda: fixed
         if self._file:

@@ -42,14 +42,11 @@ class OdometryEstimate:
     restarted: bool
     """Tracking begins anew with this frame. Unless it is also `lost`, a new drive begins."""
 
-    degenerate_directions: int
-    """How many of the pose's six directions the scene left unconstrained."""
+    step_covariance: NDArray[np.float64]
+    """What this frame's step adds for good to the covariance of the pose: a translation and a rotation, (6, 6)."""
 
     map_distance: float
     """The median distance of the points from the frames before, in metres, or NaN if they did not overlap."""
-
-    distance_from_prior: float
-    """How far the position lies from the given one, in metres."""
 
     update: Any
     """What `Odometry.commit` needs to move on to this frame. No other stage reads it."""

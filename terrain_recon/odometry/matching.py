@@ -1,84 +1,242 @@
-"""The kernel that matches points to the registration map's planes and poles."""
+"""The kernels that match a frame's points to the surfaces of the local map.
+
+As in CT-ICP (Dellenbach et al., 2022), a point's residual is its distance from the nearest point of the map, along the
+normal that a principal component analysis of the neighbourhood gives. The neighbourhood grows until it shows a plane,
+since the rings of a sparse lidar lie far apart. An upright line is taken for a pole, and gives two residuals.
+"""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from terrain_recon.odometry.voxels import (
-    AXES,
-    FINEST,
-    LEVELS,
-    MEAN,
-    NORMAL_VARIANCE,
-    RANK,
-    Doubles,
-    Voxels,
-    fit_shape,
-    locate,
-    slot_of,
-    turned,
-)
+from terrain_recon.geometry.rotations import Doubles
+from terrain_recon.odometry.parameters import SurfaceParameters
+from terrain_recon.odometry.point_grid import LEVELS, PointGrid, finest_level, gather, level_for, radius_of, rotated
 from terrain_recon.runtime.jit import inlined, lean_kernel
 
-# Columns of a match, after the six derivatives of its distance by a shift and a turn.
-DISTANCE, VARIANCE, POINT_VARIANCE, NORMAL_NOISE, SHARE, BY_ELEVATION, COLUMNS = range(6, 13)
-ARM = 10.0  # m; a turn is given as the arc at this radius, which makes it comparable with a shift
-ANGLE_SIGMA = 0.001  # rad, of a beam
+Floats = NDArray[np.float32]
 
-_LEAST_SIGMA = 0.02  # m; no real surface is flatter, and no map truer
-_EDGE_ON = 0.02  # sine; a plane through the sensor is made by the beams, and not by a surface
+# The rows of an array of matches. The first six are the residual's derivatives by a translation and a rotation of the
+# body, so the first three are also the normal. OFFSET is three rows: the point less the body's position.
+RESIDUAL = 6
+VARIANCE = 7  # of the residual
+NORMAL_VARIANCE = 8  # rad²
+BY_ELEVATION = 9  # the residual's derivative by the elevation of all beams
+SHARE = 10  # of an independent measurement that the point counts for
+OFFSET = 11
+MATCH_ROWS = 14
+
+_NOTHING = 0
+_PLANE = 1
+_POLE = 2
+_WIDENINGS = 2  # levels beyond a point's finest that are searched for a first neighbour
 
 
 @inlined
-def _shape_at(voxels: Voxels, finest: int, x: float, y: float, z: float) -> tuple[int, float, float, float]:
-    """The row of the finest shape around a point, or -1, and the point's offset from its mean."""
-    slots, keys, moments, shapes = voxels
-    found = (-1, 0.0, 0.0, 0.0)
+def _eigenvalues(c: Any) -> tuple[float, float, float]:
+    """Return those of the symmetric matrix xx, yy, zz, xy, xz, yz in rising order, in closed form (Smith, 1961)."""
+    mean = (c[0] + c[1] + c[2]) / 3
+    a = c[0] - mean
+    b = c[1] - mean
+    d = c[2] - mean
+    spread = math.sqrt((a * a + b * b + d * d + 2 * (c[3] ** 2 + c[4] ** 2 + c[5] ** 2)) / 6) + 1e-12
+    determinant = a * (b * d - c[5] ** 2) - c[3] * (c[3] * d - c[5] * c[4]) + c[4] * (c[3] * c[5] - b * c[4])
+    cosine = math.cos(math.acos(min(max(determinant / (2 * spread**3), -1.0), 1.0)) / 3)
+    sine = math.sqrt(3 * (1 - cosine * cosine))
+    return mean - spread * (cosine + sine), mean - spread * (cosine - sine), mean + 2 * spread * cosine
+
+
+@inlined
+def _eigenvector(c: Any, value: float) -> tuple[float, float, float]:
+    """Return the eigenvector of that eigenvalue: the longest column of the adjugate of the matrix less the value."""
+    a = c[0] - value
+    b = c[1] - value
+    d = c[2] - value
+    xx = b * d - c[5] ** 2
+    yy = a * d - c[4] ** 2
+    zz = a * b - c[3] ** 2
+    xy = c[4] * c[5] - c[3] * d
+    xz = c[3] * c[5] - c[4] * b
+    yz = c[3] * c[4] - a * c[5]
+    x, y, z = (xx, xy, xz) if xx >= max(yy, zz) else (xy, yy, yz) if yy >= zz else (xz, yz, zz)
+    length = math.sqrt(x * x + y * y + z * z) + 1e-30
+    return x / length, y / length, z / length
+
+
+@inlined
+def _covariance(rows: Floats, count: int, extra_height: float) -> Any:
+    """Return xx, yy, zz, xy, xz and yz of the first rows, with a variance added to zz."""
+    sx = sy = sz = xx = yy = zz = xy = xz = yz = 0.0
+    for row in range(count):
+        x = float(rows[row, 0])
+        y = float(rows[row, 1])
+        z = float(rows[row, 2])
+        sx += x
+        sy += y
+        sz += z
+        xx += x * x
+        yy += y * y
+        zz += z * z
+        xy += x * y
+        xz += x * z
+        yz += y * z
+    share = 1 / count
+    return (
+        (xx - sx * sx * share) * share,
+        (yy - sy * sy * share) * share,
+        (zz - sz * sz * share) * share + extra_height,
+        (xy - sx * sy * share) * share,
+        (xz - sx * sz * share) * share,
+        (yz - sy * sz * share) * share,
+    )
+
+
+@inlined
+def _nearest(rows: Floats, count: int, x: float, y: float, z: float) -> tuple[float, float, float]:
+    """Return the one of the first rows that lies nearest to a place."""
+    best = 0
+    least = math.inf
+    for row in range(count):
+        squared = (rows[row, 0] - x) ** 2 + (rows[row, 1] - y) ** 2 + (rows[row, 2] - z) ** 2
+        if squared < least:
+            best = row
+            least = squared
+    return float(rows[best, 0]), float(rows[best, 1]), float(rows[best, 2])
+
+
+@lean_kernel
+def _surface_near(
+    grid: PointGrid, place: Any, ray: Any, finest: int, slack: float, is_2d: bool, how: SurfaceParameters, rows: Floats
+) -> Any:
+    """Find the surface that a point may lie on, if it is up to `slack` metres off.
+
+    Return its kind, its normal or axis, the offset of the nearest point on it, the variance of its points across it,
+    and the variance of its direction. `ray` is the unit vector from the sensor to the point.
+    """
+    x, y, z = place
+    found = (_NOTHING, (0.0, 0.0, 0.0), (0.0, 0.0, 0.0), 0.0, 0.0)
+    cx = cy = cz = 0.0  # the neighbourhood's centre, from the point
+    search = level_for(2 * slack)
+    if search > finest:
+        count = gather(grid, search, x, y, z, radius_of(search), rows)
+        if count == 0:
+            return found
+        cx, cy, cz = _nearest(rows, count, 0.0, 0.0, 0.0)
     for level in range(finest, LEVELS):
-        key, u, v, w = locate(level, x, y, z)
-        row = int(np.int64(slots[slot_of(slots, keys, key)]))
-        if row >= 0 and shapes[row, RANK] < 0:
-            fit_shape(moments, shapes, row, FINEST * (1 << level))
-        rank = shapes[row, RANK] if row >= 0 else 0
-        had_pole = found[0] >= 0  # which may be one column of returns from a wall, as the next level would show
-        if rank == 1 or (rank == 2 and not had_pole):
-            found = (row, u - shapes[row, MEAN], v - shapes[row, MEAN + 1], w - shapes[row, MEAN + 2])
-        if rank == 1 or had_pole:
+        radius = radius_of(level)
+        count = gather(grid, level, x + cx, y + cy, z + cz, radius, rows)
+        if count == 0 and level >= finest + _WIDENINGS:
             break
+        if count < (3 if is_2d else how.fewest_points):
+            continue
+        covariance = _covariance(rows, count, radius * radius if is_2d else 0.0)
+        least, middle, most = _eigenvalues(covariance)
+        # A plane through few points looks thinner than the surface is.
+        thickness = max(least, 0.0) * count / (count - (2 if is_2d else 3))
+        ax, ay, az = _nearest(rows, count, -cx, -cy, -cz)
+        anchor = (ax + cx, ay + cy, az + cz)
+        if middle > (how.least_width * radius) ** 2:
+            if thickness > how.flatness * middle:
+                break  # It is a corner or foliage, and a wider neighbourhood would be no flatter.
+            normal = _eigenvector(covariance, least)
+            beside = ax * ax + ay * ay + az * az - (ax * normal[0] + ay * normal[1] + az * normal[2]) ** 2
+            if beside > (how.footprint * radius) ** 2:
+                break  # The point lies past the plane's edge, where the surface may go on in any way.
+            if abs(normal[0] * ray[0] + normal[1] * ray[1] + normal[2] * ray[2]) > how.edge_on:
+                return _PLANE, normal, anchor, thickness, (thickness + how.roughness**2) / (count * middle)
+        elif middle < how.flatness * most and found[0] == _NOTHING:
+            # This may yet be one column of returns from a wall, as the next level would show.
+            axis = _eigenvector(covariance, most)
+            if abs(axis[2]) > how.upright and least > how.roughness**2:
+                found = (_POLE, axis, anchor, middle, middle / (count * most))
     return found
 
 
 @lean_kernel
-def match(voxels: Voxels, points: Doubles, pose: Doubles, sensor: Doubles, finest: int, matches: Doubles) -> int:
-    """Fill a column of `matches` for each point on a plane, and two for each on a pole. Returns how many.
+def match_points(
+    grid: PointGrid,
+    points: Doubles,
+    pose: Doubles,
+    mount: Doubles,
+    slack: tuple[float, float],
+    is_2d: bool,
+    how: SurfaceParameters,
+    rows: Floats,
+    matches: Doubles,
+) -> int:
+    """Fill a column of `matches` for each point on a plane and two for each on a pole, and return how many.
 
-    `points` are x, y, z and variance in the body's frame. `pose` is the body's and `sensor` its mount, both (3, 4).
+    `points` are x, y, z, variance and share in the body's frame. `pose` is the body's and `mount` the sensor's on the
+    body, both (3, 4). `slack` is how far the pose may be off, in metres and radians. With `is_2d`, each point stands
+    for an upright wall. `rows` is room for one neighbourhood.
     """
-    shapes, count = voxels.shapes, 0
-    eye_x, eye_y, eye_z = turned(pose, sensor[0, 3], sensor[1, 3], sensor[2, 3])
-    up_x, up_y, up_z = turned(pose, sensor[0, 2], sensor[1, 2], sensor[2, 2])
+    count = 0
+    eye = rotated(pose, mount[0, 3], mount[1, 3], mount[2, 3])
+    up = rotated(pose, mount[0, 2], mount[1, 2], mount[2, 2])
     for index in range(len(points)):
-        x, y, z = turned(pose, points[index, 0], points[index, 1], points[index, 2])
-        row, u, v, w = _shape_at(voxels, finest, x + pose[0, 3], y + pose[1, 3], z + pose[2, 3])
-        rank = int(shapes[row, RANK]) if row >= 0 else 0
-        a, b, c = x - eye_x, y - eye_y, z - eye_z
-        across = _LEAST_SIGMA**2 + ANGLE_SIGMA**2 * (x * x + y * y + z * z)
-        for axis in range(AXES, AXES + 4 * rank, 4):
-            nx, ny, nz = shapes[row, axis], shapes[row, axis + 1], shapes[row, axis + 2]
-            facing = (nx * a + ny * b + nz * c) ** 2 / (a * a + b * b + c * c)
-            if rank == 1 and facing < _EDGE_ON**2:
-                continue
-            # A camera's error lies along its ray, so it knows the ground far better than a wall.
-            variance = min(points[index, 3], facing * points[index, 3] + across)
-            matches[0, count], matches[1, count], matches[2, count] = nx, ny, nz
-            matches[3, count] = (y * nz - z * ny) / ARM
-            matches[4, count] = (z * nx - x * nz) / ARM
-            matches[5, count] = (x * ny - y * nx) / ARM
-            matches[DISTANCE, count] = nx * u + ny * v + nz * w
-            matches[VARIANCE, count] = variance + shapes[row, axis + 3] + _LEAST_SIGMA**2
-            matches[POINT_VARIANCE, count], matches[NORMAL_NOISE, count] = variance, shapes[row, NORMAL_VARIANCE]
-            matches[SHARE, count] = 1 / rank
-            outward = math.sqrt(max(a * a + b * b + c * c - (a * up_x + b * up_y + c * up_z) ** 2, 0.0))
-            matches[BY_ELEVATION, count] = outward * (nx * up_x + ny * up_y + nz * up_z)
+        x, y, z = rotated(pose, points[index, 0], points[index, 1], points[index, 2])
+        squared = x * x + y * y + z * z
+        length = math.sqrt((x - eye[0]) ** 2 + (y - eye[1]) ** 2 + (z - eye[2]) ** 2)
+        ray = ((x - eye[0]) / length, (y - eye[1]) / length, (z - eye[2]) / length)
+        place = (x + pose[0, 3], y + pose[1, 3], z + pose[2, 3])
+        finest = finest_level(squared, points[index, 3])
+        reach = slack[0] + slack[1] * math.sqrt(squared)
+        kind, axis, anchor, thickness, normal_variance = _surface_near(
+            grid, place, ray, finest, reach, is_2d, how, rows
+        )
+        for side in range(kind):
+            nx, ny, nz = axis
+            if kind == _POLE:
+                span = math.sqrt(ny * ny + nz * nz) + 1e-12
+                nx, ny, nz = (span, -nx * ny / span, -nx * nz / span) if side else (0.0, nz / span, -ny / span)
+            # A range's error lies along its ray, so a sensor knows the ground that it grazes better than a wall.
+            facing = nx * ray[0] + ny * ray[1] + nz * ray[2]
+            noise = facing * facing * points[index, 3] + how.beam_sigma**2 * squared + how.roughness**2
+            extrapolation = normal_variance * (anchor[0] ** 2 + anchor[1] ** 2 + anchor[2] ** 2)
+            rise = ray[0] * up[0] + ray[1] * up[1] + ray[2] * up[2]
+            matches[0, count] = nx
+            matches[1, count] = ny
+            matches[2, count] = nz
+            matches[3, count] = y * nz - z * ny
+            matches[4, count] = z * nx - x * nz
+            matches[5, count] = x * ny - y * nx
+            matches[RESIDUAL, count] = -(nx * anchor[0] + ny * anchor[1] + nz * anchor[2])
+            matches[VARIANCE, count] = noise + 2 * thickness + extrapolation
+            matches[NORMAL_VARIANCE, count] = normal_variance
+            outward = length * math.sqrt(max(1 - rise * rise, 0.0))
+            matches[BY_ELEVATION, count] = outward * (nx * up[0] + ny * up[1] + nz * up[2])
+            matches[SHARE, count] = points[index, 4]
+            matches[OFFSET, count] = x
+            matches[OFFSET + 1, count] = y
+            matches[OFFSET + 2, count] = z
             count += 1
     return count
+
+
+@lean_kernel
+def significant_derivatives(
+    matches: Doubles, directions: Doubles, least_cosines: Doubles, counts: Doubles, result: Doubles, support: Doubles
+) -> None:
+    """Write each residual's derivative along each of six directions of the pose, or zero where it may be noise.
+
+    A direction (a column of `directions`) moves a point some way. Only a normal that faces that way by more than its
+    own uncertainty says anything about the direction. Without this test, the noisy normals of a bare floor or corridor
+    add up to seem to fix every direction. Compare X-ICP (Tuna et al., 2024).
+
+    `support` gets, for each direction, the sum of those matches' `counts`, each times its squared cosine.
+    """
+    for k in range(6):
+        tx, ty, tz = directions[:3, k]
+        rx, ry, rz = directions[3:, k]
+        support[k] = 0.0
+        for index in range(matches.shape[1]):
+            mx = tx + ry * matches[OFFSET + 2, index] - rz * matches[OFFSET + 1, index]
+            my = ty + rz * matches[OFFSET, index] - rx * matches[OFFSET + 2, index]
+            mz = tz + rx * matches[OFFSET + 1, index] - ry * matches[OFFSET, index]
+            derivative = mx * matches[0, index] + my * matches[1, index] + mz * matches[2, index]
+            squared_cosine = derivative**2 / (mx * mx + my * my + mz * mz + 1e-30)
+            is_significant = squared_cosine > least_cosines[index] ** 2
+            result[k, index] = derivative * is_significant
+            support[k] += counts[index] * squared_cosine * is_significant

@@ -1,202 +1,264 @@
-"""Registers each frame to the ones before it, and so keeps the local frame."""
+"""The first stage: gives each frame its pose in the local frame, with an uncertainty."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.rotations import Doubles, is_tilted, norm
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.messages.types import SECOND
+from terrain_recon.messages.types import SECOND, StampedPose
+from terrain_recon.odometry.advance import advance
+from terrain_recon.odometry.cameras import Cameras, body_step
+from terrain_recon.odometry.drift import heading_axes
 from terrain_recon.odometry.estimate import OdometryEstimate
-from terrain_recon.odometry.estimation import Estimator
-from terrain_recon.odometry.gravity import Gravity, first_levelling
-from terrain_recon.odometry.motion import Moment, Motion
-from terrain_recon.odometry.quality import Quality, Step
-from terrain_recon.odometry.scan import Scan, scan_of
-from terrain_recon.odometry.search import Usual
-from terrain_recon.odometry.tether import tethered
-from terrain_recon.odometry.turns import Doubles, pose_from_state, pose_to_state, raised
-from terrain_recon.odometry.voxel_map import VoxelMap
-from terrain_recon.sensors.frames import Drop, PosedFrame
+from terrain_recon.odometry.estimator import Estimator
+from terrain_recon.odometry.local_map import LocalMap, StoredLocalMap
+from terrain_recon.odometry.parameters import PARAMETERS
+from terrain_recon.odometry.quality import FrameQuality, QualityLog
+from terrain_recon.odometry.scan import NO_POINTS, SampledScan, sample_scan
+from terrain_recon.odometry.start import Hindsight, begin_track, restarted
+from terrain_recon.odometry.sweep import SweepMotion, middle_of_sweep
+from terrain_recon.odometry.track import Track
+from terrain_recon.odometry.visual.feature_tracker import VisualMotion
+from terrain_recon.runtime.state_codec import decode, encode
+from terrain_recon.sensors.frames import Drop, HeightFrame, PosedFrame
 
-_NEW_DRIVE_PAUSE, _NEW_DRIVE_DISTANCE = 60.0, 5.0  # s and m
-_PATIENCE, _PATIENCE_ALONE = SECOND // 2, 3 * SECOND  # for which the map is searched before it is begun anew
+_COURSE_EVIDENCE = 5.0  # m that the scans must have measured before they speak on a heading bias
 _LOST_HINT = (
     "A scan fits nowhere on the map, and there are no poses to go by; check the sensor's view, or record odometry too."
 )
 
 
 @dataclass(frozen=True)
-class _Track:
-    """What one frame hands on to the next."""
+class _Update:
+    """What `commit` applies."""
 
-    motion: Motion
-    alone: bool  # there are no poses
-    levelling: Transform | None  # local_from_navigation at the first frame, where that had to be levelled
-    gravity: Gravity
-    usual: dict[str, Usual]  # by topic
-    found: int  # the stamp of the last frame that was not lost
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "motion": self.motion.state(),
-            "alone": self.alone,
-            "levelling": self.levelling and pose_to_state(self.levelling),
-            "gravity": self.gravity.state(),
-            "usual": {
-                topic: {"all": usual[0], "upright": usual[1], "elevation": usual[2]}
-                for topic, usual in self.usual.items()
-            },
-            "found": self.found,
-        }
-
-    @staticmethod
-    def from_state(state: dict[str, Any]) -> "_Track":
-        levelling = state["levelling"] and pose_from_state(state["levelling"])
-        usual = {topic: Usual(row["all"], row["upright"], row["elevation"]) for topic, row in state["usual"].items()}
-        motion, gravity = Motion.from_state(state["motion"]), Gravity.from_state(state["gravity"])
-        return _Track(motion, state["alone"], levelling, gravity, usual, state["found"])
-
-
-@dataclass(frozen=True)
-class _Refinement:
-    track: _Track
-    step: Step
-    scan: Scan
-    points: Doubles  # the scan's, in the body's frame
+    track: Track
+    sweep: SweepMotion
+    scan: SampledScan
+    points: Doubles
+    quality: FrameQuality
+    hindsight: Hindsight | None
+    travelled: float = 0.0
+    clears_map: bool = True
+    seen: VisualMotion | None = None
 
 
 @dataclass(frozen=True)
 class _TrackingLost(Drop):
-    refinement: _Refinement
-    stamp: int
+    quality: FrameQuality
+
+
+@dataclass(frozen=True)
+class _OdometryState:
+    track: Track | None = None
+    local_map: StoredLocalMap = field(default_factory=StoredLocalMap)
+    quality: QualityLog = field(default_factory=QualityLog)
+    # A map of an earlier release has no track, but a correction. It holds for a drive that goes on from this pose, or
+    # for any drive if there is none.
+    correction: Transform = field(default_factory=Transform.identity)
+    corrected_at: StampedPose | None = None
 
 
 class Odometry:
-    """The first stage. Call `estimate` for each frame, and then `commit` its result unless mapping refuses it."""
+    """Call `estimate` for each frame, and then `commit` its result unless mapping refuses it."""
 
     def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
-        self._settings, self._warn = settings, warn
-        self._map, self._quality = VoxelMap(), Quality()
-        self._track: _Track | None = None
-        self._first_offset = 0.0  # m added to navigation's altitude at the first frame
+        self._settings = settings
+        self._warn = warn
+        self._is_locked = _locked_axes(settings)
+        self._warned: set[str] = set()
+        self._learnt: Hindsight | None = None
+        self._hindsight: Hindsight | None = None
+        self._track: Track | None = None
+        self._map = LocalMap()
+        self._cameras = Cameras()
+        self._quality = QualityLog()
+        self._inherited: tuple[Transform, StampedPose | None] = (Transform.identity(), None)
 
     @property
     def correction(self) -> Transform:
-        """local_from_navigation at the vehicle. With no poses there is nothing to correct."""
+        """The transform from the given poses' frame to the local frame, at the vehicle."""
         if (track := self._track) is None:
-            return raised(Transform.identity(), self._first_offset)
-        return Transform.identity() if track.alone else track.motion.correction
+            return self._inherited[0]
+        return track.pose @ track.given.pose.inverse() if track.has_poses else Transform.identity()
+
+    @property
+    def is_initialized(self) -> bool:
+        """Whether enough frames have come to know how the drive began."""
+        return self._hindsight is None or self._hindsight.is_complete
+
+    @property
+    def hindsight(self) -> Hindsight | None:
+        """What to begin a second pass over the first frames with, if that would place them noticeably better."""
+        found = self._hindsight
+        return found if found and found.matters else None
+
+    @property
+    def heading_bias(self) -> float | None:
+        """The bias of the given heading that the scans show, in radians, once they have seen enough travel."""
+        course = self._track.course if self._track else np.zeros(2)
+        return math.atan2(course[1], course[0]) if norm(course) > _COURSE_EVIDENCE else None
+
+    @property
+    def imu_clock_offset(self) -> float:
+        return self._track.imu.clock_offset if self._track else 0.0
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """What makes the map doubtful, by cause."""
+        found = {"imu": self._track.imu.fault if self._track else "", "poses_conflict": self._quality.conflict}
+        return {cause: text for cause, text in found.items() if text}
+
+    def begin_with(self, hindsight: Hindsight | None) -> None:
+        """The frames from which this was learnt will now be given again."""
+        self._learnt = hindsight
+
+    def begins_drive(self, frame: PosedFrame) -> bool:
+        """Tell whether the track so far says nothing of this frame, as when a recording begins again."""
+        if (track := self._track) is None or track.has_poses != frame.aiding.has_poses:
+            return True
+        return _is_another_drive(track.given, frame)
 
     def estimate(self, frame: PosedFrame) -> OdometryEstimate | Drop:
-        """Find the pose of a frame that carries its prior poses. This changes no state."""
-        moment, track = Moment.of(frame), self._track
-        usual = track.usual.get(frame.frame.topic) if track else None
-        scan = scan_of(frame, self._settings, usual.elevation if usual else 0.0)
-        if track is None or _is_new_drive(track, moment, frame):
-            refined = self._begin(frame, scan, moment)
+        """Find the pose of a frame that carries its given poses. This changes no state."""
+        middle = middle_of_sweep(frame)
+        scan = self._sample(frame)
+        if self._track is None or self.begins_drive(frame):
+            update = self._begin(frame, middle, scan)
+            update = replace(update, seen=Cameras().track(frame))
         else:
-            refined = self._follow(track, frame, scan, moment)
-        step, motion = refined.step, refined.track.motion
-        if refined.track.alone and step.lost and not step.restarted:
-            return _TrackingLost("tracking_lost", _LOST_HINT, refined, frame.frame.stamp)
+            seen = self._cameras.track(frame)
+            update = replace(self._follow(self._track, frame, middle, scan, seen), seen=seen)
+        quality = update.quality
+        if quality.lost and not quality.has_poses and not quality.restarted:
+            return _TrackingLost("tracking_lost", _LOST_HINT, replace(quality, covariance=np.zeros((6, 6))))
         return OdometryEstimate(
-            frame=motion.place_frame(frame),
+            frame=update.sweep.place_frame(frame),
             prior=frame.body,
-            pose=motion.pose,
-            points=refined.points,
-            place_camera=lambda prior, stamp: motion.place(prior, stamp or frame.frame.stamp, frame.guidance),
-            is_level_2d_scan=scan.is_level,
-            lost=step.lost,
-            restarted=step.restarted,
-            degenerate_directions=step.free,
-            map_distance=step.distance,
-            distance_from_prior=step.moved,
-            update=refined,
+            pose=update.track.pose,
+            points=update.points,
+            place_camera=lambda given, stamp: update.sweep.place(given, stamp or frame.frame.stamp),
+            is_level_2d_scan=scan.is_2d,
+            lost=quality.lost,
+            restarted=quality.restarted,
+            step_covariance=quality.covariance,
+            map_distance=quality.distance,
+            update=update,
         )
+
+    def commit(self, estimate: OdometryEstimate) -> None:
+        """Move on to this frame, so that the next one is registered to it."""
+        update: _Update = estimate.update
+        if update.clears_map and self._map.cells:
+            self._map = LocalMap()
+        if update.quality.restarted or not update.quality.lost:
+            self._map.insert(update.points, update.track.state.pose, update.travelled)
+        self._cameras.commit(estimate.frame.frame.topic, update.seen)
+        self._track = update.track
+        self._hindsight = update.hindsight
+        self._learnt = None
+        self._inherited = (Transform.identity(), None)
+        self._quality.add(replace(update.quality, distance=estimate.map_distance), self._warn)
+        imu = update.track.imu
+        for kind, text in (imu.repairs | {imu.fault: imu.fault}).items():
+            if text and kind not in self._warned and self.is_initialized:
+                self._warned.add(kind)
+                self._warn(text)
 
     def count_drop(self, drop: Drop) -> None:
         """Enter a frame that `estimate` refused in the quality report."""
         if isinstance(drop, _TrackingLost):
-            refined = drop.refinement
-            self._quality.add(refined.step, drop.stamp, refined.track.motion.pose, True, self._warn)
-
-    def commit(self, estimate: OdometryEstimate) -> None:
-        """Move on to this frame, so that the next one is registered to it."""
-        track, scan, points, pose = estimate.update.track, estimate.update.scan, estimate.points, estimate.pose
-        step = replace(estimate.update.step, distance=estimate.map_distance)
-        if step.restarted:
-            self._map.clear()
-        if len(points) and (step.restarted or not step.lost):
-            travelled = math.dist(pose.translation, (self._track or track).motion.pose.translation)
-            self._map.add(points, points.take(scan.sparse, axis=0), pose, travelled, scan.is_level)
-        self._track, self._first_offset = track, 0.0
-        self._quality.add(step, estimate.frame.frame.stamp, pose, track.alone, self._warn)
+            self._quality.add(drop.quality, self._warn)
 
     def report(self) -> dict[str, Any]:
         return self._quality.report()
 
     def explanation(self) -> str:
-        """What last went badly, if anything has."""
-        return self._quality.explanation
+        """Return what last went badly, if anything has."""
+        return " ".join(filter(None, (self.problems.get("imu"), self._quality.explanation)))
 
     def state(self) -> dict[str, Any]:
-        parts = {"map": self._map.state(), "track": self._track and self._track.state()}
-        return parts | {"quality": self._quality.state(), "offset": self._first_offset}
+        return encode(_OdometryState(self._track, self._map.stored(), self._quality, *self._inherited))
 
-    def restore(self, state: dict[str, Any] | None) -> None:
-        """Also takes format 1's state of the drift correction, which has only an `offset`."""
-        self._map, self._quality, self._track = VoxelMap(), Quality(), None
-        self._first_offset = state["offset"] if state else 0.0
-        if state and state.get("track"):
-            self._map.restore(state["map"])
-            self._quality.restore(state["quality"])
-            self._track = _Track.from_state(state["track"])
+    def restore(self, stored: dict[str, Any] | None) -> None:
+        state = decode(_OdometryState, stored or {})
+        self._track = state.track
+        self._map = LocalMap(state.local_map)
+        self._cameras = Cameras()
+        self._quality = state.quality
+        self._inherited = (state.correction, state.corrected_at)
+        self._hindsight = None
 
-    def _begin(self, placed: PosedFrame, scan: Scan, moment: Moment) -> _Refinement:
-        guidance, points, levelling = placed.guidance, scan.in_body(placed, moment.sensed), None
-        if self._settings.corrects_position:
-            around = points[scan.sparse, :3] - scan.mount[:, 3] * scan.is_lidar
-            levelling = first_levelling(guidance, moment.sensed, around[:0] if scan.planar else around)
-        pose = raised(levelling @ moment.sensed if levelling else moment.sensed, self._first_offset)
-        motion = Motion(moment, pose, np.zeros(6))
-        track = _Track(motion, not guidance.has_position, levelling, Gravity(), {}, moment.stamp)
-        return _Refinement(track, Step(restarted=True), scan, points)
+    def _sample(self, frame: PosedFrame) -> SampledScan:
+        if self._is_locked.all() and isinstance(frame.frame.content, HeightFrame):
+            return NO_POINTS  # Fusion compares it with the map's cells in any case.
+        return sample_scan(frame, self._settings.height_map)
 
-    def _follow(self, track: _Track, placed: PosedFrame, scan: Scan, moment: Moment) -> _Refinement:
-        topic, in_all_axes = placed.frame.topic, self._settings.corrects_position
-        estimator = Estimator(self._map.voxels, track.motion, track.usual.get(topic), placed, scan, moment)
-        if track.alone:
-            estimate = estimator.without_poses()
-        else:
-            estimate = estimator.in_all_axes() if in_all_axes else estimator.in_altitude(self._settings.fusion)
-        pose, fit, lost = estimate.pose, estimate.fit, estimate.lost
-        motion = track.motion.advanced(moment, pose)
-        gravity = track.gravity.updated(placed.guidance, track.motion, motion)
-        driven = math.dist(pose.translation, track.motion.pose.translation)
-        if in_all_axes:
-            navigation = track.levelling @ moment.sensed if track.levelling else moment.sensed
-            to_gravity = gravity.error(motion, bool(track.levelling))
-            pose = tethered(pose, None if track.alone else navigation, to_gravity, driven, estimate.points)
+    def _begin(self, frame: PosedFrame, middle: StampedPose, scan: SampledScan) -> _Update:
+        correction, corrected_at = self._inherited
+        if corrected_at and _is_another_drive(corrected_at, frame):
+            correction = Transform.identity()
+        may_level = self._settings.corrects_position and not is_tilted(correction)
+        learnt = self._learnt if self._learnt and self._learnt.frame.given.stamp == middle.stamp else None
+        track, sweep, points, hindsight = begin_track(frame, middle, scan, correction, may_level, learnt)
+        quality = FrameQuality(frame.frame.stamp, track.pose.translation, track.has_poses, restarted=True)
+        return _Update(track, sweep, scan, points, quality, hindsight)
 
-        restarted = lost and abs(moment.stamp - track.found) > (_PATIENCE_ALONE if track.alone else _PATIENCE)
-        usual = {} if restarted else track.usual
-        if not lost and not fit.is_blind:
-            travel = driven * (scan.is_lidar and in_all_axes)
-            usual = usual | {topic: usual.get(topic, Usual(fit.support, fit.upright_support)).updated(fit, travel)}
-        found = track.found if lost and not restarted else moment.stamp
-        shift = 0.0 if track.alone else math.dist(pose.translation, moment.sensed.translation)
-        step = Step(lost, restarted, fit.free, fit.median_distance, shift)
-        track = replace(track, motion=replace(motion, pose=pose), gravity=gravity, usual=usual, found=found)
-        return _Refinement(track, step, scan, estimate.points)
+    def _follow(
+        self, track: Track, frame: PosedFrame, middle: StampedPose, scan: SampledScan, seen: VisualMotion | None
+    ) -> _Update:
+        step = Estimator(track, self._map, frame, middle, scan, body_step(seen, frame, track)).run()
+        moved = advance(track, step, frame, middle, scan, self._is_locked)
+        following = moved.track
+        patience = PARAMETERS.patience if track.has_poses else PARAMETERS.patience_without_poses
+        gives_up = step.lost and abs(middle.stamp - track.found) > patience * SECOND
+        if gives_up:
+            following = restarted(following, middle.stamp)
+        # Along an axis on which the given poses are kept, so is their motion during the sweep.
+        missed = step.missed * (1 - following.agreement.gains) if track.has_poses else step.missed
+        sweep = SweepMotion(middle, following.pose, missed)
+        points = step.points
+        # The first scan was deskewed without knowing the velocity. This one takes its place in the local map.
+        was_skewed = following.knows_velocity and not track.knows_velocity and not track.has_poses and bool(frame.sweep)
+        if was_skewed:
+            points = scan.in_body(sweep.place_frame(frame), following.pose)
+        axes = heading_axes(following.pose)
+        excess = following.agreement.excess * self._is_locked * np.repeat([1.0, PARAMETERS.comparison_length], 3) ** 2
+        quality = FrameQuality(
+            stamp=frame.frame.stamp,
+            position=following.pose.translation,
+            has_poses=track.has_poses,
+            is_final=bool(self._is_locked.all()),
+            lost=step.lost,
+            restarted=gives_up,
+            distance=step.fit.median_distance,
+            moved=math.dist(following.pose.translation, middle.pose.translation) if track.has_poses else 0.0,
+            undecided=step.undecided,
+            disagreement=math.sqrt(excess.sum()),
+            covariance=axes.T * moved.variances @ axes,
+        )
+        hindsight = self._hindsight
+        if hindsight and not hindsight.is_complete:
+            hindsight = hindsight.after(following, step.accelerated)
+        clears_map = gives_up or was_skewed
+        return _Update(following, sweep, scan, points, quality, hindsight, moved.travelled, clears_map)
 
 
-def _is_new_drive(track: _Track, moment: Moment, placed: PosedFrame) -> bool:
-    """Whether the correction so far says nothing of these poses, as when a recording begins again."""
-    last = track.motion
-    paused = not -1 < last.seconds_to(moment) < _NEW_DRIVE_PAUSE
-    elsewhere = math.dist(last.moment.sensed.translation, moment.sensed.translation) > _NEW_DRIVE_DISTANCE
-    return (paused and elsewhere) or track.alone == placed.guidance.has_position
+def _locked_axes(settings: Settings) -> Doubles:
+    """Return, for x, y, z, roll, pitch and yaw, whether the settings forbid correcting that axis."""
+    if settings.corrects_position:
+        return np.zeros(6, bool)
+    corrects_altitude = settings.fusion.drift_correction and not settings.pose.trajectory
+    return np.array([True, True, False, False, False, True]) if corrects_altitude else np.ones(6, bool)
+
+
+def _is_another_drive(last: StampedPose, frame: PosedFrame) -> bool:
+    pause, distance = PARAMETERS.new_drive
+    has_paused = not -1 < (frame.frame.stamp - last.stamp) / SECOND < pause
+    has_left = not frame.aiding.has_poses or math.dist(last.pose.translation, frame.body.translation) > distance
+    return has_paused and has_left

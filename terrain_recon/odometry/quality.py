@@ -1,131 +1,193 @@
-"""How well the frames agreed with the map, how far the poses were moved, and where that went badly."""
+"""Keeps account of how well each frame was tracked, and gives the verdict on a run."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from terrain_recon.geometry.transform import Transform
+from terrain_recon.geometry.rotations import Doubles, skew
 from terrain_recon.messages.types import SECOND
+from terrain_recon.odometry.parameters import PARAMETERS
 
-_BIN, _BINS = 0.001, 500  # m; the histogram of the frames' distances from the map
-_POOR_DISTANCE = 0.15  # m
-_POOR_SHARE = 0.1  # of the frames
+_BIN = 0.001  # m, of the histogram of the frames' distances from the map
+_BINS = 500
 _SAME_STRETCH = 3.0  # s between two troubled frames
 _MOST_STRETCHES = 50
+_LASTING = 5  # frames before a trouble is warned of; a lost frame is at once
+
 _TROUBLES = {
     "lost": "Tracking was lost at {place}: the scans fit nowhere on the map. {cure}",
+    "conflict": "At {place} the given poses move but the scans do not, and all that they see could be riding along, "
+    "as in a lift. The poses are followed; if the wheels were spinning, the map is wrong from here.",
     "misaligned": "At {place} the scans lie well off the map; check the sensor's mount, its stamps and the poses.",
     "unconstrained": "At {place} the scene is too bare to tell how the sensor moves, and there are no poses. "
     "The last speed is kept up, so lengths may be wrong from here; record odometry too.",
+    "unverified": "",  # The given poses carry the map through a bare scene. That is no fault, but nothing checks them.
 }
-_BY_NAVIGATION = "Mapping goes on by navigation; check the sensor's view, its mount and its stamps."
+_BY_GIVEN_POSES = "Mapping goes on by the given poses; check the sensor's view, its mount and its stamps."
 _WAITING = "Mapping waits for a scan that fits."
 _BEGUN_ANEW = (
     "Tracking could not be found again, and there are no poses. Mapping goes on from a guess at {place}, "
     "so what follows may not line up with what came before."
 )
-_LASTING = {"lost": 1, "misaligned": 5, "unconstrained": 5}  # frames, before a trouble is told
 
 
 @dataclass(frozen=True)
-class Step:
-    """How one frame's pose follows from that of the frame before."""
+class FrameQuality:
+    """How one frame was tracked."""
 
-    lost: bool = False  # the frame did not fit, and has the expected pose
-    restarted: bool = False  # tracking begins anew with this frame; unless it was lost, a drive does too
-    free: int = 0  # directions that the scene left open
-    distance: float = math.nan  # the median of the points from the map, in m
-    moved: float = 0.0  # m from navigation's position
+    stamp: int
+    position: Doubles
+    has_poses: bool
+    is_final: bool = False  # The user has said that its given pose is not to be changed.
+    lost: bool = False  # It did not fit the map, and has the predicted pose.
+    restarted: bool = False  # The local map begins anew with it.
+    distance: float = math.nan  # m; the median of its points from the map
+    moved: float = 0.0  # m from the given position
+    undecided: float = 0.0  # m by which it contradicts the given poses, with nothing to say which is right
+    disagreement: float = 0.0  # m by which the last few metres of scans differ from poses that may not be corrected
+    covariance: Doubles = field(default_factory=lambda: np.zeros((6, 6)))  # that its step adds to the pose's error
 
 
-class Quality:
-    def __init__(self) -> None:
-        self.explanation = ""  # of the last trouble
-        self._restarts = 0  # with no poses to bridge them
-        self._histogram = [0] * _BINS
-        self._frames = {"tracked": 0, "lost": 0, "misaligned": 0, "unconstrained": 0}
-        self._moved = {"last": 0.0, "most": 0.0}
-        self._stretches: list[dict[str, Any]] = []
-        self._trouble = ""  # of the last frame
+@dataclass
+class TroubledStretch:
+    trouble: str
+    start: float  # s
+    end: float
+    frames: int
+    position: list[float]  # where it began
+    error_m: float = 0.0  # the largest estimated error over 10 m within it
 
-    def add(self, step: Step, stamp: int, pose: Transform, alone: bool, warn: Callable[[str], None]) -> None:
-        if math.isfinite(step.distance):
-            self._histogram[min(int(step.distance / _BIN), _BINS - 1)] += 1
-        self._moved = {"last": step.moved, "most": max(self._moved["most"], step.moved)}
-        troubles = {
-            "lost": step.lost,
-            "misaligned": step.distance > _POOR_DISTANCE,
-            "unconstrained": alone and step.free,
-        }
-        self._trouble = trouble = next((name for name, holds in troubles.items() if holds), "")
-        self._frames[trouble or "tracked"] += 1
-        if not trouble:
-            return
-        stretch = self._stretch_for(trouble, stamp / SECOND, pose)
-        stretch["end"], stretch["frames"] = stamp / SECOND, stretch["frames"] + 1
-        text = _TROUBLES[trouble].format(
-            place=_place(stretch["start"], stretch["position"]), cure=_WAITING if alone else _BY_NAVIGATION
-        )
-        if stretch["frames"] >= _LASTING[trouble]:
-            self.explanation = f"{text} Frames so far: {stretch['frames']}."
-        if stretch["frames"] == _LASTING[trouble]:
-            warn(text)
-        if alone and step.lost and step.restarted:
-            self._restarts += 1
-            warn(_BEGUN_ANEW.format(place=_place(stamp / SECOND, pose.translation.tolist())))
+
+@dataclass
+class QualityLog:
+    """The running account of a map's frames."""
+
+    histogram: list[int] = field(default_factory=lambda: [0] * _BINS)
+    frames: dict[str, int] = field(default_factory=dict)  # by trouble, or "tracked"
+    moved: dict[str, float] = field(default_factory=lambda: {"last": 0.0, "most": 0.0})
+    stretches: list[TroubledStretch] = field(default_factory=list)
+    restarts: int = 0  # with no poses to bridge them
+    position: Doubles | None = None
+    covariance: Doubles = field(default_factory=lambda: np.zeros((6, 6)))  # of the pose, since the drive began
+    recent_covariance: Doubles = field(default_factory=lambda: np.zeros((6, 6)))  # the same over about the last 10 m
+    largest_error: float = 0.0  # m
+    largest_recent_error: float = 0.0  # m
+    undecided: float = 0.0  # m, in the present conflict
+    conflict: str = ""  # the text of the first one
+    trouble: str = field(default="", init=False)  # of the last frame
+    explanation: str = field(default="", init=False)  # of the last trouble
+
+    def add(self, frame: FrameQuality, warn: Callable[[str], None]) -> None:
+        if math.isfinite(frame.distance):
+            self.histogram[min(int(frame.distance / _BIN), _BINS - 1)] += 1
+        self.moved = {"last": frame.moved, "most": max(self.moved["most"], frame.moved)}
+        self.undecided = self.undecided + frame.undecided if frame.undecided else self.undecided / 2
+        error = self._propagate(frame)
+        self.trouble = self._trouble_of(frame, error)
+        kind = self.trouble or "tracked"
+        self.frames[kind] = self.frames.get(kind, 0) + 1
+        if self.trouble:
+            self._note_trouble(frame, error, warn)
 
     def report(self) -> dict[str, Any]:
-        counts, troubled = np.cumsum(self._histogram), sum(self._frames.values()) - self._frames["tracked"]
-        median, worst = (
-            round((int(np.searchsorted(counts, share * counts[-1])) + 0.5) * _BIN * 100, 2) for share in (0.5, 0.95)
-        )
-        verdict = (
-            "poor"
-            if self._restarts or troubled > _POOR_SHARE * sum(self._frames.values())
-            else "fair"
-            if troubled
-            else "good"
-        )
+        counts = np.cumsum(self.histogram)
+        has_overlap = bool(counts[-1])
+        median, worst = ((np.searchsorted(counts, np.array([0.5, 0.95]) * counts[-1]) + 0.5) * _BIN * 100).round(2)
         quality = {
-            "verdict": verdict if counts[-1] or troubled else "unknown",
-            "alignment_p95_cm": worst if counts[-1] else None,
-            "moved_m": {name: round(value, 3) for name, value in self._moved.items()},
-            "frames": dict(self._frames),
-            "trouble": self._trouble or None,
-            "stretches": [dict(each) for each in self._stretches],
+            "verdict": self._verdict(has_overlap),
+            "error_m": {"over_10_m": round(self.largest_recent_error, 3), "total": round(self.largest_error, 3)},
+            "alignment_p95_cm": float(worst) if has_overlap else None,
+            "moved_m": {name: round(value, 3) for name, value in self.moved.items()},
+            "frames": dict.fromkeys(("tracked", *_TROUBLES), 0) | self.frames,
+            "trouble": self.trouble or None,
+            "stretches": [asdict(stretch) for stretch in self.stretches],
         }
-        return {"alignment_cm": median if counts[-1] else None, "quality": quality}
+        return {"alignment_cm": float(median) if has_overlap else None, "quality": quality}
 
-    def state(self) -> dict[str, Any]:
-        counts = {"histogram": list(self._histogram), "frames": dict(self._frames), "moved": dict(self._moved)}
-        return counts | {"restarts": self._restarts, "stretches": [dict(each) for each in self._stretches]}
+    def _verdict(self, has_overlap: bool) -> str:
+        total = sum(self.frames.values())
+        doubtful = total - self.frames.get("tracked", 0)
+        faulty = doubtful - self.frames.get("unverified", 0)
+        if self.restarts or faulty > PARAMETERS.poor_share * total:
+            return "poor"
+        if not has_overlap and not faulty:
+            return "unknown"
+        return "fair" if doubtful else "good"
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._histogram, self._frames, self._moved = (
-            list(state["histogram"]),
-            dict(state["frames"]),
-            dict(state["moved"]),
-        )
-        self._stretches, self._restarts = [dict(each) for each in state["stretches"]], state.get("restarts", 0)
+    def _propagate(self, frame: FrameQuality) -> float:
+        """Carry the pose's covariance on to this frame, and return the position's error over the last 10 m."""
+        if self.position is None or (frame.restarted and not frame.lost):
+            self.position = frame.position
+            self.covariance = np.zeros((6, 6))
+            self.recent_covariance = np.zeros((6, 6))
+        travel = frame.position - self.position
+        self.position = frame.position
+        transition = np.eye(6)
+        transition[:3, 3:] = -skew(travel)
+        self.covariance = transition @ self.covariance @ transition.T + frame.covariance
+        progress = max(math.hypot(*travel), PARAMETERS.idle_speed / 10)
+        fade = math.exp(-progress / PARAMETERS.comparison_length)
+        self.recent_covariance = fade * self.recent_covariance + frame.covariance
+        # An error of the heading or the tilt moves the far end of the stretch.
+        variances = self.recent_covariance.diagonal()
+        error = math.sqrt(variances[:3].sum() + variances[3:].sum() * PARAMETERS.comparison_length**2 / 3)
+        self.largest_recent_error = max(self.largest_recent_error, error)
+        self.largest_error = max(self.largest_error, math.sqrt(np.trace(self.covariance[:3, :3])))
+        return error
 
-    def _stretch_for(self, trouble: str, seconds: float, pose: Transform) -> dict[str, Any]:
-        last = next((stretch for stretch in reversed(self._stretches) if stretch["trouble"] == trouble), None)
-        if last and abs(seconds - last["end"]) < _SAME_STRETCH:
+    def _trouble_of(self, frame: FrameQuality, error: float) -> str:
+        if frame.lost:
+            return "lost"
+        if self.undecided > PARAMETERS.undecided:
+            return "conflict"
+        if frame.distance > PARAMETERS.misaligned or frame.disagreement > PARAMETERS.misaligned:
+            return "misaligned"
+        if error > PARAMETERS.uncertain and not frame.is_final:
+            return "unverified" if frame.has_poses else "unconstrained"
+        return ""
+
+    def _note_trouble(self, frame: FrameQuality, error: float, warn: Callable[[str], None]) -> None:
+        seconds = frame.stamp / SECOND
+        stretch = self._stretch_at(seconds, frame.position)
+        stretch.end = seconds
+        stretch.frames += 1
+        stretch.error_m = round(max(stretch.error_m, error), 3)
+        cure = _BY_GIVEN_POSES if frame.has_poses else _WAITING
+        text = _TROUBLES[self.trouble].format(place=_place(stretch.start, stretch.position), cure=cure)
+        lasting = 1 if self.trouble in ("lost", "conflict") else _LASTING
+        if text and stretch.frames >= lasting:
+            self.explanation = f"{text} Frames so far: {stretch.frames}."
+        if text and stretch.frames == lasting:
+            warn(text)
+        if self.trouble == "conflict":
+            self.conflict = self.conflict or text
+        if frame.lost and frame.restarted and not frame.has_poses:
+            self.restarts += 1
+            warn(_BEGUN_ANEW.format(place=_place(seconds, frame.position.tolist())))
+
+    def _stretch_at(self, seconds: float, position: Doubles) -> TroubledStretch:
+        """Return the stretch of the present trouble that this frame continues, or begin one."""
+        last = next((stretch for stretch in reversed(self.stretches) if stretch.trouble == self.trouble), None)
+        if last and abs(seconds - last.end) < _SAME_STRETCH:
             return last
-        if len(self._stretches) == _MOST_STRETCHES:
-            self._stretches.remove(min(self._stretches, key=lambda stretch: stretch["frames"]))
-        position = pose.translation.round(1).tolist()
-        self._stretches.append(
-            {"trouble": trouble, "start": seconds, "end": seconds, "frames": 0, "position": position}
-        )
-        return self._stretches[-1]
+        if len(self.stretches) == _MOST_STRETCHES:
+            self.stretches.remove(min(self.stretches, key=lambda stretch: stretch.frames))
+        self.stretches.append(TroubledStretch(self.trouble, seconds, seconds, 0, position.round(1).tolist()))
+        return self.stretches[-1]
+
+
+def with_causes(report: dict[str, Any], causes: list[str]) -> dict[str, Any]:
+    """Return the report with these causes added. A run with any cause is `poor`, however well its scans fit."""
+    causes = list(dict.fromkeys([*report.get("causes", ()), *causes]))
+    quality = report["quality"] | {"verdict": "poor"} if causes else report["quality"]
+    return report | {"causes": causes, "quality": quality}
 
 
 def describe_quality(report: dict[str, Any]) -> str:
-    """The verdict of a report, in a line or two."""
+    """Return the verdict of a report in a line or two. That of an older map may lack the estimated error."""
     quality = report["quality"]
     if report["alignment_cm"] is None:
         text = f"Quality: {quality['verdict']}; no frame overlapped another enough to compare them."
@@ -133,6 +195,8 @@ def describe_quality(report: dict[str, Any]) -> str:
         text = f"Quality: {quality['verdict']}. Frames lie {report['alignment_cm']:.1f} cm from the map"
         most = quality["moved_m"]["most"]
         text += f", and poses were moved by up to {most:.2f} m." if most >= 0.005 else "."
+    if error := quality.get("error_m"):
+        text += f" Estimated error: up to {error['over_10_m']:.2f} m over 10 m, and {error['total']:.2f} m in all."
     worst = sorted(quality["stretches"], key=lambda stretch: -stretch["frames"])[:3]
     places = [f"{each['frames']} {each['trouble']} at {_place(each['start'], each['position'])}" for each in worst]
     return text + (f"\nTroubled frames: {'; '.join(places)}." if places else "")

@@ -1,187 +1,272 @@
-"""Finds the pose that puts points on the registration map: robust Gauss-Newton, from coarse to fine."""
+"""Registers a scan to the local map by point-to-plane ICP, and says how well that fixes each direction of the pose.
+
+This is the iterated update of the Kalman filter: each round matches the points anew and takes Gauss-Newton steps on
+their residuals and the predicted pose. The robust kernel narrows from round to round (graduated non-convexity).
+"""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from terrain_recon.geometry.rotations import Doubles, matrix_of, norm, perturbed, pose_difference
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.odometry.downsampling import shares_of_voxels
+from terrain_recon.odometry.local_map import LocalMap, scratch_rows
 from terrain_recon.odometry.matching import (
-    ARM,
     BY_ELEVATION,
-    COLUMNS,
-    DISTANCE,
-    NORMAL_NOISE,
-    POINT_VARIANCE,
+    MATCH_ROWS,
+    NORMAL_VARIANCE,
+    OFFSET,
+    RESIDUAL,
     SHARE,
     VARIANCE,
-    match,
+    match_points,
+    significant_derivatives,
 )
-from terrain_recon.odometry.turns import Doubles, matrix_of, moved, norm, step_between
-from terrain_recon.odometry.voxels import Voxels
+from terrain_recon.odometry.parameters import PARAMETERS
+from terrain_recon.odometry.scan import SampledScan
 
-
-class Stage(NamedTuple):
-    finest: int  # level of voxels
-    slack: float  # m by which the points may be off
-    points: int
-    rounds: int  # of matching, at the most
-    settled: float  # m; a round that moves the pose less is the last
-
-
-WIDE = (Stage(3, 1.0, 400, 4, 0.2),)
-COARSE = (Stage(2, 0.4, 500, 3, 0.15), Stage(1, 0.1, 800, 3, 0.06))
-FINE = (Stage(0, 0.0, 2500, 3, 0.02),)
-
-ARCS = np.repeat([1.0, ARM], 3)
-_MEASURED = 1000  # points
-_REWEIGHTINGS = 3  # on one round's matches
-_OUTLIER = 2.0  # sigmas, at which a point's weight has fallen to a quarter
-_AGREEMENT = 0.1  # m beyond the point's own noise
-_INDEPENDENT = 0.2  # neighbouring points share the errors of their voxel and their ring
-_NOISE_MARGIN = 3.0  # times what the noise of the normals alone would seem to tell
-_LEAST_SHARE = 0.0003  # of the matches' weight, for the scene to fix a direction
-_ELEVATION_SIGMA = 0.001  # rad
-_FEWEST_MATCHES = 20
-_FEWEST_JUDGED, _LEAST_JUDGED = 50, 0.05  # matches, and their share of the points
-_ONE_SIDED = 0.06
-_LEAST_AGREEMENT = 0.35
-
-
-class Prior(NamedTuple):
-    pose: Transform
-    sigmas: Doubles  # of a shift in x, y, z and a turn about them; zero locks that axis
-    leverage: float  # the most that one match counts toward fixing a direction; 1 is a plane that faces it
+ALL_AXES = np.ones(6)
+LEVEL_AXES = np.array([1.0, 1, 0, 0, 0, 1])
+_LARGEST_SLACK = 1.6  # m; half of what the local map can search
 
 
 @dataclass(frozen=True)
-class Fit:
+class PoseMeasurement:
+    """A Gaussian measurement of the body's pose, in information form, so that it can say nothing along a direction.
+
+    The cost of the pose `perturbed(pose, x)` is `x @ information @ x / 2 + gradient @ x`.
+    """
+
     pose: Transform
-    free: int  # directions that the scene leaves open, of those that are not locked
-    points: int
-    matches: Doubles  # as `match` gives them, with the distances that remain
+    information: Doubles  # (6, 6)
+    gradient: Doubles  # (6,)
+
+    def with_noise(self, covariance: Doubles) -> "PoseMeasurement":
+        """Return the measurement with this covariance added to its own."""
+        shrink = np.linalg.inv(np.eye(6) + self.information @ covariance)
+        return PoseMeasurement(self.pose, shrink @ self.information, shrink @ self.gradient)
+
+
+@dataclass(frozen=True)
+class ScanFit:
+    """The result of a registration."""
+
+    pose: Transform
+    matches: Doubles  # as `match_points` gives them, with the residuals at `pose`
+    derivatives: Doubles  # (6, matches); those of the residuals by the pose, less what may be noise
+    points: float  # the sum of the shares of those that were tried
+    arm: float  # m; the points' typical distance from the body
+    unsettled: Doubles  # the last step of a registration that did not converge, and otherwise zeros
 
     @cached_property
-    def _agreeing(self) -> Doubles:
-        misfit = self.matches[DISTANCE] ** 2 / (_AGREEMENT**2 + 4 * self.matches[POINT_VARIANCE])
+    def weights(self) -> Doubles:
+        return _robust_weights(self.matches, self.matches[VARIANCE])
+
+    @cached_property
+    def _inliers(self) -> Doubles:
+        """Near a match's share if it lies on the map, and near 0 if it does not."""
+        misfit = self.matches[RESIDUAL] ** 2 / (PARAMETERS.inlier_distance**2 + 2 * self.matches[VARIANCE])
         return self.matches[SHARE] / (1 + misfit * misfit)
 
     @cached_property
-    def support(self) -> float:
-        """The share of all points that lie on the map."""
-        return float(self._agreeing.sum()) / max(self.points, 1)
+    def _steepness(self) -> Doubles:
+        return 1 - self.matches[2] ** 2
 
     @cached_property
-    def upright_support(self) -> float:
-        """The share that lie on walls and poles, which is what a wrong place or heading lowers."""
-        return float(self._agreeing @ (1 - self.matches[2] ** 2)) / max(self.points, 1)
+    def inlier_shares(self) -> Doubles:
+        """The share of all points that lie on the map, and the share that lie on its walls and poles.
+
+        A wrong place or heading lowers only the second.
+        """
+        return np.array([self._inliers.sum(), self._inliers @ self._steepness]) / max(self.points, 1)
 
     @property
-    def is_blind(self) -> bool:
-        return self.matches.shape[1] < _FEWEST_MATCHES
+    def has_overlap(self) -> bool:
+        return self.matches.shape[1] >= PARAMETERS.fewest_matches
 
     @cached_property
     def is_contradicted(self) -> bool:
         """Whether most of the points that meet the map, or most of those that meet its walls, lie off it."""
-        shares = self.matches[SHARE]
-        pairs = ((self.support, shares.sum()), (self.upright_support, shares @ (1 - self.matches[2] ** 2)))
-        return any(
-            met > max(_FEWEST_JUDGED, _LEAST_JUDGED * self.points) and support * self.points < _LEAST_AGREEMENT * met
-            for support, met in pairs
-        )
+        met = np.array([self.matches[SHARE].sum(), self.matches[SHARE] @ self._steepness])
+        are_many = met > max(PARAMETERS.fewest_matches, 0.05 * self.points)
+        return bool((are_many & (self.inlier_shares * self.points < PARAMETERS.least_inlier_ratio * met)).any())
 
-    @property
-    def is_one_sided(self) -> bool:
-        """Whether next to all walls run the same way."""
-        least, most = np.linalg.eigvalsh(self.matches[:2] @ self.matches[:2].T)
-        return bool(least < _ONE_SIDED * most)
+    @cached_property
+    def median_distance(self) -> float:
+        if not self.has_overlap:
+            return math.nan
+        middle = self.matches.shape[1] // 2
+        return float(np.partition(np.abs(self.matches[RESIDUAL]), middle)[middle])
+
+    @cached_property
+    def measurement(self) -> PoseMeasurement:
+        """What the scan alone says of the pose.
+
+        The errors of the matches do not all average out: the map, the calibration and the deskewing are common to
+        them. So however many there are, the pose is known no better than a share of their residuals.
+        """
+        if not self.has_overlap:
+            return PoseMeasurement(self.pose, np.zeros((6, 6)), np.zeros(6))
+        weighted = self.derivatives * self.weights
+        independent = PoseMeasurement(self.pose, weighted @ self.derivatives.T, weighted @ self.matches[RESIDUAL])
+        leverage = weighted * self.derivatives
+        residuals = leverage @ self.matches[RESIDUAL] ** 2 / (leverage.sum(axis=1) + 1e-30)
+        systematic = PARAMETERS.systematic_share**2 * np.maximum(residuals, PARAMETERS.surface.roughness**2)
+        return independent.with_noise(np.diag(systematic / _arcs(self.arm) ** 2 + self.unsettled**2))
+
+    @cached_property
+    def covariance(self) -> Doubles:
+        """The measurement's covariance. Along a direction that the scan leaves open, it is a square metre."""
+        return np.asarray(np.linalg.inv(self.measurement.information + np.eye(6)), float)
+
+    def votes_against(self, change: Doubles) -> float:
+        """Count the matches that fit this pose, and that would plainly not fit after the change."""
+        shifts = np.abs(change @ self.derivatives)
+        tolerances = PARAMETERS.kernel_width * np.sqrt(self.matches[VARIANCE])
+        fits = np.abs(self.matches[RESIDUAL]) < np.minimum(tolerances, shifts / 2)
+        return float(self.matches[SHARE] @ (fits & (shifts > tolerances)))
+
+    def rests_on_one_object(self, motion: Doubles) -> bool:
+        """Tell whether all that shows this change of position could lie on one vehicle, or within one cabin."""
+        support = self._inliers * (motion @ self.derivatives / norm(motion)) ** 2
+        if not support.any():
+            return False
+        offsets = self.matches[OFFSET:]
+        is_inside = support > 0
+        for _ in range(2):  # These are steps of mean shift.
+            centre = offsets @ (support * is_inside) / (support @ is_inside + 1e-12)
+            is_inside = ((offsets - centre[:, None]) ** 2).sum(axis=0) < PARAMETERS.object_radius**2
+        return bool(support @ ~is_inside < min(max(0.1 * support.sum(), PARAMETERS.stray_planes), support.sum() / 2))
 
     @property
     def elevation_error(self) -> float:
-        """The angle by which all beams would have to be raised, were the pose free to follow."""
-        rows = self.matches[[*range(6), BY_ELEVATION, DISTANCE]]
-        equations = (rows[:-1] * _weights(self.matches[VARIANCE], rows[-1])) @ rows.T
-        return -float(
-            np.linalg.solve(equations[:, :-1] + np.diag([1.0] * 6 + [_ELEVATION_SIGMA**-2]), equations[:, -1])[-1]
-        )
-
-    @property
-    def median_distance(self) -> float:
-        distances, middle = np.abs(self.matches[DISTANCE]), self.matches.shape[1] // 2
-        return float(np.partition(distances, middle)[middle]) if not self.is_blind else math.nan
+        """The angle by which all beams would have to be raised to fit best, were the pose free to follow."""
+        rows = self.matches[[*range(6), BY_ELEVATION, RESIDUAL]]
+        equations = (rows[:-1] * self.weights) @ rows.T
+        prior = np.diag([1.0] * 6 + [PARAMETERS.surface.beam_sigma**-2])
+        return -float(np.linalg.solve(equations[:, :-1] + prior, equations[:, -1])[-1])
 
 
-@dataclass(frozen=True)
 class Registration:
-    """One frame's points, (n, 4) in the body's frame, against the map."""
+    """One scan's points, as rows of x, y, z and variance in the body's frame, against the local map."""
 
-    voxels: Voxels
-    points: Doubles
-    mount: Doubles  # of the sensor, (3, 4)
-    prior: Prior
+    def __init__(self, local_map: LocalMap, scan: SampledScan, points: Doubles, axes: Doubles = ALL_AXES) -> None:
+        """`axes` has a 1 for each of x, y, z, roll, pitch and yaw that the scan may change, and a 0 for the others."""
+        self._axes = axes * LEVEL_AXES if scan.is_2d else axes
+        self._map = local_map
+        self._scan = scan
+        fine = points.take(scan.fine, axis=0)
+        ranges = np.sqrt(np.einsum("ij,ij->i", fine[:, :3], fine[:, :3]))
+        self.arm = max(float(ranges.mean()), 1.0) if len(fine) else 1.0
+        self._arcs = _arcs(self.arm)
+        self._points = self._with_shares(fine)
+        self._coarse_points = self._with_shares(points.take(scan.coarse, axis=0))
 
-    def with_prior(self, **changes: Any) -> "Registration":
-        return Registration(self.voxels, self.points, self.mount, self.prior._replace(**changes))
+    def size_of(self, change: Doubles) -> float:
+        """Return how far a change of the pose moves a typical point, in metres."""
+        return norm(change * self._arcs)
 
-    def measure(self, pose: Transform) -> Fit:
-        """How well a pose fits that may not be moved."""
-        points = self.points[:_MEASURED]
-        return Fit(pose, 0, len(points), self._matches(points, pose, 0))
+    def measure(self, pose: Transform) -> ScanFit:
+        """Return how the points fit at a pose, without moving it."""
+        matches = self._match(self._points, pose, (0.0, 0.0))
+        return self._fit(pose, matches, np.zeros(6))
 
-    def solve(self, start: Transform, stages: tuple[Stage, ...]) -> Fit:
-        pose = start
-        for stage in stages:
-            points = self.points[: stage.points]
-            for _ in range(stage.rounds):
-                matches = self._matches(points, pose, stage.finest)
-                step, fixed = self._step(pose, matches, stage)
-                pose = moved(pose, step / ARCS)
-                if norm(step) < stage.settled:
-                    break
-        free = int(np.count_nonzero(self.prior.sigmas)) - fixed
-        return Fit(pose, free, len(points), matches)
+    def refine(self, fit: ScanFit) -> ScanFit:
+        """Register points that differ only a little from those of an earlier fit."""
+        return self.solve(fit.pose, (0.0, 0.0))
 
-    def _matches(self, points: Doubles, pose: Transform, finest: int) -> Doubles:
-        matches = np.empty((COLUMNS, 2 * len(points)))
-        return matches[:, : match(self.voxels, points, matrix_of(pose), self.mount, finest, matches)]
+    def solve(self, guess: Transform, slack: tuple[float, float]) -> ScanFit:
+        """Find the pose near a guess that may be off by about `slack`, in metres and radians.
 
-    def _step(self, pose: Transform, matches: Doubles, stage: Stage) -> tuple[Doubles, int]:
-        """The step that fits these matches best, whose distances it updates; and the directions it fixes."""
-        unlocked = self.prior.sigmas > 0
-        off = step_between(self.prior.pose, pose) * ARCS * unlocked
-        spread = (self.prior.sigmas * ARCS) ** 2 + (2 * stage.slack) ** 2 + 1e-12
-        variances, distances = matches[VARIANCE] + stage.slack**2, matches[DISTANCE]
-        total, trust = np.zeros(6), None
-        for _ in range(_REWEIGHTINGS):
-            weights = _weights(variances, distances)
-            equations = (matches[:6] * weights) @ matches[: DISTANCE + 1].T
-            if trust is None:
-                trust, fixed = self._trust(equations[:, :6] * unlocked * unlocked[:, None], matches, weights)
-            equations = trust @ equations
-            hessian, gap = equations[:, :6] @ trust, off + total
-            # A Cauchy loss: navigation that is evidently wrong must not hold the frame back.
-            stiffness = 1 / (spread + gap * gap / 4)
-            step = np.linalg.solve(hessian + np.diag(stiffness), -trust @ equations[:, 6] - stiffness * gap) * unlocked
-            distances += step @ matches[:6]
+        The guess decides only the directions that the scan leaves open.
+        """
+        pose = guess
+        spread = np.repeat(slack, 3) + PARAMETERS.loose_prior / self._arcs
+        stiffness = np.diag(spread**-2)
+        translation = min(slack[0], _LARGEST_SLACK)
+        rotation = min(slack[1], _LARGEST_SLACK / self.arm)
+        for rounds_left in reversed(range(PARAMETERS.rounds)):
+            if translation + rotation * self.arm < PARAMETERS.inlier_distance or not rounds_left:
+                translation = 0.0
+                rotation = 0.0
+            is_fine = translation == 0 and rotation == 0
+            points = self._points if is_fine else self._coarse_points
+            matches = self._match(points, pose, (translation, rotation))
+            variances = matches[VARIANCE] + translation**2 + rotation**2 * (matches[OFFSET:] ** 2).sum(axis=0)
+            derivatives = self._significant(matches, variances)
+            step = self._step(matches, derivatives, variances, stiffness, pose_difference(guess, pose))
+            pose = perturbed(pose, step)
+            if is_fine and self.size_of(step) < PARAMETERS.loose_prior:
+                return self._fit(pose, matches, np.zeros(6))
+            # What is left of the error is no more than this round's step, but the kernel must not narrow too fast.
+            translation = min(max(translation / 4, norm(step[:3]) / 2), translation)
+            rotation = min(max(rotation / 4, norm(step[3:]) / 2), rotation)
+        return self._fit(pose, matches, step)
+
+    def _fit(self, pose: Transform, matches: Doubles, unsettled: Doubles) -> ScanFit:
+        derivatives = self._significant(matches, matches[VARIANCE], PARAMETERS.stray_planes)
+        return ScanFit(pose, matches, derivatives, float(self._points[:, 4].sum()), self.arm, unsettled)
+
+    def _with_shares(self, points: Doubles) -> Doubles:
+        """Add a column, so that a surface counts by its area. A passer-by has many points, but is only one thing."""
+        return np.column_stack([points, shares_of_voxels(points, PARAMETERS.correlation_angle * self.arm)])
+
+    def _match(self, points: Doubles, pose: Transform, slack: tuple[float, float]) -> Doubles:
+        scan = self._scan
+        matches = np.empty((MATCH_ROWS, 2 * len(points)))
+        how = PARAMETERS.surface
+        count = match_points(
+            self._map.grid, points, matrix_of(pose), scan.mount, slack, scan.is_2d, how, scratch_rows(), matches
+        )
+        return matches[:, :count].copy()
+
+    def _significant(self, matches: Doubles, variances: Doubles, strays: float = 0.0) -> Doubles:
+        """Return the residuals' derivatives by the pose, less the parts that noisy normals alone may cause.
+
+        A few points on two sides of a corner can lie in one plane by chance. So a direction counts only as far as more
+        planes face it than so many `strays`.
+        """
+        if matches.shape[1] < PARAMETERS.fewest_matches:
+            return np.zeros((6, matches.shape[1]))
+        weights = _robust_weights(matches, variances)
+        scaled = matches[:6] * (self._axes / self._arcs)[:, None]
+        directions = np.linalg.eigh((scaled * weights) @ scaled.T)[1]
+        normal_sigmas = np.sqrt(matches[NORMAL_VARIANCE] + PARAMETERS.least_normal_sigma**2)
+        least_cosines = PARAMETERS.normal_significance * normal_sigmas
+        along = np.empty_like(scaled)
+        support = np.empty(6)
+        changes = np.ascontiguousarray(directions / self._arcs[:, None])
+        counts = weights * variances / np.sqrt(matches[SHARE])  # A plane that many points fit is seldom a stray.
+        significant_derivatives(matches, changes, least_cosines, counts, along, support)
+        if strays:
+            along *= np.sqrt(np.clip(support / strays - 1, 0.0, 1.0))[:, None]
+        return (directions * (self._axes * self._arcs)[:, None]) @ along
+
+    def _step(
+        self, matches: Doubles, derivatives: Doubles, variances: Doubles, stiffness: Doubles, from_guess: Doubles
+    ) -> Doubles:
+        """Solve for these matches by iteratively reweighted least squares, and update their residuals."""
+        residuals = matches[RESIDUAL]
+        total = np.zeros(6)
+        for _ in range(PARAMETERS.reweightings):
+            weighted = derivatives * _robust_weights(matches, variances)
+            gradient = weighted @ residuals + stiffness @ (from_guess + total)
+            step = -np.linalg.solve(weighted @ derivatives.T + stiffness, gradient)
+            residuals += step @ matches[:6]
             total += step
-            if norm(step) < stage.settled / 4:
+            if self.size_of(step) < PARAMETERS.converged / 10:
                 break
-        return total, fixed
-
-    def _trust(self, hessian: Doubles, matches: Doubles, weights: Doubles) -> tuple[Doubles, int]:
-        """Projects out the directions that only noise, or a small part of the scene such as one car, seems to fix."""
-        if len(weights) < _FEWEST_MATCHES:
-            return np.zeros((6, 6)), 0
-        values, directions = np.linalg.eigh(hessian)
-        widespread = np.minimum((directions.T @ matches[:6]) ** 2, self.prior.leverage) @ weights * (values > 1e-9)
-        noise = _NOISE_MARGIN * (weights @ matches[NORMAL_NOISE]) + 1e-9
-        margins = np.minimum(values / noise, widespread / (_LEAST_SHARE * weights.sum()))
-        trust = math.sqrt(_INDEPENDENT) * np.minimum(np.maximum(margins - 1, 0), 1)
-        return directions * trust @ directions.T, int(np.count_nonzero(trust))
+        return total
 
 
-def _weights(variances: Doubles, distances: Doubles) -> Doubles:
-    """Geman and McClure's."""
-    return variances / (variances + (distances / _OUTLIER) ** 2) ** 2
+def _arcs(arm: float) -> Doubles:
+    """Return the factors that turn a change of the pose into the metres that a point at this distance moves."""
+    return np.array([1.0, 1.0, 1.0, arm, arm, arm])
+
+
+def _robust_weights(matches: Doubles, variances: Doubles) -> Doubles:
+    """Return the inverse variances under the Geman-McClure kernel."""
+    return matches[SHARE] * variances / (variances + (matches[RESIDUAL] / PARAMETERS.kernel_width) ** 2) ** 2

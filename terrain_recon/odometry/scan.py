@@ -1,135 +1,171 @@
-"""The points of any kind of frame that registration works with."""
+"""Reduces any kind of frame to the few thousand points that are registered."""
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terrain_recon.config.mapping import HeightMapSettings
-from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.rotations import Doubles, matrix_of
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.odometry.matching import ANGLE_SIGMA
-from terrain_recon.odometry.thinning import one_in_each_cube, place_points, raise_beams, sample_cloud
-from terrain_recon.odometry.turns import Doubles, matrix_of
-from terrain_recon.odometry.voxels import FINEST
+from terrain_recon.odometry.downsampling import (
+    Floats,
+    Indices,
+    deskew_points,
+    heights_in_columns,
+    one_in_each_voxel,
+    sample_cloud,
+)
+from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.runtime.jit import plain
 from terrain_recon.sensors.frames import HeightFrame, PointFrame, PosedFrame
 from terrain_recon.sensors.height_maps.layout import layout_of, to_metres
 from terrain_recon.sensors.points.placement import strided
 
-_LOOKED_AT = 16_000  # points of a cloud
-_PIXELS = 3000  # of a height map
-_DENSE_SPACING, _SPARSE_SPACINGS = 0.15, (1.0, 0.5, 0.2)  # m
-_FEWEST_SPARSE = 1000
-_LASER_REACH = 80.0  # m, or as far as is mapped
-_MOST_NOISE = FINEST / 2  # m; a camera's useful range ends where its depth may miss the voxel
-_LEVEL = math.cos(math.radians(6))
-_ABOVE = np.c_[np.eye(3), [0, 0, 1000]]  # what has no rays shows the ground as from this mount
+_LIDAR_SPACING = 0.12  # m between the points that go into the local map
+_CAMERA_SPACING = 0.04  # m; also for a 2D laser
+_COLUMN_WIDTH = 0.6  # m
+_FIRST_SPACING = 0.5  # m, that is tried in thinning
+_FROM_ABOVE = np.c_[np.eye(3), [0, 0, 1000]]  # What has no rays shows the ground as a sensor up there would.
 
 
 @dataclass(frozen=True)
-class Scan:
-    """Points in the sensor's frame."""
+class SampledScan:
+    """A frame's downsampled points, in the sensor's frame."""
 
-    points: NDArray[np.float32]
-    times: NDArray[np.float32]
-    variances: Doubles
-    sparse: NDArray[np.int64]  # evenly thinned rows, in an order in which the first few are spread over all
-    mount: Doubles  # the sensor in the body's frame, (3, 4)
-    is_lidar: bool = False  # a laser with beams at many elevations
+    points: Floats
+    times: Floats  # s after the frame's stamp
+    variances: Doubles  # along the ray
+    mount: Doubles  # the sensor's pose on the body, (3, 4)
+    is_lidar: bool = False  # It has beams at many elevations.
     is_height_map: bool = False
-    planar: bool = False
-    is_level: bool = False  # a 2D laser that sees only walls
+    is_stereo: bool = False
+    is_2d: bool = False  # It is a level 2D laser, which sees only walls.
+    fine: Indices = field(default_factory=lambda: np.zeros(0, np.int64))  # the rows that are registered
+    coarse: Indices = field(default_factory=lambda: np.zeros(0, np.int64))  # those for a pose that may be far off
 
-    def in_body(self, placed: PosedFrame, body: Transform) -> Doubles:
-        """Rows of x, y, z and variance as seen from `body`, with the motion during the sweep undone."""
-        sweep = placed.sweep or {0.0: placed.sensor}
-        poses = np.empty((len(sweep), 3, 4))
-        for matrix, pose in zip(poses, sweep.values(), strict=True):
-            matrix[:, :3], matrix[:, 3] = pose.rotation, pose.translation - body.translation
-        terms, powers = np.zeros((3, 3, 4)), np.array(list(sweep))[:, None] ** np.arange(len(sweep))
-        terms[: len(sweep)] = np.linalg.solve(powers, (body.rotation.T @ poses).reshape(-1, 12)).reshape(-1, 3, 4)
+    @property
+    def has_rays(self) -> bool:
+        """Whether the points were seen from the mount. Those of a height map or a cloud in a world frame were not."""
+        return self.mount is not _FROM_ABOVE
+
+    def in_body(self, frame: PosedFrame, body: Transform, elevation: float = 0.0) -> Doubles:
+        """Return rows of x, y, z and variance as seen from `body`, deskewed by the poses that the frame carries."""
+        sweep = frame.sweep or {0.0: frame.sensor}
+        from_world = body.inverse()
+        poses = np.array([matrix_of(from_world @ pose).ravel() for pose in sweep.values()])
+        terms = np.zeros((3, 12))
+        terms[: len(sweep)] = np.linalg.solve(np.vander(list(sweep), increasing=True), poses)
         rows = np.empty((len(self.points), 4))
-        place_points(self.points, self.times, terms, rows)
+        deskew_points(self.points, self.times, terms.reshape(3, 3, 4), elevation, rows)
         rows[:, 3] = self.variances
         return rows
 
 
-_NO_POINTS = Scan(np.zeros((0, 3), np.float32), np.zeros(0, np.float32), np.zeros(0), np.zeros(0, np.int64), _ABOVE)
+NO_POINTS = SampledScan(np.zeros((0, 3), np.float32), np.zeros(0, np.float32), np.zeros(0), _FROM_ABOVE)
 
 
-def scan_of(placed: PosedFrame, settings: Settings, elevation: float) -> Scan:
-    """A lidar's beams are raised by `elevation`.
+def sample_scan(frame: PosedFrame, height_map: HeightMapSettings) -> SampledScan:
+    content = frame.frame.content
+    if isinstance(content, HeightFrame):
+        return _thinned(_from_height_map(content, height_map))
+    return _thinned(_from_cloud(content, frame))
 
-    A height map whose pose stays as it is needs no points: fusion compares it with the map's cells anyway.
+
+def _thinned(scan: SampledScan) -> SampledScan:
+    """Keep the points that go into the local map, and choose those of them that are registered.
+
+    Most of a scan is ground, but only what stands on it shows a move along the ground. So each has its own quota.
     """
-    if not isinstance(content := placed.frame.content, HeightFrame):
-        return _from_points(content, placed, elevation)
-    is_corrected = settings.corrects_position or settings.fusion.drift_correction
-    return _from_heights(content, settings.height_map) if is_corrected else _NO_POINTS
-
-
-def _from_points(frame: PointFrame, placed: PosedFrame, elevation: float) -> Scan:
-    cloud, model = frame.cloud, frame.model
-    # A cloud that is already in the map's frame was seen from the vehicle.
-    eye = np.zeros(3) if placed.is_mounted else placed.sensor.inverse().apply(placed.body.translation)
-    reach = max(model.max_range, _LASER_REACH)
-    if model.range_sigma_growth:
-        reach = min(model.max_range, math.sqrt(_MOST_NOISE / model.range_sigma_growth))
-    spacing = _DENSE_SPACING / (3 if frame.planar or model.range_sigma_growth else 1)
-    rows, nearest = _sample(len(cloud.points), _LOOKED_AT), max(model.min_range, 1e-3)
-    rows, points, squares = sample_cloud(strided(cloud.points), rows, eye, spacing, nearest, reach)
-    variances = (model.range_sigma + model.range_sigma_growth * squares) ** 2 + ANGLE_SIGMA**2 * squares
-    times = np.zeros(len(rows), np.float32) if cloud.times is None or not placed.sweep else cloud.times[rows]
-    sparse = _spread(points)
-    mount = matrix_of(placed.body.inverse() @ placed.sensor) if placed.is_mounted else _ABOVE
-    is_lidar = placed.is_mounted and not (frame.planar or model.range_sigma_growth)
-    if is_lidar:
-        raise_beams(points, elevation)
-    is_level = frame.planar and abs(mount[2, 2]) > _LEVEL
-    return Scan(points, plain(times, np.float32), variances, sparse, mount, is_lidar, False, frame.planar, is_level)
-
-
-def _from_heights(frame: HeightFrame, settings: HeightMapSettings) -> Scan:
-    pixels = frame.height.pixels
-    layout = layout_of(pixels.shape, settings)
-    down, across = np.divmod(_sample(pixels.size, _PIXELS), pixels.shape[1])
-    picture = replace(frame.height, pixels=pixels[down, across])
-    x, y, z = (
-        layout.front - layout.pixel * down,
-        layout.left - layout.pixel * across,
-        to_metres(picture, settings.scale),
-    )
-    known = np.isfinite(z)
-    points = np.column_stack([x[known], y[known], z[known]]).astype(np.float32)
-    variances = (layout.sigma + layout.sigma_growth * (x * x + y * y)[known]) ** 2
-    return Scan(
-        points, np.zeros(len(points), np.float32), variances, _shuffled(len(points)), _ABOVE, is_height_map=True
+    in_body = scan.points @ scan.mount[:, :3].T.astype(np.float32)
+    is_upright = heights_in_columns(in_body, _COLUMN_WIDTH) > _COLUMN_WIDTH / 3
+    upright = np.flatnonzero(is_upright)
+    flat = np.flatnonzero(~is_upright)
+    chosen = []
+    for quota in PARAMETERS.quotas:
+        upright = _spread(in_body, upright, 2 * quota // 3)
+        flat = _spread(in_body, flat, max(quota // 3, 2 * quota // 3 - len(upright)))
+        chosen.append(np.sort(np.concatenate([flat, upright])))
+    kept, fine, coarse = chosen
+    return replace(
+        scan,
+        points=scan.points.take(kept, axis=0),
+        times=scan.times[kept],
+        variances=scan.variances[kept],
+        fine=np.searchsorted(kept, fine),
+        coarse=np.searchsorted(kept, coarse),
     )
 
 
-def _spread(points: NDArray[np.float32]) -> NDArray[np.int64]:
-    """As far apart as leaves enough of them, so that near ground does not outweigh all else."""
-    for spacing in _SPARSE_SPACINGS:
-        if len(rows := one_in_each_cube(points, spacing)) >= min(_FEWEST_SPARSE, len(points)):
+def _spread(points: Floats, rows: Indices, quota: int) -> Indices:
+    """Choose up to so many of these rows, evenly spread in space."""
+    if len(rows) <= quota:
+        return rows
+    # Points lie on surfaces, so their number falls at most with the square of their spacing.
+    spacing = _FIRST_SPACING
+    kept = one_in_each_voxel(points, rows, spacing)
+    for _ in range(3):
+        if quota <= len(kept) < 1.5 * quota:
             break
-    return rows[_shuffled(len(rows))]
+        spacing *= math.sqrt(len(kept) / (1.2 * quota))
+        kept = one_in_each_voxel(points, rows, spacing)
+    return kept[stratified(len(kept), quota)]
 
 
-def _sample(count: int, most: int) -> NDArray[np.int64]:
-    """Up to `most` rows of `count`. An even stride would pick whole rings or columns of a scan."""
-    return np.arange(count) if count <= most else (_fractions(most) * count).astype(np.int64)
+def _from_cloud(content: PointFrame, frame: PosedFrame) -> SampledScan:
+    cloud = content.cloud
+    model = content.model
+    is_camera = model.range_sigma_growth > 0
+    if frame.is_mounted:
+        eye = np.zeros(3)
+        mount = matrix_of(frame.body.inverse() @ frame.sensor)
+    else:  # The cloud is in a world frame, and was seen from the vehicle.
+        eye = frame.sensor.inverse().apply(frame.body.translation)
+        mount = _FROM_ABOVE
+    if content.planar and abs(mount[2, 2]) < math.cos(PARAMETERS.level_laser_tilt):
+        return NO_POINTS
+    if is_camera:
+        reach = min(model.max_range, math.sqrt(PARAMETERS.most_depth_noise / model.range_sigma_growth))
+    else:
+        reach = max(model.max_range, PARAMETERS.laser_reach)
+    spacing = _CAMERA_SPACING if is_camera or content.planar else _LIDAR_SPACING
+    rows = stratified(len(cloud.points), PARAMETERS.sampled_points)
+    rows, points, squares = sample_cloud(strided(cloud.points), rows, eye, spacing, max(model.min_range, 1e-3), reach)
+    if len(rows) and np.count_nonzero(is_farthest := squares > 0.9999 * squares.max()) > 0.01 * len(rows):
+        # Some drivers give a ray that met nothing a fixed range. That sphere would ride along with the sensor.
+        rows = rows[~is_farthest]
+        points = points[~is_farthest]
+        squares = squares[~is_farthest]
+    times = np.zeros(len(rows)) if cloud.times is None or not frame.sweep else cloud.times[rows]
+    variances = (model.range_sigma + model.range_sigma_growth * squares) ** 2
+    is_lidar = frame.is_mounted and not content.planar and not is_camera
+    is_stereo = content.image is not None and not content.image.from_other_camera
+    return SampledScan(
+        points, plain(times, np.float32), variances, mount, is_lidar, is_stereo=is_stereo, is_2d=content.planar
+    )
+
+
+def _from_height_map(content: HeightFrame, settings: HeightMapSettings) -> SampledScan:
+    pixels = content.height.pixels
+    layout = layout_of(pixels.shape, settings)
+    down, across = np.divmod(stratified(pixels.size, PARAMETERS.sampled_pixels), pixels.shape[1])
+    x = layout.front - layout.pixel * down
+    y = layout.left - layout.pixel * across
+    z = to_metres(replace(content.height, pixels=pixels[down, across]), settings.scale)
+    is_known = np.isfinite(z)
+    points = np.column_stack([x, y, z])[is_known].astype(np.float32)
+    variances = (layout.sigma + layout.sigma_growth * (x * x + y * y)[is_known]) ** 2
+    return SampledScan(points, np.zeros(len(points), np.float32), variances, _FROM_ABOVE, is_height_map=True)
+
+
+def stratified(count: int, most: int) -> Indices:
+    """Pick up to `most` of `count` rows by stratified sampling. An even stride would pick whole rings or columns."""
+    if count <= most:
+        return np.arange(count)
+    return ((np.arange(most) + _jitter()[:most]) * (count / most)).astype(np.int64)
 
 
 @functools.cache
-def _fractions(count: int) -> Doubles:
-    return (np.arange(count) + np.random.default_rng(0).random(count)) / count
-
-
-def _shuffled(count: int) -> NDArray[np.int64]:
-    stride = round(count * 0.618)
-    while count and math.gcd(stride, count) != 1:
-        stride += 1
-    return np.arange(count) * stride % max(count, 1)
+def _jitter() -> Doubles:
+    return np.random.default_rng(0).random(PARAMETERS.sampled_points)

@@ -1,106 +1,79 @@
-"""Chooses where registration starts, and which of its results to believe."""
+"""Registers a scan from the predicted pose, and from other starts if it fits worse there than it usually does."""
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from terrain_recon.geometry.rotations import Doubles, norm, perturbed, pose_difference
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.odometry.registration import ARCS, COARSE, FINE, WIDE, Fit, Registration
-from terrain_recon.odometry.turns import moved, norm, step_between
+from terrain_recon.odometry.parameters import PARAMETERS
+from terrain_recon.odometry.registration import Registration, ScanFit
 
-LEVEL_AXES, UPRIGHT_AXES = np.array([1.0, 1, 0, 0, 0, 1]), np.array([0.0, 0, 1, 1, 1, 0])
-
-_SURPRISE = 3.0  # sigmas from the prior
-_OVERRULING, _CLEARLY_BETTER = 0.04, 0.02  # of the points, to overrule navigation, and a mere guess
-_CAUTION = 0.15  # of the usual leverage; it leaves out what a lorry alone would tell
-_POOR, _AS_USUAL = 0.7, 0.9  # of the usual support
-_CLOSE_GUESS = 0.05  # m; from so near, one round at the finest level finds the pose
-_GLANCE = (FINE[0]._replace(rounds=1),)
-_FADING = 0.2
-_ELEVATION_GAIN, _MOST_ELEVATION = 0.5, math.radians(0.4)  # for each metre
-_SHIFT_SPACING, _TURN_SPACING = 1.5, math.radians(12)  # between starts
-_MOST_STARTS = 24
+_MOST_STARTS = 15
 
 
-class Usual(NamedTuple):
-    """What one sensor's last frames were like."""
+def find_pose(
+    registration: Registration,
+    guess: Transform,
+    sigmas: Doubles,
+    usual: Doubles | None,
+    others: Sequence[Transform],
+    is_sensed: bool,
+) -> ScanFit:
+    """Return the best fit near a guess with these standard deviations.
 
-    support: float
-    upright_support: float
-    # A lidar whose beams all point a little low sees level ground as a cone, which bends the drive into a bowl.
-    elevation: float = 0.0
-
-    def updated(self, fit: Fit, lidar_travel: float) -> "Usual":
-        elevation = self.elevation
-        if lidar_travel:
-            elevation += fit.elevation_error * min(lidar_travel, 1.0) * _ELEVATION_GAIN
-        return Usual(
-            self.support + _FADING * (fit.support - self.support),
-            self.upright_support + _FADING * (fit.upright_support - self.upright_support),
-            min(max(elevation, -_MOST_ELEVATION), _MOST_ELEVATION),
-        )
-
-
-def find_pose(registration: Registration, usual: Usual | None, others: Sequence[Transform] = ()) -> Fit:
-    """`others` are more places to start from."""
-    prior = registration.prior
-    if usual and not others and prior.sigmas[0] < _CLOSE_GUESS:
-        best = registration.solve(prior.pose, _GLANCE)
-        is_as_usual = (
-            best.support > _AS_USUAL * usual.support and best.upright_support > _AS_USUAL * usual.upright_support
-        )
-        if is_as_usual and norm(step_between(prior.pose, best.pose) * ARCS) < _CLOSE_GUESS:
-            return best
-    best = registration.solve(prior.pose, COARSE + FINE)
-    if _surprise(registration, best) > _SURPRISE:
-        cautious = registration.with_prior(leverage=_CAUTION * prior.leverage)
-        best = max(best, cautious.solve(prior.pose, FINE), key=lambda fit: _merit(registration, fit))
-    starts = list(others)
-    if usual is None or best.support < _POOR * usual.support or best.upright_support < _POOR * usual.upright_support:
-        starts += _starts_around(registration)
-    if starts:
-        rough = max((registration.solve(start, WIDE + COARSE) for start in starts), key=lambda fit: fit.support)
-        found = registration.solve(rough.pose, FINE)
-        margin = _OVERRULING if prior.leverage < 1 else _CLEARLY_BETTER
-        best = found if found.support > best.support + margin else best
-    return best
-
-
-def nudge_pose(registration: Registration, usual: Usual | None, standing: bool) -> Fit:
-    """For frames that may be faulty, and so must not be slid to wherever they fit.
-
-    A pose that stood still cannot have drifted, so then a large gap is a change in the world.
+    `usual` are the inlier shares of this sensor's last frames. `others` are what other sources predict. A guess that
+    `is_sensed` by another sensor is left only for good reason.
     """
-    prior = registration.prior
-    fit = registration.solve(prior.pose, FINE if standing else COARSE[1:] + FINE)
-    upright = registration.with_prior(sigmas=prior.sigmas * UPRIGHT_AXES)
-    if _surprise(registration, fit) > _SURPRISE:
-        fit = upright.solve(prior.pose, FINE if standing else COARSE[1:] + FINE)
-    if usual and not standing and fit.support < _POOR * usual.support:
-        found = upright.solve(prior.pose, WIDE + COARSE + FINE)
-        fit = found if found.support > _POOR * usual.support else fit
-    return fit
+    least = PARAMETERS.inlier_distance
+    slack = (max(2 * sigmas[:3].max(), least), max(2 * sigmas[3:].max(), least / registration.arm))
+    best = registration.solve(guess, slack)
+    starts = [(pose, slack) for pose in others if registration.size_of(pose_difference(best.pose, pose)) > 3 * least]
+    is_poor = usual is None or (best.inlier_shares < PARAMETERS.poor_fit * usual).any()
+    if best.is_contradicted or (is_poor and not is_sensed):
+        wide = (PARAMETERS.search_spacing[0] / 2, PARAMETERS.search_spacing[1] / 2)
+        starts += [(pose, wide) for pose in _starts_around(guess, sigmas)]
+    for start, start_slack in starts:
+        found = registration.solve(start, start_slack)
+        if _is_clearly_better(found, best) and not found.unsettled.any():
+            best = found
+    return _unless_outvoted(registration, guess, sigmas, best) if is_sensed else best
 
 
-def _surprise(registration: Registration, fit: Fit) -> float:
-    """Along the ground, where traffic and faulty frames pull."""
-    prior = registration.prior
-    return norm(step_between(prior.pose, fit.pose) / (prior.sigmas + 1e-9) * (prior.sigmas * LEVEL_AXES > 0))
+def _unless_outvoted(registration: Registration, guess: Transform, sigmas: Doubles, fit: ScanFit) -> ScanFit:
+    """Go back to a pose that another sensor measured, unless the scene clearly votes for the fit.
 
-
-def _merit(registration: Registration, fit: Fit) -> float:
-    return fit.support - _OVERRULING * min(_surprise(registration, fit) / _SURPRISE, 1.0) ** 2
-
-
-def _starts_around(registration: Registration) -> Iterator[Transform]:
-    """Ahead, behind and turned, as far as the prior's uncertainty reaches."""
-    pose, sigmas = registration.prior.pose, registration.prior.sigmas
-    shifts, turns = (
-        np.arange(-(count := min(round(2 * sigma / spacing), most)), count + 1) * spacing
-        for sigma, spacing, most in ((sigmas[0], _SHIFT_SPACING, 3), (sigmas[5], _TURN_SPACING, 5))
+    A scan can also fit one stair further on, or on a trailer. But when wheels slip or a pose jumps, next to none of the
+    surfaces that face that way still fit at the measured pose.
+    """
+    change = pose_difference(guess, fit.pose)
+    is_expected = (np.abs(change) < PARAMETERS.gate * sigmas).all()
+    if is_expected or registration.size_of(change) < PARAMETERS.loose_prior:
+        return fit
+    at_guess = registration.measure(guess)
+    is_outvoted = (
+        fit.votes_against(change) > PARAMETERS.majority * at_guess.votes_against(change) + PARAMETERS.stray_planes
     )
-    steps = [np.array([*pose.rotation[:, 0] * shift, 0, 0, turn]) for shift in shifts for turn in turns]
-    steps.sort(key=lambda step: norm(step / (sigmas + 1e-9)))
-    return (moved(pose, step) for step in steps[:_MOST_STARTS])
+    return fit if is_outvoted and not fit.unsettled.any() else at_guess
+
+
+def _is_clearly_better(fit: ScanFit, other: ScanFit) -> bool:
+    margin = PARAMETERS.clearly_better
+    few = 2 / max(fit.points, 1)
+    gains = fit.inlier_shares > margin * other.inlier_shares + few
+    loses = other.inlier_shares > margin * fit.inlier_shares + few
+    return bool(gains.any() and not loses.any())
+
+
+def _starts_around(guess: Transform, sigmas: Doubles) -> Iterator[Transform]:
+    """Yield poses ahead, behind and turned, as far as the guess may be off, the likeliest first."""
+    shifts = _multiples(PARAMETERS.search_spacing[0], sigmas[:2].max())
+    turns = _multiples(PARAMETERS.search_spacing[1], sigmas[5])
+    changes = [np.array([*guess.rotation[:, 0] * shift, 0, 0, turn]) for shift in shifts for turn in turns]
+    changes.sort(key=lambda change: norm(change / (sigmas + 1e-9)))
+    return (perturbed(guess, change) for change in changes[:_MOST_STARTS])
+
+
+def _multiples(spacing: float, sigma: float) -> Doubles:
+    count = min(round(PARAMETERS.gate * sigma / spacing), _MOST_STARTS // 2)
+    return np.linspace(-count * spacing, count * spacing, 2 * count + 1)

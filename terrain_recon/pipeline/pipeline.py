@@ -21,6 +21,7 @@ from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Incoming, StampedPose
 from terrain_recon.navigation.navigator import Navigator
+from terrain_recon.odometry.quality import with_causes
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.provisional import ProvisionalFusion
 from terrain_recon.pipeline.report import Warn, log_warning
@@ -221,7 +222,8 @@ class Pipeline:
 
     def report(self) -> dict[str, Any]:
         corrections = self._mapper.odometry.report() | self._mapper.backend.status.report
-        return self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
+        report = self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
+        return with_causes(report, list(self._mapper.odometry.problems))
 
     def explanation(self) -> str:
         """Return why frames are dropped or none is fused, or nothing if all is well."""
@@ -256,6 +258,8 @@ class Pipeline:
         for frame in frames:
             self._check_frame_of_stored_map()
             self._provisional.add(frame)
+            odometry = self._mapper.odometry
+            self.navigator.learn_from_odometry(odometry.heading_bias, odometry.imu_clock_offset)
         self._provisional.settle_if_due()
 
     def _fuse(self, frame: PosedFrame) -> Drop | None:

@@ -11,16 +11,14 @@ from terrain_recon.errors import BadMessageError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.types import SECOND, Calibration, Cloud, Picture
-from terrain_recon.navigation.inertia import GRAVITY
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.navigation.sample import Placement, Unplaced
 from terrain_recon.sensors.cameras.lens import View, view_of
-from terrain_recon.sensors.frames import Drop, Frame, Guidance, PointFrame, PosedFrame, Shot, Sweep
+from terrain_recon.sensors.frames import Aiding, Drop, Frame, PointFrame, PosedFrame, Shot, Sweep
 from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
 _SAME_WAY = math.cos(math.radians(12))  # between two cameras' axes
 _FAST_STREAM = 0.6  # s between frames
-_PLAIN_ACCELERATION = (0.3, 5.0)  # m/s²; less may be the poses' noise, and more is
 
 
 def span_of(cloud: Cloud) -> tuple[float, float] | None:
@@ -58,36 +56,21 @@ def place(frame: Frame, navigator: Navigator, force: bool) -> PosedFrame | Unpla
                 sweep[moment] = then.sensor
             elif then.may_wait and moment == last:
                 return then
-    guidance = _guidance(frame, navigator, found.body, force)
-    if isinstance(guidance, Unplaced):
-        return guidance
+    aiding = _aiding(frame, navigator, force)
+    if isinstance(aiding, Unplaced):
+        return aiding
     frame.seconds += time.perf_counter() - began
-    return PosedFrame(frame, found.sensor, found.body, sweep if len(sweep) > 1 else None, guidance)
+    return PosedFrame(frame, found.sensor, found.body, sweep if len(sweep) > 1 else None, aiding)
 
 
-def _guidance(frame: Frame, navigator: Navigator, pose: Transform, force: bool) -> Guidance | Unplaced:
-    aiding, body, sensor = navigator.aiding, navigator.body_frame, frame.frame_id
-    if aiding is None:
-        return Guidance(navigator.has_poses)
-    if aiding.must_wait(frame.stamp + round(max(frame.span or (0.0,)) * SECOND), force):
+def _aiding(frame: Frame, navigator: Navigator, force: bool) -> Aiding | Unplaced:
+    aiding = Aiding(navigator.has_poses, None, navigator.heading_correction(frame.stamp))
+    if (imu := navigator.imu) is None:
+        return aiding
+    end = frame.stamp + round(max(frame.span or (0.0,)) * SECOND)
+    if imu.must_wait(end, force):
         return Unplaced("no_pose", "The IMU's readings have not reached the frame's stamp; check topics.imu.", True)
-    gyro_since = None if navigator.has_poses else aiding.turns_since(body, sensor, frame.stamp)
-    if (up := aiding.up(body, sensor, frame.stamp)) is None:
-        return Guidance(navigator.has_poses, gyro_since)
-    guidance = Guidance(navigator.has_poses, gyro_since, up.direction, up.is_force)
-    start, end = aiding.imu.force_window(frame.stamp)
-    if not (up.is_force and navigator.has_poses and end > frame.stamp):
-        return guidance
-    # The first frames set the level, so for them the vehicle's own acceleration is worked out.
-    found = [navigator.locate(sensor, start + (end - start) * tenths // 10, force) for tenths in (9, 5, 1)]
-    places = [place.body.translation for place in found if isinstance(place, Placement)]
-    if len(places) < len(found):
-        return found[0] if isinstance(found[0], Unplaced) and found[0].may_wait else guidance
-    acceleration = (places[0] - 2 * places[1] + places[2]) / (0.4 * (end - start) / SECOND) ** 2 @ pose.rotation
-    if not _PLAIN_ACCELERATION[0] < math.hypot(*acceleration) < _PLAIN_ACCELERATION[1]:
-        return guidance
-    x, y, z = (acceleration / GRAVITY).tolist()
-    return guidance._replace(acceleration=(x, y, z))
+    return aiding._replace(imu=imu.window(navigator.body_frame, frame.frame_id, frame.stamp, frame.follows or end, end))
 
 
 def camera_views(frame: Frame, navigator: Navigator) -> Iterator[View | Drop]:

@@ -1,8 +1,9 @@
 """A run's first frames are fused provisionally: terrain shows at once, and is fused again when more is known.
 
-Until the heading bias is known, later poses may still revise theirs. And the first height maps have no earlier ones to
-be checked against. Such frames go into the real map, and not a scratch one, because they must be saved like any
-others: a slow robot may take minutes to learn its bias. If they turn out to be wrong, the map is rolled back.
+Until the heading bias is known, later poses may still revise theirs. The odometry learns the initial velocity and the
+vertical only from its first seconds. And the first height maps have no earlier ones to be checked against. Such frames
+go into the real map, and not a scratch one, because they must be saved like any others: a slow robot may take minutes
+to learn its bias. If they turn out to be wrong, the map is rolled back.
 """
 
 from collections.abc import Callable
@@ -48,6 +49,7 @@ class _Trial:
 
     checkpoint: Checkpoint
     has_unchecked_height_maps: bool
+    awaits_hindsight: bool  # The odometry has yet to say whether it began well.
     free_bytes: float
     frames: list[_Fused] = field(default_factory=list)
     forgotten: int = 0  # Fused frames that were let go to make room, because the vehicle stood still.
@@ -67,9 +69,32 @@ class ProvisionalFusion:
 
     def add(self, frame: PosedFrame) -> None:
         self.settle_if_due()
-        is_unchecked = self._mapper.fusion.cannot_check(frame)
-        if self._trial is None and (is_unchecked or not self._synchronizer.navigator.settled):
-            self._trial = _Trial(self._mapper.checkpoint(), is_unchecked, self._settings.heading.queue_mb * 2**20)
+        self._add(frame, self._mapper.fusion.cannot_check(frame), self._mapper.odometry.begins_drive(frame))
+
+    def settle_if_due(self) -> None:
+        """Settle if the poses are final, and enough frames have come to judge the first ones."""
+        if (trial := self._trial) and trial.awaits_hindsight and self._mapper.odometry.is_initialized:
+            self._apply_hindsight(trial)
+        trial = self._trial
+        if trial is None or trial.awaits_hindsight or not self._synchronizer.navigator.settled:
+            return
+        if not trial.has_unchecked_height_maps or len(trial.frames) >= _HEIGHT_MAPS_COMPARED:
+            self._settle_poses(trial)
+
+    def settle(self) -> None:
+        """Make the provisional frames final now."""
+        if self._trial and not self._synchronizer.navigator.settled:
+            self._synchronizer.navigator.settle()
+        while trial := self._trial:
+            if trial.awaits_hindsight:
+                self._apply_hindsight(trial)
+            else:
+                self._settle_poses(trial)
+
+    def _add(self, frame: PosedFrame, is_unchecked: bool, awaits_hindsight: bool) -> None:
+        if self._trial is None and (is_unchecked or awaits_hindsight or not self._synchronizer.navigator.settled):
+            room = self._settings.heading.queue_mb * 2**20
+            self._trial = _Trial(self._mapper.checkpoint(), is_unchecked, awaits_hindsight, room)
         drop = self._fuse(frame)
         if trial := self._trial:
             trial.frames.append(_Fused(frame, drop))
@@ -78,42 +103,50 @@ class ProvisionalFusion:
             if trial.free_bytes < 0:
                 self.settle()
 
-    def settle_if_due(self) -> None:
-        """Settle if the poses are final, and there are enough height maps to check the first ones."""
-        trial = self._trial
-        if trial is None or not self._synchronizer.navigator.settled:
+    def _apply_hindsight(self, trial: _Trial) -> None:
+        """Fuse the first frames again, if the odometry now knows that it began badly. They stay provisional."""
+        trial.awaits_hindsight = False
+        if (hindsight := self._mapper.odometry.hindsight) is None or trial.forgotten:
             return
-        if not trial.has_unchecked_height_maps or len(trial.frames) >= _HEIGHT_MAPS_COMPARED:
-            self.settle()
+        self._roll_back(trial)
+        self._mapper.odometry.begin_with(hindsight)
+        for fused in trial.frames:
+            self._add(fused.frame, trial.has_unchecked_height_maps, awaits_hindsight=not hindsight.is_final)
 
-    def settle(self) -> None:
-        """Make the provisional frames final: keep the map as it is, or roll it back and fuse them again."""
-        if (trial := self._trial) is None:
-            return
-        self._trial = None
+    def _settle_poses(self, trial: _Trial) -> None:
+        """Keep the map as it is, or roll it back and fuse the frames again at their final poses."""
         navigator = self._synchronizer.navigator
-        if not navigator.settled:
-            navigator.settle()
         revised = []
         for fused in trial.frames:
             placed = place(fused.frame.frame, navigator, force=True)
             revised.append(fused._replace(frame=placed) if isinstance(placed, PosedFrame) else fused)
         faults = self._check_first_height_maps(revised) if trial.has_unchecked_height_maps else {}
         pairs = zip(trial.frames, revised, strict=True)
-        if not faults and all(_is_near(old.frame.sensor, new.frame.sensor, _UNCHANGED) for old, new in pairs):
+        is_unchanged = all(_is_near(old.frame.sensor, new.frame.sensor, _UNCHANGED) for old, new in pairs)
+        # Without a bias, only a wandering compass was mended. The scans did that too, so it is not worth losing frames.
+        is_not_worth_it = trial.forgotten and self._settings.corrects_position and not navigator.heading_bias
+        if not faults and (is_unchanged or is_not_worth_it):
+            self._trial = None
             self._mapper.release()
             return
 
+        self._roll_back(trial)
+        for fault in faults.values():
+            self._synchronizer.tally.count(fault)
+        for index, fused in enumerate(revised):
+            if index not in faults:
+                self._add(fused.frame, False, self._mapper.odometry.begins_drive(fused.frame))
+                self.settle_if_due()
+
+    def _roll_back(self, trial: _Trial) -> None:
+        """Undo the trial's frames, in the map and in the tally."""
+        self._trial = None
         self._mapper.roll_back(trial.checkpoint)
         tally = self._synchronizer.tally
         tally.count(None, -trial.forgotten)
         tally.count(_PARKED, trial.forgotten)
-        for index, fused in enumerate(revised):
+        for fused in trial.frames:
             tally.count(fused.drop, -1)
-            if index in faults:
-                tally.count(faults[index])
-            else:
-                self._fuse(fused.frame)
 
     def _check_first_height_maps(self, frames: list[_Fused]) -> dict[int, Drop]:
         """Return the faults of the first height maps, by index.

@@ -72,6 +72,7 @@ class Synchronizer:
         self._newest: dict[str, int] = {}  # stamp, by topic
         self._fixes: deque[Fix] = deque(maxlen=_MOST_WAITING_FRAMES)
         self._bad_navigation = 0
+        self._last_placed: int | None = None  # a frame's stamp
         self._first_stamp: int | None = None  # of the frames that were overdue
         self._resumed: dict[str, Any] | None = None
 
@@ -211,6 +212,7 @@ class Synchronizer:
                 return
             del self._waiting[0]
             if isinstance(outcome, PosedFrame):
+                self._last_placed = outcome.frame.stamp
                 self._attach_shots(outcome.frame)
                 self._attach_image(outcome)
                 self._examine(outcome)
@@ -234,6 +236,7 @@ class Synchronizer:
                 fit_times_to_period(head, period)
             elif not force:
                 return Unplaced("no_pose", "The second frame has yet to come.", may_wait=True)
+        head.follows = self._last_placed
         return place(head, self.navigator, force)
 
     def _refuse(self, topic: str, why: Unplaced | Drop) -> None:
@@ -270,9 +273,8 @@ class Synchronizer:
             frame.seconds += time.perf_counter() - began
 
     def _may_go_alone(self) -> bool:
-        """Whether a lidar is mapped by itself if TF turns out to hold only the vehicle's own joints."""
-        has_laser = bool(self.inputs.clouds or self.inputs.scans)
-        return has_laser and self._settings.corrects_position and not self._settings.topics.pose
+        """Whether a sensor is mapped by itself if TF turns out to hold only the vehicle's own joints."""
+        return self.inputs.can_track_itself and self._settings.corrects_position and not self._settings.topics.pose
 
     def _awaits_mount(self, head: Arrival) -> bool:
         """A latched /tf_static can take seconds to be delivered, so at the start a frame with no mount waits longer."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages.imu_window import ImuWindow
 from terrain_recon.messages.types import Calibration, Cloud, Fix, Incoming, Picture
 from terrain_recon.sensors.cameras.feature_image import FeatureImage
 
@@ -60,6 +61,7 @@ class Frame:
     size: int  # bytes that it holds on to
     seconds: float  # spent on it so far
     span: tuple[float, float] | None = None  # of its points' times
+    follows: int | None = None  # the stamp of the frame before it, of any sensor
     shots: tuple[Shot, ...] = ()  # at most one of each camera
     fix: Fix | None = None  # the last one on `topics.gnss` since the frame before
     antenna: tuple[float, ...] = (0.0, 0.0, 0.0)  # in the body's frame
@@ -69,14 +71,12 @@ class Frame:
 Sweep = dict[float, Transform]
 
 
-class Guidance(NamedTuple):
-    """What navigation knows beside a frame's poses."""
+class Aiding(NamedTuple):
+    """What the odometry can use beside a frame's points and its given poses."""
 
-    has_position: bool = True  # without, the poses stay at the origin
-    gyro_since: int | None = None  # and they turn only by a gyro, which has been unbroken since this stamp
-    up: tuple[float, float, float] | None = None  # in the body's frame, by the IMU
-    up_is_force: bool = False  # it is the specific force in g, and so holds the vehicle's acceleration too
-    acceleration: tuple[float, float, float] = (0.0, 0.0, 0.0)  # in g and that frame, where the poses plainly show one
+    has_poses: bool = True  # Without given poses, those of the frame stay at the origin.
+    imu: ImuWindow | None = None
+    heading_correction: float = 0.0  # rad that have been taken off the sensed heading
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class PosedFrame:
     sensor: Transform
     body: Transform
     sweep: Sweep | None
-    guidance: Guidance = Guidance()
+    aiding: Aiding = Aiding()
 
     @property
     def is_mounted(self) -> bool:

@@ -1,7 +1,7 @@
 """Where sensors sit on the vehicle: from TF, from settings, or assumed."""
 
 import pytest
-from made_poses import feed, mount, reading, straight
+from made_poses import TF, feed, mount, reading, straight
 
 from terrain_recon.messages.inputs import PoseInput
 from terrain_recon.messages.types import FrameLinks
@@ -93,3 +93,44 @@ def test_the_body_of_a_lidar_odometry_is_its_lidar_unless_it_carries_other_thing
     else:
         assert place(found) == [2, 0, 0]
         assert "'livox_frame'" in fed.warnings[0]
+
+
+def tf_stream(parent, child, speed=0.0, turn_rate=20.0):
+    """A link at 20 Hz, with a lidar's mount that is published on /tf beside it."""
+    for step in range(30):
+        time = step / 20
+        link = reading(time, (speed * time, 0, 0), turn_rate * time, frame=parent, child=child)
+        yield FrameLinks((link, reading(time, (0, 0, 0.1), frame=child, child="lidar")), static=False)
+
+
+@pytest.mark.parametrize(
+    ("parent", "child", "turn_rate"),
+    [
+        ("unilidar_imu_initial", "unilidar_imu", 20),
+        ("unilidar_imu_initial", "unilidar_imu", 0),
+        ("odom", "imu_link", 20),
+        ("base_stabilized", "base_link", 20),
+    ],
+)
+def test_a_transform_that_is_only_an_imus_attitude_is_named_and_is_neither_pose_nor_mount(parent, child, turn_rate):
+    fed = feed(tf_stream(parent, child, turn_rate=turn_rate), TF)
+    assert fed.counts["used"] == 0
+    assert ["only a rotation" in warning for warning in fed.warnings] == [True]
+    assert fed.navigator.is_without_tf_poses("lidar")
+    fed.navigator.go_without_poses()
+    assert place(fed.at(1, "lidar")) == [0, 0, 0.1]
+    assert fed.at(1, "lidar").sensor.yaw == 0
+
+
+@pytest.mark.parametrize(
+    ("stream", "settings"),
+    [
+        (("odom", "base_link"), {}),
+        (("world", "imu", 0, 0), {}),
+        (("camera_init", "imu", 1), {}),
+        (("unilidar_imu_initial", "unilidar_imu"), {"topics.pose": "/tf"}),
+    ],
+)
+def test_odometry_that_turns_on_the_spot_and_a_rotation_that_is_asked_for_are_poses(stream, settings):
+    fed = feed(tf_stream(*stream), TF, settings).finish()
+    assert (fed.counts["used"], fed.warnings) == (30, [])

@@ -81,7 +81,7 @@ def test_beams_that_all_point_low_are_raised_as_the_drive_goes_on():
             super().feed(topic, message, time)
 
     runs = [kind(NO_POSES).drive(range(30), lambda time: weave(time, 8)) for kind in (Miscalibrated, Tracked)]
-    low, true = (np.degrees(run.tracker.state()["track"]["usual"]["/points"]["elevation"]) for run in runs)
+    low, true = (np.degrees(run.tracker.state()["track"]["sensors"]["/points"]["elevation"]) for run in runs)
     assert abs(true) < 0.02 < low - true
 
 
@@ -126,14 +126,14 @@ def run_errors(run):
     return run.finish().errors()[0]
 
 
-def test_only_a_laser_may_do_without_poses():
+def test_a_laser_may_do_without_poses_and_a_height_map_may_not():
     lidar = [TopicInfo("/points", ros_types.POINT_CLOUD), TopicInfo("/livox/imu", ros_types.IMU)]
     assert select_inputs(lidar, Settings()).pose == PoseInput("none", None, "/livox/imu")
     with_odometry = [*lidar, TopicInfo("/odom", ros_types.ODOMETRY)]
     assert select_inputs(with_odometry, Settings().updated({"topics.pose": "none"})).pose.kind == "none"
     with pytest.raises(InputError, match=r"no poses, and position\.correction"):
         select_inputs(lidar, Settings().updated({"position.correction": "never"}))
-    with pytest.raises(InputError, match="only a lidar can do without"):
+    with pytest.raises(InputError, match="a height map shows too little"):
         select_inputs([TopicInfo("/height_map", ros_types.IMAGE, encoding="16SC1")], Settings())
 
 

@@ -8,6 +8,7 @@ from scenes import box
 from tracking import CORRIDOR, YARD, Tracked, drifting, straight, weave
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.state_migration import _odometry as migrate_odometry
 from terrain_recon.odometry.quality import describe_quality
 
 
@@ -40,7 +41,8 @@ def test_navigation_holds_along_a_corridor_and_the_walls_hold_the_rest():
     x, y, _ = run.poses[49].translation - weave(4.9).translation
     assert x == pytest.approx(0.05 * 4 * 4.9, abs=0.1)
     assert abs(y) < 0.15
-    assert run.last_estimate.degenerate_directions == 1
+    along, across = run.last_estimate.step_covariance.diagonal()[:2]
+    assert along > 10 * across
 
 
 @pytest.mark.parametrize("speed", [0.7, 2.0, 8.0])
@@ -113,18 +115,18 @@ def test_lost_tracking_is_told_and_goes_on_by_navigation():
 
 
 def test_a_restored_tracker_goes_on_as_if_nothing_had_happened():
-    run = Tracked().drive(range(20), told=drifting)
+    run = Tracked().drive(range(25), told=drifting)
     twin, state = copy.deepcopy(run), run.tracker.state()
-    run.drive(range(20, 35), told=drifting)
+    run.drive(range(25, 35), told=drifting)
     twin.tracker.restore(None)
     twin.tracker.restore(state)
-    twin.drive(range(20, 35), told=drifting)
+    twin.drive(range(25, 35), told=drifting)
     assert np.array_equal(twin.poses[33].translation, run.poses[33].translation)
 
 
 def test_the_altitude_offset_of_format_1_is_taken_over():
     run = Tracked(settings={"position.correction": "never"})
-    run.tracker.restore({"offset": 0.4, "position": [0, 0, 0]})
+    run.tracker.restore(migrate_odometry({"tracker": {"offset": 0.4, "track": None}}))
     assert run.drive(range(2)).finish().poses[0].translation[2] == pytest.approx(0.4)
 
 
@@ -135,10 +137,10 @@ def test_a_recording_that_begins_again_lands_where_it_did():
 
 def test_the_registration_map_does_not_grow_with_the_drive():
     run, sizes = Tracked(), []
-    for start in (0, 30, 60):
-        run.drive(range(start, start + 30), lambda time: straight(time, 30), world=CORRIDOR)
-        sizes.append(len(run.tracker.state()["map"]["keys"]))
-    assert sizes[2] < 1.1 * sizes[1]
+    for start in range(0, 120, 5):
+        run.drive(range(start, start + 5), lambda time: straight(time, 30), world=CORRIDOR)
+        sizes.append(len(run.tracker.state()["local_map"]["keys"]))
+    assert max(sizes[12:]) < 1.1 * max(sizes[:12])
 
 
 def test_an_altitude_that_drifts_fast_does_not_tilt_the_ground():

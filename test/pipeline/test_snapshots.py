@@ -17,7 +17,7 @@ from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import WHEELS, Leg, Scenario
 
 SETTINGS = Settings().updated({"resolution": 0.25, "heading.correction": "never", "store.save_period": 0.05})
-DRIVE = Drive(Scenario("street", "lidar", (Leg(4, 5),), errors=WHEELS, points=4000, reach=15))
+DRIVE = Drive(Scenario("street", "lidar", (Leg(5, 4),), errors=WHEELS, points=4000, reach=15))
 
 
 def costmap(snapshot):
@@ -64,16 +64,16 @@ def test_new_costmaps_keep_coming_while_the_back_end_or_a_save_is_stuck(owner, m
             pipeline.feed(message)
             snapshot = pipeline.snapshot()
             frames = len(snapshot.trajectory)
-            if frames == 22:  # the first keyframe has just ended
+            if frames == 27:  # the first keyframe has just ended
                 assert is_stuck.wait(120)
-            if frames >= 22 and frames not in windows:
+            if frames >= 27 and frames not in windows:
                 windows[frames] = costmap(snapshot)
-            if frames == 28:
+            if frames == 33:
                 break
     finally:
         may_go_on.set()
         pipeline.close()
-    assert list(windows) == list(range(22, 29))
+    assert list(windows) == list(range(27, 34))
     assert (np.diff([window.ix for window in windows.values()]) > 0).all()
     assert all(drivable_cells(window.costs()) > 2000 for window in windows.values())
 

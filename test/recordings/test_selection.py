@@ -264,3 +264,17 @@ def test_poses_that_stop_coming_give_way_to_steady_ones(tmp_path, kept, type, ch
 def test_live_poses_of_a_localiser_give_way_to_the_wheels(name, chosen):
     topics = [TopicInfo("/wheel/odometry", types.ODOMETRY), TopicInfo(name, types.POSE_WITH_COVARIANCE)]
     assert select_inputs(topics, Settings(), need_sensor=False).pose.topic == chosen
+
+
+def test_a_camera_with_pictures_may_do_without_poses():
+    depth, color = camera("/d435/depth", encoding="16UC1"), camera("/d435/color")
+    infrared = camera("/d435/infra1", encoding="mono8")
+    stereo = select_inputs([*STEREO, IMU], Settings())
+    assert (stereo.stereo, stereo.pose) == ((LEFT, RIGHT), PoseInput("none", None, IMU.name))
+    for settings in (Settings(), Settings().updated({"topics.depth": [depth[0].name]})):
+        for pictures, chosen in (([*color, *infrared], color[0]), (infrared, infrared[0])):
+            inputs = select_inputs([*depth, *pictures], settings)
+            assert (inputs.pose.kind, inputs.camera.image) == ("none", chosen.name)
+    assert select(*depth, *infrared).camera is None
+    with pytest.raises(InputError, match="only if it has a colour or infrared image"):
+        select_inputs(depth, Settings())

@@ -49,9 +49,8 @@ def estimate_at(stamp, pose, points=None, fix=None, prior=None):
         is_level_2d_scan=False,
         lost=False,
         restarted=False,
-        degenerate_directions=0,
+        step_covariance=np.diag(np.repeat([0.02, 0.0006], 3) ** 2),
         map_distance=0.0,
-        distance_from_prior=0.0,
         update=None,
     )
 

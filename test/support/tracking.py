@@ -4,11 +4,11 @@ import numpy as np
 from scenes import START, beams, box, scan
 
 from terrain_recon.config.settings import Settings
+from terrain_recon.geometry.rotations import pose_difference, so3_log
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.types import SECOND, Cloud, Decoded, ImuReading, PoseReading
 from terrain_recon.odometry.odometry import Odometry
-from terrain_recon.odometry.turns import step_between, turn_of
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.frames import Drop
 
@@ -53,6 +53,7 @@ class Tracked:
         self.front.use_inputs(Inputs(source, ("/tf",), **{"scans" if planar else "clouds": ("/points",)}))
         self.tracker = Odometry(self.settings, self.warnings.append)
         self.directions = beams(360, 1, elevations=(0, 0)) if planar else beams(200, 20, elevations=(-0.5, 0.2))
+        self._first_frames = []
         self._source, self._mount, self._random = source, mount, np.random.default_rng(0)
 
     def feed(self, topic, message, time):
@@ -83,13 +84,15 @@ class Tracked:
 
     def finish(self):
         self._take(self.front.finish())
+        while self._first_frames:
+            self._track_first_frames_again()
         return self
 
     def errors(self, path=weave, from_first=False):
         """The largest error of a position in m, and of an attitude in degrees."""
         first = min(self.poses)
         onto = path(first / 10) @ self.poses[first].inverse() if from_first else Transform.identity()
-        steps = np.array([step_between(path(frame / 10), onto @ pose) for frame, pose in self.poses.items()])
+        steps = np.array([pose_difference(path(frame / 10), onto @ pose) for frame, pose in self.poses.items()])
         return np.linalg.norm(steps[:, :3], axis=1).max(), np.degrees(np.linalg.norm(steps[:, 3:], axis=1).max())
 
     @property
@@ -106,6 +109,20 @@ class Tracked:
                 self.tracker.commit(estimate)
                 self.last_estimate = estimate
                 self.poses[frame] = estimate.frame.body
+            if self._first_frames is not None:
+                self._first_frames.append(placed)
+                if self.tracker.is_initialized:
+                    self._track_first_frames_again()
+
+    def _track_first_frames_again(self):
+        """As the pipeline's provisional fusion does."""
+        frames, self._first_frames = self._first_frames, None
+        if frames and (hindsight := self.tracker.hindsight):
+            self.tracker.restore(None)
+            self.tracker.begin_with(hindsight)
+            self.dropped.clear()
+            self._first_frames = None if hindsight.is_final else []
+            self._take(frames)
 
 
 def stamp_at(time):
@@ -115,7 +132,7 @@ def stamp_at(time):
 def imu_on(path, oriented=True, one_g=9.81, frame="base_link"):
     def read(time):
         before, now, after = (path(time + offset) for offset in (-0.01, 0, 0.01))
-        rate = turn_of(before.rotation.T @ after.rotation) / 0.02
+        rate = so3_log(before.rotation.T @ after.rotation) / 0.02
         acceleration = (before.translation - 2 * now.translation + after.translation) / 0.01**2
         force = (acceleration / 9.81 + (0, 0, 1)) @ now.rotation * one_g
         return ImuReading(stamp_at(time), frame, now.quaternion if oriented else None, rate, force)

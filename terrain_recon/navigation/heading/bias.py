@@ -66,6 +66,7 @@ class BiasLearner:
     at_vehicle: bool = True  # whether the positions are those of the vehicle's own frame
     bias: float = 0.0  # rad that are to be taken off the sensed heading
     measured: float | None = None  # the bias of the latest fit, whether or not it is corrected
+    by_scans: float | None = None  # the bias by the direction of travel that the scans show, where there are any
     engaged: bool = False  # whether a bias is being corrected
     decided: bool = False  # whether the first verdict on the bias has been reached
     trouble: str = ""  # why the course is not believed: "heading", "altitude" or "sideways"
@@ -197,10 +198,11 @@ class BiasLearner:
 
     def _follow(self, best: BiasFit, whole: BiasFit) -> None:
         """Keep a bias that is being corrected up to date, and end the correction if the bias has gone."""
-        if whole.distance >= _DECISION_DISTANCE and max(abs(whole.bias), abs(best.bias)) < _NEGLIGIBLE_BIAS:
+        is_gone = whole.distance >= _DECISION_DISTANCE and max(abs(whole.bias), abs(best.bias)) < _NEGLIGIBLE_BIAS
+        if is_gone or (self._scans_contradict(self.bias) and self._scans_contradict(best.bias)):
             self.bias = 0.0
             self.engaged = False
-        elif abs(best.bias) < _OUTLIER_ANGLE:
+        elif abs(best.bias) < _OUTLIER_ANGLE and not self._scans_contradict(best.bias):
             self.bias = best.bias
 
     def _decide(self, fit: BiasFit) -> None:
@@ -217,9 +219,15 @@ class BiasLearner:
 
     def _shows_bias(self, fit: BiasFit) -> bool:
         """Return whether a fit is steady, and larger than a healthy heading or a lever arm could explain."""
+        if self._scans_contradict(fit.bias):
+            return False
         # In a steady turn a bias and a lever arm look alike. The vehicle's own frame gets the benefit of the doubt.
         doubt = fit.lever_error * (0.9 if self.at_vehicle and abs(fit.curvature) < _WIDE_TURN else 2.0)
         return fit.steady and max(_HEALTHY_BIAS + _margin(fit), doubt) < abs(fit.bias) < _MAX_BIAS
+
+    def _scans_contradict(self, bias: float) -> bool:
+        """Return whether the scans show that the body really moves at an angle, as a carried sensor does."""
+        return self.by_scans is not None and abs(self.by_scans) < abs(self.by_scans - bias)
 
     def _shows_late_bias(self, fits: list[BiasFit]) -> bool:
         """Return whether a heading that was found healthy has a bias after all, by the fits to the windows."""

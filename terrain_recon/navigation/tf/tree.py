@@ -43,6 +43,15 @@ class Link:
         next_p, next_q = self.history.values[after]
         return Transform.from_quaternion(lerp(p, next_p, fraction), slerp(q, next_q, fraction))
 
+    @property
+    def translates(self) -> bool:
+        """Whether the frame's position in its parent has changed at all."""
+        return len({position for position, _ in self.history.values}) > 1
+
+    @property
+    def rotates(self) -> bool:
+        return len({quaternion for _, quaternion in self.history.values}) > 1
+
     def age(self, stamp: int) -> int:
         """Return how far a stamp lies past this link's latest transform."""
         return 0 if self.fixed else max(0, stamp - self.history.stamps[-1])
@@ -97,6 +106,7 @@ class FrameTree:
         self._mounts = {name: Transform.from_euler(row[:3], *row[3:]) for name, row in mounts.items()}
         self._links: dict[str, Link] = {}
         self._routes: dict[tuple[str, str], FrameRoute | None] = {}
+        self._detached: set[str] = set()  # frames whose link to a parent is ignored
         self._body = ""
         self._named = ""  # the frame that is most plainly named as the vehicle
         self.vehicle = VEHICLE_FRAMES[0]
@@ -128,7 +138,7 @@ class FrameTree:
         parent = reading.frame
         if position is None or quaternion is None or not child or not parent or child == parent:
             return
-        if is_named(child, _DISPLAY_FRAMES):
+        if is_named(child, _DISPLAY_FRAMES) or child in self._detached:
             return
         if static:
             self._set(child, Link(parent, Transform.from_quaternion(position, quaternion)))
@@ -138,6 +148,12 @@ class FrameTree:
             self._set(child, link := Link(parent))
         link.history.insert(reading.stamp, (position, quaternion))
         link.history.keep(_USED_HISTORY if link.used else _HISTORY)
+
+    def detach(self, child: str) -> None:
+        """Make a frame the root of its own tree, whatever TF says of its parent from now on."""
+        self._detached.add(child)
+        self._links.pop(child, None)
+        self._changed()
 
     def link(self, child: str) -> Link | None:
         """Return the link from a frame to its parent, if it has one."""

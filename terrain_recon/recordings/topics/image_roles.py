@@ -22,6 +22,7 @@ _UNUSABLE = (
     "therm*",
 )
 _COLOR_WORDS = ("colo*", "rgb*", "texture*")
+_INFRARED = ("infra*", "ir")
 _PAIRS = (("left", "right"), ("Left", "Right"), ("infra1", "infra2"), ("cam0", "cam1"))
 
 
@@ -93,12 +94,20 @@ class ImageRoles:
 
     def cameras(self, depth: TopicInfo | None) -> list[TopicInfo]:
         """Return one image of each camera to colour points from, the best first. A tie goes to the first by name."""
-        visible = [image for image in self._calibrated if not mentions(image, "infra*", "ir")]
+        visible = [image for image in self._calibrated if not mentions(image, *_INFRARED)]
         chosen: list[TopicInfo] = []
         for image in sorted(visible, key=lambda image: _camera_merit(image, depth), reverse=True):
             if not chosen or (image.frame and not any(self._adds_nothing(image, other) for other in chosen)):
                 chosen.append(image)
         return chosen
+
+    def picture_beside(self, depth: TopicInfo) -> TopicInfo | None:
+        """Return the image in which to track a depth camera's motion.
+
+        An infrared one is the last resort, since the dots of a projector move along with the camera.
+        """
+        candidates = self.cameras(depth) or self._calibrated
+        return max(candidates, key=lambda image: shared_depth(image, depth), default=None)
 
     def _adds_nothing(self, image: TopicInfo, chosen: TopicInfo) -> bool:
         """Return whether an image shows the view of one that was chosen, or is grey where that is in colour."""

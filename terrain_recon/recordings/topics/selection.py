@@ -41,6 +41,7 @@ def select_inputs(topics: Sequence[TopicInfo], settings: Settings, need_sensor: 
     except InputError as error:
         problems.append(error)
     try:
+        inputs = chooser.with_tracking_camera(inputs)
         inputs = dataclasses.replace(inputs, gnss=chooser.gnss(), pose=chooser.pose(inputs))
     except InputError as error:
         problems.append(error)
@@ -102,6 +103,15 @@ class _Chooser:
         cameras = [self._camera(image) for image in images]
         return dataclasses.replace(inputs, camera=next(iter(cameras), None), other_cameras=tuple(cameras[1:]))
 
+    def with_tracking_camera(self, sensors: Inputs) -> Inputs:
+        """Give a depth camera that has no poses the picture that it needs to track itself, if there is one."""
+        if sensors.can_track_itself or not sensors.depths or self._asked.camera.lower() == _NONE:
+            return sensors
+        if self._settings.pose.trajectory or self._settings.pose.fixed or self._pose_topic():
+            return sensors
+        picture = self._images.picture_beside(self._image(sensors.depths[0].image, "depth"))
+        return dataclasses.replace(sensors, camera=self._camera(picture)) if picture else sensors
+
     def pose(self, sensors: Inputs) -> PoseInput:
         """Return the source of poses for these sensors, with its IMU."""
         if self._settings.pose.trajectory:
@@ -109,14 +119,7 @@ class _Chooser:
             return PoseInput("pose", TRAJECTORY_TOPIC) if has_rows else PoseInput("trajectory")
         if self._settings.pose.fixed:
             return PoseInput("fixed")
-        source: TopicInfo | None
-        if self._asked.pose.lower() == _NONE:
-            source = None
-        elif self._asked.pose:
-            types = (*ros_types.POSE_TYPES, ros_types.NAV_SAT_FIX, ros_types.TF_MESSAGE)
-            source = self._named(self._asked.pose, "pose", *types)
-        else:
-            source = self._find_pose()
+        source = self._pose_topic()
         if source is None:
             return self._without_poses(sensors)
         if source.type == ros_types.TF_MESSAGE:
@@ -198,6 +201,14 @@ class _Chooser:
         found = only(self._images.color_maps(height_map), "colour-map", "topics.color_map")
         return found.name if found else None
 
+    def _pose_topic(self) -> TopicInfo | None:
+        if self._asked.pose.lower() == _NONE:
+            return None
+        if self._asked.pose:
+            types = (*ros_types.POSE_TYPES, ros_types.NAV_SAT_FIX, ros_types.TF_MESSAGE)
+            return self._named(self._asked.pose, "pose", *types)
+        return self._find_pose()
+
     def _find_pose(self) -> TopicInfo | None:
         """Return a pose topic, or else GNSS, or else TF, which on a robot with GNSS often holds only its wheels."""
         poses = [topic for topic in self.of(*ros_types.POSE_TYPES) if not mentions(topic, *_NOT_THE_VEHICLE)]
@@ -210,14 +221,16 @@ class _Chooser:
 
     def _without_poses(self, sensors: Inputs) -> PoseInput:
         """Return the input for sensors that can track themselves, and raise InputError for any others."""
-        lasers = [topic for topic in self._all if topic.name in (*sensors.clouds, *sensors.scans)]
-        if lasers and self._settings.corrects_position:
-            return PoseInput("none", None, self._imu(lasers[0], is_of_laser=True))
+        if sensors.can_track_itself and self._settings.corrects_position:
+            sensor = next(topic for topic in self._all if topic.name in sensors.frame_topics)
+            return PoseInput("none", None, self._imu(sensor, is_of_sensor=True))
         why = ""
-        if lasers:
-            why = ", and position.correction does not let the scans stand in for them"
+        if sensors.can_track_itself:
+            why = ", and position.correction does not let the sensor stand in for them"
+        elif sensors.depths:
+            why = ", and a depth camera can do without only if it has a colour or infrared image with a CameraInfo"
         elif sensors.frame_topics:
-            why = ", and only a lidar can do without: a camera or a height map sees too little to tell how it moves"
+            why = ", and a height map shows too little to tell how the vehicle moves"
         raise _MissingError(
             f"There are no poses{why}. It takes Odometry, PoseStamped, PoseWithCovarianceStamped, NavSatFix or /tf; "
             "or give ",
@@ -227,7 +240,7 @@ class _Chooser:
             ".",
         )
 
-    def _imu(self, source: TopicInfo, is_of_laser: bool = False) -> str | None:
+    def _imu(self, source: TopicInfo, is_of_sensor: bool = False) -> str | None:
         """Return the IMU that goes with a source of poses, or with the sensor that stands in for one."""
         if self._asked.imu.lower() == _NONE:
             return None
@@ -236,7 +249,7 @@ class _Chooser:
 
         def merit(imu: TopicInfo) -> tuple[bool, int, bool]:
             in_a_sensor = mentions(imu, "cam*", "lidar", "ouster", "os", "livox", "zed")
-            return is_of_laser or not in_a_sensor, shared_depth(imu, source), not mentions(imu, "raw")
+            return is_of_sensor or not in_a_sensor, shared_depth(imu, source), not mentions(imu, "raw")
 
         imus = best(self.of(ros_types.IMU), merit)
         if source.type != ros_types.NAV_SAT_FIX and len(imus) > 1:

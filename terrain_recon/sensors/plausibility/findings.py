@@ -1,4 +1,4 @@
-"""What a sample shows to be wrong, and what to tell the user."""
+"""Finds the faults of a set-up that a sample shows, and words them for the user."""
 
 import cmath
 import math
@@ -14,9 +14,12 @@ from terrain_recon.sensors.plausibility.sample import NEAR, Plane, Sample
 
 Finding = tuple[str, str]  # a cause and its text
 
-_LEVEL, _TILTED, _STEEP = math.radians(6), math.radians(12), math.radians(45)
+_LEVEL = math.radians(6)  # Ground that leans less is level.
+_TILTED = math.radians(12)  # A larger error of tilt or of direction is a fault.
+_STEEP = math.radians(45)  # A plane that leans more is no ground.
 _MOUNT_SLACK = 0.1  # m
-_DOMINANT, _ALL = 0.12, 0.9  # of the points, on one plane
+_DOMINANT = 0.12  # of the points; a plane with fewer says nothing
+_ALL = 0.9  # of the points; a plane with more is all that the sensor sees
 _ROOM = 8.0  # m; a plane overhead that is no wider may be a ceiling
 _SKYWARD = 0.6  # the upward part of the points' mean direction
 _OFF_CENTRE = 0.12  # of the image's size
@@ -26,6 +29,7 @@ _OPTICAL = Transform.from_euler((0, 0, 0), -math.pi / 2, 0, -math.pi / 2)
 
 
 def out_of_range(topic: str, median: float, is_camera: bool) -> Finding:
+    """Return the finding for a sensor whose points nearly all lie beyond its range."""
     if median > 1000 and not is_camera:
         cure = "they must be in metres from the sensor, not in millimetres or in a map's coordinates"
     elif is_camera:
@@ -38,21 +42,23 @@ def out_of_range(topic: str, median: float, is_camera: bool) -> Finding:
 def ground_faults(
     placed: PosedFrame, sample: Sample, before: Sample | None, calibration: Calibration | None
 ) -> Iterator[Finding]:
-    topic, guidance, ground = placed.frame.topic, placed.guidance, sample.ground
-    gravity = placed.body.rotation @ guidance.up if guidance.up else np.array([0, 0, 1.0])
+    topic, aiding, ground = placed.frame.topic, placed.aiding, sample.ground
+    up = aiding.imu.rough_up if aiding.imu else None
+    gravity = np.array([0, 0, 1.0]) if up is None else placed.body.rotation @ up
     if gravity[2] < math.cos(_TILTED) * np.linalg.norm(gravity):
-        return  # the IMU will turn the map, so up is not yet known here
+        return  # The IMU will level the map, so up is not yet known here.
     if ground:
         tilt = min(ground.tilt(), ground.tilt(placed.body.rotation[:, 2]))
         # A true slope stays where it is as the vehicle moves on; one that a wrong mount makes travels along.
-        stride, gap = (math.dist(sample.position, before.position), ground_gap(sample, before)) if before else (0, 0)
+        stride = math.dist(sample.position, before.position) if before else 0.0
+        gap = ground_gap(sample, before) if before else None
         travels = tilt > _LEVEL and stride > 1 and (gap or 0.0) > 0.6 * stride * math.sin(tilt)
         # A hillside beside the vehicle does not pass beneath it at the sensor's own height.
         height = (placed.body.inverse() @ placed.sensor).translation[2]
         is_underfoot = height > 2 * _MOUNT_SLACK and abs(ground.depth - height) < _MOUNT_SLACK
         if calibration and tilt > _LEVEL and max(abs(share - 0.5) for share in _centre(calibration)) > _OFF_CENTRE:
             yield _stale_intrinsics(topic, calibration)
-        elif guidance.has_position and (travels or (tilt > _TILTED and is_underfoot)):
+        elif aiding.has_poses and (travels or (tilt > _TILTED and is_underfoot)):
             lens = ", and the focal length in its CameraInfo" if calibration else ""
             leans = f"The ground in {topic} leans {math.degrees(tilt):.0f} degrees to the vehicle"
             yield "axes", f"{leans}; {_check_mount(placed)}{lens}."
@@ -61,8 +67,12 @@ def ground_faults(
 
 
 def _misplaced_ground(placed: PosedFrame, sample: Sample, plane: Plane) -> Iterator[Finding]:
-    """A sensor may well see no ground. Only a plane that can be no wall and no ceiling counts."""
-    topic, frame = placed.frame.topic, placed.frame.frame_id or "<frame>"
+    """Yield a finding if the ground seems to lie overhead or to stand upright.
+
+    A sensor may well see no ground, so only a plane that can be neither a wall nor a ceiling counts.
+    """
+    topic = placed.frame.topic
+    frame = placed.frame.frame_id or "<frame>"
     if plane.share < _DOMINANT:
         return
     if plane.tilt() < _STEEP:
@@ -81,22 +91,23 @@ def _misplaced_ground(placed: PosedFrame, sample: Sample, plane: Plane) -> Itera
 
 
 def motion_faults(placed: PosedFrame, sample: Sample, before: Sample) -> Iterator[Finding]:
+    """Yield a finding if two samples show another distance or direction of travel than their poses do."""
     if (shift := misfit(before, sample)) is None:
         return
-    # In the vehicle's frame, as complex numbers.
+    # The two steps are taken in the vehicle's frame, as complex numbers.
     travel = (sample.position - before.position)[:2]
     claimed, seen = (complex(*step) * cmath.rect(1, -sample.body.yaw) for step in (travel, travel + shift))
     topic = placed.frame.topic
     if not 0.6 * abs(claimed) < abs(seen) < 1.6 * abs(claimed):
         moves = f"By the poses the vehicle moves {abs(claimed):.1f} m while by {topic} it moves {abs(seen):.1f} m"
         yield "poses_conflict", f"{moves}; check the poses' units and clock, or choose others with topics.pose."
-    elif abs(cmath.phase(seen)) > _TILTED:  # else it is the heading that is off, and that is corrected
+    elif abs(cmath.phase(seen)) > _TILTED:  # Otherwise the heading is off, and that is corrected.
         turn = f"about {math.degrees(cmath.phase(claimed / seen)):+.0f} degrees"
         yield "axes", f"{topic} moves askew of the poses, as if its yaw lacked {turn}; {_check_mount(placed)}."
 
 
 def disagreements(placed: PosedFrame, sample: Sample, topic: str, frame: str, other: Sample) -> Iterator[Finding]:
-    """With the `other` sample, which is of that topic and frame."""
+    """Yield a finding if a sample contradicts the `other` one, which is of the sensor with that topic and frame."""
     if (gap := ground_gap(sample, other) or 0.0) > _GROUND_GAP:
         what = f"put the ground {gap:.1f} m apart"
     elif max(contradiction(sample, other), contradiction(other, sample)) > _CONTRADICTED:
@@ -110,7 +121,7 @@ def disagreements(placed: PosedFrame, sample: Sample, topic: str, frame: str, ot
 
 
 def lens_faults(topic: str, calibration: Calibration) -> Iterator[Finding]:
-    """A centre that is off by the same factor in x and y belongs to an image of another size."""
+    """Yield a finding if the principal point is off by one factor in x and y, as for an image of another size."""
     across, down = _centre(calibration)
     if abs(across / max(down, 1e-9) - 1) < _OFF_CENTRE and abs(across - 0.5) > _OFF_CENTRE:
         yield _stale_intrinsics(topic, calibration)
@@ -121,6 +132,7 @@ def _check_mount(placed: PosedFrame) -> str:
 
 
 def _centre(calibration: Calibration) -> tuple[float, float]:
+    """Return the principal point, as shares of the image's width and height."""
     (_, _, x), (_, _, y), _ = calibration.intrinsics.tolist()
     return (x / calibration.width, y / calibration.height) if calibration.width and calibration.height else (0.5, 0.5)
 

@@ -1,4 +1,4 @@
-"""Is there ground, is it below and level, and do the frames and the sensors agree with each other?"""
+"""Checks that the first frames show level ground below the sensor, and that they agree with each other."""
 
 import math
 from collections import Counter
@@ -19,15 +19,18 @@ from terrain_recon.sensors.plausibility.findings import (
 from terrain_recon.sensors.plausibility.sample import Sample, find_planes, thinned
 
 _SAMPLES = 5  # of each sensor as it starts, and as many again once it moves
-_PAUSE, _STRIDE = 0.9 * SECOND, 1.5  # between samples: either will do at first, and later only the metres
+# Samples lie a pause or a stride apart at first, and later only a stride will do.
+_PAUSE = 0.9 * SECOND
+_STRIDE = 1.5  # m
 _AGREEING = 3  # samples that must show a cause
-_LEAST_POINTS, _MOST_POINTS = 50, 12_000
+_LEAST_POINTS = 50
+_MOST_POINTS = 12_000
 _REACH = 20.0  # m, or more for a sensor that is far from everything
 _IN_RANGE = 0.02  # of a frame's points
 
 
 @dataclass
-class _Sensor:
+class _SensorSamples:
     frame: str
     last: Sample | None = None
     taken: int = 0
@@ -36,31 +39,33 @@ class _Sensor:
 
 
 class FirstFramesCheck:
-    """It only ever warns: the frames are mapped as they are. `problems` holds what it found, by cause."""
+    """Only ever warns, so the frames are mapped as they are. `problems` holds what was found, by cause."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self.problems: dict[str, str] = {}
         self._warn = warn
-        self._sensors: dict[str, _Sensor] = {}
+        self._sensors: dict[str, _SensorSamples] = {}
         self._suspected: dict[tuple[str, str], str] = {}
 
     def is_done(self, topic: str) -> bool:
+        """Return whether enough of a sensor's frames have been checked."""
         return topic in self._sensors and self._sensors[topic].moved >= _SAMPLES
 
     def add(self, placed: PosedFrame, calibration: Calibration | None = None) -> None:
-        """`calibration` is that of the camera that the points came from."""
+        """Check a frame, if a sample is due. `calibration` is that of the camera that its points came from."""
         frame = placed.frame
-        sensor = self._sensors.setdefault(frame.topic, _Sensor(frame.frame_id))
+        sensor = self._sensors.setdefault(frame.topic, _SensorSamples(frame.frame_id))
         if not isinstance(content := frame.content, PointFrame) or not self._is_due(sensor, placed):
             return
         sample, beyond = _sample_of(placed, content)
-        before, sensor.last = sensor.last, sample
+        before = sensor.last
+        sensor.last = sample
         sensor.taken += 1
-        sensor.moved += _stride(before, placed) >= _STRIDE or not placed.guidance.has_position
+        sensor.moved += _stride(before, placed) >= _STRIDE or not placed.aiding.has_poses
         findings = [out_of_range(frame.topic, beyond, calibration is not None)] if beyond else []
         if not beyond and len(sample.points) >= _LEAST_POINTS:
             findings += [] if content.planar else ground_faults(placed, sample, before, calibration)
-            if before and placed.guidance.has_position and not findings:
+            if before and placed.aiding.has_poses and not findings:
                 findings += motion_faults(placed, sample, before)
             for topic, other in self._sensors.items():
                 if other is not sensor and other.last and abs(other.last.stamp - sample.stamp) < _PAUSE:
@@ -71,25 +76,28 @@ class FirstFramesCheck:
         self._conclude(_AGREEING)
 
     def add_camera(self, topic: str, calibration: Calibration) -> None:
+        """Check a camera's calibration."""
         for finding in lens_faults(topic, calibration):
             self.report(*finding)
 
     def finish(self) -> None:
-        """Of a short recording, the few samples that there are must do."""
+        """Judge a short recording by the few samples that there are."""
         self._conclude(1)
 
     def report(self, cause: str, text: str) -> None:
+        """Record a fault and warn of it, unless one with the same cause is known."""
         if cause not in self.problems:
             self.problems[cause] = text
             self._warn(text)
 
-    def _is_due(self, sensor: _Sensor, placed: PosedFrame) -> bool:
+    def _is_due(self, sensor: _SensorSamples, placed: PosedFrame) -> bool:
         if sensor.last is None:
             return True
         paused = sensor.taken < _SAMPLES and abs(placed.frame.stamp - sensor.last.stamp) > _PAUSE
         return sensor.moved < _SAMPLES and (paused or _stride(sensor.last, placed) >= _STRIDE)
 
     def _conclude(self, least: int) -> None:
+        """Report the faults that most samples show, or that all show if there are at least `least`."""
         for (topic, cause), text in self._suspected.items():
             sensor = self._sensors[topic]
             votes = sensor.votes[cause]
@@ -103,7 +111,7 @@ def _stride(before: Sample | None, placed: PosedFrame) -> float:
 
 
 def _sample_of(placed: PosedFrame, content: PointFrame) -> tuple[Sample, float]:
-    """With the frame's median range if next to none of it is within range, and else zero."""
+    """Return a frame's sample, and its median range if next to none of it is within range, or else zero."""
     some = content.cloud.points[:: len(content.cloud.points) // _MOST_POINTS | 1]
     some = some[np.isfinite(some).all(axis=1) & some.any(axis=1)]
     position = (placed.sensor if placed.is_mounted else placed.body).translation
@@ -115,5 +123,5 @@ def _sample_of(placed: PosedFrame, content: PointFrame) -> tuple[Sample, float]:
     has_planes = len(points) >= _LEAST_POINTS and not content.planar
     planes = find_planes(points) if has_planes else (None, None)
     if planes[1] and abs(planes[1].depth) < 0.02 and planes[1].share > 0.95:
-        planes = None, None  # a 2D laser's sweep
+        planes = (None, None)  # This is the sweep of a 2D laser.
     return Sample(placed.frame.stamp, points, position, placed.body, *planes), float(np.median(ranges)) if beyond else 0

@@ -1,0 +1,246 @@
+"""One step of the Kalman filter: predict, register the scan, and weigh all that measured the motion."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from terrain_recon.geometry.rotations import Doubles, is_tilted, norm, pose_difference, so3_log
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages.types import SECOND, StampedPose
+from terrain_recon.odometry.kalman import (
+    FilterState,
+    StepMeasurement,
+    update_with_pose,
+    update_with_step,
+    update_with_vertical,
+)
+from terrain_recon.odometry.local_map import LocalMap
+from terrain_recon.odometry.parameters import PARAMETERS
+from terrain_recon.odometry.prediction import ImuReadings, predict
+from terrain_recon.odometry.registration import LEVEL_AXES, PoseMeasurement, Registration, ScanFit
+from terrain_recon.odometry.scan import SampledScan
+from terrain_recon.odometry.search import find_pose
+from terrain_recon.odometry.sweep import SweepMotion, missed_motion
+from terrain_recon.odometry.track import LearntNoise, SensorHistory, Track
+from terrain_recon.sensors.frames import PosedFrame
+
+_UNKNOWN = 100.0  # m²; a variance that takes a direction out of a measurement
+_JUMP_TIME = 1.5  # s within which a leap of the given poses is judged by the velocity
+
+
+@dataclass(frozen=True)
+class FilterStep:
+    """What the filter made of one frame."""
+
+    state: FilterState
+    accelerated: Doubles  # the change of the twist that the motion model predicted
+    noise: LearntNoise
+    missed: Doubles  # the motion during the sweep that the given poses miss, as `SweepMotion` takes it
+    points: Doubles  # the scan's, deskewed, in the body's frame
+    fit: ScanFit
+    used: PoseMeasurement | None  # what was taken from the scan
+    lost: bool
+    undecided: float  # m by which the scan contradicts the given step, where nothing can say which is right
+
+
+class Estimator:
+    """Takes the filter from the last frame to this one. It changes neither the track nor the local map."""
+
+    def __init__(
+        self,
+        track: Track,
+        local_map: LocalMap,
+        frame: PosedFrame,
+        middle: StampedPose,
+        scan: SampledScan,
+        visual: StepMeasurement | None,
+    ) -> None:
+        self._track = track
+        self._map = local_map
+        self._frame = frame
+        self._middle = middle
+        self._scan = scan
+        self._visual = visual
+        self._sensor = track.sensors.get(frame.frame.topic) or SensorHistory(track.state.pose)
+        self._seconds = min(abs(middle.stamp - track.given.stamp) / SECOND, PARAMETERS.new_drive[0])
+        self._imu = track.imu.readings(frame.aiding.imu, middle.stamp, self._seconds)
+        self._given_step = track.given.pose.inverse() @ middle.pose
+        self._nominal = _nominal_step_variances(self._given_step, middle.pose)
+
+    def run(self) -> FilterStep:
+        predicted = self._predict(self._imu)
+        accelerated = predicted.twist - self._track.state.twist
+        given = self._given(predicted)
+        steps = [step for step in (self._visual, given) if step]
+        prior = predicted
+        for step in steps:
+            # A motion model never overrules a sensor.
+            prior = prior.allowing(step.innovation(prior), step.expected_variances(prior), self._seconds)
+        guess = _with_steps(prior, steps)
+
+        missed = self._missed(guess)
+        points = self._deskewed(missed)
+        registration = Registration(self._map, self._scan, points)
+        fit = self._register(registration, guess, predicted, is_sensed=bool(steps))
+        if self._scan.is_stereo:
+            return FilterStep(
+                guess, accelerated, self._learnt(predicted, guess, given), missed, points, fit, None, False, 0.0
+            )
+        is_changed_world = False
+        if self._scan.is_height_map:
+            fit, is_changed_world = self._without_sliding(fit, guess, points)
+        if is_changed_world or self._is_lost(fit):
+            return FilterStep(guess, accelerated, self._track.noise, missed, points, fit, None, True, 0.0)
+        used, undecided = self._believed(fit, guess, predicted, given)
+        state = self._updated(prior, used, steps)
+
+        # The scan was deskewed with the predicted velocity. If it shows another, deskew it again.
+        better = self._missed(state)
+        half_sweep = float(np.ptp(list(self._frame.sweep or [0.0]))) / 2
+        if (
+            registration.size_of(better[0] - missed[0]) * half_sweep > PARAMETERS.converged
+            and self._track.knows_velocity
+        ):
+            points = self._deskewed(better)
+            fit = Registration(self._map, self._scan, points).refine(fit)
+            used, undecided = self._believed(fit, guess, predicted, given)
+            state = self._updated(prior, used, steps)
+        return FilterStep(
+            state, accelerated, self._learnt(predicted, state, given), better, points, fit, used, False, undecided
+        )
+
+    def _predict(self, imu: ImuReadings | None) -> FilterState:
+        state = predict(self._track.state, self._seconds, imu, self._track.noise.accelerations)
+        window = self._frame.aiding.imu
+        if window is None or window.up is None or not self._track.imu.is_usable or not self._seconds:
+            return state
+        return update_with_vertical(state, window.up, PARAMETERS.attitude_sigma / min(self._seconds, 1.0) ** 0.5)
+
+    def _given(self, predicted: FilterState) -> StepMeasurement | None:
+        """Return the step of the given poses, unless there are none or they have leapt as no moving vehicle can."""
+        if not self._track.has_poses:
+            return None
+        step = StepMeasurement(self._given_step, np.diag(self._nominal + self._track.noise.steps), is_scaled=True)
+        coasted = norm(predicted.pose.translation - predicted.previous_pose.translation)
+        leap = norm(step.innovation(predicted)[:3])
+        least = PARAMETERS.jump[0] + PARAMETERS.gate * float(np.sqrt(predicted.step_covariance[0, 0]))
+        is_moving = 0 < self._seconds < _JUMP_TIME and coasted > 2 * PARAMETERS.idle_speed * self._seconds
+        # The longer step is the suspect: after a leap that was followed, it is the velocity that is wrong.
+        has_leapt = is_moving and least < leap < PARAMETERS.jump[1] and norm(step.step.translation) > coasted
+        return None if has_leapt else step
+
+    def _missed(self, state: FilterState) -> Doubles:
+        """Return the motion during the sweep that the given poses miss, along the axes on which they are poor."""
+        track = self._track
+        imu = self._imu if track.imu.is_verified else None
+        if not track.has_poses or (imu and imu.forces is not None and track.knows_velocity):
+            return missed_motion(self._frame, self._middle, state, imu)
+        doubt = track.noise.steps / (track.noise.steps + self._nominal)
+        if imu:
+            doubt[3:] = 1.0
+        elif not is_tilted(self._middle.pose):
+            doubt[3:5] = 1.0
+        return missed_motion(self._frame, self._middle, state, imu) * doubt
+
+    def _deskewed(self, missed: Doubles) -> Doubles:
+        body = Transform.identity()
+        frame = SweepMotion(self._middle, body, missed).place_frame(self._frame)
+        return self._scan.in_body(frame, body, self._sensor.elevation)
+
+    def _register(
+        self, registration: Registration, guess: FilterState, predicted: FilterState, is_sensed: bool
+    ) -> ScanFit:
+        if self._scan.is_stereo:
+            # Matching stereo depth to itself bends the ground, so the scan only shows how well the frame fits.
+            return registration.measure(guess.pose)
+        sigmas = np.sqrt(np.abs(guess.step_covariance.diagonal()))
+        others = [predicted.pose]
+        if self._track.has_poses:
+            others.append(predicted.previous_pose @ self._given_step)
+        elif sigmas[0] > PARAMETERS.search_spacing[0] / 2:
+            others.append(Transform(predicted.pose.rotation, predicted.previous_pose.translation))  # It may have stood.
+        if self._imu and not self._track.imu.is_verified:
+            others.append(self._predict(None).pose)
+        return find_pose(registration, guess.pose, sigmas, self._sensor.inlier_shares, others, is_sensed)
+
+    def _without_sliding(self, fit: ScanFit, guess: FilterState, points: Doubles) -> tuple[ScanFit, bool]:
+        """Keep a height map from sliding to wherever it fits, since it may be mistimed and has yet to be checked.
+
+        Also tell whether the world has changed: a pose that stood still cannot have drifted far.
+        """
+        change = pose_difference(guess.pose, fit.pose)
+        sigmas = np.sqrt(np.abs(guess.step_covariance.diagonal()))
+        if (np.abs(change) * LEVEL_AXES > PARAMETERS.gate * sigmas).any():
+            upright = Registration(self._map, self._scan, points, axes=1 - LEVEL_AXES)
+            fit = upright.solve(guess.pose, (abs(change[2]) + PARAMETERS.inlier_distance, 0.0))
+        has_stood = norm(self._given_step.translation) < PARAMETERS.converged
+        return fit, has_stood and abs(change[2]) > PARAMETERS.inlier_distance
+
+    def _is_lost(self, fit: ScanFit) -> bool:
+        usual = self._sensor.inlier_shares
+        is_alone = not self._track.has_poses and self._visual is None
+        if not is_alone:
+            return fit.is_contradicted
+        if usual is None:
+            return False  # The first frames have too little in common to judge them.
+        is_blinded = usual[0] > PARAMETERS.least_inlier_ratio and fit.inlier_shares[0] < PARAMETERS.blinded * usual[0]
+        return is_blinded or fit.is_contradicted
+
+    def _believed(
+        self, fit: ScanFit, guess: FilterState, predicted: FilterState, given: StepMeasurement | None
+    ) -> tuple[PoseMeasurement, float]:
+        """Return the scan's measurement, less what may come from things that ride along with the sensor.
+
+        A van ahead, a trailer or a lift's cabin makes the sensor seem to stand. So where only one such thing shows
+        the motion that the given poses tell of, they keep the say along it. If the two also contradict each other and
+        no IMU takes a side, the size of that conflict is returned too.
+        """
+        measured = fit.measurement
+        if given is None or self._scan.is_height_map:
+            return measured, 0.0
+        motion = np.concatenate([guess.previous_pose.rotation @ given.step.translation, np.zeros(3)])
+        if not self._scan.is_lidar:
+            motion *= LEVEL_AXES  # A camera always sees just a patch of the ground, and that does not ride along.
+        if (length := norm(motion)) < PARAMETERS.step_translation[0] or not fit.rests_on_one_object(motion):
+            return measured, 0.0
+        along = motion / length
+        hidden = -float(along @ pose_difference(guess.pose, fit.pose))
+        doubted = measured.with_noise(_UNKNOWN * np.outer(along, along))
+        if hidden < max(length / 2, PARAMETERS.gate * float(np.sqrt(along @ fit.covariance @ along))):
+            return doubted, 0.0
+        if self._imu and self._imu.forces is not None and self._track.imu.is_verified:
+            expected = float(np.sqrt(along @ predicted.step_covariance @ along))
+            if PARAMETERS.gate * expected < hidden:
+                travelled = float(along[:3] @ (predicted.pose.translation - predicted.previous_pose.translation))
+                return (doubted if travelled > length - hidden / 2 else measured), 0.0
+        return doubted, hidden
+
+    def _updated(self, prior: FilterState, scan: PoseMeasurement, steps: list[StepMeasurement]) -> FilterState:
+        """Apply the scan first, so that a step which contradicts it is seen to be an outlier."""
+        loose = np.linalg.inv(scan.information + np.eye(6) / _UNKNOWN)
+        surprise = pose_difference(prior.pose, scan.pose)
+        prior = prior.allowing(surprise, prior.pose_covariance.diagonal() + loose.diagonal(), self._seconds)
+        return _with_steps(update_with_pose(prior, scan), steps)
+
+    def _learnt(self, predicted: FilterState, state: FilterState, given: StepMeasurement | None) -> LearntNoise:
+        noise = self._track.noise
+        accelerations = noise.accelerations
+        if self._track.knows_velocity and self._seconds and self._imu is None:
+            accelerations = (state.twist - predicted.twist) ** 2 / max(self._seconds, 0.1)
+        steps = given.innovation(state) ** 2 if given else noise.steps
+        return noise.updated(accelerations, steps, self._nominal)
+
+
+def _with_steps(state: FilterState, steps: list[StepMeasurement]) -> FilterState:
+    for step in steps:
+        state = update_with_step(state, step)
+    return state
+
+
+def _nominal_step_variances(step: Transform, pose: Transform) -> Doubles:
+    """Return the variances of a step by wheel odometry of ordinary quality."""
+    sizes = np.array([1.0, norm(step.translation), norm(so3_log(step.rotation))])
+    sigmas = np.repeat([sizes @ PARAMETERS.step_translation, sizes @ PARAMETERS.step_rotation], 3)
+    if not is_tilted(pose):
+        sigmas[3:5] += PARAMETERS.unsensed_tilt
+    return sigmas**2

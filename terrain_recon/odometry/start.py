@@ -1,0 +1,215 @@
+"""Begins a track, and revises that beginning with hindsight.
+
+At the first frame the velocity, the vertical and the quality of each source are unknown. The first seconds are
+therefore tracked again from the first frame, once those values have been found. That may happen more than once,
+since the vertical is found well only with a repaired IMU, and from scans that were deskewed with the right velocity.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from terrain_recon.geometry.rotations import UP, Doubles, is_tilted, norm
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages.imu_window import GRAVITY
+from terrain_recon.messages.types import SECOND, StampedPose
+from terrain_recon.odometry.drift import TILT, DriftModel
+from terrain_recon.odometry.imu_check import UPSIDE_DOWN, ImuCheck
+from terrain_recon.odometry.kalman import BIASES, GRAVITY_VECTOR, SCALE, SIZE, TWIST, FilterState
+from terrain_recon.odometry.levelling import contradicts_level, ground_normal, is_mounted_wrongly, lean_of, level_world
+from terrain_recon.odometry.parameters import PARAMETERS
+from terrain_recon.odometry.scan import SampledScan
+from terrain_recon.odometry.sweep import SweepMotion, missed_motion
+from terrain_recon.odometry.track import SensorHistory, Track
+from terrain_recon.sensors.frames import PosedFrame
+
+# These factors turn a change of the pose into the metres that the scene moves.
+_ARCS = np.repeat([1.0, PARAMETERS.comparison_length], 3)
+_MOST_PASSES = 4
+
+
+class Vertical(NamedTuple):
+    """The direction against gravity, according to the IMU."""
+
+    up: Doubles  # in the body's axes
+    sigma: float  # rad
+
+
+@dataclass(frozen=True)
+class FirstFrame:
+    """What the first frame of a drive tells by itself."""
+
+    given: StampedPose
+    has_poses: bool
+    correction: Transform  # of the given poses, before any levelling
+    may_level: bool
+    vertical: Vertical | None  # by the first readings, which also hold the vehicle's acceleration
+    ground: Doubles | None  # the ground's normal in the body's axes
+    sweep: float  # s
+
+    def track(self, twist: Doubles | None, vertical: Vertical | None, lacks_level: bool) -> Track:
+        """Begin a track. The IMU or else the ground levels it if its poses lack a level, or the IMU contradicts it."""
+        given = self.correction @ self.given.pose
+        by_imu = self.may_level and vertical is not None and (lacks_level or contradicts_level(given, *vertical))
+        world = self.correction
+        if vertical and by_imu:
+            world = level_world(given, vertical.up) @ world
+        elif self.may_level and lacks_level and self.ground is not None:
+            world = level_world(given, self.ground) @ world
+        pose = world @ self.given.pose
+        state = _initial_state(pose, twist, vertical.up if vertical else None)
+        return Track(self.given, self.has_poses, state, pose, world, self.given.stamp, by_imu, twist is not None)
+
+
+@dataclass(frozen=True)
+class Hindsight:
+    """What one pass over the first frames has shown."""
+
+    frame: FirstFrame
+    first: Track
+    latest: Track
+    twist: Doubles | None = None  # at the first frame, in the body's axes
+    frames: int = 1
+    passes: int = 1  # including this one
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it is time for another pass. One of skewed scans ends once it has found what deskewing needs."""
+        imu = self.latest.imu
+        is_imu_judged = imu.is_verified or not imu.is_usable or not (imu.steps or imu.waiting)
+        return self._has_seen_enough or (self._was_skewed and is_imu_judged)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the pass that begins with this needs no other after it."""
+        was_misled = self._was_imu_wrong or (self._was_skewed and not self._has_seen_enough)
+        return not was_misled or self.passes >= _MOST_PASSES - 1
+
+    @property
+    def matters(self) -> bool:
+        """Whether another pass would put the first frames noticeably elsewhere."""
+        agreement = self.latest.agreement
+        tilt = lean_of(self.revised(self.frame).pose.rotation @ self.first.pose.rotation[2])
+        misled = norm(agreement.followed * _ARCS * (agreement.gains < 0.5))
+        return self._was_skewed or self._was_imu_wrong or max(2 * tilt * _ARCS[3], misled) > PARAMETERS.converged
+
+    def after(self, track: Track, accelerated: Doubles) -> "Hindsight":
+        """Take in another frame. `accelerated` is the change of the twist that the motion model predicted for it."""
+        if self.twist is not None or not track.knows_velocity:
+            return replace(self, latest=track, frames=self.frames + 1)
+        twist = (track.state.twist - accelerated).reshape(2, 3) @ self.latest.state.pose.rotation
+        return replace(self, latest=track, frames=self.frames + 1, twist=twist.ravel())
+
+    def revised(self, frame: FirstFrame) -> Track:
+        """Return the first track of the next pass."""
+        latest = self.latest
+        vertical = None if latest.imu.fault else frame.vertical
+        if self.is_final and (sigma := vertical_sigma(latest)) is not None:
+            vertical = Vertical(-latest.state.gravity @ self.first.state.pose.rotation / GRAVITY, sigma)
+        # Planar poses miss the rocking of the body, so its first attitude is as unknown as with no poses.
+        is_planar = not is_tilted(frame.given.pose) and not is_tilted(latest.given.pose)
+        rocks = norm(latest.noise.steps[TILT]) > PARAMETERS.step_rotation[1] ** 2
+        track = frame.track(self.twist, vertical, lacks_level=not frame.has_poses or (is_planar and rocks))
+        imu = replace(latest.imu, waiting=())
+        return replace(track, noise=latest.noise, agreement=latest.agreement.restarted(), imu=imu)
+
+    @property
+    def _has_seen_enough(self) -> bool:
+        seconds = abs(self.latest.given.stamp - self.first.given.stamp) / SECOND
+        return seconds >= PARAMETERS.initialization_time and self.frames >= PARAMETERS.initialization_frames
+
+    @property
+    def _was_imu_wrong(self) -> bool:
+        before = self.first.imu
+        now = self.latest.imu
+        return now.repairs.keys() != before.repairs.keys() or now.fault != before.fault
+
+    @property
+    def _was_skewed(self) -> bool:
+        if self.twist is None or self.frame.has_poses or self.first.knows_velocity:
+            return False
+        return norm(self.twist * _ARCS) * self.frame.sweep / 2 > PARAMETERS.converged
+
+
+class Beginning(NamedTuple):
+    track: Track
+    sweep: SweepMotion
+    points: Doubles  # the scan's, deskewed, in the body's frame
+    hindsight: Hindsight | None  # None in the last pass
+
+
+def begin_track(
+    frame: PosedFrame,
+    middle: StampedPose,
+    scan: SampledScan,
+    correction: Transform,
+    may_level: bool,
+    learnt: Hindsight | None,
+) -> Beginning:
+    """Begin at the given pose with this correction, and with what an earlier pass over these frames has `learnt`."""
+    has_poses = frame.aiding.has_poses
+    points = scan.in_body(frame, middle.pose)
+    around = _around_sensor(scan, points)
+    imu = ImuCheck()
+    vertical = None
+    if frame.aiding.imu and (up := frame.aiding.imu.rough_up) is not None:
+        if is_mounted_wrongly(middle.pose, up, around):
+            imu = ImuCheck(fault=UPSIDE_DOWN)
+        else:
+            vertical = Vertical(up, PARAMETERS.initial_acceleration / GRAVITY)
+    ground = ground_normal(around) if may_level and not is_tilted(middle.pose) else None
+    duration = float(np.ptp(list(frame.sweep or [0.0])))
+    first = FirstFrame(middle, has_poses, correction, may_level, vertical, ground, duration)
+
+    missed = np.zeros((2, 6))
+    if learnt is None:
+        track = replace(first.track(None, vertical, lacks_level=not has_poses), imu=imu)
+    else:
+        track = learnt.revised(first)
+        missed = missed_motion(frame, middle, track.state, track.imu.readings(frame.aiding.imu, middle.stamp, 0.0))
+        if has_poses:
+            missed *= track.agreement.excess > 0
+        points = scan.in_body(SweepMotion(middle, track.pose, missed).place_frame(frame), track.pose)
+        if ground is not None:  # The deskewed scan shows it more truly.
+            first = replace(first, ground=ground_normal(_around_sensor(scan, points)))
+            track = learnt.revised(first)
+    track = replace(track, sensors={frame.frame.topic: SensorHistory(track.state.pose)})
+    passes = learnt.passes + 1 if learnt else 1
+    hindsight = None if learnt and learnt.is_final else Hindsight(first, track, track, passes=passes)
+    return Beginning(track, SweepMotion(middle, track.pose, missed), points, hindsight)
+
+
+def restarted(track: Track, stamp: int) -> Track:
+    """Return a track that goes on from a guess, with a new local map. Its velocity is no longer to be trusted."""
+    up = -track.state.gravity @ track.state.pose.rotation
+    state = replace(_initial_state(track.state.pose, None, up), scale=track.state.scale)
+    return replace(track, state=state, found=stamp, sensors={}, knows_velocity=False, drift=DriftModel())
+
+
+def vertical_sigma(track: Track) -> float | None:
+    """Return the standard deviation of the filter's vertical in radians, or None if no IMU has measured it."""
+    variance = float(np.trace(track.state.covariance[GRAVITY_VECTOR, GRAVITY_VECTOR])) / 2
+    sigma = math.sqrt(max(variance, 0.0)) / GRAVITY
+    return sigma if sigma < PARAMETERS.mount_error and not track.imu.fault else None
+
+
+def _around_sensor(scan: SampledScan, points: Doubles) -> Doubles:
+    """Return the points that may show the ground, as seen from the sensor but in the body's axes."""
+    rows = scan.fine[:0] if scan.is_2d else scan.fine
+    return points[rows, :3] - scan.mount[:, 3] if scan.has_rays else points[rows, :3]
+
+
+def _initial_state(pose: Transform, twist: Doubles | None, up: Doubles | None) -> FilterState:
+    """Return the state at a first pose. That defines the local map's frame, so it has no uncertainty."""
+    sigmas = np.zeros(SIZE)
+    sigmas[TWIST] = np.repeat(PARAMETERS.initial_velocity, 3) / (1 if twist is None else 10)
+    sigmas[BIASES] = np.repeat([PARAMETERS.gyro_bias, PARAMETERS.accelerometer_bias], 3)
+    sigmas[SCALE] = PARAMETERS.scale_sigma
+    covariance = np.diag(sigmas**2)
+    vertical = UP if up is None else pose.rotation @ up / norm(up)
+    across = np.eye(3) - np.outer(vertical, vertical)
+    covariance[GRAVITY_VECTOR, GRAVITY_VECTOR] = across * PARAMETERS.initial_acceleration**2
+    in_map = np.zeros(6) if twist is None else (twist.reshape(2, 3) @ pose.rotation.T).ravel()
+    return FilterState(pose, in_map, np.zeros(6), -GRAVITY * vertical, 1.0, pose, covariance)
