@@ -126,7 +126,7 @@ class Backend:
             self._processor.search(self._take_keyframe_data(session))
             self._publish()
         if session.travel.distance >= _KEYFRAME_LENGTH_M and self._makes_keyframes:
-            self._end_keyframe(session, estimate.prior.translation)
+            self._end_keyframe(session, estimate.given_pose.translation)
 
     def finish(self) -> None:
         """Apply all that is known, because the input has ended. More frames may still come."""

@@ -39,7 +39,7 @@ class CloudSampler:
         state = self._state
         frame = estimate.frame.frame
         last_pose = state.last_poses.get(frame.topic)
-        if last_pose and _is_near(last_pose, estimate.pose):
+        if last_pose and _is_near(last_pose, estimate.mid_sweep_pose):
             return
         rows = np.random.default_rng(state.count).permutation(len(estimate.points))
         points = estimate.points.take(rows[: _POINTS_A_SAMPLE if last_pose else _POINTS_OF_FIRST_SAMPLE], axis=0)[:, :3]
@@ -47,12 +47,12 @@ class CloudSampler:
             points = as_walls_on_a_floor(points, state.count)
         elif not isinstance(frame.content, HeightFrame):
             points = points[np.hypot(points[:, 0], points[:, 1]) > _OWN_BODY_M]
-        points = estimate.pose.apply(points) - origin
+        points = estimate.mid_sweep_pose.apply(points) - origin
         if state.count >= _MOST_SAMPLES:  # This happens when the vehicle keeps turning on the spot.
             points = np.concatenate([points, clouds.downsampled(clouds.unpack(self.packed_points()))])
             self.clear()
         self._records.put(_record_name(state.count), clouds.pack(points))
-        state.last_poses[frame.topic] = estimate.pose
+        state.last_poses[frame.topic] = estimate.mid_sweep_pose
         state.count += 1
 
     def packed_points(self) -> bytes:

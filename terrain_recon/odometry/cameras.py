@@ -40,4 +40,4 @@ def body_step(motion: VisualMotion | None, frame: PosedFrame, track: Track) -> S
     to_body = np.zeros((6, 6))
     to_body[:3, :3] = to_body[3:, 3:] = camera.rotation
     to_body[:3, 3:] = skew(camera.translation - body.translation) @ camera.rotation
-    return StepMeasurement(track.state.pose.inverse() @ body, to_body @ motion.covariance @ to_body.T, is_scaled=False)
+    return StepMeasurement(track.state.pose.inverse() @ body, to_body @ motion.covariance @ to_body.T)

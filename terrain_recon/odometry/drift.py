@@ -72,6 +72,11 @@ class PoseAgreement:
         """The variance over the comparison length within which the two are known to agree, where they do."""
         return self.compared / (self.evidence + 1e-12) + self.excess
 
+    def disagreement(self, axes: Doubles) -> float:
+        """Return by how many metres the scene moves, where the given poses and the scans part on these axes."""
+        arcs = np.repeat([1.0, PARAMETERS.comparison_length], 3)
+        return math.sqrt((self.excess * arcs**2) @ axes)
+
     def correct(
         self, pose: Transform, given: Transform, added: Doubles, noise: Doubles, travelled: float, is_locked: Doubles
     ) -> tuple[Transform, "PoseAgreement"]:

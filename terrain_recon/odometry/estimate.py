@@ -21,14 +21,14 @@ class OdometryEstimate:
     frame: PosedFrame
     """The frame, with the poses of its sensor, its body and its sweep in the local frame."""
 
-    prior: Transform
+    given_pose: Transform
     """The body's pose at the frame's stamp according to the given poses, in their own frame."""
 
-    pose: Transform
+    mid_sweep_pose: Transform
     """The body's pose in the middle of the sweep."""
 
     points: NDArray[np.float64]
-    """The deskewed, downsampled points that were registered, seen from `pose`. The first columns are x, y and z."""
+    """The deskewed, downsampled points that were registered, seen from `mid_sweep_pose`. Each row begins x, y, z."""
 
     place_camera: Callable[[Transform, int | None], Transform]
     """Takes a camera's pose by the given poses and its stamp (None for the frame's), and returns its local pose."""

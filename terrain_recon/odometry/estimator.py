@@ -1,6 +1,6 @@
 """One step of the Kalman filter: predict, register the scan, and weigh all that measured the motion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,14 +33,15 @@ class FilterStep:
     """What the filter made of one frame."""
 
     state: FilterState
-    accelerated: Doubles  # the change of the twist that the motion model predicted
     noise: LearntNoise
-    missed: Doubles  # the motion during the sweep that the given poses miss, as `SweepMotion` takes it
+    twist_change: Doubles  # that the motion model predicted
+    missed_motion: Doubles  # what the given poses miss of the motion during the sweep, as `SweepMotion` takes it
     points: Doubles  # the scan's, deskewed, in the body's frame
     fit: ScanFit
-    used: PoseMeasurement | None  # what was taken from the scan
-    lost: bool
-    undecided: float  # m by which the scan contradicts the given step, where nothing can say which is right
+    saw_features: bool  # A camera measured the step.
+    scan_measurement: PoseMeasurement | None = None  # what was taken from the scan
+    lost: bool = False
+    undecided: float = 0.0  # m by which the scan contradicts the given step, where nothing can say which is right
 
 
 class Estimator:
@@ -68,45 +69,57 @@ class Estimator:
         self._nominal = _nominal_step_variances(self._given_step, middle.pose)
 
     def run(self) -> FilterStep:
+        """Return the state at this frame."""
+        # 1. Predict by the IMU, or by constant velocity.
         predicted = self._predict(self._imu)
-        accelerated = predicted.twist - self._track.state.twist
-        given = self._given(predicted)
+
+        # 2. The steps that a camera and the given poses measured turn that into a guess of the pose.
+        given = self._given_measurement(predicted)
         steps = [step for step in (self._visual, given) if step]
         prior = predicted
-        for step in steps:
-            # A motion model never overrules a sensor.
+        for step in steps:  # A motion model never overrules a sensor, so it is widened where one contradicts it.
             prior = prior.allowing(step.innovation(prior), step.expected_variances(prior), self._seconds)
         guess = _with_steps(prior, steps)
 
-        missed = self._missed(guess)
-        points = self._deskewed(missed)
+        # 3. Deskew the scan, and register it from that guess.
+        missed_motion = self._missed_motion(guess)
+        points = self._deskewed(missed_motion)
         registration = Registration(self._map, self._scan, points)
         fit = self._register(registration, guess, predicted, is_sensed=bool(steps))
-        if self._scan.is_stereo:
-            return FilterStep(
-                guess, accelerated, self._learnt(predicted, guess, given), missed, points, fit, None, False, 0.0
-            )
         is_changed_world = False
         if self._scan.is_height_map:
             fit, is_changed_world = self._without_sliding(fit, guess, points)
+        twist_change = predicted.twist - self._track.state.twist
+        unregistered = FilterStep(
+            guess, self._track.noise, twist_change, missed_motion, points, fit, bool(self._visual)
+        )
+        if self._scan.is_stereo:
+            return replace(unregistered, noise=self._learnt_noise(predicted, guess, given))
         if is_changed_world or self._is_lost(fit):
-            return FilterStep(guess, accelerated, self._track.noise, missed, points, fit, None, True, 0.0)
-        used, undecided = self._believed(fit, guess, predicted, given)
-        state = self._updated(prior, used, steps)
+            return replace(unregistered, lost=True)
 
-        # The scan was deskewed with the predicted velocity. If it shows another, deskew it again.
-        better = self._missed(state)
+        # 4. Update the prior with the scan and the steps together.
+        measurement, undecided = self._scan_measurement(fit, guess, predicted, given)
+        state = self._updated(prior, measurement, steps)
+
+        # 5. If that shows another velocity than the scan was deskewed with, deskew it and update once more.
+        final_missed_motion = self._missed_motion(state)
         half_sweep = float(np.ptp(list(self._frame.sweep or [0.0]))) / 2
-        if (
-            registration.size_of(better[0] - missed[0]) * half_sweep > PARAMETERS.converged
-            and self._track.knows_velocity
-        ):
-            points = self._deskewed(better)
+        skew = registration.size_of(final_missed_motion[0] - missed_motion[0]) * half_sweep
+        if skew > PARAMETERS.converged and self._track.knows_velocity:
+            points = self._deskewed(final_missed_motion)
             fit = Registration(self._map, self._scan, points).refine(fit)
-            used, undecided = self._believed(fit, guess, predicted, given)
-            state = self._updated(prior, used, steps)
-        return FilterStep(
-            state, accelerated, self._learnt(predicted, state, given), better, points, fit, used, False, undecided
+            measurement, undecided = self._scan_measurement(fit, guess, predicted, given)
+            state = self._updated(prior, measurement, steps)
+        return replace(
+            unregistered,
+            state=state,
+            noise=self._learnt_noise(predicted, state, given),
+            missed_motion=final_missed_motion,
+            points=points,
+            fit=fit,
+            scan_measurement=measurement,
+            undecided=undecided,
         )
 
     def _predict(self, imu: ImuReadings | None) -> FilterState:
@@ -116,11 +129,12 @@ class Estimator:
             return state
         return update_with_vertical(state, window.up, PARAMETERS.attitude_sigma / min(self._seconds, 1.0) ** 0.5)
 
-    def _given(self, predicted: FilterState) -> StepMeasurement | None:
+    def _given_measurement(self, predicted: FilterState) -> StepMeasurement | None:
         """Return the step of the given poses, unless there are none or they have leapt as no moving vehicle can."""
         if not self._track.has_poses:
             return None
-        step = StepMeasurement(self._given_step, np.diag(self._nominal + self._track.noise.steps), is_scaled=True)
+        scaled = Transform(self._given_step.rotation, self._track.course.scale * self._given_step.translation)
+        step = StepMeasurement(scaled, np.diag(self._nominal + self._track.noise.steps))
         coasted = norm(predicted.pose.translation - predicted.previous_pose.translation)
         leap = norm(step.innovation(predicted)[:3])
         least = PARAMETERS.jump[0] + PARAMETERS.gate * float(np.sqrt(predicted.step_covariance[0, 0]))
@@ -129,7 +143,7 @@ class Estimator:
         has_leapt = is_moving and least < leap < PARAMETERS.jump[1] and norm(step.step.translation) > coasted
         return None if has_leapt else step
 
-    def _missed(self, state: FilterState) -> Doubles:
+    def _missed_motion(self, state: FilterState) -> Doubles:
         """Return the motion during the sweep that the given poses miss, along the axes on which they are poor."""
         track = self._track
         imu = self._imu if track.imu.is_verified else None
@@ -186,7 +200,7 @@ class Estimator:
         is_blinded = usual[0] > PARAMETERS.least_inlier_ratio and fit.inlier_shares[0] < PARAMETERS.blinded * usual[0]
         return is_blinded or fit.is_contradicted
 
-    def _believed(
+    def _scan_measurement(
         self, fit: ScanFit, guess: FilterState, predicted: FilterState, given: StepMeasurement | None
     ) -> tuple[PoseMeasurement, float]:
         """Return the scan's measurement, less what may come from things that ride along with the sensor.
@@ -222,7 +236,7 @@ class Estimator:
         prior = prior.allowing(surprise, prior.pose_covariance.diagonal() + loose.diagonal(), self._seconds)
         return _with_steps(update_with_pose(prior, scan), steps)
 
-    def _learnt(self, predicted: FilterState, state: FilterState, given: StepMeasurement | None) -> LearntNoise:
+    def _learnt_noise(self, predicted: FilterState, state: FilterState, given: StepMeasurement | None) -> LearntNoise:
         noise = self._track.noise
         accelerations = noise.accelerations
         if self._track.knows_velocity and self._seconds and self._imu is None:

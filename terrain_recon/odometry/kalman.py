@@ -1,10 +1,10 @@
 """The state of the odometry's error-state Kalman filter, and its measurement updates.
 
-The design is that of FAST-LIO2 (Xu et al., 2022): pose, velocity, the IMU's biases and gravity. Three things are
-added: the angular velocity, for running without an IMU; the scale of the given poses; and a copy of the previous pose,
-so that a relative motion can be a measurement (stochastic cloning; Roumeliotis and Burdick, 2002).
+The design is that of FAST-LIO2 (Xu et al., 2022): pose, velocity, the IMU's biases and gravity. Two things are
+added: the angular velocity, for running without an IMU, and a copy of the previous pose, so that a relative motion can
+be a measurement (stochastic cloning; Roumeliotis and Burdick, 2002).
 
-All is in the frame of the local map. Errors of a pose are changes as `geometry.rotations` defines them.
+All is in the filter's frame, that of the local map. Errors of a pose are changes as `geometry.rotations` defines them.
 """
 
 from dataclasses import dataclass, replace
@@ -26,9 +26,8 @@ VELOCITY = slice(6, 9)
 ANGULAR_VELOCITY = slice(9, 12)
 BIASES = slice(12, 18)
 GRAVITY_VECTOR = slice(18, 21)
-SCALE = 21
-PREVIOUS_POSE = slice(22, 28)
-SIZE = 28
+PREVIOUS_POSE = slice(21, 27)
+SIZE = 27
 
 _POSE_ROWS = np.eye(6, SIZE)
 
@@ -39,7 +38,6 @@ class FilterState:
     twist: Doubles  # linear and angular velocity; while accelerometers are used, the linear one is the IMU's own
     biases: Doubles  # of the gyro and the accelerometer, in the body's axes
     gravity: Doubles
-    scale: float  # true distances over those of the given poses
     previous_pose: Transform
     covariance: Doubles  # (SIZE, SIZE)
 
@@ -96,20 +94,12 @@ class StepMeasurement:
 
     step: Transform  # the pose now, seen from the previous one
     covariance: Doubles  # (6, 6), of the pose now
-    is_scaled: bool  # Its translation shares the scale error of the given poses.
 
     def innovation(self, state: FilterState) -> Doubles:
-        scale = state.scale if self.is_scaled else 1.0
-        measured = state.previous_pose @ Transform(self.step.rotation, scale * self.step.translation)
-        return pose_difference(state.pose, measured)
+        return pose_difference(state.pose, state.previous_pose @ self.step)
 
     def jacobian(self, state: FilterState) -> Doubles:
-        travel = state.previous_pose.rotation @ self.step.translation
-        if not self.is_scaled:
-            return _step_jacobian(travel)
-        rows = _step_jacobian(state.scale * travel)
-        rows[POSITION, SCALE] = -travel
-        return rows
+        return _step_jacobian(state.previous_pose.rotation @ self.step.translation)
 
     def expected_variances(self, state: FilterState) -> Doubles:
         """Return the variances that the innovation should have."""
@@ -168,7 +158,6 @@ def _corrected(state: FilterState, error: Doubles, covariance: Doubles) -> Filte
         twist=state.twist + error[TWIST],
         biases=state.biases + error[BIASES],
         gravity=gravity * (GRAVITY / norm(gravity)),
-        scale=state.scale + float(error[SCALE]),
         previous_pose=perturbed(state.previous_pose, error[PREVIOUS_POSE]),
         covariance=(covariance + covariance.T) / 2,
     )

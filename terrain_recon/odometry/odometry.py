@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from terrain_recon.config.settings import Settings
-from terrain_recon.geometry.rotations import Doubles, is_tilted, norm
+from terrain_recon.geometry.rotations import Doubles, is_tilted
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND, StampedPose
-from terrain_recon.odometry.advance import advance
 from terrain_recon.odometry.cameras import Cameras, body_step
-from terrain_recon.odometry.drift import heading_axes
+from terrain_recon.odometry.drift_correction import correct_drift
 from terrain_recon.odometry.estimate import OdometryEstimate
 from terrain_recon.odometry.estimator import Estimator
 from terrain_recon.odometry.local_map import LocalMap, StoredLocalMap
@@ -27,7 +26,6 @@ from terrain_recon.odometry.visual.feature_tracker import VisualMotion
 from terrain_recon.runtime.state_codec import decode, encode
 from terrain_recon.sensors.frames import Drop, HeightFrame, PosedFrame
 
-_COURSE_EVIDENCE = 5.0  # m that the scans must have measured before they speak on a heading bias
 _LOST_HINT = (
     "A scan fits nowhere on the map, and there are no poses to go by; check the sensor's view, or record odometry too."
 )
@@ -101,8 +99,12 @@ class Odometry:
     @property
     def heading_bias(self) -> float | None:
         """The bias of the given heading that the scans show, in radians, once they have seen enough travel."""
-        course = self._track.course if self._track else np.zeros(2)
-        return math.atan2(course[1], course[0]) if norm(course) > _COURSE_EVIDENCE else None
+        return self._track.course.heading_bias if self._track else None
+
+    @property
+    def covariance(self) -> Doubles:
+        """The covariance of the last pose since its drive began: a translation and a rotation, in the local frame."""
+        return self._quality.covariance
 
     @property
     def imu_clock_offset(self) -> float:
@@ -139,8 +141,8 @@ class Odometry:
             return _TrackingLost("tracking_lost", _LOST_HINT, replace(quality, covariance=np.zeros((6, 6))))
         return OdometryEstimate(
             frame=update.sweep.place_frame(frame),
-            prior=frame.body,
-            pose=update.track.pose,
+            given_pose=frame.body,
+            mid_sweep_pose=update.track.pose,
             points=update.points,
             place_camera=lambda given, stamp: update.sweep.place(given, stamp or frame.frame.stamp),
             is_level_2d_scan=scan.is_2d,
@@ -157,6 +159,7 @@ class Odometry:
         if update.clears_map and self._map.cells:
             self._map = LocalMap()
         if update.quality.restarted or not update.quality.lost:
+            # The local map is in the filter's frame, so the points go in at the filter's pose.
             self._map.insert(update.points, update.track.state.pose, update.travelled)
         self._cameras.commit(estimate.frame.frame.topic, update.seen)
         self._track = update.track
@@ -210,43 +213,40 @@ class Odometry:
         return _Update(track, sweep, scan, points, quality, hindsight)
 
     def _follow(
-        self, track: Track, frame: PosedFrame, middle: StampedPose, scan: SampledScan, seen: VisualMotion | None
+        self, last: Track, frame: PosedFrame, middle: StampedPose, scan: SampledScan, seen: VisualMotion | None
     ) -> _Update:
-        step = Estimator(track, self._map, frame, middle, scan, body_step(seen, frame, track)).run()
-        moved = advance(track, step, frame, middle, scan, self._is_locked)
-        following = moved.track
-        patience = PARAMETERS.patience if track.has_poses else PARAMETERS.patience_without_poses
-        gives_up = step.lost and abs(middle.stamp - track.found) > patience * SECOND
+        """Find the pose of a frame that continues the track."""
+        step = Estimator(last, self._map, frame, middle, scan, body_step(seen, frame, last)).run()
+        track, covariance, travelled = correct_drift(last, step, frame, middle, scan, self._is_locked)
+        patience = PARAMETERS.patience if last.has_poses else PARAMETERS.patience_without_poses
+        gives_up = step.lost and abs(middle.stamp - last.found) > patience * SECOND
         if gives_up:
-            following = restarted(following, middle.stamp)
+            track = restarted(track, middle.stamp)
+
         # Along an axis on which the given poses are kept, so is their motion during the sweep.
-        missed = step.missed * (1 - following.agreement.gains) if track.has_poses else step.missed
-        sweep = SweepMotion(middle, following.pose, missed)
-        points = step.points
+        missed = step.missed_motion * (1 - track.agreement.gains) if track.has_poses else step.missed_motion
+        sweep = SweepMotion(middle, track.pose, missed)
         # The first scan was deskewed without knowing the velocity. This one takes its place in the local map.
-        was_skewed = following.knows_velocity and not track.knows_velocity and not track.has_poses and bool(frame.sweep)
-        if was_skewed:
-            points = scan.in_body(sweep.place_frame(frame), following.pose)
-        axes = heading_axes(following.pose)
-        excess = following.agreement.excess * self._is_locked * np.repeat([1.0, PARAMETERS.comparison_length], 3) ** 2
+        was_skewed = track.knows_velocity and not last.knows_velocity and not track.has_poses and bool(frame.sweep)
+        points = scan.in_body(sweep.place_frame(frame), track.pose) if was_skewed else step.points
+
         quality = FrameQuality(
             stamp=frame.frame.stamp,
-            position=following.pose.translation,
+            position=track.pose.translation,
             has_poses=track.has_poses,
             is_final=bool(self._is_locked.all()),
             lost=step.lost,
             restarted=gives_up,
             distance=step.fit.median_distance,
-            moved=math.dist(following.pose.translation, middle.pose.translation) if track.has_poses else 0.0,
+            moved=math.dist(track.pose.translation, middle.pose.translation) if track.has_poses else 0.0,
             undecided=step.undecided,
-            disagreement=math.sqrt(excess.sum()),
-            covariance=axes.T * moved.variances @ axes,
+            disagreement=track.agreement.disagreement(self._is_locked),
+            covariance=covariance,
         )
         hindsight = self._hindsight
         if hindsight and not hindsight.is_complete:
-            hindsight = hindsight.after(following, step.accelerated)
-        clears_map = gives_up or was_skewed
-        return _Update(following, sweep, scan, points, quality, hindsight, moved.travelled, clears_map)
+            hindsight = hindsight.after(track, step.twist_change)
+        return _Update(track, sweep, scan, points, quality, hindsight, travelled, clears_map=gives_up or was_skewed)
 
 
 def _locked_axes(settings: Settings) -> Doubles:

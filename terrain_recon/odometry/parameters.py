@@ -54,11 +54,14 @@ class OdometryParameters(NamedTuple):
     majority: float = 2.5  # times the votes, for a scan to overrule another sensor
     search_spacing: tuple[float, float] = (1.5, math.radians(15))  # between those starts
     elevation_gain: float = 0.5  # of a lidar's measured elevation error that is taken out, each metre
+    largest_elevation: float = math.radians(0.4)
+    usual_fading: float = 0.2  # share of each frame in a sensor's usual inlier shares
     object_radius: float = 3.0  # m; matches within this of each other may all lie on one moving thing
 
     # The motion model without an IMU. It learns higher figures from a sensor that is shaken.
     acceleration: tuple[float, float] = (1.0, 0.3)  # m/s² and rad/s², in 0.1 s
     initial_velocity: tuple[float, float] = (8.0, 0.7)  # m/s and rad/s
+    known_speed: float = 1.0  # m/s; a velocity with a smaller standard deviation is known
     longest_coast: float = 2.0  # s for which a velocity is kept up
     rocking_time: float = 0.25  # s for which a rate of roll or pitch is kept up
     noise_memory: float = 15.0  # frames over which noise is learnt
@@ -71,6 +74,7 @@ class OdometryParameters(NamedTuple):
     accelerometer_noise: float = 0.01  # m/s²/√Hz
     accelerometer_bias: float = 0.1  # m/s²
     accelerometer_bias_walk: float = 1e-3  # m/s²/√s
+    largest_accelerometer_bias: float = 1.5  # m/s²; beyond it the accelerometers are not believed
     initial_acceleration: float = 2.0  # m/s² by which the first readings may differ from gravity
     attitude_sigma: float = math.radians(0.5)  # of the IMU's own tilt, averaged over a second
     largest_clock_offset: float = 0.25  # s that are searched
@@ -79,7 +83,9 @@ class OdometryParameters(NamedTuple):
     step_translation: tuple[float, float, float] = (0.002, 0.02, 0.03)  # m
     step_rotation: tuple[float, float, float] = (0.0005, 0.003, 0.02)  # rad
     unsensed_tilt: float = 0.03  # rad a step, under planar odometry
-    scale_sigma: float = 0.03  # of the distances
+    unchecked_drift: tuple[float, float] = (0.02, 0.0005)  # m and rad a metre, where no scan checks them
+    largest_scale_error: float = 0.15  # a step that is off by more has slipped
+    course_evidence: float = 5.0  # m that scans must have measured before they speak on the scale or a heading bias
     jump: tuple[float, float] = (2.0, 20.0)  # m; a smaller leap may be real, and after a larger one tracking restarts
     gate: float = 3.0  # sigmas beyond which two sources disagree
 

@@ -17,7 +17,7 @@ from terrain_recon.messages.imu_window import GRAVITY
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.odometry.drift import TILT, DriftModel
 from terrain_recon.odometry.imu_check import UPSIDE_DOWN, ImuCheck
-from terrain_recon.odometry.kalman import BIASES, GRAVITY_VECTOR, SCALE, SIZE, TWIST, FilterState
+from terrain_recon.odometry.kalman import BIASES, GRAVITY_VECTOR, SIZE, TWIST, FilterState
 from terrain_recon.odometry.levelling import contradicts_level, ground_normal, is_mounted_wrongly, lean_of, level_world
 from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.scan import SampledScan
@@ -43,7 +43,7 @@ class FirstFrame:
 
     given: StampedPose
     has_poses: bool
-    correction: Transform  # of the given poses, before any levelling
+    correction: Transform  # local_from_given, before any levelling
     may_level: bool
     vertical: Vertical | None  # by the first readings, which also hold the vehicle's acceleration
     ground: Doubles | None  # the ground's normal in the body's axes
@@ -53,14 +53,16 @@ class FirstFrame:
         """Begin a track. The IMU or else the ground levels it if its poses lack a level, or the IMU contradicts it."""
         given = self.correction @ self.given.pose
         by_imu = self.may_level and vertical is not None and (lacks_level or contradicts_level(given, *vertical))
-        world = self.correction
+        levelled_from_given = self.correction
         if vertical and by_imu:
-            world = level_world(given, vertical.up) @ world
+            levelled_from_given = level_world(given, vertical.up) @ self.correction
         elif self.may_level and lacks_level and self.ground is not None:
-            world = level_world(given, self.ground) @ world
-        pose = world @ self.given.pose
+            levelled_from_given = level_world(given, self.ground) @ self.correction
+        pose = levelled_from_given @ self.given.pose
         state = _initial_state(pose, twist, vertical.up if vertical else None)
-        return Track(self.given, self.has_poses, state, pose, world, self.given.stamp, by_imu, twist is not None)
+        return Track(
+            self.given, self.has_poses, state, pose, levelled_from_given, self.given.stamp, by_imu, twist is not None
+        )
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ class Hindsight:
         rocks = norm(latest.noise.steps[TILT]) > PARAMETERS.step_rotation[1] ** 2
         track = frame.track(self.twist, vertical, lacks_level=not frame.has_poses or (is_planar and rocks))
         imu = replace(latest.imu, waiting=())
-        return replace(track, noise=latest.noise, agreement=latest.agreement.restarted(), imu=imu)
+        return replace(track, noise=latest.noise, course=latest.course, agreement=latest.agreement.restarted(), imu=imu)
 
     @property
     def _has_seen_enough(self) -> bool:
@@ -184,7 +186,7 @@ def begin_track(
 def restarted(track: Track, stamp: int) -> Track:
     """Return a track that goes on from a guess, with a new local map. Its velocity is no longer to be trusted."""
     up = -track.state.gravity @ track.state.pose.rotation
-    state = replace(_initial_state(track.state.pose, None, up), scale=track.state.scale)
+    state = _initial_state(track.state.pose, None, up)
     return replace(track, state=state, found=stamp, sensors={}, knows_velocity=False, drift=DriftModel())
 
 
@@ -206,10 +208,9 @@ def _initial_state(pose: Transform, twist: Doubles | None, up: Doubles | None) -
     sigmas = np.zeros(SIZE)
     sigmas[TWIST] = np.repeat(PARAMETERS.initial_velocity, 3) / (1 if twist is None else 10)
     sigmas[BIASES] = np.repeat([PARAMETERS.gyro_bias, PARAMETERS.accelerometer_bias], 3)
-    sigmas[SCALE] = PARAMETERS.scale_sigma
     covariance = np.diag(sigmas**2)
     vertical = UP if up is None else pose.rotation @ up / norm(up)
     across = np.eye(3) - np.outer(vertical, vertical)
     covariance[GRAVITY_VECTOR, GRAVITY_VECTOR] = across * PARAMETERS.initial_acceleration**2
     in_map = np.zeros(6) if twist is None else (twist.reshape(2, 3) @ pose.rotation.T).ravel()
-    return FilterState(pose, in_map, np.zeros(6), -GRAVITY * vertical, 1.0, pose, covariance)
+    return FilterState(pose, in_map, np.zeros(6), -GRAVITY * vertical, pose, covariance)

@@ -1,5 +1,6 @@
 """All that the odometry carries from one frame to the next, beside its local map."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,14 +44,51 @@ class SensorHistory:
 
 
 @dataclass(frozen=True)
-class Track:
-    """The filter works in the frame of the local map. `pose` is its pose less the drift, in the local frame."""
+class CourseComparison:
+    """Compares the given steps with those that the scans measured, in their direction and their length.
 
-    given: StampedPose  # the body's given pose in the middle of the last sweep
+    The fields are fading sums in metres. The first two are the given steps' components along and across the scans'.
+    """
+
+    along: float = 0.0
+    across: float = 0.0
+    given: float = 0.0  # the length of the given steps that did not slip
+    missed: float = 0.0  # by how much the scans' steps were longer than those
+
+    @property
+    def heading_bias(self) -> float | None:
+        """The sensed heading less the true one, in radians, once the scans have seen enough travel."""
+        is_known = math.hypot(self.along, self.across) > PARAMETERS.course_evidence
+        return math.atan2(self.across, self.along) if is_known else None
+
+    @property
+    def scale(self) -> float:
+        """True distances over given ones, as from a worn tyre. It stays near 1 until there is evidence."""
+        return 1 + self.missed / (self.given + PARAMETERS.course_evidence)
+
+    def updated(self, seen: complex, given: complex) -> "CourseComparison":
+        """Take in a step as ahead + i·left, by the scans and by the given poses."""
+        fade = math.exp(-abs(seen) / PARAMETERS.trust_memory)
+        turn = seen * given.conjugate() / max(abs(seen), abs(given), 1e-9)
+        missed = abs(seen) - abs(given)
+        has_slipped = abs(missed) > PARAMETERS.largest_scale_error * abs(given)
+        return CourseComparison(
+            along=fade * self.along + turn.real,
+            across=fade * self.across + turn.imag,
+            given=fade * self.given + (0.0 if has_slipped else abs(given)),
+            missed=fade * self.missed + (0.0 if has_slipped else missed),
+        )
+
+
+@dataclass(frozen=True)
+class Track:
+    """The odometry's state at the last frame. All its poses are the body's in the middle of that frame's sweep."""
+
+    given: StampedPose  # in the frame of the given poses
     has_poses: bool
-    state: FilterState
-    pose: Transform
-    world: Transform  # The given poses are levelled and raised by this before they are compared.
+    state: FilterState  # Its pose is in the filter's frame, that of the local map, which drifts.
+    pose: Transform  # in the local frame: the filter's motion, less the drift that has been found
+    levelled_from_given: Transform  # Given poses are levelled by this before they are compared with `pose`.
     found: int  # the stamp of the last frame that was not lost
     is_levelled_by_imu: bool = False
     knows_velocity: bool = False
@@ -59,8 +97,7 @@ class Track:
     agreement: PoseAgreement = field(default_factory=PoseAgreement)
     imu: ImuCheck = field(default_factory=ImuCheck)
     sensors: dict[str, SensorHistory] = field(default_factory=dict)  # by topic
-    # Over recent steps, the dot and cross products of the given direction of travel and the one that the scans show.
-    course: Doubles = field(default_factory=lambda: np.zeros(2))
+    course: CourseComparison = field(default_factory=CourseComparison)
 
 
 def _averaged(mean: Doubles, sample: Doubles, expected: Doubles) -> Doubles:

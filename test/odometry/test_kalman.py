@@ -19,7 +19,6 @@ STATE = FilterState(
     twist=np.array([2.0, 1.0, 0.1, 0.1, -0.2, 0.3]),
     biases=np.array([0.01, -0.02, 0.005, 0.1, -0.05, 0.08]),
     gravity=np.array([0, 0, -9.81]),
-    scale=1.02,
     previous_pose=Transform.from_euler((2.6, -2.2, 1), 0.18, -0.1, 0.66),
     covariance=np.eye(SIZE) * 1e-4,
 )
@@ -39,7 +38,6 @@ def changed(state, error):
         twist=state.twist + error[kalman.TWIST],
         biases=state.biases + error[kalman.BIASES],
         gravity=state.gravity + error[kalman.GRAVITY_VECTOR],
-        scale=state.scale + error[kalman.SCALE],
         previous_pose=perturbed(state.previous_pose, error[kalman.PREVIOUS_POSE]),
     )
 
@@ -88,12 +86,8 @@ def test_integrating_backwards_returns_to_the_start():
     assert pose_difference(POSE, pose_at(later, -0.3, IMU)) == pytest.approx(np.zeros(6), abs=1e-4)
 
 
-@pytest.mark.parametrize("is_scaled", [False, True])
-def test_the_jacobian_of_a_step_is_right(is_scaled):
-    true = STATE.previous_pose.inverse() @ POSE
-    step = StepMeasurement(
-        Transform(true.rotation, true.translation / (1.02 if is_scaled else 1)), np.eye(6), is_scaled
-    )
+def test_the_jacobian_of_a_step_is_right():
+    step = StepMeasurement(STATE.previous_pose.inverse() @ POSE, np.eye(6))
     numerical = derivatives(lambda error: -step.innovation(changed(STATE, error)))
     assert step.jacobian(STATE) == pytest.approx(numerical, abs=1e-6)
 
@@ -109,7 +103,7 @@ def test_a_scan_moves_the_pose_only_along_the_directions_that_it_measures():
 def test_a_step_that_is_an_outlier_on_one_axis_still_counts_on_the_others():
     covariance = np.diag(np.r_[np.full(6, 1e-6), np.zeros(SIZE - 6)])
     state = replace(STATE, pose=Transform.identity(), previous_pose=Transform.identity(), covariance=covariance)
-    slipped = StepMeasurement(Transform.from_euler((1.0, 0, 0.002)), np.eye(6) * 1e-6, is_scaled=False)
+    slipped = StepMeasurement(Transform.from_euler((1.0, 0, 0.002)), np.eye(6) * 1e-6)
     x, _, z = kalman.update_with_step(state, slipped).pose.translation
     assert x < 0.001
     assert z == pytest.approx(0.001)

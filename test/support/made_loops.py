@@ -42,8 +42,8 @@ def estimate_at(stamp, pose, points=None, fix=None, prior=None):
     """What odometry would hand on for a frame that it tracked well."""
     return OdometryEstimate(
         frame=PosedFrame(Frame("/points", stamp, "", None, 0, 0.0, fix=fix), pose, pose, None),
-        prior=prior or pose,
-        pose=pose,
+        given_pose=prior or pose,
+        mid_sweep_pose=pose,
         points=np.zeros((0, 3)) if points is None else points,
         place_camera=None,
         is_level_2d_scan=False,

@@ -1,0 +1,132 @@
+"""Turns a step of the filter into the frame's final pose, and updates what is learnt of each source.
+
+The filter follows the local map, whose frame drifts. The final pose is in the local frame: it takes each step of the
+filter, and is then drawn towards gravity and towards the given poses, as far as those prove to drift less.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from terrain_recon.geometry.rotations import Doubles, is_tilted, norm, orthonormalized, so3_exp, so3_log
+from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages.imu_window import GRAVITY
+from terrain_recon.messages.types import SECOND, StampedPose
+from terrain_recon.odometry.calibration import checked_imu, sensor_history
+from terrain_recon.odometry.drift import TILT, heading_axes, towards_gravity
+from terrain_recon.odometry.estimator import FilterStep
+from terrain_recon.odometry.kalman import VELOCITY
+from terrain_recon.odometry.levelling import contradicts_level
+from terrain_recon.odometry.parameters import PARAMETERS
+from terrain_recon.odometry.scan import SampledScan
+from terrain_recon.odometry.start import vertical_sigma
+from terrain_recon.odometry.track import Track
+from terrain_recon.sensors.frames import PosedFrame
+
+
+class CorrectedStep(NamedTuple):
+    track: Track  # at this frame
+    covariance: Doubles  # (6, 6) that the step adds for good to the pose's error, in the local frame's axes
+    travelled: float  # m
+
+
+def correct_drift(
+    last: Track, step: FilterStep, frame: PosedFrame, middle: StampedPose, scan: SampledScan, is_locked: Doubles
+) -> CorrectedStep:
+    """Return the track at this frame. An axis that `is_locked` keeps to the given poses."""
+    state = step.state
+    motion = last.state.pose.inverse() @ state.pose
+    travelled = norm(motion.translation)
+    progress = _progress(motion, (middle.stamp - last.given.stamp) / SECOND)
+
+    # All variances here are along the axes of the heading: ahead, left and up, in m², and about those, in rad².
+    axes = heading_axes(state.pose)
+    pose_variances = np.abs((axes @ state.pose_covariance @ axes.T).diagonal())
+    step_variances = np.abs((axes @ state.step_covariance @ axes.T).diagonal())
+    measured = _measured_axes(step, axes)
+    drift = last.drift.updated(pose_variances, measured * progress / step.fit.arm, progress)
+    lasting = drift.added
+    if last.has_poses and not step.saw_features:
+        lasting = lasting + _unchecked_variances(travelled) * (1 - measured) ** 2
+
+    speed_variance = state.covariance[VELOCITY, VELOCITY].diagonal().max()
+    track = replace(
+        last,
+        given=middle,
+        state=state.regauged(),
+        pose=orthonormalized(last.pose @ motion),
+        found=last.found if step.lost else middle.stamp,
+        knows_velocity=last.knows_velocity or bool(speed_variance < PARAMETERS.known_speed**2),
+        noise=step.noise,
+        drift=drift,
+        imu=checked_imu(last, step, frame, middle),
+        sensors=last.sensors | {frame.frame.topic: sensor_history(last, step, frame, scan, travelled)},
+    )
+    track = _levelled(track, progress, is_locked)
+    if track.has_poses:
+        given = track.levelled_from_given @ middle.pose
+        passing = np.minimum(pose_variances, step_variances)
+        pose, agreement = last.agreement.correct(track.pose, given, lasting, passing, progress, is_locked)
+        track = replace(track, pose=pose, agreement=agreement)
+        if measured[:2].min() > 0.5:
+            track = replace(track, course=last.course.updated(*_steps_from_heading(last, track, frame)))
+        # Where the given poses are kept, the error is theirs. It is as small as the scans have proven it to be.
+        proven = agreement.proven_variance * 2 * progress / PARAMETERS.comparison_length
+        lasting = np.where(is_locked, proven, np.where(agreement.gains > 0.5, np.minimum(lasting, proven), lasting))
+    axes = heading_axes(track.pose)
+    return CorrectedStep(track, axes.T @ np.diag(lasting) @ axes, travelled)
+
+
+def _progress(motion: Transform, seconds: float) -> float:
+    """Return the metres of travel that a step counts as.
+
+    Turning and waiting also renew the local map, and show whether the given poses creep. A radian counts as a metre.
+    """
+    waited = PARAMETERS.idle_speed * min(abs(seconds), PARAMETERS.longest_coast)
+    return norm(motion.translation) + norm(so3_log(motion.rotation)) + waited + 1e-6
+
+
+def _measured_axes(step: FilterStep, axes: Doubles) -> Doubles:
+    """Return near 1 for each axis that the scan fixed much better than the loose prior of registration, else near 0."""
+    if step.scan_measurement is None:
+        return np.zeros(6)
+    loose = (PARAMETERS.loose_prior / np.repeat([1.0, step.fit.arm], 3)) ** 2
+    covariance = np.linalg.inv(axes @ step.scan_measurement.information @ axes.T + np.diag(1 / loose))
+    return 1 - covariance.diagonal() / loose
+
+
+def _unchecked_variances(travelled: float) -> Doubles:
+    """Return what given poses may lose on a step that nothing checks. Their errors lean one way for many steps."""
+    distance, heading = PARAMETERS.unchecked_drift
+    return np.array([distance, 0, 0, 0, 0, heading]) ** 2 * PARAMETERS.comparison_length * travelled
+
+
+def _levelled(track: Track, progress: float, is_locked: Doubles) -> Track:
+    """Tilt the pose a little towards the IMU's vertical, unless the given poses have a better one."""
+    sigma = vertical_sigma(track)
+    if sigma is None or is_locked.any():
+        return track
+    up = -track.state.gravity @ track.state.pose.rotation / GRAVITY
+    given = track.levelled_from_given @ track.given.pose
+    lacks_tilt = not is_tilted(track.given.pose) and track.agreement.gains[TILT].max() < 0.5
+    if not (track.is_levelled_by_imu or lacks_tilt or contradicts_level(given, up, sigma)):
+        return track
+    rotation = so3_exp(towards_gravity(track.pose.rotation @ up, sigma, progress))
+    pivot = track.pose.translation
+    tilt = Transform(rotation, pivot - rotation @ pivot)
+    levelled_from_given = tilt @ track.levelled_from_given
+    return replace(track, pose=tilt @ track.pose, levelled_from_given=levelled_from_given, is_levelled_by_imu=True)
+
+
+def _steps_from_heading(last: Track, now: Track, frame: PosedFrame) -> tuple[complex, complex]:
+    """Return the filter's step and the given one as ahead + i·left, each seen from its own heading."""
+    sensed_heading = now.given.pose.yaw + frame.aiding.heading_correction
+    seen = complex(*(now.state.pose.translation - last.state.pose.translation)[:2])
+    given = complex(*(now.given.pose.translation - last.given.pose.translation)[:2])
+    return seen * _unit(-now.state.pose.yaw), given * _unit(-sensed_heading)
+
+
+def _unit(angle: float) -> complex:
+    return complex(math.cos(angle), math.sin(angle))
