@@ -86,7 +86,7 @@ class Backend:
         self._has_added_frames = False  # in this run
         self._is_finished = True
         self.status = self._processor.conclude()
-        origins = self._processor.graph.nodes["origin"]
+        origins = self._processor.pose_graph.nodes["origin"]
         self._keyframe_origin = origins[-1].copy() if len(origins) else np.zeros(3)
         if self.state.pending:
             self._keyframe_origin = self.state.pending.position
@@ -104,7 +104,7 @@ class Backend:
         if session is None or not self._continues(session, frame, reference):
             self._begin_session(frame, reference)
             return
-        if not len(self._processor.graph.nodes):  # The session was stored with no pose graph.
+        if not len(self._processor.pose_graph.nodes):  # The session was stored with no pose graph.
             self._processor.adopt_stored_session(self._atlas, session.position, self._settings.closes_loops)
             self._begin_keyframe(session, session.position)
             self._publish()
@@ -150,9 +150,9 @@ class Backend:
     def lost_sessions(self, first_keyframe: int) -> list[list[int]]:
         """Return the keyframes of each session that is hidden in the atlas, and that reaches `first_keyframe`."""
         self.wait_until_idle()
-        graph = self._processor.graph
-        hidden = (k for k in self._atlas.keyframes.hidden if first_keyframe <= k <= graph.newest)
-        return [list(session) for session in sorted({tuple(graph.session_of(k).tolist()) for k in hidden})]
+        pose_graph = self._processor.pose_graph
+        hidden = (k for k in self._atlas.keyframes.hidden if first_keyframe <= k <= pose_graph.newest)
+        return [list(session) for session in sorted({tuple(pose_graph.session_of(k).tolist()) for k in hidden})]
 
     def wait_until_idle(self) -> None:
         """Wait until the processor's thread has stopped reading the map, and apply nothing."""
@@ -287,16 +287,16 @@ class Backend:
                 self._apply_keyframe()
 
     def _apply_keyframe(self) -> None:
-        graph = self._processor.graph
-        graph.write_to(self._atlas)
-        retire_drifted_submaps(self._atlas, graph)
-        merge_revisited_submaps(self._atlas, graph, self._processor.clouds)
+        pose_graph = self._processor.pose_graph
+        pose_graph.write_to(self._atlas)
+        retire_drifted_submaps(self._atlas, pose_graph)
+        merge_revisited_submaps(self._atlas, pose_graph, self._processor.clouds)
         self._publish()
 
     def _publish(self) -> None:
         """Bring the atlas, the state that is saved and the status up to date with the processor, which is idle."""
         processor = self._processor
-        processor.graph.write_to(self._atlas)
+        processor.pose_graph.write_to(self._atlas)
         self.status = processor.conclude()
         self.state.processor = copy.deepcopy(processor.state)
         while processor.warnings:

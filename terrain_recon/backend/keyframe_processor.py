@@ -66,12 +66,12 @@ class KeyframeProcessor:
 
     def __init__(self, atlas: Atlas, state: ProcessorState) -> None:
         self.state = state
-        self.graph = PoseGraph(atlas)
-        self.graph.largest_move = state.largest_move
-        self.clouds = KeyframeClouds(self.graph)
+        self.pose_graph = PoseGraph(atlas)
+        self.pose_graph.largest_move = state.largest_move
+        self.clouds = KeyframeClouds(self.pose_graph)
         self.warnings: list[str] = []  # for the owner to pass on and remove
-        self._loops = LoopClosing(self.graph, self.clouds)
-        self._gnss = Georeferencer(self.graph, state.gnss, self.warnings.append)
+        self._loops = LoopClosing(self.pose_graph, self.clouds)
+        self._gnss = Georeferencer(self.pose_graph, state.gnss, self.warnings.append)
         self._has_warned_of_being_lost = False
         if state.search is None:
             self._gnss.begin_session()
@@ -79,7 +79,7 @@ class KeyframeProcessor:
     @property
     def is_lost(self) -> bool:
         """Whether the present session is hidden, because it has not been found in the map."""
-        return self.graph.newest in self.graph.hidden
+        return self.pose_graph.newest in self.pose_graph.hidden
 
     def process(self, keyframe: KeyframeData) -> None:
         """Close a loop with a finished keyframe if there is one, weigh in GNSS, and begin the next keyframe."""
@@ -94,14 +94,14 @@ class KeyframeProcessor:
     def search(self, keyframe: KeyframeData) -> None:
         """Add the newest keyframe's fixes and cloud, and search for the cloud among the older ones."""
         self.add_fixes(keyframe.fixes)
-        graph = self.graph
+        pose_graph = self.pose_graph
         search = self._search
-        origin = graph.nodes["origin"][graph.newest]
+        origin = pose_graph.nodes["origin"][pose_graph.newest]
         centre = (keyframe.position - origin) / 2
         points = downsampled(unpack(keyframe.packed_points.tobytes()) - centre)
         if len(points) < FEWEST_POINTS:
             return
-        self.clouds.put(search.cloud, graph.newest, origin + centre, points)
+        self.clouds.put(search.cloud, pose_graph.newest, origin + centre, points)
 
         candidates = self.clouds.loop_candidates(search.cloud)
         are_poses_gnss = self.state.gnss.crs == search.frame
@@ -120,51 +120,51 @@ class KeyframeProcessor:
 
     def begin_keyframe(self, origin: Doubles, travel: Travel) -> None:
         search = self._search
-        self.graph.add_odometry_keyframe(origin, travel)
+        self.pose_graph.add_odometry_keyframe(origin, travel)
         if search.cloud < len(self.clouds):
-            mark_if_revisit(self.graph, self.clouds, search.cloud)
+            mark_if_revisit(self.pose_graph, self.clouds, search.cloud)
         search.cloud = len(self.clouds)
 
     def begin_session(
         self, atlas: Atlas, origin: Doubles, correction: Transform, frame: str, is_in_map_frame: bool, searches: bool
     ) -> None:
         """Add a session's first keyframe to the atlas and the graph. Only the atlas's own thread may call this."""
-        graph = self.graph
+        pose_graph = self.pose_graph
         if len(atlas):
-            graph.add_missing_nodes(atlas, len(atlas.keyframes))
-        if len(graph.nodes):  # An empty atlas comes with its first keyframe.
+            pose_graph.add_missing_nodes(atlas, len(atlas.keyframes))
+        if len(pose_graph.nodes):  # An empty atlas comes with its first keyframe.
             atlas.add_keyframe(correction, hidden=not is_in_map_frame)
-            graph.read_new_keyframes(atlas)
-        graph.begin_session(origin)
+            pose_graph.read_new_keyframes(atlas)
+        pose_graph.begin_session(origin)
         if searches:
-            add_clouds_from_tiles(atlas, graph, self.clouds, near=correction.apply(origin))
+            add_clouds_from_tiles(atlas, pose_graph, self.clouds, near=correction.apply(origin))
         self._gnss.begin_session()
         self.state.search = SessionSearch(frame, len(self.clouds), is_in_map_frame)
         self._has_warned_of_being_lost = False
 
     def adopt_stored_session(self, atlas: Atlas, position: Doubles, searches: bool) -> None:
         """Make nodes and clouds for a map that has none, and begin the keyframe in which its drive goes on."""
-        self.graph.add_missing_nodes(atlas, len(atlas.keyframes))
+        self.pose_graph.add_missing_nodes(atlas, len(atlas.keyframes))
         if searches:
-            add_clouds_from_tiles(atlas, self.graph, self.clouds, near=position)
+            add_clouds_from_tiles(atlas, self.pose_graph, self.clouds, near=position)
         self._search.cloud = len(self.clouds)
         self.begin_keyframe(position, Travel())
 
     def finish(self, keyframe: KeyframeData) -> None:
         """Process an unfinished keyframe because the input has ended, and optimise the whole session."""
-        graph = self.graph
+        pose_graph = self.pose_graph
         self.search(keyframe)
-        if len(graph.loop_closures) and graph.is_partly_optimised and not self.is_lost:
-            graph.optimise(graph.session_of(graph.newest))
+        if len(pose_graph.loop_closures) and pose_graph.is_partly_optimised and not self.is_lost:
+            pose_graph.optimise(pose_graph.session_of(pose_graph.newest))
         self._gnss.update(has_ended=True)
 
     def conclude(self) -> BackendStatus:
         """Bring `state` up to date with the work so far, and return the status."""
         state = self.state
-        state.largest_move = self.graph.largest_move
+        state.largest_move = self.pose_graph.largest_move
         if state.gnss.brought_crs:
             state.map_frame = "utm"
-        closures = self.graph.loop_closures
+        closures = self.pose_graph.loop_closures
         report = {"loops": len(closures), "largest_correction_m": round(state.largest_move, 3), **self._gnss.report()}
         if self.is_lost:
             report["lost_in_map"] = True
@@ -182,14 +182,14 @@ class KeyframeProcessor:
 
         Return the score that a match must beat to overrule those poses.
         """
-        graph = self.graph
+        pose_graph = self.pose_graph
         search = self._search
         others = self.clouds.of_other_sessions(search.cloud)
-        if not search.is_in_map_frame or not others.any() or graph.is_joined(graph.newest):
+        if not search.is_in_map_frame or not others.any() or pose_graph.is_joined(pose_graph.newest):
             return 0.0
         if score := self._loops.check_given_poses(search.cloud, others):
             search.votes += 1 if score > 0 else -1
             search.best_score = max(score, search.best_score)
             if not has_gnss:  # GNSS is no guess, however much the place has changed.
-                graph.hide(graph.session_of(graph.newest), search.votes < 0)
+                pose_graph.hide(pose_graph.session_of(pose_graph.newest), search.votes < 0)
         return search.best_score if search.votes > 0 else 0.0

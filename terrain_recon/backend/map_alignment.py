@@ -42,17 +42,17 @@ class MapAligner:
     """Its generators yield after each small step, with the atlas up to date, so that it can be saved meanwhile."""
 
     def __init__(self, atlas: Atlas) -> None:
-        self.graph = PoseGraph(atlas)
+        self.pose_graph = PoseGraph(atlas)
         self.sources: list[SourceMap] = []
         self._atlas = atlas
-        self._clouds = KeyframeClouds(self.graph)
-        self._loops = LoopClosing(self.graph, self._clouds)
+        self._clouds = KeyframeClouds(self.pose_graph)
+        self._loops = LoopClosing(self.pose_graph, self._clouds)
 
     def add(self, source: Atlas, first: int, is_in_map_frame: bool, projection: Projection | None) -> Iterator[None]:
         """Copy in the pose graph and the clouds of a map whose keyframes the atlas now has from `first` on."""
-        graph = self.graph
-        graph.read_new_keyframes(self._atlas)
-        graph.add_missing_nodes(self._atlas, first)
+        pose_graph = self.pose_graph
+        pose_graph.read_new_keyframes(self._atlas)
+        pose_graph.add_missing_nodes(self._atlas, first)
         their_graph = PoseGraph(source)
         their_graph.add_missing_nodes(source, len(source.keyframes))
         their_clouds = KeyframeClouds(their_graph)
@@ -66,14 +66,16 @@ class MapAligner:
         if projection:
             origins = their_graph.corrections.to_map(shown, their_graph.nodes["origin"][shown])
             motions = zip(keyframes.tolist(), _rigid_approximations(projection, origins), strict=True)
-            graph.set_corrections({keyframe: motion @ graph.correction(keyframe) for keyframe, motion in motions})
-        given = {keyframe: graph.correction(keyframe) for keyframe in keyframes.tolist()}
-        graph.hide(keyframes, hidden=bool(self.sources))
+            pose_graph.set_corrections(
+                {keyframe: motion @ pose_graph.correction(keyframe) for keyframe, motion in motions}
+            )
+        given = {keyframe: pose_graph.correction(keyframe) for keyframe in keyframes.tolist()}
+        pose_graph.hide(keyframes, hidden=bool(self.sources))
         self.sources.append(SourceMap(source, keyframes, clouds, given, is_in_map_frame, projection is not None))
-        graph.write_to(self._atlas)
+        pose_graph.write_to(self._atlas)
         for ours, theirs in zip(clouds.tolist(), kept.tolist(), strict=True):
             self._clouds.store_points(ours, their_clouds.points(theirs))
-            graph.records.commit()
+            pose_graph.records.commit()
             yield
 
     def align(self) -> Iterator[None]:
@@ -84,10 +86,10 @@ class MapAligner:
             waiting.sort(key=self._shared_tile_count, reverse=True)
             for source in waiting:
                 for _ in self._search_for(source):
-                    self.graph.write_to(self._atlas)
+                    self.pose_graph.write_to(self._atlas)
                     yield
-                self.graph.write_to(self._atlas)
-                if source.votes > 0 or self.graph.is_joined(source.keyframes[0]):
+                self.pose_graph.write_to(self._atlas)
+                if source.votes > 0 or self.pose_graph.is_joined(source.keyframes[0]):
                     break
             else:
                 uncontradicted = [
@@ -98,18 +100,18 @@ class MapAligner:
                 source = uncontradicted[0]
             waiting = [each for each in waiting if each is not source]
             self._keep_given_poses_if_right(source)
-            self.graph.hide(source.keyframes, False)
-            self.graph.write_to(self._atlas)
+            self.pose_graph.hide(source.keyframes, False)
+            self.pose_graph.write_to(self._atlas)
 
     def is_placed(self, source: SourceMap) -> bool:
-        return source.keyframes[0] not in self.graph.hidden
+        return source.keyframes[0] not in self.pose_graph.hidden
 
     def move_of(self, source: SourceMap) -> dict[str, float]:
         """Return how a map's first keyframe was moved."""
         keyframe = int(source.keyframes[0])
-        origin = self.graph.nodes["origin"][keyframe]
+        origin = self.pose_graph.nodes["origin"][keyframe]
         before = source.given[keyframe]
-        after = self.graph.correction(keyframe)
+        after = self.pose_graph.correction(keyframe)
         east, north, up = after.apply(origin) - before.apply(origin)
         yaw = (after @ before.inverse()).yaw
         return {"across_m": math.hypot(east, north), "up_m": up, "turn_deg": math.degrees(yaw)}
@@ -118,24 +120,24 @@ class MapAligner:
         self, theirs: PoseGraph, their_clouds: KeyframeClouds, first: int, shown: Indices, projection: Projection | None
     ) -> None:
         """Append another map's rows with new numbers. Its shown keyframes become one session."""
-        graph = self.graph
+        pose_graph = self.pose_graph
         nodes = theirs.nodes.rows.copy()
-        nodes["session"] += graph.next_session + 1
-        nodes["session"][shown] = graph.next_session
-        graph.nodes.extend(nodes)
+        nodes["session"] += pose_graph.next_session + 1
+        nodes["session"][shown] = pose_graph.next_session
+        pose_graph.nodes.extend(nodes)
 
         between = theirs.between_factors.rows.copy()
         between["older"] += first
         between["newer"] += first
         between["older_cloud"] += len(self._clouds)
         between["newer_cloud"] += len(self._clouds)
-        graph.between_factors.extend(between)
+        pose_graph.between_factors.extend(between)
 
         if projection:
             gnss = theirs.gnss_factors.rows[theirs.gnss_factors["aligned"]]
             gnss["keyframe"] += first
             gnss["world"] = projection(gnss["world"])
-            graph.gnss_factors.extend(gnss)
+            pose_graph.gnss_factors.extend(gnss)
 
         clouds = their_clouds.rows.copy()
         clouds["keyframe"] += first
@@ -171,7 +173,7 @@ class MapAligner:
                 for other in (*clouds[index + 1 :], *reversed(clouds[:index])):
                     yield
                     self._loops.try_to_close(other, shown, drift_length_limit)
-                self.graph.optimise(self.graph.session_of(source.keyframes[0]))
+                self.pose_graph.optimise(self.pose_graph.session_of(source.keyframes[0]))
                 return
 
     def _keep_given_poses_if_right(self, source: SourceMap) -> None:
@@ -182,8 +184,8 @@ class MapAligner:
         climb = float(np.median(moves[:, 2])) if len(moves) else 0.0
         if not source.is_in_map_frame or (np.abs(moves - (0, 0, climb)) > _NEGLIGIBLE_MOVE_M).any():
             return
-        self.graph.hide(source.keyframes)
-        self.graph.write_to(self._atlas)
+        self.pose_graph.hide(source.keyframes)
+        self.pose_graph.write_to(self._atlas)
         shared = self._shared_tiles(source)
         gaps = []
         for x, y in shared[:: len(shared) // _MOST_COMPARED_TILES + 1]:
@@ -193,7 +195,7 @@ class MapAligner:
             if np.count_nonzero(np.isfinite(placed - own)) >= _FEWEST_SHARED_CELLS:
                 gaps.append(np.nanmedian(placed - own))
         lift = Transform.from_euler((0, 0, float(np.median(gaps)) if gaps else climb))
-        self.graph.set_corrections({keyframe: lift @ correction for keyframe, correction in source.given.items()})
+        self.pose_graph.set_corrections({keyframe: lift @ correction for keyframe, correction in source.given.items()})
 
 
 def _rigid_approximations(projection: Projection, points: Doubles) -> Iterator[Transform]:

@@ -46,7 +46,7 @@ def info(
         facts = _check_recording(path, settings, write_config)
     elif write_config:
         raise InputError(f"--write-config takes a recording, which {path} is not.")
-    lines = _recording_lines if facts["kind"] == "recording" else _plain_lines
+    lines = {"recording": _recording_lines, "map": _map_lines}.get(facts["kind"], _plain_lines)
     print(json.dumps(facts, indent=2) if as_json else "\n".join([str(path), *lines(facts)]))
 
 
@@ -65,9 +65,10 @@ def _describe_file(path: Path) -> dict[str, Any] | None:
 
 def _describe_map(path: Path) -> dict[str, Any]:
     from terrain_recon.map.summary import summarize_map
+    from terrain_recon.mapping.verdict import verdict_of
 
     with reading_map(path) as terrain, progress("Reading") as show:
-        return summarize_map(terrain, show)
+        return summarize_map(terrain, show) | verdict_of(terrain.reader.meta.get("report"))
 
 
 def _check_recording(path: Path, settings: Settings, parameter_file: Path | None) -> dict[str, Any]:
@@ -81,6 +82,15 @@ def _check_recording(path: Path, settings: Settings, parameter_file: Path | None
         if parameter_file:
             write_text(parameter_file, starter_file(checkup, settings))
         return checkup.as_dict() | {"problems": [*list(dict.fromkeys(damage))[:_LISTED_DAMAGE], *checkup.problems]}
+
+
+def _map_lines(facts: dict[str, Any]) -> Iterator[str]:
+    """Yield a map's facts as a table, and below it the verdict in the words of the run that made it."""
+    from terrain_recon.mapping.verdict import describe_verdict, verdict_of
+
+    verdict = verdict_of(facts)
+    yield from _plain_lines({key: value for key, value in facts.items() if key not in verdict})
+    yield describe_verdict(verdict)
 
 
 def _plain_lines(facts: dict[str, Any]) -> Iterator[str]:

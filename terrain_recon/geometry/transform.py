@@ -1,4 +1,4 @@
-"""Rigid transforms. `a_from_b @ b_from_c` is `a_from_c`; quaternions are x, y, z, w, as in ROS."""
+"""Defines rigid transforms. `a_from_b @ b_from_c` is `a_from_c`, and quaternions are x, y, z, w, as in ROS."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from transforms3d import euler, quaternions
 
 @dataclass(frozen=True, eq=False)
 class Transform:
+    """Rotates a point, and then translates it."""
+
     rotation: NDArray[np.float64]  # (3, 3)
     translation: NDArray[np.float64]  # (3,)
 
@@ -24,11 +26,15 @@ class Transform:
 
     @staticmethod
     def from_euler(translation: ArrayLike, roll: float = 0.0, pitch: float = 0.0, yaw: float = 0.0) -> "Transform":
+        """Rotate by roll, pitch and then yaw, in radians about the fixed x, y and z axes, as ROS does."""
         return Transform(euler.euler2mat(roll, pitch, yaw), np.array(translation, float))
 
     @property
     def quaternion(self) -> NDArray[np.float64]:
-        """With w positive. Each row here is the quaternion times one of its terms; the longest is the most exact."""
+        """The rotation as x, y, z and w, with w positive, by Shepperd's method.
+
+        Each row below is the quaternion times four times one of its terms, and the longest row is the most exact.
+        """
         (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = self.rotation.tolist()
         rows = (
             (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
@@ -41,7 +47,7 @@ class Transform:
 
     @property
     def euler(self) -> tuple[float, float, float]:
-        """Roll, pitch and yaw, in radians."""
+        """The rotation as roll, pitch and yaw, in radians."""
         roll, pitch, yaw = euler.mat2euler(self.rotation)
         return roll, pitch, yaw
 
@@ -61,10 +67,10 @@ class Transform:
 
 
 def is_rotation(matrix: NDArray[np.float64], tolerance: float = 0.01) -> bool:
-    """The tolerance allows for one that was printed with few digits."""
+    """Tell whether a matrix is a rotation. The tolerance allows for one that was printed with few digits."""
     return bool(np.allclose(matrix @ matrix.T, np.eye(3), atol=tolerance) and np.linalg.det(matrix) > 0)
 
 
 def wrap_angle(angle: float) -> float:
-    """The same angle within [-pi, pi)."""
+    """Return the same angle within [-pi, pi)."""
     return (angle + math.pi) % math.tau - math.pi

@@ -1,7 +1,8 @@
-"""All that a map consists of: its submaps, the keyframes that place them, the trajectory, and the back end's records.
+"""Holds all of a map: its submaps, the keyframes that place them, the trajectory, and the back end's records.
 
-A submap is *active* while the sensor is near it, and frames are fused into it. Then it *retires*: it no longer
-changes, and leaves memory at the next save.
+A submap is *active* while the sensor is near it, and frames are fused into it. Then it *retires*: no more frames are
+fused into it, and it leaves memory at the next save. A retired submap is rewritten when those of a later pass are
+merged into it (`backend/revisits.py`) or an area is cleared. Without loop closure, it may also become active again.
 """
 
 import contextlib

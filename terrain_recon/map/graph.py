@@ -115,4 +115,5 @@ class TileGraph:
             if tile is None:
                 self._keys.pop(key, None)
             else:
-                self._keys[key], self.last_key = tile, key
+                self._keys[key] = tile
+                self.last_key = key

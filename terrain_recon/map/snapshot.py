@@ -114,7 +114,10 @@ class MapSnapshot:
     trajectory: RecentPoses
     loop_closures: NDArray[np.float64]  # The two ends of each in the map, as (n, 2, 3).
     vehicle: StampedPose | None  # The newest pose in the map. It is None until this run has one.
-    uncorrected_pose: Transform | None  # The same pose as the robot gave it, in `frames.poses`, if it gave one.
+    # The (6, 6) covariance of that pose, for translation and then rotation along the map's axes. It is what odometry
+    # has gathered since the drive began, and loop closures and GNSS do not lower it.
+    pose_covariance: NDArray[np.float64]
+    uncorrected_pose: Transform | None  # The vehicle's pose as the robot gave it, in `frames.poses`, if it gave one.
     frames: RobotFrames
     current_obstacles: Callable[[], NDArray[np.float64]]
     """Returns the points of the map frame that the latest scans found in the vehicle's way, confirmed or not."""

@@ -72,7 +72,8 @@ class Trajectory:
     def recent(self) -> RecentPoses:
         entries = self._frozen
         if entries is None:
-            entries = self._frozen = tuple(self._recent)
+            entries = tuple(self._recent)
+            self._frozen = entries
         return RecentPoses(entries, self._keyframes.corrections, self._keyframes.hidden)
 
     def continue_after(self, stored_rows: int) -> None:

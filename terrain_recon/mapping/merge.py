@@ -23,6 +23,7 @@ from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.saver import Saver
 from terrain_recon.map.terrain_map import StoredMap, open_map
+from terrain_recon.mapping.verdict import worst_verdict
 from terrain_recon.version import __version__
 
 _SAVE_PERIOD = 5.0  # s between the saves that keep memory bounded
@@ -118,14 +119,15 @@ def _merge(
         if left_out and len(left_out) == len(maps) - 1 and not may_stand_alone:
             raise MapError(" ".join(f"{path} cannot be placed: {why}" for path, why in left_out.items()))
         meta["keep_out"] = zones.to_json()
+        meta["report"] = worst_verdict([each.reader.meta.get("report") for each in maps if str(each.path) in moves])
         saver.write()
     finally:
         saver.close(Ending.FINISHED)
     unreadable = {str(source.path): "it holds no terrain that can be read." for source in sources if source not in maps}
     return {
         "tiles": len(atlas.graph),
-        "loops": len(aligner.graph.loop_closures),
-        "largest_correction_m": round(aligner.graph.largest_move, 3),
+        "loops": len(aligner.pose_graph.loop_closures),
+        "largest_correction_m": round(aligner.pose_graph.largest_move, 3),
         "moves": moves,
         "left_out": left_out | unreadable,
     }

@@ -24,6 +24,7 @@ from terrain_recon.sensors.points.scan import Scan, ScanPreprocessor
 from terrain_recon.sensors.points.self_filter import SelfFilter
 
 _MIN_CONFIRM_TO_SKIP = 4  # With fewer scans than this in `fusion.confirm_time`, far submaps may skip none of them.
+_SKIP_NONE = 0  # In place of a scan's number, this has `add_misses` test even far submaps against the scan.
 _HIGHEST_MAST = 4.0  # m. A sensor that is higher above the ground is flying, so it drives through nothing.
 _EARLIER_SCANS = 4  # The free space of this many scans of each sensor is remembered,
 _EARLIER_SCAN_PERIOD = 2 * SECOND // 5  # and they lie this far apart.
@@ -61,14 +62,20 @@ class PointFusion:
         self._last_scans: dict[str, tuple[int, Scan]] = {}  # Each topic's last stamp and scan.
 
     def measure(self, frame: PointFrame, posed: PosedFrame, extras: PointValues) -> Measurement | Drop:
-        """Make a cloud ready for fusion, or say why it cannot be used."""
+        """Deskew a cloud and return the `Measurement` that will fuse it, or say why it cannot be used.
+
+        The ground is not segmented here, and the range image (`Scan.free_space`) is not made. `pending.finish` does
+        both, once: just before `fuse`, or earlier on the feeding thread if the worker is behind and it calls `prepare`.
+        """
         pending = self._preprocessor.begin(frame, posed, extras)
         if pending.is_empty:
             limits = f"{frame.model.min_range:g} and {frame.model.max_range:g} m"
             return Drop("empty", f"A frame on {posed.frame.topic} has no point between {limits}; check its units.")
-        return Measurement(
-            posed, lambda views, confirm: self.fuse(pending.finish(), posed, views, confirm), pending.finish
-        )
+
+        def finish_and_fuse(views: Sequence[View], confirm: int) -> SensedArea:
+            return self.fuse(pending.finish(), posed, views, confirm)
+
+        return Measurement(posed, fuse=finish_and_fuse, prepare=pending.finish)
 
     def fuse(self, scan: Scan, posed: PosedFrame, views: Sequence[View], confirm: int) -> SensedArea:
         """Update the voxels with a scan: first its misses, then its hits, then past misses for the new voxels.
@@ -112,7 +119,7 @@ class PointFusion:
         self._state.scan_counts[posed.frame.topic] = number
         # From this lower clamp, it takes `confirm` hits to make a voxel's log-odds positive again.
         min_log_odds = min(1 - confirm, -1)
-        add_misses(self._pool, scan, min_log_odds, number if confirm >= _MIN_CONFIRM_TO_SKIP else 0)
+        add_misses(self._pool, scan, min_log_odds, number if confirm >= _MIN_CONFIRM_TO_SKIP else _SKIP_NONE)
 
     def _add_misses_to_new_voxels(self, scan: Scan, topic: str, counts_before: NDArray[np.int64], confirm: int) -> None:
         """Lower the log-odds of new voxels that lie where the vehicle has just been, or where earlier scans saw none.
@@ -121,6 +128,8 @@ class PointFusion:
         """
         add_misses_along(self._pool, self._state.path, self._settings.vehicle, counts_before)
         if confirm > 1:
+            # This clamp is two hits above that of `_add_misses`. With the hit that made it, a voxel that starts there
+            # is positive after `confirm` - 1 scans. The clamp is never positive, so that the misses do hide the voxel.
             min_log_odds = min(3 - confirm, 0)
             for earlier in self._state.earlier_scans.get(topic, ()):
                 add_earlier_misses(self._pool, scan, counts_before, earlier.viewpoint, earlier.free_space, min_log_odds)

@@ -1,6 +1,8 @@
 """Runs mapping and the back end on a second core, while odometry goes on with the next frames.
 
-Nothing flows back from those stages to odometry, and their calls keep their order, so one core makes the same map.
+Only `measure` has a say in odometry: if it refuses a frame, `Odometry.commit` is not called. So it runs on the caller's
+thread, and first waits for the worker if it reads the map. The queued calls return nothing and keep their order, so one
+core makes the same map.
 """
 
 import time

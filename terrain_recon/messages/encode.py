@@ -27,10 +27,16 @@ _FLOAT32 = 7  # PointField's code
 _DIAGONAL_KNOWN = 2  # NavSatFix's covariance type
 
 
-def encode(topic: str, message: Message | PackedPicture, type: str | None = None) -> RawMessage:
+def encode(
+    topic: str,
+    message: Message | PackedPicture,
+    type: str | None = None,
+    pose_covariance: NDArray[np.float64] | None = None,
+) -> RawMessage:
     """Serialise a message, as if it had been recorded at its own stamp.
 
     `type` chooses among the pose types, where Odometry is the default. For a picture, CompressedImage gives a PNG.
+    `pose_covariance` is a (6, 6) matrix, for the pose types that carry one.
     """
     if isinstance(message, FrameLinks):
         transforms = new(ros_types.TF_MESSAGE, [_link(link) for link in message.links])
@@ -45,7 +51,7 @@ def encode(topic: str, message: Message | PackedPicture, type: str | None = None
     elif isinstance(message, Calibration):
         body = _camera_info(header, message)
     elif isinstance(message, PoseReading):
-        body = _pose(header, message, type or ros_types.ODOMETRY)
+        body = _pose(header, message, type or ros_types.ODOMETRY, pose_covariance)
     elif isinstance(message, Fix):
         body = _fix(header, message)
     else:
@@ -125,11 +131,11 @@ def _link(link: PoseReading) -> Any:
     return _geometry("TransformStamped", make_header(link.stamp, link.frame), link.child_frame, transform)
 
 
-def _pose(header: Any, reading: PoseReading, type: str) -> Any:
+def _pose(header: Any, reading: PoseReading, type: str, covariance: NDArray[np.float64] | None) -> Any:
     pose = _geometry("Pose", _geometry("Point", *reading.position), _geometry("Quaternion", *reading.quaternion))
     if type == ros_types.POSE_STAMPED:
         return new(type, header, pose)
-    pose = _geometry("PoseWithCovariance", pose, np.zeros(36))
+    pose = _geometry("PoseWithCovariance", pose, np.zeros(36) if covariance is None else covariance.reshape(36))
     if type == ros_types.POSE_WITH_COVARIANCE:
         return new(type, header, pose)
     twist = _geometry("Twist", _vector(reading.linear_velocity), _vector(reading.angular_velocity))

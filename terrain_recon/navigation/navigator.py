@@ -1,4 +1,4 @@
-"""From navigation messages to the pose of any sensor at any stamp."""
+"""Turns the given poses, TF and the IMU's readings into the pose of any sensor at any stamp."""
 
 import dataclasses
 import math
@@ -45,7 +45,10 @@ class Navigator:
         watch: Callable[[Sample], None] | None = None,
         gives_poses: bool = True,
     ) -> None:
-        self._settings, self._input, self._tell, self._watch = settings, pose, warn, watch
+        self._settings = settings
+        self._input = pose
+        self._tell = warn
+        self._watch = watch
         self._warned: set[str] = set()
         self._zero_stamps = ZeroStamps(self._warn)
         self._tree = FrameTree(settings.mounts)
@@ -79,7 +82,7 @@ class Navigator:
 
     @property
     def settled(self) -> bool:
-        """False while later poses may still revise the heading of earlier ones."""
+        """Whether the poses are final. Until then, later poses may revise the heading of earlier ones."""
         return self._history.settled
 
     @property
@@ -90,17 +93,18 @@ class Navigator:
 
     @property
     def restarts(self) -> int:
-        """How often time went backwards."""
+        """The number of times that the stamps went backwards."""
         return self._history.restarts
 
     @property
     def latest(self) -> StampedPose | None:
+        """The newest of the given poses, with its heading corrected."""
         samples = self._history.track.values
         return self._history.in_map(samples[-1]) if samples else None
 
     @property
     def latest_with_sensed(self) -> tuple[StampedPose, Transform] | None:
-        """`latest`, and the same pose before heading correction."""
+        """The newest of the given poses, both with and without its heading corrected."""
         if not (samples := self._history.track.values[-1:]):
             return None
         sensed = dataclasses.replace(samples[0], correction=0.0)
@@ -108,6 +112,7 @@ class Navigator:
 
     @property
     def frame_id(self) -> str:
+        """The name of the frame of the given poses."""
         return "first_pose" if self._history.from_first_pose else self._source.frame or self._history.frame or "map"
 
     @property
@@ -116,18 +121,18 @@ class Navigator:
 
     @property
     def crs(self) -> str | None:
-        """Set where map coordinates are georeferenced."""
+        """The coordinate reference system of the given poses, if they are georeferenced."""
         zone = self._source.zone if isinstance(self._source, GnssSource) else None
         return f"EPSG:{zone.epsg}" if zone and not self._history.from_first_pose else self._crs
 
     @property
     def problems(self) -> dict[str, str]:
-        """What is wrong with the poses or their clock, by cause."""
+        """The text of each problem with the poses or their clock, by the code of its cause."""
         found = {"poses_conflict": self._conflict.problem, "clocks": self._clocks.problem}
         return {cause: text for cause, text in found.items() if text}
 
     def add(self, topic: str, message: NavigationMessage, received: int | None = None) -> Iterator[StampedPose]:
-        """Returns the corrected poses that became final. `received` is the time of arrival, for `align`."""
+        """Take in a message, and return the poses that became final. `received` is its time of arrival."""
         stamp = None
         if isinstance(message, FrameLinks):
             for link in message.links:
@@ -155,14 +160,15 @@ class Navigator:
         return self._final_poses()
 
     def go_without_poses(self) -> None:
-        """From now on the body stays at the origin, and the odometry finds all of its motion."""
-        self.has_poses, self._tf_poses = False, None
+        """Keep the body at the origin from now on, so that the odometry finds all of its motion."""
+        self.has_poses = False
+        self._tf_poses = None
         self._mounting.is_quiet = True
         self._history.check_frame("map", self._settings.closes_loops)
         self._history.fix(Transform.identity())
 
     def is_without_tf_poses(self, frame: str) -> bool:
-        """Whether poses are expected from TF, but nothing there places the vehicle."""
+        """Tell whether poses are expected from TF, but nothing there places the vehicle."""
         if self._tf_poses is None or self._history.frame not in ("", "map") or self._history.count:
             return False
         return not self._tf_poses.has_body() and not is_named(self._tree.ancestry(frame)[-1], WORLD_FRAMES)
@@ -172,22 +178,23 @@ class Navigator:
         self._history.settle()
 
     def finish(self) -> Iterator[StampedPose]:
-        """The input has ended."""
+        """Return all the poses that were held back, because the input has ended."""
         self._flush()
         self.settle()
         return self._final_poses(ended=True)
 
     def align(self, topic: str, stamp: int, received: int) -> int | Unplaced:
-        """The stamp to locate a frame by: mended if its driver gave none, refused if it is on another clock."""
+        """Return the stamp to locate a frame by. A missing one is mended, and one on another clock is refused."""
         return stamp if self._fixed or not self.has_poses else self._clocks.align(topic, stamp, received)
 
     def locate(self, frame: str, stamp: int, force: bool = False) -> Placement | Unplaced:
-        """Where `frame` and the body were at `stamp`. With `force`, nothing more is waited for."""
+        """Return where `frame` and the body were at `stamp`. With `force`, nothing more is waited for."""
         poses = self._body_at(frame, stamp, force)
         if isinstance(poses, Unplaced):
             return poses
         body, sensed = poses
-        source, tree = self._source, self._tree
+        source = self._source
+        tree = self._tree
         world = source.frame or "map"
         to_body = tree.route(source.body, frame)
         to_world = tree.route(world, frame) if self.has_poses and not (to_body and to_body.is_fixed) else None
@@ -209,20 +216,20 @@ class Navigator:
         return track.values[track.around(stamp)[0]].correction if track else 0.0
 
     def why_no_pose(self, stamp: int) -> str:
-        """What to check when a frame with this stamp has no pose."""
+        """Return what the user should check when a frame with this stamp has no pose."""
         return self._missing.explain(stamp)
 
     def has_parent(self, frame: str) -> bool:
         return self._tree.link(frame) is not None
 
     def root_link(self) -> tuple[str, Transform]:
-        """The frame at the top of the vehicle's TF tree, and its pose on the body."""
+        """Return the frame at the top of the vehicle's TF tree, and its pose on the body."""
         body = min(self._mounting.assumed.copy(), default="") or self.body_frame
         root = self._tree.ancestry(body)[-1]
         return root, self._tree.mount(body, root) or Transform.identity()
 
     def antenna(self, frame: str) -> tuple[float, ...]:
-        """Where a receiver sits in the body's frame; at its origin, unless TF says otherwise."""
+        """Return where a receiver sits in the body's frame, which is at its origin unless TF says otherwise."""
         mount = self._tree.mount(self._source.body, frame)
         return tuple(mount.translation.tolist()) if mount else (0.0, 0.0, 0.0)
 
@@ -246,7 +253,7 @@ class Navigator:
         }
 
     def state(self) -> dict[str, Any]:
-        """All that a resumed run needs, in the types that JSON has."""
+        """Return all that a resumed run needs, in the types that JSON has."""
         state: dict[str, Any] = {"history": self._history.state(), "links": self._tree.state()}
         if isinstance(self._source, GnssSource):
             state |= {"epsg": self._source.zone and self._source.zone.epsg, "course": self._source.course.state()}
@@ -298,10 +305,10 @@ class Navigator:
         if self._watch:
             for sample in samples:
                 self._watch(sample)
-        return map(self._history.in_map, samples)  # a trajectory gives millions at once
+        return map(self._history.in_map, samples)  # This is lazy, as a trajectory gives millions at once.
 
     def _body_at(self, frame: str, stamp: int, force: bool) -> tuple[Transform, Callable[[], Transform]] | Unplaced:
-        """map_from_body, and a way to the pose as it was sensed."""
+        """Return given_from_body at a stamp, and a function for the same pose before heading correction."""
         if not self.has_poses:
             return Transform.identity(), Transform.identity
         if (fixed := self._fixed or (self._static_pose(frame) if force else None)) is not None:
@@ -324,7 +331,7 @@ class Navigator:
         return body, lambda: corrected_pose(position, attitude, lever, 0.0)
 
     def _static_pose(self, frame: str) -> Transform | None:
-        """The body's pose where TF is all there is and none of it moves."""
+        """Return the body's pose if TF is all there is and none of it moves."""
         if not self._tf_poses or self._tree.moving_frames:
             return None
         world = self._tree.ancestry(frame)[-1]
@@ -335,4 +342,5 @@ class Navigator:
 
 
 def _degrees(angle: float) -> float:
+    """Return an angle in degrees, for the report. Adding zero turns -0.0 into 0.0."""
     return round(math.degrees(wrap_angle(angle)), 3) + 0.0

@@ -1,4 +1,4 @@
-"""The records that navigation passes along."""
+"""Defines the records that navigation passes along."""
 
 import math
 from dataclasses import dataclass
@@ -7,26 +7,32 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND
 from terrain_recon.navigation.rotations import FORWARD, ZERO, Quaternion, Vector, minus, rotate, turned
 
-STILL, SLOW, FAST = "stationary", "low speed", "high speed"
+STILL = "stationary"
+SLOW = "low speed"
+FAST = "high speed"
 
 
 @dataclass(frozen=True)
 class Placement:
-    sensor: Transform  # map_from_sensor
-    body: Transform  # map_from_body
+    """Says where a sensor and the body were, in the frame of the given poses."""
+
+    sensor: Transform  # given_from_sensor
+    body: Transform  # given_from_body
 
 
 @dataclass(frozen=True)
 class Unplaced:
+    """Says why a frame has no pose."""
+
     reason: str  # "no_pose" or "no_transform"
     hint: str
-    may_wait: bool = False  # later messages may still supply what is missing
-    is_guess: bool = False  # later messages may show another cause, so it is too early to warn
+    may_wait: bool = False  # Later messages may still supply what is missing.
+    is_guess: bool = False  # Later messages may show another cause, so it is too early to warn.
 
 
 @dataclass(slots=True)
 class Sample:
-    """One good pose as it was sensed, and what heading correction made of it."""
+    """Holds one good pose as it was sensed, and what heading correction made of it."""
 
     stamp: int
     position: Vector  # of the point whose position is measured, such as an antenna
@@ -35,12 +41,12 @@ class Sample:
     forward: Vector = FORWARD  # the vehicle's direction of travel in the body frame
     yaw_rate: float | None = None  # from a gyro
     velocity: tuple[float, float] | None = None  # forward and leftward, where a twist is filled in
-    at_vehicle: bool = True  # less its lever, the position is the vehicle's own and not some antenna's
-    jumped: bool = False  # its position does not follow from the one before
-    guessed: bool = False  # its attitude stands in for one that only later positions will tell
+    at_vehicle: bool = True  # Less its lever, the position is the vehicle's own and not some antenna's.
+    jumped: bool = False  # Its position does not follow from the one before.
+    guessed: bool = False  # Its attitude stands in for one that only later positions will tell.
     correction: float = 0.0  # subtracted from the sensed heading
     regime: str = SLOW
-    held_since: float | None = None  # while the heading with which it came to rest is held, the time of that
+    held_since: float | None = None  # s; when the vehicle came to rest, while its heading from then is held
 
     @property
     def seconds(self) -> float:
@@ -62,6 +68,6 @@ class Sample:
 
 
 def corrected_pose(position: Vector, quaternion: Quaternion, lever: Vector, correction: float) -> Transform:
-    """The body's pose. The correction turns it about the point that was measured."""
+    """Return the body's pose, with the heading correction applied about the point that was measured."""
     quaternion = turned(quaternion, -correction)
     return Transform.from_quaternion(minus(position, rotate(quaternion, lever)), quaternion)

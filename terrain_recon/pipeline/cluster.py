@@ -20,6 +20,7 @@ from terrain_recon.files.outputs import version_of
 from terrain_recon.files.writing import write_text
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.reader import MapReader
+from terrain_recon.mapping.verdict import worst_verdict
 from terrain_recon.pipeline.offline import Job, NothingFusedError, build_map
 from terrain_recon.pipeline.report import Warn
 
@@ -78,8 +79,10 @@ def build_many(
                 warn,
                 lambda fraction: progress(_MAPPING_SHARE + (1 - _MAPPING_SHARE) * fraction),
             )
+        with contextlib.closing(MapReader(output)) as reader:
+            total = _total(jobs, results, reader.meta.get("report"))
     largest = max(merged["largest_correction_m"], *((r.report or {}).get("largest_correction_m", 0) for r in results))
-    return _total(jobs, results) | {"tiles": merged["tiles"], "loops": merged["loops"], "largest_correction_m": largest}
+    return total | {"tiles": merged["tiles"], "loops": merged["loops"], "largest_correction_m": largest}
 
 
 def _check_exists(job: Job) -> None:
@@ -260,7 +263,8 @@ def _map_one(job: Job, part: Path) -> _Result:
     return result
 
 
-def _total(jobs: Sequence[Job], results: list[_Result]) -> dict[str, Any]:
+def _total(jobs: Sequence[Job], results: list[_Result], stored: dict[str, Any] | None) -> dict[str, Any]:
+    """Sum the recordings' reports. `stored` is the merged map's, which also covers a map that they were added to."""
     reports = [result.report for result in results if result.report]
     frames: dict[str, Any] = {
         key: sum(report["frames"][key] for report in reports) for key in ("received", "fused", "missed")
@@ -271,6 +275,5 @@ def _total(jobs: Sequence[Job], results: list[_Result]) -> dict[str, Any]:
         {"input": str(job.recording)} | (result.report or {"error": result.error})
         for job, result in zip(jobs, results, strict=True)
     ]
-    worst = min(reports, key=lambda report: report["quality"]["frames"]["tracked"] / report["frames"]["fused"])
     figures = {key: longest[key] for key in ("heading_bias_deg", "frame_ms")}
-    return {"frames": frames, **figures, **{key: worst[key] for key in ("alignment_cm", "quality")}, "recordings": each}
+    return {"frames": frames, **figures, **worst_verdict([*reports, stored]), "recordings": each}

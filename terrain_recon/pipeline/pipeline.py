@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from terrain_recon.backend.backend import ReferenceFrame
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import MapError
@@ -202,7 +205,7 @@ class Pipeline:
         # Poses from a file are all known in advance, so the last fused frame tells where the vehicle is.
         if not self.settings.pose.trajectory and (latest := navigator.latest_with_sensed):
             stamped, uncorrected_pose = latest
-            vehicle = StampedPose(stamped.stamp, self.correction @ stamped.pose)
+            vehicle = StampedPose(stamped.stamp, self.map_from_given @ stamped.pose)
         return MapSnapshot(
             tiles=self.graph.snapshot(0.0 if self._has_finished else _SNAPSHOT_LAG_S),
             frame_id=self.frame_id,
@@ -210,6 +213,7 @@ class Pipeline:
             trajectory=trajectory,
             loop_closures=self._mapper.backend.status.loop_closures,
             vehicle=vehicle,
+            pose_covariance=self.pose_covariance,
             uncorrected_pose=uncorrected_pose,
             frames=RobotFrames(
                 poses=navigator.frame_id,
@@ -246,18 +250,27 @@ class Pipeline:
         return self._mapper.backend.status.crs if self._mapper.backend.status.map_frame else self.navigator.crs
 
     @property
-    def correction(self) -> Transform:
+    def map_from_given(self) -> Transform:
         """The transform from the frame of the given poses to the map, at the vehicle."""
         return self.atlas.keyframes.corrections[-1] @ self._mapper.odometry.correction
+
+    @property
+    def pose_covariance(self) -> NDArray[np.float64]:
+        """The odometry's covariance of the vehicle's pose, turned from the local frame's axes to the map's."""
+        map_from_local = np.zeros((6, 6))
+        map_from_local[:3, :3] = self.atlas.keyframes.corrections[-1].rotation
+        map_from_local[3:, 3:] = map_from_local[:3, :3]
+        return map_from_local @ self._mapper.odometry.covariance @ map_from_local.T
 
     @property
     def trajectory(self) -> RecentPoses:
         return self.atlas.trajectory.recent
 
     def _map(self, frames: Iterable[PosedFrame]) -> None:
+        """Map each frame. Its way is `ProvisionalFusion.fuse`, `_fuse`, `Mapper.integrate` and `process_frame`."""
         for frame in frames:
             self._check_frame_of_stored_map()
-            self._provisional.add(frame)
+            self._provisional.fuse(frame)  # This calls `_fuse`, at once and for every frame.
             odometry = self._mapper.odometry
             self.navigator.learn_from_odometry(odometry.heading_bias, odometry.imu_clock_offset)
         self._provisional.settle_if_due()

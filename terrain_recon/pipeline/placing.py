@@ -22,27 +22,36 @@ _FAST_STREAM = 0.6  # s between frames
 
 
 def span_of(cloud: Cloud) -> tuple[float, float] | None:
+    """Return the first and last of a cloud's point times, in seconds after its stamp, if they are plausible."""
     times = cloud.times
     if times is None or not len(times):
         return None
     # A sample will do, as the motion is extended to all points, and it shrugs off a few wild times.
     sample = sorted(filter(math.isfinite, times[:: len(times) // 100 | 1].tolist())) or [0.0]
-    first, last = sample[len(sample) // 50], sample[-1 - len(sample) // 50]
+    first = sample[len(sample) // 50]
+    last = sample[-1 - len(sample) // 50]
     return (first, last) if -LONGEST_SWEEP < first < last - 1e-4 and last < LONGEST_SWEEP else None
 
 
 def fit_times_to_period(frame: Frame, period: float) -> None:
-    """Times that fill a second, in a stream of several frames a second, are shares of the sweep."""
+    """Scale point times that are shares of the sweep to seconds, if the stream has several frames a second."""
     if isinstance(content := frame.content, PointFrame) and content.cloud.times is not None and period < _FAST_STREAM:
         cloud = dataclasses.replace(content.cloud, times=content.cloud.times * np.float32(period))
-        frame.content, frame.span = dataclasses.replace(content, cloud=cloud), span_of(cloud)
+        frame.content = dataclasses.replace(content, cloud=cloud)
+        frame.span = span_of(cloud)
 
 
 def fills_a_second(frame: Frame) -> bool:
+    """Tell whether a frame's point times span about a second, as they do if they are shares of the sweep."""
     return frame.span is not None and 0.7 < frame.span[1] - frame.span[0] <= 1
 
 
 def place(frame: Frame, navigator: Navigator, force: bool) -> PosedFrame | Unplaced:
+    """Look up where the sensor and the body were at a frame's stamp, and the sensor during its sweep.
+
+    The result is in the frame of the given poses, with the heading corrected; odometry later moves it to the local
+    frame. With `force`, no more poses or IMU readings are waited for.
+    """
     began = time.perf_counter()
     found = navigator.locate(frame.frame_id, frame.stamp, force)
     if isinstance(found, Unplaced):
@@ -64,6 +73,7 @@ def place(frame: Frame, navigator: Navigator, force: bool) -> PosedFrame | Unpla
 
 
 def _aiding(frame: Frame, navigator: Navigator, force: bool) -> Aiding | Unplaced:
+    """Gather the IMU's readings up to the end of the frame's sweep, and what else odometry needs to know."""
     aiding = Aiding(navigator.has_poses, None, navigator.heading_correction(frame.stamp))
     if (imu := navigator.imu) is None:
         return aiding
@@ -74,22 +84,25 @@ def _aiding(frame: Frame, navigator: Navigator, force: bool) -> Aiding | Unplace
 
 
 def camera_views(frame: Frame, navigator: Navigator) -> Iterator[View | Drop]:
-    """What each of the frame's images shows and from where, or why it cannot be used."""
+    """Yield what each of the frame's images shows and from where, or why it cannot be used."""
     poses: list[Transform] = []
     for shot in frame.shots:
-        topic, calibration = shot.raw.topic, shot.calibration
+        topic = shot.raw.topic
+        calibration = shot.calibration
         if calibration is None:
             yield Drop("no_calibration", f"{topic} has no CameraInfo yet.")
             continue
         found = navigator.locate(calibration.frame, shot.stamp, force=True) if poses else None
         if isinstance(found, Placement) and any(_sees_the_same(found.sensor, pose) for pose in poses):
-            continue  # and is spared the decoding
+            continue  # Another camera shows the same, so this image is not decoded.
         view = _view(shot, calibration, navigator)
-        poses += [view.pose] if isinstance(view, View) else []
+        if isinstance(view, View):
+            poses.append(view.pose)
         yield view
 
 
 def _view(shot: Shot, calibration: Calibration, navigator: Navigator) -> View | Drop:
+    """Decode an image, and look up its camera's pose in the frame of the given poses."""
     try:
         picture = decode(shot.raw)
     except BadMessageError as error:
@@ -104,4 +117,5 @@ def _view(shot: Shot, calibration: Calibration, navigator: Navigator) -> View | 
 
 
 def _sees_the_same(a: Transform, b: Transform) -> bool:
+    """Tell whether two cameras look in nearly the same direction."""
     return bool(a.rotation[:, 2] @ b.rotation[:, 2] > _SAME_WAY)

@@ -56,7 +56,7 @@ class _Trial:
 
 
 class ProvisionalFusion:
-    """Passes frames on to `fuse`, and keeps those that may have to be fused again, within `heading.queue_mb`."""
+    """Passes every frame on to `fuse`, and keeps those that may have to be fused again, within `heading.queue_mb`."""
 
     def __init__(
         self, settings: Settings, mapper: Mapper, synchronizer: Synchronizer, fuse: Callable[[PosedFrame], Drop | None]
@@ -67,9 +67,10 @@ class ProvisionalFusion:
         self._fuse = fuse
         self._trial: _Trial | None = None
 
-    def add(self, frame: PosedFrame) -> None:
+    def fuse(self, frame: PosedFrame) -> None:
+        """Fuse a frame at once. Every frame of a run comes through here, but only the provisional ones are kept."""
         self.settle_if_due()
-        self._add(frame, self._mapper.fusion.cannot_check(frame), self._mapper.odometry.begins_drive(frame))
+        self._fuse_and_keep(frame, self._mapper.fusion.cannot_check(frame), self._mapper.odometry.begins_drive(frame))
 
     def settle_if_due(self) -> None:
         """Settle if the poses are final, and enough frames have come to judge the first ones."""
@@ -91,7 +92,7 @@ class ProvisionalFusion:
             else:
                 self._settle_poses(trial)
 
-    def _add(self, frame: PosedFrame, is_unchecked: bool, awaits_hindsight: bool) -> None:
+    def _fuse_and_keep(self, frame: PosedFrame, is_unchecked: bool, awaits_hindsight: bool) -> None:
         if self._trial is None and (is_unchecked or awaits_hindsight or not self._synchronizer.navigator.settled):
             room = self._settings.heading.queue_mb * 2**20
             self._trial = _Trial(self._mapper.checkpoint(), is_unchecked, awaits_hindsight, room)
@@ -111,7 +112,7 @@ class ProvisionalFusion:
         self._roll_back(trial)
         self._mapper.odometry.begin_with(hindsight)
         for fused in trial.frames:
-            self._add(fused.frame, trial.has_unchecked_height_maps, awaits_hindsight=not hindsight.is_final)
+            self._fuse_and_keep(fused.frame, trial.has_unchecked_height_maps, awaits_hindsight=not hindsight.is_final)
 
     def _settle_poses(self, trial: _Trial) -> None:
         """Keep the map as it is, or roll it back and fuse the frames again at their final poses."""
@@ -135,7 +136,7 @@ class ProvisionalFusion:
             self._synchronizer.tally.count(fault)
         for index, fused in enumerate(revised):
             if index not in faults:
-                self._add(fused.frame, False, self._mapper.odometry.begins_drive(fused.frame))
+                self._fuse_and_keep(fused.frame, False, self._mapper.odometry.begins_drive(fused.frame))
                 self.settle_if_due()
 
     def _roll_back(self, trial: _Trial) -> None:

@@ -1,4 +1,4 @@
-"""From messages in any order to placed frames in stamp order. Nothing waits without bound."""
+"""Turns messages that come in any order into posed frames in stamp order. Nothing waits without bound."""
 
 import bisect
 import dataclasses
@@ -27,11 +27,11 @@ from terrain_recon.sensors.cameras.registration import with_picture
 from terrain_recon.sensors.frames import Drop, Frame, PointFrame, PosedFrame, Shot
 from terrain_recon.sensors.plausibility.first_frames import FirstFramesCheck
 
-_POSE_WAIT = 5 * SECOND // 2  # lets GNSS at 1 Hz miss a fix
+_POSE_WAIT = 5 * SECOND // 2  # This lets GNSS at 1 Hz miss a fix.
 _FIRST_POSE_WAIT = 8 * SECOND
 _MOUNT_WAIT = 10 * SECOND
 _SENSOR_WAIT = 3 * SECOND // 20  # for the camera, and for other sensors' earlier frames
-_SILENT = SECOND  # a stream this far behind is not waited for
+_SILENT = SECOND  # A stream this far behind is not waited for.
 _MOST_WAITING_BYTES = 256 * 2**20
 _MOST_WAITING_FRAMES = 512
 _SKIP_HINTS = {
@@ -42,9 +42,10 @@ WITHOUT_POSES = "There are no poses, so the scans alone tell how the sensor move
 
 
 class Synchronizer:
-    """Every command and node feeds one. Waiting is measured in stamps, never by a clock.
+    """Holds each frame until its poses have come. Waiting is measured in stamps, never by a clock.
 
-    `on_pose` takes each corrected pose once it is final; `retroactive` and `watch` are the Navigator's.
+    Every command and node feeds one. `on_pose` is called with each corrected pose once it is final. `retroactive` and
+    `watch` are passed on to the `Navigator`.
     """
 
     def __init__(
@@ -65,7 +66,9 @@ class Synchronizer:
             Navigator, settings, warn=warn, retroactive=retroactive, watch=watch, gives_poses=bool(on_pose or watch)
         )
         self.navigator = self._new_navigator(self.inputs.pose)
-        self._settings, self._on_pose, self._warn = settings, on_pose or (lambda pose: None), warn
+        self._settings = settings
+        self._on_pose = on_pose or (lambda pose: None)
+        self._warn = warn
         self._assembler = FrameAssembler(settings, self.tally, self.check.report)
         self._cameras: dict[str, ImageBuffer] = {}  # by image topic
         self._waiting: list[Arrival] = []
@@ -77,6 +80,7 @@ class Synchronizer:
         self._resumed: dict[str, Any] | None = None
 
     def use_inputs(self, inputs: Inputs) -> None:
+        """Go on with these topics. If the source of the poses changes, a new navigator takes over the state."""
         if inputs.pose != self.inputs.pose:
             state = self.navigation_state() if self.tally.fused else self._resumed
             file = self._settings.pose.trajectory
@@ -90,14 +94,16 @@ class Synchronizer:
         self._cameras = {at.image: self._cameras.get(at.image) or ImageBuffer() for at in inputs.color_cameras}
 
     def restore(self, navigation: dict[str, Any]) -> None:
+        """Go on from a stored `navigation_state`."""
         self._resumed = navigation
         self.navigator.restore(navigation)
 
     def navigation_state(self) -> dict[str, Any]:
+        """Return the navigator's state for storing. A resumed one stays as it was until a frame is fused."""
         return self._resumed if self._resumed and not self.tally.fused else self.navigator.state()
 
     def feed(self, raw: Incoming) -> Iterator[PosedFrame]:
-        """The frames that this message makes ready."""
+        """Take in a message, and yield the frames that it makes ready."""
         if raw.topic in self.inputs.navigation_topics:
             self._add_navigation(raw)
         else:
@@ -108,6 +114,7 @@ class Synchronizer:
         yield from self._release()
 
     def finish(self) -> Iterator[PosedFrame]:
+        """Yield or drop every frame that still waits, because the input has ended."""
         for arrival in self._assembler.flush(self.inputs):
             yield from self._admit(arrival, None)
         for pose in self.navigator.finish():
@@ -116,6 +123,7 @@ class Synchronizer:
         self.check.finish()
 
     def skip(self, topic: str, reason: str, count: int) -> None:
+        """Count frames that were lost before they got here."""
         if topic in self.inputs.frame_topics:
             hint = f"Frames on {topic} came faster than they could be used; slow the source, or coarsen the resolution."
             self.tally.count_skipped(topic, Drop(reason, _SKIP_HINTS.get(reason, hint)), count)
@@ -123,6 +131,7 @@ class Synchronizer:
                 self._assembler.counted_already += count
 
     def views_for(self, frame: Frame) -> list[View]:
+        """Decode the frame's camera images, and warn of those that cannot be used."""
         views = list(camera_views(frame, self.navigator))
         for fault in (view for view in views if isinstance(view, Drop)):
             self.tally.warn("camera", f"A camera gives no colour: {fault.hint}")
@@ -133,13 +142,13 @@ class Synchronizer:
         return report | ({"unreadable_poses": self._bad_navigation} if self._bad_navigation else {})
 
     def explanation(self) -> str:
-        """What is wrong with the inputs, why frames are dropped, or why none has been used."""
+        """Return what is wrong with the inputs, why frames are dropped, or why none has been used."""
         reasons = self._why_unused()
         return " ".join([*(text for text in self.problems.values() if text not in reasons), reasons]).strip()
 
     @property
     def problems(self) -> dict[str, str]:
-        """By cause."""
+        """The text of each problem with the inputs, by the code of its cause."""
         return self.check.problems | self.navigator.problems
 
     def _why_unused(self) -> str:
@@ -180,6 +189,7 @@ class Synchronizer:
         return stamp if received is None else self.navigator.align(topic, stamp, received)
 
     def _admit(self, arrival: Arrival | Drop, received: int | None) -> Iterator[PosedFrame]:
+        """Put a frame in the queue, with its stamp on the poses' clock. If time went back, first empty the queue."""
         if isinstance(arrival, Drop):
             self.tally.count(arrival)
             return
@@ -187,7 +197,7 @@ class Synchronizer:
         if isinstance(stamp, Unplaced):
             self._refuse(arrival.topic, stamp)
             return
-        if stamp < self._newest.get(arrival.topic, stamp) - _SILENT:  # the bag looped, or the last stamp was wild
+        if stamp < self._newest.get(arrival.topic, stamp) - _SILENT:  # The bag looped, or the last stamp was wild.
             yield from self._release(everything=True)
             self._newest.clear()
         self._newest[arrival.topic] = stamp
@@ -196,6 +206,7 @@ class Synchronizer:
         bisect.insort(self._waiting, arrival, key=lambda item: (item.stamp, item.topic))
 
     def _release(self, everything: bool = False) -> Iterator[PosedFrame]:
+        """Yield the oldest frames until one has to wait. With `everything`, none waits."""
         while self._waiting:
             head = self._waiting[0]
             alone = self._may_go_alone() and self.navigator.is_without_tf_poses(head.frame_id)
@@ -222,6 +233,7 @@ class Synchronizer:
                 self._refuse(head.topic, outcome)
 
     def _place_first(self, force: bool) -> PosedFrame | Unplaced | Drop:
+        """Find the poses of the oldest frame. A camera's images become points only once they have a pose."""
         head = self._waiting[0]
         if isinstance(head, CameraFrame):
             if isinstance(found := self.navigator.locate(head.frame_id, head.stamp, force), Unplaced):
@@ -229,8 +241,10 @@ class Synchronizer:
             began = time.perf_counter()
             if isinstance(content := head.make(), Drop):
                 return content
-            size, seconds = max(head.size, content.cloud.points.nbytes), head.seconds + time.perf_counter() - began
-            head = self._waiting[0] = Frame(head.topic, head.stamp, head.frame_id, content, size, seconds)
+            size = max(head.size, content.cloud.points.nbytes)
+            seconds = head.seconds + time.perf_counter() - began
+            head = Frame(head.topic, head.stamp, head.frame_id, content, size, seconds)
+            self._waiting[0] = head
         if fills_a_second(head):
             if period := self.tally.period(head.topic):
                 fit_times_to_period(head, period)
@@ -244,7 +258,9 @@ class Synchronizer:
         self.tally.count(Drop(why.reason, why.hint), quietly=isinstance(why, Unplaced) and why.is_guess)
 
     def _examine(self, placed: PosedFrame) -> None:
-        topic, inputs = placed.frame.topic, self.inputs
+        """Pass a sensor's first frames to the plausibility checks."""
+        topic = placed.frame.topic
+        inputs = self.inputs
         if self.check.is_done(topic):
             return
         calibrations = self._assembler.calibrations
@@ -257,7 +273,7 @@ class Synchronizer:
         self.check.add(placed, shaping.get(topic))
 
     def _attach_shots(self, frame: Frame) -> None:
-        """A frame that has colours takes no picture but the one that it was made from."""
+        """Give a frame each camera's nearest image. One that has colours takes only the image it was made from."""
         is_plain = isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None
         for camera in (each for each in self.inputs.color_cameras if is_plain or each.image == frame.topic):
             if shot := self._cameras[camera.image].take(frame.stamp, self.tally.period(frame.topic)):
@@ -265,7 +281,7 @@ class Synchronizer:
                 frame.size += size_of(shot.raw)
 
     def _attach_image(self, posed: PosedFrame) -> None:
-        """Gives a depth camera's frame the picture in which visual odometry tracks features."""
+        """Give a depth camera's frame the picture in which visual odometry tracks features."""
         frame = posed.frame
         if self._settings.corrects_position and any(depth.image == frame.topic for depth in self.inputs.depths):
             began = time.perf_counter()
@@ -273,11 +289,11 @@ class Synchronizer:
             frame.seconds += time.perf_counter() - began
 
     def _may_go_alone(self) -> bool:
-        """Whether a sensor is mapped by itself if TF turns out to hold only the vehicle's own joints."""
+        """Tell whether the scans may stand in for poses, if TF turns out to hold only the vehicle's own joints."""
         return self.inputs.can_track_itself and self._settings.corrects_position and not self._settings.topics.pose
 
     def _awaits_mount(self, head: Arrival) -> bool:
-        """A latched /tf_static can take seconds to be delivered, so at the start a frame with no mount waits longer."""
+        """Tell whether an early frame should wait longer for its mount, as a latched /tf_static can take seconds."""
         self._first_stamp = head.stamp if self._first_stamp is None else self._first_stamp
         if not any(map(is_static_tf, self.inputs.transforms)) or self._is_overdue(self._first_stamp, _MOUNT_WAIT):
             return False
@@ -285,12 +301,14 @@ class Synchronizer:
         return isinstance(found, Unplaced) and found.reason == "no_transform"
 
     def _attach_fix(self, frame: Frame) -> None:
+        """Give a frame the last GNSS fix before it, and the place of that fix's antenna."""
         while self._fixes and not frame.stamp < self._fixes[0].stamp < frame.stamp + _POSE_WAIT:
             frame.fix = self._fixes.popleft()
         if frame.fix:
             frame.antenna = self.navigator.antenna(frame.fix.frame)
 
     def _is_overdue(self, stamp: int, patience: int) -> bool:
+        """Tell whether the input has gone on for `patience` nanoseconds past a stamp, or the queue is full."""
         latest = self.navigator.latest
         # Poses from a file all exist from the start, so they tell nothing of how long a frame has waited.
         recorded = latest.stamp if latest and self.inputs.pose.kind not in ("fixed", "trajectory") else stamp
@@ -301,7 +319,7 @@ class Synchronizer:
         )
 
     def _expects_earlier(self, head: Arrival) -> bool:
-        """Whether another sensor or the camera may still send something that belongs before this frame."""
+        """Tell whether another sensor or a camera may still send something that belongs before this frame."""
         if max(self._newest.values(), default=head.stamp) - head.stamp > _SENSOR_WAIT:
             return False
         others = [self._newest.get(topic) for topic in self.inputs.frame_topics if topic != head.topic]

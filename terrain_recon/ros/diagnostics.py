@@ -7,6 +7,7 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 
+from terrain_recon.mapping.verdict import describe_verdict
 from terrain_recon.messages.inputs import Inputs
 
 _RECENT = 5.0  # s for which a drop or an error colours the status
@@ -19,9 +20,13 @@ class Health:
     def __init__(self) -> None:
         self.used = 0
         self._report: dict[str, Any] = {}
-        self._explanation = self._error = self._logged = ""
-        self._used_at = self._updated_at = time.monotonic()
-        self._troubled_at = self._failed_at = -_RECENT
+        self._explanation = ""
+        self._error = ""
+        self._logged = ""
+        self._used_at = time.monotonic()
+        self._updated_at = self._used_at
+        self._troubled_at = -_RECENT
+        self._failed_at = -_RECENT
 
     @property
     def idle_time(self) -> float:
@@ -35,7 +40,8 @@ class Health:
 
     def update(self, used: int, report: dict[str, Any], explanation: str) -> None:
         """Record how many frames were used so far, the report, and a sentence on why any were dropped."""
-        now = self._updated_at = time.monotonic()
+        now = time.monotonic()
+        self._updated_at = now
         self._used_at = now if used != self.used else self._used_at
         self._troubled_at = now if explanation and explanation != self._explanation else self._troubled_at
         self.used = used
@@ -60,7 +66,9 @@ class Health:
         """Return the status to publish. `silence` says why inputs do not arrive, if they do not."""
         now = time.monotonic()
         is_troubled = inputs and (not self.used or self._report.get("causes") or now - self._troubled_at < _RECENT)
-        trouble = " ".join(filter(None, (silence, self._explanation if is_troubled else "")))
+        is_poor = self.used and self._report.get("quality", {}).get("verdict") == "poor"
+        verdict = describe_verdict(self._report).replace("\n", " ") if is_poor else ""
+        trouble = " ".join(filter(None, (silence, self._explanation if is_troubled else "", verdict)))
         if now - self._failed_at < _RECENT:
             level = DiagnosticStatus.ERROR
             message = self._error

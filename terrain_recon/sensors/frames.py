@@ -14,12 +14,14 @@ _FARTHEST_MOUNT = 10.0  # m from the vehicle
 
 @dataclass(frozen=True)
 class Drop:
+    """Says why a frame is not used."""
+
     reason: str
     hint: str  # what happened and what to check, as a sentence
 
 
 class RangeModel(NamedTuple):
-    """A range sensor's limits and noise."""
+    """Holds a range sensor's limits and noise."""
 
     min_range: float
     max_range: float
@@ -29,6 +31,8 @@ class RangeModel(NamedTuple):
 
 @dataclass(frozen=True)
 class PointFrame:
+    """Holds what a lidar, a depth camera or a stereo pair measured, as points in the sensor's frame."""
+
     cloud: Cloud
     model: RangeModel
     planar: bool = False  # a LaserScan
@@ -37,13 +41,15 @@ class PointFrame:
 
 @dataclass(frozen=True)
 class HeightFrame:
+    """Holds a height map, and its colour map if there is one."""
+
     height: Picture
     color: Picture | None
 
 
 @dataclass(frozen=True)
 class Shot:
-    """A colour camera's image. It is decoded only if a scan picks it."""
+    """Holds a colour camera's image, which is decoded only if a scan picks it."""
 
     stamp: int
     raw: Incoming
@@ -52,7 +58,7 @@ class Shot:
 
 @dataclass
 class Frame:
-    """A frame that is ready to be placed, again if the heading bias turns out to matter."""
+    """Holds a decoded frame that has no pose yet. It is posed a second time if the heading bias turns out to matter."""
 
     topic: str
     stamp: int  # on the poses' clock
@@ -67,12 +73,12 @@ class Frame:
     antenna: tuple[float, ...] = (0.0, 0.0, 0.0)  # in the body's frame
 
 
-# Where the sensor was at two or three times of a scan, in seconds after its stamp.
+# A sweep says where the sensor was at two or three times of a scan, in seconds after its stamp.
 Sweep = dict[float, Transform]
 
 
 class Aiding(NamedTuple):
-    """What the odometry can use beside a frame's points and its given poses."""
+    """Holds what the odometry can use beside a frame's points and its given poses."""
 
     has_poses: bool = True  # Without given poses, those of the frame stay at the origin.
     imu: ImuWindow | None = None
@@ -81,13 +87,20 @@ class Aiding(NamedTuple):
 
 @dataclass(frozen=True)
 class PosedFrame:
+    """Holds a frame with the poses at which it was measured.
+
+    All its poses are in one frame of reference, which depends on the stage. From `placing.place` up to odometry, that
+    is the frame of the given poses. Odometry returns a copy whose poses are in the local frame, and mapping and the
+    back end get that copy.
+    """
+
     frame: Frame
-    sensor: Transform
-    body: Transform
-    sweep: Sweep | None
+    sensor: Transform  # At the frame's stamp: given_from_sensor before odometry, and local_from_sensor after it.
+    body: Transform  # Likewise given_from_body, and then local_from_body.
+    sweep: Sweep | None  # It is None if the points have no times, or the poses do not cover them.
     aiding: Aiding = Aiding()
 
     @property
     def is_mounted(self) -> bool:
-        """False for a cloud in a world frame, whose origin is far from the vehicle."""
+        """Whether the sensor is on the vehicle. A cloud in a world frame has its origin far from it."""
         return math.dist(self.sensor.translation, self.body.translation) <= _FARTHEST_MOUNT

@@ -11,7 +11,12 @@ from terrain_recon.backend.keyframe_processor import KeyframeProcessor
 from terrain_recon.backend.pose_graph import PoseGraph
 from terrain_recon.config.settings import Settings
 from terrain_recon.driving.window import read_window
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.map_file import MapFile
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.encode import encode
+from terrain_recon.messages.types import PoseReading
+from terrain_recon.odometry.odometry import Odometry
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import WHEELS, Leg, Scenario
@@ -46,6 +51,18 @@ def test_a_snapshot_gives_the_same_costmap_after_the_drive_has_gone_on():
     assert (snapshot.frame_id, snapshot.frames.body, snapshot.frames.has_poses) == ("odom", "base_link", True)
     assert drivable_cells(costs[0]) > 2000
     assert np.array_equal(*costs)
+
+
+def test_the_pose_covariance_is_turned_into_the_map_and_survives_encoding(monkeypatch):
+    pipeline = Pipeline(SETTINGS, DRIVE.inputs)
+    monkeypatch.setattr(Odometry, "covariance", np.diag([1.0, 2, 3, 4, 5, 6]))
+    pipeline.atlas.move({0: Transform.from_euler((9, 9, 9), yaw=np.pi / 2)})
+    covariance = pipeline.snapshot().pose_covariance
+    pipeline.close()
+    reading = PoseReading(0, "map", "base_link", np.zeros(3), np.array([0.0, 0, 0, 1]))
+    raw = encode("", reading, pose_covariance=covariance)
+    message = ros_types.typestore().deserialize_cdr(raw.data, ros_types.ODOMETRY)
+    assert message.pose.covariance.reshape(6, 6) == pytest.approx(np.diag([2, 1, 3, 5, 4, 6]))
 
 
 @pytest.mark.parametrize(("owner", "method"), [(KeyframeProcessor, "process"), (MapFile, "write")])

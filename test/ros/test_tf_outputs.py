@@ -58,6 +58,7 @@ def test_the_terrain_frame_carries_the_correction_and_a_localiser_takes_over(rig
     assert vehicle.translation == pytest.approx(drifting(3.9).translation, abs=1e-6)
     assert (links["map", "odom"] @ drifting(3.9)).translation == pytest.approx(weave(3.9).translation, abs=0.15)
     assert poses[-1].pose.pose.position.y == pytest.approx(weave(3.9).translation[1], abs=0.15)
+    assert 0 < poses[-1].pose.covariance[0] < 1
     assert {shown.frame for shown in screen.markers.values()} == {"terrain"}
     assert 0 < rig.figure("alignment_cm") < 3
 

@@ -1,6 +1,5 @@
 """Gathers what the page says of the run that made the map."""
 
-from collections import Counter
 from datetime import datetime, timezone
 from typing import Any
 
@@ -10,14 +9,16 @@ import shapely
 from terrain_recon.export.datum import height_datum
 from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.map.trajectory import steps_driven
+from terrain_recon.mapping.verdict import describe_verdict, verdict_of
 
 _CALENDAR = (1e9, 4e9)  # s; other stamps count from a start-up, or are simulated
 _VERDICTS = {
-    "good": "The scans agreed with the map.",
-    "fair": "The scans agreed with most of the map.",
-    "poor": "The scans often disagreed with the map. Measure with care.",
-    "unknown": "The run did not check its scans against the map.",
+    "good": "The sensors and the poses agreed, the estimated error is small, and no fault was found in the inputs.",
+    "fair": "Some frames had trouble, or no scan could check the given poses there.",
+    "poor": "The inputs had a fault, tracking began anew from a guess, or many frames had trouble. Measure with care.",
+    "unknown": "Nothing is known of how well the scans fit the map.",
 }
+_GOOD_WITH_NO_ESTIMATE = "The scans agreed with the map. The release that made it did not estimate its error."
 _SPACING = 0.5  # m between the points of the path
 
 
@@ -44,12 +45,12 @@ def run_figures(terrain: StoredMap, area: float, path_length: float) -> list[tup
 
 def quality(terrain: StoredMap) -> dict[str, Any]:
     """Return the verdict of the run that made the map, with a text that explains it."""
-    found = (terrain.reader.meta.get("report") or {}).get("quality") or {}
-    verdict = found.get("verdict", "unknown")
-    troubles = Counter(stretch["trouble"].replace("_", " ") for stretch in found.get("stretches", ()))
-    listed = ", ".join(f"{trouble} ({count})" for trouble, count in troubles.items())
-    text = _VERDICTS.get(verdict, _VERDICTS["unknown"]) + (f" Stretches with trouble: {listed}." if listed else "")
-    return {"verdict": verdict, "text": text}
+    found = verdict_of(terrain.reader.meta.get("report"))
+    verdict = found["quality"]["verdict"]
+    meaning = _VERDICTS.get(verdict, _VERDICTS["unknown"])
+    if verdict == "good" and "error_m" not in found["quality"]:
+        meaning = _GOOD_WITH_NO_ESTIMATE
+    return {"verdict": verdict, "text": " ".join([*describe_verdict(found).splitlines(), meaning])}
 
 
 def drives(terrain: StoredMap, crop: Any, most_points: int) -> tuple[list[np.ndarray], float]:

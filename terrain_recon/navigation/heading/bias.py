@@ -69,7 +69,7 @@ class BiasLearner:
     by_scans: float | None = None  # the bias by the direction of travel that the scans show, where there are any
     engaged: bool = False  # whether a bias is being corrected
     decided: bool = False  # whether the first verdict on the bias has been reached
-    trouble: str = ""  # why the course is not believed: "heading", "altitude" or "sideways"
+    trouble: str = ""  # why the course is not trusted: "heading", "altitude" or "sideways"
     chords: list[Chord] = field(default_factory=list)
     stretch: Stretch | None = None
     centre: float | None = None  # the angle about which others are folded, so that reversing looks like driving forward
@@ -78,7 +78,7 @@ class BiasLearner:
     changing: float = 0.0  # m for which the oldest chords may still be of another bias
     wild: float = 0.0  # m of recent chords that fit no bias
     rise_error: float = 0.0  # m of recent climb that the pitch does not explain
-    distrust: float = 0.0  # m until the course is believed again
+    distrust: float = 0.0  # m until the course is trusted again
 
     def drive(
         self, step: complex, twist: complex, rise_error: float, headings: tuple[float, float], noise: float

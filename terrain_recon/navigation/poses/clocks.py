@@ -58,7 +58,7 @@ class _SensorClock:
     first: int  # its first stamp
     last: int | None = None  # its latest stamp, as its driver gave it
     repeated: bool = False  # whether it gives several frames the same whole second
-    trusted: bool = False  # whether its stamps are believed from now on, even on a frame that comes late
+    trusted: bool = False  # whether its stamps are used from now on, even on a frame that comes late
     began: tuple[int, int] | None = None  # a stamp, and the poses' clock as it arrived
 
 

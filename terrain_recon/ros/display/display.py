@@ -1,6 +1,6 @@
 """Publishes snapshots of the map on threads of its own, so that neither fusion nor a viewer waits for the other.
 
-The fusing thread hands each new `MapSnapshot` to `Display.update`. At every tick, each display thread passes the
+The feeding thread hands each new `MapSnapshot` to `Display.update`. At every tick, each display thread passes the
 newest one to its layers. A loop closure needs no message of its own, because the next snapshot has it all:
 
 - its tiles have moved, which `TerrainLayer` finds by comparing it with the last one, and `LiveMesh` then follows;
@@ -153,7 +153,7 @@ class Display:
                 self.update(snapshot)
 
     def update(self, snapshot: MapSnapshot) -> None:
-        """Take a newer snapshot of the map that is shown. It never waits, and is for the fusing thread to call."""
+        """Take a newer snapshot of the map that is shown. It never waits, and is for the feeding thread to call."""
         vehicle = snapshot.vehicle or self._parked
         if vehicle is None:
             return

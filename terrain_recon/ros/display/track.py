@@ -41,7 +41,7 @@ class PoseLayer(DisplayLayer):
         if self._odometry.is_due(view.now, stamp, period=0.0, repeat=1.0):
             body = view.snapshot.frames.body
             reading = PoseReading(stamp, view.map_frame, body, pose.translation, pose.quaternion)
-            self._odometry.publish(encode("", reading).data)
+            self._odometry.publish(encode("", reading, pose_covariance=view.snapshot.pose_covariance).data)
         if self._arrow.is_due(view.now, stamp, period=0.0, repeat=1.0):
             position = (pose.translation - view.offset).tolist()
             orientation = pose.quaternion.tolist()

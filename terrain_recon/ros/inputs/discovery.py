@@ -49,7 +49,8 @@ class Discovery:
         self._problem = ""
         self._has_told_of_poses = False
         self._selected_from: list[TopicInfo] | None = None
-        self._refreshed_at = self._first_frame = -1.0
+        self._refreshed_at = -1.0
+        self._first_frame = -1.0
 
     def poll(self, keep_pose: bool, show_camera: bool) -> None:
         """Look for new topics, choose among them, and update the subscriptions. Call it often.
@@ -75,7 +76,9 @@ class Discovery:
         """Drop every subscription and the choice of inputs, until the next `poll`."""
         self._subscriptions.keep(())
         self._subscriptions.published.clear()
-        self.inputs = self._candidate = self._selected_from = None
+        self.inputs = None
+        self._candidate = None
+        self._selected_from = None
         self._refreshed_at = -1.0
 
     def explanation(self, fused: bool) -> str:

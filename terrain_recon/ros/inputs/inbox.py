@@ -64,7 +64,7 @@ class Inbox:
             self._changed.notify()
 
     def submit(self, job: Job) -> None:
-        """Queue a function for the fusing thread to call."""
+        """Queue a function for the feeding thread to call."""
         with self._changed:
             self._jobs.append(job)
             self._changed.notify()

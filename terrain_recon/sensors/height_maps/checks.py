@@ -39,10 +39,10 @@ _REWOUND = 3 * SECOND  # A stamp that goes back by more than this means that a b
 
 
 class Tolerance(NamedTuple):
-    """A score is refused if it exceeds `factor` times its usual level plus `allowance`, at most `patience` times."""
+    """A score is refused if it exceeds `factor` times its usual level plus `margin`, at most `patience` times."""
 
     factor: float
-    allowance: float
+    margin: float
     patience: int = _PATIENCE
 
 
@@ -65,7 +65,7 @@ class Baseline:
         """Return whether a score is usual, and learn from it if so. The level falls towards it by the share `decay`."""
         if math.isnan(score):
             return True
-        if self.level is not None and score > tolerance.factor * self.level + tolerance.allowance:
+        if self.level is not None and score > tolerance.factor * self.level + tolerance.margin:
             self.refused += 1
             if self.refused <= tolerance.patience:
                 return False

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.sensors.plausibility.sample import Points, Sample
+from terrain_recon.sensors.plausibility.sample import FrameSample, Points
 
 _CELL = 0.25  # m
 _SIDE = 160  # cells of the grid around the first frame
@@ -13,7 +13,7 @@ _MISFIT = 0.65  # of the best shift's overlap; with less, the poses' own is wron
 _GOOD_FIT = 0.4  # of the cells with obstacles, which the best shift must overlap
 
 
-def ground_gap(a: Sample, b: Sample) -> float | None:
+def ground_gap(a: FrameSample, b: FrameSample) -> float | None:
     """Return how many metres apart two samples put the ground, if both saw enough of the same ground."""
     if a.ground is None or b.ground is None:
         return None
@@ -22,7 +22,7 @@ def ground_gap(a: Sample, b: Sample) -> float | None:
     return float(np.median(gaps[np.isfinite(gaps)])) if np.isfinite(gaps).sum() >= _LEAST_CELLS else None
 
 
-def misfit(a: Sample, b: Sample) -> Points | None:
+def misfit(a: FrameSample, b: FrameSample) -> Points | None:
     """Return the shift in x and y that would put the obstacles of `b` on those of `a`, if they plainly do not fit.
 
     The shift is the peak of the cross-correlation of two occupancy grids, which is computed by FFT.
@@ -40,7 +40,7 @@ def misfit(a: Sample, b: Sample) -> Points | None:
     return _CELL * shifts[np.linalg.norm(shifts, axis=1).argmin()].astype(float)
 
 
-def contradiction(a: Sample, b: Sample) -> float:
+def contradiction(a: FrameSample, b: FrameSample) -> float:
     """Return the share of the obstacles of `a` where `b` saw bare ground, among those that `b` saw either way."""
     if b.ground is None:
         return 0.0
@@ -59,7 +59,7 @@ def _cells(points: Points) -> tuple[tuple[NDArray[np.int64], ...], NDArray[np.bo
     return tuple(cells[inside].T), inside
 
 
-def _obstacle_grid(sample: Sample, origin: Points, tallest: float = _OBSTACLE_HEIGHTS[1]) -> NDArray[np.bool_]:
+def _obstacle_grid(sample: FrameSample, origin: Points, tallest: float = _OBSTACLE_HEIGHTS[1]) -> NDArray[np.bool_]:
     """Return an occupancy grid, centred on `origin`, of what stands on the sample's ground."""
     points = sample.points
     if sample.ground:
@@ -74,7 +74,7 @@ def _obstacle_grid(sample: Sample, origin: Points, tallest: float = _OBSTACLE_HE
     return grid
 
 
-def _ground_heights(sample: Sample, origin: Points) -> Points:
+def _ground_heights(sample: FrameSample, origin: Points) -> Points:
     """Return a grid, centred on `origin`, of the height of the sample's ground. It is NaN where none was seen."""
     assert sample.ground is not None
     points = sample.points[np.abs(sample.ground.heights(sample.points)) < _OBSTACLE_HEIGHTS[0] / 2] + (

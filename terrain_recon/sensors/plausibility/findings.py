@@ -10,7 +10,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration
 from terrain_recon.sensors.frames import PosedFrame
 from terrain_recon.sensors.plausibility.agreement import contradiction, ground_gap, misfit
-from terrain_recon.sensors.plausibility.sample import NEAR, Plane, Sample
+from terrain_recon.sensors.plausibility.sample import NEAR, FrameSample, Plane
 
 Finding = tuple[str, str]  # a cause and its text
 
@@ -40,9 +40,11 @@ def out_of_range(topic: str, median: float, is_camera: bool) -> Finding:
 
 
 def ground_faults(
-    placed: PosedFrame, sample: Sample, before: Sample | None, calibration: Calibration | None
+    placed: PosedFrame, sample: FrameSample, before: FrameSample | None, calibration: Calibration | None
 ) -> Iterator[Finding]:
-    topic, aiding, ground = placed.frame.topic, placed.aiding, sample.ground
+    topic = placed.frame.topic
+    aiding = placed.aiding
+    ground = sample.ground
     up = aiding.imu.rough_up if aiding.imu else None
     gravity = np.array([0, 0, 1.0]) if up is None else placed.body.rotation @ up
     if gravity[2] < math.cos(_TILTED) * np.linalg.norm(gravity):
@@ -66,7 +68,7 @@ def ground_faults(
         yield from _misplaced_ground(placed, sample, sample.boundary)
 
 
-def _misplaced_ground(placed: PosedFrame, sample: Sample, plane: Plane) -> Iterator[Finding]:
+def _misplaced_ground(placed: PosedFrame, sample: FrameSample, plane: Plane) -> Iterator[Finding]:
     """Yield a finding if the ground seems to lie overhead or to stand upright.
 
     A sensor may well see no ground, so only a plane that can be neither a wall nor a ceiling counts.
@@ -90,7 +92,7 @@ def _misplaced_ground(placed: PosedFrame, sample: Sample, plane: Plane) -> Itera
         yield "axes", f"The ground in {topic} stands like a wall: {why}; {_check_mount(placed)}."
 
 
-def motion_faults(placed: PosedFrame, sample: Sample, before: Sample) -> Iterator[Finding]:
+def motion_faults(placed: PosedFrame, sample: FrameSample, before: FrameSample) -> Iterator[Finding]:
     """Yield a finding if two samples show another distance or direction of travel than their poses do."""
     if (shift := misfit(before, sample)) is None:
         return
@@ -106,7 +108,9 @@ def motion_faults(placed: PosedFrame, sample: Sample, before: Sample) -> Iterato
         yield "axes", f"{topic} moves askew of the poses, as if its yaw lacked {turn}; {_check_mount(placed)}."
 
 
-def disagreements(placed: PosedFrame, sample: Sample, topic: str, frame: str, other: Sample) -> Iterator[Finding]:
+def disagreements(
+    placed: PosedFrame, sample: FrameSample, topic: str, frame: str, other: FrameSample
+) -> Iterator[Finding]:
     """Yield a finding if a sample contradicts the `other` one, which is of the sensor with that topic and frame."""
     if (gap := ground_gap(sample, other) or 0.0) > _GROUND_GAP:
         what = f"put the ground {gap:.1f} m apart"

@@ -16,7 +16,7 @@ from terrain_recon.sensors.plausibility.findings import (
     motion_faults,
     out_of_range,
 )
-from terrain_recon.sensors.plausibility.sample import Sample, find_planes, thinned
+from terrain_recon.sensors.plausibility.sample import FrameSample, find_planes, thinned
 
 _SAMPLES = 5  # of each sensor as it starts, and as many again once it moves
 # Samples lie a pause or a stride apart at first, and later only a stride will do.
@@ -32,7 +32,7 @@ _IN_RANGE = 0.02  # of a frame's points
 @dataclass
 class _SensorSamples:
     frame: str
-    last: Sample | None = None
+    last: FrameSample | None = None
     taken: int = 0
     moved: int = 0  # samples that lie a stride from the one before
     votes: Counter[str] = field(default_factory=Counter)
@@ -61,7 +61,8 @@ class FirstFramesCheck:
         before = sensor.last
         sensor.last = sample
         sensor.taken += 1
-        sensor.moved += _stride(before, placed) >= _STRIDE or not placed.aiding.has_poses
+        if _stride(before, placed) >= _STRIDE or not placed.aiding.has_poses:
+            sensor.moved += 1
         findings = [out_of_range(frame.topic, beyond, calibration is not None)] if beyond else []
         if not beyond and len(sample.points) >= _LEAST_POINTS:
             findings += [] if content.planar else ground_faults(placed, sample, before, calibration)
@@ -106,11 +107,11 @@ class FirstFramesCheck:
                 self.report(cause, text)
 
 
-def _stride(before: Sample | None, placed: PosedFrame) -> float:
+def _stride(before: FrameSample | None, placed: PosedFrame) -> float:
     return math.dist(before.body.translation, placed.body.translation) if before else 0.0
 
 
-def _sample_of(placed: PosedFrame, content: PointFrame) -> tuple[Sample, float]:
+def _sample_of(placed: PosedFrame, content: PointFrame) -> tuple[FrameSample, float]:
     """Return a frame's sample, and its median range if next to none of it is within range, or else zero."""
     some = content.cloud.points[:: len(content.cloud.points) // _MOST_POINTS | 1]
     some = some[np.isfinite(some).all(axis=1) & some.any(axis=1)]
@@ -124,4 +125,6 @@ def _sample_of(placed: PosedFrame, content: PointFrame) -> tuple[Sample, float]:
     planes = find_planes(points) if has_planes else (None, None)
     if planes[1] and abs(planes[1].depth) < 0.02 and planes[1].share > 0.95:
         planes = (None, None)  # This is the sweep of a 2D laser.
-    return Sample(placed.frame.stamp, points, position, placed.body, *planes), float(np.median(ranges)) if beyond else 0
+    return FrameSample(placed.frame.stamp, points, position, placed.body, *planes), float(
+        np.median(ranges)
+    ) if beyond else 0

@@ -39,7 +39,7 @@ class Plane:
 
 
 @dataclass(frozen=True)
-class Sample:
+class FrameSample:
     """A few of a frame's points, with the poses and the planes by which the frame is judged."""
 
     stamp: int
@@ -83,7 +83,9 @@ def find_planes(points: Points) -> tuple[Plane | None, Plane | None]:
     above = (heights > 4 * band).sum(axis=1)
     support = on_plane.sum(axis=1)
     is_below = (normals[:, 2] > math.cos(_STEEPEST_GROUND)) & (depths > -_BELOW_FRAME)
-    votes = np.where(is_below, support - beneath, 0), (support - np.minimum(beneath, above)) * (np.abs(depths) < NEAR)
+    ground_votes = np.where(is_below, support - beneath, 0)
+    bound_votes = np.where(np.abs(depths) < NEAR, support - np.minimum(beneath, above), 0)
+    votes = (ground_votes, bound_votes)
     least = max(_GROUND_SHARE * len(voters), 3)
     ground, bound = (_fitted(voters, on_plane[some.argmax()]) if some.max() > least else None for some in votes)
     return ground, bound

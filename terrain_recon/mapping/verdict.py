@@ -1,0 +1,37 @@
+"""Reads the verdict out of reports, so that the terminal, `info`, /diagnostics and the web page all give the same."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from terrain_recon.odometry.quality import describe_quality, with_causes
+
+_WORST_FIRST = ("poor", "fair", "unknown", "good")
+
+
+def verdict_of(report: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the `quality`, `alignment_cm` and `causes` of a report. An older map may have stored no verdict."""
+    report = report or {}
+    quality = report.get("quality") or {"verdict": "unknown"}
+    return with_causes({"quality": quality, "alignment_cm": report.get("alignment_cm")}, report.get("causes", []))
+
+
+def worst_verdict(reports: Sequence[Mapping[str, Any] | None]) -> dict[str, Any]:
+    """Return the verdict on a map that joins several runs: that of the worst, with the causes of all."""
+    verdicts = [verdict_of(report) for report in reports]
+    return with_causes(min(verdicts, key=_rank), [cause for verdict in verdicts for cause in verdict["causes"]])
+
+
+def describe_verdict(report: Mapping[str, Any] | None) -> str:
+    """Return the verdict, the estimated error, the places of trouble and the causes, in a few lines."""
+    verdict = verdict_of(report)
+    is_measured = "moved_m" in verdict["quality"]
+    lines = [describe_quality(verdict) if is_measured else f"Quality: {verdict['quality']['verdict']}."]
+    if verdict["causes"]:
+        lines.append(f"Causes: {', '.join(verdict['causes'])}.")
+    return "\n".join(lines)
+
+
+def _rank(verdict: Mapping[str, Any]) -> tuple[int, float]:
+    """Sort the worst verdict first, and among equal ones that with the largest estimated error."""
+    quality = verdict["quality"]
+    return _WORST_FIRST.index(quality["verdict"]), -quality.get("error_m", {}).get("total", 0.0)
