@@ -103,7 +103,7 @@ class PoseAgreement:
 
         error = np.maximum(excess, surplus)
         error = np.maximum(error, error[_PARTNER_AXIS])
-        rate = travelled / PARAMETERS.comparison_length * np.sqrt(compared / evidence)
+        rate = PARAMETERS.drift_margin * travelled / PARAMETERS.comparison_length * np.sqrt(compared / evidence)
         remaining = axes @ gap
         size = np.hypot(remaining, remaining[_PARTNER_AXIS] * (1, 1, 0, 1, 1, 0))
         nearness = np.maximum(1 - (size / _LARGEST_GAP) ** 2, 0.0) ** 2  # Tukey's biweight
