@@ -25,6 +25,15 @@ _SIMULATED = {
     "hills/level-wheels-and-imu": dataclasses.replace(_LIDAR, errors=LEVEL_WHEELS, imu=True),
     "corridor/wheels": dataclasses.replace(_LIDAR, terrain="corridor", errors=WHEELS),
 }
+_NO_POSES = ("--set", "topics.pose=none")
+_UNCERTAIN = (
+    (_SIMULATED["town/wheels"], ()),
+    (_SIMULATED["town/wheels"], _NO_POSES),
+    (_SIMULATED["hills/level-wheels-and-imu"], ()),
+    (_SIMULATED["hills/level-wheels-and-imu"], _NO_POSES),
+    (_SIMULATED["corridor/wheels"], ()),
+)
+_FRAMES_IN_10_M = 20  # at 5 m/s and 10 Hz
 _REAL: dict[str, tuple[Aiding, ...]] = {
     "campus": ("none", "imu"),
     "hall": ("own", "none"),
@@ -55,6 +64,27 @@ def simulated(scenario: Scenario, workspace: Workspace) -> Figures:
     return figures | {
         "RMS as given, cm": Figure(100 * absolute_trajectory_error(given, true_at_readings)),
         "RMS, cm": Error(100 * absolute_trajectory_error(found, true), 1.0),
+    }
+
+
+def stated_uncertainty(workspace: Workspace) -> Figures:
+    """Compare the errors over each 10 m of simulated drives with the standard deviation that each report states."""
+    errors = []
+    sigmas = []
+    for scenario, options in _UNCERTAIN:
+        drive = Drive(dataclasses.replace(scenario, legs=(Leg(workspace.size(12.0, 2.5), 5.0),)))
+        built = workspace.build(write_bag(workspace.folder / f"bag{len(errors)}", drive), *options)
+        stamps, poses = stored_trajectory(built.path)
+        true = [drive.pose(round(stamp * SECOND)) for stamp in stamps]
+        for first in range(len(poses) - _FRAMES_IN_10_M):
+            last = first + _FRAMES_IN_10_M
+            step = (np.linalg.inv(poses[first]) @ poses[last])[:3, 3]
+            errors.append(np.linalg.norm(step - (true[first].inverse() @ true[last]).translation))
+            sigmas.append(built.report["quality"]["error_m"]["over_10_m"])
+    ratios = np.array(errors) / sigmas
+    return {
+        "errors within 3 sigma, %": Score(100 * float(np.mean(ratios <= 3)), 2.0),
+        "sigma over RMS error": Error(float(np.mean(ratios**2) ** -0.5), 0.3),
     }
 
 
@@ -101,6 +131,7 @@ def _run_figures(built: BuiltMap, share_fused: float) -> Figures:
 
 SECTIONS: dict[str, Section] = {
     **{f"poses/simulated/{name}": partial(simulated, scenario) for name, scenario in _SIMULATED.items()},
+    "poses/simulated/uncertainty": stated_uncertainty,
     **{f"poses/{name}/{aiding}": partial(real, name, aiding) for name, kinds in _REAL.items() for aiding in kinds},
 }
 

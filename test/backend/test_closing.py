@@ -69,6 +69,18 @@ def test_look_alike_rows_do_not_fold_the_map():
     assert Closing().drive(poses, clouds).closed_nothing
 
 
+@pytest.mark.parametrize(("sigmas", "closes"), [((0.003, 0.0001), False), ((0.3, 0.002), True)])
+def test_a_look_alike_place_does_not_overrule_poses_that_are_known_to_be_better(sigmas, closes):
+    truth, clouds = zip(*scans(), strict=True)
+    # The second lap shows the same scenes as the first, but by the poses it ends up 12 m to the side of it.
+    shifts = 12 * np.clip((np.arange(len(truth)) - 10) / (LAP - 20), 0, 1)
+    closing = Closing()
+    for number, (pose, cloud, shift) in enumerate(zip(truth, clouds, shifts, strict=True)):
+        closing.add(estimate_at(number * SECOND, Transform.from_euler((shift, 0, 0)) @ pose, cloud, sigmas=sigmas))
+    closing.drive([])
+    assert closing.closed_nothing != closes
+
+
 def test_a_floor_above_is_not_the_same_place():
     truth, clouds = zip(*scans(), strict=True)
     assert Closing().drive(drifted(truth, climb=0.025), clouds).closed_nothing

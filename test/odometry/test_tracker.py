@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from scenes import box
+from scenes import beams, box
 from tracking import CORRIDOR, YARD, Tracked, drifting, straight, weave
 
 from terrain_recon.geometry.transform import Transform
@@ -148,3 +148,54 @@ def test_an_altitude_that_drifts_fast_does_not_tilt_the_ground():
         Tracked().drive(range(25), told=lambda time: Transform.from_euler((0, 0, -0.15 * time)) @ weave(time)).finish()
     )
     assert abs(run.poses[24].translation[2] - weave(2.4).translation[2]) < 0.02
+
+
+@pytest.mark.parametrize("speed", [0.7, 4.0])
+def test_a_trailer_does_not_hold_the_pose_back(speed):
+    def path(time):
+        return straight(time, speed)
+
+    def world(time):
+        return [*YARD, box(np.add((-6, -2), speed * time), (-1.2, 1.2), (0.3, 2.6))]
+
+    run = Tracked().drive(range(30), path, world=world).finish()
+    assert run.errors(path)[0] < 0.03
+    assert run.quality["verdict"] == "good"
+
+
+def test_misses_at_a_fixed_range_do_not_hold_the_pose_back():
+    class WithMisses(Tracked):
+        def feed(self, topic, message, time):
+            if topic == "/points":
+                missed = ~(np.linalg.norm(message.points, axis=1) < 25)
+                message.points[missed] = 25 * self.directions[missed]
+            super().feed(topic, message, time)
+
+    def path(time):
+        return straight(time, 0.5)
+
+    assert WithMisses().drive(range(30), path, world=[]).finish().errors(path)[0] < 0.01
+
+
+def test_good_poses_of_a_narrow_lidar_that_is_shaken_in_a_room_are_kept():
+    def path(time):
+        return Transform.from_euler(
+            (0.3 * time, 0, 0), 0.1 * np.sin(7 * time), 0.2 * np.sin(5 * time), np.sin(2 * time)
+        )
+
+    room = [box((x, x + 0.2), (-4, 4), (0, 3)) for x in (-4, 5)] + [box((-4, 5), (y, y + 0.2), (0, 3)) for y in (-3, 3)]
+    run = Tracked()
+    run.directions = beams(60, 50, view=0.35, elevations=(-0.35, 0.35))
+    assert run.drive(range(50), path, world=room, rolling=True).finish().errors(path)[0] < 0.02
+
+
+def test_a_trajectory_is_used_unchanged():
+    run = Tracked(settings={"pose.trajectory": "poses.tum"})
+    told = shifted(drifting, 1.01, 0, 0, 0.1)
+    assert np.less(run.drive(range(25), told=told).finish().errors(told), (1e-9, 1e-6)).all()
+
+
+def test_a_bare_plain_leaves_the_poses_unverified():
+    quality = Tracked().drive(range(50), world=[]).finish().quality
+    assert (quality["verdict"], quality["trouble"]) == ("fair", "unverified")
+    assert quality["error_m"]["over_10_m"] > 0.15

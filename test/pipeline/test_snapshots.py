@@ -106,6 +106,9 @@ def test_the_costmap_outlasts_a_stuck_loop_closure_whose_result_then_shows_as_mo
 
     def feed():
         for message in drive:
+            # With no scans for 50 m, the wheels leave an error for the closure to mend.
+            if message.topic in drive.inputs.clouds and drive.stamps[15] < message.received < drive.stamps[40]:
+                continue
             pipeline.feed(message)
             snapshots.put(pipeline.snapshot())
 

@@ -38,8 +38,8 @@ def drifted(poses, turn=0.0, climb=0.0, scale=1.0):
     return result
 
 
-def estimate_at(stamp, pose, points=None, fix=None, prior=None):
-    """What odometry would hand on for a frame that it tracked well."""
+def estimate_at(stamp, pose, points=None, fix=None, prior=None, sigmas=(0.025, 0.0008)):
+    """What odometry would hand on for a frame that it tracked, with these standard deviations of its step."""
     return OdometryEstimate(
         frame=PosedFrame(Frame("/points", stamp, "", None, 0, 0.0, fix=fix), pose, pose, None),
         given_pose=prior or pose,
@@ -49,7 +49,7 @@ def estimate_at(stamp, pose, points=None, fix=None, prior=None):
         is_level_2d_scan=False,
         lost=False,
         restarted=False,
-        step_covariance=np.diag(np.repeat([0.02, 0.0006], 3) ** 2),
+        step_covariance=np.diag(np.repeat(sigmas, 3) ** 2),
         map_distance=0.0,
         update=None,
     )
@@ -63,7 +63,7 @@ class Closing:
 
     def add(self, estimate):
         self.backend.begin_frame(estimate.frame, self.reference)
-        self.rows.append((self.atlas.keyframe, estimate.pose))
+        self.rows.append((self.atlas.keyframe, estimate.mid_sweep_pose))
         self.backend.add_frame(estimate)
 
     def drive(self, poses, clouds=None, fixes=None, start=0):
