@@ -205,7 +205,7 @@ class Estimator:
     ) -> tuple[PoseMeasurement, float]:
         """Return the scan's measurement, less what may come from things that ride along with the sensor.
 
-        A van ahead, a trailer or a lift's cabin makes the sensor seem to stand. So where only one such thing shows
+        A van ahead, a trailer or a lift's cabin makes the sensor seem to stand. So where only such things show
         the motion that the given poses tell of, they keep the say along it. If the two also contradict each other and
         no IMU takes a side, the size of that conflict is returned too.
         """
@@ -215,12 +215,15 @@ class Estimator:
         motion = np.concatenate([guess.previous_pose.rotation @ given.step.translation, np.zeros(3)])
         if not self._scan.is_lidar:
             motion *= LEVEL_AXES  # A camera always sees just a patch of the ground, and that does not ride along.
-        if (length := norm(motion)) < PARAMETERS.step_translation[0] or not fit.rests_on_one_object(motion):
+        if (length := norm(motion)) < PARAMETERS.step_translation[0]:
             return measured, 0.0
         along = motion / length
         hidden = -float(along @ pose_difference(guess.pose, fit.pose))
+        is_conflict = hidden > max(length / 2, PARAMETERS.gate * float(np.sqrt(along @ fit.covariance @ along)))
+        if not (fit.rests_on_one_object(motion) or (is_conflict and fit.rests_on_own_lane(motion))):
+            return measured, 0.0
         doubted = measured.with_noise(_UNKNOWN * np.outer(along, along))
-        if hidden < max(length / 2, PARAMETERS.gate * float(np.sqrt(along @ fit.covariance @ along))):
+        if not is_conflict:
             return doubted, 0.0
         if self._imu and self._imu.forces is not None and self._track.imu.is_verified:
             expected = float(np.sqrt(along @ predicted.step_covariance @ along))

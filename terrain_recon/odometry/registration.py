@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.geometry.rotations import Doubles, matrix_of, norm, perturbed, pose_difference
 from terrain_recon.geometry.transform import Transform
@@ -131,15 +132,23 @@ class ScanFit:
 
     def rests_on_one_object(self, motion: Doubles) -> bool:
         """Tell whether all that shows this change of position could lie on one vehicle, or within one cabin."""
-        support = self._inliers * (motion @ self.derivatives / norm(motion)) ** 2
-        if not support.any():
-            return False
+        support = self._support(motion)
         offsets = self.matches[OFFSET:]
         is_inside = support > 0
         for _ in range(2):  # These are steps of mean shift.
             centre = offsets @ (support * is_inside) / (support @ is_inside + 1e-12)
             is_inside = ((offsets - centre[:, None]) ** 2).sum(axis=0) < PARAMETERS.object_radius**2
-        return bool(support @ ~is_inside < min(max(0.1 * support.sum(), PARAMETERS.stray_planes), support.sum() / 2))
+        return _holds_nearly_all(is_inside, support)
+
+    def rests_on_own_lane(self, motion: Doubles) -> bool:
+        """Tell whether all that shows this change of position lies straight ahead or behind, as a convoy does."""
+        offsets = self.matches[OFFSET:]
+        squares = (offsets**2).sum(axis=0) - (motion[:3] @ offsets / norm(motion)) ** 2
+        return _holds_nearly_all(squares < PARAMETERS.object_radius**2, self._support(motion))
+
+    def _support(self, motion: Doubles) -> Doubles:
+        """Return how much each match counts as a plane that faces this way."""
+        return self._inliers * (motion @ self.derivatives / norm(motion)) ** 2
 
     @property
     def elevation_error(self) -> float:
@@ -260,6 +269,11 @@ class Registration:
             if self.size_of(step) < PARAMETERS.converged / 10:
                 break
         return total
+
+
+def _holds_nearly_all(is_inside: NDArray[np.bool_], support: Doubles) -> bool:
+    total = support.sum()
+    return bool(support @ ~is_inside < min(max(0.1 * total, PARAMETERS.stray_planes), total / 2))
 
 
 def _arcs(arm: float) -> Doubles:
