@@ -1,6 +1,7 @@
 """Measures how true the poses in a built map are, on simulated drives and on real sequences."""
 
 import dataclasses
+import math
 import sys
 from functools import partial
 
@@ -69,7 +70,7 @@ def simulated(scenario: Scenario, workspace: Workspace) -> Figures:
 
 def stated_uncertainty(workspace: Workspace) -> Figures:
     """Compare the errors over each 10 m of simulated drives with the standard deviation that each report states."""
-    errors = []
+    errors: list[float] = []
     sigmas = []
     for scenario, options in _UNCERTAIN:
         drive = Drive(dataclasses.replace(scenario, legs=(Leg(workspace.size(12.0, 2.5), 5.0),)))
@@ -79,7 +80,7 @@ def stated_uncertainty(workspace: Workspace) -> Figures:
         for first in range(len(poses) - _FRAMES_IN_10_M):
             last = first + _FRAMES_IN_10_M
             step = (np.linalg.inv(poses[first]) @ poses[last])[:3, 3]
-            errors.append(np.linalg.norm(step - (true[first].inverse() @ true[last]).translation))
+            errors.append(math.dist(step, (true[first].inverse() @ true[last]).translation))
             sigmas.append(built.report["quality"]["error_m"]["over_10_m"])
     ratios = np.array(errors) / sigmas
     return {

@@ -4,15 +4,17 @@ The filter follows the local map, which drifts a little as it is renewed. Given 
 SLAM or RTK) or far worse (from wheels), and they seldom say which. So each axis is tested: over the last few metres,
 do the two part by more than scan matching can explain? Where they do not, the given poses are kept exactly. Where
 they do, the excess is their own error, and they draw the pose by the gain that a Kalman filter settles at for errors
-of those two sizes. Poses that have drifted far off draw it no more.
+of those two sizes. Poses that drift steadily, or have drifted far off, draw it no more.
 
-The six axes here are ahead, left and up, and rotations about those, in a level frame that faces the body's heading.
+`progress` is a step's length in metres, with turning and waiting counted in. The six axes here are ahead, left and
+up, and rotations about those, in a level frame that faces the body's heading.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.geometry.rotations import Doubles, levelling, perturbed, so3_exp
 from terrain_recon.geometry.transform import Transform, wrap_angle
@@ -21,7 +23,8 @@ from terrain_recon.odometry.parameters import PARAMETERS
 TILT = slice(3, 5)
 _LARGEST_GAP = np.repeat(PARAMETERS.largest_gap, 3)
 _LEAST_DRIFT = np.repeat(PARAMETERS.least_drift, 3) ** 2
-_MOST_COUNTED = np.repeat([PARAMETERS.loose_prior**2, np.inf], 3)  # The filter keeps no more; see `regauged`.
+_SHORT_WAYS = 5  # in the comparison length
+_MOST_COUNTED = np.repeat([PARAMETERS.loose_prior**2, np.inf], 3)  # The filter caps its position's variance there.
 _PARTNER_AXIS = [1, 0, 2, 4, 3, 5]  # A turn of the vehicle makes an error along one of these an error along the other.
 
 
@@ -40,107 +43,158 @@ def heading_axes(pose: Transform) -> Doubles:
 class DriftModel:
     """Turns the filter's uncertainty against the local map into the variance that each step adds for good.
 
-    A scan enters the map with the error of its pose, and later scans inherit that error. So the pose's variance is
-    lost once each time that the map is renewed, and any growth of it is lost at once.
+    A scan enters the map with the error of its pose, and later scans inherit that error. So the pose's variance turns
+    into permanent drift once each time that the map is renewed, and any growth of that variance does so at once.
     """
 
-    counted: Doubles = field(default_factory=_zeros)  # of the pose's present variance
-    added: Doubles = field(default_factory=_zeros)  # by the last step
+    counted_variances: Doubles = field(default_factory=_zeros)  # the part of the pose's that is counted as drift
+    lasting_variances: Doubles = field(default_factory=_zeros)  # that the last step added to the drift
 
-    def updated(self, variances: Doubles, renewed: Doubles, travelled: float) -> "DriftModel":
+    def updated(self, pose_variances: Doubles, renewed: Doubles, progress: float) -> "DriftModel":
         """`renewed` is the share of the map that this step has replaced, along each axis that the scan measured."""
-        counted = np.minimum(self.counted * np.exp(-renewed), 4 * variances)
-        growth = np.maximum(variances - counted, 0.0)
-        return DriftModel(np.minimum(counted + growth, _MOST_COUNTED), growth + _LEAST_DRIFT * travelled)
+        counted = np.minimum(self.counted_variances * np.exp(-renewed), 4 * pose_variances)
+        growth = np.maximum(pose_variances - counted, 0.0)
+        return DriftModel(np.minimum(counted + growth, _MOST_COUNTED), growth + _LEAST_DRIFT * progress)
+
+
+@dataclass(frozen=True)
+class PoseComparison:
+    """A running test of whether the given poses and the filter part by more than the filter's own errors explain."""
+
+    # How far the two have parted over the comparison length and over a fifth of it, in the world's axes.
+    divergences: Doubles = field(default_factory=lambda: np.zeros((2, 6)))
+    powers: Doubles = field(default_factory=lambda: np.zeros((2, 6)))  # fading sums of their squares
+    drift_variances: Doubles = field(default_factory=_zeros)  # of the filter's drift over the comparison length
+    unexplained_now: Doubles = field(default_factory=_zeros)  # the squared divergence beyond the filter's gate
+    unexplained: Doubles = field(default_factory=_zeros)  # its running mean: the given poses' own error variance
+    metres: float = 0.0  # a fading sum of the distance over which they were compared
+    information: Doubles = field(default_factory=_zeros)  # the same, with each metre over the filter's variance then
+
+    @property
+    def filter_variances(self) -> Doubles:
+        """The filter's variances over the comparison length, as a harmonic mean: blind stretches prove nothing."""
+        return self.metres / (self.information + 1e-12)
+
+    @property
+    def unsteadiness(self) -> Doubles:
+        """Near 1 for poses that jitter and near 0 for ones that drift steadily, which shows little over a short way."""
+        long_power, short_power = self.powers + self.powers[:, _PARTNER_AXIS]
+        return np.minimum(_SHORT_WAYS * short_power / (long_power + 1e-30), 1.0) ** 2
+
+    def updated(
+        self, change: Doubles, axes: Doubles, lasting_variances: Doubles, passing_variances: Doubles, progress: float
+    ) -> "PoseComparison":
+        """Take in the change by which the two parted on a step, and the variances that the filter gives for it."""
+        fade = math.exp(-progress / PARAMETERS.comparison_length)
+        divergences = self.divergences * [[fade], [fade**_SHORT_WAYS]] + change
+        squares = (divergences @ axes.T) ** 2
+        drift_variances = fade**2 * self.drift_variances + lasting_variances
+        explained = drift_variances + 2 * passing_variances  # A passing error comes in at each end of the way.
+        unexplained_now = np.maximum(squares[0] - PARAMETERS.gate**2 * explained, 0.0)
+        memory = math.exp(-progress / PARAMETERS.trust_memory)
+        weights = progress / explained
+        information = memory * self.information + weights
+        return PoseComparison(
+            divergences=divergences,
+            powers=memory * self.powers + progress * squares,
+            drift_variances=drift_variances,
+            unexplained_now=unexplained_now,
+            unexplained=self.unexplained + (unexplained_now - self.unexplained) * weights / information,
+            metres=memory * self.metres + progress,
+            information=information,
+        )
 
 
 @dataclass(frozen=True)
 class PoseAgreement:
-    """How well the given poses have agreed with the filter."""
+    """How well the given poses have agreed with the filter, and how far the pose has been drawn to them."""
 
+    comparison: PoseComparison = field(default_factory=PoseComparison)
     gap: Doubles = field(default_factory=_zeros)  # from the corrected pose to the given one, in the world's axes
-    parted: Doubles = field(default_factory=_zeros)  # the recent change of that gap, had nothing been corrected
-    drift: Doubles = field(default_factory=_zeros)  # the variance of that change by the filter's drift
-    excess: Doubles = field(default_factory=_zeros)  # its mean square beyond what the filter explains
-    evidence: Doubles = field(default_factory=_zeros)  # metres of comparison, each over the filter's variance then
-    compared: float = 0.0  # those metres
     gains: Doubles = field(default_factory=lambda: np.ones(6))  # the share of the gap that the last frame closed
     followed: Doubles = field(default_factory=_zeros)  # the sum of all corrections, in the world's axes
 
     @property
-    def proven_variance(self) -> Doubles:
-        """The variance over the comparison length within which the two are known to agree, where they do."""
-        return self.compared / (self.evidence + 1e-12) + self.excess
+    def is_kept(self) -> NDArray[np.bool_]:
+        """For each axis, whether the pose now follows the given poses more than the filter."""
+        return self.gains > 0.5
+
+    @property
+    def proven_variances(self) -> Doubles:
+        """The variances over the comparison length within which the given poses are known to be right."""
+        return self.comparison.filter_variances + self.comparison.unexplained
 
     def disagreement(self, axes: Doubles) -> float:
         """Return by how many metres the scene moves, where the given poses and the scans part on these axes."""
         arcs = np.repeat([1.0, PARAMETERS.comparison_length], 3)
-        return math.sqrt((self.excess * arcs**2) @ axes)
+        return math.sqrt((self.comparison.unexplained * arcs**2) @ axes)
 
     def correct(
-        self, pose: Transform, given: Transform, added: Doubles, noise: Doubles, travelled: float, is_locked: Doubles
+        self,
+        pose: Transform,
+        given: Transform,
+        lasting_variances: Doubles,
+        passing_variances: Doubles,
+        progress: float,
+        is_locked: Doubles,
     ) -> tuple[Transform, "PoseAgreement"]:
         """Draw a pose that has followed the filter's last step towards the given one.
 
-        `added` is the variance that the step added for good, and `noise` that which does not last. An axis that
+        The variances are the filter's: those that the step added for good, and those that do not last. An axis that
         `is_locked` takes the given pose whatever the scans say.
         """
+        # 1. Test the given poses.
         axes = heading_axes(pose)
         gap = _gap(pose, given)
         change = gap - self.gap
         change[5] = wrap_angle(change[5])
-        fade = math.exp(-travelled / PARAMETERS.comparison_length)
-        parted = fade * self.parted + change
-        drift = fade**2 * self.drift + added
-        explained = drift + 2 * noise
-        surplus = np.maximum((axes @ parted) ** 2 - PARAMETERS.gate**2 * explained, 0.0)
+        comparison = self.comparison.updated(change, axes, lasting_variances, passing_variances, progress)
 
-        memory = math.exp(-travelled / PARAMETERS.trust_memory)
-        weights = travelled / explained
-        evidence = memory * self.evidence + weights
-        compared = memory * self.compared + travelled
-        excess = self.excess + (surplus - self.excess) * weights / evidence
-
-        error = np.maximum(excess, surplus)
-        error = np.maximum(error, error[_PARTNER_AXIS])
-        rate = PARAMETERS.drift_margin * travelled / PARAMETERS.comparison_length * np.sqrt(compared / evidence)
+        # 2. Close a share of the gap: how far the filter may have drifted on this step, over the given poses' error.
         remaining = axes @ gap
-        size = np.hypot(remaining, remaining[_PARTNER_AXIS] * (1, 1, 0, 1, 1, 0))
-        nearness = np.maximum(1 - (size / _LARGEST_GAP) ** 2, 0.0) ** 2  # Tukey's biweight
-        gains = np.where(error > 0, np.minimum(rate * nearness / (np.sqrt(error) + 1e-12), 1.0), 1.0)
-        # An old gap closes no faster than the filter could have drifted, or the map would tear.
-        most = np.abs(axes @ change) + PARAMETERS.gate * rate
-        pull = np.clip(gains * remaining, -most, most)
+        step_drift = (
+            PARAMETERS.drift_margin * progress / PARAMETERS.comparison_length * np.sqrt(comparison.filter_variances)
+        )
+        gains = _gains(comparison, step_drift, remaining)
+
+        # 3. An old gap closes no faster than the filter could have drifted, or the map would tear.
+        limits = np.abs(axes @ change) + PARAMETERS.gate * step_drift
+        pull = np.clip(gains * remaining, -limits, limits)
         if is_locked.any():
             # Only passing errors may be taken out then, so in the long run the given poses hold on every axis.
-            pull += (remaining - pull) * (1 - memory)
+            pull -= (remaining - pull) * math.expm1(-progress / PARAMETERS.trust_memory)
         correction = axes.T @ np.where(is_locked, remaining, pull)
         corrected = _corrected(pose, correction)
-        agreement = PoseAgreement(
-            gap=_gap(corrected, given),
-            parted=parted,
-            drift=drift,
-            excess=excess,
-            evidence=evidence,
-            compared=compared,
-            gains=np.where(is_locked, 1.0, gains),
-            followed=self.followed + correction,
-        )
-        return corrected, agreement
+        gains = np.where(is_locked, 1.0, gains)
+        return corrected, PoseAgreement(comparison, _gap(corrected, given), gains, self.followed + correction)
 
     def restarted(self) -> "PoseAgreement":
         """Keep what was learnt of the given poses, for a track that begins again on them."""
-        return PoseAgreement(excess=self.excess, evidence=self.evidence, compared=self.compared)
+        return PoseAgreement(replace(self.comparison, divergences=np.zeros((2, 6)), drift_variances=_zeros()))
 
 
-def towards_gravity(up: Doubles, sigma: float, travelled: float) -> Doubles:
+def _gains(comparison: PoseComparison, step_drift: Doubles, gap: Doubles) -> Doubles:
+    """Return 1 where the given poses have shown no error, and otherwise a Kalman filter's steady gain.
+
+    That gain is lowered for poses that drift steadily, and falls to zero as the gap grows (Tukey's biweight).
+    """
+    variances = np.maximum(comparison.unexplained, comparison.unexplained_now)
+    sigmas = np.sqrt(np.maximum(variances, variances[_PARTNER_AXIS]))
+    size = np.hypot(gap, gap[_PARTNER_AXIS] * (1, 1, 0, 1, 1, 0))
+    nearness = np.maximum(1 - (size / _LARGEST_GAP) ** 2, 0.0) ** 2
+    return np.where(
+        sigmas > 0, np.minimum(step_drift * nearness * comparison.unsteadiness / (sigmas + 1e-12), 1.0), 1.0
+    )
+
+
+def towards_gravity(up: Doubles, sigma: float, progress: float) -> Doubles:
     """Return the small rotation that makes the pose truer to gravity. `up` is the IMU's vertical, in the world.
 
     The lean that lies within the vertical's own uncertainty is left alone.
     """
     lean = levelling(up)
     certain = max(1 - sigma / (math.hypot(*lean) + 1e-12), 0.0)
-    return lean * certain * min(travelled / PARAMETERS.comparison_length, 1.0)
+    return lean * certain * min(progress / PARAMETERS.comparison_length, 1.0)
 
 
 def _gap(pose: Transform, given: Transform) -> Doubles:

@@ -47,17 +47,17 @@ def correct_drift(
     step_variances = np.abs((axes @ state.step_covariance @ axes.T).diagonal())
     measured = _measured_axes(step, axes)
     drift = last.drift.updated(pose_variances, measured * progress / step.fit.arm, progress)
-    lasting = drift.added
+    lasting_variances = drift.lasting_variances
     if last.has_poses and not step.saw_features:
-        lasting = lasting + _unchecked_variances(travelled) * (1 - measured) ** 2
+        lasting_variances = lasting_variances + _unchecked_variances(travelled) * (1 - measured) ** 2
 
     speed_variance = state.covariance[VELOCITY, VELOCITY].diagonal().max()
     track = replace(
         last,
         given=middle,
-        state=state.regauged(),
+        state=state.with_position_variance_capped(),
         pose=orthonormalized(last.pose @ motion),
-        found=last.found if step.lost else middle.stamp,
+        last_tracked_stamp=last.last_tracked_stamp if step.lost else middle.stamp,
         knows_velocity=last.knows_velocity or bool(speed_variance < PARAMETERS.known_speed**2),
         noise=step.noise,
         drift=drift,
@@ -67,16 +67,20 @@ def correct_drift(
     track = _levelled(track, progress, is_locked)
     if track.has_poses:
         given = track.levelled_from_given @ middle.pose
-        passing = np.minimum(pose_variances, step_variances)
-        pose, agreement = last.agreement.correct(track.pose, given, lasting, passing, progress, is_locked)
+        passing_variances = np.minimum(pose_variances, step_variances)
+        pose, agreement = last.agreement.correct(
+            track.pose, given, lasting_variances, passing_variances, progress, is_locked
+        )
         track = replace(track, pose=pose, agreement=agreement)
-        if measured[:2].min() > 0.5:
+        has_measured_course = measured[:2].min() > 0.5
+        if has_measured_course:
             track = replace(track, course=last.course.updated(*_steps_from_heading(last, track, frame)))
         # Where the given poses are kept, the error is theirs. It is as small as the scans have proven it to be.
-        proven = agreement.proven_variance * 2 * progress / PARAMETERS.comparison_length
-        lasting = np.where(is_locked, proven, np.where(agreement.gains > 0.5, np.minimum(lasting, proven), lasting))
+        proven = agreement.proven_variances * 2 * progress / PARAMETERS.comparison_length
+        lasting_variances = np.where(agreement.is_kept, np.minimum(lasting_variances, proven), lasting_variances)
+        lasting_variances = np.where(is_locked, proven, lasting_variances)
     axes = heading_axes(track.pose)
-    return CorrectedStep(track, axes.T @ np.diag(lasting) @ axes, travelled)
+    return CorrectedStep(track, axes.T @ np.diag(lasting_variances) @ axes, travelled)
 
 
 def _progress(motion: Transform, seconds: float) -> float:
@@ -110,7 +114,7 @@ def _levelled(track: Track, progress: float, is_locked: Doubles) -> Track:
         return track
     up = -track.state.gravity @ track.state.pose.rotation / GRAVITY
     given = track.levelled_from_given @ track.given.pose
-    lacks_tilt = not is_tilted(track.given.pose) and track.agreement.gains[TILT].max() < 0.5
+    lacks_tilt = not is_tilted(track.given.pose) and not track.agreement.is_kept[TILT].any()
     if not (track.is_levelled_by_imu or lacks_tilt or contradicts_level(given, up, sigma)):
         return track
     rotation = so3_exp(towards_gravity(track.pose.rotation @ up, sigma, progress))

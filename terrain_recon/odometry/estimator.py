@@ -78,7 +78,7 @@ class Estimator:
         steps = [step for step in (self._visual, given) if step]
         prior = predicted
         for step in steps:  # A motion model never overrules a sensor, so it is widened where one contradicts it.
-            prior = prior.allowing(step.innovation(prior), step.expected_variances(prior), self._seconds)
+            prior = prior.inflated_for(step.innovation(prior), step.expected_variances(prior), self._seconds)
         guess = _with_steps(prior, steps)
 
         # 3. Deskew the scan, and register it from that guess.
@@ -168,7 +168,7 @@ class Estimator:
             # Matching stereo depth to itself bends the ground, so the scan only shows how well the frame fits.
             return registration.measure(guess.pose)
         sigmas = np.sqrt(np.abs(guess.step_covariance.diagonal()))
-        others = [predicted.pose]
+        others = [predicted.pose] if self._track.knows_velocity or not is_sensed else []
         if self._track.has_poses:
             others.append(predicted.previous_pose @ self._given_step)
         elif sigmas[0] > PARAMETERS.search_spacing[0] / 2:
@@ -236,7 +236,7 @@ class Estimator:
         """Apply the scan first, so that a step which contradicts it is seen to be an outlier."""
         loose = np.linalg.inv(scan.information + np.eye(6) / _UNKNOWN)
         surprise = pose_difference(prior.pose, scan.pose)
-        prior = prior.allowing(surprise, prior.pose_covariance.diagonal() + loose.diagonal(), self._seconds)
+        prior = prior.inflated_for(surprise, prior.pose_covariance.diagonal() + loose.diagonal(), self._seconds)
         return _with_steps(update_with_pose(prior, scan), steps)
 
     def _learnt_noise(self, predicted: FilterState, state: FilterState, given: StepMeasurement | None) -> LearntNoise:

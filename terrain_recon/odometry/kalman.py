@@ -58,7 +58,7 @@ class FilterState:
         covariance[:, PREVIOUS_POSE] = covariance[:, POSE]
         return replace(self, previous_pose=self.pose, covariance=covariance)
 
-    def regauged(self) -> "FilterState":
+    def with_position_variance_capped(self) -> "FilterState":
         """Return the state with its position no less certain than the local map now makes it.
 
         Along a direction that no scan has measured for a while, the position's variance has grown. But the last scan
@@ -72,7 +72,7 @@ class FilterState:
         transition[POSITION, POSITION] = shrink @ directions.T
         return replace(self, covariance=transition @ self.covariance @ transition.T)
 
-    def allowing(self, surprise: Doubles, variances: Doubles, seconds: float) -> "FilterState":
+    def inflated_for(self, surprise: Doubles, variances: Doubles, seconds: float) -> "FilterState":
         """Widen a prediction that a measurement contradicts, as if the velocity had changed abruptly.
 
         `surprise` is the measured pose less the predicted one, and `variances` are what both together expect of it.

@@ -79,7 +79,7 @@ class Odometry:
         self._inherited: tuple[Transform, StampedPose | None] = (Transform.identity(), None)
 
     @property
-    def correction(self) -> Transform:
+    def local_from_given(self) -> Transform:
         """The transform from the given poses' frame to the local frame, at the vehicle."""
         if (track := self._track) is None:
             return self._inherited[0]
@@ -219,7 +219,7 @@ class Odometry:
         step = Estimator(last, self._map, frame, middle, scan, body_step(seen, frame, last)).run()
         track, covariance, travelled = correct_drift(last, step, frame, middle, scan, self._is_locked)
         patience = PARAMETERS.patience if last.has_poses else PARAMETERS.patience_without_poses
-        gives_up = step.lost and abs(middle.stamp - last.found) > patience * SECOND
+        gives_up = step.lost and abs(middle.stamp - last.last_tracked_stamp) > patience * SECOND
         if gives_up:
             track = restarted(track, middle.stamp)
 

@@ -1,4 +1,7 @@
-"""Every threshold and noise figure of the odometry, with its unit. None of them is a user's setting."""
+"""The thresholds and noise figures of the odometry, with their units. None of them is a user's setting.
+
+Only sizes of data structures, and the workings of the ground's RANSAC and of the IMU's check, stand in their own files.
+"""
 
 import math
 from typing import NamedTuple
@@ -52,7 +55,8 @@ class OdometryParameters(NamedTuple):
     poor_fit: float = 0.7  # of the usual share of inliers; below it, other starts are tried
     clearly_better: float = 1.25  # times the inliers, for another start to win
     majority: float = 2.5  # times the votes, for a scan to overrule another sensor
-    search_spacing: tuple[float, float] = (1.5, math.radians(15))  # between those starts
+    fewest_votes: float = 5.0  # for that; where the sensor seems to stand, every stray plane fits perfectly
+    search_spacing: tuple[float, float] = (1.5, math.radians(15))  # between the starts of a search
     elevation_gain: float = 0.5  # of a lidar's measured elevation error that is taken out, each metre
     largest_elevation: float = math.radians(0.4)
     usual_fading: float = 0.2  # share of each frame in a sensor's usual inlier shares
@@ -86,16 +90,14 @@ class OdometryParameters(NamedTuple):
     unchecked_drift: tuple[float, float] = (0.02, 0.0005)  # m and rad a metre, where no scan checks them
     largest_scale_error: float = 0.15  # a step that is off by more has slipped
     course_evidence: float = 5.0  # m that scans must have measured before they speak on the scale or a heading bias
-    jump: tuple[float, float] = (2.0, 20.0)  # m; a smaller leap may be real, and after a larger one tracking restarts
+    jump: tuple[float, float] = (2.0, 20.0)  # m; a smaller leap may be real, and a larger one is followed
     gate: float = 3.0  # sigmas beyond which two sources disagree
 
     # Drift
     least_drift: tuple[float, float] = (0.003, 0.0001)  # of scan matching, for each √m
     comparison_length: float = 10.0  # m over which given poses and scans are compared
     trust_memory: float = 50.0  # m over which the result is remembered
-    drift_margin: float = (
-        2.0  # The filter's errors lean one way for long, so it drifts this much faster than by chance.
-    )
+    drift_margin: float = 2.0  # times as fast as by chance that the filter drifts, since its errors lean one way
     largest_gap: tuple[float, float] = (1.0, math.radians(2))  # given poses that are farther off have drifted for good
     mount_error: float = math.radians(2)  # by which an IMU may differ from poses that are level
     planar_mount_error: float = math.radians(0.5)  # the same for poses that have no tilt of their own

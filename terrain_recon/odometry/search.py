@@ -52,7 +52,7 @@ def _unless_outvoted(registration: Registration, guess: Transform, sigmas: Doubl
         return fit
     at_guess = registration.measure(guess)
     is_outvoted = (
-        fit.votes_against(change) > PARAMETERS.majority * at_guess.votes_against(change) + PARAMETERS.stray_planes
+        fit.votes_against(change) > PARAMETERS.majority * at_guess.votes_against(change) + PARAMETERS.fewest_votes
     )
     return fit if is_outvoted and not fit.unsettled.any() else at_guess
 

@@ -94,7 +94,7 @@ class Hindsight:
         """Whether another pass would put the first frames noticeably elsewhere."""
         agreement = self.latest.agreement
         tilt = lean_of(self.revised(self.frame).pose.rotation @ self.first.pose.rotation[2])
-        misled = norm(agreement.followed * _ARCS * (agreement.gains < 0.5))
+        misled = norm(agreement.followed * _ARCS * ~agreement.is_kept)
         return self._was_skewed or self._was_imu_wrong or max(2 * tilt * _ARCS[3], misled) > PARAMETERS.converged
 
     def after(self, track: Track, accelerated: Doubles) -> "Hindsight":
@@ -172,7 +172,7 @@ def begin_track(
         track = learnt.revised(first)
         missed = missed_motion(frame, middle, track.state, track.imu.readings(frame.aiding.imu, middle.stamp, 0.0))
         if has_poses:
-            missed *= track.agreement.excess > 0
+            missed *= track.agreement.comparison.unexplained > 0
         points = scan.in_body(SweepMotion(middle, track.pose, missed).place_frame(frame), track.pose)
         if ground is not None:  # The deskewed scan shows it more truly.
             first = replace(first, ground=ground_normal(_around_sensor(scan, points)))
@@ -187,7 +187,7 @@ def restarted(track: Track, stamp: int) -> Track:
     """Return a track that goes on from a guess, with a new local map. Its velocity is no longer to be trusted."""
     up = -track.state.gravity @ track.state.pose.rotation
     state = _initial_state(track.state.pose, None, up)
-    return replace(track, state=state, found=stamp, sensors={}, knows_velocity=False, drift=DriftModel())
+    return replace(track, state=state, last_tracked_stamp=stamp, sensors={}, knows_velocity=False, drift=DriftModel())
 
 
 def vertical_sigma(track: Track) -> float | None:

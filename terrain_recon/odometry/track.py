@@ -89,7 +89,7 @@ class Track:
     state: FilterState  # Its pose is in the filter's frame, that of the local map, which drifts.
     pose: Transform  # in the local frame: the filter's motion, less the drift that has been found
     levelled_from_given: Transform  # Given poses are levelled by this before they are compared with `pose`.
-    found: int  # the stamp of the last frame that was not lost
+    last_tracked_stamp: int  # that of the last frame that was not lost
     is_levelled_by_imu: bool = False
     knows_velocity: bool = False
     noise: LearntNoise = field(default_factory=LearntNoise)

@@ -252,7 +252,7 @@ class Pipeline:
     @property
     def map_from_given(self) -> Transform:
         """The transform from the frame of the given poses to the map, at the vehicle."""
-        return self.atlas.keyframes.corrections[-1] @ self._mapper.odometry.correction
+        return self.atlas.keyframes.corrections[-1] @ self._mapper.odometry.local_from_given
 
     @property
     def pose_covariance(self) -> NDArray[np.float64]:

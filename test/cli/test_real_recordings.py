@@ -30,7 +30,6 @@ def build(recording, output, settings):
         ("bags/ros2_rosbag2_formats/message_compression", {NO_SENSOR, NO_POSES}),
         ("bags/ros2_rosbag2_formats/multiple_files", {NO_SENSOR, NO_POSES}),
         ("nav/husky/test1.bag", {NO_SENSOR}),
-        ("bags/ros1_realsense/single_depth_color_640x480.bag", {NO_POSES}),
         ("bags/ros1_spot_depth/raw.bag", {NO_INFO, NO_POSES}),
         ("bags/ros1_spot_depth/compressed.bag", {NO_INFO, NO_POSES}),
         ("bags/ros1_spot_depth/compressedDepth.bag", {NO_INFO, NO_POSES}),
@@ -55,6 +54,7 @@ def test_a_bag_whose_poses_are_unrelated_points_to_the_settings_that_help(shared
         ("ros1mcap_ouster_os1/test.mcap", {}, 2, 5),
         ("ros1_luminar/test.bag", LEVEL, 5, 20),
         ("ros1_realsense/single_depth_color_640x480.bag", LOOKING_AHEAD, 2, 0.1),
+        ("ros1_realsense/single_depth_color_640x480.bag", {}, 2, 0.01),  # A camera needs no poses.
         ("ros1_spot_depth/raw.bag", SPOT, 1, 0.5),
         ("ros1_spot_depth/compressed.bag", SPOT, 1, 0.5),
         ("ros1_spot_depth/compressedDepth.bag", SPOT, 1, 0.5),

@@ -20,7 +20,7 @@ def test_drifting_odometry_is_mended_and_the_verdict_says_by_how_much():
     run = Tracked().drive(range(50), told=drifting).finish()
     assert np.linalg.norm(drifting(4.9).translation - weave(4.9).translation) > 1.5
     assert np.less(run.errors(), (0.15, 0.5)).all()
-    assert (run.tracker.correction @ drifting(4.9)).translation == pytest.approx(run.poses[49].translation)
+    assert (run.tracker.local_from_given @ drifting(4.9)).translation == pytest.approx(run.poses[49].translation)
     assert (run.quality["verdict"], run.warnings) == ("good", [])
     assert run.quality["moved_m"]["most"] == pytest.approx(1.75, abs=0.2)
     assert 0.1 < run.tracker.report()["alignment_cm"] < 3
