@@ -99,7 +99,7 @@ class Backend:
         if not len(self._atlas) and len(self._atlas.keyframes) == 1:
             self._processor.state.map_frame = reference.name
             self._processor.state.gnss.crs = reference.crs
-            self._publish()
+            self._sync_to_atlas()
         session = self.state.session
         if session is None or not self._continues(session, frame, reference):
             self._begin_session(frame, reference)
@@ -107,7 +107,7 @@ class Backend:
         if not len(self._processor.pose_graph.nodes):  # The session was stored with no pose graph.
             self._processor.adopt_stored_session(self._atlas, session.position, self._settings.closes_loops)
             self._begin_keyframe(session, session.position)
-            self._publish()
+            self._sync_to_atlas()
         if math.dist(frame.body.translation, session.position) > _GAP_M and self._makes_keyframes:
             self._bridge_gap(session, frame.body.translation)
 
@@ -124,7 +124,7 @@ class Backend:
         if session.frames == 1 and len(self._processor.clouds):
             # A new session is searched for at once, so that a wrong one is hidden before it is ever shown.
             self._processor.search(self._take_keyframe_data(session))
-            self._publish()
+            self._sync_to_atlas()
         if session.travel.distance >= _KEYFRAME_LENGTH_M and self._makes_keyframes:
             self._end_keyframe(session, estimate.given_pose.translation)
 
@@ -135,7 +135,7 @@ class Backend:
             return
         self._is_finished = True
         self._processor.finish(self._take_keyframe_data(self.state.session))
-        self._publish()
+        self._sync_to_atlas()
         if self._processor.is_lost:
             self._warn(
                 "This drive was not found in the stored map, and is left out of it. Drive at least 20 m "
@@ -196,7 +196,7 @@ class Backend:
         processor.begin_session(self._atlas, position, correction, name, is_in_map_frame, searches)
         self.state.session = Session(name, frame.frame.stamp, position, position)
         self._keyframe_origin = position
-        self._publish()
+        self._sync_to_atlas()
 
     # Frames
 
@@ -288,12 +288,14 @@ class Backend:
 
     def _apply_keyframe(self) -> None:
         pose_graph = self._processor.pose_graph
+        # Merging reads the new corrections from the atlas, so they are written first. It then changes nodes of the pose
+        # graph, whose records `_sync_to_atlas` hands over with a second write.
         pose_graph.write_to(self._atlas)
         retire_drifted_submaps(self._atlas, pose_graph)
         merge_revisited_submaps(self._atlas, pose_graph, self._processor.clouds)
-        self._publish()
+        self._sync_to_atlas()
 
-    def _publish(self) -> None:
+    def _sync_to_atlas(self) -> None:
         """Bring the atlas, the state that is saved and the status up to date with the processor, which is idle."""
         processor = self._processor
         processor.pose_graph.write_to(self._atlas)

@@ -22,20 +22,22 @@ _WALL_DEPTHS_M = np.arange(0.3, 3.0, 0.3)  # How far below the top of a wall its
 _WALL_FOOT_MARGIN_M = 0.2
 
 
-def add_clouds_from_tiles(atlas: Atlas, graph: PoseGraph, clouds: KeyframeClouds, near: Doubles | None = None) -> None:
+def add_clouds_from_tiles(
+    atlas: Atlas, pose_graph: PoseGraph, clouds: KeyframeClouds, near: Doubles | None = None
+) -> None:
     """Add clouds on a grid over each shown session that has none.
 
     A driving vehicle cannot wait for a whole large map, so with `near` only the surroundings of that point get them.
     """
-    lacks_clouds = ~np.isin(graph.nodes["session"], clouds.sessions())
-    keyframes = set(np.flatnonzero(lacks_clouds).tolist()) - graph.hidden
+    lacks_clouds = ~np.isin(pose_graph.nodes["session"], clouds.sessions())
+    keyframes = set(np.flatnonzero(lacks_clouds).tolist()) - pose_graph.hidden
     rows = [atlas.rows[number] for number in atlas.tied_to(keyframes)]
     if not rows:
         return
     side = TILE_SIZE * atlas.resolution
     owners = np.array([row.keyframe for row in rows])
     middles = np.array([((row.key[0] + 0.5) * side, (row.key[1] + 0.5) * side, row.altitude) for row in rows])
-    middles_in_map = graph.corrections.to_map(owners, middles)
+    middles_in_map = pose_graph.corrections.to_map(owners, middles)
 
     # The submaps that share a keyframe and a square of the grid make one cloud.
     labels = np.column_stack([owners, np.floor(middles[:, :2] / _CLOUD_SPACING_M)])
@@ -51,7 +53,7 @@ def add_clouds_from_tiles(atlas: Atlas, graph: PoseGraph, clouds: KeyframeClouds
         points = _points_around(atlas.graph, centre)
         if len(points) >= FEWEST_POINTS:
             centre[2] = np.median(points[:, 2])
-            correction = graph.correction(keyframe)
+            correction = pose_graph.correction(keyframe)
             in_local_axes = (points - centre) @ correction.rotation
             clouds.put(len(clouds), keyframe, correction.inverse().apply(centre), downsampled(in_local_axes))
 

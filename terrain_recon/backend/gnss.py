@@ -69,14 +69,14 @@ class GnssState:
 
 
 class Georeferencer:
-    def __init__(self, graph: PoseGraph, state: GnssState, warn: Callable[[str], None]) -> None:
-        self._graph = graph
+    def __init__(self, pose_graph: PoseGraph, state: GnssState, warn: Callable[[str], None]) -> None:
+        self._pose_graph = pose_graph
         self._state = state
         self._warn = warn
         self._has_warned = False
 
     def begin_session(self) -> None:
-        self._state.first_factor = len(self._graph.gnss_factors)
+        self._state.first_factor = len(self._pose_graph.gnss_factors)
         self._state.has_receiver = False
         self._state.brought_crs = False
 
@@ -84,14 +84,14 @@ class Georeferencer:
         """Return the most drift that GNSS leaves between the newest keyframe and the map, as metres of driving."""
         if not self._is_aligned:
             return math.inf
-        travelled = self._graph.nodes["travelled"]
+        travelled = self._pose_graph.nodes["travelled"]
         inliers = self._factors["keyframe"][~self._outliers()]
         return GNSS_DRIFT_LENGTH_M + travelled[-1] - (travelled[inliers[-1]] if len(inliers) else 0.0)
 
     def add_prior(self, local: Doubles, world: Doubles, stamp: int) -> None:
         """Add a factor for a given position that is already in the map's CRS."""
-        self._graph.gnss_factors.append(
-            keyframe=self._graph.newest, local=local, world=world, sigmas=_PRIOR_SIGMA_M, stamp=stamp, aligned=True
+        self._pose_graph.gnss_factors.append(
+            keyframe=self._pose_graph.newest, local=local, world=world, sigmas=_PRIOR_SIGMA_M, stamp=stamp, aligned=True
         )
 
     def add_fix(self, fix: LocatedFix) -> None:
@@ -99,8 +99,8 @@ class Georeferencer:
         vertical_sigma = math.inf if fix.altitude is None else _VERTICAL_SIGMA_RATIO * fix.sigma
         is_aligned = self._is_aligned
         self._state.has_receiver = True
-        self._graph.gnss_factors.append(
-            keyframe=self._graph.newest,
+        self._pose_graph.gnss_factors.append(
+            keyframe=self._pose_graph.newest,
             local=fix.antenna,
             degrees=degrees,
             world=_projection(self._state.crs)(*degrees) if is_aligned else 0.0,
@@ -111,23 +111,23 @@ class Georeferencer:
 
     def update(self, has_ended: bool = False) -> None:
         """Georeference the session as soon as its fixes allow, and later optimise whenever it strays from them."""
-        graph = self._graph
+        pose_graph = self._pose_graph
         has_receiver = self._state.has_receiver
         if len(self._factors) < (1 if has_receiver else _FEWEST_PRIORS):
             return
         was_aligned = self._is_aligned
-        if was_aligned and not has_ended and graph.newest % _OPTIMISING_PERIOD_KEYFRAMES:
+        if was_aligned and not has_ended and pose_graph.newest % _OPTIMISING_PERIOD_KEYFRAMES:
             return
         # If most fixes have become outliers, the first alignment followed bad ones.
         needs_alignment = has_receiver and (not was_aligned or self._outliers().mean() > 0.5)
         if needs_alignment and self._align(has_ended):
-            graph.optimise(self._movable_keyframes())
+            pose_graph.optimise(self._movable_keyframes())
         elif was_aligned:
             if has_ended and has_receiver:
-                graph.optimise(self._movable_keyframes())
+                pose_graph.optimise(self._movable_keyframes())
             elif self._has_strayed():
                 movable = self._movable_keyframes()
-                graph.optimise(movable[movable > graph.newest - RECENT_KEYFRAMES])
+                pose_graph.optimise(movable[movable > pose_graph.newest - RECENT_KEYFRAMES])
             self._warn_of_outliers()
 
     def report(self) -> dict[str, Any]:
@@ -139,30 +139,30 @@ class Georeferencer:
     @property
     def _factors(self) -> Rows:
         """The GNSS factors of the present session."""
-        return self._graph.gnss_factors.rows[self._state.first_factor :]
+        return self._pose_graph.gnss_factors.rows[self._state.first_factor :]
 
     @property
     def _is_aligned(self) -> bool:
         return bool(self._factors["aligned"].any())
 
     def _movable_keyframes(self) -> Indices:
-        graph = self._graph
+        pose_graph = self._pose_graph
         if self._state.brought_crs:
-            return np.flatnonzero(graph.are_shown(np.arange(len(graph.nodes))))
-        return graph.session_of(graph.newest)
+            return np.flatnonzero(pose_graph.are_shown(np.arange(len(pose_graph.nodes))))
+        return pose_graph.session_of(pose_graph.newest)
 
     def _has_strayed(self) -> bool:
         """Tell whether the median residual of the latest factors has left the dead band."""
         factors = self._factors
-        latest = factors[factors["keyframe"] >= self._graph.newest - _OPTIMISING_PERIOD_KEYFRAMES]
+        latest = factors[factors["keyframe"] >= self._pose_graph.newest - _OPTIMISING_PERIOD_KEYFRAMES]
         if not len(latest):
             return False
-        sigmas_off = np.median(gnss_residuals(self._graph.corrections, latest) / latest["sigmas"], axis=0)
+        sigmas_off = np.median(gnss_residuals(self._pose_graph.corrections, latest) / latest["sigmas"], axis=0)
         dead_band = _FIX_DEAD_BAND_SIGMAS if self._state.has_receiver else _PRIOR_DEAD_BAND_M / _PRIOR_SIGMA_M
         return bool(np.linalg.norm(sigmas_off) > dead_band)
 
     def _outliers(self) -> Mask:
-        residuals = gnss_residuals(self._graph.corrections, self._factors)
+        residuals = gnss_residuals(self._pose_graph.corrections, self._factors)
         return np.linalg.norm(residuals / _inlier_distances(self._factors["sigmas"]), axis=1) > 1
 
     def _warn_of_outliers(self) -> None:
@@ -171,7 +171,7 @@ class Georeferencer:
         outliers = self._factors[self._outliers()]
         if len(outliers) >= _FEWEST_FIXES:
             self._has_warned = True
-            worst = np.linalg.norm(gnss_residuals(self._graph.corrections, outliers)[:, :2], axis=1).max()
+            worst = np.linalg.norm(gnss_residuals(self._pose_graph.corrections, outliers)[:, :2], axis=1).max()
             self._warn(
                 f"From {outliers['stamp'][0] / SECOND:.1f} s on, some GNSS fixes lie up to {worst:.0f} m from where "
                 "the scans and the other fixes put the vehicle. They are outvoted; the report counts them."
@@ -179,28 +179,30 @@ class Georeferencer:
 
     def _align(self, has_ended: bool) -> bool:
         """Move the map, or in a georeferenced map this session, to where most fixes put it. Return whether it was."""
-        graph = self._graph
+        pose_graph = self._pose_graph
         state = self._state
         factors = self._factors
-        if state.crs is None and graph.newest in graph.hidden:
+        if state.crs is None and pose_graph.newest in pose_graph.hidden:
             return False
         longitude, latitude, _ = np.median(factors["degrees"], axis=0)
         crs = state.crs or f"EPSG:{UtmZone.containing(latitude, longitude).epsg}"
         world = np.nan_to_num(np.column_stack(_projection(crs)(*factors["degrees"].T)), posinf=0.0, neginf=0.0)
-        is_placed_by_loop_closure = state.crs is not None and not state.brought_crs and graph.is_joined(graph.newest)
+        is_placed_by_loop_closure = (
+            state.crs is not None and not state.brought_crs and pose_graph.is_joined(pose_graph.newest)
+        )
         if not is_placed_by_loop_closure:
-            positions = graph.corrections.to_map(factors["keyframe"], factors["local"])
+            positions = pose_graph.corrections.to_map(factors["keyframe"], factors["local"])
             baseline = _LAST_BASELINE_SIGMAS if has_ended else _BASELINE_SIGMAS
             motion = fit_to_fixes(positions, world, factors["sigmas"], baseline)
             if motion is None:
                 return False
             state.brought_crs = state.brought_crs or state.crs is None
-            graph.move_rigidly(self._movable_keyframes(), motion)
-            graph.hide(self._movable_keyframes(), False)
+            pose_graph.move_rigidly(self._movable_keyframes(), motion)
+            pose_graph.hide(self._movable_keyframes(), False)
         elif self._is_aligned:
             return False
         state.crs = crs
-        graph.gnss_factors.update(np.s_[state.first_factor :], world=world, aligned=True)
+        pose_graph.gnss_factors.update(np.s_[state.first_factor :], world=world, aligned=True)
         return True
 
 

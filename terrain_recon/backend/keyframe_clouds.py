@@ -25,9 +25,9 @@ _NEIGHBOUR_DISTANCE_M = 15.0
 class KeyframeClouds(RecordTable):
     """A cloud is known by its row's number. A keyframe has one, unless it saw too little or has several from tiles."""
 
-    def __init__(self, graph: PoseGraph) -> None:
-        super().__init__(graph.records, "places", KEYFRAME_CLOUD)
-        self._graph = graph
+    def __init__(self, pose_graph: PoseGraph) -> None:
+        super().__init__(pose_graph.records, "places", KEYFRAME_CLOUD)
+        self._pose_graph = pose_graph
 
     def put(self, cloud: int, keyframe: int, centre: Doubles, points: Doubles) -> None:
         """Replace a cloud, or add one by giving the next number."""
@@ -60,18 +60,18 @@ class KeyframeClouds(RecordTable):
 
     def pose(self, cloud: int) -> Transform:
         """Return map_from_cloud."""
-        return self._graph.correction(self["keyframe"][cloud]) @ Transform(np.eye(3), self["centre"][cloud])
+        return self._pose_graph.correction(self["keyframe"][cloud]) @ Transform(np.eye(3), self["centre"][cloud])
 
     def positions(self) -> Doubles:
         """Return the centre of each cloud in the map."""
-        return self._graph.corrections.to_map(self["keyframe"], self["centre"])
+        return self._pose_graph.corrections.to_map(self["keyframe"], self["centre"])
 
     def sessions(self) -> np.ndarray:
-        return self._graph.nodes["session"][self["keyframe"]]
+        return self._pose_graph.nodes["session"][self["keyframe"]]
 
     def shown(self) -> Mask:
         """Select the clouds that have points and are part of the map."""
-        return self["kept"] & self._graph.are_shown(self["keyframe"])
+        return self["kept"] & self._pose_graph.are_shown(self["keyframe"])
 
     def of_other_sessions(self, cloud: int) -> Mask:
         """Select the shown clouds of all sessions but this cloud's."""
@@ -81,6 +81,6 @@ class KeyframeClouds(RecordTable):
     def loop_candidates(self, cloud: int) -> Mask:
         """Select the clouds that this one may close a loop with: other sessions', and those far back in its own."""
         sessions = self.sessions()
-        travelled = self._graph.nodes["travelled"][self["keyframe"]]
+        travelled = self._pose_graph.nodes["travelled"][self["keyframe"]]
         is_far_back = (sessions == sessions[cloud]) & (travelled[cloud] - travelled > _SHORTEST_LOOP_M)
         return self.of_other_sessions(cloud) | (self["kept"] & is_far_back)

@@ -40,8 +40,8 @@ _WRONG_GRAVITY_RAD = math.radians(1.5)  # A session that is found tilted by more
 
 
 class LoopClosing:
-    def __init__(self, graph: PoseGraph, clouds: KeyframeClouds) -> None:
-        self._graph = graph
+    def __init__(self, pose_graph: PoseGraph, clouds: KeyframeClouds) -> None:
+        self._pose_graph = pose_graph
         self._clouds = clouds
         self._recognition = PlaceRecognition(clouds)
 
@@ -58,12 +58,12 @@ class LoopClosing:
         `drift_length_limit` is the most drift that GNSS leaves, and `rival_score` how well the given poses fit the map.
         `is_lost` says that those poses are in another frame than the map, or contradict it.
         """
-        graph = self._graph
+        pose_graph = self._pose_graph
         keyframes = self._clouds["keyframe"]
         position = self._clouds.pose(cloud).translation
         if self._has_just_closed(cloud, among) or not self._is_any_in_reach(position, among, drift_length_limit):
             return False
-        drift_lengths = np.minimum(graph.drift_lengths(keyframes[cloud])[keyframes], drift_length_limit)
+        drift_lengths = np.minimum(pose_graph.drift_lengths(keyframes[cloud])[keyframes], drift_length_limit)
         candidates = self._recent_candidates(cloud)
         hint = self._motion_for(candidates[-1]) if candidates else Transform.identity()
         match = self._recognition.find(cloud, among, DriftBound.after(drift_lengths), hint, rival_score)
@@ -81,14 +81,14 @@ class LoopClosing:
             return False
 
         keyframe = keyframes[cloud]
-        session = graph.session_of(keyframe)
+        session = pose_graph.session_of(keyframe)
         is_worth_moving = correction > _SMALLEST_CORRECTION_M
-        if keyframes[match.older] not in session and not graph.is_joined(keyframe):
+        if keyframes[match.older] not in session and not pose_graph.is_joined(keyframe):
             self._join_session(session, motion if is_worth_moving else Transform.identity())
-        graph.between_factors.update([factor, *agreeing], kind=LOOP_CLOSURE)
+        pose_graph.between_factors.update([factor, *agreeing], kind=LOOP_CLOSURE)
         if is_worth_moving:
             first = keyframes[match.older] if correction > _LARGE_CORRECTION_M else keyframe
-            graph.optimise(session[session > first - RECENT_KEYFRAMES])
+            pose_graph.optimise(session[session > first - RECENT_KEYFRAMES])
         return True
 
     def check_given_poses(self, cloud: int, among: Mask) -> float:
@@ -105,12 +105,12 @@ class LoopClosing:
             return -1.0
         self._add_factor(match, SAME_ALTITUDE, _SAME_ALTITUDE_SIGMAS)
         if abs(up) > _SMALLEST_CORRECTION_M:
-            self._graph.optimise(self._graph.session_of(self._clouds["keyframe"][cloud]))
+            self._pose_graph.optimise(self._pose_graph.session_of(self._clouds["keyframe"][cloud]))
         return match.fit.score
 
     def _has_just_closed(self, cloud: int, among: Mask) -> bool:
         """Tell whether this cloud or the one before it closed a loop. A closure at every other cloud is enough."""
-        closures = self._graph.loop_closures
+        closures = self._pose_graph.loop_closures
         latest = closures[np.isin(closures["newer_cloud"], (cloud - 1, cloud))]
         return bool(among[latest["older_cloud"]].any())
 
@@ -120,10 +120,10 @@ class LoopClosing:
 
     def _recent_candidates(self, cloud: int) -> list[int]:
         """Return the unconfirmed between factors of the session's last few clouds."""
-        factors = self._graph.between_factors
+        factors = self._pose_graph.between_factors
         ages = cloud - factors["newer_cloud"]
         is_recent = (ages > 0) & (ages <= _CONFIRMING_WINDOW_CLOUDS)
-        in_session = self._graph.nodes["session"][factors["newer"]] == self._clouds.sessions()[cloud]
+        in_session = self._pose_graph.nodes["session"][factors["newer"]] == self._clouds.sessions()[cloud]
         return np.flatnonzero((factors["kind"] == LOOP_CANDIDATE) & is_recent & in_session).tolist()
 
     def _without_noise(self, match: CloudMatch) -> CloudMatch:
@@ -138,7 +138,7 @@ class LoopClosing:
 
     def _add_factor(self, match: CloudMatch, kind: int, sigmas: Doubles) -> int:
         older, newer = self._clouds.rows[[match.older, match.newer]]
-        return self._graph.between_factors.append(
+        return self._pose_graph.between_factors.append(
             kind=kind,
             older=older["keyframe"],
             newer=newer["keyframe"],
@@ -153,23 +153,23 @@ class LoopClosing:
 
     def _motion_for(self, factor: int) -> Transform:
         """Return the motion of the map frame that would bring a factor's newer keyframe to where it measured it."""
-        graph = self._graph
-        row = graph.between_factors.rows[factor]
+        pose_graph = self._pose_graph
+        row = pose_graph.between_factors.rows[factor]
         older_from_newer = Transform(row["rotation"], row["in_older"] - row["rotation"] @ row["in_newer"])
-        return graph.correction(row["older"]) @ older_from_newer @ graph.correction(row["newer"]).inverse()
+        return pose_graph.correction(row["older"]) @ older_from_newer @ pose_graph.correction(row["newer"]).inverse()
 
     def _join_session(self, session: Indices, motion: Transform) -> None:
         """Move a session to where it was first found in the map, and show it."""
-        graph = self._graph
-        origins = graph.corrections.to_map(session, graph.nodes["origin"][session])
+        pose_graph = self._pose_graph
+        origins = pose_graph.corrections.to_map(session, pose_graph.nodes["origin"][session])
         distances = np.linalg.norm(motion.apply(origins) - origins, axis=1)
-        graph.largest_move = max(graph.largest_move, float(distances.max()))
-        graph.move_rigidly(session, motion)
-        factors = graph.between_factors
+        pose_graph.largest_move = max(pose_graph.largest_move, float(distances.max()))
+        pose_graph.move_rigidly(session, motion)
+        factors = pose_graph.between_factors
         factors.update((factors["kind"] == SAME_ALTITUDE) & np.isin(factors["newer"], session), kind=DISCARDED)
         if math.hypot(*motion.rotation[:2, 2]) > _WRONG_GRAVITY_RAD:
-            graph.nodes.update(session, up=UP @ graph.corrections.rotations[session])
-        graph.hide(session, False)
+            pose_graph.nodes.update(session, up=UP @ pose_graph.corrections.rotations[session])
+        pose_graph.hide(session, False)
 
 
 def _confirmations_needed(match: CloudMatch, correction: float, is_connected: bool, is_lost: bool) -> int:

@@ -72,21 +72,22 @@ class PointFusion:
             limits = f"{frame.model.min_range:g} and {frame.model.max_range:g} m"
             return Drop("empty", f"A frame on {posed.frame.topic} has no point between {limits}; check its units.")
 
-        def finish_and_fuse(views: Sequence[View], confirm: int) -> SensedArea:
-            return self.fuse(pending.finish(), posed, views, confirm)
+        def finish_and_fuse(views: Sequence[View], confirm_scans: int) -> SensedArea:
+            return self.fuse(pending.finish(), posed, views, confirm_scans)
 
         return Measurement(posed, fuse=finish_and_fuse, prepare=pending.finish)
 
-    def fuse(self, scan: Scan, posed: PosedFrame, views: Sequence[View], confirm: int) -> SensedArea:
+    def fuse(self, scan: Scan, posed: PosedFrame, views: Sequence[View], confirm_scans: int) -> SensedArea:
         """Update the voxels with a scan: first its misses, then its hits, then past misses for the new voxels.
 
-        Something that appears in space that was known to be free shows after about `confirm` scans.
+        Something that appears in space that was known to be free shows after about `confirm_scans` scans.
+        In log-odds, a hit is +1 and a miss is -2 (see `HIT_LOG_ODDS` and `MISS_LOG_ODDS` in `map/submap.py`).
         """
         topic = posed.frame.topic
         if self._settings.fusion.clearing and scan.free_space is not None:
-            self._add_misses(scan, posed, confirm)
+            self._add_misses(scan, posed, confirm_scans)
         counts_before = add_hits(self._pool, self._painter.paint(views, scan, self._pool))
-        self._add_misses_to_new_voxels(scan, topic, counts_before, confirm)
+        self._add_misses_to_new_voxels(scan, topic, counts_before, confirm_scans)
         if self._settings.fusion.clearing:
             self._remember_free_space(scan, topic, posed.frame.stamp)
         self._pool.publish()
@@ -109,7 +110,7 @@ class PointFusion:
 
         return find
 
-    def _add_misses(self, scan: Scan, posed: PosedFrame, confirm: int) -> None:
+    def _add_misses(self, scan: Scan, posed: PosedFrame, confirm_scans: int) -> None:
         """Lower the log-odds of the voxels that the vehicle drove through, and of those that rays passed through."""
         path = self._state.path
         is_driving = scan.viewpoint[2] - scan.ground_altitude < _HIGHEST_MAST and not scan.frame.planar
@@ -117,20 +118,25 @@ class PointFusion:
             add_misses_along(self._pool, path[-2:], self._settings.vehicle)
         number = self._state.scan_counts.get(posed.frame.topic, 0) + 1
         self._state.scan_counts[posed.frame.topic] = number
-        # From this lower clamp, it takes `confirm` hits to make a voxel's log-odds positive again.
-        min_log_odds = min(1 - confirm, -1)
-        add_misses(self._pool, scan, min_log_odds, number if confirm >= _MIN_CONFIRM_TO_SKIP else _SKIP_NONE)
+        # A miss is -2, down to this clamp, and a hit is +1. So `confirm_scans` hits bring a voxel from the clamp to
+        # +1, where it shows again. The clamp is at most -1, so that it always takes at least two hits.
+        min_log_odds = min(1 - confirm_scans, -1)
+        may_skip = confirm_scans >= _MIN_CONFIRM_TO_SKIP
+        add_misses(self._pool, scan, min_log_odds, number if may_skip else _SKIP_NONE)
 
-    def _add_misses_to_new_voxels(self, scan: Scan, topic: str, counts_before: NDArray[np.int64], confirm: int) -> None:
+    def _add_misses_to_new_voxels(
+        self, scan: Scan, topic: str, counts_before: NDArray[np.int64], confirm_scans: int
+    ) -> None:
         """Lower the log-odds of new voxels that lie where the vehicle has just been, or where earlier scans saw none.
 
         A car that follows the vehicle hides its own trail from all later scans, so only the past can clear it.
         """
         add_misses_along(self._pool, self._state.path, self._settings.vehicle, counts_before)
-        if confirm > 1:
-            # This clamp is two hits above that of `_add_misses`. With the hit that made it, a voxel that starts there
-            # is positive after `confirm` - 1 scans. The clamp is never positive, so that the misses do hide the voxel.
-            min_log_odds = min(3 - confirm, 0)
+        if confirm_scans > 1:
+            # A new voxel has +1 from its first hit, and each miss is -2, down to this clamp. From there it needs
+            # `confirm_scans` - 2 more hits to be back at +1, so it shows after `confirm_scans` - 1 scans in all.
+            # The clamp is at most 0, so that the misses hide the voxel until its second hit at least.
+            min_log_odds = min(3 - confirm_scans, 0)
             for earlier in self._state.earlier_scans.get(topic, ()):
                 add_earlier_misses(self._pool, scan, counts_before, earlier.viewpoint, earlier.free_space, min_log_odds)
 
