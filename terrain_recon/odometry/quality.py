@@ -84,7 +84,9 @@ class QualityLog:
         if math.isfinite(frame.distance):
             self.histogram[min(int(frame.distance / _BIN), _BINS - 1)] += 1
         self.moved = {"last": frame.moved, "most": max(self.moved["most"], frame.moved)}
-        self.undecided = self.undecided + frame.undecided if frame.undecided else self.undecided / 2
+        # A conflict must last for three frames, since a single scan can fit the one before it by chance.
+        undecided = min(frame.undecided, PARAMETERS.undecided / 2.5)
+        self.undecided = self.undecided + undecided if undecided else self.undecided / 2
         error = self._propagate(frame)
         self.trouble = self._trouble_of(frame, error)
         kind = self.trouble or "tracked"
