@@ -78,24 +78,24 @@ class Hindsight:
 
     @property
     def is_complete(self) -> bool:
-        """Whether it is time for another pass. One of skewed scans ends once it has found what deskewing needs."""
+        """Whether it is time for another pass. One that has plainly begun badly is cut short."""
         imu = self.latest.imu
         is_imu_judged = imu.is_verified or not imu.is_usable or not (imu.steps or imu.waiting)
-        return self._has_seen_enough or (self._was_skewed and is_imu_judged)
+        # Planar poses miss much of the motion, and it takes the whole time to learn how much.
+        is_planar = self.frame.has_poses and not is_tilted(self.latest.given.pose)
+        return self._has_seen_enough or (self._began_badly and is_imu_judged and not is_planar)
 
     @property
     def is_final(self) -> bool:
         """Whether the pass that begins with this needs no other after it."""
-        was_misled = self._was_imu_wrong or (self._was_skewed and not self._has_seen_enough)
-        return not was_misled or self.passes >= _MOST_PASSES - 1
+        is_unreliable = self._was_imu_wrong or (self._began_badly and not self._has_seen_enough)
+        return not is_unreliable or self.passes >= _MOST_PASSES - 1
 
     @property
     def matters(self) -> bool:
         """Whether another pass would put the first frames noticeably elsewhere."""
-        agreement = self.latest.agreement
         tilt = lean_of(self.revised(self.frame).pose.rotation @ self.first.pose.rotation[2])
-        misled = norm(agreement.followed * _ARCS * ~agreement.is_kept)
-        return self._was_skewed or self._was_imu_wrong or max(2 * tilt * _ARCS[3], misled) > PARAMETERS.converged
+        return self._began_badly or self._was_imu_wrong or 2 * tilt * _ARCS[3] > PARAMETERS.converged
 
     def after(self, track: Track, accelerated: Doubles) -> "Hindsight":
         """Take in another frame. `accelerated` is the change of the twist that the motion model predicted for it."""
@@ -126,12 +126,18 @@ class Hindsight:
     def _was_imu_wrong(self) -> bool:
         before = self.first.imu
         now = self.latest.imu
-        return now.repairs.keys() != before.repairs.keys() or now.fault != before.fault
+        # Beside given poses, which carry the motion, a late IMU does little harm.
+        was_late = now.repairs.keys() != before.repairs.keys() and not self.frame.has_poses
+        return was_late or now.unit != before.unit or now.fault != before.fault
 
     @property
-    def _was_skewed(self) -> bool:
-        if self.twist is None or self.frame.has_poses or self.first.knows_velocity:
+    def _began_badly(self) -> bool:
+        """Whether the first pass has followed poses that proved poor, or has deskewed with a wrong velocity."""
+        if self.twist is None or self.passes > 1:
             return False
+        if self.frame.has_poses:
+            agreement = self.latest.agreement
+            return norm(agreement.followed * _ARCS * ~agreement.is_kept) > PARAMETERS.converged
         return norm(self.twist * _ARCS) * self.frame.sweep / 2 > PARAMETERS.converged
 
 

@@ -12,7 +12,7 @@ from terrain_recon.export.rasters.cutout import Cutout
 from terrain_recon.export.web import structure, voxels
 from terrain_recon.export.web.gathering import gather
 from terrain_recon.export.web.ground import IS_JUDGED, KNOWN
-from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.reader import MapReader
 
 LENGTH, WALL_Y, WALL_TOP = 800, 3.05, 3.0
 
@@ -33,13 +33,13 @@ def few_triangles(monkeypatch):
 
 def test_the_map_is_read_once_and_meshed_only_coarsely(road, few_triangles, monkeypatch, tmp_path):
     reads, meshes = Counter(), []
-    patch, mesh_samples = Atlas.submap, structure.mesh_samples
+    patch, mesh_samples = MapReader.submap, structure.mesh_samples
 
     def meshing(samples, origin, bounds, resolution, detail, keep):
         meshes.append((detail.level, mesh_samples(samples, origin, bounds, resolution, detail, keep)))
         return meshes[-1][1]
 
-    monkeypatch.setattr(Atlas, "submap", lambda atlas, at, **how: reads.update([at]) or patch(atlas, at, **how))
+    monkeypatch.setattr(MapReader, "submap", lambda reader, at, key: reads.update([at]) or patch(reader, at, key))
     monkeypatch.setattr(structure, "mesh_samples", meshing)
     monkeypatch.setattr(voxels, "_PROBED_TILES", 7)
     with open_map(road) as terrain:
