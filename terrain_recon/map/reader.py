@@ -44,6 +44,7 @@ _READ_ONLY = "mode=ro&readonly_shm=1"
 _MOST_ROWS_A_PAGE = 100
 _LAST_ROW = 2**40
 _SMALLEST_PAGE = 512  # bytes
+_LOG_HEADER = 32  # bytes
 _WAL_FLAG = 18  # the byte of SQLite's header that is 2 for a database in write-ahead mode
 
 T = TypeVar("T")
@@ -203,6 +204,8 @@ class MapReader:
         """
         path = self._real_path
         log, index, journal = (Path(f"{path}{suffix}") for suffix in ("-wal", "-shm", "-journal"))
+        if _size(log) == _LOG_HEADER:  # It holds no save, and a read-only SQLite would try to recover it for ever.
+            return self._without_log
         if not (log.exists() and index.exists()):
             if _size(log) or _size(journal):  # SQLite can recover these only by writing, so it gets a copy.
                 folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="terrain_recon-"))
@@ -265,7 +268,8 @@ class MapReader:
         if self._database is not self._without_log or self.version != FORMAT_VERSION:
             return
         has_writer = all(Path(f"{self._real_path}{suffix}").exists() for suffix in ("-wal", "-shm"))
-        if has_writer and file_identity(self._real_path) == self._identity:
+        is_empty = _size(Path(f"{self._real_path}-wal")) == _LOG_HEADER
+        if has_writer and not is_empty and file_identity(self._real_path) == self._identity:
             self._database = _connect(self._real_path, _READ_ONLY, self._resources)
 
     def _keep_to_own_file(self) -> bool:

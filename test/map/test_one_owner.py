@@ -75,6 +75,19 @@ def test_a_reader_that_cannot_see_the_writers_locks_changes_no_file(live_map_wit
     assert contents(folder) == before
 
 
+@pytest.mark.parametrize("length", [0, 16, 32, 33, 100])
+def test_a_map_is_read_after_a_kill_that_left_only_the_beginning_of_its_log(live_map_with_a_log, tmp_path, length):
+    (folder := tmp_path / "killed").mkdir()
+    for suffix in ("", "-wal", "-shm"):
+        shutil.copy(f"{live_map_with_a_log}{suffix}", folder)
+    with (folder / "a.terrain-wal").open("r+b") as log:
+        log.truncate(length)
+    before = contents(folder)
+    with open_map(folder / "a.terrain") as terrain:
+        assert len(terrain.trajectory()) == 3
+    assert contents(folder) == before
+
+
 def test_a_reader_outlasts_a_writer_that_leaves_no_log(stored):
     with open_map(stored) as terrain:
         with contextlib.closing(sqlite3.connect(stored)) as database:
