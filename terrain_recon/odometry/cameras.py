@@ -4,6 +4,7 @@ import numpy as np
 
 from terrain_recon.geometry.rotations import skew
 from terrain_recon.odometry.kalman import StepMeasurement
+from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.track import Track
 from terrain_recon.odometry.visual.feature_tracker import FeatureTracker, VisualMotion
 from terrain_recon.sensors.frames import PointFrame, PosedFrame
@@ -40,4 +41,8 @@ def body_step(motion: VisualMotion | None, frame: PosedFrame, track: Track) -> S
     to_body = np.zeros((6, 6))
     to_body[:3, :3] = to_body[3:, 3:] = camera.rotation
     to_body[:3, 3:] = skew(camera.translation - body.translation) @ camera.rotation
-    return StepMeasurement(track.state.pose.inverse() @ body, to_body @ motion.covariance @ to_body.T)
+    covariance = to_body @ motion.covariance @ to_body.T
+    if motion.image.from_other_camera:
+        # Its errors of calibration repeat from step to step, so the depth's own registration must outweigh it.
+        covariance *= PARAMETERS.other_camera_doubt**2
+    return StepMeasurement(track.state.pose.inverse() @ body, covariance)
