@@ -17,7 +17,7 @@ from terrain_recon.map.submap import MIN_GROUND_SHARE, MISS_LOG_ODDS
 from terrain_recon.mapping.voxel_pool import VoxelPool
 from terrain_recon.mapping.voxel_table import BATCH, Floats, Table, slot_of, table_of, voxel_centroids
 from terrain_recon.runtime.intrinsics import larger
-from terrain_recon.runtime.jit import kernel, lean_kernel
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.points.range_image import RangeImage, ranges_towards
 from terrain_recon.sensors.points.scan import Scan
 
@@ -32,7 +32,7 @@ _EVERY_SCAN_WITHIN = 14.0  # m. Farther submaps hold most of the voxels and matt
 def add_misses(pool: VoxelPool, scan: Scan, min_log_odds: int, scan_number: int = 0) -> None:
     """Give a miss to each voxel that the scan's rays passed through, down to `min_log_odds`.
 
-    With a `scan_number`, a far submap is tested against only every second, third or fourth scan, by its distance.
+    With a `scan_number`, a far submap is tested against only every n-th scan, where n grows with its distance.
     """
     if scan.free_space is not None:
         corners = pool.corners_from(scan.viewpoint)
@@ -90,6 +90,16 @@ def _overshoot(
         result[index] = result[index] - np.sqrt(squared) - margin if squared < squared_reach else f32(0)
 
 
+@inlined
+def _only_grazes(xyz: Floats, index: int, overshoot: float, angle_sigma: float) -> bool:
+    """Return whether a ray ended so little beneath the ground at a position that an error of attitude explains it.
+
+    A ray meets far ground at a shallow angle, so a few centimetres of height let it run on for metres.
+    """
+    squared_range = xyz[0, index] ** 2 + xyz[1, index] ** 2 + xyz[2, index] ** 2
+    return bool(overshoot * abs(xyz[2, index]) < _MARGIN_SIGMAS * angle_sigma * squared_range)
+
+
 @lean_kernel
 def _clear_beneath(voxels: Records, table: Table, key: Any, levels: int) -> None:
     """Make the voxels within so many levels beneath `key` free, stopping at the ground."""
@@ -136,6 +146,9 @@ def _add_misses(
             for index in range(len(batch)):
                 if overshoot[index] > 0 and batch[index].log_odds > min_log_odds:
                     voxel = batch[index]
+                    is_ground = voxel.ground_share >= MIN_GROUND_SHARE
+                    if is_ground and _only_grazes(xyz, index, overshoot[index], noise[2]):
+                        continue
                     before = voxel.log_odds
                     voxel.log_odds = max(before - MISS_LOG_ODDS, min_log_odds)
                     became_free = voxel.log_odds <= 0 < before

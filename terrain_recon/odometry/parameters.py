@@ -98,7 +98,6 @@ class OdometryParameters(NamedTuple):
     least_drift: tuple[float, float] = (0.003, 0.0001)  # of scan matching, for each √m
     comparison_length: float = 10.0  # m over which given poses and scans are compared
     trust_memory: float = 50.0  # m over which the result is remembered
-    drift_margin: float = 2.0  # times as fast as by chance that the filter drifts, since its errors lean one way
     largest_gap: tuple[float, float] = (1.0, math.radians(2))  # given poses that are farther off have drifted for good
     mount_error: float = math.radians(2)  # by which an IMU may differ from poses that are level
     planar_mount_error: float = math.radians(0.5)  # the same for poses that have no tilt of their own
