@@ -82,6 +82,15 @@ def test_rays_that_graze_the_ground_do_not_clear_it():
     assert min(log_odds(fuser, box((4, 9), (-3, 3), (-0.1, 0.1)))) > 0
 
 
+@pytest.mark.parametrize(("altitude_error", "kept"), [(-0.15, 1.0), (-0.4, 0.0)])
+def test_ground_is_cleared_only_by_rays_that_end_well_beneath_it(altitude_error, kept):
+    fuser = Fuser()
+    fuser.look()
+    fuser.look(altitude_error=altitude_error)
+    ground = fuser.voxels_in(box((3, 5), (-3, 3), (-0.02, 0.02)))
+    assert np.mean(ground["log_odds"] > 0) == pytest.approx(kept, abs=0.1)
+
+
 def test_clearing_can_be_switched_off():
     fuser = Fuser({"fusion.clearing": False})
     fuser.look([WALL, CRATE], times=3)

@@ -22,11 +22,12 @@ class Fuser:
         self.fusion = Fusion(Settings().updated(settings or {}), self.atlas, Painter())
         self.stamp = START
 
-    def look(self, boxes=(), x=0.0, times=1, measure=lambda points: {}):
+    def look(self, boxes=(), x=0.0, times=1, measure=lambda points: {}, altitude_error=0.0):
         """`measure` gives the extra channels' values at (n, 3) points of the world."""
         body = Transform.from_euler((x, 0, 0))
         sensor = body @ Transform.from_euler((0, 0, MAST))
         points = scan(sensor, beams(), boxes)
+        body, sensor = (Transform.from_euler((0, 0, altitude_error)) @ pose for pose in (body, sensor))
         for _ in range(times):
             self.stamp += SECOND // 10
             cloud = Cloud(self.stamp, "lidar", points)
