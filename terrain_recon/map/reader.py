@@ -236,7 +236,7 @@ class MapReader:
         self._database.execute("PRAGMA writable_schema = ON")
         return _size(self._real_path) % _SMALLEST_PAGE != 0 or not has_all_pages
 
-    def _transaction(self, read: Callable[[], T]) -> T:
+    def _transaction(self, read: Callable[[], T], tries: int = 3) -> T:
         """Call `read` on one state of the file."""
         with self._lock, explained(self.path, "read"):
             if self._is_closed:
@@ -248,14 +248,13 @@ class MapReader:
                 result = read()
                 has_log = self._database.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
             except sqlite3.OperationalError as error:
-                if "unable to open" not in str(error) or self._database is self._without_log:
+                if "unable to open" not in str(error) or self._database is self._without_log or tries == 1:
                     raise
-                if Path(f"{self._real_path}-shm").exists():
-                    raise
-                # A writer has come and gone, and left the map in write-ahead mode with no log.
+                # The map is in write-ahead mode but had no log. Either a writer has just made one, or it has gone.
                 self._database.rollback()
-                self._database = self._without_log
-                return self._transaction(read)
+                if not Path(f"{self._real_path}-shm").exists():
+                    self._database = self._without_log
+                return self._transaction(read, tries - 1)
             finally:
                 self._database.rollback()
             if self._keep_to_own_file():

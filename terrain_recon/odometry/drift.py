@@ -152,7 +152,8 @@ class PoseAgreement:
 
         # 2. Close a share of the gap: how far the filter may have drifted on this step, over the given poses' error.
         remaining = axes @ gap
-        step_drift = progress / PARAMETERS.comparison_length * np.sqrt(comparison.filter_variances)
+        drift = np.multiply(PARAMETERS.drift_margins, np.sqrt(comparison.filter_variances))
+        step_drift = drift * progress / PARAMETERS.comparison_length
         gains = _gains(comparison, step_drift, remaining)
 
         # 3. An old gap closes no faster than the filter could have drifted, or the map would tear.

@@ -98,6 +98,9 @@ class OdometryParameters(NamedTuple):
     least_drift: tuple[float, float] = (0.003, 0.0001)  # of scan matching, for each √m
     comparison_length: float = 10.0  # m over which given poses and scans are compared
     trust_memory: float = 50.0  # m over which the result is remembered
+    # Errors lean one way, so the pose is drawn this many times as fast as chance would drift it, on each axis. That is
+    # not done in height and tilt, where it would tear the ground.
+    drift_margins: tuple[float, ...] = (2.0, 2.0, 1.0, 1.0, 1.0, 2.0)
     largest_gap: tuple[float, float] = (1.0, math.radians(2))  # given poses that are farther off have drifted for good
     mount_error: float = math.radians(2)  # by which an IMU may differ from poses that are level
     planar_mount_error: float = math.radians(0.5)  # the same for poses that have no tilt of their own
@@ -114,6 +117,7 @@ class OdometryParameters(NamedTuple):
     misaligned: float = 0.15  # m; the median distance of a frame from the map
     uncertain: float = 0.15  # m; the standard deviation over 10 m, above which a stretch is unconstrained
     undecided: float = 0.15  # m by which scans and given poses part before their conflict is reported
+    conflict_fading: float = 0.2  # share of a conflict that each frame without one takes back
     poor_share: float = 0.1  # of the frames in trouble
 
 

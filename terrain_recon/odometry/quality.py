@@ -84,9 +84,9 @@ class QualityLog:
         if math.isfinite(frame.distance):
             self.histogram[min(int(frame.distance / _BIN), _BINS - 1)] += 1
         self.moved = {"last": frame.moved, "most": max(self.moved["most"], frame.moved)}
-        # A conflict must last for three frames, since a single scan can fit the one before it by chance.
+        # A conflict must show in three frames close together, since a single scan can fit the one before it by chance.
         undecided = min(frame.undecided, PARAMETERS.undecided / 2.5)
-        self.undecided = self.undecided + undecided if undecided else self.undecided / 2
+        self.undecided = self.undecided + undecided if undecided else self.undecided * (1 - PARAMETERS.conflict_fading)
         error = self._propagate(frame)
         self.trouble = self._trouble_of(frame, error)
         kind = self.trouble or "tracked"

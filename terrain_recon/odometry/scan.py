@@ -26,7 +26,7 @@ from terrain_recon.sensors.points.placement import strided
 _LIDAR_SPACING = 0.12  # m between the points that go into the local map
 _CAMERA_SPACING = 0.04  # m; also for a 2D laser
 _COLUMN_WIDTH = 0.6  # m
-_FIRST_SPACINGS = (0.3, 0.7, 1.5)  # m; thinning to each of the quotas tries these first
+_FIRST_SPACING = 0.5  # m, that is tried in thinning
 _FROM_ABOVE = np.c_[np.eye(3), [0, 0, 1000]]  # What has no rays shows the ground as a sensor up there would.
 
 
@@ -83,9 +83,9 @@ def _thinned(scan: SampledScan) -> SampledScan:
     upright = np.flatnonzero(is_upright)
     flat = np.flatnonzero(~is_upright)
     chosen = []
-    for quota, spacing in zip(PARAMETERS.quotas, _FIRST_SPACINGS, strict=True):
-        upright = _spread(in_body, upright, 2 * quota // 3, spacing)
-        flat = _spread(in_body, flat, max(quota // 3, 2 * quota // 3 - len(upright)), spacing)
+    for quota in PARAMETERS.quotas:
+        upright = _spread(in_body, upright, 2 * quota // 3)
+        flat = _spread(in_body, flat, max(quota // 3, 2 * quota // 3 - len(upright)))
         chosen.append(np.sort(np.concatenate([flat, upright])))
     kept, fine, coarse = chosen
     return replace(
@@ -98,14 +98,15 @@ def _thinned(scan: SampledScan) -> SampledScan:
     )
 
 
-def _spread(points: Floats, rows: Indices, quota: int, spacing: float) -> Indices:
+def _spread(points: Floats, rows: Indices, quota: int) -> Indices:
     """Choose up to so many of these rows, evenly spread in space."""
     if len(rows) <= quota:
         return rows
     # Points lie on surfaces, so their number falls at most with the square of their spacing.
+    spacing = _FIRST_SPACING
     kept = one_in_each_voxel(points, rows, spacing)
     for _ in range(3):
-        if 0.8 * quota < len(kept) < 2 * quota:
+        if quota <= len(kept) < 1.5 * quota:
             break
         spacing *= math.sqrt(len(kept) / (1.2 * quota))
         kept = one_in_each_voxel(points, rows, spacing)
