@@ -28,7 +28,7 @@ def page_file(tmp_path_factory):
     return folder / "site.html"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def laptop(browser, page_file):
     with visiting(browser, page_file) as visitor:
         yield visitor
@@ -93,7 +93,13 @@ def test_the_structure_can_be_measured_and_hidden(laptop):
     assert laptop.click(pixel(*ROOF))["Above the ground"] == pytest.approx(ROOF_HEIGHT, abs=0.1)
     laptop.page.get_by_label("Structure").uncheck()
     assert laptop.place(pixel(*ROOF))[2] == pytest.approx(ground(*ROOF), abs=0.011)
-    laptop.page.get_by_label("Structure").check()
+
+
+def test_a_control_takes_effect_before_the_next_frame_is_drawn(laptop):
+    pixel = from_above(laptop)
+    laptop.hold_frames()
+    laptop.page.get_by_label("Structure").dispatch_event("click")
+    assert laptop.place(pixel(*ROOF))[2] == pytest.approx(ground(*ROOF), abs=0.011)
 
 
 def test_each_layer_has_its_colours_and_its_legend(laptop):
@@ -128,15 +134,16 @@ def test_the_mouse_orbits_pans_and_zooms(laptop):
     laptop.drag((40, 0), "right")
     assert np.linalg.norm(laptop.place(laptop.middle) - middle) == pytest.approx(40 * scale, rel=0.15)
     laptop.page.mouse.wheel(0, -400)
+    laptop.wait_for_a_frame()
     laptop.place(laptop.middle)
     assert laptop.metres_a_pixel() < 0.7 * scale
 
 
 def test_a_ride_follows_the_drive(laptop):
     laptop.press("Ride")
-    laptop.page.locator("#ridden", has_not_text="0 m").wait_for()
+    laptop.page.get_by_role("button", name="Play").wait_for()
+    assert laptop.text("#ridden") == "26 m"
     laptop.page.locator("#along").fill("5")
-    laptop.press("Pause")
     x, y, _ = laptop.place(laptop.middle + np.array([0, 80])) - (EAST, NORTH, 0)
     assert 2 < x - 2 - number(laptop.text("#ridden")) < 12
     assert y == pytest.approx(13, abs=0.1)

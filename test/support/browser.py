@@ -51,8 +51,15 @@ class Visitor:
             self.page.get_by_role("button", name=name, exact=True).dispatch_event("click")
 
     def text(self, selector):
-        self.page.evaluate("new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))")
         return self.page.locator(selector).text_content()
+
+    def hold_frames(self):
+        """Let no further frame be drawn, as on a machine that is very busy."""
+        self.wait_for_a_frame()
+        self.page.evaluate("() => { window.requestAnimationFrame = () => 0; }")
+
+    def wait_for_a_frame(self):
+        self.page.evaluate("new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))")
 
     def click(self, *pixels):
         """The numbers that the page then shows, by their names."""
@@ -79,6 +86,7 @@ class Visitor:
         for kind, offsets in (("touchStart", starts), ("touchMove", ends), ("touchEnd", [])):
             points = [dict(zip("xy", (self.middle + offset).tolist(), strict=True)) for offset in offsets]
             session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        self.wait_for_a_frame()
 
     def metres_a_pixel(self):
         """By the scale bar."""
@@ -87,10 +95,10 @@ class Visitor:
 
     def north(self):
         """By the needle, in radians clockwise from up."""
-        self.text("#needle")
         return number(self.page.locator("#needle").evaluate("needle => needle.style.rotate"))
 
     def picture(self):
+        self.wait_for_a_frame()
         return np.asarray(Image.open(io.BytesIO(self.page.screenshot())).convert("RGB")).astype(int)
 
 

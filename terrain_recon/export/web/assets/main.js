@@ -63,23 +63,31 @@ function run(site, gl) {
 
   function frame(now) {
     isDue = false;
-    if (camera.view === "ride") {
+    if (isPlaying) {
       const speed = Math.max(site.pathLength / RIDE_SECONDS, LEAST_RIDE_SPEED);
-      if (isPlaying) slider.valueAsNumber += speed * clamp((now - lastFrame) / 1000, 0, 0.5);
-      play(isPlaying && slider.valueAsNumber < site.pathLength - 1e-3);
-      byId("ridden").textContent = `${fixed(slider.valueAsNumber, 0)} m`;
-      camera.ride(slider.valueAsNumber);
+      slider.valueAsNumber += speed * clamp((now - lastFrame) / 1000, 0, 0.5);
+      play(slider.valueAsNumber < site.pathLength - 1e-3);
+      applyControls();
     }
     lastFrame = now;
-    scene.showStructure = byId("show-structure").checked;
-    scene.showPath = byId("show-path").checked;
     scene.draw();
     measurement.mark(camera.projection());
-    showBearings(site, camera);
     document.body.dataset.state = "ready";
   }
 
+  // The controls take effect at once. Only the drawing waits for a frame, since a click may come before the next one.
+  function applyControls() {
+    if (camera.view === "ride") {
+      byId("ridden").textContent = `${fixed(slider.valueAsNumber, 0)} m`;
+      camera.ride(slider.valueAsNumber);
+    }
+    scene.showStructure = byId("show-structure").checked;
+    scene.showPath = byId("show-path").checked;
+    showBearings(site, camera);
+  }
+
   function redraw() {
+    applyControls();
     if (!isDue) requestAnimationFrame(frame);
     isDue = true;
   }
