@@ -112,8 +112,12 @@ def pose_messages(times: Array, poses: Array) -> Iterator[RawMessage]:
 
 def camera_mount(body_from_camera: Array) -> RawMessage:
     """Return the static transform to the optical frame of a camera whose own frame has x ahead and z up."""
-    link = _pose_reading(0.0, BODY_FRAME, OPTICAL_FRAME, body_from_camera @ BODY_FROM_OPTICAL)
-    return encode("/tf_static", FrameLinks((link,), static=True))
+    return static_link(BODY_FRAME, OPTICAL_FRAME, body_from_camera @ BODY_FROM_OPTICAL)
+
+
+def static_link(parent: str, child: str, parent_from_child: Array) -> RawMessage:
+    """Return one transform on /tf_static."""
+    return encode("/tf_static", FrameLinks((_pose_reading(0.0, parent, child, parent_from_child),), static=True))
 
 
 def image_messages(topic: str, time: float, pixels: NDArray, projection: Array) -> Iterator[RawMessage]:
