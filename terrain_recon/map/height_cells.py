@@ -31,6 +31,7 @@ HYPOTHESIS = np.dtype(
 )
 COLOR_RANGE_STEP = 0.25  # m
 SIGMA_STEP = 1e-4  # m
+MAX_SUPPORT = 40  # frames
 HAS_CANDIDATE = 1  # A flag of the shown hypothesis: its candidate is in use. It spares most cells a look at that.
 RAISED = 2  # A flag: this height appeared above one that was known before.
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE, tile_bounds
-from terrain_recon.map.compose.elevation import ElevationGrid, points_to_voxels, xyz_of
+from terrain_recon.map.compose.elevation import HEIGHT_MAP, ElevationGrid, points_to_voxels, xyz_of
+from terrain_recon.map.compose.height_cells import height_cells_of
 from terrain_recon.map.compose.occupancy import pruned
 from terrain_recon.map.compose.overlay import Matrix, overlay
 from terrain_recon.map.compose.steps import grid_of_submap
@@ -38,9 +39,14 @@ def merge_submaps(atlas: Atlas, older_keyframes: Mapping[int, int]) -> None:
     for number, grids in additions.items():
         old = atlas.submap(number) or _empty_submap(atlas.rows[number], resolution)
         if merged := overlay([(grid_of_submap(old, resolution), np.eye(3, 4)), *grids], resolution):
-            voxels = points_to_voxels(merged.all_points(), resolution, voxel_height(resolution), old.base)
+            # Heights from height maps stay cells. Gaps between voxels are filled, and a pond's must not be.
+            cells = height_cells_of(merged)
+            points = merged.all_points()
+            voxels = points_to_voxels(
+                points[points["kind"] != HEIGHT_MAP], resolution, voxel_height(resolution), old.base
+            )
             voxels = voxels.take(np.unique(voxels["key"], return_index=True)[1])
-            atlas.replace(number, pruned(dataclasses.replace(old, voxels=voxels, height_cells=None), resolution))
+            atlas.replace(number, pruned(dataclasses.replace(old, voxels=voxels, height_cells=cells), resolution))
     for row in rows:
         atlas.replace(row.number, None)
 

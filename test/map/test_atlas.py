@@ -145,6 +145,31 @@ def test_laps_that_see_past_the_first_add_its_missing_submaps_once():
     assert np.abs(found.height - ramp(*np.meshgrid(*found.centers()))).max() < 0.01
 
 
+@pytest.mark.parametrize("drift", [Transform.identity(), Transform.from_euler((0.7, -0.4, 0), yaw=0.05)])
+def test_merging_laps_of_height_maps_leaves_a_pond_open_and_a_post_standing(drift):
+    def site(x, y):
+        post = 1.5 * ((np.abs(x - 12) < 0.15) & (np.abs(y - 3) < 0.15))
+        return np.where(np.hypot(x - 6, y - 6) < 1.5, np.nan, ramp(x, y) + post)
+
+    def drifted(x, y):
+        return site(*np.moveaxis(drift.apply(np.stack([x, y, 0 * x], -1))[..., :2], -1, 0))
+
+    def green(x, y):
+        return (20, 160, 40)
+
+    atlas = make_atlas(make_submaps(site, YARD, color=green))
+    for _ in range(2):
+        lap = visit(atlas, make_submaps(drifted, YARD, color=green), drift)
+        merge_submaps(atlas, {lap: 0})
+        assert not atlas.tied_to([lap])
+    for layer in ("ground", "height"):
+        assert np.isnan(region(atlas.graph, (5.2, 5.2, 6.8, 6.8), layer).height).all()
+    assert heights_at(atlas.graph, [(12, 3)]) == pytest.approx(ramp(12, 3) + 1.5, abs=0.02)
+    bank = region(atlas.graph, (1, 1, 4, 10))
+    assert np.abs(bank.height - ramp(*np.meshgrid(*bank.centers()))).max() < 0.01
+    assert (bank.color == green(0, 0)).all()
+
+
 def test_a_cell_on_a_slope_has_the_height_of_its_middle():
     random, points = np.random.default_rng(0), np.zeros(64 * 64, POINT)
     points["y"], points["x"] = (np.indices((64, 64)).reshape(2, -1) + random.random((2, len(points)))) * 0.1

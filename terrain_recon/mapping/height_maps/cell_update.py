@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
 from terrain_recon.map.channels import Records
-from terrain_recon.map.height_cells import HAS_CANDIDATE, RAISED, SHOWN, SIGMA_STEP
+from terrain_recon.map.height_cells import HAS_CANDIDATE, MAX_SUPPORT, RAISED, SHOWN, SIGMA_STEP
 from terrain_recon.mapping.height_maps.hypotheses import (
-    MAX_SUPPORT,
     average,
     fits,
     gate_slack,

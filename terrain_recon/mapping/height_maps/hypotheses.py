@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.map.height_cells import HAS_CANDIDATE, SIGMA_STEP
+from terrain_recon.map.height_cells import HAS_CANDIDATE, MAX_SUPPORT, SIGMA_STEP
 from terrain_recon.runtime.intrinsics import larger, mix_color, smaller
 from terrain_recon.runtime.jit import inlined, lean_kernel
 
 f32 = np.float32
 
 GATE_SIGMAS = 2.5
-MAX_SUPPORT = 40
 _MAX_AVERAGED = 64  # The variance stops falling after this many measurements, so a cell can still follow slow change.
 _NEGLIGIBLE = 4  # A measurement with this many times the best sigma would hardly move the height.
 
