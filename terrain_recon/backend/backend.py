@@ -138,8 +138,9 @@ class Backend:
         self._sync_to_atlas()
         if self._processor.is_lost:
             self._warn(
-                "This drive was not found in the stored map, and is left out of it. Drive at least 20 m "
-                "over ground that the map shows, or write a new map."
+                "This drive was not found in the stored map, and is left out of it. Its poses contradict the map "
+                "or are in another frame, and no place that it saw fixes where it was. Drive at least 20 m past "
+                "things that the map shows, or place it by hand with `terrain-recon merge --place`."
             )
         if self._settings.topics.gnss and not self.status.report.get("gnss", {}).get("georeferenced"):
             self._warn(

@@ -6,7 +6,7 @@ coarse to fine, with Geman-McClure weights.
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,14 @@ from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
 from terrain_recon.backend.arrays import Doubles, Indices, Mask
+from terrain_recon.geometry.rotations import skew
 from terrain_recon.geometry.transform import Transform
 
 # A step has six values in metres: a translation, and a rotation vector times this lever arm.
 STEP_LEVER_ARM_M = 10.0
 HORIZONTAL_AXES = [0, 1, 5]  # x, y and yaw
 VERTICAL_AXES = [2, 3, 4]  # z, roll and pitch
+ALL_AXES = [0, 1, 2, 3, 4, 5]
 
 
 class _Level(NamedTuple):
@@ -79,6 +81,8 @@ class CloudFit:
     upright_inlier_ratio: float = 0.0  # The same, with each point weighted by how much it says about x and y.
     constraint: float = 0.0  # The information for each point along the weakest direction of x, y and yaw.
     inlier_rms: float = 0.0  # m
+    # For each point, of a step as `take_step` takes it. It is zero along what the scene leaves free.
+    information: Doubles = field(default_factory=lambda: np.zeros((6, 6)))
 
     @property
     def score(self) -> float:
@@ -90,8 +94,8 @@ class CloudFit:
         return _SLIDE_PER_M * self.inlier_rms**2 / max(self.constraint, 1e-9)
 
 
-def register(source: IndexedCloud, target: IndexedCloud, pose: Transform) -> Transform:
-    """Refine a guess of target_from_source, which must be right to about a metre."""
+def register(source: IndexedCloud, target: IndexedCloud, pose: Transform, axes: list[int] = ALL_AXES) -> Transform:
+    """Refine a guess of target_from_source along these axes. It must be right to about a metre."""
     for level in _LEVELS:
         points = source.points[source.sampled_rows[: level.points]]
         for _ in range(_ITERATIONS_A_LEVEL):
@@ -106,10 +110,11 @@ def register(source: IndexedCloud, target: IndexedCloud, pose: Transform) -> Tra
             nearest = nearest[is_paired]
             normals = target.normals(nearest)
             residuals = point_to_plane_residuals(moved, target.points[nearest], normals)
-            jacobian = point_to_plane_jacobian(moved - pose.translation, normals)
+            jacobian = point_to_plane_jacobian(moved - pose.translation, normals)[:, axes]
             weights = geman_mcclure_weights(residuals, level.loss_scale_m)
-            hessian = jacobian.T * weights @ jacobian + _DAMPING * weights.sum() * np.eye(6)
-            step = -np.linalg.solve(hessian, jacobian.T @ (weights * residuals))
+            hessian = jacobian.T * weights @ jacobian + _DAMPING * weights.sum() * np.eye(len(axes))
+            step = np.zeros(6)
+            step[axes] = -np.linalg.solve(hessian, jacobian.T @ (weights * residuals))
             pose = take_step(pose, step)
             if np.linalg.norm(step) < _CONVERGED_SHARE * level.loss_scale_m:
                 break
@@ -136,13 +141,18 @@ def evaluate(source: IndexedCloud, target: IndexedCloud, pose: Transform, overla
     by_source = point_to_plane_jacobian(lever_arms, source_normals[inliers])
     by_target = point_to_plane_jacobian(lever_arms, target_normals[inliers])
     information = by_source.T @ by_target / len(rows)
+    information = (information + information.T) / 2
+    # That is for a rotation about the points' centre, and a step rotates about the source's origin.
+    recentre = np.eye(6)
+    recentre[:3, 3:] = -skew(moved.mean(axis=0) - pose.translation) / STEP_LEVER_ARM_M
     return CloudFit(
         pose,
         overlap=float(overlaps.mean()),
         inlier_ratio=float(inliers.mean()),
         upright_inlier_ratio=uprightness[inliers].sum() / (uprightness.sum() + 1e-9),
-        constraint=_weakest_horizontal_information((information + information.T) / 2),
+        constraint=_weakest_horizontal_information(information),
         inlier_rms=math.sqrt(np.mean(residuals[inliers] ** 2)) if inliers.any() else 0.0,
+        information=recentre.T @ information @ recentre,
     )
 
 

@@ -18,6 +18,7 @@ from terrain_recon.backend.pose_graph import PoseGraph
 from terrain_recon.backend.revisits import mark_if_revisit
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.graph import TileGraph
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,9 @@ class SessionSearch:
     frame: str  # The CRS of the given poses, or else the name of their frame.
     cloud: int  # The number that the present keyframe's cloud has, or will have.
     is_in_map_frame: bool  # The given poses are in the map's frame by name, so they hold unless contradicted.
-    votes: int = 0  # The clouds that bore those poses out, less the clouds that contradicted them.
-    best_score: float = 0.0  # among the clouds that bore them out
+    votes: int = 0  # The clouds that confirmed those poses, less the clouds that contradicted them.
+    present_vote: int = 0  # The present keyframe's part of `votes`. It is replaced as that keyframe's cloud grows.
+    best_score: float = 0.0  # among the clouds that did not contradict them
 
 
 @dataclass
@@ -73,6 +75,7 @@ class KeyframeProcessor:
         self._loops = LoopClosing(self.pose_graph, self.clouds)
         self._gnss = Georeferencer(self.pose_graph, state.gnss, self.warnings.append)
         self._has_warned_of_being_lost = False
+        self._earlier_tiles = self._tiles_of_earlier_sessions(atlas)
         if state.search is None:
             self._gnss.begin_session()
 
@@ -124,6 +127,7 @@ class KeyframeProcessor:
         if search.cloud < len(self.clouds):
             mark_if_revisit(self.pose_graph, self.clouds, search.cloud)
         search.cloud = len(self.clouds)
+        search.present_vote = 0
 
     def begin_session(
         self, atlas: Atlas, origin: Doubles, correction: Transform, frame: str, is_in_map_frame: bool, searches: bool
@@ -136,6 +140,7 @@ class KeyframeProcessor:
             atlas.add_keyframe(correction, hidden=not is_in_map_frame)
             pose_graph.read_new_keyframes(atlas)
         pose_graph.begin_session(origin)
+        self._earlier_tiles = self._tiles_of_earlier_sessions(atlas)
         if searches:
             add_clouds_from_tiles(atlas, pose_graph, self.clouds, near=correction.apply(origin))
         self._gnss.begin_session()
@@ -187,9 +192,15 @@ class KeyframeProcessor:
         others = self.clouds.of_other_sessions(search.cloud)
         if not search.is_in_map_frame or not others.any() or pose_graph.is_joined(pose_graph.newest):
             return 0.0
-        if score := self._loops.check_given_poses(search.cloud, others):
-            search.votes += 1 if score > 0 else -1
-            search.best_score = max(score, search.best_score)
-            if not has_gnss:  # GNSS is no guess, however much the place has changed.
-                pose_graph.hide(pose_graph.session_of(pose_graph.newest), search.votes < 0)
-        return search.best_score if search.votes > 0 else 0.0
+        vote = self._loops.check_given_poses(search.cloud, others, self._earlier_tiles)
+        search.votes += vote.evidence - search.present_vote
+        search.present_vote = int(vote.evidence)
+        search.best_score = max(vote.score, search.best_score)
+        if not has_gnss:  # GNSS is no guess, however much the place has changed.
+            pose_graph.hide(pose_graph.session_of(pose_graph.newest), search.votes < 0)
+        return search.best_score if search.votes >= 0 else 0.0
+
+    def _tiles_of_earlier_sessions(self, atlas: Atlas) -> TileGraph:
+        pose_graph = self.pose_graph
+        first = pose_graph.session_of(pose_graph.newest)[0] if len(pose_graph.nodes) else 0
+        return atlas.graph.snapshot().before_keyframe(int(first))

@@ -6,6 +6,7 @@ A closure is never undone, so the farther a match would move the map, the more k
 import bisect
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +14,19 @@ from terrain_recon.backend.arrays import Doubles, Indices, Mask
 from terrain_recon.backend.factors import DISCARDED, LOOP_CANDIDATE, LOOP_CLOSURE, SAME_ALTITUDE
 from terrain_recon.backend.icp import HORIZONTAL_AXES, VERTICAL_AXES, step_between
 from terrain_recon.backend.keyframe_clouds import KeyframeClouds
+from terrain_recon.backend.matcher import SAME_POSE_M
 from terrain_recon.backend.odometry_noise import DriftBound
 from terrain_recon.backend.place_recognition import (
     MATCHING_RANGE_M,
-    SAME_POSE_M,
     CloudMatch,
     PlaceRecognition,
+    Query,
     pose_distance,
 )
+from terrain_recon.backend.pose_check import Evidence
 from terrain_recon.backend.pose_graph import RECENT_KEYFRAMES, UP, PoseGraph
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.graph import TileGraph
 
 _CLOSURE_SIGMAS = np.array([0.03, 0.03, 0.02, *np.radians([0.1, 0.1, 0.1])])  # m and rad
 _SAME_ALTITUDE_SIGMAS = np.array([np.inf, np.inf, 0.02, np.inf, np.inf, np.inf])
@@ -30,13 +34,17 @@ _CLOSURE_DRIFT_LENGTH_M = 1.0
 _CONFIRMING_WINDOW_CLOUDS = 5
 _CORRECTIONS_NEEDING_MORE_M = (30.0, 300.0)  # Past each, one more match must agree: more look-alikes were in reach.
 _CONFIRMATIONS_TO_OVERRULE = 2  # for moving a session whose given poses nothing contradicts
-_CERTAIN_AMBIGUITY = 0.55  # A lost vehicle accepts a single match that is less ambiguous than this, and scores...
-_CERTAIN_SCORE = 0.75  # ...more than this, because one that stands still has no second place to show.
-_CONTRADICTING_SCORE = 0.33
 _SMALLEST_CORRECTION_M = 0.05
 _LARGE_CORRECTION_M = 1.0  # A larger one is spread over the whole loop, and not only over the recent keyframes.
 _STEEPEST_SLOPE = 0.2  # by which a slide along the ground changes the altitude
 _WRONG_GRAVITY_RAD = math.radians(1.5)  # A session that is found tilted by more did not know where up is.
+
+
+class Vote(NamedTuple):
+    """What one cloud says of its session's given poses."""
+
+    evidence: Evidence = Evidence.UNDECIDED
+    score: float = 0.0  # of its fit at those poses, unless it contradicts them
 
 
 class LoopClosing:
@@ -66,11 +74,12 @@ class LoopClosing:
         drift_lengths = np.minimum(pose_graph.drift_lengths(keyframes[cloud])[keyframes], drift_length_limit)
         candidates = self._recent_candidates(cloud)
         hint = self._motion_for(candidates[-1]) if candidates else Transform.identity()
-        match = self._recognition.find(cloud, among, DriftBound.after(drift_lengths), hint, rival_score)
+        query = Query.of(self._clouds, cloud)
+        match = self._recognition.find(query, among, DriftBound.after(drift_lengths), hint, rival_score)
         if match is None:
             return False
 
-        factor = self._add_factor(self._without_noise(match), LOOP_CANDIDATE, _CLOSURE_SIGMAS)
+        factor = self._add_factor(cloud, self._without_noise(cloud, match), LOOP_CANDIDATE, _CLOSURE_SIGMAS)
         motion = self._motion_for(factor)
         correction = pose_distance(motion, Transform.identity(), position)
         agreeing = [
@@ -91,22 +100,26 @@ class LoopClosing:
             pose_graph.optimise(session[session > first - RECENT_KEYFRAMES])
         return True
 
-    def check_given_poses(self, cloud: int, among: Mask) -> float:
-        """Test whether older clouds bear out where a new session's own poses put this one.
+    def check_given_poses(self, cloud: int, among: Mask, tiles: TileGraph) -> Vote:
+        """Test where a new session's own poses put this cloud, against older clouds and the `tiles` of their map.
 
-        Return the fit's score if they do, -1 if they contradict it, and 0 if they do not overlap it. A difference in
-        altitude alone is no contradiction, and is optimised away.
+        A difference in altitude alone is no contradiction, and is optimised away.
         """
-        match = self._recognition.fit_in_place(cloud, among)
-        if match is None:
-            return 0.0
-        east, north, up = match.fit.pose.translation - self._recognition.expected_pose(match.older, cloud).translation
-        if math.hypot(east, north) > SAME_POSE_M or match.fit.score < _CONTRADICTING_SCORE:
-            return -1.0
-        self._add_factor(match, SAME_ALTITUDE, _SAME_ALTITUDE_SIGMAS)
-        if abs(up) > _SMALLEST_CORRECTION_M:
+        checked = self._recognition.check(Query.of(self._clouds, cloud), among, tiles)
+        if checked is None:
+            return Vote()
+        evidence, match = checked
+        if evidence is Evidence.CONTRADICTS:
+            return Vote(evidence)
+        self._add_factor(cloud, match, SAME_ALTITUDE, _SAME_ALTITUDE_SIGMAS)
+        climb = match.fit.pose.translation[2] - self._expected_pose(match.older, cloud).translation[2]
+        if abs(climb) > _SMALLEST_CORRECTION_M:
             self._pose_graph.optimise(self._pose_graph.session_of(self._clouds["keyframe"][cloud]))
-        return match.fit.score
+        return Vote(evidence, match.fit.score)
+
+    def _expected_pose(self, older: int, newer: int) -> Transform:
+        """Return older_from_newer for two clouds, as the pose graph has it now."""
+        return self._clouds.pose(older).inverse() @ self._clouds.pose(newer)
 
     def _has_just_closed(self, cloud: int, among: Mask) -> bool:
         """Tell whether this cloud or the one before it closed a loop. A closure at every other cloud is enough."""
@@ -126,9 +139,9 @@ class LoopClosing:
         in_session = self._pose_graph.nodes["session"][factors["newer"]] == self._clouds.sessions()[cloud]
         return np.flatnonzero((factors["kind"] == LOOP_CANDIDATE) & is_recent & in_session).tolist()
 
-    def _without_noise(self, match: CloudMatch) -> CloudMatch:
+    def _without_noise(self, cloud: int, match: CloudMatch) -> CloudMatch:
         """Give a match the graph's own pose if it differs from that only by its noise, so that it bends nothing."""
-        expected = self._recognition.expected_pose(match.older, match.newer)
+        expected = self._expected_pose(match.older, cloud)
         step = step_between(expected, match.fit.pose)
         horizontal_noise = min(match.fit.horizontal_noise, SAME_POSE_M)
         vertical_noise = _SMALLEST_CORRECTION_M + _STEEPEST_SLOPE * horizontal_noise
@@ -136,8 +149,8 @@ class LoopClosing:
             return match._replace(fit=dataclasses.replace(match.fit, pose=expected))
         return match
 
-    def _add_factor(self, match: CloudMatch, kind: int, sigmas: Doubles) -> int:
-        older, newer = self._clouds.rows[[match.older, match.newer]]
+    def _add_factor(self, cloud: int, match: CloudMatch, kind: int, sigmas: Doubles) -> int:
+        older, newer = self._clouds.rows[[match.older, cloud]]
         return self._pose_graph.between_factors.append(
             kind=kind,
             older=older["keyframe"],
@@ -148,7 +161,7 @@ class LoopClosing:
             sigmas=sigmas,
             drift_length=_CLOSURE_DRIFT_LENGTH_M,
             older_cloud=match.older,
-            newer_cloud=match.newer,
+            newer_cloud=cloud,
         )
 
     def _motion_for(self, factor: int) -> Transform:
@@ -183,5 +196,4 @@ def _confirmations_needed(match: CloudMatch, correction: float, is_connected: bo
         return 1 + bisect.bisect(_CORRECTIONS_NEEDING_MORE_M, correction)
     if not is_lost:
         return _CONFIRMATIONS_TO_OVERRULE
-    is_certain = match.ambiguity < _CERTAIN_AMBIGUITY and match.fit.score > _CERTAIN_SCORE
-    return 0 if is_certain else 1
+    return 0 if match.is_certain else 1

@@ -24,6 +24,11 @@ _MOST_COMPARED_TILES = 64
 _FEWEST_SHARED_CELLS = 50
 
 
+def same_coordinates(points: Doubles) -> Doubles:
+    """Project between two georeferenced maps of one CRS."""
+    return points
+
+
 @dataclass
 class SourceMap:
     """One of the maps that are merged. Its keyframes and clouds are numbered as in the merged atlas."""
@@ -33,8 +38,9 @@ class SourceMap:
     clouds: Indices
     given: dict[int, Transform]  # Its keyframes' corrections before it was aligned.
     is_in_map_frame: bool  # It is in the first map's frame by name, or can be projected into it.
-    is_georeferenced: bool  # Both it and the first map are.
-    votes: int = 0  # Its clouds that bore its poses out, less those that contradicted them.
+    is_georeferenced: bool  # Both it and the first map are, or the user has placed it. Either way, it is no guess.
+    is_projected: bool  # Its own coordinates are not those of the merged map.
+    votes: int = 0  # Its clouds that confirmed its poses, less those that contradicted them.
     searched: list[int] = field(default_factory=list)  # The clouds among which it has been searched for.
 
 
@@ -71,7 +77,10 @@ class MapAligner:
             )
         given = {keyframe: pose_graph.correction(keyframe) for keyframe in keyframes.tolist()}
         pose_graph.hide(keyframes, hidden=bool(self.sources))
-        self.sources.append(SourceMap(source, keyframes, clouds, given, is_in_map_frame, projection is not None))
+        is_projected = projection not in (None, same_coordinates)
+        self.sources.append(
+            SourceMap(source, keyframes, clouds, given, is_in_map_frame, projection is not None, is_projected)
+        )
         pose_graph.write_to(self._atlas)
         for ours, theirs in zip(clouds.tolist(), kept.tolist(), strict=True):
             self._clouds.store_points(ours, their_clouds.points(theirs))
@@ -157,12 +166,13 @@ class MapAligner:
         source.searched = np.flatnonzero(shown).tolist()
         clouds = source.clouds.tolist()
 
-        scores = []
+        votes = []
+        tiles = self._atlas.graph.snapshot()  # The map that is sought is still hidden.
         for cloud in clouds if source.is_in_map_frame else ():
             yield
-            scores.append(self._loops.check_given_poses(cloud, unsearched))
-        source.votes += int(np.sign(scores).sum())
-        rival_score = max(scores, default=0.0) if source.votes > 0 else 0.0
+            votes.append(self._loops.check_given_poses(cloud, unsearched, tiles))
+        source.votes += sum(vote.evidence for vote in votes)
+        rival_score = max((vote.score for vote in votes), default=0.0) if source.votes >= 0 else 0.0
         is_lost = not source.is_in_map_frame or source.votes < 0
         drift_length_limit = GNSS_DRIFT_LENGTH_M if source.is_georeferenced else math.inf
 
@@ -186,7 +196,7 @@ class MapAligner:
             return
         self.pose_graph.hide(source.keyframes)
         self.pose_graph.write_to(self._atlas)
-        shared = self._shared_tiles(source)
+        shared = [] if source.is_projected else self._shared_tiles(source)
         gaps = []
         for x, y in shared[:: len(shared) // _MOST_COMPARED_TILES + 1]:
             cells = (x * TILE_SIZE, y * TILE_SIZE, TILE_SIZE, TILE_SIZE)

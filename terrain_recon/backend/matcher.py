@@ -8,6 +8,11 @@ from terrain_recon.backend.arrays import Doubles
 from terrain_recon.backend.birds_eye import BirdsEyeView, pixel_size_for
 from terrain_recon.geometry.transform import Transform
 
+SAME_POSE_M = 0.6  # Two poses agree if they put the surroundings less than this far apart.
+LEAST_OVERLAP = 0.35
+LEAST_SCORE = 0.45
+
+_LEAST_CONSTRAINT = 7e-4
 _FEWEST_SHARED_POINTS = 30
 _PLANE_LOSS_SCALES_M = (1.0, 0.5, 0.2)
 _LEVEL_PRIOR = np.diag([1e-9, 10.0, 10.0])  # It keeps a plane through few points from tilting.
@@ -21,8 +26,10 @@ class MatchableCloud:
         self.from_above = BirdsEyeView.of(points, pixel_size or pixel_size_for(points))
 
 
-def fit_clouds(source: MatchableCloud, target: MatchableCloud, yaw: float, translation: Doubles) -> icp.CloudFit:
-    """Start from this yaw and horizontal translation, lay the two grounds onto each other, and refine by ICP."""
+def fit_clouds(
+    source: MatchableCloud, target: MatchableCloud, yaw: float, translation: Doubles, axes: list[int] = icp.ALL_AXES
+) -> icp.CloudFit:
+    """Start from this yaw and horizontal translation, lay the two grounds onto each other, and refine `axes` by ICP."""
     pose = Transform.from_euler((*translation, 0.0), yaw=yaw)
     points = source.indexed.points[source.indexed.sampled_rows]
     moved = pose.apply(points)
@@ -34,9 +41,20 @@ def fit_clouds(source: MatchableCloud, target: MatchableCloud, yaw: float, trans
         height, slope_x, slope_y = _fit_plane(moved[shared, :2] - translation, gaps)
         tilt = Rotation.from_rotvec([slope_y, -slope_x, 0]).as_matrix()
         guess = Transform(tilt @ pose.rotation, np.array([*translation, height]))
-        pose = icp.register(source.indexed, target.indexed, guess)
+        pose = icp.register(source.indexed, target.indexed, guess, axes)
+    return judge_pose(source.indexed, target, pose)
+
+
+def judge_pose(source: icp.IndexedCloud, target: MatchableCloud, pose: Transform) -> icp.CloudFit:
+    """Measure how well the source fits at this target_from_source, where it lies over ground that the target saw."""
+    points = source.points[source.sampled_rows]
     overlaps = np.isfinite(target.from_above.ground_under(pose.apply(points)))
-    return icp.evaluate(source.indexed, target.indexed, pose, overlaps)
+    return icp.evaluate(source, target.indexed, pose, overlaps)
+
+
+def fixes_all_axes(fit: icp.CloudFit) -> bool:
+    """Tell whether enough of two clouds matches, on surfaces that leave no direction in which they could slide."""
+    return fit.score >= LEAST_SCORE and fit.overlap >= LEAST_OVERLAP and fit.constraint >= _LEAST_CONSTRAINT
 
 
 def _fit_plane(xy: Doubles, heights: Doubles) -> Doubles:

@@ -1,5 +1,6 @@
 """The command `terrain-recon merge`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from terrain_recon.cli.console import progress, warn
 from terrain_recon.cli.options import Overwrite
+from terrain_recon.errors import SettingsError
 
 _NOTICEABLE = 0.001  # m
 
@@ -15,12 +17,17 @@ def merge(
     maps: Annotated[list[Path], typer.Argument(metavar="MAP...", help="The first sets the frame.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="MAP", help="The .terrain file to write.")],
     overwrite: Overwrite = False,
+    places: Annotated[
+        list[str] | None,
+        typer.Option("--place", metavar="MAP=X,Y,DEGREES", help="Where that map's drive began, in the first map."),
+    ] = None,
 ) -> None:
     """Line maps up where they overlap, and combine them."""
-    from terrain_recon.mapping.merge import merge_maps
+    from terrain_recon.mapping.merge import DriveStart, merge_maps
 
+    starts = {path: DriveStart(*pose) for path, pose in (_parse_place(text, maps) for text in places or ())}
     with progress("Merging") as show:
-        result = merge_maps(maps, output, warn, show, overwrite)
+        result = merge_maps(maps, output, warn, show, overwrite, starts)
     for path, move in result["moves"].items():
         if move["across_m"] >= _NOTICEABLE:
             turn = f"{move['turn_deg']:.1f} degrees"
@@ -32,3 +39,18 @@ def merge(
         warn(f"{path} is left out: {why}")
     count = len(maps) - len(result["left_out"])
     print(f"Merged {count} map{'' if count == 1 else 's'} into {result['tiles']} tiles.\nMap: {output}")
+
+
+def _parse_place(text: str, maps: list[Path]) -> tuple[Path, tuple[float, float, float]]:
+    """Return the map that a --place names, and its x, y and yaw in radians."""
+    name, _, numbers = text.rpartition("=")
+    named = [path for path in maps[1:] if path.resolve() == Path(name).expanduser().resolve()]
+    if not named:
+        raise SettingsError(f"--place {text} must name one of the maps after the first, as in {maps[-1]}=4,-2,90.")
+    try:
+        x, y, degrees = map(float, numbers.replace(",", " ").split())
+    except ValueError:
+        x = y = degrees = math.nan
+    if not math.isfinite(x + y + degrees):
+        raise SettingsError(f"--place {text} needs x and y in metres and a heading in degrees, as in {name}=4,-2,90.")
+    return named[0], (x, y, math.radians(degrees))

@@ -4,7 +4,7 @@ A snapshot shares all that has not changed with the one before it, so making one
 Its tiles are composed only when they are read, on the reader's thread.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +26,29 @@ _LEVEL_STEP_M = 0.5  # Altitudes are rounded to this, so that a driving vehicle 
 class TileChanges(NamedTuple):
     cells: dict[TileKey, int]  # Each tile that changed, came or went, with its cell updates that would show, or 0.
     moves: Moves  # Those of them whose submaps a loop closure, or another correction, has moved.
+
+
+class _EarlierTiles(FrozenTileIndex[TileEntry]):
+    """Shows an index without the submaps from some keyframe on. It filters each tile as that is asked for."""
+
+    def __init__(self, index: FrozenTileIndex[TileEntry], keyframe: int) -> None:
+        self._whole = index
+        self._keyframe = keyframe
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self.items())
+
+    def get(self, key: TileKey) -> TileEntry | None:
+        if (entry := self._whole.get(key)) is None:
+            return None
+        placements = tuple(each for each in entry.placements if each.row.keyframe < self._keyframe)
+        if len(placements) == len(entry.placements):
+            return entry
+        # The composer caches by version, and no whole tile has a negative one.
+        return entry._replace(placements=placements, version=-entry.version) if placements else None
+
+    def items(self) -> Iterator[tuple[TileKey, TileEntry]]:
+        return ((key, entry) for key, _ in self._whole.items() if (entry := self.get(key)))
 
 
 class TileSnapshot(TileGraph):
@@ -68,6 +91,10 @@ class TileSnapshot(TileGraph):
     def at_level(self, altitude: float) -> "TileSnapshot":
         level = round(altitude / _LEVEL_STEP_M) * _LEVEL_STEP_M
         return TileSnapshot(self._composer, self._index, self._corrections, self._first_key, self.last_key, level)
+
+    def before_keyframe(self, keyframe: int) -> "TileSnapshot":
+        """Return the tiles as they would be without the submaps of this keyframe and of all later ones."""
+        return TileSnapshot(self._composer, _EarlierTiles(self._index, keyframe), self._corrections, None, None)
 
     def write(self, key: TileKey, tile: Tile | None) -> None:
         raise TypeError("A snapshot cannot be changed.")

@@ -2,21 +2,22 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from terrain_recon.backend.map_alignment import MapAligner, Projection
+from terrain_recon.backend.map_alignment import MapAligner, Projection, same_coordinates
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.stored_vehicle import with_stored_vehicle
 from terrain_recon.config.vehicle import StoredZones, VehicleSettings
 from terrain_recon.driving.collision import Zone
 from terrain_recon.driving.keep_out import as_texts, from_texts, zones_to_store
 from terrain_recon.errors import InputError, MapError
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.lock import MapLock
@@ -30,20 +31,30 @@ _SAVE_PERIOD = 5.0  # s between the saves that keep memory bounded
 _MOST_STRETCH = 0.01  # of a length, from one projection to the other; the next UTM zone stays within this
 
 
+class DriveStart(NamedTuple):
+    """Where a map's drive began, in the first map, as its user says."""
+
+    x: float
+    y: float
+    yaw: float  # rad
+
+
 def merge_maps(
     paths: Sequence[Path],
     output: Path,
     warn: Callable[[str], None],
     progress: Callable[[float], None] = lambda fraction: None,
     overwrite: bool = False,
+    starts: Mapping[Path, DriveStart] | None = None,
 ) -> dict[str, Any]:
     """Merge the maps into the frame of the first. Raises MapError if no other can be placed.
 
+    A map in `starts` is put there, whatever it contradicts.
     Returns the counts of tiles and loops, how each map was moved, and why any was left out.
     """
     with MapLock(output) as lock:
         lock.check_replaceable(overwrite)
-        return merge_into(lock, paths, warn, progress)
+        return merge_into(lock, paths, warn, progress, starts=starts)
 
 
 def merge_into(
@@ -55,6 +66,7 @@ def merge_into(
     settings: Settings | None = None,
     may_stand_alone: bool = False,
     keep_earlier: bool = False,
+    starts: Mapping[Path, DriveStart] | None = None,
 ) -> dict[str, Any]:
     """Do as `merge_maps`, for a caller that holds the output's lock.
 
@@ -65,7 +77,7 @@ def merge_into(
     own = {str(path) for path in paths if lock.path.exists() and path.exists() and path.samefile(lock.path)}
     with lock.replacing(keep_earlier or bool(own)) as draft, contextlib.ExitStack() as stack:
         maps = [stack.enter_context(open_map(path)) for path in paths]
-        result = _merge(maps, draft, settings or Settings(), warn, progress, may_stand_alone)
+        result = _merge(maps, draft, settings or Settings(), warn, progress, may_stand_alone, starts or {})
         damage = {str(source.path): text for source in maps if (text := source.damage_warning())}
     for text in damage.values():
         warn(text)
@@ -83,6 +95,7 @@ def _merge(
     warn: Callable[[str], None],
     progress: Callable[[float], None],
     may_stand_alone: bool,
+    starts: Mapping[Path, DriveStart],
 ) -> dict[str, Any]:
     maps = [source for source in sources if _holds_terrain(source)]
     if not maps:
@@ -98,7 +111,7 @@ def _merge(
     try:
         saver.start()
         first_keyframes: list[int] = []
-        steps = _merging(maps, atlas, aligner, first_keyframes)
+        steps = _merging(maps, atlas, aligner, first_keyframes, starts)
         while True:
             with saver.mapping():
                 if (fraction := next(steps, None)) is None:
@@ -114,7 +127,8 @@ def _merge(
                 continue
             moves[str(source.path)] = aligner.move_of(part)
             if source is not first:
-                zones = _with_zones_of(source, zones, vehicle if part.is_in_map_frame else None, atlas, keyframe)
+                shares_frame = part.is_in_map_frame and source.path not in starts
+                zones = _with_zones_of(source, zones, vehicle if shares_frame else None, atlas, keyframe)
                 _warn_of_another_vehicle(source, first, vehicle, warn)
         if left_out and len(left_out) == len(maps) - 1 and not may_stand_alone:
             raise MapError(" ".join(f"{path} cannot be placed: {why}" for path, why in left_out.items()))
@@ -202,7 +216,13 @@ def refusal_to_merge(first: Path, other: Path) -> str | None:
     return None
 
 
-def _merging(maps: list[StoredMap], atlas: Atlas, aligner: MapAligner, first_keyframes: list[int]) -> Iterator[float]:
+def _merging(
+    maps: list[StoredMap],
+    atlas: Atlas,
+    aligner: MapAligner,
+    first_keyframes: list[int],
+    starts: Mapping[Path, DriveStart],
+) -> Iterator[float]:
     """Copy the maps in and line them up, step by step. Yield the share that is done, of which copying is half.
 
     The number that each map's first keyframe gets is appended to `first_keyframes`.
@@ -215,6 +235,8 @@ def _merging(maps: list[StoredMap], atlas: Atlas, aligner: MapAligner, first_key
         for done, _ in enumerate(atlas.adopt(source.atlas, source.reader)):
             yield (number + done / len(source.atlas)) / len(maps) / 2
         projection = _projection(source, first) if source.crs and first.crs else None
+        if source.path in starts:
+            projection = _motion_to(starts[source.path], source).apply
         same_frame = (source.crs, source.frame_id) == (first.crs, first.frame_id)
         for _ in aligner.add(source.atlas, keyframe, same_frame or projection is not None, projection):
             yield (number + 1) / len(maps) / 2
@@ -227,13 +249,26 @@ def _why_left_out(same_frame: bool, first: StoredMap) -> str:
     cause = f"where its poses put it, it contradicts {first.path}" if same_frame else f"its frame is not {first.path}'s"
     return (
         f"{cause}, and no place in it was recognised. Maps must share some 20 m of ground with features, "
-        "or both be georeferenced."
+        "or both be georeferenced. To place it by hand, say where its drive began: --place FILE=X,Y,DEGREES."
+    )
+
+
+def _motion_to(start: DriveStart, source: StoredMap) -> Transform:
+    """Return the level motion that takes a map's first pose to `start`. Its altitude is matched later."""
+    trajectory = source.trajectory()
+    first_pose = (
+        Transform.from_quaternion(trajectory[0, 1:4], trajectory[0, 4:]) if len(trajectory) else Transform.identity()
+    )
+    x, y, _ = first_pose.translation
+    return (
+        Transform.from_euler((start.x, start.y, 0), yaw=start.yaw)
+        @ Transform.from_euler((x, y, 0), yaw=first_pose.yaw).inverse()
     )
 
 
 def _projection(source: StoredMap, first: StoredMap) -> Projection:
     if source.crs == first.crs:
-        return lambda points: points
+        return same_coordinates
     import pyproj
 
     transformer = pyproj.Transformer.from_crs(source.crs, first.crs, always_xy=True)
