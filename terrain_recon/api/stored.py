@@ -26,11 +26,11 @@ class TerrainMap(Queries, terrain_map.StoredMap):
         from terrain_recon.export.formats import export_map
 
         vehicle = self._vehicle(options.pop("vehicle", None))
-        views = None
+        album = None
         if photos := options.pop("photos", None):
-            from terrain_recon.pipeline.photos import recorded_views
+            from terrain_recon.pipeline.photos import recorded_album
 
-            views = recorded_views(self, as_path("photos", photos), warn, lambda share: None)
+            album = self.album or recorded_album(self, as_path("photos", photos), warn)
         own = [field.name for field in dataclasses.fields(ExportOptions)]
         of_mesh = [field.name for field in dataclasses.fields(MeshOptions)]
         if unknown := sorted(options.keys() - {*own, *of_mesh}):
@@ -41,7 +41,7 @@ class TerrainMap(Queries, terrain_map.StoredMap):
                 raise InputError(f"export's option {name} takes a number or a truth value, not {value!r}.")
         chosen = ExportOptions(**{name: options.pop(name) for name in own if name in options})
         return export_map(
-            self, as_path("path", path), chosen, MeshOptions(**options), vehicle, self._area(crop), views=views
+            self, as_path("path", path), chosen, MeshOptions(**options), vehicle, self._area(crop), album=album
         )
 
     def diff(

@@ -118,6 +118,7 @@ def _roles(inputs: Inputs) -> dict[str, str]:
         **{depth.image: "depth" for depth in inputs.depths},
         **{camera.image: role for camera, role in stereo},
         **{camera.image: "colour" for camera in inputs.color_cameras},
+        **{right.image: "stereo right" for _, right in inputs.laser_pairs},
         inputs.height_map: "height map",
         inputs.color_map: "colour map",
         inputs.gnss: "georeference",

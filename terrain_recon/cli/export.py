@@ -55,10 +55,10 @@ def export(
     ] = False,
     triangles: Annotated[int | None, typer.Option(metavar="N", help="The most triangles that a mesh may have.")] = None,
     photos: Annotated[
-        Path | None, typer.Option(metavar="RECORDING", help="Give a mesh finer texels from the recording's camera.")
+        Path | None, typer.Option(metavar="RECORDING", help="Texture a mesh from this, if the map holds no photos.")
     ] = None,
     texels: Annotated[
-        int, typer.Option(metavar="N", help="With --photos: texels along each side of a cell.")
+        int, typer.Option(metavar="N", help="Sharpness of textures: texels along 4 pixels of a photo.")
     ] = MeshOptions.texels,
     config: Config = None,
     assignments: Assignments = None,
@@ -83,12 +83,12 @@ def export(
 
             area = read_polygon(crop, terrain.crs)
         vehicle = resolve_vehicle(terrain, config, assignments)
-        views = None
+        album = None
         if photos:
-            from terrain_recon.pipeline.photos import recorded_views
+            from terrain_recon.pipeline.photos import recorded_album
 
-            views = recorded_views(terrain, photos, warn, lambda share: None)
-        result = export_map(terrain, output, options, mesh, vehicle, area, show, views)
+            album = terrain.album or recorded_album(terrain, photos, warn)
+        result = export_map(terrain, output, options, mesh, vehicle, area, show, album)
     print(result)
 
 

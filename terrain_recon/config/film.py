@@ -23,7 +23,7 @@ class MeshOptions:
     split: float | None = None  # m, the side of the square that each file holds
     ground_only: bool = False
     triangles: int | None = None  # at most, in all files together
-    texels: int = 4  # along each side of a cell, where photos give them
+    texels: int = 4  # along every four pixels of a surface's best photo
 
     def __post_init__(self) -> None:
         _check("tolerance", self.tolerance, 0, 100, " m")

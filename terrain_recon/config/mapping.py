@@ -59,6 +59,14 @@ class StereoSettings:
     disparities: int = setting(128, "Disparities searched, rounded up to a multiple of 16", "pixels", (16, 512))
     shrink: int = setting(1, "Match images that are so many times smaller, which is faster and less exact", "", (1, 8))
     noise: float = setting(0.4, "Standard deviation of a disparity", "pixels", (0.01, 5))
+    with_laser: bool = setting(
+        True, "Beside a lidar, a pair adds what the lidar cannot see to the photos, and is not counted as frames"
+    )
+
+
+@dataclass(frozen=True)
+class PhotoSettings:
+    keep: bool = setting(True, "Store a photo of each camera every 1.5 m in the map, for textures")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from terrain_recon.config.mapping import (
     FusionSettings,
     HeightMapSettings,
     LaserSettings,
+    PhotoSettings,
     ScanSettings,
     StereoSettings,
     StoreSettings,
@@ -50,6 +51,7 @@ class Settings:
     scans: ScanSettings = ScanSettings()
     depth: DepthSettings = DepthSettings()
     stereo: StereoSettings = StereoSettings()
+    photos: PhotoSettings = PhotoSettings()
     fusion: FusionSettings = FusionSettings()
     vehicle: VehicleSettings = VehicleSettings()
     store: StoreSettings = StoreSettings()

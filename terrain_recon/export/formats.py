@@ -1,9 +1,7 @@
 """Writes a map in the format that a file's suffix names. Each writer is imported only when it is needed."""
 
 import copy
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from shapely.geometry.base import BaseGeometry
 
@@ -15,10 +13,8 @@ from terrain_recon.errors import InputError
 from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.files.outputs import check_output
 from terrain_recon.files.writing import drafted
+from terrain_recon.map.album import Album
 from terrain_recon.map.terrain_map import StoredMap
-
-if TYPE_CHECKING:
-    from terrain_recon.sensors.cameras.lens import View
 
 _MESH_COLORINGS = dict.fromkeys(("color", "photo"), "camera") | dict.fromkeys(
     ("relief", *exports.HEIGHT_LAYERS), "height"
@@ -33,13 +29,18 @@ def export_map(
     vehicle: VehicleSettings,
     crop: BaseGeometry | None = None,
     progress: Progress = lambda _: None,
-    views: "Iterable[View] | None" = None,
+    album: Album | None = None,
 ) -> str:
-    """Write the map, or its part within `crop`, and return the text for the user."""
+    """Write the map, or its part within `crop`, and return the text for the user.
+
+    A mesh is textured from `album`, if one is given, in place of the map's own photos.
+    """
     check_request(path, options, mesh)
     suffix = path.suffix.lower()
-    if views and (suffix not in MESH_SUFFIXES or suffix == ".ply" or options.layer not in (None, "color", "photo")):
-        raise InputError("--photos refines the colour texture of a .glb, .obj, .ase or .sdf mesh; leave it out here.")
+    if album is not None and (
+        suffix not in MESH_SUFFIXES or suffix == ".ply" or options.layer not in (None, "color", "photo")
+    ):
+        raise InputError("--photos textures a .glb, .obj, .ase or .sdf mesh; leave it out here.")
     if options.altitude is not None:
         terrain = copy.copy(terrain)
         terrain.graph = terrain.graph.at_level(options.altitude)
@@ -61,7 +62,7 @@ def export_map(
             paint=paint,
             coloring=coloring or "intensity",
             progress=progress,
-            views=views,
+            album=album,
         )
     cutout = Cutout.of(terrain, crop)
     if suffix in exports.RASTER_SUFFIXES:

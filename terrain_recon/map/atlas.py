@@ -1,4 +1,4 @@
-"""Holds all of a map: its submaps, the keyframes that place them, the trajectory, and the back end's records.
+"""Holds all of a map: its submaps, the keyframes that place them, the trajectory, photos and the back end's records.
 
 A submap is *active* while the sensor is near it, and frames are fused into it. Then it *retires*: no more frames are
 fused into it, and it leaves memory at the next save. A retired submap is rewritten when those of a later pass are
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.album import PhotoStore
 from terrain_recon.map.blobs import Blobs
 from terrain_recon.map.cells import TILE_SIZE, TileKey
 from terrain_recon.map.channels import ExtraChannel, extra_channels
@@ -63,6 +64,7 @@ class Atlas:
         self.resolution = resolution
         self.keyframes = Keyframes()
         self.records = Blobs()
+        self.photos = PhotoStore(self.records, self.keyframes)
         self.trajectory = Trajectory(self.keyframes)
         self.rows: dict[int, SubmapRow] = {}  # of all submaps, by number
         self.active: dict[TileKey, Active] = {}  # by tile of the local frame
@@ -201,7 +203,7 @@ class Atlas:
             self._put(self.rows[number], submap)
 
     def adopt(self, other: "Atlas", reader: MapReader) -> Iterator[int]:
-        """Copy another map in. After each submap, yield the number that its first keyframe has here."""
+        """Copy another map in. After each submap and photo, yield the number that its first keyframe has here."""
         self.retire_all()
         first = len(self.keyframes)
         for number, correction in enumerate(other.keyframes.corrections):
@@ -211,6 +213,8 @@ class Atlas:
         for number, row in other.rows.items():
             if (submap := other.submap(number)) is not None:
                 self.add(_pruned(submap, self.resolution) if row.active else submap, first + row.keyframe)
+            yield first
+        for _ in self.photos.adopt(other.photos, {number: first + number for number in range(len(other.keyframes))}):
             yield first
 
     # Undoing
@@ -249,6 +253,7 @@ class Atlas:
             self.release_checkpoint()
             for name, data in replaced_records.items():
                 self.records.put(name, data)
+            self.photos.reload()
 
     # Storing
 
@@ -256,6 +261,7 @@ class Atlas:
         """Take over a stored map's index. Submaps are read when they are needed, and active ones to `resume`."""
         self._use_reader(reader)
         self.records.names = dict.fromkeys(reader.record_names())
+        self.photos.reload()
         with contextlib.suppress(ValueError, TypeError):  # A damaged list costs no data: each submap has its own.
             self.add_channels(channels_from_json(self.records.get(_CHANNELS_RECORD, b"[]")))
         self.keyframes.load(reader.keyframes())
@@ -282,8 +288,8 @@ class Atlas:
 
     @property
     def backlog(self) -> int:
-        """The number of retired submaps that wait in memory for the next save."""
-        return len(self._unsaved_retired)
+        """The number of retired submaps and photos that wait in memory for the next save."""
+        return len(self._unsaved_retired) + self.photos.unsaved
 
     @property
     def has_edits(self) -> bool:

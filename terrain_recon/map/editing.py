@@ -1,20 +1,25 @@
-"""Removes an area from the submaps of an atlas."""
+"""Removes an area from the submaps and the photos of an atlas."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from terrain_recon.errors import InputError
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import tile_bounds
 from terrain_recon.map.compose.elevation import OBSTACLE, voxels_to_points, xyz_of
+from terrain_recon.map.photo import Photo
+from terrain_recon.map.photo_erasing import erased_photos
 from terrain_recon.map.region import heights_at
 from terrain_recon.map.submap import Submap, voxel_height
 
 _OFF_THE_GROUND = 0.15  # m
+_FOOT = 0.6  # m from a thing
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,18 @@ class Clearing:
     atlas: Atlas
     submaps: dict[int, Submap | None]  # by number, what each submap becomes; None if nothing is left of it
     summary: str  # a sentence for the user
+    area: Any
+    points: NDArray[np.float64]  # of the removed voxels, in the map frame
+
+    def photos(self) -> Iterator[tuple[int, Photo]]:
+        """Yield each photo that shows what is cleared, by its number, as it becomes."""
+        return erased_photos(self.atlas.photos.album(), self.area, self.points)
 
     def apply(self) -> None:
         for number, submap in self.submaps.items():
             self.atlas.replace(number, submap)
+        for number, photo in self.photos():
+            self.atlas.photos.replace(number, photo)
 
 
 def plan_clearing(atlas: Atlas, area: Any, structure_only: bool = False) -> Clearing:
@@ -40,13 +53,14 @@ def plan_clearing(atlas: Atlas, area: Any, structure_only: bool = False) -> Clea
     keys = [key for key in graph.keys() if area.intersects(shapely.box(*tile_bounds(key, atlas.resolution)))]  # noqa: SIM118
     changed: dict[int, Submap | None] = {}
     removed = 0
+    points = [np.zeros((0, 3))]
     for number in sorted({number for key in keys for number in graph.submaps_over(key)}):
         if (stored := atlas.submap(number)) is None:
             continue
         submap = stored.copy()
         matrix = graph.matrix(atlas.rows[number], (0.0, 0.0))
-        count = _erase_voxels(atlas, submap, matrix, area, structure_only)
-        count += _erase_cells(submap, matrix, area, structure_only, atlas.resolution)
+        points.append(_erase_voxels(atlas, submap, matrix, area, structure_only))
+        count = len(points[-1]) + _erase_cells(submap, matrix, area, structure_only, atlas.resolution)
         if count:
             changed[number] = None if _is_empty(submap) else submap
             removed += count
@@ -58,23 +72,30 @@ def plan_clearing(atlas: Atlas, area: Any, structure_only: bool = False) -> Clea
     shown = (number for number, row in atlas.rows.items() if row.keyframe not in atlas.keyframes.hidden)
     if all(_is_empty(changed[number] if number in changed else atlas.submap(number)) for number in shown):
         raise InputError("The polygon holds the whole map, so nothing would be left; choose a smaller one.")
-    return Clearing(atlas, changed, f"Cleared the {what} of {area.area:,.1f} m²: {removed:,} voxels and cells.")
+    summary = f"Cleared the {what} of {area.area:,.1f} m²: {removed:,} voxels and cells."
+    return Clearing(atlas, changed, summary, area, np.concatenate(points))
 
 
 def _is_empty(submap: Submap | None) -> bool:
     return submap is None or submap.is_empty
 
 
-def _erase_voxels(atlas: Atlas, submap: Submap, matrix: NDArray[np.float64], area: Any, structure_only: bool) -> int:
-    """Remove the voxels within the area, and return their count."""
+def _erase_voxels(
+    atlas: Atlas, submap: Submap, matrix: NDArray[np.float64], area: Any, structure_only: bool
+) -> NDArray[np.float64]:
+    """Remove the voxels within the area, and return where they were in the map."""
     size = atlas.resolution
     points = voxels_to_points(submap.voxels, size, voxel_height(size), submap.base)
     xyz = xyz_of(points) @ matrix[:, :3].T + matrix[:, 3]
     gone = shapely.intersects_xy(area, xyz[:, 0], xyz[:, 1])
     if structure_only:
+        is_inside = gone.copy()
         gone &= (points["kind"] == OBSTACLE) | (xyz[:, 2] > heights_at(atlas.graph, xyz, "ground") + _OFF_THE_GROUND)
+        if gone.any():  # The ground at the foot of a thing has taken on its colour.
+            is_at_foot = KDTree(xyz[gone]).query(xyz[is_inside], distance_upper_bound=_FOOT)[0] < _FOOT
+            submap.voxels["color_weight"][np.flatnonzero(is_inside)[is_at_foot]] = 0
     submap.voxels = submap.voxels.compress(~gone)
-    return int(gone.sum())
+    return xyz[gone]
 
 
 def _erase_cells(submap: Submap, matrix: NDArray[np.float64], area: Any, structure_only: bool, size: float) -> int:

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from terrain_recon.map.album import PhotoStore
 from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.blobs import Blobs
 from terrain_recon.map.edits import Edits, KeyframeRow, TrajectoryRow
+from terrain_recon.map.keyframes import Keyframes
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.store import apply_edits, lay_out, new_database
 
@@ -15,7 +18,7 @@ from terrain_recon.map.store import apply_edits, lay_out, new_database
 def write_session(
     atlas: Atlas, keyframes: Sequence[int], trajectory: Sequence[TrajectoryRow], path: Path, meta: Mapping[str, Any]
 ) -> None:
-    """Write the submaps and poses that are tied to these keyframes, in the frame of the session's own poses.
+    """Write the submaps, poses and photos that are tied to these keyframes, in the frame of the session's own poses.
 
     `trajectory` is that of the whole atlas. A map at `path` is replaced.
     """
@@ -34,3 +37,7 @@ def write_session(
             if (submap := atlas.submap(number)) is not None:
                 row = atlas.rows[number]
                 apply_edits(database, Edits({number: (row._replace(keyframe=numbers[row.keyframe]), submap)}), {})
+        records = Blobs()
+        for _ in PhotoStore(records, Keyframes()).adopt(atlas.photos, numbers):
+            apply_edits(database, Edits(records=records.unsaved), {})
+            records.unsaved = {}

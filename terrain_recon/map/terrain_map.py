@@ -12,6 +12,7 @@ from terrain_recon.config.mapping import FusionSettings
 from terrain_recon.config.stored_vehicle import stored_vehicle
 from terrain_recon.errors import InputError, MapError
 from terrain_recon.files.arguments import as_array, as_path
+from terrain_recon.map.album import Album
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import Bounds, cell_span
 from terrain_recon.map.graph import TileGraph, TileNode
@@ -84,6 +85,11 @@ class StoredMap(Heights):
             raise MapError(f"{self.path} holds no terrain.")
         return bounds
 
+    @property
+    def album(self) -> Album:
+        """The photos that are stored in the map."""
+        return self.atlas.photos.album()
+
     def tiles(self) -> Iterator[TileNode]:
         """Yield every tile, breadth-first from the first one."""
         return self.graph.breadth_first()
@@ -96,7 +102,10 @@ class StoredMap(Heights):
 
     def damage_warning(self) -> str | None:
         """Return a sentence on the damage met so far, or None. Damaged tiles read as unknown ground."""
-        return self.reader.damage_warning(len(self.graph))
+        warning = self.reader.damage_warning(len(self.graph))
+        if warning is None and self.atlas.photos.damaged:
+            return f"Some photos in {self.path} are damaged and were left out; build the map again to restore them."
+        return warning
 
     def close(self) -> None:
         self.reader.close()

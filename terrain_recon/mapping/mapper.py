@@ -33,7 +33,7 @@ class Mapper:
         """If `threaded`, wait for the `worker` before reading the atlas or the state."""
         self.atlas = Atlas(settings.resolution, settings.fusion.clearance, settings.store.memory_mb)
         self.atlas.reuses_submaps = not settings.closes_loops
-        self.painter = Painter()
+        self.painter = Painter(self.atlas.photos if settings.photos.keep else None)
         self.odometry = Odometry(settings, warn)
         self.fusion = Fusion(settings, self.atlas, self.painter)
         self.backend = Backend(settings, self.atlas, warn)

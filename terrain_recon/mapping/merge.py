@@ -233,7 +233,7 @@ def _merging(
         keyframe = len(atlas.keyframes)
         first_keyframes.append(keyframe)
         for done, _ in enumerate(atlas.adopt(source.atlas, source.reader)):
-            yield (number + done / len(source.atlas)) / len(maps) / 2
+            yield (number + done / (len(source.atlas) + len(source.atlas.photos))) / len(maps) / 2
         projection = _projection(source, first) if source.crs and first.crs else None
         if source.path in starts:
             projection = _motion_to(starts[source.path], source).apply

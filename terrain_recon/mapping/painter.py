@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.map.album import PhotoStore
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.channel_kernels import add_color, view_weight
 from terrain_recon.map.channels import COLOR, Records
 from terrain_recon.map.submap import MIN_GROUND_SHARE
+from terrain_recon.mapping.photographing import keep_photo
 from terrain_recon.mapping.voxel_pool import VoxelPool
 from terrain_recon.mapping.voxel_table import BATCH, voxel_centroids
 from terrain_recon.runtime.intrinsics import smaller
@@ -60,9 +62,10 @@ class _Visibility(NamedTuple):
 
 
 class Painter:
-    """Colours the map from cameras, and counts the time that this takes."""
+    """Colours the map from cameras, adds some of their pictures to `photos`, and counts the time that this takes."""
 
-    def __init__(self) -> None:
+    def __init__(self, photos: PhotoStore | None = None) -> None:
+        self._photos = photos
         self.seconds = 0.0
 
     def paint(self, views: Iterable[View], scan: Scan, pool: VoxelPool) -> Scan:
@@ -72,6 +75,10 @@ class Painter:
         """
         began = time.perf_counter()
         for view in views:
+            if self._photos is not None:
+                keep_photo(self._photos, view, scan)
+            if view.has_colored_scan:
+                continue
             corners = pool.corners_from(view.pose.translation)
             visibility = _visibility(view, scan, pool.resolution)
             _paint_voxels(pool.voxels, pool.extents, corners, pool.sizes, visibility, scan.frame.model.max_range)

@@ -25,10 +25,12 @@ from terrain_recon.mesh.structure.meshing import Detail, StructureMesh, structur
 from terrain_recon.mesh.triangulation import triangulate
 
 PIECE_SIDE = 2048  # cells
+TEXTURED_SIDE = 512  # cells, of a piece that is textured from photos
 MARGIN = 16  # cells read around a piece, and the most by which filled gaps reach out of a tile
 MOST_STRIDE = 16  # cells between the vertices of the coarsest ground
 _LEAST_TOLERANCE = 0.02  # m, once a budget calls for less detail
 _WIDEST = 8  # cells between vertices at full detail, so that the ground can be cut up and sculpted evenly
+_TEXTURED_COLOR_TOLERANCE = 4  # times the usual one
 _BLEED = 2  # texels
 
 Paint = Callable[[Region], NDArray[np.uint8]]
@@ -92,9 +94,9 @@ def by_square(
     return dict(sorted(parts.items()))
 
 
-def piece_windows(windows: list[CellRectangle], options: MeshOptions, texels: int = 1) -> list[CellRectangle]:
+def piece_windows(windows: list[CellRectangle], options: MeshOptions, is_textured: bool) -> list[CellRectangle]:
     """Return a few large rectangles that cover the given ones, or a single one where that is small enough."""
-    side = PIECE_SIDE // texels // MOST_STRIDE * MOST_STRIDE
+    side = TEXTURED_SIDE if is_textured else PIECE_SIDE
     if options.smooth:
         side = min(side, PIECE_SIDE // 2 // options.level * export_smooth.PATCH)
     return [around(parts) for parts in by_square(windows, side, around(windows)[:2]).values()]
@@ -111,6 +113,7 @@ class Mesher:
     color_tolerance: float = math.inf  # of 255, for meshes that are coloured at their vertices
     coloring: str = "camera"  # of the structure
     coarseness: int = 0  # each step gives about half the triangles
+    is_textured: bool = False  # Photos will colour the meshes, so their vertices need not follow the colours.
 
     def structure(self, window: CellRectangle) -> Iterator[StructureMesh]:
         """Yield the meshes of what stands on the ground within a rectangle."""
@@ -120,6 +123,8 @@ class Mesher:
         detail = Detail.of(self.coarseness, self.graph.resolution)
         looser = max(self.options.tolerance / MeshOptions.tolerance, 0.01)
         detail = dataclasses.replace(detail, tolerance=detail.tolerance * looser)
+        if self.is_textured:
+            detail = dataclasses.replace(detail, color_tolerance=_TEXTURED_COLOR_TOLERANCE * detail.color_tolerance)
         keep = None if self.crop is None else functools.partial(shapely.intersects_xy, self.crop)
         return structure_blocks(self.graph, cells, detail, self.coloring, keep)
 
@@ -152,6 +157,8 @@ class Mesher:
             thinned = dataclasses.replace(region, height=region.height[::stride, ::stride])
             color_tolerance = self.color_tolerance * (1 + self.coarseness / 2)
             widest = ROOT if self.coarseness else _WIDEST
+            if self.is_textured:  # A triangle's photos are chosen for all of it.
+                widest = min(widest, _WIDEST << self.coarseness // 4)
             mesh = triangulate(thinned, tolerance, colors[::stride, ::stride], color_tolerance, widest)
             column, row = (mesh.vertices[:, :2] / wide.resolution).astype(int).T * stride
             vertices = np.column_stack([x[column], y[row], mesh.vertices[:, 2]])

@@ -54,6 +54,8 @@ class Inputs:
     camera: CameraTopics | None = None  # colours clouds, scans and depth images
     other_cameras: tuple[CameraTopics, ...] = ()  # These colour them too, where they look another way.
     gnss: str | None = None  # fixes beside the poses, which tie them to the earth
+    # Stereo pairs beside a lidar, as left and right. Each left one is a colour camera, and they count as no frames.
+    laser_pairs: tuple[tuple[CameraTopics, CameraTopics], ...] = ()
 
     @property
     def navigation_topics(self) -> tuple[str, ...]:
@@ -89,7 +91,7 @@ class Inputs:
 
     @property
     def _cameras(self) -> tuple[CameraTopics, ...]:
-        return (*self.depths, *(self.stereo or ()), *self.color_cameras)
+        return (*self.depths, *(self.stereo or ()), *self.color_cameras, *(right for _, right in self.laser_pairs))
 
 
 def _present(*topics: str | None) -> tuple[str, ...]:

@@ -18,14 +18,14 @@ from terrain_recon.messages.types import Calibration, Cloud, Incoming, Picture
 from terrain_recon.pipeline.placing import span_of
 from terrain_recon.pipeline.report import Tally
 from terrain_recon.sensors.cameras.depth import depth_frame, is_in_units
+from terrain_recon.sensors.cameras.feature_image import FeatureImage
 from terrain_recon.sensors.cameras.rectify import is_rectified, rectified
 from terrain_recon.sensors.cameras.stereo_rig import StereoRig
 from terrain_recon.sensors.frames import Drop, Frame, HeightFrame, PointFrame, RangeModel
 from terrain_recon.sensors.height_maps.checks import form_fault
 from terrain_recon.sensors.intensity import IntensityScale
-from terrain_recon.sensors.pairing import Half, Pairer, Pairing
+from terrain_recon.sensors.pairing import STEREO_TOLERANCE, Half, Pairer, Pairing
 
-_STEREO_TOLERANCE = 0.02  # s between the stamps of a stereo pair
 _KEEP_UNPAIRED = " Set height_map.keep_unpaired to fuse such heights without colour."
 
 
@@ -54,8 +54,9 @@ class FrameAssembler:
         self._tally = tally
         self._intensity: dict[str, IntensityScale] = defaultdict(IntensityScale)
         self._height_pairs = Pairer(settings.height_map.pair_tolerance)
-        self._stereo_pairs = Pairer(_STEREO_TOLERANCE)
+        self._stereo_pairs = Pairer(STEREO_TOLERANCE)
         self._stereo_rig: StereoRig | None = None
+        self._laser_rigs: dict[tuple[str, str], StereoRig] = {}  # of the pairs beside a lidar
         self._report = report
         self.counted_already = 0  # frames whose first image was skipped, and whose second may still come
 
@@ -77,6 +78,34 @@ class FrameAssembler:
     def flush(self, inputs: Inputs) -> list[Arrival | Drop]:
         """Stop waiting for partners, because the input has ended."""
         return self._paired_frames(self._height_pairs.flush(), self._stereo_pairs.flush(), inputs)
+
+    def matcher(
+        self, left: CameraTopics, right: CameraTopics, raw_right: Incoming
+    ) -> Callable[[Picture], FeatureImage | None]:
+        """Return a function that matches the left picture of a pair beside a lidar with this right image.
+
+        A faulty pair gives no depths. That leaves the map sound, so it is only warned of.
+        """
+        topics = (left.image, right.image)
+        warn = functools.partial(self._tally.warn, "stereo")
+        swapped = f"The images of {left.image} and {right.image} are swapped, so they add no depths; swap them back."
+        if topics not in self._laser_rigs:
+            self._laser_rigs[topics] = StereoRig(self._settings.stereo, topics, lambda _: warn(swapped), warn)
+        rig = self._laser_rigs[topics]
+        calibrations = (self.calibrations.get(left.info), self.calibrations.get(right.info))
+
+        def match(picture: Picture) -> FeatureImage | None:
+            half = _half(raw_right)
+            if half is None or isinstance(half.content, Drop):
+                warn(f"An image on {right.image} cannot be read, so its stereo pair is left out.")
+                return None
+            frame = rig.frame((picture, half.content), *calibrations)
+            if isinstance(frame, Drop):
+                warn(frame.hint)
+                return None
+            return frame.image if rig.is_sound else None
+
+        return match
 
     def _add_calibration(self, raw: Incoming) -> None:
         try:

@@ -5,6 +5,7 @@ from collections import deque
 from terrain_recon.messages.decode import size_of
 from terrain_recon.messages.types import SECOND
 from terrain_recon.sensors.frames import Shot
+from terrain_recon.sensors.pairing import STEREO_TOLERANCE
 
 _LONGEST_OFFSET_NS = SECOND // 8  # With more between a scan and its image, moving things would colour the ground.
 _KEPT_BYTES = 128 * 2**20  # for all cameras together
@@ -34,3 +35,8 @@ class ImageBuffer:
         while self._shots.popleft() is not nearest:
             pass
         return nearest
+
+    def take_partner(self, stamp: int) -> Shot | None:
+        """Remove and return the image that makes a stereo pair with one of this stamp, if there is one."""
+        shot = self.take(stamp, 2 * STEREO_TOLERANCE)
+        return shot if shot and abs(shot.stamp - stamp) <= STEREO_TOLERANCE * SECOND else None

@@ -1,6 +1,8 @@
 """A recording's photos, placed where the finished map has the vehicle."""
 
 import dataclasses
+import sqlite3
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -9,7 +11,11 @@ import numpy as np
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.album import Album, PhotoStore
+from terrain_recon.map.blobs import Blobs
+from terrain_recon.map.keyframes import Keyframes
 from terrain_recon.map.terrain_map import StoredMap
+from terrain_recon.mapping.photographing import keep_photo
 from terrain_recon.messages.types import SECOND
 from terrain_recon.pipeline.report import Warn
 from terrain_recon.pipeline.synchronizer import Synchronizer
@@ -17,7 +23,8 @@ from terrain_recon.recordings.playback import play
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs
 from terrain_recon.sensors.cameras.lens import View
-from terrain_recon.sensors.frames import PosedFrame
+from terrain_recon.sensors.frames import PointFrame, PosedFrame
+from terrain_recon.sensors.points.scan import ScanPreprocessor
 
 _RUN_UP = 3.0  # s that are read before the first photo, for its poses
 _SAME_STAMP = 0.002  # s
@@ -32,20 +39,54 @@ def recorded_views(
     start: float = 0.0,
     one_camera: bool = False,
 ) -> Iterator[View]:
-    """From the share `start` of the map's frames on, read with the map's settings. Raises InputError if none."""
+    """Yield the recording's views in the map frame, from the share `start` of the map's frames on.
+
+    The recording is read with the map's settings. Raises InputError if it has no view of the map.
+    """
+    for _, _, views in _placed_views(terrain, path, warn, progress, start):
+        yield from views[: 1 if one_camera else None]
+
+
+def recorded_album(terrain: StoredMap, path: Path, warn: Warn) -> Album:
+    """Return the photos that a map would hold, for one that was built without. They wait in a scratch file."""
+    settings = Settings().updated(terrain.settings)
+    preprocessor = ScanPreprocessor(settings.vehicle.footprint, settings.resolution)
+    scratch = sqlite3.connect("", check_same_thread=False)  # SQLite deletes a database that has no name.
+    scratch.execute("CREATE TABLE records (name TEXT PRIMARY KEY, data BLOB)")
+    records = Blobs()
+    records.load = lambda name: scratch.execute("SELECT data FROM records WHERE name = ?", (name,)).fetchone()[0]
+    weakref.finalize(records, scratch.close)
+    photos = PhotoStore(records, Keyframes())
+    for placed, correction, views in _placed_views(terrain, path, warn, lambda share: None, 0.0):
+        if isinstance(placed.frame.content, PointFrame) and any(photos.is_due(view.pose) for view in views):
+            sweep = placed.sweep and {time: correction @ pose for time, pose in placed.sweep.items()}
+            posed = PosedFrame(placed.frame, correction @ placed.sensor, correction @ placed.body, sweep)
+            scan = preprocessor.begin(placed.frame.content, posed).finish()
+            for view in views:
+                keep_photo(photos, view, scan)
+            scratch.executemany("INSERT OR REPLACE INTO records VALUES (?, ?)", records.unsaved.items())
+            records.unsaved = {}
+    return photos.album()
+
+
+def _placed_views(
+    terrain: StoredMap, path: Path, warn: Warn, progress: Callable[[float], None], start: float
+) -> Iterator[tuple[PosedFrame, Transform, list[View]]]:
+    """Yield each of the map's frames with the transform from its poses to the map, and its views in the map frame."""
     rows = terrain.trajectory()
     rows = rows[np.argsort(rows[:, 0])][round(start * (len(rows) - 1)) :]
     found = False
     first = rows[0, 0] if len(rows) else 0.0
-    for placed, synchronizer in _frames(path, Settings().updated(terrain.settings), first, warn):
+    settings = Settings().updated(terrain.settings | {"photos.keep": True})
+    for placed, synchronizer in _frames(path, settings, first, warn):
         seconds = placed.frame.stamp / SECOND
         index = int(np.searchsorted(rows[:, 0], seconds - _SAME_STAMP))
         if index < len(rows) and rows[index, 0] < seconds + _SAME_STAMP:
             progress(index / len(rows))
             correction = Transform.from_quaternion(rows[index, 1:4], rows[index, 4:]) @ placed.body.inverse()
-            for view in synchronizer.views_for(placed.frame)[: 1 if one_camera else None]:
+            if views := synchronizer.views_for(placed.frame):
                 found = True
-                yield dataclasses.replace(view, pose=correction @ view.pose)
+                yield placed, correction, [dataclasses.replace(view, pose=correction @ view.pose) for view in views]
     if not found:
         cure = ", or lower --at" if start else ""
         raise InputError(f"No photo of {path} belongs to a frame of the map; {_CURE}{cure}.")
@@ -57,9 +98,7 @@ def _frames(path: Path, settings: Settings, first: float, warn: Warn) -> Iterato
             inputs = select_inputs(recording.topics, settings)
         except InputError as error:  # its cure would be a setting, and those are the map's
             raise InputError(f"{path} does not have the map's topics; {_CURE}.") from error
-        if inputs.stereo and not inputs.camera:
-            inputs = dataclasses.replace(inputs, camera=inputs.stereo[0])
-        if not inputs.camera:
+        if not (inputs.camera or inputs.stereo):
             raise InputError(f"{path} has no camera with a CameraInfo that colours its scans; leave out --photos.")
         synchronizer = Synchronizer(settings, warn)
         synchronizer.use_inputs(inputs)

@@ -1,6 +1,7 @@
 """Gives a frame its poses: at its stamp, over its sweep, and for the camera that colours it."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from terrain_recon.messages.decode import decode
 from terrain_recon.messages.types import SECOND, Calibration, Cloud, Picture
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.navigation.sample import Placement, Unplaced
-from terrain_recon.sensors.cameras.lens import View, view_of
+from terrain_recon.sensors.cameras.lens import Lens, View, view_of
 from terrain_recon.sensors.frames import Aiding, Drop, Frame, PointFrame, PosedFrame, Shot, Sweep
 from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
@@ -86,6 +87,10 @@ def _aiding(frame: Frame, navigator: Navigator, force: bool) -> Aiding | Unplace
 def camera_views(frame: Frame, navigator: Navigator) -> Iterator[View | Drop]:
     """Yield what each of the frame's images shows and from where, or why it cannot be used."""
     poses: list[Transform] = []
+    image = frame.content.image if isinstance(frame.content, PointFrame) else None
+    if image and image.photo and isinstance(left := navigator.locate(frame.frame_id, frame.stamp, True), Placement):
+        pixels, pinhole = image.photo
+        yield View(pixels, Lens(*pinhole), left.sensor @ image.mount, frame.stamp, has_colored_scan=True)
     for shot in frame.shots:
         topic = shot.raw.topic
         calibration = shot.calibration
@@ -113,7 +118,10 @@ def _view(shot: Shot, calibration: Calibration, navigator: Navigator) -> View | 
     if isinstance(found, Unplaced):
         return Drop(found.reason, found.hint)
     view = view_of(picture, calibration, shot.raw.topic, found.sensor)
-    return dataclasses.replace(view, stamp=shot.stamp) if isinstance(view, View) else view
+    if isinstance(view, Drop):
+        return view
+    match_stereo = functools.partial(shot.match_stereo, picture) if shot.match_stereo else None
+    return dataclasses.replace(view, stamp=shot.stamp, match_stereo=match_stereo)
 
 
 def _sees_the_same(a: Transform, b: Transform) -> bool:

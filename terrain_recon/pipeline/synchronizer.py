@@ -91,7 +91,8 @@ class Synchronizer:
             if inputs.pose.kind == "none" and not self._settings.topics.pose:
                 self._warn(WITHOUT_POSES)
         self.inputs = inputs
-        self._cameras = {at.image: self._cameras.get(at.image) or ImageBuffer() for at in inputs.color_cameras}
+        cameras = (*inputs.color_cameras, *(right for _, right in inputs.laser_pairs))
+        self._cameras = {at.image: self._cameras.get(at.image) or ImageBuffer() for at in cameras}
 
     def restore(self, navigation: dict[str, Any]) -> None:
         """Go on from a stored `navigation_state`."""
@@ -277,7 +278,13 @@ class Synchronizer:
         is_plain = isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None
         for camera in (each for each in self.inputs.color_cameras if is_plain or each.image == frame.topic):
             if shot := self._cameras[camera.image].take(frame.stamp, self.tally.period(frame.topic)):
-                frame.shots += (Shot(shot.stamp, shot.raw, self._assembler.calibrations.get(camera.info)),)
+                match_stereo = None
+                right = dict(self.inputs.laser_pairs).get(camera)
+                if right and (partner := self._cameras[right.image].take_partner(shot.stamp)):
+                    match_stereo = self._assembler.matcher(camera, right, partner.raw)
+                    frame.size += size_of(partner.raw)
+                calibration = self._assembler.calibrations.get(camera.info)
+                frame.shots += (Shot(shot.stamp, shot.raw, calibration, match_stereo),)
                 frame.size += size_of(shot.raw)
 
     def _attach_image(self, posed: PosedFrame) -> None:

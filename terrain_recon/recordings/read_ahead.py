@@ -41,6 +41,7 @@ def _batches(messages: Iterator[Incoming], inputs: Inputs) -> Generator[list[Inc
     """Yield the messages in small batches, with the frames decoded, and the images that a scan will probably pick."""
     cameras = {camera.image for camera in inputs.color_cameras}
     wanted = set(inputs.topics) - {*inputs.navigation_topics, *inputs.calibration_topics}
+    wanted -= {right.image for _, right in inputs.laser_pairs}  # Few of these are ever used.
     scans = next(iter(inputs.frame_topics), "")
     timing: dict[str, tuple[int, int]] = {}  # each topic's last stamp and period
     batch: list[Incoming] = []

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.film import RenderOptions
-from terrain_recon.export.meshes.scene import Surface, decode_png, sample_texture, unit_vectors
+from terrain_recon.export.meshes.scene import Surface, decode_texture, sample_texture, unit_vectors
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.render.camera import Camera
 from terrain_recon.render.lighting import SUN, add_air, light, lit_colors, lit_structure
@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 128  # keeps the rays of a large picture in the cache
 _SHADE = np.array([0.52, 0.55, 0.63], np.float32)
 _WALL = 0.35, 0.7  # upward parts of a normal, between which a face turns from wall to ground
 
-_texture = functools.lru_cache(64)(decode_png)
+_texture = functools.lru_cache(64)(decode_texture)
 
 
 class Landscape:

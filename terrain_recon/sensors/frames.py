@@ -1,6 +1,7 @@
 """A frame is one measurement of the terrain: it is either fused, or dropped for a reason."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,6 +55,8 @@ class Shot:
     stamp: int
     raw: Incoming
     calibration: Calibration | None = None
+    # If the image is the left one of a stereo pair beside a lidar, this matches it, once decoded, with the right one.
+    match_stereo: Callable[[Picture], FeatureImage | None] | None = None
 
 
 @dataclass

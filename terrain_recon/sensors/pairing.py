@@ -9,6 +9,7 @@ from itertools import pairwise
 from terrain_recon.messages.types import SECOND, Picture
 from terrain_recon.sensors.frames import Drop
 
+STEREO_TOLERANCE = 0.02  # s between the stamps of a stereo pair
 _MOST_WAITING = 32  # images of each stream
 _LONGEST_WAIT = SECOND  # by the stamps of the image's own stream
 

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from terrain_recon.config.film import MeshOptions
 from terrain_recon.errors import InputError
@@ -17,20 +15,18 @@ from terrain_recon.export.ase.writer import write_ase
 from terrain_recon.export.meshes.files import Offset, offset_note
 from terrain_recon.export.meshes.gazebo import check_model_folder, write_gazebo
 from terrain_recon.export.meshes.glb import write_glb
+from terrain_recon.export.meshes.map_nodes import piece_nodes
 from terrain_recon.export.meshes.models import read_model
 from terrain_recon.export.meshes.obj import write_obj
 from terrain_recon.export.meshes.ply import write_ply
 from terrain_recon.export.meshes.scene import (
-    WHITE,
     AnimationTrack,
     Floats,
-    Material,
     Node,
-    Surface,
     compose,
-    encode_png,
 )
 from terrain_recon.files.writing import drafted
+from terrain_recon.map.album import Album
 from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import StoredMap
@@ -39,22 +35,23 @@ from terrain_recon.mesh.export_pieces import (
     CellRectangle,
     Mesher,
     Paint,
-    Piece,
     by_square,
     piece_windows,
     tile_windows,
 )
 from terrain_recon.mesh.export_smooth import PATCH
 from terrain_recon.mesh.photo_colors import camera_colors
-from terrain_recon.mesh.photo_texture import PhotoTexture
-from terrain_recon.mesh.structure.meshing import COARSEST, StructureMesh, joined
-from terrain_recon.sensors.cameras.lens import View
+from terrain_recon.mesh.stereo_structure import with_stereo
+from terrain_recon.mesh.structure.meshing import COARSEST
+from terrain_recon.mesh.textured_pieces import PHOTOS_KEPT, textured_piece
+from terrain_recon.mesh.texturing.texturer import TextureDetail
 
 _WRITERS = {".ply": write_ply, ".obj": write_obj, ".glb": write_glb, ".ase": write_ase, ".sdf": write_gazebo}
 _FAR_FROM_ORIGIN = 10_000.0  # m
 _OFFSET_STEP = 100.0  # m
 _PROBES = 50  # tiles whose heights set the offset
 _VERTEX_COLOR_TOLERANCE = 24.0  # of 255
+_MOST_TEXELS_A_CELL = 12  # along each side
 _LONGEST_PAUSE = 10.0  # s; a longer gap in the drive, as between two recordings, is cut to this
 
 
@@ -66,20 +63,26 @@ def export_mesh(
     crop: Any = None,
     paint: Paint | None = None,
     coloring: str = "camera",
-    views: Iterable[View] | None = None,
+    album: Album | None = None,
     progress: Callable[[float], None] = lambda _: None,
 ) -> str:
     """Write the map, or its part within the shapely shape `crop`, and say what was written.
 
-    `paint` colours the ground, and the mode `coloring` the structure. `views` give the ground finer texels.
+    `paint` colours the ground, and the mode `coloring` the structure. Without `paint`, both are textured from the
+    map's photos, or from `album` in their place.
     """
     offset = origin_offset(terrain)
     shift = np.array(offset or (0.0, 0.0, 0.0))
     # PLY has no texture, so its vertices must follow the colours as well as the heights.
-    color_tolerance = _VERTEX_COLOR_TOLERANCE if path.suffix.lower() == ".ply" else math.inf
-    mesher = Mesher(terrain.graph, options, crop, paint or camera_colors, color_tolerance, coloring)
-    plan = _plan(terrain, path, options, crop, options.texels if views else 1)
-    photos = PhotoTexture(terrain.graph, options.texels, views) if views else None
+    has_textures = path.suffix.lower() != ".ply"
+    color_tolerance = math.inf if has_textures else _VERTEX_COLOR_TOLERANCE
+    photos = (album or terrain.album).levelled(PHOTOS_KEPT)
+    graph = terrain.graph if options.ground_only else with_stereo(terrain.graph, photos, terrain.clearance)
+    if paint or not has_textures:
+        photos = Album()
+    mesher = Mesher(graph, options, crop, paint or camera_colors, color_tolerance, coloring, is_textured=bool(photos))
+    plan = _plan(terrain, path, options, crop, bool(photos))
+    detail = TextureDetail(options.texels / MeshOptions.texels, terrain.resolution / _MOST_TEXELS_A_CELL)
     if options.triangles:
         mesher = _within_budget(mesher, [window for windows in plan.values() for window in windows], options.triangles)
     count = sum(map(len, plan.values()))
@@ -90,14 +93,9 @@ def export_mesh(
         nonlocal done, triangles
         for window in windows:
             label = "" if count == 1 else f"_{done}"
-            if piece := mesher.piece(window):
-                triangles += len(piece.faces)
-                yield _piece_node(piece, photos.of(piece) if photos else piece.colors, f"terrain{label}", shift)
-            corner = (window.west * terrain.resolution, window.south * terrain.resolution)
-            structure = joined(list(mesher.structure(window)), corner)
-            if len(structure.triangles):
-                triangles += len(structure.triangles)
-                yield _structure_node(structure, f"structure{label}", shift)
+            for node in piece_nodes(textured_piece(mesher, window, photos, detail), label, shift):
+                triangles += sum(len(surface.faces) for surface in node.surfaces)
+                yield node
             done += 1
             progress(done / count)
 
@@ -156,7 +154,7 @@ def _within_budget(mesher: Mesher, windows: list[CellRectangle], budget: int) ->
 
 
 def _plan(
-    terrain: StoredMap, path: Path, options: MeshOptions, crop: Any, texels: int
+    terrain: StoredMap, path: Path, options: MeshOptions, crop: Any, is_textured: bool
 ) -> dict[Path, list[CellRectangle]]:
     """Return the path of each file to write, with the rectangles of cells that it will hold as pieces."""
     windows = tile_windows(terrain.graph)
@@ -166,10 +164,10 @@ def _plan(
         box = CellRectangle(*(cell // step * step for cell in (ix, iy, ix + columns + step, iy + rows + step)))
         windows = [part for window in windows if (part := window.within(box))]
     if options.split is None:
-        return {path: piece_windows(windows, options, texels)} if windows else {}
+        return {path: piece_windows(windows, options, is_textured)} if windows else {}
     side = max(round(options.split / terrain.resolution / step), 1) * step
     squares = by_square(windows, side).items()
-    return {_square_path(path, f"_{x}_{y}"): piece_windows(parts, options, texels) for (x, y), parts in squares}
+    return {_square_path(path, f"_{x}_{y}"): piece_windows(parts, options, is_textured) for (x, y), parts in squares}
 
 
 def _square_path(path: Path, label: str) -> Path:
@@ -178,16 +176,6 @@ def _square_path(path: Path, label: str) -> Path:
         name = path.absolute().parent.name if path.stem == "model" else path.stem
         return path.parent / f"{name}{label}" / "model.sdf"
     return path.with_stem(path.stem + label)
-
-
-def _piece_node(piece: Piece, texture: NDArray[np.uint8], name: str, shift: Floats) -> Node:
-    material = Material(name, WHITE, encode_png(Image.fromarray(texture[::-1])))
-    return Node(name, (Surface(piece.vertices - shift, piece.faces, piece.normals, material, piece.uv),))
-
-
-def _structure_node(mesh: StructureMesh, name: str, shift: Floats) -> Node:
-    vertices = mesh.vertices + (np.array([*mesh.origin, 0.0]) - shift)
-    return Node(name, (Surface(vertices, mesh.triangles, mesh.normals, Material(name), colors=mesh.colors),))
 
 
 def _drive_nodes(trajectory: Floats, shift: Floats) -> list[Node]:

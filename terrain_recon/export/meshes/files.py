@@ -57,7 +57,8 @@ def save_texture(material: Material, mesh_path: Path, number: int) -> str | None
     """Write the material's texture, if it has one, beside the mesh, and return the file's name."""
     if material.texture is None:
         return None
-    name = f"{companion_stem(mesh_path)}_texture{number}.png"
+    suffix = ".jpg" if material.texture_format == "jpeg" else ".png"
+    name = f"{companion_stem(mesh_path)}_texture{number}{suffix}"
     mesh_path.with_name(name).write_bytes(material.texture)
     return name
 

@@ -110,7 +110,8 @@ class _Document:
             look = {"baseColorFactor": [*linear_from_srgb(np.array(color)).tolist(), 1.0], "metallicFactor": 0.0}
             if texture and surface.uv is not None:
                 wrap = _CLAMP if surface.uv.min() >= 0 and surface.uv.max() <= 1 else _REPEAT
-                image = self._append("images", {"bufferView": self._view(texture), "mimeType": "image/png"})
+                kind = f"image/{material.texture_format}"
+                image = self._append("images", {"bufferView": self._view(texture), "mimeType": kind})
                 sampler = self._append("samplers", {"wrapS": wrap, "wrapT": wrap})
                 look["baseColorTexture"] = {"index": self._append("textures", {"source": image, "sampler": sampler})}
             self._append("materials", {"name": material.name, "pbrMetallicRoughness": look})

@@ -28,7 +28,12 @@ class Material:
 
     name: str
     color: Color = GREY
-    texture: bytes | None = None  # a PNG file, which takes the place of `color`
+    texture: bytes | None = None  # a PNG or JPEG file, which takes the place of `color`
+
+    @property
+    def texture_format(self) -> str:
+        """The texture's file format, as "png" or "jpeg"."""
+        return "jpeg" if self.texture and self.texture.startswith(b"\xff\xd8") else "png"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +62,7 @@ class Surface:
     def vertex_colors(self) -> NDArray[np.uint8]:
         """Return the texture's colour at each vertex, or else the vertex's own, or else the material's."""
         if self.material.texture is not None and self.uv is not None:
-            return sample_texture(decode_png(self.material.texture), self.uv)
+            return sample_texture(decode_texture(self.material.texture), self.uv)
         if self.colors is not None:
             return self.colors
         return np.tile(color_bytes(np.array(self.material.color)), (len(self.vertices), 1))
@@ -177,7 +182,7 @@ def encode_png(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def decode_png(data: bytes) -> NDArray[np.uint8]:
+def decode_texture(data: bytes) -> NDArray[np.uint8]:
     return np.asarray(Image.open(io.BytesIO(data)))
 
 

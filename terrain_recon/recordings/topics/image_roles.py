@@ -92,6 +92,12 @@ class ImageRoles:
                     return candidate
         return None
 
+    def right_beside(self, left: TopicInfo) -> TopicInfo | None:
+        """Return the image that makes a calibrated stereo pair with this one, if there is one."""
+        right = self.partner(left)
+        info = self.info(right) if right else None
+        return right if info and info.has_baseline else None
+
     def cameras(self, depth: TopicInfo | None) -> list[TopicInfo]:
         """Return one image of each camera to colour points from, the best first. A tie goes to the first by name."""
         visible = [image for image in self._calibrated if not mentions(image, *_INFRARED)]

@@ -94,14 +94,27 @@ class _Chooser:
         if asked.height_map:
             height_map = self._image(asked.height_map, "height_map")
             inputs = dataclasses.replace(inputs, height_map=height_map.name, color_map=self._color_map(height_map))
+        pairs = []
+        joins_laser = bool(inputs.clouds) and self._settings.stereo.with_laser
+        if joins_laser and inputs.stereo:
+            pairs.append(inputs.stereo)
+            inputs = dataclasses.replace(inputs, stereo=None)
         if asked.camera.lower() == _NONE or not (inputs.clouds or inputs.scans or depths):
-            return inputs
-        if asked.camera:
+            images = []
+        elif asked.camera:
             images = [self._image(name.strip(), "camera") for name in asked.camera.split(",")]
         else:
             images = [] if is_explicit else self._images.cameras(depths[0] if depths else None)
-        cameras = [self._camera(image) for image in images]
-        return dataclasses.replace(inputs, camera=next(iter(cameras), None), other_cameras=tuple(cameras[1:]))
+        cameras = list(dict.fromkeys([*map(self._camera, images), *(left for left, _ in pairs)]))
+        for image in images if joins_laser else ():
+            if right := self._images.right_beside(image):
+                pairs.append((self._camera(image), self._camera(right)))
+        return dataclasses.replace(
+            inputs,
+            camera=next(iter(cameras), None),
+            other_cameras=tuple(cameras[1:]),
+            laser_pairs=tuple(dict(reversed(pairs)).items()) if self._settings.photos.keep else (),
+        )
 
     def with_tracking_camera(self, sensors: Inputs) -> Inputs:
         """Give a depth camera that has no poses the picture that it needs to track itself, if there is one."""

@@ -25,6 +25,8 @@ class FeatureImage:
     # The pose of the image's optical frame in the frame of the cloud that it comes with.
     mount: Transform = field(default_factory=Transform.identity)
     from_other_camera: bool = False  # than the one that measured the depths
+    # A stereo pair's left picture in RGB and at its full size, with its pinhole.
+    photo: tuple[NDArray[np.uint8], Pinhole] | None = None
 
 
 def to_gray(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -1,5 +1,8 @@
 """Projects places into a camera's image, with the distortion of its lens."""
 
+import functools
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,11 +13,13 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration, Picture
 from terrain_recon.runtime.jit import inlined, kernel, plain
 from terrain_recon.sensors.cameras.depth import pinhole_of
+from terrain_recon.sensors.cameras.feature_image import FeatureImage
 from terrain_recon.sensors.cameras.rectify import FISHEYE_MODELS, is_rectified
 from terrain_recon.sensors.frames import Drop
 from terrain_recon.sensors.height_maps.layout import to_rgb
 
 _NEAREST = 0.05  # m
+_WIDEST_TANGENT = 1.5  # of half the field of view that is kept when a fisheye's picture is undistorted
 
 
 class Lens(NamedTuple):
@@ -48,6 +53,9 @@ class View:
     lens: Lens
     pose: Transform  # of the optical frame, in the map
     stamp: int | None = None  # on the poses' clock, where it is not the scan's
+    # If this is the left picture of a stereo pair beside a lidar, this matches the pair. It gives None if it cannot.
+    match_stereo: Callable[[], FeatureImage | None] | None = None
+    has_colored_scan: bool = False  # The scan was made from this picture, and so has its colours already.
 
     @property
     def field(self) -> NDArray[np.float32]:
@@ -63,6 +71,24 @@ class View:
     def no_finer_than(self, angle: float) -> "View":
         """Return the view with its pixels averaged in squares that span up to so many radians."""
         return self.downsampled(int(angle * self.lens.fx))
+
+    def as_pinhole(self, most_pixels: int) -> "View":
+        """Return the view without lens distortion, and with no more than so many pixels."""
+        import cv2  # It is slow to import, and most robots have no use for it.
+
+        rows, columns = self.pixels.shape[:2]
+        pixels: Any = self.pixels
+        lens = self.lens
+        if rows * columns > most_pixels:
+            scale = math.sqrt(most_pixels / (rows * columns))
+            pixels = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+            cx, cy = ((middle + 0.5) * scale - 0.5 for middle in (lens.cx, lens.cy))
+            lens = lens._replace(fx=lens.fx * scale, fy=lens.fy * scale, cx=cx, cy=cy)
+        if lens.has_distortion:
+            pinhole, maps = _undistortion(lens, *pixels.shape[:2])
+            pixels = cv2.remap(pixels, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+            lens = pinhole
+        return replace(self, pixels=pixels, lens=lens)
 
     def downsampled(self, side: int) -> "View":
         """Return the view with its pixels averaged in squares of so many pixels a side."""
@@ -82,6 +108,24 @@ def downsampled(image: NDArray[Any], side: int) -> NDArray[Any]:
     rows = image.shape[0] // side
     columns = image.shape[1] // side
     return cv2.resize(image[: rows * side, : columns * side], (columns, rows), interpolation=cv2.INTER_AREA)
+
+
+@functools.lru_cache(8)
+def _undistortion(lens: Lens, rows: int, columns: int) -> tuple[Lens, tuple[Any, Any]]:
+    """Return the widest pinhole camera whose picture lies within a lens's, and the maps to it for cv2.remap."""
+    import cv2
+
+    matrix = np.array([[lens.fx, 0, lens.cx], [0, lens.fy, lens.cy], [0, 0, 1]])
+    terms = np.array(lens[4:8] if lens.fisheye else lens[4:12])
+    make = cv2.fisheye.initUndistortRectifyMap if lens.fisheye else cv2.initUndistortRectifyMap
+    half_diagonal = math.hypot(columns / lens.fx, rows / lens.fy) / 2
+    zoom = max(columns / lens.fx / 2 / _WIDEST_TANGENT, half_diagonal / math.sqrt(lens.widest), 0.5)
+    while True:
+        pinhole = Lens(lens.fx * zoom, lens.fy * zoom, lens.cx, lens.cy)
+        across, down = make(matrix, terms, np.eye(3), matrix * (zoom, zoom, 1), (columns, rows), cv2.CV_32FC1)
+        if zoom > 2 or (min(across.min(), down.min()) > -1 and across.max() < columns and down.max() < rows):
+            return pinhole, (across, down)
+        zoom *= 1.05
 
 
 @inlined

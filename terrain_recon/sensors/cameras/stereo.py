@@ -64,7 +64,7 @@ def stereo_frame(
     points = unproject(depths, *small_pinhole, 1)
     cloud = Cloud(left.stamp, left.frame, points, colors=downsampled(colors, step).reshape(-1, 3))
     inverse_depth_sigma = settings.noise / (fx * baseline)
-    image = FeatureImage(small_left, depths, small_pinhole, inverse_depth_sigma)
+    image = FeatureImage(small_left, depths, small_pinhole, inverse_depth_sigma, photo=(colors, (fx, fy, cx, cy)))
     return PointFrame(cloud, RangeModel(0.1, settings.max_range, 0.005, inverse_depth_sigma), image=image)
 
 

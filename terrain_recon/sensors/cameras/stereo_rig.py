@@ -94,6 +94,11 @@ class StereoRig:
         return frame
 
     @property
+    def is_sound(self) -> bool:
+        """Whether the images are in the order of their topics, and their rows lined up when last checked."""
+        return not self._is_swapped and not (self._misaligned and self._misaligned[-1])
+
+    @property
     def _names(self) -> str:
         return " and ".join(self.topics)
 
