@@ -227,7 +227,8 @@ class Pipeline:
     def report(self) -> dict[str, Any]:
         corrections = self._mapper.odometry.report() | self._mapper.backend.status.report
         report = self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
-        return with_causes(report, list(self._mapper.odometry.problems))
+        problems = self._mapper.odometry.problems | self._mapper.fusion.state.height_map_checks.problems
+        return with_causes(report, list(problems))
 
     def explanation(self) -> str:
         """Return why frames are dropped or none is fused, or nothing if all is well."""

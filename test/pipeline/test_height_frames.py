@@ -164,6 +164,48 @@ def test_a_frozen_source_stays_out(rig, ground):
     assert vehicle.finish()["dropped"] == {"repeated": 12}
 
 
+def plain_with_rock(x, y):
+    return 0.4 * ((np.abs(x - 5) < 0.25) & (np.abs(y - 2) < 0.25))
+
+
+def drive_that_turns_flat(rig, ground, noise_after, flat_steps):
+    vehicle = rig(replace(HEIGHT_MAPS, color_map=None))
+    for step in range(50):
+        flat = {"ground": lambda x, y: 0 * x, "noise": noise_after}
+        seen = flat if step in flat_steps else {"ground": ground, "noise": 0.008}
+        vehicle.show(vehicle.height_pair(0.15 * step, **seen)[0], None)
+    vehicle.finish()
+    return vehicle, vehicle.pipeline.report()
+
+
+@pytest.mark.parametrize("ground, noise_after", [(plain_with_rock, 0), (rolling, 0), (rolling, 0.008)])
+def test_a_source_that_cannot_really_be_flat_erases_nothing(rig, ground, noise_after):
+    vehicle, report = drive_that_turns_flat(rig, ground, noise_after, range(25, 50))
+    assert vehicle.heights((5.05, 2.05)) == pytest.approx(ground(5.05, 2.05), abs=0.02)
+    assert report["frames"]["dropped"] == {"flat": 25}
+    assert (report["causes"], report["quality"]["verdict"]) == (["flat"], "poor")
+
+
+def test_the_loss_of_all_relief_is_reported_where_it_might_be_real(rig):
+    vehicle, report = drive_that_turns_flat(rig, plain_with_rock, 0.008, range(25, 50))
+    assert (report["causes"], report["quality"]["verdict"]) == (["flat"], "poor")
+    assert any("turned flat" in text for text in vehicle.warnings)
+
+
+@pytest.mark.parametrize("noise_after", [0, 0.008])
+def test_a_few_flat_frames_are_dropped_and_do_no_harm(rig, noise_after):
+    vehicle, report = drive_that_turns_flat(rig, plain_with_rock, noise_after, range(25, 28))
+    assert vehicle.heights((5.05, 2.05)) == pytest.approx(0.4, abs=0.02)
+    assert (report["frames"]["dropped"], report["causes"]) == ({"flat": 3}, [])
+
+
+def test_a_rock_that_is_left_behind_on_a_plain_costs_no_frame(rig):
+    vehicle = rig(replace(HEIGHT_MAPS, color_map=None))
+    for step in range(70):
+        vehicle.show(vehicle.height_pair(0.3 * step, ground=plain_with_rock, size=300, noise=0.008)[0], None)
+    assert vehicle.finish()["fused"] == 70
+
+
 def gently_tinted(x, y):
     return (128 + 80 * np.stack([np.sin(x / 6), np.cos(y / 5), np.sin((x + y) / 9)], axis=-1)).astype(np.uint8)
 

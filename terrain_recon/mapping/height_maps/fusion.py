@@ -12,6 +12,7 @@ from terrain_recon.map.cells import MAX_REACH_CELLS, TILE_SHIFT, TileKey
 from terrain_recon.map.height_cells import CELLS_SHAPE, HYPOTHESIS, HeightCells
 from terrain_recon.map.submap import Submap
 from terrain_recon.mapping.height_maps.cell_update import fuse_cells, sample_overlap
+from terrain_recon.mapping.height_maps.relief import share_flattened
 from terrain_recon.mapping.measurement import Measurement, SensedArea
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, HeightFrame, PosedFrame
@@ -54,8 +55,11 @@ class HeightMapFusion:
         resample_height_map(heights, colors, posed.sensor, settings, observed)
         if not observed.count:
             return Drop("empty", f"A height map on {posed.frame.topic} holds no data; check its source.")
-        samples = sample_overlap(observed.cells, observed.window, self._slots(create=False), self._pool)
+        slots = self._slots(create=False)
+        samples = sample_overlap(observed.cells, observed.window, slots, self._pool)
         if settings.checks:
+            if fault := self._checks.relief_fault(share_flattened(observed.cells, slots, self._pool)):
+                return fault
             place = [*posed.sensor.translation[:2].tolist(), posed.sensor.yaw]
             if fault := self._checks.map_fault(heights, colors, place, samples, alignment_of(samples)):
                 return fault

@@ -1,6 +1,7 @@
 """Finds height and colour maps that hold the wrong data, after the checks of Baek and others (2010).
 
-Every test that compares a frame with the past gives way if the difference lasts, so a real change always gets in.
+A test that compares a frame with the past gives way if the difference lasts, so that a real change gets in. The
+exception is a source that turns flat in a way that no terrain can.
 """
 
 import math
@@ -34,8 +35,11 @@ _SAME_SURFACE = 5.0  # Standard deviations.
 _SAME_HEIGHT = 0.002  # m. It is the median gap to the map of an image that has no noise.
 _SAME_COLOR = 2.0  # Of 255.
 _MOVED = 0.05  # m. A turn counts as the distance that it moves a point 10 m away.
+_MOST_REMOVED = 0.25  # The share of a frame that might really be levelled between one frame and the next.
 _REMEMBERED_FRAMES = 600
 _REWOUND = 3 * SECOND  # A stamp that goes back by more than this means that a bag has looped.
+
+_FLAT = Drop("flat", "The height maps have turned flat, where the terrain was not; check that their source is live.")
 
 
 class Tolerance(NamedTuple):
@@ -129,7 +133,16 @@ class ContentCheck:
     # The height maps and the colour maps in a row that were repeats. The counts start high, because a stream that has
     # never given a new image may rightly be all the same.
     repeats: list[int] = field(default_factory=lambda: [_PATIENCE, _PATIENCE])
+    is_textured: bool = False  # Whether noise or relief showed in most pixels of the last image that passed.
+    flat_frames: int = 0  # In a row.
+    is_dead: bool = False  # Whether one of those frames cannot have been real.
+    stayed_flat: bool = False  # Whether the source was ever flat for longer than a glitch.
     last_stamp: int = field(default=0, init=False)
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """What makes the map doubtful, by cause."""
+        return {_FLAT.reason: _FLAT.hint} if self.stayed_flat else {}
 
     @property
     def has_history(self) -> bool:
@@ -149,7 +162,10 @@ class ContentCheck:
         return None
 
     def noise_fault(self, heights: NDArray[np.float32], layout: PixelLayout) -> Drop | None:
-        """Refuse an image of noise. Terrain has small second differences from pixel to pixel, however steep it is."""
+        """Refuse an image of noise, and one that has suddenly lost all its noise, as when a source fails to zeros.
+
+        Terrain has small second differences from pixel to pixel, however steep it is.
+        """
         step = max(1, int(math.sqrt(heights.size / 900)))
         bends = np.abs(heights[::step, :-2:step] - 2 * heights[::step, 1:-1:step] + heights[::step, 2::step])
         xs = layout.front - layout.pixel * step * np.arange(bends.shape[0])
@@ -159,12 +175,26 @@ class ContentCheck:
         expected = 1.65 * (layout.sigma + layout.sigma_growth * (xs[:, None] ** 2 + ys**2))[known]
         if len(expected) < _MIN_SAMPLES // 2:
             return None
+        if self.is_textured and not bends[known].any():
+            return self._flat_fault(is_certain=True)
         is_too_rough = upper_median(bends[known] - 2 * expected) > max(_ROUGHEST_GROUND, 2 * layout.pixel)
         if is_too_rough or not self.roughness.accepts(upper_median(bends[known] / (expected + 0.01)), _ROUGHNESS):
             return Drop(
                 "noise",
                 "A height map is noise, not terrain; check its source and height_map.scale, or raise height_map.noise.",
             )
+        self.is_textured = upper_median(bends[known]) > 0
+        return None
+
+    def relief_fault(self, share_flattened: float) -> Drop | None:
+        """Refuse a frame that is a bare plane, if the map has relief in this share of it.
+
+        The only rock on a plain may really have been taken away, so a small difference that lasts gets in.
+        """
+        if share_flattened:
+            return self._flat_fault(is_certain=share_flattened > _MOST_REMOVED)
+        self.flat_frames = 0
+        self.is_dead = False
         return None
 
     def map_fault(
@@ -199,6 +229,14 @@ class ContentCheck:
             del self.places[next(iter(self.places))]
         self.last_place = place
         return None
+
+    def _flat_fault(self, is_certain: bool) -> Drop | None:
+        self.flat_frames += 1
+        self.is_dead = self.is_dead or is_certain
+        if self.flat_frames <= _PATIENCE:
+            return _FLAT
+        self.stayed_flat = True
+        return _FLAT if self.is_dead else None
 
     def _count_repeats(self, image: int, checksum: int, place: list[float]) -> int:
         """Return how many images in a row were seen before at another place, or 0 if this one was not."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.geometry.plane_fit import no_points, solve_plane, with_point
 from terrain_recon.runtime.jit import kernel
 
 Samples = NDArray[np.float32]  # A row for each cell that both the frame and the map know, with these columns:
@@ -48,12 +49,11 @@ def median_gap(samples: Samples) -> float:
 def fit_plane(samples: Samples) -> tuple[float, float, float, float]:
     """Return the offset and the two slopes of the plane through the gaps, and the ratio of inliers.
 
-    This is iteratively reweighted least squares with Tukey's biweight, starting from a level plane at zero. The sums
-    are named by their factors, so that `wxg` is the sum of weight * x * gap.
+    This is iteratively reweighted least squares with Tukey's biweight, starting from a level plane at zero.
     """
     offset = slope_x = slope_y = inlier_ratio = 0.0
     for tilt_allowed in (0.02, 0.006, 0.0, 0.0):  # rad. It is wide at first, so that a tilted frame's far cells count.
-        w = wx = wy = wxx = wxy = wyy = wg = wxg = wyg = 0.0
+        sums = no_points(0.0)
         inliers = 0
         for index in range(len(samples)):
             x = samples[index, X]
@@ -64,28 +64,12 @@ def fit_plane(samples: Samples) -> tuple[float, float, float, float]:
             excess = residual**2 / ((_OUTLIER_SIGMAS * sigma) ** 2 + tilt_allowed**2 * (x * x + y * y))
             if excess < 1:
                 inliers += 1
-                weight = ((1 - excess) / sigma) ** 2
-                w += weight
-                wx += weight * x
-                wy += weight * y
-                wg += weight * gap
-                wxx += weight * x * x
-                wxy += weight * x * y
-                wyy += weight * y * y
-                wxg += weight * x * gap
-                wyg += weight * y * gap
+                sums = with_point(sums, ((1 - excess) / sigma) ** 2, x, y, gap)
         inlier_ratio = inliers / len(samples)
         if not inliers:
             break
         prior = max(1.0, inliers / _INDEPENDENT_SAMPLES) / _TILT_SIGMA**2
-        xx = wxx - wx * wx / w + prior
-        xy = wxy - wx * wy / w
-        yy = wyy - wy * wy / w + prior
-        xg = wxg - wx * wg / w
-        yg = wyg - wy * wg / w
-        slope_x = (yy * xg - xy * yg) / (xx * yy - xy * xy)
-        slope_y = (xx * yg - xy * xg) / (xx * yy - xy * xy)
-        offset = (wg - slope_x * wx - slope_y * wy) / w
+        offset, slope_x, slope_y = solve_plane(sums, prior)
     return offset, slope_x, slope_y, inlier_ratio
 
 
