@@ -29,6 +29,7 @@ class LaserSettings:
     max_range: float = setting(40.0, "Farther returns are not mapped", "m", (1, 300))
     range_noise: float = setting(0.02, "Standard deviation along the beam", "m", (0.001, 1))
     deskew: bool = setting(True, "Undo the motion during a sweep, where points carry their time")
+    frame: str = setting("", "The lidar's own frame, if its clouds were moved to the vehicle's or the world's")
     spin: str = setting(
         "none",
         "Time points that carry no time by their azimuth: which way the lidar turns, seen from above",

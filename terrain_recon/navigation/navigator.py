@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -227,6 +228,12 @@ class Navigator:
         body = min(self._mounting.assumed.copy(), default="") or self.body_frame
         root = self._tree.ancestry(body)[-1]
         return root, self._tree.mount(body, root) or Transform.identity()
+
+    def mounts_on(self, frame: str, names: re.Pattern[str]) -> dict[str, Transform]:
+        """Return the pose in `frame` of each frame whose name matches, if it is carried by the same rigid body."""
+        routes = {name: self._tree.route(frame, name) for name in self._tree.frames if names.search(name)}
+        carried = {name: route for name, route in routes.items() if route and all(up.fixed for up in route.from_target)}
+        return {name: route.at(2**63) for name, route in carried.items()}
 
     def antenna(self, frame: str) -> tuple[float, ...]:
         """Return where a receiver sits in the body's frame, which is at its origin unless TF says otherwise."""

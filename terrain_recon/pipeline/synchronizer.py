@@ -21,6 +21,7 @@ from terrain_recon.pipeline.assembler import Arrival, CameraFrame, FrameAssemble
 from terrain_recon.pipeline.image_buffer import ImageBuffer
 from terrain_recon.pipeline.placing import camera_views, fills_a_second, fit_times_to_period, place
 from terrain_recon.pipeline.report import Tally, Warn
+from terrain_recon.pipeline.sensor_origin import SensorOrigins
 from terrain_recon.recordings.tum import read_tum
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.cameras.registration import with_picture
@@ -71,6 +72,7 @@ class Synchronizer:
         self._warn = warn
         self._assembler = FrameAssembler(settings, self.tally, self.check.report)
         self._cameras: dict[str, ImageBuffer] = {}  # by image topic
+        self._origins = SensorOrigins(settings.laser.frame, self.tally.note)
         self._waiting: list[Arrival] = []
         self._newest: dict[str, int] = {}  # stamp, by topic
         self._fixes: deque[Fix] = deque(maxlen=_MOST_WAITING_FRAMES)
@@ -246,6 +248,8 @@ class Synchronizer:
             seconds = head.seconds + time.perf_counter() - began
             head = Frame(head.topic, head.stamp, head.frame_id, content, size, seconds)
             self._waiting[0] = head
+        elif unplaced := self._origins.restore(head, self.navigator, force):
+            return unplaced
         if fills_a_second(head):
             if period := self.tally.period(head.topic):
                 fit_times_to_period(head, period)
