@@ -8,6 +8,7 @@ import pytest
 from made_messages import write_ros2
 from scenes import START, beams, box, ranges, scan
 
+from benchmarks.trials import draw_trial
 from terrain_recon.cli.info import info
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
@@ -111,6 +112,13 @@ def test_a_wrong_mount_is_named(turn, words):
 def test_poses_in_another_unit_conflict_with_the_scans():
     feet = drive(lidar(), {"lidar": ROOF}, told=lambda pose: at(pose.translation[0] / 0.3048))
     assert list(problems(feet)) == ["poses_conflict"]
+
+
+@pytest.mark.parametrize("seed", [0, 37], ids=["rings on a hillside", "a car ahead in rain"])
+def test_what_travels_with_the_vehicle_does_not_speak_against_the_poses(seed):
+    trial, _ = draw_trial(seed)
+    trial.length = 10.0
+    assert problems(trial) == {}
 
 
 def test_points_past_the_range_name_its_setting():

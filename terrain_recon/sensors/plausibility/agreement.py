@@ -1,5 +1,7 @@
 """Measures whether two frames, placed by their poses, show the same scene."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,10 @@ _OBSTACLE_HEIGHTS = (0.25, 2.0)  # m over the ground
 _LEAST_CELLS = 25
 _MISFIT = 0.65  # of the best shift's overlap; with less, the poses' own is wrong
 _GOOD_FIT = 0.4  # of the cells with obstacles, which the best shift must overlap
+_VEHICLE_RADIUS = 3.0  # m
+_LANE_HALF_WIDTH = 1.5  # m
+_LEAST_RISE = 0.15  # m within a cell
+_NEARLY_ALL = 0.75  # A few cells fit any shift by chance.
 
 
 def ground_gap(a: FrameSample, b: FrameSample) -> float | None:
@@ -22,12 +28,19 @@ def ground_gap(a: FrameSample, b: FrameSample) -> float | None:
     return float(np.median(gaps[np.isfinite(gaps)])) if np.isfinite(gaps).sum() >= _LEAST_CELLS else None
 
 
-def misfit(a: FrameSample, b: FrameSample) -> Points | None:
-    """Return the shift in x and y that would put the obstacles of `b` on those of `a`, if they plainly do not fit.
+class Misfit(NamedTuple):
+    """How the obstacles of one sample fail to lie on those of another."""
+
+    shift: Points  # In x and y, which would put them there.
+    may_be_traffic: bool  # Whether nearly all that asks for it lies in the vehicle's own lane, or on one other thing.
+
+
+def misfit(a: FrameSample, b: FrameSample) -> Misfit | None:
+    """Return what would put the obstacles of `b` on those of `a`, if they plainly do not fit.
 
     The shift is the peak of the cross-correlation of two occupancy grids, which is computed by FFT.
     """
-    first, second = (_obstacle_grid(sample, a.position) for sample in (a, b))
+    first, second = (_obstacle_grid(sample, a.position) & _upright_grid(sample, a.position) for sample in (a, b))
     least = min(first.sum(), second.sum())
     if least < _LEAST_CELLS:
         return None
@@ -37,7 +50,12 @@ def misfit(a: FrameSample, b: FrameSample) -> Points | None:
         return None
     best = np.argwhere(overlaps > overlaps.max() - 0.5)
     shifts = (best + _SIDE // 2) % _SIDE - _SIDE // 2
-    return _CELL * shifts[np.linalg.norm(shifts, axis=1).argmin()].astype(float)
+    shift = shifts[np.linalg.norm(shifts, axis=1).argmin()]
+    near_first = _dilated(first)
+    witnesses = _CELL * (np.argwhere(second & np.roll(near_first, -shift, (0, 1)) & ~near_first) - _SIDE // 2)
+    on_one_thing = np.linalg.norm(witnesses - np.median(witnesses, axis=0), axis=1) < _VEHICLE_RADIUS
+    in_own_lane = np.abs(witnesses @ b.body.rotation[:2, 1]) < _LANE_HALF_WIDTH
+    return Misfit(_CELL * shift.astype(float), bool(np.mean(on_one_thing | in_own_lane) > _NEARLY_ALL))
 
 
 def contradiction(a: FrameSample, b: FrameSample) -> float:
@@ -72,6 +90,22 @@ def _obstacle_grid(sample: FrameSample, origin: Points, tallest: float = _OBSTAC
     grid = np.zeros((_SIDE, _SIDE), bool)
     grid[_cells(points + (sample.position - origin))[0]] = True
     return grid
+
+
+def _upright_grid(sample: FrameSample, origin: Points) -> NDArray[np.bool_]:
+    """Return a grid, centred on `origin`, of the cells whose points lie above one another.
+
+    A lidar's rings on a hillside are above the ground's plane too, but they travel with the vehicle. A sample with no
+    ground may be a level laser's, so all its cells count.
+    """
+    if sample.ground is None:
+        return np.ones((_SIDE, _SIDE), bool)
+    cells, inside = _cells(sample.points + (sample.position - origin))
+    lowest = np.full((_SIDE, _SIDE), np.inf)
+    highest = np.full((_SIDE, _SIDE), -np.inf)
+    np.minimum.at(lowest, cells, sample.points[inside, 2])
+    np.maximum.at(highest, cells, sample.points[inside, 2])
+    return highest - lowest > _LEAST_RISE
 
 
 def _ground_heights(sample: FrameSample, origin: Points) -> Points:

@@ -94,13 +94,15 @@ def _misplaced_ground(placed: PosedFrame, sample: FrameSample, plane: Plane) -> 
 
 def motion_faults(placed: PosedFrame, sample: FrameSample, before: FrameSample) -> Iterator[Finding]:
     """Yield a finding if two samples show another distance or direction of travel than their poses do."""
-    if (shift := misfit(before, sample)) is None:
+    if (found := misfit(before, sample)) is None:
         return
     # The two steps are taken in the vehicle's frame, as complex numbers.
     travel = (sample.position - before.position)[:2]
-    claimed, seen = (complex(*step) * cmath.rect(1, -sample.body.yaw) for step in (travel, travel + shift))
+    claimed, seen = (complex(*step) * cmath.rect(1, -sample.body.yaw) for step in (travel, travel + found.shift))
     topic = placed.frame.topic
     if not 0.6 * abs(claimed) < abs(seen) < 1.6 * abs(claimed):
+        if found.may_be_traffic:
+            return  # Odometry reports the conflict if nothing else can decide it.
         moves = f"By the poses the vehicle moves {abs(claimed):.1f} m while by {topic} it moves {abs(seen):.1f} m"
         yield "poses_conflict", f"{moves}; check the poses' units and clock, or choose others with topics.pose."
     elif abs(cmath.phase(seen)) > _TILTED:  # Otherwise the heading is off, and that is corrected.
