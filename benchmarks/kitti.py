@@ -28,7 +28,7 @@ _CAR_AROUND_LIDAR = [(-1.8, -0.9), (2.2, -0.9), (2.2, 0.9), (-1.8, 0.9)]  # m
 _STREET_SCANS = 160  # of KITTI 00
 _STEREO_SECONDS = (4.1, 6.55)  # pairs 40 to 63 of drive 0005
 _VOXEL = 0.1  # m
-_MATCH = 0.15  # m between a point and the mesh
+MATCH = 0.15  # m between a point and the mesh
 _SAMPLES = 600  # on each square metre of mesh
 _PHOTOS = 10
 
@@ -42,7 +42,7 @@ def street_0005(workspace: Workspace) -> Figures:
         ins_poses = drive.ins_poses(str(terrain.crs))[: len(poses)]
     scans = drive.placed_scans(stamps, poses)
     reference = StreetReference(list(scans.values()))
-    samples, colors = _mesh_samples(built.path, lambda points: reference.in_corridor[reference.squares_of(points)])
+    samples, colors = mesh_samples(built.path, lambda points: reference.in_corridor[reference.squares_of(points)])
     mesh = KDTree(samples, balanced_tree=False)
     gain = _sharpness(list(scans.values())) / _sharpness(list(drive.placed_scans(stamps, ins_poses).values()))
     return {
@@ -99,7 +99,7 @@ def stereo_against_lidar(workspace: Workspace) -> Figures:
     return figures
 
 
-def _voxel_keys(points: Array) -> NDArray[np.int64]:
+def voxel_keys(points: Array) -> NDArray[np.int64]:
     """Number the 0.1 m voxels of 3D points, or the columns of 2D ones. Numbers repeat only after 100 km."""
     index = np.floor(points / _VOXEL).astype(np.int64)
     return np.ravel_multi_index(tuple(index.T), (2**20,) * points.shape[1], mode="wrap")
@@ -107,12 +107,12 @@ def _voxel_keys(points: Array) -> NDArray[np.int64]:
 
 def _sharpness(scans: Sequence[PlacedScan]) -> float:
     """Return how many scans hit the column of a typical hit that lies 1 to 2.2 m high. Better poses raise it."""
-    columns = [np.unique(_voxel_keys(scan.points[(scan.heights > 1) & (scan.heights < 2.2), :2])) for scan in scans]
+    columns = [np.unique(voxel_keys(scan.points[(scan.heights > 1) & (scan.heights < 2.2), :2])) for scan in scans]
     hits = np.unique(np.concatenate(columns), return_counts=True)[1]
     return float(np.average(hits, weights=hits))
 
 
-def _mesh_samples(path: Path, is_wanted: Callable[[Array], NDArray[np.bool_]]) -> tuple[Array, Array]:
+def mesh_samples(path: Path, is_wanted: Callable[[Array], NDArray[np.bool_]]) -> tuple[Array, Array]:
     """Export a map as glTF, and return points in the map's frame that are spread evenly over it, with their sRGB."""
     file = path.with_suffix(".glb")
     printed = run_command("export", path, file)
@@ -168,13 +168,13 @@ def _f_score(mesh: KDTree, scans: Sequence[PlacedScan], reference: StreetReferen
     squares = reference.squares_of(points)
     is_traffic = reference.is_open[squares] & (points[:, 2] - reference.road[squares] > 0.25)
     points = points[~is_traffic]
-    _, first, counts = np.unique(_voxel_keys(points), return_index=True, return_counts=True)
+    _, first, counts = np.unique(voxel_keys(points), return_index=True, return_counts=True)
     voxels = points[first]
     solid = voxels[(counts >= 5) & is_judged(voxels)]
-    to_scans = KDTree(voxels).query(mesh.data[is_judged(mesh.data)], distance_upper_bound=_MATCH)[0]
-    to_mesh = mesh.query(solid, distance_upper_bound=_MATCH)[0]
-    precision = np.mean(to_scans < _MATCH)
-    recall = np.mean(to_mesh < _MATCH)
+    to_scans = KDTree(voxels).query(mesh.data[is_judged(mesh.data)], distance_upper_bound=MATCH)[0]
+    to_mesh = mesh.query(solid, distance_upper_bound=MATCH)[0]
+    precision = np.mean(to_scans < MATCH)
+    recall = np.mean(to_mesh < MATCH)
     return float(2 * precision * recall / (precision + recall))
 
 
@@ -190,7 +190,7 @@ def _color_figures(
         points, pixels = drive.seen_in_photo(frame, poses[frame], scans[frame].points)
         squares = reference.squares_of(points)
         heights = points[:, 2] - reference.road[squares]
-        differences = colors_or_grey[mesh.query(points, distance_upper_bound=_MATCH)[1]] - pixels
+        differences = colors_or_grey[mesh.query(points, distance_upper_bound=MATCH)[1]] - pixels
         is_open = reference.is_open[squares]
         errors["road"].append(differences[is_open & (heights < 0.1)])
         errors["upright things"].append(differences[reference.in_corridor[squares] & ~is_open & (heights > 0.4)])

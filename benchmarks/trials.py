@@ -99,9 +99,11 @@ def run_trial(seed: int, folder: Path) -> Outcome:
         return Outcome(seed, description, {"adrift": str(error)})
     stamps, found = stored_trajectory(path)
     true = drive.poses(stamps - START)
-    with open_map(path) as terrain:
-        faults = _way_faults(drive, _Ways(terrain, drive, found, true))
-    return Outcome(seed, description, faults | _pose_faults(drive, found, true, report["quality"]["verdict"]))
+    faults = _pose_faults(drive, found, true, report["quality"]["verdict"])
+    if "adrift" not in faults or "untrue" in faults:  # A map that is misplaced and says so is not driven by.
+        with open_map(path) as terrain:
+            faults = _way_faults(drive, _Ways(terrain, drive, found, true)) | faults
+    return Outcome(seed, description, faults)
 
 
 class _Ways:
@@ -121,7 +123,7 @@ class _Ways:
         path = np.array([transform_points(pose, point)[:2] for pose, point in pairs])
         result = self._terrain.check(path=path)
         if obstacles := result["obstacles"]:
-            return result["verdict"], f"{len(obstacles)} places, first {obstacles[0]}"
+            return result["verdict"], f"{len(obstacles)} places, as " + "{detail} at {x},{y}".format(**obstacles[0])
         return result["verdict"], "from {:.1f},{:.1f} to {:.1f},{:.1f}".format(*path[0], *path[-1])
 
     def into(self, hazard: Hazard) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from benchmarks.bags import OPTICAL_FRAME, image_messages, stamp_at
-from benchmarks.proving_ground.site import NO_HAZARD, Hits, Site
+from benchmarks.proving_ground.site import MOVER, SCENERY, Hits, Site
 from benchmarks.sequences import BODY_FROM_OPTICAL
 from benchmarks.trajectories import Array, pose_matrices
 from terrain_recon.config.mapping import DepthSettings, LaserSettings, StereoSettings
@@ -89,8 +89,8 @@ def _mount(height: float, pitch_degrees: float) -> Array:
 
 def _on_hazards(hits: Hits, origins: Array, directions: Array, counts: NDArray[np.bool_]) -> tuple[Array, NDArray]:
     """Return the ends of those rays that count and met a hazard, and the index of that hazard."""
-    chosen = np.flatnonzero(counts & (hits.hazard != NO_HAZARD))
-    return origins[chosen] + directions[chosen] * hits.ranges[chosen, None], hits.hazard[chosen]
+    chosen = np.flatnonzero(counts & (hits.what >= 0))
+    return origins[chosen] + directions[chosen] * hits.ranges[chosen, None], hits.what[chosen]
 
 
 def _unit_rays(azimuth: Array, elevation: Array) -> Array:
@@ -201,8 +201,10 @@ class Camera:
         hits = site.cast(time, origins, directions, _REACH)
         seen = np.flatnonzero(np.isfinite(hits.ranges))
         points = origins[seen] + directions[seen] * hits.ranges[seen, None]
+        if site.mover:  # Its texture moves with it.
+            points[hits.what[seen] == MOVER] -= site.mover(time)[0, :3]
         brightness = np.full(len(directions), float(_SKY))
-        brightness[seen] = np.where(hits.hazard[seen] == NO_HAZARD, 120, 80)
+        brightness[seen] = np.where(hits.what[seen] == SCENERY, 120, 80)
         for cell in _TEXTURE_CELLS:
             # Detail fades out where it is finer than a pixel, as it would otherwise alias.
             contrast = 30 * np.clip(cell * self.focal / hits.ranges[seen] - 1, 0, 1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,9 @@ from terrain_recon.simulation.world import Box, World
 
 LANE_LENGTH = 26.0  # m
 TRAFFIC = ("no traffic", "a walker ahead", "a car ahead", "a walker crossing")
-NO_HAZARD = -1
+# What a ray met is the index of a hazard, or one of these.
+SCENERY = -1
+MOVER = -2
 
 _HALF_SIDE = 100.0  # m of ground on each side of the start
 _CELL = 0.5  # m
@@ -35,8 +38,8 @@ class Hits(NamedTuple):
     """What each of some rays met."""
 
     ranges: Array  # NaN where nothing returned.
-    hazard: NDArray[np.intp]  # The index of the hazard, or NO_HAZARD.
-    thickness: Array  # Of the part of that hazard, in metres.
+    what: NDArray[np.intp]
+    thickness: Array  # Of the part that was met, in metres.
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Site:
     hazards: list[Hazard]
     buildings: tuple[Box, ...] = ()
     trees: list[Array] = field(default_factory=list)
-    traffic: Callable[[float], list[Array]] = lambda time: []  # It gives the capsules of each thing that moves.
+    mover: Callable[[float], Array] | None = None  # It gives the capsules of what moves, at a time.
     open_ways: list[Hazard] = field(default_factory=list)  # Places beside the lane at which nothing stands.
 
     def __post_init__(self) -> None:
@@ -58,14 +61,16 @@ class Site:
         ranges, met = cast_rays(self.world.ground, self._boxes, origins, directions, reach, 0.04)
         for hole in (hazard.hole for hazard in self.hazards if hazard.hole):
             ranges = np.where(met == GROUND, hole.deepen(origins, directions, ranges), ranges)
-        hits = Hits(ranges, np.full(len(ranges), NO_HAZARD), np.zeros(len(ranges)))
+        hits = Hits(ranges, np.full(len(ranges), SCENERY), np.zeros(len(ranges)))
         things = [(index, hazard.capsules) for index, hazard in enumerate(self.hazards) if not hazard.hole]
-        things += [(NO_HAZARD, capsules) for capsules in (*self.trees, *self.traffic(time))]
+        things += [(SCENERY, capsules) for capsules in self.trees]
+        if self.mover:
+            things.append((MOVER, self.mover(time)))
         for index, capsules in things:
             found, which = cast_at_capsules(capsules, origins, directions, divergence)
             nearer = np.flatnonzero(found < np.fmin(ranges, reach))
             ranges[nearer] = found[nearer]
-            hits.hazard[nearer] = index
+            hits.what[nearer] = index
             hits.thickness[nearer] = 2 * capsules[which[nearer], RADIUS]
         return hits
 
@@ -129,7 +134,8 @@ def random_site(lane: Lane, slope: float, landmarks: int, traffic: str, random: 
     if not traffic.endswith("ahead"):
         hazards.append(make_hazard(kinds.pop(), world, *lane.spot(_GATE), random))
     buildings, trees = scenery(world, lane, landmarks, random)
-    return Site(world, hazards, buildings, trees, lambda time: _traffic_at(time, traffic, world, lane), open_ways)
+    mover = None if traffic == "no traffic" else partial(_mover_at, traffic, world, lane)
+    return Site(world, hazards, buildings, trees, mover, open_ways)
 
 
 def scenery(world: World, lane: Lane, count: int, random: Generator) -> tuple[tuple[Box, ...], list[Array]]:
@@ -148,15 +154,13 @@ def scenery(world: World, lane: Lane, count: int, random: Generator) -> tuple[tu
     return tuple(sheds), [on_ground(tree, world, place, 1j) for place in places[count : count + count // 2]]
 
 
-def _traffic_at(time: float, traffic: str, world: World, lane: Lane) -> list[Array]:
-    """Return the capsules of what moves. It is off the lane by the time that the vehicle comes."""
+def _mover_at(traffic: str, world: World, lane: Lane, time: float) -> Array:
+    """Return the capsules of what moves. It has left each place of the lane by the time that the vehicle comes."""
     driven = lane.speed * time
     if traffic == "a walker ahead":
-        return [on_ground(_WALKER, world, *lane.spot(driven + 6.0 - 0.1 * time))]
+        return on_ground(_WALKER, world, *lane.spot(driven + 6.0 - 0.1 * time))
     if traffic == "a car ahead":
-        return [on_ground(_CAR, world, *lane.spot(driven + 7.0 + 0.2 * time))]
-    if traffic == "a walker crossing":
-        place, ahead = lane.spot(_CROSSING)
-        in_the_middle = (_CROSSING - 3.0) / lane.speed - 1.0  # s
-        return [on_ground(_WALKER, world, place + 1j * ahead * 1.3 * (time - in_the_middle), 1j * ahead)]
-    return []
+        return on_ground(_CAR, world, *lane.spot(driven + 7.0 + 0.2 * time))
+    place, ahead = lane.spot(_CROSSING)
+    in_the_middle = (_CROSSING - 3.0) / lane.speed - 1.0  # s
+    return on_ground(_WALKER, world, place + 1j * ahead * 1.3 * (time - in_the_middle), 1j * ahead)

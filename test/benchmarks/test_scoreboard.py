@@ -112,6 +112,7 @@ def check_quick_run(name, workspace):
     [
         "scenes/stairs/up",
         "scenes/rain",
+        "scenes/fences",
         "poses/simulated/town/wheels",
         "poses/nclt/wheels",
         "poses/campus/imu",
