@@ -8,7 +8,7 @@ mkdir -p $out
 echo "Simulating height maps over hills, and a lidar's drive round a town."
 $run simulate $out/drive --overwrite
 $run simulate $out/town_drive --overwrite --clean --terrain town --sensor lidar --intensity --odometry wheels \
-    --loop 240 --duration 54
+    --loop 240 --duration 54 --camera-width 640
 
 rate=0
 if [ -n "$DISPLAY$WAYLAND_DISPLAY" ] && command -v rviz2 >/dev/null; then
@@ -24,7 +24,7 @@ map() {
 }
 map drive demo
 map town_drive town
-$run render $out/town.terrain -o $out/town_street.png --at 0.3 --height 7 || echo "The view of the street is left out."
+$run render $out/town.terrain -o $out/town_street.png --at 0.3 --height 3 || echo "The view of the street is left out."
 
 echo "In $PWD/$out: demo and town, each as a map (.terrain), a picture (.png) and a web page (.html)."
 [ $rate = 0 ] || echo "RViz stays open on the town."

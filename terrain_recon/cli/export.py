@@ -60,6 +60,9 @@ def export(
     texels: Annotated[
         int, typer.Option(metavar="N", help="Sharpness of textures: texels along 4 pixels of a photo.")
     ] = MeshOptions.texels,
+    engine: Annotated[
+        str | None, typer.Option(metavar="godot|unreal", help="Make a .glb a game's level, with collision shapes.")
+    ] = None,
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
@@ -69,7 +72,9 @@ def export(
     from terrain_recon.map.store import is_map_file
 
     options = ExportOptions(layer.value if layer else None, fill, fill_size, legend, graded, interval, altitude)
-    mesh = MeshOptions(tolerance, smooth, level, split, ground_only=ground_only, triangles=triangles, texels=texels)
+    mesh = MeshOptions(
+        tolerance, smooth, level, split, ground_only=ground_only, triangles=triangles, texels=texels, engine=engine
+    )
     check_request(output, options, mesh)
     if source.is_file() and not is_map_file(source) and is_ase_file(source):
         if config or assignments or crop or photos or options != ExportOptions() or mesh != MeshOptions():

@@ -54,6 +54,9 @@ def simulate(
     own_body: Annotated[bool, typer.Option("--own-body", help="Let the lidar see the vehicle's bonnet.")] = False,
     traffic: Annotated[bool, typer.Option("--traffic/--no-traffic", help="Cars and walkers.")] = True,
     camera: Annotated[bool, typer.Option("--camera/--no-camera", help="Record a front camera.")] = True,
+    camera_width: Annotated[
+        int, typer.Option(min=32, max=1920, help="Of its pictures, in pixels. Larger ones than usual come at 5 Hz.")
+    ] = 320,
     odometry: Annotated[
         str, typer.Option(metavar="|".join(_ODOMETRY), help="Wheels drift and have no altitude; level has no tilt.")
     ] = "ins",
@@ -99,6 +102,7 @@ def simulate(
             altitude_drift=altitude_drift,
         ),
         camera=camera and sensor != "none",
+        camera_width=camera_width,
         faults=(0.0 if clean and not fault else DEMO.faults) if faults is None else faults,
         fault_kinds=kinds,
         points=points,

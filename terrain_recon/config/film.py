@@ -6,6 +6,7 @@ from typing import ClassVar
 from terrain_recon.errors import SettingsError
 
 MESH_SUFFIXES = (".ply", ".obj", ".glb", ".ase", ".sdf")
+ENGINES = ("godot", "unreal")
 STILL_SUFFIXES = (".png", ".jpg", ".jpeg")
 MOVIE_SUFFIXES = (".gif", ".mp4")
 
@@ -24,6 +25,7 @@ class MeshOptions:
     ground_only: bool = False
     triangles: int | None = None  # at most, in all files together
     texels: int = 4  # along every four pixels of a surface's best photo
+    engine: str | None = None  # for a game's level, one of ENGINES
 
     def __post_init__(self) -> None:
         _check("tolerance", self.tolerance, 0, 100, " m")
@@ -31,6 +33,10 @@ class MeshOptions:
         _check("split", self.split, 1, 1e6, " m")
         _check("texels", self.texels, 2, 8)
         _check("triangles", self.triangles, 100, 1e10)
+        if self.engine not in (None, *ENGINES):
+            raise SettingsError(f"--engine must be {' or '.join(ENGINES)}, not {self.engine!r}.")
+        if self.smooth and self.engine:
+            raise SettingsError("--smooth has no levels of detail; leave it out with --engine.")
         if self.smooth and self.triangles:
             raise SettingsError("--smooth has a fixed grid of triangles; leave out --triangles, or lower --level.")
 

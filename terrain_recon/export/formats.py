@@ -89,6 +89,8 @@ def check_request(path: Path, options: ExportOptions, mesh: MeshOptions) -> None
     if (mesh.smooth or mesh.triangles) and suffix not in MESH_SUFFIXES:
         flag = "--smooth" if mesh.smooth else "--triangles"
         raise InputError(f"{flag} makes a mesh; end the file's name in one of {', '.join(MESH_SUFFIXES)}.")
+    if mesh.engine and suffix != ".glb":
+        raise InputError("--engine makes a level in glTF; end the file's name in .glb.")
     if mesh.ground_only and suffix in exports.RASTER_SUFFIXES:
         raise InputError("--ground-only is for meshes, points and the page; for a raster, use --layer ground.")
     if mesh.split and suffix not in (*exports.RASTER_SUFFIXES, *MESH_SUFFIXES):

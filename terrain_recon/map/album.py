@@ -24,6 +24,8 @@ from terrain_recon.map.photo import Photo, PhotoCamera, with_checksum, without_c
 SPACING_M = 1.5  # A camera's next photo is stored once it has moved so far,
 _SAME_WAY = math.cos(math.radians(20))  # or has turned by so much.
 _SAME_PLACE_M = 1.0  # A photo replaces an older one that looks the same way from within this distance.
+_MOST_LEVEL_TILT = 0.25  # A sine. Seen from above, a camera that tilts less than this has a field of view
+_VIEW_MARGIN = 1.3  # that is at most so many times as wide as a level one's.
 _PAGE_ROWS = 32
 _PHOTO = "photos/"
 _PAGE = "photo_pages/"
@@ -99,22 +101,21 @@ class Album:
         eyes = rows["pose"][:, :2, 3]
         distances = np.linalg.norm(np.clip(eyes, (west, south), (east, north)) - eyes, axis=1)
         near = np.flatnonzero(distances < reach)
-        corners = [(x, y) for x in (west, east) for y in (south, north)]
-        near = near[[_may_show(rows[index], corners) for index in near]] if len(near) else near
+        corners = np.array([(x, y) for x in (west, east) for y in (south, north)])
+        near = near[_may_show(rows[near], corners)]
         return list(map(int, rows["number"][near[np.argsort(distances[near], kind="stable")]]))
 
 
-def _may_show(row: Any, corners: list[tuple[float, float]]) -> bool:
-    """Return False if an upright prism with these corners lies wholly behind a level camera, or to one side of it."""
-    right, _, ahead, eye = row["pose"].T
-    if max(abs(right[2]), abs(ahead[2])) > 0.2:
-        return True
-    fx, _, cx, _ = row["pinhole"]
-    half_width = 1.2 * max(cx, row["size"][0] - cx) / fx
-    offsets = corners - eye[:2]
-    limits = half_width * (offsets @ ahead[:2]) + 1.0
-    aside = offsets @ right[:2]
-    return bool((aside < limits).any() and (-aside < limits).any() and (limits > 0).any())
+def _may_show(rows: Rows, corners: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Mark all photos but those of level cameras that have an upright prism wholly behind them or to one side."""
+    right, _, ahead, eyes = np.moveaxis(rows["pose"], 2, 0)
+    fx, _, cx, _ = rows["pinhole"].T
+    half_widths = _VIEW_MARGIN * np.maximum(cx, rows["size"][:, 0] - cx) / fx
+    offsets = corners - eyes[:, None, :2]
+    limits = half_widths[:, None] * np.einsum("ncd,nd->nc", offsets, ahead[:, :2]) + 1.0
+    aside = np.einsum("ncd,nd->nc", offsets, right[:, :2])
+    is_tilted = np.maximum(np.abs(right[:, 2]), np.abs(ahead[:, 2])) > _MOST_LEVEL_TILT
+    return is_tilted | ((aside < limits).any(axis=1) & (-aside < limits).any(axis=1) & (limits > 0).any(axis=1))
 
 
 class PhotoStore:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.album import Album
 from terrain_recon.map.cells import TILE_SIZE, Tile, TileKey
 from terrain_recon.map.composer import TileComposer
 from terrain_recon.map.copy_on_write import FrozenTileIndex
@@ -146,6 +147,7 @@ class MapSnapshot:
     pose_covariance: NDArray[np.float64]
     uncorrected_pose: Transform | None  # The vehicle's pose as the robot gave it, in `frames.poses`, if it gave one.
     frames: RobotFrames
+    photos: Album
     current_obstacles: Callable[[], NDArray[np.float64]]
     """Returns the points of the map frame that the latest scans found in the vehicle's way, confirmed or not."""
 

@@ -25,7 +25,7 @@ from terrain_recon.mesh.structure.meshing import Detail, StructureMesh, structur
 from terrain_recon.mesh.triangulation import triangulate
 
 PIECE_SIDE = 2048  # cells
-TEXTURED_SIDE = 512  # cells, of a piece that is textured from photos
+TEXTURED_SIDE = 512  # cells, of a piece that is textured from photos or is part of a game's level
 MARGIN = 16  # cells read around a piece, and the most by which filled gaps reach out of a tile
 MOST_STRIDE = 16  # cells between the vertices of the coarsest ground
 _LEAST_TOLERANCE = 0.02  # m, once a budget calls for less detail
@@ -96,7 +96,7 @@ def by_square(
 
 def piece_windows(windows: list[CellRectangle], options: MeshOptions, is_textured: bool) -> list[CellRectangle]:
     """Return a few large rectangles that cover the given ones, or a single one where that is small enough."""
-    side = TEXTURED_SIDE if is_textured else PIECE_SIDE
+    side = TEXTURED_SIDE if is_textured or options.engine else PIECE_SIDE
     if options.smooth:
         side = min(side, PIECE_SIDE // 2 // options.level * export_smooth.PATCH)
     return [around(parts) for parts in by_square(windows, side, around(windows)[:2]).values()]

@@ -16,6 +16,7 @@ from terrain_recon.map.cells import COLORED, STRUCTURE, TILE_SIZE, Tile, TileKey
 from terrain_recon.map.graph import Moves, TileGraph
 from terrain_recon.map.snapshot import TileChanges
 from terrain_recon.mesh.ground_mesher import GroundMesher
+from terrain_recon.mesh.live_textures import ShownNode, warm_up_textures
 from terrain_recon.mesh.marker_set import MarkerUpdate
 from terrain_recon.mesh.pyramid import OutOfTimeError
 from terrain_recon.mesh.quadtree import QuadNode, TilePoint, TileQuadtree, with_neighbors
@@ -25,6 +26,7 @@ from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
 from terrain_recon.mesh.structure.node_mesher import StructureMesher
 from terrain_recon.mesh.structure.surface import COLUMNS
 from terrain_recon.mesh.tile_cache import TileCache
+from terrain_recon.mesh.triangulation import Mesh
 
 _RESELECT_AFTER = 0.4  # The level of detail is chosen anew when the vehicle has gone this many tile sides.
 _AT_REST_AFTER = 1.0  # s with no change to the map, after which no job is held back.
@@ -47,7 +49,7 @@ class LiveMesh:
         self._quadtree = TileQuadtree()
         for key in graph.keys():  # noqa: SIM118
             self._quadtree.add(key)
-        self._bandwidth = TokenBucket()
+        self.bandwidth = TokenBucket()
         self.ground = MeshStream(
             GroundMesher(self._tiles, self._quadtree, settings.vehicle), self._quadtree, self.queue
         )
@@ -76,6 +78,16 @@ class LiveMesh:
     def altitudes(self) -> Mapping[TileKey, float]:
         """The mean ground height of each tile that was meshed."""
         return self._tiles.altitudes
+
+    @property
+    def shown(self) -> dict[ShownNode, Mesh]:
+        """The meshes that the viewer holds."""
+        return {
+            ShownNode(stream.mesher.namespace, node): mesh
+            for stream in self._streams
+            for node, mesh in stream.markers.meshes.items()
+            if len(mesh.triangles)
+        }
 
     def configure(self, settings: MeshSettings) -> None:
         """Use new settings. If they differ, everything is meshed again."""
@@ -112,7 +124,7 @@ class LiveMesh:
         # The whole map is new at the first step, whose message must not wait for distant work.
         if changes.cells or math.isinf(self._changed_at):
             self._changed_at = now
-        self._bandwidth.refill(self._settings.max_bandwidth * 1e6, now)
+        self.bandwidth.refill(self._settings.max_bandwidth * 1e6, now)
         self.queue.advance(now, center, ignore_holds=self._is_at_rest)
 
         updates = self._start_or_stop_structure()
@@ -129,7 +141,7 @@ class LiveMesh:
         self._repeat_old_markers()
 
         updates += [update for stream in self._streams for update in stream.markers.take_updates()]
-        self._bandwidth.tokens -= sum(update.size for update in updates)
+        self.bandwidth.tokens -= sum(update.size for update in updates)
         return sorted(updates, key=lambda update: update.mesh is not None)
 
     def _follow_moves(self, moves: Moves, changed: set[TileKey]) -> None:
@@ -324,7 +336,7 @@ class LiveMesh:
 
     @property
     def _has_bandwidth(self) -> bool:
-        return self._bandwidth.tokens > sum(stream.markers.outbox_size for stream in self._streams)
+        return self.bandwidth.tokens > sum(stream.markers.outbox_size for stream in self._streams)
 
 
 def _check_of(key: TileKey) -> MeshJob:
@@ -345,3 +357,4 @@ def warm_up_mesh() -> None:
     sparse_post = np.ones((6, COLUMNS))
     sparse_post[:, 2] = range(0, 24, 4)
     mesh_samples(sparse_post, (0.0, 0.0), (0.0, 0.0, 4.0, 4.0), 1.0, Detail.of(0, 1.0))
+    warm_up_textures()

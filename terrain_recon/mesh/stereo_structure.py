@@ -48,8 +48,8 @@ class _DepthMap(NamedTuple):
     spans: dict[TileKey, tuple[float, float]]  # The lowest and highest altitude that it measured over each tile.
 
 
-class TilesWithStereo(TileGraph):
-    """A read-only graph of tiles whose structure includes what stereo saw more than `clearance` above the ground."""
+class StereoStructure(TileGraph):
+    """A read-only graph of tiles whose structure is only what stereo saw more than `clearance` above the ground."""
 
     def __init__(self, tiles: TileGraph, album: Album, clearance: float) -> None:
         super().__init__(tiles.resolution)
@@ -74,13 +74,11 @@ class TilesWithStereo(TileGraph):
         return self._tiles.first_key
 
     def at_level(self, altitude: float) -> TileGraph:
-        return TilesWithStereo(self._tiles.at_level(altitude), self._album, self._clearance)
+        return type(self)(self._tiles.at_level(altitude), self._album, self._clearance)
 
     def read(self, key: TileKey) -> Tile | None:
         tile = self._tiles.read(key)
-        if tile is None or not len(added := self._added(key)):
-            return tile
-        return Tile(tile.cells, np.concatenate([tile.structure, added], dtype=STRUCTURE))
+        return None if tile is None else Tile(tile.cells, self._added(key))
 
     def _read_depth_map(self, number: int) -> _DepthMap | None:
         photo = self._album.read(number)
@@ -131,6 +129,16 @@ class TilesWithStereo(TileGraph):
         column, row = np.clip(points[:, :2] / self.resolution, 0, TILE_SIZE - 1).astype(int).T
         known = np.r_[ground[np.isfinite(ground)], tile.structure["z"]]
         return np.nan_to_num(ground[row, column], nan=known.min(initial=np.inf))
+
+
+class TilesWithStereo(StereoStructure):
+    """A read-only graph of tiles whose structure is both the map's own and what stereo adds to it."""
+
+    def read(self, key: TileKey) -> Tile | None:
+        tile = self._tiles.read(key)
+        if tile is None or not len(added := self._added(key)):
+            return tile
+        return Tile(tile.cells, np.concatenate([tile.structure, added], dtype=STRUCTURE))
 
 
 def with_stereo(tiles: TileGraph, album: Album, clearance: float) -> TileGraph:

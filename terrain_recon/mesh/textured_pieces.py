@@ -9,7 +9,7 @@ from terrain_recon.mesh.export_pieces import CellRectangle, Mesher, Piece
 from terrain_recon.mesh.structure.meshing import StructureMesh, joined
 from terrain_recon.mesh.texturing.texturer import ColoredMesh, TextureDetail, TexturedMesh, texture_meshes
 
-PHOTOS_KEPT = 96  # in memory, from one piece to the next
+PHOTOS_KEPT = 48  # in memory, from one piece to the next
 
 
 @dataclass(frozen=True)

@@ -221,6 +221,7 @@ class Pipeline:
                 poses_have_parent=navigator.has_parent(navigator.frame_id),
                 root=None if navigator.has_poses else navigator.root_link(),
             ),
+            photos=self.atlas.photos.album(),
             current_obstacles=self._mapper.current_obstacles(),
         )
 

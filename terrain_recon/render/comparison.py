@@ -29,7 +29,7 @@ def render_beside_photos(terrain: StoredMap, path: Path, options: RenderOptions,
     The photo is undistorted, and at most as wide as `options.size`.
     """
     first = next(views)
-    surroundings = Surroundings(terrain.graph, options)
+    surroundings = Surroundings(terrain, options)
     height, width = first.pixels.shape[:2]
     scale = min(options.size[0] / width, 1.0)
     size = math.ceil(width * scale), math.ceil(height * scale)

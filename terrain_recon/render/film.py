@@ -21,7 +21,7 @@ from terrain_recon.render.camera import overview
 from terrain_recon.render.flight import Chase, Flight, drive_route, waypoint_route
 from terrain_recon.render.movie import check_gif_size, write_frames
 from terrain_recon.render.obstacles import heights_around, is_obstructed
-from terrain_recon.render.scenery import Scenery, scenery_within
+from terrain_recon.render.scenery import Scenery, scenery_within, shown_of
 from terrain_recon.render.stage import Landscape, Surroundings, paint
 
 _ORBIT_SECONDS = 8.0
@@ -81,7 +81,8 @@ def render_map(
 
 def whole_map(terrain: StoredMap, options: RenderOptions) -> Scenery:
     """Mesh all of a map. Raises MapError if it has no ground to draw."""
-    scenery = scenery_within(terrain.graph, terrain.bounds, options.color, options.ground_only)
+    graph, album = shown_of(terrain, options)
+    scenery = scenery_within(graph, terrain.bounds, options.color, options.ground_only, album)
     if scenery is None:
         raise MapError(f"{terrain.path} holds too little connected ground to draw; build it with a coarser resolution.")
     return scenery
@@ -119,7 +120,7 @@ class _Film:
         self._terrain = terrain
         self._staging = staging
         self._flight = flight
-        self._surroundings = Surroundings(terrain.graph, options)
+        self._surroundings = Surroundings(terrain, options)
         self._stands = [self._stand(prop, warn) for prop in staging.props]
         if staging.vehicle:
             lowest = 0.0 if staging.vehicle.has_height else staging.vehicle.triangles_at(0)[..., 2].min()

@@ -8,18 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from terrain_recon.config.film import MeshOptions
+from terrain_recon.config.film import MeshOptions, RenderOptions
+from terrain_recon.map.album import Album
 from terrain_recon.map.cells import TILE_SIZE, Bounds, TileKey, tile_bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_region
-from terrain_recon.mesh.export_pieces import MARGIN, CellRectangle, Mesher, Piece
+from terrain_recon.map.terrain_map import StoredMap
+from terrain_recon.mesh.export_pieces import MARGIN, TEXTURED_SIDE, CellRectangle, Mesher, Piece
 from terrain_recon.mesh.photo_colors import camera_colors
 from terrain_recon.mesh.shading import base_colors
+from terrain_recon.mesh.stereo_structure import with_stereo
 from terrain_recon.mesh.structure.meshing import StructureMesh, structure_within
+from terrain_recon.mesh.textured_pieces import PHOTOS_KEPT, colored_ground, colored_structure
+from terrain_recon.mesh.texturing.texturer import TextureDetail
+from terrain_recon.render.textures import FaceTextures, texture_scenery
 
 _MOST_CELLS_A_SIDE = 3072
 _TOLERANCE = 0.3  # of a cell's width
 _STRUCTURE_TRIANGLES = 4_000_000
+_MOST_TEXELS_A_CELL = 8  # along each side
+_NO_PHOTOS = Album()
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,8 @@ class Scenery:
 
     ground: Piece
     structure: StructureMesh
+    ground_textures: FaceTextures
+    structure_textures: FaceTextures
 
     @property
     def structure_vertices(self) -> np.ndarray:
@@ -35,8 +45,17 @@ class Scenery:
         return self.structure.vertices + np.array([*self.structure.origin, 0.0])
 
 
-def scenery_within(graph: TileGraph, bounds: Bounds, coloring: str, ground_only: bool = False) -> Scenery | None:
-    """Mesh the tiles that overlap `bounds`, or return None if they have no ground.
+def shown_of(terrain: StoredMap, options: RenderOptions) -> tuple[TileGraph, Album]:
+    """Return the tiles that a render shows, with what stereo adds to them, and the photos that texture them."""
+    album = terrain.album.levelled(PHOTOS_KEPT)
+    graph = terrain.graph if options.ground_only else with_stereo(terrain.graph, album, terrain.clearance)
+    return graph, album if options.color == "camera" else Album()
+
+
+def scenery_within(
+    graph: TileGraph, bounds: Bounds, coloring: str, ground_only: bool = False, album: Album = _NO_PHOTOS
+) -> Scenery | None:
+    """Mesh and texture the tiles that overlap `bounds`, or return None if they have no ground.
 
     Whole tiles are taken, so that the triangles stay the same as `bounds` moves.
     """
@@ -48,13 +67,19 @@ def scenery_within(graph: TileGraph, bounds: Bounds, coloring: str, ground_only:
     )
     halvings = max(math.ceil(math.log2(max(east - west, north - south) / _MOST_CELLS_A_SIDE)), 0)
     paint = camera_colors if coloring == "camera" else functools.partial(base_colors, mode=coloring)
-    mesher = Mesher(graph, MeshOptions(min(_TOLERANCE * graph.resolution * 2**halvings, 100)), paint=paint)
+    mesher = Mesher(
+        graph, MeshOptions(min(_TOLERANCE * graph.resolution * 2**halvings, 100)), paint=paint, is_textured=bool(album)
+    )
     ground = mesher.piece_of(_coarsened(graph, keys, window, halvings)) if halvings else mesher.piece(window)
     cells = (west, south, 0, 0) if ground_only else (west, south, east - west, north - south)
     finest = 2 * max(halvings - 1, 0)
     if ground is None:
         return None
-    return Scenery(ground, structure_within(graph, cells, _STRUCTURE_TRIANGLES, coloring, finest))
+    structure = structure_within(graph, cells, _STRUCTURE_TRIANGLES, coloring, finest)
+    meshes = (colored_ground(ground), colored_structure(structure))
+    photos = _NO_PHOTOS if halvings else album  # From so far off, the cells' own colours are fine enough.
+    detail = TextureDetail(finest_texel=graph.resolution / _MOST_TEXELS_A_CELL)
+    return Scenery(ground, structure, *texture_scenery(photos, meshes, TEXTURED_SIDE * graph.resolution, detail))
 
 
 def _overlap(a: Bounds, b: Bounds) -> bool:

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.film import RenderOptions
 from terrain_recon.export.meshes.scene import Surface, decode_texture, sample_texture, unit_vectors
-from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.render.camera import Camera
 from terrain_recon.render.lighting import SUN, add_air, light, lit_colors, lit_structure
 from terrain_recon.render.rays import Target
-from terrain_recon.render.scenery import Scenery, scenery_within
+from terrain_recon.render.scenery import Scenery, scenery_within, shown_of
 
 Pixels = NDArray[np.float32]  # It has one row for each ray.
 
@@ -33,6 +33,8 @@ class Landscape:
         self._region = piece.region
         self._target = Target([(piece.vertices, piece.faces)])
         self._structure = Target([(scenery.structure_vertices, self._faces)]) if len(self._faces) else None
+        self._ground_textures = scenery.ground_textures
+        self._structure_textures = scenery.structure_textures
         self._plain = piece.colors
         self.ground_colors = lit_colors(piece, self._target, self._structure)
         self.structure_colors = lit_structure(scenery, self._structure) if self._structure else np.empty((0, 3))
@@ -46,6 +48,7 @@ class Landscape:
             a, b, c = (self.structure_colors[corner] for corner in self._faces[hits.face[rays]].T)
             distance[rays] = hits.distance[rays]
             colors[rays] = a + hits.weights[rays, :1] * (b - a) + hits.weights[rays, 1:] * (c - a)
+            self._structure_textures.paint(hits, rays, colors)
         return distance, colors
 
     def _look_at_ground(self, eye: np.ndarray, directions: Pixels, width: int) -> tuple[Pixels, Pixels]:
@@ -61,14 +64,15 @@ class Landscape:
         share = 0.7 * np.clip((_WALL[1] - normals[:, 2:]) / (_WALL[1] - _WALL[0]), 0, 1)
         plain = self._plain[np.rint(row.ravel()[walls]).astype(int), np.rint(column.ravel()[walls]).astype(int)]
         colors[walls] += share * (plain * light(normals) - colors[walls])
+        self._ground_textures.paint(hits, np.flatnonzero(reach > 0), colors)
         return hits.distance, colors
 
 
 class Surroundings:
     """Meshes only the part of a map that the fog leaves visible, so that a drive of any length fits in memory."""
 
-    def __init__(self, graph: TileGraph, options: RenderOptions) -> None:
-        self._graph = graph
+    def __init__(self, terrain: StoredMap, options: RenderOptions) -> None:
+        self._graph, self._album = shown_of(terrain, options)
         self._options = options
         self._landscape: Landscape | None = None
         self._loaded_around = np.full(2, np.inf)
@@ -83,7 +87,8 @@ class Surroundings:
             west, south = eye - camera.fog_end - slack
             east, north = eye + camera.fog_end + slack
             options = self._options
-            scenery = scenery_within(self._graph, (west, south, east, north), options.color, options.ground_only)
+            bounds = (west, south, east, north)
+            scenery = scenery_within(self._graph, bounds, options.color, options.ground_only, self._album)
             self._landscape = Landscape(scenery) if scenery else None
         return self._landscape
 

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from terrain_recon.export.meshes.scene import matrix_of
 from terrain_recon.geometry.bezier import Floats
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import StoredMap
-from terrain_recon.mesh.export_pieces import Piece
 from terrain_recon.render.camera import Camera, overview
 from terrain_recon.render.engine import load_open3d
 from terrain_recon.render.film import whole_map
 from terrain_recon.render.lighting import UNKNOWN_GROUND
+from terrain_recon.render.scenery import Scenery
 from terrain_recon.render.stage import Landscape
 
 _SIZE = (1280, 720)
@@ -43,11 +44,8 @@ def show_map(terrain: StoredMap, options: RenderOptions) -> None:
     if not window.create_window(f"{terrain.path.name} - terrain_recon", *_SIZE):
         raise _no_window(terrain, "the display offers no OpenGL (libgl1-mesa-dri provides it)")
     try:
-        window.add_geometry(_textured_mesh(open3d, piece, landscape.ground_colors, middle))
-        if len(scenery.structure.triangles):
-            structure = _mesh(open3d, scenery.structure_vertices - middle, scenery.structure.triangles)
-            structure.vertex_colors = open3d.utility.Vector3dVector(landscape.structure_colors.astype(float) / 255)
-            window.add_geometry(structure)
+        for mesh in _meshes(open3d, scenery, landscape, middle):
+            window.add_geometry(mesh)
         if len(track := terrain.trajectory()[:, 1:4]) > 1:
             window.add_geometry(_line(open3d, track - middle + (0, 0, _DRIVE_RISE)), reset_bounding_box=False)
         look = window.get_render_option()
@@ -78,12 +76,28 @@ def _mesh(open3d: Any, vertices: Floats, faces: np.ndarray) -> Any:
     return open3d.geometry.TriangleMesh(open3d.utility.Vector3dVector(vertices), open3d.utility.Vector3iVector(faces))
 
 
-def _textured_mesh(open3d: Any, piece: Piece, texture: np.ndarray, middle: Floats) -> Any:
+def _meshes(open3d: Any, scenery: Scenery, landscape: Landscape, middle: Floats) -> Iterator[Any]:
+    """Yield the scenery as Open3D's meshes, around `middle`: what no photo shows, and then each texture's part."""
+    ground = scenery.ground.vertices - middle
+    structure = scenery.structure_vertices - middle
+    if len(faces := scenery.ground.faces[scenery.ground_textures.is_unseen]):
+        yield _textured_mesh(open3d, ground, faces, scenery.ground.uv, landscape.ground_colors)
+    if len(faces := scenery.structure.triangles[scenery.structure_textures.is_unseen]):
+        mesh = _mesh(open3d, structure, faces)
+        mesh.vertex_colors = open3d.utility.Vector3dVector(landscape.structure_colors.astype(float) / 255)
+        yield mesh
+    for vertices, textures in ((ground, scenery.ground_textures), (structure, scenery.structure_textures)):
+        for part in textures.parts:
+            yield _textured_mesh(open3d, vertices[part.originals], part.faces, part.uv, part.texture[::-1].copy())
+
+
+def _textured_mesh(open3d: Any, vertices: Floats, faces: np.ndarray, uv: np.ndarray, texture: np.ndarray) -> Any:
+    """Return a mesh with a texture whose row 0 is at the bottom."""
     vectors = open3d.utility
-    mesh = _mesh(open3d, piece.vertices - middle, piece.faces)
+    mesh = _mesh(open3d, vertices, faces)
     mesh.textures = [open3d.geometry.Image(texture)]
-    mesh.triangle_uvs = vectors.Vector2dVector(piece.uv[piece.faces.ravel()])
-    mesh.triangle_material_ids = vectors.IntVector(np.zeros(len(piece.faces), np.int32))
+    mesh.triangle_uvs = vectors.Vector2dVector(uv[faces.ravel()].astype(float))
+    mesh.triangle_material_ids = vectors.IntVector(np.zeros(len(faces), np.int32))
     return mesh
 
 

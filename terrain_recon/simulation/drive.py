@@ -56,7 +56,7 @@ class Drive:
         self.faults: dict[int, str] = plan_faults(scenario, x + 1j * y) if scenario.sensor == "height_map" else {}
         self._height_camera = instruments.HeightCamera(scenario)
         self._lidar = instruments.Lidar(scenario)
-        self._front_camera = instruments.FrontCamera()
+        self._front_camera = instruments.FrontCamera(scenario.camera_width)
 
     @property
     def inputs(self) -> Inputs:
@@ -116,7 +116,7 @@ class Drive:
         """Return the front camera's image of a frame."""
         time = self.frame_times[index]
         (pose,) = self._poses([time])
-        pixels = self._front_camera.capture(self.world.ground, self._boxes(time, pose), pose)
+        pixels = self._front_camera.capture(self.world, self._boxes(time, pose), pose)
         return Picture(stamp_of(time), CAMERA_FRAME, pixels, "rgb8")
 
     def _imu(self) -> Iterator[RawMessage]:
@@ -141,7 +141,9 @@ class Drive:
 
     def _images(self) -> Iterator[RawMessage]:
         # Beside height maps the camera is only there to be watched, and half the frames will do.
-        step = 1 if self.scenario.sensor == "lidar" else math.ceil(self.scenario.rate / 5)
+        # So they will for pictures that are larger than usual, which take long to render.
+        takes_all = self.scenario.sensor == "lidar" and self.scenario.camera_width <= Scenario.camera_width
+        step = 1 if takes_all else math.ceil(self.scenario.rate / 5)
         for index in range(0, len(self.frame_times), step) if self.scenario.camera else ():
             picture = self.image(index)
             yield encode(str(CAMERA.info), self._front_camera.calibration(picture.stamp))

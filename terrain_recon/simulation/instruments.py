@@ -9,7 +9,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Calibration
 from terrain_recon.simulation.scenario import Scenario
 from terrain_recon.simulation.surface import GROUND, NOTHING, GroundRaster, cast_rays, hit_colors, render_height_map
-from terrain_recon.simulation.world import touching
+from terrain_recon.simulation.world import World, touching
 
 LIDAR_FRAME = "lidar"
 CAMERA_FRAME = "camera_optical"
@@ -29,9 +29,7 @@ _STRIDE = 0.02  # the least step of a ray towards the ground, as a share of its 
 _SECTORS = 16  # A sweep is cut into so many, and each is cast against its own few boxes.
 _PUDDLE = 1.5  # m, the side of one
 _BONNET = ((0.9, 2.0), (-0.8, 0.8), 1.15)  # x, y and height in the body frame
-_WIDTH = 320
-_HEIGHT = 180
-_FOCAL = 200.0  # pixels
+_FOCAL = 0.625  # of the picture's width
 CAMERA_REACH = 150.0  # m
 _HORIZON = np.array([208, 222, 236], np.float32)
 _ZENITH = np.array([96, 150, 220], np.float32)
@@ -156,22 +154,25 @@ def _bonnet_ranges(rays: NDArray[np.float64]) -> NDArray[np.float64]:
 class FrontCamera:
     """A pinhole colour camera that looks ahead and a little down."""
 
-    def __init__(self) -> None:
-        self._intrinsics = np.array([[_FOCAL, 0, (_WIDTH - 1) / 2], [0, _FOCAL, (_HEIGHT - 1) / 2], [0, 0, 1]])
-        rows, columns = np.indices((_HEIGHT, _WIDTH)).reshape(2, -1)
+    def __init__(self, width: int) -> None:
+        height = width * 9 // 16
+        focal = _FOCAL * width
+        self._size = (width, height)
+        self._intrinsics = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+        rows, columns = np.indices((height, width)).reshape(2, -1)
         rays = np.column_stack((columns, rows, np.ones(len(rows)))) @ np.linalg.inv(self._intrinsics).T
         self._rays = rays / np.linalg.norm(rays, axis=1, keepdims=True)
 
     def calibration(self, stamp: int) -> Calibration:
-        return Calibration.ideal(stamp, CAMERA_FRAME, (_WIDTH, _HEIGHT), self._intrinsics @ np.eye(3, 4))
+        return Calibration.ideal(stamp, CAMERA_FRAME, self._size, self._intrinsics @ np.eye(3, 4))
 
-    def capture(self, ground: GroundRaster, boxes: NDArray[np.float64], body: Transform) -> NDArray[np.uint8]:
+    def capture(self, world: World, boxes: NDArray[np.float64], body: Transform) -> NDArray[np.uint8]:
         """Render the RGB image for a pose of the vehicle, with a sky and distant haze."""
         pose = body @ CAMERA_MOUNT
         directions = self._rays @ pose.rotation.T
-        ranges, hits = cast_rays(ground, boxes, pose.translation[None], directions, CAMERA_REACH, 0.06)
-        colors = hit_colors(ground, boxes, pose.translation + directions * ranges[:, None], hits)
+        ranges, hits = cast_rays(world.ground, boxes, pose.translation[None], directions, CAMERA_REACH, 0.06)
+        colors = world.seen_colors(boxes, pose.translation + directions * ranges[:, None], hits)
         sky = _HORIZON + (_ZENITH - _HORIZON) * np.clip(2.5 * directions[:, 2:], 0, 1).astype(np.float32)
         haze = np.where(hits == NOTHING, 1, np.clip((ranges - _HAZE_START) / CAMERA_REACH, 0, 1)).astype(np.float32)
         colors += (sky - colors) * haze[:, None]
-        return np.minimum(colors + 0.5, 255).astype(np.uint8).reshape(_HEIGHT, _WIDTH, 3)
+        return np.minimum(colors + 0.5, 255).astype(np.uint8).reshape(*self._size[::-1], 3)

@@ -77,6 +77,7 @@ class Scenario:
     seed: int = 0
     errors: NavigationErrors = NavigationErrors()
     camera: bool = False  # a front camera with its CameraInfo
+    camera_width: int = 320  # pixels
     noise: float = 1.0  # times the sensor's usual noise
     imu: bool = False
     gnss: Gnss | None = None

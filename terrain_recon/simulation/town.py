@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.simulation import town_look
 from terrain_recon.simulation.circuit import Circuit
-from terrain_recon.simulation.surface import GroundRaster, sample_tops
+from terrain_recon.simulation.surface import BLUE, GROUND, RED, GroundRaster, sample_tops
 from terrain_recon.simulation.world import Box, World
 
 Span = tuple[float, float]
@@ -49,6 +50,23 @@ class Town(World):
             bounds = (x - half_x, x + half_x, y - half_y, y + half_y, z + span[0], z + span[1])
             tables.append(np.column_stack((*bounds, np.tile((*_MOVER_COLOR, speed, 0), (count, 1)))))
         return np.concatenate(tables)
+
+    def seen_colors(self, boxes: NDArray[np.float64], points: NDArray[np.float64], hits: NDArray[np.int32]) -> NDArray:
+        colors = super().seen_colors(boxes, points, hits)
+
+        def hitting(name: str) -> NDArray[np.bool_]:
+            return np.isin(hits, np.flatnonzero((boxes[:, RED : BLUE + 1] == _COLORS[name]).all(axis=1)))
+
+        if self.circuit:
+            rays = hits == GROUND
+            colors[rays] = town_look.road_colors(self.circuit, _ROAD_HALF_WIDTH, points[rays], colors[rays])
+        rays = hitting("building")
+        colors[rays] = town_look.facade_colors(boxes[hits[rays]], points[rays], -_FOOTING)
+        rays = hitting("parked car")
+        colors[rays] = town_look.car_colors(boxes[hits[rays]], points[rays])
+        rays = hitting("canopy")
+        colors[rays] = town_look.foliage_colors(points[rays])
+        return colors
 
 
 def make_town(ground: GroundRaster, bare: GroundRaster, length: float, seed: int, traffic: bool) -> Town:

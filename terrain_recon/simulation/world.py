@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.simulation.circuit import Circuit
-from terrain_recon.simulation.surface import SPEED, X0, X1, Y0, Y1, GroundRaster, sample_tops
+from terrain_recon.simulation.surface import SPEED, X0, X1, Y0, Y1, GroundRaster, hit_colors, sample_tops
 
 _HALF_WHEELBASE = 0.9  # m
 _HALF_TRACK = 0.6  # m
@@ -98,6 +98,10 @@ class World:
         shift = table[:, SPEED] * time + [vehicle_x if box.escorts else 0.0 for box in self.boxes]
         table[:, [X0, X1]] += shift[:, None]
         return table
+
+    def seen_colors(self, boxes: NDArray[np.float64], points: NDArray[np.float64], hits: NDArray[np.int32]) -> NDArray:
+        """Return the colours that a camera sees where rays have hit the ground or these rows of the table of boxes."""
+        return hit_colors(self.ground, boxes, points, hits)
 
     def stance(self, x: NDArray[np.float64], y: NDArray[np.float64], heading: NDArray[np.float64]) -> NDArray:
         """Return a row of altitude, roll and pitch for each place of a vehicle whose wheels rest on the ground."""

@@ -8,9 +8,7 @@ from scipy.spatial import cKDTree
 from terrain_recon.config.film import MeshOptions
 from terrain_recon.errors import InputError
 from terrain_recon.export.meshes.export import export_mesh
-from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import open_map
-from terrain_recon.sensors.cameras.lens import Lens, View
 
 WALL = np.mgrid[-4.95:5:0.1, 2.03:2.1, 50.25:53:0.1].reshape(3, -1).T
 DECK = np.mgrid[-1.95:2:0.1, -3.95:-2:0.1, 53.05:53.1].reshape(3, -1).T
@@ -73,19 +71,3 @@ def test_a_budget_that_cannot_be_met_is_refused(tmp_path):
     path = make_map(tmp_path / "a.terrain", lambda x, y: 0.0, (0, 0, 200, 6))
     with open_map(path) as terrain, pytest.raises(InputError, match="raise --triangles"):
         export_mesh(terrain, tmp_path / "a.glb", MeshOptions(triangles=100))
-
-
-def test_photos_give_a_line_finer_than_a_cell_and_leave_out_what_the_map_does_not_show(terrain, tmp_path):
-    pixels = np.full((800, 800, 3), 110, np.uint8)  # exposed brighter than the map, at 1 cm a pixel
-    pixels[:, 500:503], pixels[300:500, 100:300] = 230, (250, 0, 0)
-    looking_down = Transform(np.diag([1.0, -1, -1]), np.array([0, 0, 55.0]))
-    views = [View(pixels, Lens(500.0, 500.0, 399.5, 399.5), looking_down)]
-    ground = objects(terrain, tmp_path / "a.glb", views=views)["terrain"]
-    fit = np.linalg.lstsq(np.c_[ground.vertices[:, :2], np.ones(len(ground.vertices))], ground.visual.uv, rcond=None)[0]
-
-    def color(x, y):
-        return trimesh.visual.uv_to_color([(x, y, 1) @ fit], ground.visual.material.baseColorTexture)[0, :3]
-
-    assert max(color(x, 0)[0] for x in (0.99, 1.015, 1.04)) > 190
-    for place in ((0.93, 0), (1.1, 0), (2.5, 0), (-2, 0), (5, 0)):
-        assert color(*place) == pytest.approx([100] * 3, abs=8)

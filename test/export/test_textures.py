@@ -11,11 +11,21 @@ from made_street import CRATE, HOUSE, gray_at, map_street, surface_samples
 from PIL import Image
 
 from terrain_recon import open_map
+from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.photo import Photo, PhotoCamera
 from terrain_recon.mapping.merge import merge_maps
+from terrain_recon.messages import ros_types
+from terrain_recon.messages.inputs import TopicInfo
 from terrain_recon.pipeline.editing import clear_stored
+from terrain_recon.pipeline.offline import Job, build_map
+from terrain_recon.recordings.bag_writer import BagWriter
+from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.sensors.cameras.lens import Lens, View
+from terrain_recon.sensors.cameras.lookup import colors_towards
+from terrain_recon.simulation.drive import Drive
+from terrain_recon.simulation.scenario import Leg, Scenario
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +125,7 @@ def test_what_is_cleared_leaves_its_place_and_the_photos(street, samples, cli, t
     corners = f"{west},{south} {east},{south} {east},{north} {west},{north}"
     cli("edit", street, "--clear", corners, "--structure-only", "-o", tmp_path / "cleared.terrain")
     points, colors, _ = exported(tmp_path / "cleared.terrain")
-    assert not is_green(colors[(points[:, 0] > west) & (points[:, 0] < east)]).any()
+    assert not is_green(colors[shapely.intersects_xy(shapely.box(west, south, east, north), *points.T[:2])]).any()
     with open_map(tmp_path / "cleared.terrain") as terrain:
         for number in terrain.album.rows["number"]:
             assert not is_green(terrain.album.read(number).pixels.reshape(-1, 3).astype(int)).any()
@@ -199,3 +209,47 @@ def test_a_stored_photo_is_a_jpeg_file(street):
         (data,) = database.execute("SELECT data FROM records WHERE name = 'photos/1'").fetchone()
     database.close()
     assert Image.open(io.BytesIO(data[20:])).size == (400, 300)
+
+
+def test_a_map_without_photos_is_textured_from_its_recording_as_if_it_had_them(tmp_path):
+    with BagWriter(tmp_path / "bag") as writer:
+        for raw in Drive(Scenario("street", "lidar", (Leg(1.5, 5),), points=16_000, reach=20, camera=True)):
+            writer.write(raw)
+    for name, keep in (("with", True), ("without", False)):
+        build_map(Job(tmp_path / "bag", Settings().updated({"photos.keep": keep})), tmp_path / f"{name}.terrain", print)
+    _, stored, is_stored = exported(tmp_path / "with.terrain")
+    _, recorded, is_recorded = exported(tmp_path / "without.terrain", photos=tmp_path / "bag")
+    assert is_recorded.sum() == pytest.approx(is_stored.sum(), rel=0.05)
+    assert is_stored.sum() > 10_000
+    assert recorded[is_recorded].mean(axis=0) == pytest.approx(stored[is_stored].mean(axis=0), abs=2)
+
+
+@pytest.mark.parametrize("lens", [Lens(700, 700, 640, 360, -0.3, 0.08), Lens(400, 400, 640, 360, 0.02, fisheye=True)])
+def test_a_stored_photo_has_no_distortion_and_is_scaled_down(lens):
+    pixels = np.dstack([*np.indices((720, 1280)) // 6, np.full((720, 1280), 255)]).astype(np.uint8)
+    view = View(pixels, lens._replace(widest=9.0), Transform.identity())
+    pinhole = view.as_pinhole(600_000)
+    directions = np.c_[np.random.default_rng(0).uniform(-0.35, 0.35, (50, 2)) * (2, 1), np.ones(50)]
+    assert not pinhole.lens.has_distortion
+    assert 590_000 < pinhole.pixels.size / 3 < 602_000
+    assert colors_towards(pinhole, directions) == pytest.approx(colors_towards(view, directions).astype(int), abs=1)
+
+
+def stereo_topics(*names):
+    topics = [TopicInfo("/points", ros_types.POINT_CLOUD), TopicInfo("/odom", ros_types.ODOMETRY)]
+    for name in names:
+        for side in ("left", "right"):
+            topics.append(TopicInfo(f"/{name}/{side}/image_rect", ros_types.IMAGE, encoding="rgb8", frame=name))
+            topics.append(TopicInfo(f"/{name}/{side}/camera_info", ros_types.CAMERA_INFO, has_baseline=side == "right"))
+    return topics
+
+
+def test_every_pair_beside_a_lidar_is_found_and_is_no_source_of_frames():
+    inputs = select_inputs(stereo_topics("front", "rear"), Settings())
+    assert {right.image for _, right in inputs.laser_pairs} == {"/front/right/image_rect", "/rear/right/image_rect"}
+    assert inputs.frame_topics == ("/points",)
+    named = Settings().updated({"topics.points": "/points", "topics.left": "/front/left/image_rect"})
+    assert len(select_inputs(stereo_topics("front"), named).laser_pairs) == 1
+    apart = select_inputs(stereo_topics("front"), named.updated({"stereo.with_laser": False}))
+    assert not apart.laser_pairs
+    assert apart.frame_topics == ("/points", "/front/left/image_rect")

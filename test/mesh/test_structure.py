@@ -3,7 +3,9 @@ import pytest
 import trimesh
 from scipy.spatial import cKDTree
 
-from terrain_recon.mesh.structure.meshing import Detail, joined, mesh_samples
+from terrain_recon.map.cells import STRUCTURE, Tile, flat_tile
+from terrain_recon.map.graph import TileGraph
+from terrain_recon.mesh.structure.meshing import Detail, joined, mesh_samples, structure_within
 from terrain_recon.mesh.structure.surface import COLOR, COLUMNS, POSITION
 
 EVERYWHERE = (-50.0, -50.0, 50.0, 50.0)
@@ -44,6 +46,13 @@ def test_a_wall_is_flat_and_whole_even_where_one_voxel_in_five_was_hit(share):
     assert np.percentile(cKDTree(spread_over(mesh)).query(on_wall(0.3))[0], 99) < 0.08
 
 
+@pytest.mark.parametrize("share", [1.0, 0.2])
+def test_a_noisy_wall_becomes_one_thin_sheet(share):
+    points = centroids(on_wall(), share)
+    mesh = mesh_of(points + np.outer(np.random.default_rng(3).normal(0, 0.03, len(points)), ACROSS))
+    assert np.percentile(np.abs(spread_over(mesh) @ ACROSS), 99) < 0.025
+
+
 def test_a_plain_wall_takes_few_triangles_and_a_stripe_on_it_stays():
     points = centroids(on_wall())
     plain, striped = mesh_of(points), mesh_of(points, np.where(np.abs(points[:, 2:] - 1.5) < 0.3, 250, 20))
@@ -78,3 +87,15 @@ def test_pieces_that_are_meshed_apart_join_into_a_closed_skin():
 
     assert open_edges(halves[0]) > 50
     assert open_edges(joined(halves, (0.0, 0.0))) == 0
+
+
+def test_a_crumb_in_the_air_is_left_out_but_not_a_boom_or_a_stone():
+    crumb = np.mgrid[1:1.3:0.1, 1:1.3:0.1, 3:3.3:0.1].reshape(3, -1).T
+    boom = np.mgrid[1:5:0.1, 3:3.1:1, 3:3.1:1].reshape(3, -1).T
+    points = np.concatenate([crumb, boom, crumb + np.array([3, 4, -2.8])])
+    structure = np.zeros(len(points), STRUCTURE)
+    structure["x"], structure["y"], structure["z"] = points.T
+    graph = TileGraph(0.1)
+    graph.write((0, 0), Tile(flat_tile(0.0).cells, structure))
+    mesh = structure_within(graph, (0, 0, 64, 64), 100_000)
+    assert set(np.rint(mesh.vertices[:, 1]).tolist()) == {3, 5}

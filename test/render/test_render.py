@@ -9,16 +9,21 @@ import numpy as np
 import pytest
 from made_maps import make_graph, make_map
 from made_models import CRANE
+from made_street import MOUNT, map_street
+from made_street import picture as street_picture
 from PIL import Image, ImageGrab, ImageSequence
 
 from terrain_recon.config.film import RenderOptions
 from terrain_recon.driving.routes import Route
 from terrain_recon.errors import TerrainError
 from terrain_recon.export.meshes.models import load_prop
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.render import scenery
+from terrain_recon.render.camera import RecordedCamera
 from terrain_recon.render.engine import load_open3d
 from terrain_recon.render.film import Staging, render_map
+from terrain_recon.render.stage import Surroundings, paint
 
 try:
     load_open3d()
@@ -181,3 +186,15 @@ def test_view_shows_the_map_until_interrupted_and_fails_once_the_display_is_gone
             viewer.kill()
             server.terminate()
     assert "does not answer" in cli("view", map_file, ok=False, env=environment).stderr
+
+
+def test_a_render_shows_the_photos_and_what_stereo_saw(tmp_path):
+    map_street(tmp_path / "a.terrain", has_van=False)
+    camera = RecordedCamera(
+        Transform.from_euler((4.4, 0, 1.6), *MOUNT[3:]), 200.0, lens=(300, 300, 199.5, 149.5), image_size=(400, 300)
+    )
+    with open_map(tmp_path / "a.terrain") as terrain:
+        rendered = paint(camera, (400, 300), Surroundings(terrain, RenderOptions()).seen_by(camera))
+    true = street_picture(camera.pose, [], 1.0)
+    for part in (np.s_[230:, 150:250, 0], np.s_[85:125, 150:250, 0]):  # the road, and the upper storey
+        assert np.corrcoef(rendered[part].ravel(), true[part].ravel())[0, 1] > 0.8

@@ -13,6 +13,7 @@ from terrain_recon.config.film import MeshOptions
 from terrain_recon.errors import InputError
 from terrain_recon.export.ase.writer import write_ase
 from terrain_recon.export.meshes.files import Offset, offset_note
+from terrain_recon.export.meshes.game_level import level_nodes
 from terrain_recon.export.meshes.gazebo import check_model_folder, write_gazebo
 from terrain_recon.export.meshes.glb import write_glb
 from terrain_recon.export.meshes.map_nodes import piece_nodes
@@ -93,7 +94,11 @@ def export_mesh(
         nonlocal done, triangles
         for window in windows:
             label = "" if count == 1 else f"_{done}"
-            for node in piece_nodes(textured_piece(mesher, window, photos, detail), label, shift):
+            if options.engine:
+                nodes = level_nodes(mesher, window, photos, detail, label, shift)
+            else:
+                nodes = piece_nodes(textured_piece(mesher, window, photos, detail), label, shift)
+            for node in nodes:
                 triangles += sum(len(surface.faces) for surface in node.surfaces)
                 yield node
             done += 1
@@ -158,7 +163,7 @@ def _plan(
 ) -> dict[Path, list[CellRectangle]]:
     """Return the path of each file to write, with the rectangles of cells that it will hold as pieces."""
     windows = tile_windows(terrain.graph)
-    step = MOST_STRIDE if options.triangles else PATCH
+    step = MOST_STRIDE if options.triangles or options.engine else PATCH
     if crop is not None:
         ix, iy, columns, rows = cell_span(crop.bounds, terrain.resolution)
         box = CellRectangle(*(cell // step * step for cell in (ix, iy, ix + columns + step, iy + rows + step)))

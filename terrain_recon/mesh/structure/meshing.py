@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from terrain_recon.map.cells import TILE_SIZE, Bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.structure.decimation import decimate
+from terrain_recon.mesh.structure.planes import fit_planes, press_flat
 from terrain_recon.mesh.structure.samples import Cells, read_samples, shifted_within
-from terrain_recon.mesh.structure.surface import REACH, Samples, extract_surfaces, lengths, renumbered
+from terrain_recon.mesh.structure.surface import COUNT, POSITION, REACH, Samples, extract_surfaces, lengths, renumbered
 from terrain_recon.mesh.triangulation import Mesh
 from terrain_recon.runtime.jit import kernel
 
@@ -55,6 +56,13 @@ class Detail:
         return cls(level, sizes, tolerance, _COLOR_TOLERANCE * (1 + level / 2 + coarseness % 2))
 
     @property
+    def plane_cells(self) -> tuple[int, ...]:
+        """The sides of the grids on which planes are fitted, in the finest cells. They must lie within the reach."""
+        if self.reach < REACH:  # The live mesh has no time for them.
+            return ()
+        return tuple(side for side in (2, 4, 8) if 3 * side <= self.reach << self.sizes - 1)
+
+    @property
     def largest(self) -> int:
         """The side of the largest cells, measured in the map's cells."""
         return 1 << (self.level + self.sizes - 1)
@@ -74,7 +82,14 @@ def mesh_samples(
     triangles to keep.
     """
     parts = []
-    for surface in extract_surfaces(samples, resolution * 2**detail.level, detail.sizes, bounds, detail.reach):
+    size = resolution * 2**detail.level
+    points = samples[:, POSITION] / samples[:, COUNT, None]
+    planes = [fit_planes(points, size, size * cells) for cells in detail.plane_cells]
+    for surface in extract_surfaces(samples, size, detail.sizes, bounds, detail.reach):
+        normals = surface.normals + np.array([0, 0, 1e-20])
+        normals /= lengths(normals)
+        for each in planes:
+            press_flat(surface.vertices, normals, each)
         x, y = _centers(surface.vertices, surface.triangles)
         inside = (x >= bounds[0]) & (y >= bounds[1]) & (x < bounds[2]) & (y < bounds[3])
         if keep:
@@ -85,7 +100,7 @@ def mesh_samples(
         wanted = surface.triangles.compress(inside, axis=0)
         left = decimate(surface.vertices, colors, wanted, tolerance, detail.color_tolerance)
         used, triangles = renumbered(left, len(colors))
-        normals = surface.normals[used] + (0, 0, 1e-20)
+        normals = normals[used]
         parts.append(
             StructureMesh(
                 origin,
@@ -128,10 +143,15 @@ def joined(parts: Sequence[StructureMesh], origin: tuple[float, float]) -> Struc
 
 
 def structure_blocks(
-    graph: TileGraph, cells: Cells, detail: Detail, coloring: str = "camera", keep: Keep | None = None
+    graph: TileGraph,
+    cells: Cells,
+    detail: Detail,
+    coloring: str = "camera",
+    keep: Keep | None = None,
+    threads: int = _THREADS,
 ) -> Iterator[StructureMesh]:
     """Yield a rectangle's mesh a block at a time. Meshes of one detail join exactly, however they are cut."""
-    threads = 1 if keep else _THREADS  # threads cannot share a shapely shape
+    threads = 1 if keep else threads  # threads cannot share a shapely shape
     with ThreadPoolExecutor(threads, "structure") as pool:
         begun: deque[Future[StructureMesh]] = deque()
         for samples, origin, bounds in _blocks(graph, cells, detail, coloring):

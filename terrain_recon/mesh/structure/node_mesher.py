@@ -1,5 +1,6 @@
 """Meshes the structure of one quadtree node at a time, for the live mesh."""
 
+import dataclasses
 import itertools
 import time
 from collections import OrderedDict
@@ -26,6 +27,7 @@ from terrain_recon.mesh.triangulation import Mesh
 _HIGHEST_LEVEL = 3  # Larger nodes are too far off to show more than the ground.
 _TILES_KEPT = (300, 1000, 3000, 6000)  # at each level
 _REACH = 3  # cells beyond a node that are meshed with it. That is too few for exact seams, but an overlap hides them.
+_MOST_TRIANGLES = 32_000  # of one node, whose marker must fit in a message of 4 MB
 _TOLERANCE = 1.6  # times the ground's
 _COLOR_TOLERANCE = 0.7  # times the ground's, which is a bound where this is an RMS
 
@@ -76,6 +78,9 @@ class StructureMesher:
         overlap = resolution * tiles
         bounds = (-overlap, -overlap, tiles * side + overlap, tiles * side + overlap)
         mesh = mesh_samples(samples, (west, south), bounds, resolution, detail)
+        while len(mesh.triangles) > _MOST_TRIANGLES:
+            detail = dataclasses.replace(detail, level=detail.level + 1, tolerance=2 * detail.tolerance)
+            mesh = mesh_samples(samples, (west, south), bounds, resolution, detail)
         return Mesh(mesh.origin, mesh.vertices, lit(mesh.colors, mesh.normals, mesh.seen), mesh.triangles)
 
     def invalidate(self, keys: set[TileKey]) -> None:

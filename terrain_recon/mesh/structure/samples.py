@@ -1,12 +1,14 @@
 """Turns the map's voxel centroids into coloured samples for meshing, with a skirt that joins them to the ground."""
 
+import dataclasses
+
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Structure, read_region, read_structure
 from terrain_recon.mesh.shading import point_colors
-from terrain_recon.mesh.structure.lattice import keys_of, merged
+from terrain_recon.mesh.structure.lattice import around, keys_of, merged
 from terrain_recon.mesh.structure.surface import COLUMNS, COUNT, PAINT, SEEN, Samples
 from terrain_recon.runtime.jit import kernel, plain
 
@@ -14,6 +16,9 @@ Cells = tuple[int, int, int, int]  # ix, iy, columns, rows
 
 _STANDING = 0.3  # m; what comes this near to the ground stands on it
 _SKIRT_DEPTH = 0.8  # of a cell of the surface, whose rim draws back from the last samples
+_CRUMB_GAP = 4  # cells along each side of the cubes that make one clump if they touch
+_CRUMB_CELLS = 8  # such cubes, at most, in a crumb
+_AFLOAT = 1.0  # m above the ground
 _UNSEEN_PAINT = 0.0002  # so that a voxel which the camera just missed makes no speck
 
 
@@ -23,7 +28,32 @@ def read_samples(graph: TileGraph, cells: Cells, size: float, coloring: str) -> 
     if not len(structure.points):
         return np.empty((0, COLUMNS))
     ground = read_region(graph, *cells, fill=True, layer="ground").height
-    return samples_of(structure, ground, graph.resolution, size, coloring)
+    return samples_of(_without_crumbs(structure, ground, graph.resolution), ground, graph.resolution, size, coloring)
+
+
+def _without_crumbs(structure: Structure, ground: NDArray[np.float32], resolution: float) -> Structure:
+    """Leave out the small clumps that hang in the air, such as stray returns and stray matches of stereo.
+
+    A clump at the rectangle's edge stays, since it may be part of something larger.
+    """
+    from scipy import sparse  # It is slow to import.
+    from scipy.sparse.csgraph import connected_components
+
+    points = structure.points
+    keys, cells = np.unique(keys_of(points.astype(float), _CRUMB_GAP * resolution), return_inverse=True)
+    near = around(keys, keys)
+    cell, side = np.nonzero(near >= 0)
+    count, clumps = connected_components(sparse.coo_matrix((np.ones(len(cell), bool), (cell, near[cell, side]))), False)
+    clump_of_point = clumps[cells]
+    extent = np.array(ground.shape[::-1]) * resolution
+    is_held = (np.minimum(points[:, :2], extent - points[:, :2]) < _CRUMB_GAP * resolution).any(axis=1)
+    beneath = _beneath(points, plain(ground, np.float32), resolution)
+    highest = ground[np.isfinite(ground)].max(initial=-np.inf)  # It stands in where the ground is unknown.
+    is_held |= (points[:, 2] < np.where(np.isnan(beneath), highest, beneath) + _AFLOAT) | np.isinf(highest)
+    is_kept = (np.bincount(clumps) > _CRUMB_CELLS) | (np.bincount(clump_of_point, is_held, count) > 0)
+    kept = is_kept[clump_of_point]
+    arrays = {name: value[kept] for name, value in vars(structure).items() if isinstance(value, np.ndarray)}
+    return dataclasses.replace(structure, **arrays)
 
 
 def samples_of(

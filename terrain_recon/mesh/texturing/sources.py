@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.photo import DEPTH_OF_CODE, DEPTH_STEP, SKY, Photo, PhotoCamera
 from terrain_recon.mesh.texturing.raster import NEAREST_DEPTH, Floats, Indices, draw_faces, project, project_point
-from terrain_recon.runtime.jit import inlined, kernel
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.cameras.lens import downsampled
 
 f32 = np.float32
@@ -20,7 +20,7 @@ _SCORE_OF_ONE = 130.0  # The score of a weight of one.
 _FULL_WEIGHT_PIXEL = 0.02  # m. A view has the weight one where its pixels are so wide, if it looks straight on.
 _BACK_FACING = 0.2  # A cosine. Normals are not exact, so a surface may face away by so much and still be seen.
 _HIDDEN = (1.01, 0.15)  # A surface is hidden if it lies so many times as far as the nearest, plus so many metres.
-_LASER_IN_FRONT = (0.93, 0.3)  # What was measured nearer than this share of the mesh, less so many metres, is foreign.
+_LASER_IN_FRONT = (0.92, 0.35)  # What was measured nearer than this share of the mesh, less so many metres, is foreign.
 _STEREO_IN_FRONT = (0.75, 1.0)
 _OUTLINE = 0.8  # A mesh that is nearer than this share of a neighbouring pixel's depth has an outline there.
 _BESIDE_OUTLINE = 0.1  # The trust in the pixels just behind an outline, which the real object may cover.
@@ -212,7 +212,7 @@ def _passing_shadows(
     return is_shadow
 
 
-@kernel
+@lean_kernel
 def _score_faces(surfaces: Surfaces, in_view: Indices, sources: Sources, photo: int, scores: NDArray[np.uint8]) -> None:
     """Score a photo for the faces in its view: the logarithm of its greatest weight at a point near each corner."""
     vertices, faces, normals, _ = surfaces

@@ -34,6 +34,7 @@ class TexturedPart:
     texture: NDArray[np.uint8]  # RGB, with row 0 at the top. Its sides are powers of two, up to 2048.
     originals: NDArray[np.int32]  # For each vertex of this part, the index of the mesh's vertex that it copies.
     faces: NDArray[np.int32]  # among this part's vertices
+    sources: NDArray[np.int32]  # For each face of this part, the index of the mesh's face that it stands for.
     uv: NDArray[np.float32]  # (0, 0) is the texture's lower left corner.
 
     def jpeg(self, quality: int = _JPEG_QUALITY) -> bytes:
@@ -56,7 +57,11 @@ class TextureDetail:
 
     sharpness: float = 1.0  # texels along each pixel of a surface's best photo
     finest_texel: float = 0.008  # m
-    most_photos: int = 128  # Each takes up to 3 MB while the meshes are textured.
+    most_photos: int = 96  # Each takes up to 3 MB while the meshes are textured.
+
+    def scaled(self, factor: float) -> "TextureDetail":
+        """Return a detail with so many times as many texels along each side."""
+        return TextureDetail(self.sharpness * factor, self.finest_texel / factor, self.most_photos)
 
 
 def texture_meshes(album: Album, meshes: Sequence[ColoredMesh], detail: TextureDetail) -> list[TexturedMesh]:
@@ -78,6 +83,16 @@ def texture_meshes(album: Album, meshes: Sequence[ColoredMesh], detail: TextureD
     sources, scores = prepare_sources(photos, _joined(each), origin)
     own_scores = np.split(scores, np.cumsum([len(mesh.faces) for mesh in meshes])[:-1])
     return [_textured(surfaces, sources, own, detail) for surfaces, own in zip(each, own_scores, strict=True)]
+
+
+def vertex_normals(vertices: NDArray[Any], faces: NDArray[Any]) -> NDArray[np.float64]:
+    """Return each vertex's normal, as the mean over its faces by their areas."""
+    a, b, c = vertices[faces.T]
+    areas = np.cross(b - a, c - a).repeat(3, axis=0)
+    sums = np.column_stack([np.bincount(faces.ravel(), along, len(vertices)) for along in areas.T]) + np.array(
+        [0, 0, 1e-12]
+    )
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 
 def _thinned(numbers: list[int], most: int) -> list[int]:
@@ -119,7 +134,8 @@ def _part(charts: Charts, layout: PageLayout, page: NDArray[np.uint8]) -> Textur
     numbers[vertices] = np.arange(len(vertices))
     uv = (charts.points[vertices, :2] + layout.corners.repeat(vertex_counts, axis=0) + 0.5) / layout.size
     uv[:, 1] = 1 - uv[:, 1]
-    return TexturedPart(page, charts.originals[vertices], numbers[charts.faces[faces]], uv.astype(np.float32))
+    own_faces = numbers[charts.faces[faces]]
+    return TexturedPart(page, charts.originals[vertices], own_faces, charts.sources[faces], uv.astype(np.float32))
 
 
 def _members(starts: NDArray[np.int32], groups: NDArray[np.int32]) -> tuple[NDArray[np.intp], NDArray[np.int32]]:

@@ -1,7 +1,7 @@
 """Assembles large messages as CDR bytes. Making a Python object of each point would take a hundred times as long."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ DELETE = 2
 DELETE_ALL = 3
 _LITTLE_ENDIAN_CDR = b"\0\1\0\0"
 _UNUSED_ID = -1
+_BYTES_A_MARKER = 512  # besides its arrays
+_MOST_MESSAGE_BYTES = 4_000_000  # Bridges such as Foxglove's refuse larger messages.
 
 Color = tuple[float, float, float, float]
 
@@ -38,6 +40,14 @@ class Marker:
     points: NDArray[Any] | None = None  # (n, 3)
     colors: NDArray[np.float32] | None = None  # (n, 4)
     text: str = ""
+    jpeg: bytes = b""  # a texture
+    uv: NDArray[np.float32] | None = None  # (n, 2)
+
+    @property
+    def size(self) -> int:
+        """The most bytes that it takes in a message."""
+        arrays = ((self.points, 24), (self.colors, 16), (self.uv, 8))
+        return _BYTES_A_MARKER + len(self.jpeg) + sum(len(rows) * size for rows, size in arrays if rows is not None)
 
 
 CLEAR = Marker("", _UNUSED_ID, action=DELETE_ALL)
@@ -99,16 +109,31 @@ def marker_array(frame: str, markers: Sequence[Marker]) -> bytes:
         out.numbers("B", 0)  # frame_locked
         out.rows(marker.points, "<f8")
         out.rows(marker.colors, "<f4")
-        out.text("")  # texture_resource
+        out.text(f"embedded://{marker.id}.jpg" if marker.jpeg else "")  # texture_resource
         out.header(0, "")  # texture: header, format, data
-        out.text("")
-        out.numbers("I", 0, 0)  # and uv_coordinates
+        out.text("jpeg" if marker.jpeg else "")
+        out.rows(np.frombuffer(marker.jpeg, np.uint8), "u1")
+        out.rows(marker.uv, "<f4")
         out.text(marker.text)
         out.text("")  # mesh_resource
         out.text("")  # mesh_file: name, data
         out.numbers("I", 0)
         out.numbers("B", 0)  # mesh_use_embedded_materials
     return out.finish()
+
+
+def marker_arrays(frame: str, markers: Sequence[Marker]) -> Iterator[bytes]:
+    """Serialise markers, in their order, as few messages as stay within 4 MB."""
+    first = 0
+    size = 0
+    for index, marker in enumerate(markers):
+        size += marker.size
+        if size > _MOST_MESSAGE_BYTES and index > first:
+            yield marker_array(frame, markers[first:index])
+            first = index
+            size = marker.size
+    if markers:
+        yield marker_array(frame, markers[first:])
 
 
 def path(stamp: int, frame: str, stamps: Sequence[int], poses: NDArray[np.float64]) -> bytes:

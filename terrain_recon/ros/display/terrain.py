@@ -14,8 +14,9 @@ from terrain_recon.map.snapshot import TileSnapshot
 from terrain_recon.mesh.live import LiveMesh
 from terrain_recon.mesh.marker_set import MarkerUpdate
 from terrain_recon.messages.types import SECOND
-from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, rgba
+from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, marker_arrays, rgba
 from terrain_recon.ros.display.publisher import PacedPublisher
+from terrain_recon.ros.display.textures import TexturePublisher
 from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
 
@@ -31,11 +32,12 @@ _LONGEST_REPLAY_HOLD = 0.6  # s that a played frame waits for the mesh
 
 
 class TerrainLayer(DisplayLayer):
-    """Steps the live mesh about three times a second, and publishes each step's updates as one message."""
+    """Steps the live mesh about three times a second, and publishes each step's updates in few messages."""
 
     def __init__(self, node: BaseNode, fusion_delay: Callable[[], float]) -> None:
         self._fusion_delay = fusion_delay
         self._publisher = PacedPublisher(node, MarkerArray, "terrain/mesh", 20)
+        self._textures = TexturePublisher(node)
         self._mesh: LiveMesh | None = None
         self._tiles: TileSnapshot | None = None  # The snapshot that the mesh follows at present.
         self._sent_in_full: TileSnapshot | None = None  # The same, once all of it has been published.
@@ -82,6 +84,7 @@ class TerrainLayer(DisplayLayer):
         self._sent_in_full = None
         self._caught_up.set()
         self._publisher.publish(marker_array(frame, [CLEAR]))
+        self._textures.clear(frame)
 
     def update(self, view: DisplayView) -> None:
         # An RViz that follows /clock drops its markers when that clock goes back.
@@ -97,6 +100,7 @@ class TerrainLayer(DisplayLayer):
         if self._must_resend:
             self._must_resend = False
             self._mesh.resend()
+            self._textures.resend()
         self._mesh.configure(view.settings.mesh)
 
         frame_time = _FRAME_TIME + _FRAME_TIME_A_TRIANGLE * self._mesh.triangles
@@ -107,12 +111,13 @@ class TerrainLayer(DisplayLayer):
         self._tiles = view.tiles
         if updates := self._mesh.step(view.tiles, changes, view.position, view.now, share * period):
             markers = [_marker(update, view) for update in updates]
-            message = marker_array(view.frame, [CLEAR, *markers] if self._must_clear else markers)
             time.sleep(max(self._sent_at + _FRAME_TIME - time.monotonic(), 0))  # A short step may follow a long one.
-            self._publisher.publish(message)
+            for message in marker_arrays(view.frame, [CLEAR, *markers] if self._must_clear else markers):
+                self._publisher.publish(message)
             self._sent_at = time.monotonic()
             self._must_clear = False
-        self._sent_in_full = view.tiles if self._mesh.idle else None
+        self._textures.update(view, self._mesh, changes.cells, may_work=share == _MOST_CPU)
+        self._sent_in_full = view.tiles if self._mesh.idle and self._textures.is_idle else None
         if self._mesh.is_behind:
             self._caught_up.clear()
         else:
