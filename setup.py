@@ -75,6 +75,7 @@ setup(
             "bag_player = terrain_recon.ros.main:bag_player",
             "height_mapper = terrain_recon.ros.main:height_mapper",
             "pose_corrector = terrain_recon.ros.main:pose_corrector",
+            "simulator = terrain_recon.ros.main:simulator",
         ]
     },
 )

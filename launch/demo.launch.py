@@ -29,7 +29,7 @@ def start(context: LaunchContext) -> list[Any]:
         return [mapper, player]
 
     command = [ExecutableInPackage("terrain-recon", "terrain_recon"), "simulate", bag]
-    return [ExecuteProcess(cmd=command, output="screen", on_exit=play), *viewer]
+    return [*launching.keep_local(context), ExecuteProcess(cmd=command, output="screen", on_exit=play), *viewer]
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -11,7 +11,7 @@ from terrain_recon.ros import launching
 def start(context: LaunchContext) -> list[Any]:
     is_shown, viewer = launching.viewer(context, ends_launch=True)
     player = launching.player(context, context.launch_configurations["bag"], ends_launch=not is_shown)
-    return [launching.mapper(context), player, *viewer]
+    return [*launching.keep_local(context), launching.mapper(context), player, *viewer]
 
 
 def generate_launch_description() -> LaunchDescription:

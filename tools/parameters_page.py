@@ -6,6 +6,7 @@ from itertools import groupby
 from terrain_recon.config.player import PlayerSettings
 from terrain_recon.config.schema import SettingEntry, entries
 from terrain_recon.config.settings import Settings
+from terrain_recon.config.simulator import SimulatorSettings
 
 INTRODUCTION = """\
 # Parameters
@@ -38,6 +39,7 @@ def row(entry: SettingEntry) -> str:
 def page() -> str:
     groups = groupby(entries(Settings()), lambda entry: entry.key.rpartition(".")[0] or "General")
     sections = [(title, list(members)) for title, members in groups] + [("bag_player", list(entries(PlayerSettings())))]
+    sections.append(("simulator", list(entries(SimulatorSettings()))))
     head = "| Key | Default | Unit | Range | Meaning |\n|---|---|---|---|---|\n"
     tables = (f"\n## {title}\n\n{head}" + "\n".join(map(row, members)) + "\n" for title, members in sections)
     return INTRODUCTION + "".join(tables)

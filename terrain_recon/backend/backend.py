@@ -29,6 +29,7 @@ _GAP_M = 15.0  # Across such a distance between two frames, the local frame may 
 _JUMP_M = 5.0  # A pose that lies this much farther from the last than the top speed allows begins a new session.
 _TOP_SPEED_M_S = 40.0
 _LONGEST_PAUSE_S = 60.0  # After a longer pause, the vehicle may be anywhere.
+_LONGEST_RESTART_S = 5.0  # A later run goes on with the same session only if its first frame follows so soon.
 _FIX_SPACING_M = 2.0
 _OLDEST_FIX_S = 1.0  # between a fix and its frame
 
@@ -69,7 +70,8 @@ class Backend:
 
     A finished keyframe is processed on a thread of its own, while fusion goes on. Its result is applied a fixed time of
     the recording later, or when the next keyframe ends, and is waited for if need be. The map therefore does not depend
-    on how fast that thread ran.
+    on how fast that thread ran. A robot that drives by the map cannot wait, so without `waits` a late result is
+    applied when it comes.
     """
 
     def __init__(
@@ -77,6 +79,7 @@ class Backend:
     ) -> None:
         """To resume, give the `state` that was stored with what the atlas now holds."""
         self.state = state or BackendState()
+        self.waits = True
         self._settings = settings
         self._atlas = atlas
         self._warn = warn
@@ -94,7 +97,8 @@ class Backend:
     def begin_frame(self, frame: PosedFrame, reference: ReferenceFrame) -> None:
         """Make the atlas's newest keyframe the one that this frame belongs to, and apply a result that is due."""
         pending = self.state.pending
-        if pending and abs(frame.frame.stamp - pending.stamp) >= _RESULT_DELAY_S * SECOND:
+        is_ready = self.waits or self._job is None or self._job.done()
+        if pending and is_ready and abs(frame.frame.stamp - pending.stamp) >= _RESULT_DELAY_S * SECOND:
             self._apply_pending()
         if not len(self._atlas) and len(self._atlas.keyframes) == 1:
             self._processor.state.map_frame = reference.name
@@ -112,11 +116,16 @@ class Backend:
             self._bridge_gap(session, frame.body.translation)
 
     def add_frame(self, estimate: OdometryEstimate) -> None:
-        """Add a fused frame to the trajectory and the present keyframe, and end that if it is long enough."""
+        """Add a fused frame to the trajectory and the present keyframe."""
+        frame = estimate.frame
+        self._atlas.trajectory.append(StampedPose(frame.frame.stamp, frame.body), self._atlas.keyframe)
+        self.follow(estimate)
+
+    def follow(self, estimate: OdometryEstimate) -> None:
+        """Add a frame to the present keyframe, whether it was fused or not, and end that if it is long enough."""
         session = self.state.session
         assert session is not None
         frame = estimate.frame
-        self._atlas.trajectory.append(StampedPose(frame.frame.stamp, frame.body), self._atlas.keyframe)
         self._keep_fix(session, frame)
         self._advance(session, estimate)
         if self._settings.closes_loops:
@@ -167,14 +176,13 @@ class Backend:
     # Sessions
 
     def _continues(self, session: Session, frame: PosedFrame, reference: ReferenceFrame) -> bool:
-        """Tell whether the session's local frame goes on into this frame."""
+        """Tell whether the session's local frame goes on into this frame, with no need to test that against the map."""
         if session.frame != (reference.crs or reference.name):
             return False
-        seconds = (frame.frame.stamp - session.stamp) / SECOND
-        jump = math.dist(frame.body.translation, session.position)
-        if -1 < seconds < _LONGEST_PAUSE_S:
-            return jump < _JUMP_M + _TOP_SPEED_M_S * abs(seconds)
-        return jump < _JUMP_M and self._has_added_frames
+        if not self._has_added_frames:  # The robot's odometry may have been restarted too.
+            return _could_follow(session, frame, _LONGEST_RESTART_S)
+        is_near = math.dist(frame.body.translation, session.position) < _JUMP_M
+        return is_near or _could_follow(session, frame, _LONGEST_PAUSE_S)
 
     def _begin_session(self, frame: PosedFrame, reference: ReferenceFrame) -> None:
         self._apply_pending()
@@ -187,8 +195,9 @@ class Backend:
         is_in_map_frame = not searches or name == (self.status.crs or self.status.map_frame)
         if last:
             processor.add_fixes(tuple(last.fixes))
-            if last.frame == name and math.dist(position, last.position) < _JUMP_M and not processor.is_lost:
-                # The vehicle is where the last session left it, so that one's correction is the best first guess.
+            is_near = math.dist(position, last.position) < _JUMP_M or _could_follow(last, frame, _LONGEST_PAUSE_S)
+            if last.frame == name and is_near and not processor.is_lost:
+                # The vehicle may have gone on from the last session, so that one's correction is the best first guess.
                 correction = self._atlas.keyframes.corrections[-1]
                 is_in_map_frame = True
         self._atlas.retire_all()
@@ -304,3 +313,23 @@ class Backend:
         self.state.processor = copy.deepcopy(processor.state)
         while processor.warnings:
             self._warn(processor.warnings.pop(0))
+
+
+def _could_follow(session: Session, frame: PosedFrame, longest_pause: float) -> bool:
+    """Tell whether a frame comes within so many seconds of a session's last one, at a place that could be reached."""
+    seconds = (frame.frame.stamp - session.stamp) / SECOND
+    jump = math.dist(frame.body.translation, session.position)
+    return -1 < seconds < longest_pause and jump < _JUMP_M + _TOP_SPEED_M_S * abs(seconds)
+
+
+@dataclass(frozen=True)
+class PausedBackend:
+    """The back end for frames that are not fused. It keeps the vehicle placed, and leaves the trajectory alone."""
+
+    backend: Backend
+
+    def begin_frame(self, frame: PosedFrame, reference: ReferenceFrame) -> None:
+        self.backend.begin_frame(frame, reference)
+
+    def add_frame(self, estimate: OdometryEstimate) -> None:
+        self.backend.follow(estimate)

@@ -39,14 +39,9 @@ class CloudSampler:
         state = self._state
         frame = estimate.frame.frame
         last_pose = state.last_poses.get(frame.topic)
-        if last_pose and _is_near(last_pose, estimate.mid_sweep_pose):
+        if last_pose and is_near(last_pose, estimate.mid_sweep_pose):
             return
-        rows = np.random.default_rng(state.count).permutation(len(estimate.points))
-        points = estimate.points.take(rows[: _POINTS_A_SAMPLE if last_pose else _POINTS_OF_FIRST_SAMPLE], axis=0)[:, :3]
-        if estimate.is_level_2d_scan:
-            points = as_walls_on_a_floor(points, state.count)
-        elif not isinstance(frame.content, HeightFrame):
-            points = points[np.hypot(points[:, 0], points[:, 1]) > _OWN_BODY_M]
+        points = sample_points(estimate, _POINTS_A_SAMPLE if last_pose else _POINTS_OF_FIRST_SAMPLE, state.count)
         points = estimate.mid_sweep_pose.apply(points) - origin
         if state.count >= _MOST_SAMPLES:  # This happens when the vehicle keeps turning on the spot.
             points = np.concatenate([points, clouds.downsampled(clouds.unpack(self.packed_points()))])
@@ -65,6 +60,17 @@ class CloudSampler:
         self._state.count = 0
 
 
+def sample_points(estimate: OdometryEstimate, most: int, seed: int) -> Doubles:
+    """Return some of a frame's points in random order, as keyframe clouds hold them, seen from the vehicle."""
+    rows = np.random.default_rng(seed).permutation(len(estimate.points))
+    points = estimate.points.take(rows[:most], axis=0)[:, :3]
+    if estimate.is_level_2d_scan:
+        return as_walls_on_a_floor(points, seed)
+    if isinstance(estimate.frame.frame.content, HeightFrame):
+        return points
+    return points[np.hypot(points[:, 0], points[:, 1]) > _OWN_BODY_M]
+
+
 def as_walls_on_a_floor(points: Doubles, seed: int) -> Doubles:
     """Turn a level 2D scan into the surfaces that 3D matching needs: a floor along each ray, and a wall at its end."""
     along_ray, up_the_wall = np.random.default_rng(seed).random((2, len(points), 1))
@@ -72,7 +78,8 @@ def as_walls_on_a_floor(points: Doubles, seed: int) -> Doubles:
     return np.concatenate([on_floor * np.sqrt(along_ray), on_floor + up_the_wall * (0, 0, _WALL_HEIGHT_M)])
 
 
-def _is_near(a: Transform, b: Transform) -> bool:
+def is_near(a: Transform, b: Transform) -> bool:
+    """Tell whether two poses of the vehicle are so alike that one sample will do for both."""
     cosine = (np.vdot(a.rotation, b.rotation) - 1) / 2  # of the angle between the two attitudes
     return bool(math.dist(a.translation, b.translation) < _SPACING_M and cosine > math.cos(_SPACING_RAD))
 

@@ -39,9 +39,11 @@ class Travel:
 
     def sigmas(self) -> Doubles:
         """Return the between factor's standard deviations: metres along x, y and z, and radians about them."""
-        return np.sqrt(
-            _CORRELATION**2 * self.variances + (self.unseen * _SIGMAS_AN_UNSEEN_METRE) ** 2 + _LEAST_SIGMAS**2
-        )
+        return np.sqrt(self.variances_of_way() + _LEAST_SIGMAS**2)
+
+    def variances_of_way(self) -> Doubles:
+        """Return the variances that this way adds to a pose, along and about x, y and z."""
+        return _CORRELATION**2 * self.variances + (self.unseen * _SIGMAS_AN_UNSEEN_METRE) ** 2
 
     def drift_length(self) -> float:
         """Return the metres of poor odometry over which `DriftBound` grows as it should on this way.

@@ -19,7 +19,8 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import heights_at
 
-_LEAST_INLIER_RATIO = 0.33  # With fewer inliers, not even the ground is the same.
+LEAST_INLIER_RATIO = 0.33  # A fit with fewer inliers shows another place.
+
 _RELIEF_M = (0.2, 2.0)  # A thing stands this far over the ground, or lies this far under it.
 _PATCH_POINTS = 12
 _PATCH_RADIUS_M = 0.9
@@ -57,7 +58,7 @@ def check_pose(
         return None
     if fixes_all_axes(fit) and not has_slid:
         return PoseCheck(Evidence.CONFIRMS, fit)
-    if fit.inlier_ratio < _LEAST_INLIER_RATIO or _would_erase(source, target, fit.pose, map_from_target, tiles):
+    if fit.inlier_ratio < LEAST_INLIER_RATIO or _would_erase(source, target, fit.pose, map_from_target, tiles):
         return PoseCheck(Evidence.CONTRADICTS, fit)
     return PoseCheck(Evidence.UNDECIDED, fit)
 

@@ -21,7 +21,7 @@ from terrain_recon.version import __version__
 
 # Each is a module here with a function of the same name.
 COMMANDS = (
-    *("build", "replay", "info", "export", "diff", "check", "edit", "poses"),
+    *("build", "localize", "replay", "info", "export", "diff", "check", "edit", "poses"),
     *("merge", "convert", "simulate", "render", "view", "compile"),
 )
 # A command's parameters of these names are files that it writes. All other files that it is given are inputs.

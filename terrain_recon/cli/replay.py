@@ -63,8 +63,8 @@ def replay(
         with MapLock(path) as lock:
             lock.check_replaceable(node.overwrite or node.resume, can_resume=True)
     player = player_settings({"bag": str(recording), "rate": rate, "start": start, "end": end or 0})
-    if not network:
-        stay_on_this_machine()
+    if not network and (doubt := stay_on_this_machine()):
+        warn(doubt)
     with progress("Replaying") as show:
         result = replay_recording(settings, player, warn, show)
     if result is None:

@@ -23,7 +23,11 @@ class PositionSettings:
         choices=("auto", "always", "never"),
     )
     loops: bool = setting(True, "Close loops")
-    publish_tf: bool = setting(False, "Publish the correction as `map`, the parent of the poses' frame (REP 105)")
+    publish_tf: bool = setting(
+        False,
+        "Publish the correction as `map`, the parent of the poses' frame (REP 105). "
+        "With `node.map`, it is on unless you set it",
+    )
 
 
 @dataclass(frozen=True)

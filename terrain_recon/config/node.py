@@ -28,6 +28,7 @@ class NodeSettings:
     output: str = setting("", "The map file that the mapper writes; with none, only the save service keeps the map")
     overwrite: bool = setting(False, "Replace map files that exist")
     resume: bool = setting(False, "Add to the output if it exists")
+    map: str = setting("", "A map to localise in, which is only read")
     folder: str = setting("", "The only folder that the save and load services use; by default the output's")
     file: str = setting("", "The map in that folder that the next save or load uses", live=True)
     polygon: str = setting("", 'What the next clearing takes, as "x,y x,y ..." in the map\'s coordinates', live=True)

@@ -36,9 +36,13 @@ class VehicleSettings:
         (-50, 50),
         lengths=(4,),
     )
-    height: float = setting(2.0, "It passes under what hangs at least this high over the ground", "m", (0.05, 12))
-    max_step: float = setting(0.2, "A step of this height blocks it", "m", (0.01, 5))
-    max_slope: float = setting(30.0, "A slope of this steepness blocks it", "degrees", (1, 80))
-    max_roughness: float = setting(0.1, "Ground whose heights scatter by this much blocks it", "m", (0.005, 2))
-    keep_out: str = setting("", "A GeoJSON file of zones that it must not enter", is_path=True)
+    height: float = setting(
+        2.0, "It passes under what hangs at least this high over the ground", "m", (0.05, 12), live=True
+    )
+    max_step: float = setting(0.2, "A step of this height blocks it", "m", (0.01, 5), live=True)
+    max_slope: float = setting(30.0, "A slope of this steepness blocks it", "degrees", (1, 80), live=True)
+    max_roughness: float = setting(
+        0.1, "Ground whose heights scatter by this much blocks it", "m", (0.005, 2), live=True
+    )
+    keep_out: str = setting("", "A GeoJSON file of zones that it must not enter", is_path=True, live=True)
     stored_zones: StoredZones = field(default=StoredZones(), repr=False)  # not a setting: it comes from a map

@@ -126,10 +126,21 @@ class RobotFrames:
     body: str
     poses_have_parent: bool  # Another node publishes a parent for the frame of the poses.
     root: tuple[str, Transform] | None  # Only with no given poses: the top of the robot's TF tree, and body_from_root.
+    body_from_gyro: NDArray[np.float64] | None = None  # The rotation of an IMU whose rates odometry has found right.
 
     @property
     def has_poses(self) -> bool:
         return self.root is None
+
+
+class LastFrame(NamedTuple):
+    """The vehicle at the newest frame that got a pose, in the local frame."""
+
+    stamp: int
+    body: Transform
+    sensor_position: NDArray[np.float64]
+    twist: NDArray[np.float64]  # The linear and angular velocity, in the body's axes.
+    twist_covariance: NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -137,15 +148,23 @@ class MapSnapshot:
     """All that the costmap, the mesh and the other outputs show. `Pipeline.snapshot` makes it."""
 
     tiles: TileSnapshot
+    # What is seen now around the vehicle, in the local frame. It is None while that goes into `tiles`.
+    live_tiles: TileSnapshot | None
     frame_id: str
     crs: str | None
     trajectory: RecentPoses
     loop_closures: NDArray[np.float64]  # The two ends of each in the map, as (n, 2, 3).
+    # Whether the vehicle's place in the map is known. If not, `map_from_local` is a mere guess, and so is all below
+    # that is in the map frame. Those values still agree with each other.
+    is_found: bool
+    map_from_local: Transform
     vehicle: StampedPose | None  # The newest pose in the map. It is None until this run has one.
-    # The (6, 6) covariance of that pose, for translation and then rotation along the map's axes. It is what odometry
-    # has gathered since the drive began, and loop closures and GNSS do not lower it.
+    # The (6, 6) covariance of that pose, for translation and then rotation along the map's axes. While mapping, it is
+    # what odometry has gathered since the drive began, and loop closures and GNSS do not lower it.
     pose_covariance: NDArray[np.float64]
-    uncorrected_pose: Transform | None  # The vehicle's pose as the robot gave it, in `frames.poses`, if it gave one.
+    uncorrected_pose: Transform | None  # The vehicle's pose in `frames.poses`, as the robot or else odometry gave it.
+    last_frame: LastFrame | None
+    frames_used: int  # in this run
     frames: RobotFrames
     photos: Album
     current_obstacles: Callable[[], NDArray[np.float64]]

@@ -58,6 +58,12 @@ class Mapper:
             self.worker.run(self.fusion.end_drive)
         self.worker.wait()
 
+    def use_settings(self, settings: Settings) -> None:
+        """Go on fusing with settings that differ only in the vehicle."""
+        self.worker.wait()
+        self._settings = settings
+        self.fusion = Fusion(settings, self.atlas, self.painter, self.fusion.state)
+
     def current_obstacles(self) -> Callable[[], NDArray[np.float64]]:
         """Return a function for any thread, which finds the points of the latest scans in the vehicle's way."""
         find = self.fusion.current_obstacles()
@@ -83,7 +89,9 @@ class Mapper:
     def _restore(self, state: dict[str, Any], backend: BackendState) -> None:
         self.odometry.restore(state.get("odometry"))
         self.fusion = Fusion(self._settings, self.atlas, self.painter, decode(FusionState, state.get("mapping", {})))
+        waits = self.backend.waits
         self.backend = Backend(self._settings, self.atlas, self._warn, backend)
+        self.backend.waits = waits
 
     # Provisional frames
 

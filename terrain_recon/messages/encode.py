@@ -32,11 +32,12 @@ def encode(
     message: Message | PackedPicture,
     type: str | None = None,
     pose_covariance: NDArray[np.float64] | None = None,
+    twist_covariance: NDArray[np.float64] | None = None,
 ) -> RawMessage:
     """Serialise a message, as if it had been recorded at its own stamp.
 
     `type` chooses among the pose types, where Odometry is the default. For a picture, CompressedImage gives a PNG.
-    `pose_covariance` is a (6, 6) matrix, for the pose types that carry one.
+    The covariances are (6, 6) matrices, for the pose types that carry them.
     """
     if isinstance(message, FrameLinks):
         transforms = new(ros_types.TF_MESSAGE, [_link(link) for link in message.links])
@@ -51,7 +52,7 @@ def encode(
     elif isinstance(message, Calibration):
         body = _camera_info(header, message)
     elif isinstance(message, PoseReading):
-        body = _pose(header, message, type or ros_types.ODOMETRY, pose_covariance)
+        body = _pose(header, message, type or ros_types.ODOMETRY, pose_covariance, twist_covariance)
     elif isinstance(message, Fix):
         body = _fix(header, message)
     else:
@@ -131,7 +132,13 @@ def _link(link: PoseReading) -> Any:
     return _geometry("TransformStamped", make_header(link.stamp, link.frame), link.child_frame, transform)
 
 
-def _pose(header: Any, reading: PoseReading, type: str, covariance: NDArray[np.float64] | None) -> Any:
+def _pose(
+    header: Any,
+    reading: PoseReading,
+    type: str,
+    covariance: NDArray[np.float64] | None,
+    twist_covariance: NDArray[np.float64] | None,
+) -> Any:
     pose = _geometry("Pose", _geometry("Point", *reading.position), _geometry("Quaternion", *reading.quaternion))
     if type == ros_types.POSE_STAMPED:
         return new(type, header, pose)
@@ -139,7 +146,9 @@ def _pose(header: Any, reading: PoseReading, type: str, covariance: NDArray[np.f
     if type == ros_types.POSE_WITH_COVARIANCE:
         return new(type, header, pose)
     twist = _geometry("Twist", _vector(reading.linear_velocity), _vector(reading.angular_velocity))
-    twist = _geometry("TwistWithCovariance", twist, np.zeros(36))
+    twist = _geometry(
+        "TwistWithCovariance", twist, np.zeros(36) if twist_covariance is None else twist_covariance.reshape(36)
+    )
     return new(ros_types.ODOMETRY, header, reading.child_frame, pose, twist)
 
 

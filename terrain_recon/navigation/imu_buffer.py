@@ -25,6 +25,7 @@ _UP = slice(6, 9)
 class ImuBuffer:
     def __init__(self, tree: FrameTree, warn: Callable[[str], None]) -> None:
         self.clock_offset = 0.0  # s by which the IMU's stamps are late, as the odometry has found
+        self.rotation: np.ndarray | None = None  # body_from_imu, once a frame has used the readings
         self._tree = tree
         self._warn = warn
         self._frame = ""
@@ -76,6 +77,7 @@ class ImuBuffer:
             return None
         if (mount := self._mount(body, sensor)) is None:
             return None
+        self.rotation = mount.rotation
         times = (stamps - stamp) / SECOND
         rows = (self._rows[first:last][: len(stamps)].reshape(-1, 3) @ mount.rotation.T).reshape(-1, 9)
         rates = rows[:, _RATE].copy() if rows[:, _RATE].any() or rows[:, _FORCE].any() else None

@@ -15,6 +15,7 @@ from terrain_recon.odometry.cameras import Cameras, body_step
 from terrain_recon.odometry.drift_correction import correct_drift
 from terrain_recon.odometry.estimate import OdometryEstimate
 from terrain_recon.odometry.estimator import Estimator
+from terrain_recon.odometry.kalman import TWIST
 from terrain_recon.odometry.local_map import LocalMap, StoredLocalMap
 from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.quality import FrameQuality, QualityLog
@@ -70,6 +71,7 @@ class Odometry:
         self._warn = warn
         self._is_locked = _locked_axes(settings)
         self._warned: set[str] = set()
+        self.last_frame: PosedFrame | None = None  # The last that was committed in this run, in the local frame.
         self._learnt: Hindsight | None = None
         self._hindsight: Hindsight | None = None
         self._track: Track | None = None
@@ -105,6 +107,21 @@ class Odometry:
     def covariance(self) -> Doubles:
         """The covariance of the last pose since its drive began: a translation and a rotation, in the local frame."""
         return self._quality.covariance
+
+    @property
+    def twist(self) -> tuple[Doubles, Doubles]:
+        """The filter's linear and angular velocity at the last frame, and their covariance, in the body's axes."""
+        if self._track is None:
+            return np.zeros(6), np.zeros((6, 6))
+        state = self._track.state
+        to_body = np.zeros((6, 6))
+        to_body[:3, :3] = to_body[3:, 3:] = state.pose.rotation.T
+        return to_body @ state.twist, to_body @ state.covariance[TWIST, TWIST] @ to_body.T
+
+    @property
+    def trusts_gyro(self) -> bool:
+        """Whether the gyro's readings may be taken as they are."""
+        return self._track is not None and not self._track.imu.fault and not self._track.imu.repairs
 
     @property
     def imu_clock_offset(self) -> float:
@@ -163,6 +180,7 @@ class Odometry:
             self._map.insert(update.points, update.track.state.pose, update.travelled)
         self._cameras.commit(estimate.frame.frame.topic, update.seen)
         self._track = update.track
+        self.last_frame = estimate.frame
         self._hindsight = update.hindsight
         self._learnt = None
         self._inherited = (Transform.identity(), None)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from terrain_recon.config.settings import Settings
+from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.routes import parse_points
 from terrain_recon.errors import MapError, SettingsError
 from terrain_recon.files.outputs import version_of
@@ -12,6 +13,7 @@ from terrain_recon.files.paths import free_name_beside, user_path
 from terrain_recon.geometry.polygon import make_polygon
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending
+from terrain_recon.map.snapshot import MapSnapshot
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.pipeline.report import Warn
 from terrain_recon.pipeline.storage import is_same_file
@@ -43,11 +45,22 @@ class LiveMap:
         self._on_change = on_change
         self._folder = user_path(node.folder or (output.parent if output else ".")).resolve()
         self._copies: dict[Path, _Copy] = {}
-        self.pipeline = Pipeline(settings, None, output, overwrite=node.overwrite, resume=node.resume, warn=warn)
+        self._latest: MapSnapshot | None = None
+        self.pipeline = self._open(output, overwrite=node.overwrite, resume=node.resume)
 
     @property
     def was_saved(self) -> bool:
         return bool(self.pipeline.output or self._copies)
+
+    def snapshot(self) -> MapSnapshot:
+        """Take the next snapshot, on the thread that feeds. It is all that `save` reads of the map in use."""
+        self._latest = self.pipeline.snapshot()
+        return self._latest
+
+    def use_vehicle(self, settings: Settings, vehicle: VehicleSettings) -> None:
+        """Give the map in use this vehicle, and later maps these settings."""
+        self._settings = settings
+        self.pipeline.use_vehicle(vehicle)
 
     def file_named(self, name: str) -> Path:
         """Return the file that `node.file` names. Anyone on the network may set it, so it cannot leave the folder."""
@@ -68,7 +81,8 @@ class LiveMap:
         if path.exists() and not (is_ours or self._settings.node.overwrite):
             raise MapError(f"{path} already exists; set node.file to another name.")
         # A copy from before a reset or a load holds drives that the map in use does not.
-        return self._save_to(path, keep_earlier=earlier is not None and earlier.fused is None)
+        keep_earlier = earlier is not None and earlier.fused is None
+        return self._save_to(path, self._latest or self.pipeline.snapshot(), keep_earlier)
 
     def load(self, name: str) -> str:
         path = self.file_named(name)
@@ -76,17 +90,17 @@ class LiveMap:
             return f"{path} is the map in use."
         if not path.is_file():
             raise MapError(f"There is no map file at {path}; set node.file to one in {self._folder}.")
-        kept = self._go_on_with(Pipeline(self._settings, None, path, resume=True, warn=self._warn))
+        kept = self._go_on_with(self._open(path, resume=True))
         return f"Loaded {len(self.pipeline.graph)} tiles; mapping goes on in {path}.{kept}"
 
     def reset(self) -> str:
         output = self.pipeline.output
-        kept = self._go_on_with(Pipeline(self._settings, warn=self._warn))
+        kept = self._go_on_with(self._open(None))
         if output:
             lock = MapLock(output)
             if output.exists():
                 kept = f" The last map is kept as {lock.set_aside()}."
-            self._go_on_with(Pipeline(self._settings, None, lock, warn=self._warn))
+            self._go_on_with(self._open(lock))
         return f"The map is empty again.{kept}"
 
     def clear(self, corners: str, structure_only: bool) -> str:
@@ -96,16 +110,16 @@ class LiveMap:
         backup = free_name_beside(self.file_named(""))
         return self.pipeline.clear(make_polygon(parse_points(corners)), structure_only, backup)
 
-    @property
-    def _fused(self) -> int:
-        fused: int = self.pipeline.report()["frames"]["fused"]
-        return fused
+    def _open(self, output: Path | MapLock | None, overwrite: bool = False, resume: bool = False) -> Pipeline:
+        return Pipeline(
+            self._settings, None, output, overwrite=overwrite, resume=resume, warn=self._warn, is_shown=True
+        )
 
-    def _save_to(self, path: Path, keep_earlier: bool = False) -> str:
-        fused = self._fused
+    def _save_to(self, path: Path, snapshot: MapSnapshot, keep_earlier: bool = False) -> str:
+        """Save the map, which then holds at least what the snapshot does."""
         self.pipeline.save(path, overwrite=True, keep_earlier=keep_earlier)
-        self._copies[path] = _Copy(version_of(path), fused)
-        return f"Saved {len(self.pipeline.graph)} tiles to {path}. {self.pipeline.save_unplaced(path)}".strip()
+        self._copies[path] = _Copy(version_of(path), snapshot.frames_used)
+        return f"Saved {len(snapshot.tiles)} tiles to {path}. {self.pipeline.save_unplaced(path)}".strip()
 
     def _go_on_with(self, pipeline: Pipeline) -> str:
         """Close the map in use and go on with another. Return a sentence if that made a new file.
@@ -122,6 +136,7 @@ class LiveMap:
         self._copies = {path: copy._replace(fused=None) for path, copy in self._copies.items()}
         last = self.pipeline
         self.pipeline = pipeline
+        self._latest = None
         try:
             last.close()
         finally:
@@ -129,8 +144,9 @@ class LiveMap:
         return kept
 
     def _save_before_leaving(self) -> str:
-        fused = self._fused
-        if not fused or not len(self.pipeline.graph):
+        snapshot = self.pipeline.snapshot()
+        fused = snapshot.frames_used
+        if not fused or not len(snapshot.tiles):
             return ""
         if self.pipeline.output:
             self.pipeline.save()
@@ -138,5 +154,5 @@ class LiveMap:
         if any(copy == (version_of(path), fused) for path, copy in self._copies.items()):
             return ""
         path = free_name_beside(self.file_named(""))
-        self._save_to(path)
+        self._save_to(path, snapshot)
         return f" The last map is kept as {path}."

@@ -1,5 +1,6 @@
 """The one pipeline behind the nodes, the commands and the Python API: from messages to a saved map."""
 
+import dataclasses
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,33 +9,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.backend.backend import ReferenceFrame
+from terrain_recon.backend.backend import PausedBackend, ReferenceFrame
 from terrain_recon.config.settings import Settings
+from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.errors import MapError
-from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.editing import plan_clearing
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.reader import MapReader
 from terrain_recon.map.saver import Saver
-from terrain_recon.map.snapshot import MapSnapshot, RobotFrames
+from terrain_recon.map.snapshot import MapSnapshot
 from terrain_recon.map.state_migration import migrate_state
 from terrain_recon.map.trajectory import RecentPoses
 from terrain_recon.mapping.mapper import Mapper
+from terrain_recon.mapping.stages import process_frame
 from terrain_recon.messages.inputs import Inputs
-from terrain_recon.messages.types import Incoming, StampedPose
+from terrain_recon.messages.types import Incoming
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.odometry.quality import with_causes
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.provisional import ProvisionalFusion
 from terrain_recon.pipeline.report import Warn, log_warning
+from terrain_recon.pipeline.scratch_map import ScratchMap
+from terrain_recon.pipeline.snapshots import SNAPSHOT_LAG_S, make_snapshot
 from terrain_recon.pipeline.storage import UnplacedDrives, ZoneCopy, is_same_file, settings_for_resuming
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
 from terrain_recon.sensors.frames import Drop, PosedFrame
 from terrain_recon.version import __version__
 
-_SNAPSHOT_LAG_S = 0.05  # See `ComposedGraph.snapshot`.
+_PAUSED = Drop("paused", "Mapping was paused; the service ~/unpause starts it again.")
 
 
 class Pipeline:
@@ -53,9 +57,11 @@ class Pipeline:
         resume: bool = False,
         warn: Warn = log_warning,
         threaded: bool = False,
+        is_shown: bool = False,
     ) -> None:
         """If `threaded`, fusion lags behind on a second core, and the map is up to date only after `finish`.
 
+        If it `is_shown`, snapshots also hold what is seen while the vehicle is lost in a stored map.
         A caller that has already read the output passes its lock, which the pipeline releases.
         """
         file = None
@@ -70,6 +76,9 @@ class Pipeline:
         self._was_cleared = False
         self._has_finished = False  # No message has come since `finish`.
         self._closed = False
+        self._is_shown = is_shown
+        self._is_paused = False
+        self._scratch: ScratchMap | None = None  # It holds what is seen while that does not show in the map.
         try:
             self.settings = settings_for_resuming(settings, stored) if stored else settings
             self._make_stages(stored, threaded)
@@ -91,6 +100,26 @@ class Pipeline:
         check_ranges(self.settings, inputs)
         with self._saver.mapping():
             self._synchronizer.use_inputs(inputs)
+
+    def use_vehicle(self, vehicle: VehicleSettings) -> None:
+        """Go on with other limits or keep-out zones. The map remembers them."""
+        with self._saver.mapping():
+            self.settings = dataclasses.replace(self.settings, vehicle=vehicle)
+            self._zone_copy = ZoneCopy(vehicle)
+            self._mapper.use_settings(self.settings)
+            if self._scratch:
+                self._scratch.use_settings(self.settings)
+
+    def keep_pace_with_robot(self, is_live: bool) -> None:
+        """Say whether a robot drives by the outputs. Its frames then never wait for a loop closure."""
+        self._mapper.backend.waits = not is_live
+
+    def pause(self, is_paused: bool = True) -> None:
+        """Stop adding frames to the map, or start again. They are tracked all the same."""
+        with self._saver.mapping():
+            self._provisional.settle()  # Otherwise earlier frames could be fused anew.
+            self._mapper.worker.wait()
+            self._is_paused = is_paused
 
     def warm_up(self) -> None:
         """Compile the kernels, or load them from the cache."""
@@ -198,31 +227,24 @@ class Pipeline:
         changes to distant tiles come with later snapshots, up to a second late.
         """
         self._mapper.worker.wait()
-        navigator = self.navigator
-        trajectory = self.trajectory
-        vehicle = trajectory[-1] if trajectory else None
-        uncorrected_pose = None
-        # Poses from a file are all known in advance, so the last fused frame tells where the vehicle is.
-        if not self.settings.pose.trajectory and (latest := navigator.latest_with_sensed):
-            stamped, uncorrected_pose = latest
-            vehicle = StampedPose(stamped.stamp, self.map_from_given @ stamped.pose)
-        return MapSnapshot(
-            tiles=self.graph.snapshot(0.0 if self._has_finished else _SNAPSHOT_LAG_S),
-            frame_id=self.frame_id,
-            crs=self.crs,
-            trajectory=trajectory,
+        map_from_local = self.atlas.keyframes.corrections[-1]
+        scratch = self._scratch
+        obstacles = scratch.current_obstacles(map_from_local) if scratch else self._mapper.current_obstacles()
+        lag = 0.0 if self._has_finished else SNAPSHOT_LAG_S
+        return make_snapshot(
+            self.settings,
+            self._synchronizer,
+            self._mapper.odometry,
+            tiles=self.graph.snapshot(lag),
+            live_tiles=scratch.atlas.graph.snapshot(lag) if scratch else None,
+            frame=ReferenceFrame(self.frame_id, self.crs),
+            trajectory=self.trajectory,
             loop_closures=self._mapper.backend.status.loop_closures,
-            vehicle=vehicle,
+            is_found=self._is_found,
+            map_from_local=map_from_local,
             pose_covariance=self.pose_covariance,
-            uncorrected_pose=uncorrected_pose,
-            frames=RobotFrames(
-                poses=navigator.frame_id,
-                body=navigator.body_frame,
-                poses_have_parent=navigator.has_parent(navigator.frame_id),
-                root=None if navigator.has_poses else navigator.root_link(),
-            ),
             photos=self.atlas.photos.album(),
-            current_obstacles=self._mapper.current_obstacles(),
+            current_obstacles=obstacles,
         )
 
     def report(self) -> dict[str, Any]:
@@ -252,9 +274,11 @@ class Pipeline:
         return self._mapper.backend.status.crs if self._mapper.backend.status.map_frame else self.navigator.crs
 
     @property
-    def map_from_given(self) -> Transform:
-        """The transform from the frame of the given poses to the map, at the vehicle."""
-        return self.atlas.keyframes.corrections[-1] @ self._mapper.odometry.local_from_given
+    def _is_found(self) -> bool:
+        """Whether the vehicle's place in the map is known. In a stored map, that takes at least one frame."""
+        if self._mapper.odometry.last_frame is None:
+            return self._began_empty
+        return self.atlas.keyframe not in self.atlas.keyframes.hidden
 
     @property
     def pose_covariance(self) -> NDArray[np.float64]:
@@ -272,7 +296,10 @@ class Pipeline:
         """Map each frame. Its way is `ProvisionalFusion.fuse`, `_fuse`, `Mapper.integrate` and `process_frame`."""
         for frame in frames:
             self._check_frame_of_stored_map()
-            self._provisional.fuse(frame)  # This calls `_fuse`, at once and for every frame.
+            if self._is_paused:
+                self._track(frame)
+            else:
+                self._provisional.fuse(frame)  # This calls `_fuse`, at once and for every frame.
             odometry = self._mapper.odometry
             self.navigator.learn_from_odometry(odometry.heading_bias, odometry.imu_clock_offset)
         self._provisional.settle_if_due()
@@ -289,7 +316,28 @@ class Pipeline:
         if drop is None:
             own_seconds = frame.frame.seconds + time.perf_counter() - decoded - worker.caller_seconds
             worker.run(self._time_frame, own_seconds, decoded - began if views else None)
+        if drop is None and self._is_shown:
+            self._show_while_lost()
         return drop
+
+    def _track(self, frame: PosedFrame) -> None:
+        """Pass a frame through the stages with the scratch map in the place of the real one."""
+        self._scratch = self._scratch or ScratchMap(self.settings)
+        reference = ReferenceFrame(self.navigator.frame_id, self.navigator.crs)
+        backend = PausedBackend(self._mapper.backend)
+        with self.atlas.lock:
+            drop = process_frame(frame, (), reference, self._mapper.odometry, self._scratch, backend)
+        self._synchronizer.tally.count(drop or _PAUSED, quietly=drop is None)
+
+    def _show_while_lost(self) -> None:
+        """A lost session's submaps are hidden, so its last frame also goes into the scratch map."""
+        frame = self._mapper.odometry.last_frame
+        if self._is_found or frame is None:
+            self._scratch = None
+            return
+        if self._scratch is None or frame.frame.stamp < self._scratch.stamp:  # Provisional frames come again.
+            self._scratch = ScratchMap(self.settings)
+        self._scratch.add(frame)
 
     def _time_frame(self, own_seconds: float, decoding_seconds: float | None) -> None:
         """Add the worker's time for a frame to the feeding thread's. The worker runs this right after that frame."""

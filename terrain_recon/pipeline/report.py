@@ -105,6 +105,15 @@ class Tally:
         return " ".join(f"{count} dropped as {reason}: {self._hints[reason]}" for reason, count in reasons)
 
 
+def summarize_localization(report: dict[str, Any]) -> str:
+    """Return the report of a run in a stored map as a line for the user."""
+    found = report["localization"]
+    line = f"Localised {found['frames']} of {report['frames']['received']} frames."
+    if found["frames"]:
+        line += f" First found after {found['found_after_m']:.1f} m, and lost {found['times_lost']} times since."
+    return line
+
+
 def summarize(report: dict[str, Any]) -> str:
     """Return a report as a few lines for the user."""
     frames = report["frames"]

@@ -12,6 +12,7 @@ from terrain_recon.messages.inputs import Inputs
 
 _RECENT = 5.0  # s for which a drop or an error colours the status
 _WAITING = "Waiting for the first messages."
+_LOST = "The vehicle is lost: it has not been found in the stored map, so only what it sees now is in the costmap."
 
 
 class Health:
@@ -68,7 +69,8 @@ class Health:
         is_troubled = inputs and (not self.used or self._report.get("causes") or now - self._troubled_at < _RECENT)
         is_poor = self.used and self._report.get("quality", {}).get("verdict") == "poor"
         verdict = describe_verdict(self._report).replace("\n", " ") if is_poor else ""
-        trouble = " ".join(filter(None, (silence, self._explanation if is_troubled else "", verdict)))
+        lost = _LOST if self.used and self._report.get("lost_in_map") else ""
+        trouble = " ".join(filter(None, (silence, lost, self._explanation if is_troubled else "", verdict)))
         if now - self._failed_at < _RECENT:
             level = DiagnosticStatus.ERROR
             message = self._error

@@ -43,13 +43,24 @@ def parameter_file(values: Mapping[str, Any]) -> Path:
     return path
 
 
-def stay_on_this_machine() -> None:
-    """Keep DDS on localhost, so that a recording's /tf and /clock do not reach robots nearby."""
+def stay_on_this_machine() -> str:
+    """Keep DDS on localhost, so that a recording's /tf and /clock do not reach robots nearby.
+
+    Return a warning if the middleware has a configuration of its own that overrules this.
+    """
     for variable in ("ROS_LOCALHOST_ONLY", "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
         os.environ.pop(variable, None)
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     if os.environ.get("ROS_DISTRO") == "humble":  # it knows no range, and the later ones deprecate this
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    middleware = os.environ.get("RMW_IMPLEMENTATION", "")
+    if "zenoh" in middleware:
+        cause = "Zenoh goes as far as its router does"
+    elif "cyclone" in middleware and os.environ.get("CYCLONEDDS_URI"):
+        cause = "CYCLONEDDS_URI may name other interfaces and peers"
+    else:
+        return ""
+    return f"These topics may reach robots on the network, as {cause}. Unset RMW_IMPLEMENTATION to keep them here."
 
 
 def prepare_for_ros() -> None:

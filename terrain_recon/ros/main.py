@@ -23,6 +23,10 @@ def pose_corrector() -> None:
     _run("pose_corrector", "PoseCorrector")
 
 
+def simulator() -> None:
+    _run("simulator", "Simulator")
+
+
 def _run(module: str, node_class: str) -> None:
     node = None
     # Before the slow imports, so that an early Ctrl-C is clean too.
@@ -39,4 +43,6 @@ def _run(module: str, node_class: str) -> None:
 
 
 if __name__ == "__main__":
-    {node.__name__: node for node in (terrain_mapper, bag_player, height_mapper, pose_corrector)}[sys.argv[1]]()
+    {node.__name__: node for node in (terrain_mapper, bag_player, height_mapper, pose_corrector, simulator)}[
+        sys.argv[1]
+    ]()

@@ -22,11 +22,14 @@ def given_parameters(node: Node) -> dict[str, Any]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--config")
     parser.add_argument("--default-output")
+    parser.add_argument("--default-window")
     arguments, _ = parser.parse_known_args(remove_ros_args(sys.argv)[1:])
     values = load_settings(user_path(arguments.config)).chosen() if arguments.config else {}
     values |= {key: parameter.value for key, parameter in _overrides(node).items()}
-    if arguments.default_output and not values.get("node.output"):
+    if arguments.default_output and not values.get("node.output") and not values.get("node.map"):
         values["node.output"] = arguments.default_output
+    if arguments.default_window:
+        values.setdefault("node.window", arguments.default_window)
     return values
 
 
@@ -35,8 +38,11 @@ def _overrides(node: Node) -> dict[str, Parameter]:
     return {key: parameter for key, parameter in parameters.items() if not is_ros_parameter(key)}
 
 
-def declare_settings(node: Node, apply: Callable[[Settings], None]) -> Settings:
-    """Declare every setting and return them as given. `apply` takes later changes, and may raise to refuse one."""
+def declare_settings(node: Node, apply: Callable[[Settings, set[str]], None]) -> Settings:
+    """Declare every setting and return them as given.
+
+    `apply` takes the settings after a later change, with the keys that were set. It may raise to refuse the change.
+    """
     settings = Settings().updated(given_parameters(node))
     specs = {entry.key: entry.spec for entry in entries(settings)}
     for key in _overrides(node):
@@ -56,7 +62,7 @@ def declare_settings(node: Node, apply: Callable[[Settings], None]) -> Settings:
             for key, value in changed.flat().items():
                 if value != before.get(key) and key not in live:
                     raise SettingsError(f"{key} cannot change while the node runs; restart it with the new value.")
-            apply(changed)
+            apply(changed, {parameter.name for parameter in parameters})
         except TerrainError as error:
             return SetParametersResult(successful=False, reason=str(error))
         settings = changed

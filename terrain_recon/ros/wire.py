@@ -41,7 +41,7 @@ def is_for_display(raw: RawMessage, frame: str) -> bool:
     except BadMessageError:
         return False
     children = {link.child_frame for link in links.links}
-    return children == {frame} or f"{frame}_vehicle" in children
+    return children == {frame} or bool({f"{frame}_vehicle", f"{frame}_view"} & children)
 
 
 class Carrier:

@@ -62,8 +62,9 @@ class HeightCamera:
 class Lidar:
     """A spinning lidar. As in a real one, each point is in the frame that the lidar had when it measured it."""
 
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, mount: Transform = LIDAR_MOUNT) -> None:
         self._scenario = scenario
+        self._mount = mount
         rings = 64 if scenario.points > 50_000 else 32 if scenario.points > 5_000 else 16
         steps = max(scenario.points // rings, 1)
         self._shares = np.arange(steps) / steps  # of the sweep, which starts at the rear and turns clockwise
@@ -82,7 +83,7 @@ class Lidar:
 
         `bodies` are the vehicle's poses at even steps through the sweep.
         """
-        poses = [body @ LIDAR_MOUNT for body in bodies]
+        poses = [body @ self._mount for body in bodies]
         knots = np.linspace(0, 1, len(poses))
         weights = np.stack([np.interp(self._shares, knots, row) for row in np.eye(len(poses))], axis=1)
         origins = weights @ [pose.translation for pose in poses]

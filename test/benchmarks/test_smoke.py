@@ -113,6 +113,14 @@ def test_markers(capsys):
     assert "walls from their true faces" in capsys.readouterr().out
 
 
+def test_navigation(tmp_path):
+    pytest.importorskip("rclpy")
+    from benchmarks import navigation
+
+    assert navigation.slowed(0.5, tmp_path)["use_sim_time"]
+    assert "controller_frequency: 5.0" in (tmp_path / "nav2.yaml").read_text()
+
+
 def test_soak(capsys):
     pytest.importorskip("rclpy")
     from benchmarks import soak

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from made_maps import make_submaps, store_submaps
 from made_messages import short_drive, write_ros2
 
 from terrain_recon.cli.main import make_app
@@ -161,6 +162,13 @@ def test_an_export_replaces_its_own_companion_file_and_no_other(site, tmp_path, 
     (tmp_path / companion).unlink()
     run("export", site / "map.terrain", tmp_path / named, *options)
     run("export", site / "map.terrain", tmp_path / named, *options, "--crop", "0,0 3,0 3,3")
+
+
+def test_a_map_that_is_too_long_for_nav2_is_refused(tmp_path):
+    ends = [submap for x in (0, 3300) for submap in make_submaps(lambda x, y: 0.0, (x, 0, x + 2, 2))]
+    store_submaps(tmp_path / "long.terrain", ends)
+    with pytest.raises(TerrainError, match="Nav2, which takes 32,767"):
+        run("export", tmp_path / "long.terrain", tmp_path / "long.yaml")
 
 
 def test_a_nav2_map_spares_an_unrelated_yaml_even_beside_an_earlier_image(site, tmp_path):

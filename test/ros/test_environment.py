@@ -21,6 +21,21 @@ def test_a_sourced_ros_does_not_open_a_replay_to_the_network(monkeypatch, distro
     assert [os.environ.get(name) for name in sourced] == ["LOCALHOST", localhost_only, None]
 
 
+@pytest.mark.parametrize(
+    ("environment", "words"),
+    [
+        ({"RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp"}, ""),
+        ({"RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp", "CYCLONEDDS_URI": "robot.xml"}, "CYCLONEDDS_URI"),
+        ({"RMW_IMPLEMENTATION": "rmw_zenoh_cpp"}, "Zenoh"),
+    ],
+)
+def test_a_middleware_that_may_not_stay_on_this_machine_is_named(monkeypatch, environment, words):
+    monkeypatch.setattr(os, "environ", dict(environment))
+    warning = stay_on_this_machine()
+    assert words in warning
+    assert bool(warning) == bool(words)
+
+
 def test_the_lossy_link_profiles_differ_in_their_spelling_alone():
     old, new = (config_file(f"fastdds{version}_lossy_link.xml").read_text() for version in ("", 3))
     old, new = (text[re.search("<participant", text).start() :] for text in (old, new))

@@ -96,9 +96,8 @@ def test_each_late_subscriber_gets_every_tile_with_no_loss_of_precision(rig, reg
     wait_for(lambda: np.isfinite(heights_shown(screen, region)).all(), 8)
 
 
-def test_the_pose_the_path_the_graph_and_the_display_frame(rig, folder):
-    pose = first(rig, Odometry, "/terrain/pose")
-    assert (pose.header.frame_id, pose.pose.pose.position.y) == ("utm", VEHICLE[1])
+def test_the_path_the_graph_and_the_display_frame(rig, folder):
+    poses = rig.record(Odometry, "/terrain/pose")
     (arrow,) = first(rig, MarkerArray, "/terrain/vehicle").markers
     assert (arrow.header.frame_id, arrow.pose.position.x) == ("terrain", pytest.approx(8.123))
     path = first(rig, Path, "/terrain/path")
@@ -114,6 +113,7 @@ def test_the_pose_the_path_the_graph_and_the_display_frame(rig, folder):
         link, view = first(rig, tf_message, "/tf").transforms
         assert (view.child_frame_id, view.transform) == ("terrain_view", link.transform)
         assert (link.child_frame_id, link.transform.translation.x) == ("terrain_vehicle", pytest.approx(8.123))
+    assert not poses, "where the stored drive ended is no pose to steer by"
 
 
 def test_the_costmap_runs_east_then_north_from_its_origin(rig):

@@ -57,7 +57,7 @@ def test_the_terrain_frame_carries_the_correction_and_a_localiser_takes_over(rig
     vehicle = links["odom", "terrain"] @ links["terrain", "terrain_vehicle"]
     assert vehicle.translation == pytest.approx(drifting(3.9).translation, abs=1e-6)
     assert (links["map", "odom"] @ drifting(3.9)).translation == pytest.approx(weave(3.9).translation, abs=0.15)
-    assert poses[-1].pose.pose.position.y == pytest.approx(weave(3.9).translation[1], abs=0.15)
+    wait_for(lambda: poses[-1].pose.pose.position.y == pytest.approx(weave(3.9).translation[1], abs=0.15))
     assert 0 < poses[-1].pose.covariance[0] < 1
     assert {shown.frame for shown in screen.markers.values()} == {"terrain"}
     assert 0 < rig.figure("alignment_cm") < 3
@@ -76,7 +76,16 @@ def test_with_no_poses_the_mapper_says_so_and_links_the_vehicle(rig):
     mapper.wait_for_log("the scans alone")
     wait_for(lambda: rig.figure("frames.fused") == 20)
     way = (weave(0).inverse() @ weave(1.9)).translation
-    wait_for(lambda: np.allclose(own_links(heard).get(("map", "base_link"), weave(0)).translation, way, atol=0.1))
 
-    wait_for(lambda: rig.play([link("odom", "base_link", 2)]) and ("map", "odom") in own_links(heard))
-    assert ("map", "base_link") not in own_links(heard)
+    def odometry_links():
+        return [each for message in list(heard) for each in message.transforms if each.child_frame_id == "base_link"]
+
+    wait_for(
+        lambda: odometry_links() and odometry_links()[-1].transform.translation.x == pytest.approx(way[0], abs=0.1)
+    )
+    assert {each.header.frame_id for each in odometry_links()} == {"odom"}
+    assert wait_for(lambda: own_links(heard).get(("map", "odom"))).translation == pytest.approx((0, 0, 0))
+
+    # Once another node places the vehicle in `odom`, the link from the map carries the whole motion.
+    wait_for(lambda: rig.play([link("odom", "base_link", 2)]) and own_links(heard)["map", "odom"].translation[0] > 1)
+    assert own_links(heard)["map", "odom"].translation == pytest.approx(way, abs=0.1)

@@ -19,6 +19,7 @@ MAX_CELLS = 400_000_000  # the format is dense, and Nav2 holds it in memory seve
 
 _OCCUPIED = 0
 _UNKNOWN = 205
+_MAX_SIDE = 32_767  # cells; Nav2 rejects a larger grid as malformed
 _FREE = 254
 _THRESHOLDS = {"occupied_thresh": 0.65, "free_thresh": 0.196}  # 205 reads as 0.19608, between the two
 _BLOCKED_COST = 100
@@ -34,6 +35,11 @@ def write_nav2_map(
     With `graded`, the pixels are costs, which Nav2's raw mode takes as they are.
     """
     cutout.check_size(MAX_CELLS)
+    if max(cutout.columns, cutout.rows) > _MAX_SIDE:
+        raise InputError(
+            f"{cutout.columns} by {cutout.rows} cells are too many for Nav2, which takes {_MAX_SIDE:,} along a side; "
+            "take a part with --crop, or drive on the map itself with navigation.launch.py."
+        )
     image = path
     description = path.with_suffix(".yaml")
     if path.suffix.lower() != ".pgm":

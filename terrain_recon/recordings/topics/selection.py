@@ -14,7 +14,7 @@ from terrain_recon.navigation.tf.tree import WORLD_FRAMES, is_named
 from terrain_recon.recordings.topics.image_roles import ImageRoles, is_named_height_map
 from terrain_recon.recordings.topics.names import best, mentions, named, only, shared_depth, short_type
 
-OUR_OUTPUT = re.compile(r".*/terrain/(pose|points|image|camera)")
+OUR_OUTPUT = re.compile(r".*/terrain/(pose|points|image|camera|obstacles|obstacles_reach)")
 _NOT_THE_VEHICLE = ("goal*", "initial*", "target", "setpoint*", "clicked", "waypoint*", "dock")
 _FILTERED = ("filtered", "fused", "ekf")
 _FUSED = (*_FILTERED, "global", "*slam", "corrected")

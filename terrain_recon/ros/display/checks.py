@@ -47,6 +47,14 @@ class KeepOut:
         """
         return self._zones_of(view.settings.vehicle, view.snapshot.crs)
 
+    def read_again(self, vehicle: VehicleSettings) -> None:
+        """Read the file anew, as it may have been edited. Raises SettingsError, and keeps the zones, if that fails."""
+        crs = self._last[1] if self._last else None
+        try:
+            self._last = vehicle, crs, keep_out_zones(vehicle, crs)
+        except InputError as error:
+            raise SettingsError(f"vehicle.keep_out: {error}") from error
+
     def _zones_of(self, vehicle: VehicleSettings, crs: str | None) -> list[Zone]:
         last = self._last
         if last is None or last[:2] != (vehicle, crs):
@@ -81,6 +89,9 @@ class ChecksLayer(DisplayLayer):
     def update(self, view: DisplayView) -> None:
         path = self._path
         if not self._publisher.is_due(view.now, (view.vehicle.stamp, id(path)), period=0.25, repeat=2.0):
+            return
+        if view.is_lost:  # The map says nothing of the ground around a vehicle whose place in it is unknown.
+            self.clear(view.frame)
             return
         footprint = footprint_polygon(view.settings.vehicle.footprint)
         if path is not self._checked or view.now >= self._path_due:
@@ -146,6 +157,7 @@ def _swept(view: DisplayView, path: Path, footprint: BaseGeometry) -> BaseGeomet
         f"{view.settings.node.display_frame}_vehicle": view.vehicle.pose,
         view.snapshot.frames.body: view.vehicle.pose,
         view.map_frame: Transform.identity(),
+        view.pose_frame: Transform.identity(),
         view.poses_frame: view.correction,
     }
     if frame not in known:

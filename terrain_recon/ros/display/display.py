@@ -6,6 +6,8 @@ newest one to its layers. A loop closure needs no message of its own, because th
 - its tiles have moved, which `TerrainLayer` finds by comparing it with the last one, and `LiveMesh` then follows;
 - its keyframes have new corrections, by which `PathLayer` places the whole drive anew;
 - its vehicle pose has jumped, and with it the correction that `TfLayer` publishes.
+
+The pose for control and each scan's obstacles are not layers, as they cannot wait for a tick.
 """
 
 import contextlib
@@ -32,11 +34,15 @@ from terrain_recon.messages.types import StampedPose
 from terrain_recon.ros.display.camera import CameraLayer
 from terrain_recon.ros.display.checks import ChecksLayer, KeepOut
 from terrain_recon.ros.display.costmap import CostmapLayer
+from terrain_recon.ros.display.footprint import FootprintLayer
+from terrain_recon.ros.display.global_costmap import GlobalCostmapLayer
 from terrain_recon.ros.display.graph import GraphLayer
 from terrain_recon.ros.display.models import ModelsLayer
+from terrain_recon.ros.display.obstacles import ObstacleStream
+from terrain_recon.ros.display.pose import PoseStream
 from terrain_recon.ros.display.terrain import TerrainLayer
 from terrain_recon.ros.display.tf import TfLayer
-from terrain_recon.ros.display.track import PathLayer, PoseLayer
+from terrain_recon.ros.display.track import ArrowLayer, PathLayer
 from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
 
@@ -58,6 +64,7 @@ class _Latest(NamedTuple):
 
     snapshot: MapSnapshot
     vehicle: StampedPose
+    focus: StampedPose
     offset: NDArray[np.float64]
 
 
@@ -115,12 +122,21 @@ class Display:
         self._path = PathLayer(node)
         self._models = ModelsLayer(node)
         keep_out = KeepOut(settings.vehicle, node.report_fault)
+        self.keep_out = keep_out
+        self.poses = PoseStream(node)
+        self._obstacles = ObstacleStream(node)
         self._threads = (
             _LayerThread("mesh", self, (self.terrain, GraphLayer(node, self.terrain)), _TICK),
-            _LayerThread("vehicle", self, (PoseLayer(node), TfLayer(node), self._models), _TICK),
-            _LayerThread("costmap", self, (self._path, self.camera, CostmapLayer(node, keep_out)), _SLOW_TICK),
+            _LayerThread("vehicle", self, (ArrowLayer(node), TfLayer(node), self._models), _TICK),
+            _LayerThread(
+                "costmap",
+                self,
+                (self._path, self.camera, FootprintLayer(node), CostmapLayer(node, keep_out)),
+                _SLOW_TICK,
+            ),
             # The checks have their own thread, so that a long path does not hold up the costmap.
             _LayerThread("checks", self, (ChecksLayer(node, keep_out),), _SLOW_TICK),
+            _LayerThread("global_costmap", self, (GlobalCostmapLayer(node, keep_out),), _SLOW_TICK),
         )
         self._latest: _Latest | None = None
         self._parked: StampedPose | None = None
@@ -153,22 +169,31 @@ class Display:
                 self.update(snapshot)
 
     def update(self, snapshot: MapSnapshot) -> None:
-        """Take a newer snapshot of the map that is shown. It never waits, and is for the feeding thread to call."""
+        """Take a newer snapshot of the map that is shown, and send what must not wait for a tick.
+
+        It is for the feeding thread to call.
+        """
         vehicle = snapshot.vehicle or self._parked
         if vehicle is None:
             return
-        x, y, _ = vehicle.pose.translation.tolist()
+        focus = vehicle if snapshot.is_found or self._parked is None else self._parked
+        x, y, _ = focus.pose.translation.tolist()
         offset = self._latest.offset if self._latest else None
         if offset is None or math.dist((x, y), offset[:2]) > _TOO_FAR:
             offset = np.array([round(x, -2), round(y, -2), 0.0]) if math.hypot(x, y) > _FAR else np.zeros(3)
-        self._latest = _Latest(snapshot, vehicle, offset)
+        self._latest = _Latest(snapshot, vehicle, focus, offset)
+        if view := self.view():
+            self.poses.update(view)
+            self._obstacles.update(view)
 
     def view(self) -> DisplayView | None:
         """Return what to show now, or None while there is no map or no pose to look from."""
         latest = self._latest
         if latest is None:
             return None
-        return DisplayView(latest.snapshot, self._settings, latest.vehicle, latest.offset, time.monotonic())
+        return DisplayView(
+            latest.snapshot, self._settings, latest.vehicle, latest.focus, latest.offset, time.monotonic()
+        )
 
     def flush(self) -> None:
         """Wait, for a limited time, until the subscribers have the whole mesh of the newest snapshot."""

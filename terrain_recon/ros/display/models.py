@@ -8,7 +8,7 @@ from visualization_msgs.msg import MarkerArray
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.map.region import heights_at
 from terrain_recon.mesh.shading import LIGHT
-from terrain_recon.ros.display.cdr import CLEAR, Marker, marker_array, rgba
+from terrain_recon.ros.display.cdr import CLEAR, DELETE, Marker, marker_array, rgba
 from terrain_recon.ros.display.publisher import PacedPublisher
 from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
@@ -58,7 +58,9 @@ class ModelsLayer(DisplayLayer):
         self._shown = models
         self._stills_due = view.now + _STILL_PERIOD if with_stills else self._stills_due
         for kind, number, model in models:
-            if kind == "vehicle" or model.duration or with_stills:
+            if kind == "vehicle" and view.is_lost:
+                markers.append(Marker(kind, number, action=DELETE))
+            elif kind == "vehicle" or model.duration or with_stills:
                 markers.append(_marker(view, kind, number, model))
         if markers:
             self._publisher.publish(message := marker_array(view.frame, markers))

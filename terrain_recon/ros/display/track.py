@@ -1,15 +1,13 @@
-"""Publishes where the vehicle is and where it has been, on /terrain/pose, /terrain/vehicle and /terrain/path."""
+"""Publishes where the vehicle is and where it has been, on /terrain/vehicle and /terrain/path."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from nav_msgs.msg import Odometry, Path
+from nav_msgs.msg import Path
 from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.map.trajectory import TiedPose
-from terrain_recon.messages.encode import encode
-from terrain_recon.messages.types import PoseReading
 from terrain_recon.ros.display import cdr
 from terrain_recon.ros.display.publisher import PacedPublisher
 from terrain_recon.ros.display.view import DisplayLayer, DisplayView
@@ -25,24 +23,19 @@ _ARROW = np.array([_NOSE, _LEFT, _RIDGE, _NOSE, _RIDGE, _RIGHT, _LEFT, _RIGHT, _
 _ARROW_COLORS = cdr.rgba(np.repeat(np.array([(255, 225, 60), (235, 180, 20), (170, 120, 10)], np.uint8), 3, axis=0))
 
 
-class PoseLayer(DisplayLayer):
-    """Publishes the corrected pose as Odometry, and as an arrow for RViz.
-
-    RViz would carry the Odometry through TF, and so correct it a second time.
-    """
+class ArrowLayer(DisplayLayer):
+    """Publishes the corrected pose as an arrow. RViz would carry /terrain/pose through TF, and so correct it twice."""
 
     def __init__(self, node: BaseNode) -> None:
-        self._odometry = PacedPublisher(node, Odometry, "terrain/pose")
         self._arrow = PacedPublisher(node, MarkerArray, "terrain/vehicle", 1)
 
     def update(self, view: DisplayView) -> None:
-        stamp = view.vehicle.stamp
         pose = view.vehicle.pose
-        if self._odometry.is_due(view.now, stamp, period=0.0, repeat=1.0):
-            body = view.snapshot.frames.body
-            reading = PoseReading(stamp, view.map_frame, body, pose.translation, pose.quaternion)
-            self._odometry.publish(encode("", reading, pose_covariance=view.snapshot.pose_covariance).data)
-        if self._arrow.is_due(view.now, stamp, period=0.0, repeat=1.0):
+        if not self._arrow.is_due(view.now, view.vehicle.stamp, period=0.0, repeat=1.0):
+            return
+        if view.is_lost:
+            self._arrow.publish(cdr.marker_array(view.frame, [cdr.CLEAR]))
+        else:
             position = (pose.translation - view.offset).tolist()
             orientation = pose.quaternion.tolist()
             arrow = cdr.Marker(

@@ -10,6 +10,8 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.snapshot import MapSnapshot, TileSnapshot
 from terrain_recon.messages.types import StampedPose
 
+MAP_FRAME = "map"  # The parent of the poses' frame, by REP 105.
+
 
 @dataclass(frozen=True)
 class DisplayView:
@@ -18,6 +20,7 @@ class DisplayView:
     snapshot: MapSnapshot
     settings: Settings
     vehicle: StampedPose  # It is in the map frame. Until this run has a pose, it is where a stored drive ended.
+    focus: StampedPose  # Where the map is looked at from: the vehicle or, while that is lost, a stored drive's end.
     offset: NDArray[np.float64]  # The display frame's origin in the map, since RViz holds positions as float32.
     now: float  # s, on time.monotonic
 
@@ -53,15 +56,54 @@ class DisplayView:
         return Transform.identity() if uncorrected is None else self.vehicle.pose @ uncorrected.inverse()
 
     @property
+    def is_lost(self) -> bool:
+        """Whether there is a vehicle whose place in the map is unknown. Nothing may then tie the map to it."""
+        return self.snapshot.vehicle is not None and not self.snapshot.is_found
+
+    @property
+    def may_link_map(self) -> bool:
+        """Whether the map may be tied to `poses_frame`. Before any pose has come, only a CRS makes that certain."""
+        return self.snapshot.is_found or (self.snapshot.vehicle is None and bool(self.snapshot.crs))
+
+    @property
+    def is_own_odometry(self) -> bool:
+        """Whether the robot gives no poses, so that `poses_frame` is the local frame of our odometry."""
+        return not self.snapshot.frames.has_poses and self.uncorrected_pose is not None
+
+    @property
+    def publishes_map_link(self) -> bool:
+        """Whether the correction is to go on TF as `map`, the parent of `poses_frame`."""
+        is_wanted = self.settings.position.publish_tf or self.is_own_odometry
+        return is_wanted and self.poses_frame != MAP_FRAME and not self.snapshot.frames.poses_have_parent
+
+    @property
+    def pose_frame(self) -> str:
+        """The name under which the map's own coordinates are published."""
+        return MAP_FRAME if self.publishes_map_link and not self.snapshot.crs else self.map_frame
+
+    @property
+    def global_frame(self) -> tuple[str, NDArray[np.float64]]:
+        """A frame on TF in which the map stands still, and that frame's origin in the map."""
+        is_map = self.publishes_map_link or (self.settings.position.publish_tf and self.snapshot.vehicle is None)
+        return (MAP_FRAME, np.zeros(3)) if is_map else (self.frame, self.offset)
+
+    @property
+    def frame_stamp(self) -> int:
+        """The stamp of the newest data in the map. It stands still when the sensor does."""
+        return (self.snapshot.last_frame or self.vehicle).stamp
+
+    @property
     def position(self) -> tuple[float, float]:
-        """The vehicle's x and y in the map frame."""
-        x, y, _ = self.vehicle.pose.translation.tolist()
+        """The x and y of the focus, in the map frame."""
+        x, y, _ = self.focus.pose.translation.tolist()
         return x, y
 
     @property
     def _corrects_poses(self) -> bool:
         """Whether the map may drift away from the frame in which the robot steers."""
         settings = self.settings
+        if settings.node.map:
+            return True
         if settings.pose.trajectory or settings.pose.fixed:
             return False
         return settings.corrects_position or settings.fusion.drift_correction or settings.heading.correction != "never"

@@ -102,7 +102,7 @@ class ConsumerNode(BaseNode):
     def close(self) -> None:
         self.finish()
 
-    def reconfigure(self, settings: Settings) -> None:
+    def reconfigure(self, settings: Settings, keys: set[str]) -> None:
         self.settings = settings
 
     def wants_camera(self) -> bool:
@@ -110,6 +110,9 @@ class ConsumerNode(BaseNode):
 
     def show_camera(self, raw: RawMessage) -> None:
         """Take the front camera's images as they arrive."""
+
+    def preview(self, raw: RawMessage, inputs: Inputs) -> None:
+        """Take each live message as it arrives, on the executor's thread. This must be quick."""
 
     def serve(self, name: str, action: Callable[[NodeSettings], str]) -> None:
         """Offer a Trigger service. `action` gets the settings as they were at the request, and returns the message."""
@@ -148,6 +151,10 @@ class ConsumerNode(BaseNode):
 
         self._inbox.submit(job)
         return outcome.result()
+
+    def call_later(self, job: Callable[[], None]) -> None:
+        """Have the working thread run `job` before the next message, and do not wait for that."""
+        self._inbox.submit(job)
 
     def delay(self) -> float:
         """Return the seconds that live messages now wait before they are used."""
@@ -227,6 +234,9 @@ class ConsumerNode(BaseNode):
         if raw.topic == self._discovery.camera:
             self.show_camera(raw)
         self._remember(raw)
+        if self._chosen and raw.topic in self._chosen.navigation_topics:
+            with self._reporting_errors():
+                self.preview(raw, self._chosen)
         if self._chosen is None or raw.topic in self._chosen.topics:
             self._inbox.put(raw, expendable=raw.type in ros_types.BULKY_TYPES)
 
