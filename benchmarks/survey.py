@@ -3,10 +3,11 @@
 import sys
 from functools import partial
 
+import numpy as np
 import shapely
-from two_visits import map_two_visits
+from two_visits import Works, map_two_visits
 
-from benchmarks.figures import Error, Figure, Figures
+from benchmarks.figures import Error, Figure, Figures, Score
 from benchmarks.scoring import Section, run_sections
 from benchmarks.workspace import Workspace
 from terrain_recon import open_map
@@ -30,9 +31,32 @@ def volumes(sensor: str, seconds: float, workspace: Workspace) -> Figures:
     }
 
 
+def uncertainty(workspace: Workspace) -> Figures:
+    """Compare pairs of visits with random works and drift, and count those whose true volumes lie within the bounds."""
+    pairs = round(workspace.size(20, 1))
+    within = 0
+    shares = []
+    for seed in range(pairs):
+        sensor = ("height_map", "lidar")[seed % 2]
+        works = Works.at_random(seed)
+        before, after, cut, fill, _ = map_two_visits(workspace.folder, 8.0, works, sensor=sensor, reach=30, rate=5)
+        with open_map(before) as terrain:
+            found = terrain.diff(after)
+        bounds = np.array([found["cut_uncertainty_m3"], found["fill_uncertainty_m3"]])
+        errors = np.array([found["cut_m3"] - cut, found["fill_m3"] - fill])
+        if (np.abs(errors) <= bounds).all():
+            within += 1
+        shares += (bounds / (cut, fill)).tolist()
+    return {
+        "pairs with both volumes within their uncertainty": Score(within, 2),
+        "median uncertainty, %": Error(100 * float(np.median(shares)), 1.0),
+    }
+
+
 SECTIONS: dict[str, Section] = {
     "survey/height_map": partial(volumes, "height_map", 15.0),
     "survey/lidar": partial(volumes, "lidar", 12.0),
+    "survey/uncertainty": uncertainty,
 }
 
 if __name__ == "__main__":

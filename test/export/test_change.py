@@ -62,6 +62,63 @@ def test_volumes_are_right_despite_noise_and_misalignment(tmp_path, ground, chan
         found = terrain.diff(after)
     assert found["cut_m3"] == pytest.approx(-truth[truth < 0].sum(), rel=0.03, abs=0.05)
     assert found["fill_m3"] == pytest.approx(truth[truth > 0].sum(), rel=0.03, abs=0.05)
+    assert abs(found["fill_m3"] - truth[truth > 0].sum()) <= found["fill_uncertainty_m3"] <= 0.3 * found["fill_m3"]
+
+
+def compare(folder, earlier, later):
+    random = np.random.default_rng(2)
+    paths = [
+        make_map(folder / f"{name}.terrain", lambda x, y, z=z: z(x, y) + random.normal(0, 0.01, x.shape), BOUNDS)
+        for name, z in (("a", earlier), ("b", later))
+    ]
+    with open_map(paths[0]) as terrain:
+        return terrain.diff(paths[1])
+
+
+def cone(x, y):
+    return np.maximum(2 - np.hypot(x, y) / 2, 0)
+
+
+@pytest.mark.parametrize("edge", [6.6, 15.4])
+def test_gravel_on_most_of_a_site_is_not_aligned_away(tmp_path, edge):
+    found = compare(tmp_path, hills, lambda x, y: hills(x, y) + 0.15 * (x < edge))
+    assert (found["cut_m3"], found["fill_m3"]) == pytest.approx((0, 0.15 * (22 + edge) * 38), abs=1)
+    assert "were not aligned" in found["warnings"][0]
+
+
+def test_gravel_on_most_of_a_misaligned_site_gives_a_warning(tmp_path):
+    found = compare(tmp_path, hills, lambda x, y: hills(x + 0.5, y) + 0.3 + 0.15 * (x < 4))
+    assert "not certain which part is unchanged" in " ".join(found["warnings"])
+
+
+@pytest.mark.parametrize(("depth", "radius"), [(0.1, 20), (0.08, 12)])
+def test_a_broad_settlement_that_looks_like_drift_gives_a_warning(tmp_path, depth, radius):
+    def sunk(x, y):
+        return depth * np.cos(np.minimum(np.hypot(x, y) / radius, 1) * np.pi / 2) ** 2
+
+    found = compare(tmp_path, hills, lambda x, y: hills(x + 0.5, y) - sunk(x + 0.5, y))
+    assert "gentl" in " ".join(found["warnings"])
+
+
+def test_visits_that_start_metres_apart_are_aligned(tmp_path):
+    found = compare(tmp_path, hills, lambda x, y: hills(x + 2.4 + 0.08 * y, y - 1.8 - 0.08 * x))
+    assert (found["cut_m3"], found["fill_m3"], found["warnings"]) == (0, 0, [])
+    assert found["horizontal_shift_m"] == pytest.approx(3, abs=0.3)
+
+
+@pytest.mark.parametrize("metres", [0.6, 9])
+def test_the_only_heap_is_not_moved_back_in_silence(tmp_path, metres):
+    found = compare(tmp_path, cone, lambda x, y: cone(x - metres, y))
+    assert "one feature" in " ".join(found["warnings"])
+    if metres > 8:
+        assert (found["cut_m3"], found["fill_m3"]) == pytest.approx([np.pi * 4**2 * 2 / 3] * 2, rel=0.02)
+
+
+def test_the_unseen_floor_of_a_pit_is_within_the_uncertainty(tmp_path):
+    found = compare(tmp_path, level, lambda x, y: np.where(np.hypot(x, y) < 2, np.nan, -0.5 * (np.hypot(x, y) < 4)))
+    missed = np.pi * 4**2 * 0.5 - found["cut_m3"]
+    assert 5 < missed < found["cut_uncertainty_m3"] < 1.3 * missed
+    assert "missed ground" in found["warnings"][0]
 
 
 def test_two_drives_with_drifting_odometry_measure_a_pit_and_gravel(tmp_path):
@@ -70,6 +127,8 @@ def test_two_drives_with_drifting_odometry_measure_a_pit_and_gravel(tmp_path):
         found = terrain.diff(after)
     assert (found["cut_m3"], found["fill_m3"]) == pytest.approx((cut, fill), rel=0.03)
     assert found["horizontal_shift_m"] > 0.2
+    assert abs(found["cut_m3"] - cut) < found["cut_uncertainty_m3"] < 0.1 * cut
+    assert all("Drift does that" in text for text in found["warnings"])
 
 
 def test_the_command_writes_after_less_before_and_counts_what_was_not_seen(tmp_path, capsys):
@@ -98,7 +157,9 @@ def test_without_alignment_a_rise_of_all_the_ground_is_fill(tmp_path):
     after = make_map(tmp_path / "b.terrain", lambda x, y: 0.1, (0, 0, 10, 10))
     with open_map(before) as terrain:
         assert terrain.diff(after, align=False)["fill_m3"] == pytest.approx(10, rel=0.01)
-        assert terrain.diff(after)["vertical_shift_m"] == pytest.approx(0.1)
+        aligned = terrain.diff(after)
+    assert aligned["vertical_shift_m"] == pytest.approx(0.1)
+    assert "--no-align" in aligned["warnings"][0]
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
+from terrain_recon.export.change.search import search_displacement
 from terrain_recon.export.change.seen import read_seen
+from terrain_recon.export.change.sparse_grid import Floats, SparseGrid
 from terrain_recon.export.rasters.cutout import Cutout
 from terrain_recon.export.rasters.scaling import scaled_down
 from terrain_recon.map.cells import TILE_SIZE
-
-Floats = NDArray[np.float64]
 
 _SAMPLE_SIDE = 0.4  # m, at the least
 _MOST_SAMPLES = 400_000
@@ -35,6 +35,8 @@ _OUTLIER = 3.5  # sigmas
 _INDEPENDENT = 0.05  # the share of samples whose errors count as independent
 _SHIFT_PRIOR = 10.0  # m, the standard deviation of a node's horizontal shift
 _PAIR_SPAN = 3  # samples
+_RELIEF_SLOPE = 0.1  # by which ground must differ from the usual slope to show a horizontal shift
+_FEATURE_RADIUS = 5.0  # m, as a root mean square
 
 
 class _Round(NamedTuple):
@@ -55,50 +57,36 @@ _ROUNDS = (
 )
 
 
-class SparseGrid:
-    """Values at some of the points of a square grid, whose point (0, 0) lies at x = y = `first` metres."""
-
-    def __init__(self, points: NDArray[np.int64], values: Floats, spacing: float, first: float = 0.0) -> None:
-        self._keys, order = np.unique(_keys(points), return_index=True)
-        self.points = points[order]
-        self.values = values[order]
-        self.spacing = spacing
-        self._first = first
-
-    @property
-    def places(self) -> Floats:
-        """The x and y of each point, in metres."""
-        return self.points * self.spacing + self._first
-
-    def find(self, points: NDArray[np.int64]) -> NDArray[np.intp]:
-        """Return the index of each of these grid points, or -1 for one that has no value."""
-        keys = _keys(points)
-        found = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-        return np.where(self._keys[found] == keys, found, -1)
-
-    def corners(self, places: Floats) -> tuple[NDArray[np.intp], Floats]:
-        """Return the indices of the four points around each place, and their bilinear weights.
-
-        The weight of a missing point is NaN.
-        """
-        whole, part = np.divmod((places - self._first) / self.spacing, 1)
-        steps = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])[:, None]
-        found = self.find(whole.astype(np.int64) + steps)
-        return found, np.where(found < 0, np.nan, np.where(steps, part, 1 - part).prod(axis=-1))
-
-    def at(self, places: Floats) -> Floats:
-        """Interpolate the values bilinearly at each place."""
-        found, weights = self.corners(places)
-        return np.einsum("cn,cn...->n...", weights, self.values[found])
-
-
 @dataclass(frozen=True)
 class Alignment:
-    """The displacement between two visits."""
+    """The displacement between two visits, and the samples of common ground by which it can be judged."""
 
     field: SparseGrid  # from a place of the earlier visit to the same place of the later one: x, y and z
-    horizontal: float  # m, the median shift
-    vertical: float
+    places: Floats  # x and y of each sample
+    slopes: Floats  # of the earlier ground, along x and y
+    errors: Floats  # m; the later height less the earlier, once aligned
+    unaligned_errors: Floats  # the same as the maps lie, or NaN
+    declined_shift: float  # m; a far displacement that fits the relief but rests on one feature, or else 0
+
+    @property
+    def shifts(self) -> Floats:
+        """The displacement of each sample."""
+        return self.field.at(self.places)
+
+    @property
+    def horizontal(self) -> float:
+        """The median shift, in metres."""
+        return float(np.median(np.hypot(*self.shifts[:, :2].T)))
+
+    @property
+    def vertical(self) -> float:
+        return float(np.median(np.abs(self.shifts[:, 2])))
+
+    def linear_part(self) -> tuple[Floats, Floats]:
+        """Fit an affine map to the shifts. Return its derivatives along x and y, and what it leaves of each shift."""
+        terms = np.column_stack([self.places - self.places.mean(axis=0), np.ones(len(self.places))])
+        solution = np.linalg.lstsq(terms, self.shifts, rcond=None)[0].astype(float)
+        return solution[:2], self.shifts - terms @ solution
 
 
 def align(before: Cutout, after: Cutout) -> Alignment | None:
@@ -109,14 +97,18 @@ def align(before: Cutout, after: Cutout) -> Alignment | None:
     late = _coarse_ground(after, side)
     if min(len(early.points), len(late.points)) < _FEWEST_SAMPLES:
         return None
-    heights = np.append(early.values, np.nan)
-    rises = [heights[early.find(early.points + step)] - heights[early.find(early.points - step)] for step in _AXES]
-    slopes = np.column_stack(rises) / (2 * early.spacing)
-    usable = np.isfinite(slopes).all(axis=1)
+    slopes = early.slopes()
+    usable = np.isfinite(slopes.sum(axis=1))
     places = early.places[usable]
     heights = early.values[usable]
     slopes = slopes[usable]
     field = _nodes(before, _NODE_SPACING * early.spacing)
+    declined_shift = 0.0
+    if far := search_displacement(early, late):
+        if rests_on_one_feature(places, slopes):
+            declined_shift = float(np.median(np.hypot(*far(places).T)))
+        else:
+            field.values[:, :2] = far(field.places)
     found, weights = field.corners(places)
     rows = np.tile(np.arange(len(places)), 4)
     interpolation = sparse.csr_matrix((weights.ravel(), (rows, found.ravel())), (len(places), len(field.points)))
@@ -149,9 +141,21 @@ def align(before: Cutout, after: Cutout) -> Alignment | None:
             (weighted @ residual_jacobian + prior).tocsc(), -weighted @ errors - prior @ field.values.T.ravel()
         )
         field.values += step.reshape(3, -1).T
-    horizontal = np.median(np.hypot(*shift[common, :2].T))
-    vertical = np.median(np.abs(shift[common, 2]))
-    return Alignment(field, float(horizontal), float(vertical))
+    shift = interpolation @ field.values
+    errors = late.at(places + shift[:, :2]) - shift[:, 2] - heights
+    common = np.isfinite(errors)
+    unaligned_errors = late.at(places) - heights
+    return Alignment(field, places[common], slopes[common], errors[common], unaligned_errors[common], declined_shift)
+
+
+def rests_on_one_feature(places: Floats, slopes: Floats) -> bool:
+    """Tell whether all the relief of a site is in one spot. A heap that was moved then looks like a misalignment."""
+    steepness = np.hypot(*(slopes - np.median(slopes, axis=0)).T)
+    is_relief = steepness > _RELIEF_SLOPE
+    if not is_relief.any():
+        return False
+    relief = places[is_relief]
+    return bool(np.sqrt(relief.var(axis=0).sum()) < _FEATURE_RADIUS)
 
 
 def densest_cluster(values: np.ndarray) -> tuple[float, float]:
@@ -174,11 +178,6 @@ def _pairs(samples: SparseGrid, usable: NDArray[np.bool_]) -> sparse.spmatrix:
     grid = SparseGrid(points, samples.values[usable], samples.spacing)
     partners = (grid.find(points + _PAIR_SPAN * axis) for axis in _AXES)
     return sparse.vstack([each[found[found >= 0]] - each[found >= 0] for found in partners]).tocsr()
-
-
-def _keys(points: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Pack each grid point's x and y into one integer that can be sorted and searched."""
-    return (points[..., 0] << 32) + points[..., 1]
 
 
 def _coarse_ground(cutout: Cutout, side: float) -> SparseGrid:

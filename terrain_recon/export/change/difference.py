@@ -12,8 +12,11 @@ from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.errors import InputError
-from terrain_recon.export.change.alignment import Floats, align, densest_cluster
+from terrain_recon.export.change.alignment import align, densest_cluster
+from terrain_recon.export.change.doubts import judge_alignment
 from terrain_recon.export.change.seen import read_seen
+from terrain_recon.export.change.sparse_grid import Floats
+from terrain_recon.export.change.uncertainty import ErrorBudget, JudgedChange
 from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
 from terrain_recon.export.rasters.layers import with_margin
 from terrain_recon.export.rasters.scaling import blurred
@@ -27,6 +30,8 @@ _BLUR_REACH = 5  # cells
 _CORE = 5  # cells along the side of the smallest square that counts as changed
 _FRINGE = 10  # cells beyond the body of a change, in which any faint one of the same sign counts too
 _BODY = 40  # cells around a core, in which a weaker change counts too
+_MARGIN = _BLUR_REACH + _CORE + _BODY + _FRINGE  # cells around a block that bear on it
+_INNER = np.s_[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
 _BODY_SHARE = 0.5  # of the core's threshold
 _MAP_SIGMAS = 2.0  # of the deviation that the maps state, which grows with range
 _CORE_SIGMAS = 6.0  # of the unchanged ground's noise, which has long tails
@@ -38,8 +43,8 @@ _MISPLACEMENT = 0.05  # m that alignment may leave; on a slope it looks like a c
 class Volumes(NamedTuple):
     """The volumes of cut and fill, and the areas that changed, that both visits saw and that one of them missed."""
 
-    cut: float  # m³
-    fill: float
+    cut: ErrorBudget
+    fill: ErrorBudget
     changed: float  # m²
     compared: float
     unseen: float
@@ -61,7 +66,10 @@ class Difference:
         self.cutout = _covering(Cutout.of(before, crop), Cutout.of(after, crop))
         around = None if crop is None else shapely.box(*crop.bounds).buffer(_SURROUNDINGS)
         self._surroundings = Cutout.of(before, around)
-        self.alignment = align(self._surroundings, Cutout.of(after, around)) if aligned else None
+        self.alignment = None
+        self.warnings: list[str] = []
+        if aligned:
+            self.alignment, self.warnings = judge_alignment(align(self._surroundings, Cutout.of(after, around)))
         self.noise = self._noise()
 
     def values(self, cells: Cells) -> NDArray[np.float32]:
@@ -71,18 +79,24 @@ class Difference:
 
     def counted(self, cells: Cells) -> NDArray[np.float32]:
         """Return the change in metres, but 0 where it is within the noise, and NaN where either visit did not see."""
-        return self._judged(cells)[0]
+        judged = self._judged(cells)
+        counted = np.where((judged.direction != 0) | np.isnan(judged.change), judged.change, 0)
+        return counted[_INNER].astype(np.float32)
 
     def volumes(self, progress: Progress) -> Volumes:
         """Sum the change that stands out of the noise over the whole area."""
-        totals = np.zeros(len(Volumes._fields))
+        stretch = abs(np.trace(self.alignment.linear_part()[0])) if self.alignment else 0.0
+        cut = ErrorBudget(-1, self._size, stretch)
+        fill = ErrorBudget(1, self._size, stretch)
+        counts = np.zeros(3)
         for block in self.cutout.blocks(_BLOCK, progress):
-            change, direction, seen = (part[self.cutout.within(block.cells)] for part in self._judged(block.cells))
-            compared = np.isfinite(change)
-            cut = -change[direction < 0].sum(dtype=float)
-            fill = change[direction > 0].sum(dtype=float)
-            totals += cut, fill, *map(np.count_nonzero, (direction, compared, seen & ~compared))
-        volumes = Volumes(*(totals * self._size**2 + 0).tolist())  # Adding zero turns -0.0 into 0.0.
+            judged = self._judged(block.cells)
+            within = np.pad(self.cutout.within(block.cells), _MARGIN)
+            cut.add(judged, within)
+            fill.add(judged, within)
+            compared = np.isfinite(judged.change)
+            counts += [np.count_nonzero(mask[within]) for mask in (judged.direction, compared, judged.seen & ~compared)]
+        volumes = Volumes(cut, fill, *(counts * self._size**2).tolist())
         crop = self.cutout.crop
         return volumes if crop is None else volumes._replace(unseen=max(crop.area - volumes.compared, 0.0))
 
@@ -91,19 +105,18 @@ class Difference:
         """The smallest change that counts, in metres, on level ground that was seen from near by."""
         return max(_CORE_SIGMAS * self.noise, _LEAST_CHANGE)
 
-    def _judged(self, cells: Cells) -> tuple[NDArray[np.float32], NDArray[np.int8], NDArray[np.bool_]]:
-        """Return the change that counts, whether it is cut (-1) or fill (1), and the cells that either visit saw.
+    def _judged(self, cells: Cells) -> JudgedChange:
+        """Decide which of these cells, and of a margin around them, are cut and which are fill.
 
         This is hysteresis thresholding. A core of clear change grows into a body of weaker change, and then into a
         fringe of faint change of the same sign.
         """
-        margin = _BLUR_REACH + _CORE + _BODY + _FRINGE
-        early, late = self._heights(with_margin(cells, margin))
+        early, late = self._heights(with_margin(cells, _MARGIN))
         change = late - early
         smooth = blurred(change, _BLUR_REACH)
         # The lesser slope is taken, since the wall of a new pit is no reason for doubt.
         doubt = _MISPLACEMENT * np.minimum(self._steepness(early), self._steepness(late))
-        sigmas = self._sigmas(with_margin(cells, margin))
+        sigmas = self._sigmas(with_margin(cells, _MARGIN))
         least = np.hypot(self.least_change, _MAP_SIGMAS * sigmas) + doubt
         direction = np.zeros(change.shape, np.int8)
         for sign in (-1, 1):
@@ -114,9 +127,7 @@ class Difference:
             direction[ndimage.binary_dilation(body, iterations=_FRINGE, mask=faint)] = sign
         # Blurring moves the border between a pit and the heap beside it.
         direction[direction * change < -self.least_change] *= -1
-        counted = np.where((direction != 0) | np.isnan(change), change, 0).astype(np.float32)
-        inner = np.s_[margin:-margin, margin:-margin]
-        return counted[inner], direction[inner], (np.isfinite(early) | np.isfinite(late))[inner]
+        return JudgedChange(change, smooth, direction, np.isfinite(early) | np.isfinite(late), self.least_change)
 
     def _sigmas(self, cells: Cells) -> Floats:
         """Return the standard deviation of the change, by the variances that the two maps state.

@@ -19,6 +19,7 @@ from terrain_recon.export.rasters.legend import Legend
 from terrain_recon.export.rasters.picture import write_picture
 from terrain_recon.files.outputs import check_output
 from terrain_recon.map.terrain_map import StoredMap
+from terrain_recon.mapping.verdict import verdict_of
 
 _MOST_NOISE = 0.05  # m; more says that the visits do not lie on each other
 _LEAST_REACH = 0.05  # m, of the picture's colours
@@ -46,14 +47,18 @@ def compare(
     alignment = difference.alignment
     if not volumes.compared:
         raise InputError("The two maps share no ground within the polygon; choose another area.")
-    if aligned and not alignment:
-        warn("The visits share too little ground to be aligned, so they are compared as they lie.")
+    warnings = [*difference.warnings, *_doubts_of_maps(before, after), *volumes.cut.doubts(), *volumes.fill.doubts()]
     if difference.noise > _MOST_NOISE:
-        warn(
+        warnings.append(
             f"Even the ground that agrees best differs by {difference.noise:.2f} m, so the volumes are doubtful. "
             "Check that both visits start from one place, or have GNSS."
         )
-    figures = {f"{name}_m3": value for name, value in (("cut", volumes.cut), ("fill", volumes.fill))}
+    for text in warnings:
+        warn(text)
+    figures = {}
+    for budget in (volumes.cut, volumes.fill):
+        figures[f"{budget.name}_m3"] = budget.volume
+        figures[f"{budget.name}_uncertainty_m3"] = budget.uncertainty
     figures |= {f"{name}_m2": getattr(volumes, name) for name in ("unseen", "compared", "changed")}
     figures["least_change_m"] = difference.least_change
     figures["horizontal_shift_m"] = alignment.horizontal if alignment else 0.0
@@ -63,17 +68,26 @@ def compare(
             _write_picture(difference, figures, path, progress)
         else:
             write_geotiff(difference.cutout, "change", difference.values, path, progress)
-    return {name: round(value, 3) for name, value in figures.items()}
+    return {name: round(value, 3) for name, value in figures.items()} | {"warnings": warnings}
 
 
 def describe(figures: dict[str, Any]) -> str:
     """Put the figures of a comparison into sentences for the user."""
     return (
-        "Cut {cut_m3:,.2f} m³ and fill {fill_m3:,.2f} m³, on {changed_m2:,.0f} of the {compared_m2:,.0f} m² that both "
-        "visits saw.\nNot seen by one visit or the other: {unseen_m2:,.0f} m².\n"
+        "Cut {cut_m3:,.2f} ± {cut_uncertainty_m3:,.2f} m³ and fill {fill_m3:,.2f} ± {fill_uncertainty_m3:,.2f} m³ "
+        "(95% confidence), on {changed_m2:,.0f} of the {compared_m2:,.0f} m² that both visits saw.\n"
+        "Not seen by one visit or the other: {unseen_m2:,.0f} m².\n"
         "Misalignment taken out: {horizontal_shift_m:.2f} m across and {vertical_shift_m:.2f} m in height. "
         "Changes under {least_change_m:.3f} m count as noise."
     ).format(**figures)
+
+
+def _doubts_of_maps(*maps: StoredMap) -> list[str]:
+    """Return a warning for each map that its own run judged to be poor."""
+    poor = [each.path for each in maps if verdict_of(each.reader.meta.get("report"))["quality"]["verdict"] == "poor"]
+    return [
+        f"The quality of {path} is poor, so the volumes may be wrong; `terrain-recon info` says why." for path in poor
+    ]
 
 
 def _write_picture(difference: Difference, figures: dict[str, float], path: Path, progress: Progress) -> None:
@@ -85,6 +99,9 @@ def _write_picture(difference: Difference, figures: dict[str, float], path: Path
         change = difference.counted(cells)
         return with_alpha(ramp.paint(change), ~np.isnan(change))
 
-    note = "Cut {cut_m3:,.2f} and fill {fill_m3:,.2f} cubic metres. Grey is unchanged; white was not seen twice."
+    note = (
+        "Cut {cut_m3:,.2f} ± {cut_uncertainty_m3:,.2f} and fill {fill_m3:,.2f} ± {fill_uncertainty_m3:,.2f} cubic "
+        "metres. Grey is unchanged; white was not seen twice."
+    )
     legend = Legend(ramp, note.format(**figures), bool(difference.cutout.terrain.crs))
     write_picture(difference.cutout, read, legend, path, progress)
