@@ -34,6 +34,7 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@if command -v biome >/dev/null; then biome ci --error-on-warnings; else echo "Without Biome, the web page's code is not checked."; fi
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -17,32 +17,35 @@ def tour(path: Path, page: Path) -> dict[str, float]:
     with open_map(path) as terrain, chromium() as browser:
         terrain.export(page)
         with visiting(browser, page) as visitor:
-            visitor.press("Ride", "Pause")
+            visitor.press("Layers")
+            opening = visitor.map_picture()
+            visitor.press("Ride")
             slider = visitor.page.locator("#along")
             slider.fill(str(int(float(slider.get_attribute("max")) / 2)))
             assert number(visitor.text("#ridden")) > 0
-            visitor.press("Top")
-            with_structure = visitor.picture()
-            visitor.page.get_by_label("Structure").uncheck()
-            assert (visitor.picture() != with_structure).any()
-            for layer in visitor.page.locator("[data-layer]:enabled:not([aria-pressed=true])").all_text_contents():
-                picture = visitor.picture()
+            visitor.press("Show the whole map")
+            assert np.array_equal(visitor.map_picture(), opening)
+            visitor.press("Ride", "Top")
+            with_structure = visitor.map_picture()
+            visitor.press("Standing objects")
+            assert (visitor.map_picture() != with_structure).any()
+            for layer in visitor.page.locator("[data-layer]:not([aria-pressed=true])").all_text_contents():
+                picture = visitor.map_picture()
                 visitor.press(layer)
-                assert layer.lower() in visitor.text("#legend-title").lower()
-                assert (visitor.picture() != picture).any()
+                assert (visitor.map_picture() != picture).any()
             corners = visitor.middle + 10 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
             places = np.array([visitor.place(corner) for corner in corners])
             side = 20 * visitor.metres_a_pixel()
-            assert ("Latitude" in visitor.readings()) == bool(terrain.crs)
+            assert ("Latitude" in visitor.click(visitor.middle)) == bool(terrain.crs)
             visitor.press("Distance")
             distance = visitor.click(*corners[:2])["Horizontal"]
-            assert visitor.page.locator("#profile .ground").count()
+            assert "along" in visitor.text("#profile-reading")
             visitor.press("Area")
             outline = visitor.click(*corners)
             assert "Volume above" in outline
-            visitor.press("3D")
+            visitor.press("Clear", "3D")
             north = visitor.north()
-            visitor.drag((80, 0))
+            visitor.drag(visitor.middle, (80, 0))
             assert visitor.north() != north
         height_errors = places[:, 2] - terrain.heights_at(places, "ground")
         return {

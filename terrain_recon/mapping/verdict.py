@@ -16,9 +16,23 @@ def verdict_of(report: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def worst_verdict(reports: Sequence[Mapping[str, Any] | None]) -> dict[str, Any]:
-    """Return the verdict on a map that joins several runs: that of the worst, with the causes of all."""
+    """Return the verdict on a map that joins several runs: that of the worst, with the faults of all.
+
+    Those are the causes, the troubled stretches and the largest errors. Of a stretch that two reports hold, as they do
+    after a resume, the first is kept.
+    """
     verdicts = [verdict_of(report) for report in reports]
-    return with_causes(min(verdicts, key=_rank), [cause for verdict in verdicts for cause in verdict["causes"]])
+    worst = min(verdicts, key=_rank)
+    quality = dict(worst["quality"])
+    qualities = [verdict["quality"] for verdict in verdicts]
+    if errors := [each["error_m"] for each in qualities if "error_m" in each and "error_m" in quality]:
+        quality["error_m"] = {name: max(error[name] for error in errors) for name in errors[0]}
+    stretches: dict[tuple[str, float], Any] = {}
+    for stretch in (stretch for each in qualities for stretch in each.get("stretches", [])):
+        stretches.setdefault((stretch["trouble"], stretch["start"]), stretch)
+    if stretches:
+        quality["stretches"] = list(stretches.values())
+    return with_causes(worst | {"quality": quality}, [cause for verdict in verdicts for cause in verdict["causes"]])
 
 
 def describe_verdict(report: Mapping[str, Any] | None) -> str:

@@ -11,7 +11,6 @@ from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.export.rasters.cutout import Cutout
 from terrain_recon.export.web import structure, voxels
 from terrain_recon.export.web.gathering import gather
-from terrain_recon.export.web.ground import IS_JUDGED, KNOWN
 from terrain_recon.map.reader import MapReader
 
 LENGTH, WALL_Y, WALL_TOP = 800, 3.05, 3.0
@@ -54,10 +53,10 @@ def test_the_map_is_read_once_and_meshed_only_coarsely(road, few_triangles, monk
 def test_halving_keeps_the_mean_height_and_the_worst_traversability(tmp_path):
     path = make_map(tmp_path / "m.terrain", lambda x, y: 0.1 * x + (y > 0.1), (-8, -8, 8, 8))
     with open_map(path) as terrain:
-        fine, _ = gather(Cutout.of(terrain), VehicleSettings(), True, lambda _: None)
+        fine = gather(Cutout.of(terrain), VehicleSettings(), True, lambda _: None).ground
     coarse = fine.halved().halved()
-    assert (coarse.stride, len(coarse.heights)) == (4, len(fine.heights) / 16)
-    assert coarse.heights.mean() == pytest.approx(fine.heights.mean(), abs=1e-3)
-    step, level = coarse.chunks[0, 0][[0, 15], 5]
-    assert (step["flags"], step["millimetres"], step["traversability"]) == (KNOWN | IS_JUDGED, 970, 0)
-    assert level["traversability"] > 50
+    assert (coarse.stride, len(coarse.values("height"))) == (4, len(fine.values("height")) / 16)
+    assert coarse.values("height").mean() == pytest.approx(fine.values("height").mean(), abs=1e-3)
+    chunk = coarse.chunks[0, 0]
+    assert (chunk["height"][0, 5], chunk["traversability"][0, 5]) == (pytest.approx(0.97, abs=5e-4), 0)
+    assert chunk["traversability"][15, 5] > 0.5

@@ -10,7 +10,9 @@ from made_messages import write_ros2
 
 from terrain_recon.cli.info import info
 from terrain_recon.config.settings import Settings
-from terrain_recon.export.web.figures import quality
+from terrain_recon.export.rasters.cutout import Cutout
+from terrain_recon.export.web.path import DrivenPath
+from terrain_recon.export.web.verdict import client_verdict
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.mapping.merge import merge_maps
 from terrain_recon.mapping.verdict import describe_verdict, worst_verdict
@@ -38,6 +40,10 @@ def report_with(lost=0, sigma=0.001):
     return log.report()
 
 
+def quality(terrain):
+    return client_verdict(terrain, DrivenPath.of(Cutout.of(terrain)))
+
+
 def build(path):
     pipeline = Pipeline(SETTINGS, DRIVE.inputs, path)
     for message in DRIVE:
@@ -48,7 +54,7 @@ def build(path):
 
 def test_a_map_and_one_merged_from_it_tell_what_the_terminal_told(tmp_path, monkeypatch, capsys):
     assert build(tmp_path / "sound.terrain")["quality"]["verdict"] != "poor"
-    monkeypatch.setattr(Odometry, "report", lambda _: report_with(lost=10))
+    monkeypatch.setattr(Odometry, "report", lambda _: report_with(lost=10, sigma=0.02))
     terminal = summarize(build(tmp_path / "poor.terrain"))
     merge_maps([tmp_path / "sound.terrain", tmp_path / "poor.terrain"], tmp_path / "both.terrain", print, float)
     for path in (tmp_path / "poor.terrain", tmp_path / "both.terrain"):
@@ -58,12 +64,13 @@ def test_a_map_and_one_merged_from_it_tell_what_the_terminal_told(tmp_path, monk
         with open_map(path) as terrain:
             page = quality(terrain)
         assert page["verdict"] == "poor"
-        for text in (terminal, printed, page["text"]):
+        assert "may be wrong" in page["meaning"]
+        for text in (terminal, printed):
             assert "Quality: poor" in text
-            assert "0.01 m over 10 m, and 0.01 m in all" in text
+            assert "0.11 m over 10 m, and 0.22 m in all" in text
             assert "10 lost at 20.0 s (x 20, y 7)" in text
         info(path, as_json=True)
-        assert json.loads(capsys.readouterr().out)["quality"] == report_with(lost=10)["quality"]
+        assert json.loads(capsys.readouterr().out)["quality"] == report_with(lost=10, sigma=0.02)["quality"]
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[1].glob("fixtures/**/*.terrain")), ids=lambda p: p.name)
@@ -72,8 +79,7 @@ def test_the_map_of_an_earlier_release_claims_no_estimate(path, tmp_path):
     copy.write_bytes(path.read_bytes())
     with open_map(copy) as terrain:
         page = quality(terrain)
-    assert page["text"].startswith(f"Quality: {page['verdict']}")
-    assert "estimated error" not in page["text"].lower()
+    assert "did not estimate" in page["meaning"] or page["verdict"] != "good"
 
 
 def test_the_worst_of_several_recordings_wins_even_if_all_its_frames_were_tracked():
@@ -82,6 +88,10 @@ def test_the_worst_of_several_recordings_wins_even_if_all_its_frames_were_tracke
     assert worst_verdict([good, fair, None])["quality"] == fair["quality"]
     assert worst_verdict([good, None])["quality"]["verdict"] == "unknown"
     assert worst_verdict([good, report_with(sigma=0.002)])["quality"]["error_m"]["total"] == 0.022
+    assert worst_verdict([fair, report_with(sigma=0.002)])["quality"]["error_m"]["total"] == 0.022
+    assert (
+        worst_verdict([good | {"causes": ["imu"]}, fair, fair])["quality"]["stretches"] == fair["quality"]["stretches"]
+    )
     worst = worst_verdict([fair, good | {"causes": ["imu"]}, good | {"causes": ["clocks"]}])
     assert (worst["quality"]["verdict"], worst["causes"]) == ("poor", ["imu", "clocks"])
     assert describe_verdict(worst).endswith("Causes: imu, clocks.")

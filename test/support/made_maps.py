@@ -64,16 +64,20 @@ def make_graph(height, bounds, resolution=0.1, color=None, variance=1e-4, **stru
     return graph
 
 
-def store_submaps(path, submaps, resolution=0.1, crs=None, trajectory=()):
+def store_submaps(path, submaps, resolution=0.1, crs=None, trajectory=(), meta=None):
     atlas = make_atlas(submaps, resolution)
     atlas.trajectory.extend([(*row, 0) for row in trajectory])
     file = MapFile(MapLock(path))
-    file.write(atlas.take_edits(), {"resolution": resolution, "frame_id": "utm" if crs else "map", "crs": crs})
+    file.write(
+        atlas.take_edits(), {"resolution": resolution, "frame_id": "utm" if crs else "map", "crs": crs} | (meta or {})
+    )
     file.close(Ending.FINISHED)
     return path
 
 
-def make_map(path, height, bounds, resolution=0.1, color=None, crs=None, trajectory=(), variance=1e-4, **structure):
+def make_map(
+    path, height, bounds, resolution=0.1, color=None, crs=None, trajectory=(), variance=1e-4, meta=None, **structure
+):
     """As `make_submaps`, stored. Trajectory rows are stamp (ns), x, y, z, qx, qy, qz, qw."""
     submaps = make_submaps(height, bounds, resolution, color, variance, **structure)
-    return store_submaps(path, submaps, resolution, crs, trajectory)
+    return store_submaps(path, submaps, resolution, crs, trajectory, meta)

@@ -1,69 +1,121 @@
-"""Gathers what the page says of the run that made the map."""
+"""Gathers the figures of the page's panel, in words that a client understands.
 
+They are read from the map as it now is, so that they hold after it has been merged, resumed, edited or cropped.
+"""
+
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
+import cv2
 import numpy as np
-import shapely
+import pyproj
+from numpy.typing import NDArray
 
+from terrain_recon.backend.pose_graph import PoseGraph
+from terrain_recon.backend.solver import gnss_residuals
 from terrain_recon.export.datum import height_datum
+from terrain_recon.export.web.path import DrivenPath
 from terrain_recon.map.terrain_map import StoredMap
-from terrain_recon.map.trajectory import steps_driven
-from terrain_recon.mapping.verdict import describe_verdict, verdict_of
+from terrain_recon.mapping.verdict import verdict_of
 
 _CALENDAR = (1e9, 4e9)  # s; other stamps count from a start-up, or are simulated
-_VERDICTS = {
-    "good": "The sensors and the poses agreed, the estimated error is small, and no fault was found in the inputs.",
-    "fair": "Some frames had trouble, or no scan could check the given poses there.",
-    "poor": "The inputs had a fault, tracking began anew from a guess, or many frames had trouble. Measure with care.",
-    "unknown": "Nothing is known of how well the scans fit the map.",
-}
-_GOOD_WITH_NO_ESTIMATE = "The scans agreed with the map. The release that made it did not estimate its error."
-_SPACING = 0.5  # m between the points of the path
+
+Row = tuple[str, str]  # a label and its text
 
 
-def run_figures(terrain: StoredMap, area: float, path_length: float) -> list[tuple[str, str]]:
-    """Return the labels and texts of the page's table. `area` is in square metres and `path_length` in metres."""
+@dataclass
+class Coverage:
+    """Counts the cells of ground that were measured and that were filled in, and finds how far they reach."""
+
+    resolution: float
+    measured: int = 0
+    filled: int = 0
+    corners: list[NDArray[Any]] = field(default_factory=list)  # of the convex hull of each block, in cells
+
+    def add(self, ix: int, iy: int, measured: NDArray[Any]) -> None:
+        """Add a block whose cells hold 1 where they were measured, 0 where they were filled in, and otherwise NaN."""
+        self.measured += int(np.count_nonzero(measured == 1))
+        self.filled += int(np.count_nonzero(measured == 0))
+        if (known := cv2.findNonZero(np.isfinite(measured).astype(np.uint8))) is not None:
+            self.corners.append(cv2.convexHull(known).reshape(-1, 2) + np.array([ix, iy]))
+
+    def sides(self) -> list[float]:
+        """Return the length and the width in metres of the smallest rectangle around the ground."""
+        corners = np.concatenate(self.corners)
+        sides = cv2.minAreaRect((corners - corners[0]).astype(np.float32))[1]
+        return sorted(((side + 1) * self.resolution for side in sides), reverse=True)
+
+
+def site_figures(terrain: StoredMap, coverage: Coverage, path: DrivenPath) -> list[dict[str, Any]]:
+    """Return the sections of the panel, each with a heading, rows and a note."""
+    return [_site(terrain, coverage, path), _accuracy(terrain), _coordinates(terrain)]
+
+
+def length_text(metres: float) -> str:
+    """Write a length with about as many digits as are worth reading."""
+    if metres < 0.995:
+        return f"{max(metres * 100, 1):.0f} cm"
+    if metres < 9.95:
+        return f"{metres:.1f} m"
+    return f"{metres:,.0f} m" if metres < 1e4 else f"{metres / 1e3:,.1f} km"
+
+
+def _site(terrain: StoredMap, coverage: Coverage, path: DrivenPath) -> dict[str, Any]:
+    cell_area = terrain.resolution**2
+    rows = [
+        ("Size", " by ".join(map(length_text, coverage.sides()))),
+        ("Ground measured", _area_text(coverage.measured * cell_area)),
+        ("Ground filled in", _area_text(coverage.filled * cell_area)),
+    ]
+    if path.runs:
+        rows.append(("Distance driven", length_text(path.length)))
+    if len(dates := path.stamps[(path.stamps > _CALENDAR[0]) & (path.stamps < _CALENDAR[1])]):
+        days = (f"{datetime.fromtimestamp(stamp, timezone.utc):%Y-%m-%d}" for stamp in (dates.min(), dates.max()))
+        rows.append(("Recorded (UTC)", " to ".join(dict.fromkeys(days))))
+    note = "Filled-in ground lies between scan lines or behind things. Its height is estimated from its surroundings."
+    return {"heading": "Site", "rows": rows, "note": note}
+
+
+def _accuracy(terrain: StoredMap) -> dict[str, Any]:
     report = terrain.reader.meta.get("report") or {}
-    stamps = terrain.trajectory()[:, 0]
-    figures = [("Ground", f"{area:,.0f} m²" if area < 1e5 else f"{area / 1e4:,.1f} ha")]
-    if len(stamps):
-        figures.append(("Drive", f"{path_length:,.0f} m" if path_length < 1e4 else f"{path_length / 1e3:,.1f} km"))
-        if _CALENDAR[0] < stamps[0] < _CALENDAR[1]:
-            figures.append(("Recorded", f"{datetime.fromtimestamp(stamps[0], timezone.utc):%Y-%m-%d %H:%M} UTC"))
-    if frames := report.get("frames"):
-        figures.append(("Frames fused", f"{frames['fused']:,} of {frames['received']:,}"))
-    if report.get("alignment_cm") is not None:
-        figures.append(("Scan fit", f"{report['alignment_cm']:.1f} cm, median"))
-    if report.get("loops"):
-        figures.append(("Loops closed", f"{report['loops']:,}"))
-    figures.append(("Cell size", f"{terrain.resolution:g} m"))
-    figures.append(("Coordinates", terrain.crs or f"Local, in the frame {terrain.frame_id}"))
+    quality = verdict_of(report)["quality"]
+    pose_graph = PoseGraph(terrain.atlas)
+    offsets = _offsets_from_gnss(pose_graph)
+    rows: list[Row] = [("Estimated error", "Not known")]
+    note = ""
+    if (error := quality.get("error_m")) and quality["verdict"] != "unknown":
+        rows = [("Error over 10 m", f"about {length_text(error['over_10_m'])}")]
+        rows.append(("Error end to end", f"about {length_text(error['total'])}"))
+        note = "These errors are the mapper's own estimates (one standard deviation)."
+        if len(offsets) or len(pose_graph.loop_closures):
+            note += " The second is from before GNSS or revisited places corrected the track."
+    if len(offsets):
+        typical, most = np.percentile(offsets, (50, 95))
+        rows.append(("Track from GNSS", f"typically {length_text(typical)}, and 95% within {length_text(most)}"))
+    rows.append(("Smallest detail", length_text(terrain.resolution)))
+    return {"heading": "Accuracy", "rows": rows, "note": note}
+
+
+def _coordinates(terrain: StoredMap) -> dict[str, Any]:
+    system = "Local, and not tied to the earth"
+    if terrain.crs:
+        crs = pyproj.CRS(terrain.crs)
+        system = f"{crs.name} ({':'.join(code)})" if (code := crs.to_authority()) else crs.name
     datum = height_datum(terrain)
-    return [*figures, ("Heights", datum[0].upper() + datum[1:])]
+    return {
+        "heading": "Coordinates",
+        "rows": [("System", system), ("Heights", datum[0].upper() + datum[1:])],
+        "note": "",
+    }
 
 
-def quality(terrain: StoredMap) -> dict[str, Any]:
-    """Return the verdict of the run that made the map, with a text that explains it."""
-    found = verdict_of(terrain.reader.meta.get("report"))
-    verdict = found["quality"]["verdict"]
-    meaning = _VERDICTS.get(verdict, _VERDICTS["unknown"])
-    if verdict == "good" and "error_m" not in found["quality"]:
-        meaning = _GOOD_WITH_NO_ESTIMATE
-    return {"verdict": verdict, "text": " ".join([*describe_verdict(found).splitlines(), meaning])}
+def _offsets_from_gnss(pose_graph: PoseGraph) -> NDArray[np.float64]:
+    """Return the horizontal distance in metres from the final track to each GNSS position that the map stores."""
+    factors = pose_graph.gnss_factors.rows
+    factors = factors[factors["aligned"] & pose_graph.are_shown(factors["keyframe"])]
+    return np.linalg.norm(gnss_residuals(pose_graph.corrections, factors)[:, :2], axis=1)
 
 
-def drives(terrain: StoredMap, crop: Any, most_points: int) -> tuple[list[np.ndarray], float]:
-    """Return the driven path within `crop`, a shapely shape or None, as unbroken runs of points, and its length."""
-    rows = terrain.trajectory()
-    within = crop is None or shapely.intersects_xy(crop, rows[:, 1], rows[:, 2])
-    numbers = np.flatnonzero(np.isfinite(rows).all(axis=1) & within)
-    rows = rows[numbers]
-    steps = steps_driven(rows)
-    breaks = np.isnan(steps) | (np.diff(numbers) > 1)
-    along = np.r_[0, np.cumsum(np.where(breaks, 0, steps))][: len(rows)]
-    length = float(along.max(initial=0))
-    marks = along // max(_SPACING, length / most_points)
-    runs = np.split(np.arange(len(rows)), np.flatnonzero(breaks) + 1)
-    kept = [run[np.unique(marks[run], return_index=True)[1]] for run in runs]
-    return [rows[run, 1:4] for run in kept if len(run) > 1], length
+def _area_text(square_metres: float) -> str:
+    return f"{square_metres:,.0f} m²" if square_metres < 1e5 else f"{square_metres / 1e4:,.1f} ha"

@@ -1,52 +1,52 @@
 """Makes one mesh of the structure, as fine as the room that is left in the page allows."""
 
+import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from terrain_recon.export.rasters.cutout import Progress
-from terrain_recon.export.web.ground import HAS_INTENSITY, HAS_PHOTO
-from terrain_recon.export.web.packing import packed
+from terrain_recon.export.web.layers import STANDING, PageLayer
+from terrain_recon.export.web.meshes import PageMesh
 from terrain_recon.export.web.voxels import BLOCK, MOST_TRIANGLES, PageVoxels
 from terrain_recon.mesh.structure.meshing import COARSEST, Detail, StructureMesh, mesh_samples
 from terrain_recon.mesh.structure.surface import REACH
 
 _BYTES_A_TRIANGLE = 9  # about; the true size is checked
+_TEXTURED_COLOR_TOLERANCE = 48.0  # of 255
 _TRIAL = 0.1  # the share of the voxels from which the triangles of all are estimated
 _DOUBT = 0.3  # the share by which that estimate may be too high
 
 
 @dataclass(frozen=True)
-class PackedStructure:
-    """The structure's mesh, as the packed columns that the page reads."""
+class PageStructure:
+    """The structure's mesh, and each layer's codes for its vertices."""
 
-    columns: dict[str, Any]
-    triangles: int
+    mesh: PageMesh
+    codes: dict[str, NDArray[np.uint8]]
     is_thinned: bool
 
 
-def pack_structure(
-    voxels: PageVoxels, origin: NDArray[np.float64], room: int, progress: Progress
-) -> PackedStructure | None:
-    """Pack the finest mesh that fits in `room` bytes.
-
-    The result has no columns if nothing fits, and is None if there is no structure.
-    """
+def mesh_structure(
+    voxels: PageVoxels, layers: list[PageLayer], origin: NDArray[np.float64], room: int, progress: Progress
+) -> PageStructure:
+    """Return the finest mesh that fits in `room` bytes. It is empty if there is no structure, or if nothing fits."""
     most = min(room // _BYTES_A_TRIANGLE, MOST_TRIANGLES)
     for coarseness in range(2 * voxels.level, COARSEST + 1):
         if (parts := _meshes(voxels, coarseness, most, progress)) is None:
             continue
-        if not parts and not coarseness:
-            return None
-        columns = _columns(voxels, parts, origin) if parts else {}
-        if sum(len(column["data"]) for column in columns.values()) <= room:
-            return PackedStructure(columns, sum(len(part.triangles) for part in parts), coarseness > 0)
-    return PackedStructure({}, 0, True)
+        if not parts:
+            return PageStructure(PageMesh(), {}, coarseness > 0)
+        mesh = _joined(parts)
+        by_reader = {read: read(mesh.vertices) for read in {layer.structure for layer in layers} if read}
+        codes = {f"layer{number}": by_reader[each.structure] for number, each in enumerate(layers) if each.structure}
+        if len(json.dumps(mesh.described(origin, codes))) <= room:
+            return PageStructure(mesh, codes, coarseness > 0)
+    return PageStructure(PageMesh(), {}, True)
 
 
 def _meshes(voxels: PageVoxels, coarseness: int, most: int, progress: Progress) -> list[StructureMesh] | None:
@@ -55,6 +55,8 @@ def _meshes(voxels: PageVoxels, coarseness: int, most: int, progress: Progress) 
     resolution = voxels.cutout.terrain.resolution
     keep = None if crop is None else partial(shapely.intersects_xy, crop)
     detail = Detail.of(coarseness, resolution)
+    if len(voxels.album):  # Textures give the colours, so the vertices need not follow them.
+        detail = replace(detail, color_tolerance=_TEXTURED_COLOR_TOLERANCE)
     side = BLOCK << detail.level
     squares = list(voxels.shares(side).items())
     random.Random(0).shuffle(squares)  # so that the first few stand for all
@@ -76,18 +78,15 @@ def _meshes(voxels: PageVoxels, coarseness: int, most: int, progress: Progress) 
     return parts
 
 
-def _columns(voxels: PageVoxels, parts: list[StructureMesh], origin: NDArray[np.float64]) -> dict[str, Any]:
-    """Join the meshes, and pack their vertices in centimetres from `origin`, their colours and their faces."""
-    centimetres = np.concatenate([np.rint((part.vertices + np.r_[part.origin, 0] - origin) * 100) for part in parts])
-    firsts = np.cumsum([0, *(len(part.vertices) for part in parts)])
+def _joined(parts: list[StructureMesh]) -> PageMesh:
+    firsts = np.cumsum([0, *(len(part.vertices) for part in parts)], dtype=np.int32)
     has_photo = np.concatenate([part.seen > 0.5 for part in parts])
     colors = np.concatenate([part.colors for part in parts])
-    colors[~has_photo] = 0
-    intensity = voxels.intensities(centimetres / 100 + origin)
-    columns = dict(zip(("east", "north", "up", "red", "green", "blue"), (*centimetres.T, *colors.T), strict=True))
-    columns["faces"] = np.concatenate([p.triangles.ravel() + first for p, first in zip(parts, firsts, strict=False)])
-    columns["flags"] = (np.where(has_photo, HAS_PHOTO, 0) | np.where(np.isnan(intensity), 0, HAS_INTENSITY)).astype(
-        np.uint8
+    colors[~has_photo] = STANDING
+    return PageMesh(
+        np.concatenate([part.vertices + np.array([*part.origin, 0.0]) for part in parts]),
+        np.concatenate([part.triangles + first for part, first in zip(parts, firsts, strict=False)]),
+        np.concatenate([part.normals for part in parts]),
+        colors,
+        has_photo,
     )
-    columns["intensity"] = np.rint(np.nan_to_num(intensity).clip(0, 1) * 255).astype(np.uint8)
-    return {name: packed(values) for name, values in columns.items()}

@@ -10,10 +10,12 @@ from scipy.spatial import cKDTree
 from terrain_recon.export.rasters.cutout import Cutout
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.region import read_structure
+from terrain_recon.mesh.stereo_structure import with_stereo
 from terrain_recon.mesh.structure.lattice import distinct, keys_of, merged
 from terrain_recon.mesh.structure.meshing import COARSEST
 from terrain_recon.mesh.structure.samples import read_samples, shifted_within
 from terrain_recon.mesh.structure.surface import COLUMNS, Samples
+from terrain_recon.mesh.textured_pieces import PHOTOS_KEPT
 
 BLOCK = 256  # cells along the side of what is added at once
 MOST_TRIANGLES = 1_200_000  # that a phone still turns smoothly
@@ -40,6 +42,8 @@ class PageVoxels:
     def __init__(self, cutout: Cutout, level: int) -> None:
         self.cutout = cutout
         self.level = level
+        self.album = cutout.terrain.album.levelled(PHOTOS_KEPT)
+        self._with_stereo = with_stereo(cutout.terrain.graph, self.album, cutout.terrain.clearance)
         self._samples: dict[tuple[int, int], NDArray[np.float32]] = {}  # by each block's first cell, and relative to it
         self._returns: list[NDArray[np.float32]] = [np.empty((0, 4), np.float32)]  # x, y, z and intensity
         self._corner = np.array([*cutout.bounds[:2], 0.0])  # the origin of `_returns`
@@ -49,7 +53,7 @@ class PageVoxels:
         graph = self.cutout.terrain.graph
         cells = (ix, iy, BLOCK, BLOCK)
         size = graph.resolution * 2**self.level
-        if not len(samples := read_samples(graph, cells, size, "camera")):
+        if not len(samples := read_samples(self._with_stereo, cells, size, "camera")):
             return
         self._samples[ix, iy] = samples.astype(np.float32)
         structure = read_structure(graph, *cells)

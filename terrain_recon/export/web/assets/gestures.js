@@ -1,71 +1,168 @@
-// The mouse, fingers and keys move the camera. A press that hardly moves is a click.
+// Turns the mouse, fingers and the wheel into moves of the camera, clicks, and drags of a measurement's points.
 
-const CLICK_PIXELS = 6;
-const WHEEL_PAUSE = 400;  // ms, after which the wheel begins a new gesture
-const ARROWS = { ArrowLeft: [40, 0], ArrowRight: [-40, 0], ArrowUp: [0, 40], ArrowDown: [0, -40] };
+import { apart, between, clamp, minus } from "./vectors.js";
 
-function listenForGestures(canvas, camera, { begin, moved, click }) {
-  const pointers = new Map(), pixelOf = event => [event.clientX, event.clientY];
-  let isDrag = false, lastWheel = -Infinity;
+// In pixels: how far a press may move and still be a click, and how far from a point it still takes hold of it.
+const REACH = { mouse: { click: 5, grab: 10 }, touch: { click: 10, grab: 20 } };
+const DOUBLE_TAP = { ms: 350, pixels: 30 };
+const TWIST_START = 0.2; // radians that two fingers turn before the map does, so that a pinch does not spin it
+const PIXELS_A_RADIAN = 200;
 
-  const grip = () => {
-    const [a, b] = pointers.values(), apart = minus(b, a);
-    return { middle: between(a, b, 0.5), width: Math.hypot(...apart) || 1, angle: Math.atan2(apart[1], apart[0]) };
-  };
+export class Gestures {
+  #pointers = new Map(); // the pixel of each that is down
+  #press = null; // the gesture under way
+  #lastTap = null;
+  #wheel = null;
 
-  canvas.addEventListener("pointerdown", event => {
-    canvas.setPointerCapture(event.pointerId);
-    pointers.set(event.pointerId, pixelOf(event));
-    isDrag = pointers.size > 1;
-    if (isDrag) begin();
-  });
-
-  canvas.addEventListener("pointermove", event => {
-    if (!pointers.has(event.pointerId)) return;
-    const step = minus(pixelOf(event), pointers.get(event.pointerId));
-    if (!isDrag) {
-      if (Math.hypot(...step) < CLICK_PIXELS) return;
-      isDrag = true;
-      canvas.classList.add("dragged");
-      begin();
-    }
-    const before = pointers.size > 1 && grip();
-    pointers.set(event.pointerId, pixelOf(event));
-    if (before) {
-      const after = grip();
-      camera.pan(...minus(after.middle, before.middle));
-      camera.zoom(before.width / after.width, after.middle);
-      camera.yaw -= after.angle - before.angle;
-    } else {
-      const isSecondary = event.buttons > 1 || event.shiftKey || event.ctrlKey;
-      if (isSecondary !== (camera.view === "top")) camera.pan(...step); else camera.orbit(...step);
-    }
-    moved();
-  });
-
-  for (const type of ["pointerup", "pointercancel"]) {
-    canvas.addEventListener(type, event => {
-      if (pointers.delete(event.pointerId) && !isDrag && type === "pointerup" && event.button === 0) click(pixelOf(event));
-      canvas.classList.remove("dragged");
+  /** `changed` is called after anything has moved. */
+  constructor(canvas, navigation, measuring, changed) {
+    Object.assign(this, { canvas, navigation, measuring });
+    const listen = (type, handle) => {
+      const listener = (event) => {
+        handle(event, [event.offsetX, event.offsetY]);
+        changed();
+      };
+      canvas.addEventListener(type, listener, { passive: false });
+    };
+    listen("pointerdown", (event, pixel) => this.#down(event, pixel));
+    listen("pointermove", (event, pixel) => this.#move(event, pixel));
+    listen("pointerup", (event, pixel) => this.#up(event, pixel));
+    listen("pointercancel", (event) => this.#up(event, null));
+    listen("wheel", (event, pixel) => this.#turnWheel(event, pixel));
+    // Only this event says whether the system counts a press as the second of a double click.
+    canvas.addEventListener("mousedown", (event) => {
+      if (this.#press) {
+        this.#press.isSecond = event.detail === 2;
+      }
     });
+    canvas.addEventListener("contextmenu", (event) => event.preventDefault());
+    // Otherwise a tap would also be sent as a click, and a swipe would make the browser swallow the next tap on a button.
+    canvas.addEventListener("touchstart", (event) => event.preventDefault(), { passive: false });
   }
 
-  canvas.addEventListener("wheel", event => {
+  #down(event, pixel) {
+    this.canvas.setPointerCapture(event.pointerId);
+    this.navigation.finishGlide();
+    this.#pointers.set(event.pointerId, pixel);
+    if (this.#pointers.size > 1) {
+      this.#press = { kind: "pinch", grip: this.navigation.grip(this.#fingers().middle), twist: 0 };
+      return;
+    }
+    const reach = REACH[event.pointerType] ?? REACH.touch;
+    const isPrimary = event.button === 0 && !event.shiftKey && !event.ctrlKey;
+    this.#press = { kind: "click", reach, isPrimary, handle: isPrimary && this.measuring.handleAt(pixel, reach.grab) };
+  }
+
+  #move(event, pixel) {
+    const last = this.#pointers.get(event.pointerId);
+    if (!last) {
+      this.canvas.classList.toggle("over-point", Boolean(this.measuring.handleAt(pixel, REACH.mouse.grab)));
+      return;
+    }
+    const press = this.#press;
+    if (press.kind === "click") {
+      if (apart(pixel, last) < press.reach.click) {
+        return;
+      }
+      this.#beginDrag(last);
+    }
+    const before = this.#pointers.size > 1 && this.#fingers();
+    this.#pointers.set(event.pointerId, pixel);
+    if (before) {
+      this.#pinch(before, this.#fingers());
+    } else if (press.kind === "point") {
+      // The point keeps its offset from the finger, so that it does not jump as the drag begins.
+      this.measuring.dragTo(minus(pixel, press.offset));
+    } else if (press.kind === "orbit") {
+      this.navigation.orbit(...minus(pixel, last));
+    } else {
+      this.navigation.pan(...minus(pixel, last), press.grip.point);
+    }
+  }
+
+  #beginDrag(pixel) {
+    const { navigation, measuring } = this;
+    const press = this.#press;
+    this.canvas.classList.add("dragged");
+    if (press.handle) {
+      Object.assign(press, { kind: "point", offset: minus(pixel, press.handle.pixel) });
+      measuring.beginDrag(press.handle);
+    } else if (press.isPrimary === (navigation.camera.view === "top")) {
+      Object.assign(press, { kind: "pan", grip: navigation.grip(pixel) });
+    } else {
+      press.kind = "orbit";
+      navigation.anchor();
+    }
+  }
+
+  #pinch(before, after) {
+    const press = this.#press;
+    const turn = Math.atan2(Math.sin(after.angle - before.angle), Math.cos(after.angle - before.angle));
+    this.navigation.zoom(before.width / after.width, press.grip);
+    this.navigation.pan(...minus(after.middle, before.middle), press.grip.point);
+    press.twist += turn;
+    press.isTwisting ||= Math.abs(press.twist) > TWIST_START;
+    if (press.isTwisting) {
+      this.navigation.orbit(-turn * PIXELS_A_RADIAN, 0);
+    }
+  }
+
+  #fingers() {
+    const [a, b] = this.#pointers.values();
+    const [dx, dy] = minus(b, a);
+    return { middle: between(a, b, 0.5), width: Math.hypot(dx, dy) || 1, angle: Math.atan2(dy, dx) };
+  }
+
+  /** `pixel` is null if the browser has taken the gesture away. */
+  #up(event, pixel) {
+    if (!this.#pointers.delete(event.pointerId) || this.#pointers.size) {
+      return;
+    }
+    const press = this.#press;
+    this.#press = null;
+    this.canvas.classList.remove("dragged");
+    if (press.kind === "pan" || press.kind === "pinch") {
+      this.navigation.anchor();
+    }
+    if (press.kind !== "click" || !pixel || !press.isPrimary) {
+      return;
+    }
+    if (event.pointerType === "mouse" ? press.isSecond : this.#isSecondTap(event, pixel)) {
+      this.#doubleClick(pixel);
+    } else {
+      this.measuring.click(pixel, press.reach.grab);
+    }
+  }
+
+  #isSecondTap({ timeStamp }, pixel) {
+    const last = this.#lastTap;
+    const isSecond = last && timeStamp - last.timeStamp < DOUBLE_TAP.ms && apart(pixel, last.pixel) < DOUBLE_TAP.pixels;
+    this.#lastTap = isSecond ? null : { timeStamp, pixel };
+    return isSecond;
+  }
+
+  /** A double click ends a measurement that is being drawn, and otherwise goes to the place. */
+  #doubleClick(pixel) {
+    const navigation = this.navigation;
+    if (!this.measuring.takeDoubleClick()) {
+      const point = navigation.pick(pixel);
+      if (point) {
+        navigation.smoothly(() => navigation.focus(point));
+      }
+    }
+  }
+
+  #turnWheel(event, pixel) {
+    const navigation = this.navigation;
+    const view = () => JSON.stringify([pixel, navigation.camera.pose]);
     event.preventDefault();
-    if (event.timeStamp - lastWheel > WHEEL_PAUSE) begin();
-    lastWheel = event.timeStamp;
-    // A touchpad's pinch arrives as a small turn with Ctrl held.
-    const rate = event.deltaMode ? 0.05 : event.ctrlKey ? 0.01 : 0.0015;
-    camera.zoom(Math.exp(clamp(event.deltaY * rate, -0.7, 0.7)), pixelOf(event));
-    moved();
-  }, { passive: false });
-
-  canvas.addEventListener("keydown", event => {
-    if (event.ctrlKey || event.metaKey) return;
-    if (ARROWS[event.key]) camera[event.shiftKey ? "orbit" : "pan"](...ARROWS[event.key]);
-    if ("+=-".includes(event.key)) camera.zoom(event.key === "-" ? 1.25 : 0.8);
-    moved();
-  });
-
-  canvas.addEventListener("contextmenu", event => event.preventDefault());
+    navigation.finishGlide();
+    // Picking is slow without a graphics card, so a point is kept for as long as nothing but the wheel has moved.
+    const grip = this.#wheel?.view === view() && this.#wheel.grip.isOnMap ? this.#wheel.grip : navigation.grip(pixel);
+    // The wheel may count in lines, and a touchpad's pinch arrives as a small turn with Ctrl held.
+    const rateInPixels = event.ctrlKey ? 0.01 : 0.0015;
+    const rate = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? rateInPixels : 0.05;
+    navigation.zoom(Math.exp(clamp(event.deltaY * rate, -0.7, 0.7)), grip);
+    this.#wheel = { view: view(), grip };
+  }
 }
