@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from terrain_recon.geometry.rotations import Doubles, is_tilted, norm, pose_difference, so3_log
+from terrain_recon.geometry.rotations import UP, Doubles, is_tilted, norm, pose_difference, so3_log
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.odometry.kalman import (
@@ -214,7 +214,10 @@ class Estimator:
             return measured, 0.0
         motion = np.concatenate([guess.previous_pose.rotation @ given.step.translation, np.zeros(3)])
         if not self._scan.is_lidar:
-            motion *= LEVEL_AXES  # A camera always sees just a patch of the ground, and that does not ride along.
+            # A camera always sees just a patch of the ground. That does not ride along, so it keeps its say on how far
+            # the camera is above it. It is level, as a floor or a stair is, or else it slopes as the vehicle does.
+            up = max(UP, guess.pose.rotation[:, 2], key=lambda axis: float(axis @ fit.ground_normal))
+            motion[:3] -= up * (up @ motion[:3])
         if (length := norm(motion)) < PARAMETERS.step_translation[0]:
             return measured, 0.0
         along = motion / length

@@ -84,6 +84,13 @@ class ScanFit:
         """
         return np.array([self._inliers.sum(), self._inliers @ self._steepness]) / max(self.points, 1)
 
+    @cached_property
+    def ground_normal(self) -> Doubles:
+        """The mean upward normal of the matched surfaces that slope by less than 45°, or else the vertical."""
+        normals = self.matches[:3]
+        total = normals @ (self._inliers * np.sign(normals[2]) * (self._steepness < 0.5)) + (0.0, 0.0, 1e-9)
+        return np.asarray(total / norm(total))
+
     @property
     def has_overlap(self) -> bool:
         return self.matches.shape[1] >= PARAMETERS.fewest_matches
