@@ -6,6 +6,7 @@ from typing import Any
 from terrain_recon.config.schema import setting
 
 DRIVING_LAYERS = ("slope", "step", "roughness", "traversability")
+COVERAGE = ("unseen", "measured", "interpolated", "possible drop")  # The classes of the layer `coverage`, by id.
 LIMIT_SHARES = (0.0, 0.5, 0.99, 1.0)  # of a limit, and the colour that shows each
 LIMIT_COLORS = ((70, 160, 90), (235, 220, 90), (240, 140, 50), (200, 30, 45))
 

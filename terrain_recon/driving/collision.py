@@ -19,8 +19,6 @@ from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, occupied_blocks
 
-MOST_UNSEEN = 0.1  # An area is unknown if more than this share of it was not seen.
-_LARGEST_SHADOW = 0.1  # m². An area is also unknown if one piece that may hide a drop is larger than this.
 _BLOCK_TILES = 4
 _LISTED_OBSTACLES = 100
 _MIN_COVER = 1e-4  # A smaller share of a cell's area is only rounding at a shared edge.
@@ -53,11 +51,15 @@ class Verdict:
     verdict: Literal["free", "blocked", "unknown"]
     unseen: float  # The share of the area that was not seen.
     obstacles: list[Obstacle]  # The zones come first, and then the largest groups of blocked cells.
+    possible_drop: tuple[float, float] | None = None  # The x and y of one, if the area holds any.
 
     def describe(self) -> str:
         """Return the verdict as one line for the user."""
         if not self.obstacles:
-            return f"{self.verdict}: nothing in the way, and {self.unseen:.0%} of the area is unseen"
+            if self.possible_drop:
+                return "unknown: a possible drop at {:.2f},{:.2f}".format(*self.possible_drop)
+            share = "under 1%" if self.verdict == "unknown" and self.unseen < 0.01 else f"{self.unseen:.0%}"
+            return f"{self.verdict}: nothing in the way, and {share} of the area is unseen"
         first = self.obstacles[0]
         others = len(self.obstacles) - 1
         places = "place" if others == 1 else "places"
@@ -71,29 +73,32 @@ class Verdict:
 def check_area(graph: TileGraph, area: BaseGeometry, vehicle: VehicleSettings, zones: Sequence[Zone] = ()) -> Verdict:
     """Check an area, to which no margin is added.
 
-    It is blocked if any part of it is. Otherwise it is unknown if more than a tenth was not seen, or if a drop may be
-    hidden in it. Otherwise it is free.
+    It is blocked if any cell that it overlaps is. Otherwise it is unknown if any is unseen or a possible drop.
+    Otherwise it is free. So an area is never free if a part of it is not.
     """
     obstacles = []
     for zone in zones:
         if point := contact(area, zone.shape):
             obstacles.append(Obstacle(*point, None, "keep_out", f"keep-out zone {zone.name}", 0))
     seen = 0.0  # m²
-    hidden = 0.0  # m², of the largest piece that may hide a drop.
+    on_tiles = 0.0  # m²
+    has_unknown = False
+    drop = None
     groups: list[Obstacle] = []
     for part in _parts(graph, area):
         layers = read_layers(graph, *cell_span(part.bounds, graph.resolution), vehicle)
         cover = cell_cover(part, _grid(layers.region), graph.resolution)
-        if (shadows := layers.may_drop & (cover > 0.5)).any():
-            areas = cv2.connectedComponentsWithStats(shadows.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
-            hidden = max(hidden, float(areas.max()) * graph.resolution**2)
-        cover = np.where(np.isnan(layers.region.height), 0, cover)
-        seen += float(cover.sum()) * graph.resolution**2
-        groups += _blocked_groups(layers, layers.blocked & (cover > min(_MIN_COVER, cover.max() / 2)))
+        overlaps = cover > min(_MIN_COVER, cover.max() / 2)
+        is_unknown = np.isnan(layers.region.height)
+        has_unknown |= bool((overlaps & is_unknown).any())
+        drop = drop or _first_centre(layers.region, overlaps & layers.may_drop)
+        on_tiles += part.area
+        seen += float(cover[~is_unknown].sum()) * graph.resolution**2
+        groups += _blocked_groups(layers, overlaps & layers.blocked)
+    has_unknown |= area.area - on_tiles > min(_MIN_COVER * graph.resolution**2, area.area / 2)
     obstacles += sorted(groups, key=lambda group: -group.cells)[:_LISTED_OBSTACLES]
     unseen = round(max(1 - seen / area.area, 0.0), 4)
-    is_unknown = unseen > MOST_UNSEEN or hidden > _LARGEST_SHADOW
-    return Verdict("blocked" if obstacles else "unknown" if is_unknown else "free", unseen, obstacles)
+    return Verdict("blocked" if obstacles else "unknown" if has_unknown else "free", unseen, obstacles, drop)
 
 
 def zone_cells(region: Region, zones: Sequence[Zone]) -> NDArray[np.bool_]:
@@ -118,6 +123,15 @@ def _parts(graph: TileGraph, area: BaseGeometry) -> Iterator[BaseGeometry]:
         block = shapely.box(ix * size, iy * size, (ix + columns) * size, (iy + rows) * size)
         if area.intersects(block) and (part := area.intersection(block)).area > 0:
             yield part
+
+
+def _first_centre(region: Region, cells: NDArray[np.bool_]) -> tuple[float, float] | None:
+    """Return the x and y of one of these cells, or None if there are none."""
+    if not cells.any():
+        return None
+    row, column = np.argwhere(cells)[0]
+    x, y = region.centers()
+    return round(float(x[column]), 3), round(float(y[row]), 3)
 
 
 def _grid(region: Region) -> Grid:

@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.config.vehicle import DRIVING_LAYERS, LIMIT_COLORS, LIMIT_SHARES, VehicleSettings
+from terrain_recon.config.vehicle import COVERAGE, DRIVING_LAYERS, LIMIT_COLORS, LIMIT_SHARES, VehicleSettings
 from terrain_recon.driving.relief import Grid, median_along, raise_tops, step_heights
-from terrain_recon.map.cells import HEADROOM_STEP, MEASURED, RISE_STEP
+from terrain_recon.map.cells import HEADROOM_STEP, MEASURED, POSSIBLE_DROP, RISE_STEP
 from terrain_recon.map.gaps import fill_gaps
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import MAX_GAP, Region, as_region, gap_reach, read_cells
@@ -53,7 +53,7 @@ class Layers:
     step: Grid  # m
     roughness: Grid  # m
     uncertainty: Grid  # Of the height, as a share of the step that blocks.
-    may_drop: NDArray[np.bool_]  # The shadows that lie in the ground itself, as over a ditch.
+    may_drop: NDArray[np.bool_]  # Where rays should have met the ground and did not, as over a ditch or water.
 
     def share_of_limit(self, name: str) -> Grid:
         """Return how near a layer comes to the vehicle's limit, from 0 to 1. Traversability is the worst of three."""
@@ -73,9 +73,20 @@ class Layers:
         return self.share_of_limit("traversability") >= 1
 
     def costs(self) -> NDArray[np.int8]:
-        """Return the costs of an OccupancyGrid: -1 for unknown, 0 to 99 for passable, and 100 for blocked."""
+        """Return the costs of an OccupancyGrid: -1 for unknown, 0 to 99 for passable, and 100 for blocked.
+
+        A possible drop is 100 too, because planners drive over unknown cells.
+        """
         share = self.share_of_limit("traversability")
-        return np.where(np.isnan(share), -1, np.where(share >= 1, 100, share * 99)).astype(np.int8)
+        return np.select([(share >= 1) | self.may_drop, np.isnan(share)], [100, -1], share * 99).astype(np.int8)
+
+    @property
+    def coverage(self) -> NDArray[np.uint8]:
+        """For each cell, the index into COVERAGE of how it is known."""
+        is_known = ~np.isnan(self.region.height)
+        conditions = {"possible drop": self.may_drop, "measured": self.region.measured, "interpolated": is_known}
+        ids = [COVERAGE.index(name) for name in conditions]
+        return np.select(list(conditions.values()), ids, COVERAGE.index("unseen")).astype(np.uint8)
 
     def colors(self, name: str) -> NDArray[np.uint8]:
         """Return colours that go from green to orange as the limit nears, and are red where it is reached."""
@@ -92,8 +103,8 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     step_gap = _cells(_STEP_GAP, size)
     top_reach = _cells(_TOP_REACH, size)
     fill_reach = gap_reach(size)
-    margin = top_reach + max(step_gap, (trend_samples + 1) * stride) + fill_reach
-    region, obstacle_height, measured_ground = _surface_for_vehicle(
+    margin = top_reach + max(step_gap, (trend_samples + 1) * stride) + 2 * fill_reach
+    region, obstacle_height, measured_ground, may_drop = _surface_for_vehicle(
         graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, vehicle
     )
 
@@ -104,6 +115,7 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     fill_gaps(height, *unused, fill_reach, size)
     ground_gap_rises = fill_gaps(measured_ground, *unused, fill_reach, size)
     gap_rises = fill_gaps(region.height, region.color, region.has_color, region.intensity, fill_reach, size)
+    gap_rises = np.maximum(gap_rises, _close_small_holes(region, height, fill_reach))
     measured = np.where(region.measured & ~is_obstacle, height, np.float32(np.nan))
 
     differences = ((_rise_along_rows(height, stride), (0, stride)), (_rise_along_rows(height.T, stride).T, (stride, 0)))
@@ -123,7 +135,7 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     explained = _SHADOW_RISE + _SIGMAS * roughness + trend * np.float32(MAX_GAP / size)
     noise = _SIGMAS * np.sqrt(cv2.dilate(np.where(np.isnan(measured), 0, region.variance), np.ones((3, 3), np.uint8)))
     is_shadow = _shadows(gap_rises > explained, ~region.measured)
-    may_drop = _shadows(
+    is_shadow |= _shadows(
         ground_gap_rises > explained + np.minimum(noise, np.float32(_SHADOW_RISE / 2)), ~region.measured
     )
 
@@ -146,8 +158,8 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
 
 def _surface_for_vehicle(
     graph: TileGraph, ix: int, iy: int, columns: int, rows: int, vehicle: VehicleSettings
-) -> tuple[Region, Grid, Grid]:
-    """Return the surface that this vehicle would meet, how far that stands above the ground, and the measured ground.
+) -> tuple[Region, Grid, Grid, NDArray[np.bool_]]:
+    """Return the surface that this vehicle would meet, its height over the ground, the measured ground, and the drops.
 
     The `height` layer leaves out overhangs above the map's clearance, so it is corrected to the vehicle's own height.
     """
@@ -168,7 +180,25 @@ def _surface_for_vehicle(
         # With no ground around it, as from a level 2D laser, an obstacle may be of any height.
         lacks_ground = ~has_room & np.isnan(ground["height"])
         obstacle_height[lacks_ground] = np.maximum(obstacle_height[lacks_ground], vehicle.max_step)
-    return as_region(cells, ix, iy, graph.resolution), obstacle_height, measured_ground
+    may_drop = cells["flags"] & POSSIBLE_DROP > 0
+    return as_region(cells, ix, iy, graph.resolution), obstacle_height, measured_ground, may_drop
+
+
+def _close_small_holes(region: Region, ground_height: Grid, reach: int) -> Grid:
+    """Fill, in place, the holes that are narrower than `reach` cells every way. Returns what `fill_gaps` does.
+
+    Far scan lines are dotted, so lines through a cell may slip between their dots. They cannot once those are joined.
+    """
+    square = np.ones((reach | 1,) * 2, np.uint8)
+    is_open = np.isnan(region.height)
+    is_small = is_open & (cv2.morphologyEx(region.measured.astype(np.uint8), cv2.MORPH_CLOSE, square) > 0)
+    rises = np.zeros(is_open.shape, np.float32)
+    if is_small.any():
+        height = region.height.copy()
+        unused = region.color.copy(), region.has_color.copy(), region.intensity.copy()
+        rises[is_small] = fill_gaps(height, *unused, reach, region.resolution)[is_small]
+        region.height[is_small] = ground_height[is_small] = height[is_small]
+    return rises
 
 
 def _shadows(suspect: NDArray[np.bool_], is_gap: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -9,7 +9,7 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,7 @@ from terrain_recon.map.edits import Edits, SubmapRow
 from terrain_recon.map.keyframes import Keyframes
 from terrain_recon.map.placements import SubmapVersion
 from terrain_recon.map.reader import MapReader
+from terrain_recon.map.sighting import Sighting, drive_ends
 from terrain_recon.map.submap import Submap, base_near
 from terrain_recon.map.trajectory import Trajectory
 
@@ -70,6 +71,8 @@ class Atlas:
         self.active: dict[TileKey, Active] = {}  # by tile of the local frame
         self.generation = 0  # It changes whenever `active` does.
         self.reuses_submaps = False
+        self.now: Sighting | None = None  # Of the frame that is being fused.
+        self.stored_drives: list[Sighting] = []  # The end of each drive that the map held when it was resumed.
         self.graph = ComposedGraph(TileComposer(resolution, clearance, memory_mb), self.keyframes, self._copy_active)
         self.lock = self.graph.lock
         self._submaps_by_keyframe: defaultdict[int, set[int]] = defaultdict(set)
@@ -107,10 +110,11 @@ class Atlas:
         """Return the submap that takes what is seen of this tile of the local frame, and make it if need be."""
         if key not in self.active:
             earlier = self._reusable(key)
-            if earlier is not None and (submap := self.submap(earlier)) is not None:
-                self._put(self.rows[earlier]._replace(active=True), submap.copy())
+            submap = None if earlier is None else self.submap(earlier)
+            if earlier is not None and submap and (not (self.now and submap.seen) or self.now.follows(submap.seen)):
+                self._put(self.rows[earlier]._replace(active=True), replace(submap.copy(), seen=self.now))
             else:
-                submap = Submap(key, base_near(ground_altitude, self.resolution), ground_altitude)
+                submap = Submap(key, base_near(ground_altitude, self.resolution), ground_altitude, seen=self.now)
                 self.add(submap, self.keyframe, active=True)
         return self.active[key]
 
@@ -134,6 +138,7 @@ class Atlas:
                 self._retire(active)
             elif distance < _NEARER_SHARE * active.submap.nearest:
                 active.submap.nearest = distance
+                active.submap.seen = self.now
                 active.submap.ground_altitude = ground_altitude
                 self._unsaved_active.add(key)
                 if (row := self.rows[active.number]).keyframe != self.keyframe:
@@ -212,6 +217,8 @@ class Atlas:
         yield first
         for number, row in other.rows.items():
             if (submap := other.submap(number)) is not None:
+                if submap.seen:
+                    submap = replace(submap, seen=submap.seen._replace(clock=first + submap.seen.clock))
                 self.add(_pruned(submap, self.resolution) if row.active else submap, first + row.keyframe)
             yield first
         for _ in self.photos.adopt(other.photos, {number: first + number for number in range(len(other.keyframes))}):
@@ -270,6 +277,7 @@ class Atlas:
         self._next_number = max(self.rows, default=0) + 1
         if resume:
             self.drop_spoilt_records()
+            self.stored_drives = drive_ends(reader.sightings.values())
             self.trajectory.continue_after(reader.trajectory_length())
             for row in [row for row in self.rows.values() if row.active]:
                 if submap := self._load(row):
@@ -333,7 +341,10 @@ class Atlas:
         self.records.load = reader.record
 
     def _load(self, row: SubmapRow) -> Submap | None:
-        return self._reader.submap(row.number, row.key) if self._reader else None
+        if self._reader is None or (submap := self._reader.submap(row.number, row.key)) is None:
+            return None
+        submap.seen = submap.seen or self._reader.sightings.get(row.keyframe)  # Earlier formats store none.
+        return submap
 
     def _is_active(self, row: SubmapRow) -> bool:
         """A map that is opened only for reading has no active submaps, whatever its rows say."""

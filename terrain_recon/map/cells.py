@@ -44,6 +44,7 @@ RISE_STEP = 0.001  # m
 HEADROOM_STEP = 0.05  # m
 MEASURED = 1  # A flag: the height was measured, not interpolated.
 COLORED = 2  # A flag: the cell has a colour.
+POSSIBLE_DROP = 4  # A flag: rays should have met the ground here, and did not. The height is unknown.
 
 # A point of the structure, which is all that stands on the ground or hangs over it. Its x and y count from the
 # tile's south-western corner.

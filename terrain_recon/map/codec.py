@@ -11,14 +11,20 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from terrain_recon.map.cells import TileKey
+from terrain_recon.map.cells import TILE_SIZE, TileKey
 from terrain_recon.map.channels import ExtraChannel, Records, extra_channels, fields_of, with_channels
 from terrain_recon.map.height_cells import CELLS_SHAPE, HYPOTHESIS, HeightCells
-from terrain_recon.map.submap import VOXEL, Submap, copy_records
+from terrain_recon.map.sighting import Sighting
+from terrain_recon.map.submap import MAX_EXTENT, VOXEL, Submap, copy_records
 
-_MAGIC = b"PAT2"
+_MAGIC = b"PAT3"
+_FORMAT_2_MAGIC = b"PAT2"
 # A submap's base, ground altitude and nearest distance, the number of its voxels, and whether height cells follow.
 _HEADER = struct.Struct("<dddI?")
+# Whether the submap has a sighting, that sighting, and whether upper bounds follow. Format 2 lacks this.
+_SECOND_HEADER = struct.Struct("<?qqq?")
+_VOXEL_BYTES = 18  # The rest of a voxel's record is padding.
+_FORMAT_2_VOXEL_BYTES = 16  # These lack the width and the tallness.
 _MOST_BYTES = 2**30
 _QUICK_LEVEL = -5
 _ARRAY = "$array"
@@ -34,9 +40,13 @@ def encode_submap(submap: Submap, quickly: bool = False) -> bytes:
     voxels["key"][1:] = np.diff(voxels["key"])
     has_cells = submap.height_cells is not None
     header = _HEADER.pack(submap.base, submap.ground_altitude, submap.nearest, len(voxels), has_cells)
-    blocks = [_planes(voxels)]
+    has_bounds = submap.upper_bounds is not None
+    header += _SECOND_HEADER.pack(submap.seen is not None, *(submap.seen or (0, 0, 0)), has_bounds)
+    blocks = [_planes(voxels)[:_VOXEL_BYTES]]
     if submap.height_cells:
         blocks.append(_planes(submap.height_cells.hypotheses))
+    if submap.upper_bounds is not None:
+        blocks.append(_planes(submap.upper_bounds))
     blocks += _encode_extra_channels(submap.voxels)
     if quickly:
         return _MAGIC + packed(b"".join([header, *(block.tobytes() for block in blocks)]), _QUICK_LEVEL)
@@ -51,14 +61,23 @@ def encode_submap(submap: Submap, quickly: bool = False) -> bytes:
 def decode_submap(key: TileKey, blob: bytes) -> Submap:
     """Return the submap that has these bytes, or raise `DamageError`."""
     try:
-        if not blob.startswith(_MAGIC):
+        if not blob.startswith((_MAGIC, _FORMAT_2_MAGIC)):
             raise DamageError
         data = io.BytesIO(unpacked(blob[len(_MAGIC) :]))
         base, ground_altitude, nearest, count, has_cells = _HEADER.unpack(data.read(_HEADER.size))
-        voxels = read_planes(data, VOXEL, (count,))
+        if blob.startswith(_MAGIC):
+            is_dated, *sighting, has_bounds = _SECOND_HEADER.unpack(data.read(_SECOND_HEADER.size))
+            voxels = read_planes(data, VOXEL, (count,), _VOXEL_BYTES)
+        else:
+            is_dated = has_bounds = False
+            voxels = read_planes(data, VOXEL, (count,), _FORMAT_2_VOXEL_BYTES)
+            voxels["width"] = voxels["tallness"] = MAX_EXTENT
         voxels["key"] = np.cumsum(voxels["key"], dtype=np.uint32)
         height_cells = HeightCells(read_planes(data, HYPOTHESIS, CELLS_SHAPE)) if has_cells else None
-        return Submap(key, base, ground_altitude, _decode_extra_channels(data, voxels), height_cells, nearest)
+        bounds = read_planes(data, np.dtype("<f4"), (TILE_SIZE, TILE_SIZE)) if has_bounds else None
+        voxels = _decode_extra_channels(data, voxels)
+        seen = Sighting(*sighting) if is_dated else None
+        return Submap(key, base, ground_altitude, voxels, height_cells, nearest, seen, bounds)
     except (struct.error, ValueError, TypeError, AttributeError) as error:
         raise DamageError from error
 
@@ -138,8 +157,14 @@ def _planes(records: Records) -> Records:
     return np.ascontiguousarray(records.view(np.uint8).reshape(-1, records.itemsize).T)
 
 
-def read_planes(data: io.BytesIO, kind: np.dtype[Any], shape: tuple[int, ...]) -> Records:
-    """Read the planes of an array of records. Raises ValueError if the data end too soon."""
+def read_planes(data: io.BytesIO, kind: np.dtype[Any], shape: tuple[int, ...], stored: int | None = None) -> Records:
+    """Read the planes of an array of records. Raises ValueError if the data end too soon.
+
+    If only the first `stored` bytes of each record were written, the others are zero.
+    """
     count = math.prod(shape)
-    planes = np.frombuffer(data.read(count * kind.itemsize), np.uint8).reshape(kind.itemsize, count)
-    return planes.T.copy().ravel().view(kind).reshape(shape)
+    stored = stored or kind.itemsize
+    planes = np.frombuffer(data.read(count * stored), np.uint8).reshape(stored, count)
+    records = np.zeros((count, kind.itemsize), np.uint8)
+    records[:, :stored] = planes.T
+    return records.ravel().view(kind).reshape(shape)

@@ -61,6 +61,8 @@ def plan_clearing(atlas: Atlas, area: Any, structure_only: bool = False) -> Clea
         matrix = graph.matrix(atlas.rows[number], (0.0, 0.0))
         points.append(_erase_voxels(atlas, submap, matrix, area, structure_only))
         count = len(points[-1]) + _erase_cells(submap, matrix, area, structure_only, atlas.resolution)
+        if not structure_only:
+            count += _erase_upper_bounds(submap, matrix, area, atlas.resolution)
         if count:
             changed[number] = None if _is_empty(submap) else submap
             removed += count
@@ -106,3 +108,15 @@ def _erase_cells(submap: Submap, matrix: NDArray[np.float64], area: Any, structu
         return shapely.intersects_xy(area, x, y)
 
     return submap.height_cells.erase(is_inside, size, structure_only) if submap.height_cells else 0
+
+
+def _erase_upper_bounds(submap: Submap, matrix: NDArray[np.float64], area: Any, size: float) -> int:
+    """Forget the possible drops within the area, and return their count."""
+    if submap.upper_bounds is None:
+        return 0
+    y, x = (np.indices(submap.upper_bounds.shape) + 0.5) * size
+    in_map = np.dstack([x, y, submap.upper_bounds]) @ matrix[:2, :3].T + matrix[:2, 3]
+    gone = shapely.intersects_xy(area, in_map[..., 0], in_map[..., 1])
+    kept = np.where(gone, np.float32(np.nan), submap.upper_bounds)
+    submap.upper_bounds = None if np.isnan(kept).all() else kept
+    return int(gone.sum())

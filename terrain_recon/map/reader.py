@@ -1,6 +1,7 @@
 """Reads a map file and never writes it. It reads a map that is being written, and what is whole of a damaged one."""
 
 import contextlib
+import functools
 import json
 import re
 import shutil
@@ -22,9 +23,10 @@ from terrain_recon.map.cells import TileKey, tile_bounds
 from terrain_recon.map.codec import DamageError, decode_submap, from_json, unpacked
 from terrain_recon.map.edits import KeyframeRow, SubmapRow, TrajectoryRow
 from terrain_recon.map.file_errors import explained, not_a_map
+from terrain_recon.map.sighting import Sighting, last_sightings
 from terrain_recon.map.submap import Submap
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"TERR", "big")
 ARRAYS = "arrays"  # the record that holds the arrays of the state
 # The keys of `meta` that are stored with a checksum, as a flipped bit in them would spoil a resumed run unnoticed.
@@ -168,6 +170,11 @@ class MapReader:
         """Return the vehicle's pose at each fused frame, in the local frame."""
         return self._transaction(lambda: self._rows("trajectory", "stamp, x, y, z, qx, qy, qz, qw, keyframe"))
 
+    @functools.cached_property
+    def sightings(self) -> dict[int, Sighting]:
+        """The last sighting of each keyframe, as the stored trajectory gave it when this was first asked for."""
+        return last_sightings(self._transaction(lambda: self._rows("trajectory", "stamp, keyframe")))
+
     def keyframes_of_last_poses(self, count: int) -> set[int]:
         """Return the keyframes that the last poses are tied to. Damage among them raises MapError."""
         query = "SELECT DISTINCT keyframe FROM (SELECT keyframe FROM trajectory ORDER BY id DESC LIMIT ?)"
@@ -264,7 +271,7 @@ class MapReader:
 
     def _follow_new_writer(self) -> None:
         """Begin to read the log of a writer that has come since the map was opened without one."""
-        if self._database is not self._without_log or self.version != FORMAT_VERSION:
+        if self._database is not self._without_log or self.version == 1:
             return
         has_writer = all(Path(f"{self._real_path}{suffix}").exists() for suffix in ("-wal", "-shm"))
         is_empty = _size(Path(f"{self._real_path}-wal")) == _LOG_HEADER

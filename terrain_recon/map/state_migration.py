@@ -46,12 +46,10 @@ def _odometry(mapper: Stored) -> Stored:
 def _mapping(mapper: Stored) -> Stored:
     checks = dict(mapper["checks"])
     baselines = checks.pop("habits")
-    free = mapper.get("free", {})
     return {
         "points": {
             "self_filters": mapper["bodies"],
             "scan_counts": mapper["scans"],
-            "earlier_scans": {topic: [scan | {"free_space": scan} for scan in scans] for topic, scans in free.items()},
             "path": mapper.get("track", []),
         },
         "height_map_checks": checks | baselines,

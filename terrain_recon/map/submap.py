@@ -9,10 +9,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TileKey
 from terrain_recon.map.channels import BUILT_IN, Records, fields_of
 from terrain_recon.map.height_cells import HeightCells
+from terrain_recon.map.sighting import Sighting
 
 VOXEL = np.dtype(
     [
@@ -25,6 +27,8 @@ VOXEL = np.dtype(
         ("log_odds", "i1"),  # Of being occupied, in units of one hit. The voxel is free unless this is positive.
         ("ground_share", "u1"),  # The weighted share of its returns that were labelled as ground, in 255ths.
         *fields_of(BUILT_IN),
+        ("width", "u1"),  # Of the thing that it is part of, as its scans saw it, in steps of EXTENT_STEP.
+        ("tallness", "u1"),
     ],
     align=True,
 )
@@ -37,6 +41,8 @@ SIGNIFICANT_BITS = 0xF0  # Of a centroid's x and y. The lower bits only serve it
 SIGMAS_AN_OCTAVE = 6
 SIGMAS = (0.001 * 2 ** (np.arange(256) / SIGMAS_AN_OCTAVE)).astype(np.float32)  # m
 WEIGHT_UNIT = 4
+EXTENT_STEP = 0.01  # m
+MAX_EXTENT = 64  # steps. Anything larger is as hard to miss.
 MIN_GROUND_SHARE = 128  # A voxel with at least this `ground_share` counts as ground.
 
 # The occupancy model is that of OctoMap (Hornung and others, 2013), with whole numbers: a scan that hits a voxel adds
@@ -75,10 +81,15 @@ class Submap:
     voxels: Records = dataclasses.field(default_factory=lambda: NO_VOXELS)
     height_cells: HeightCells | None = None
     nearest: float = math.inf  # The distance in metres from its middle to the nearest place that it was seen from.
+    seen: Sighting | None = None  # When the vehicle was nearest.
+    # For each cell, indexed [row, column], the altitude under which its ground must lie, since rays that should have
+    # met it did not. It is NaN in all other cells.
+    upper_bounds: NDArray[np.float32] | None = None
 
     @property
     def is_empty(self) -> bool:
-        return not len(self.voxels) and (self.height_cells is None or self.height_cells.is_empty)
+        has_cells = self.height_cells is not None and not self.height_cells.is_empty
+        return not (len(self.voxels) or has_cells or self.upper_bounds is not None)
 
     @property
     def has_only_voxels(self) -> bool:

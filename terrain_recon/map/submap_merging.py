@@ -46,7 +46,10 @@ def merge_submaps(atlas: Atlas, older_keyframes: Mapping[int, int]) -> None:
                 points[points["kind"] != HEIGHT_MAP], resolution, voxel_height(resolution), old.base
             )
             voxels = voxels.take(np.unique(voxels["key"], return_index=True)[1])
-            atlas.replace(number, pruned(dataclasses.replace(old, voxels=voxels, height_cells=cells), resolution))
+            submap = dataclasses.replace(
+                old, voxels=voxels, height_cells=cells, seen=merged.seen, upper_bounds=merged.upper_bounds
+            )
+            atlas.replace(number, pruned(submap, resolution))
     for row in rows:
         atlas.replace(row.number, None)
 

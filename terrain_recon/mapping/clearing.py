@@ -1,9 +1,10 @@
 """The miss half of the occupancy update: lowers the log-odds of voxels that a scan's rays passed through.
 
 No ray is traced. Each voxel's centroid is projected into the scan's range image, which says how far that direction
-is known to be free. If that is well beyond the voxel, the voxel gets a miss. This is the visibility test of Pomerleau
-and others (2014) and of Removert (Kim and Kim, 2020). A voxel whose log-odds are no longer positive stays in its
-submap but is left out of the tiles, and is deleted when the submap retires.
+is known to be free. This is the visibility test of Pomerleau and others (2014) and of Removert (Kim and Kim, 2020).
+But a boom or a wire fits between two beams. So, as in NDT occupancy maps (Saarinen and others, 2013), it is a miss only
+if a ray also passed through the very space that the thing takes up. A voxel whose log-odds are no longer positive
+stays in its submap but is left out of the tiles, and is deleted when the submap retires.
 """
 
 from typing import Any
@@ -13,16 +14,18 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.channels import Records
-from terrain_recon.map.submap import MIN_GROUND_SHARE, MISS_LOG_ODDS
+from terrain_recon.map.submap import EXTENT_STEP, MIN_GROUND_SHARE, MISS_LOG_ODDS
 from terrain_recon.mapping.voxel_pool import VoxelPool
 from terrain_recon.mapping.voxel_table import BATCH, Floats, Table, slot_of, table_of, voxel_centroids
 from terrain_recon.runtime.intrinsics import larger
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
-from terrain_recon.sensors.points.range_image import RangeImage, ranges_towards
+from terrain_recon.sensors.points.range_image import FreeSpace, has_ray_near, ranges_towards
 from terrain_recon.sensors.points.scan import Scan
 
 f32 = np.float32
 
+_RAY_RADIUS = 0.005  # m. A ray that comes this near to a centroid would have hit even a wire.
+_OFF_CENTRE = 0.05  # m by which a voxel's centroid may lie off the middle of a thin thing.
 _MARGIN = 0.25  # m by which a ray must reach past a voxel,
 _MARGIN_SIGMAS = 3.0  # and this many standard deviations of its range more.
 _LOWEST_CLEARABLE = 0.35  # m. No ray passes under a lower voxel, so it is cleared along with the voxel above it.
@@ -37,7 +40,7 @@ def add_misses(pool: VoxelPool, scan: Scan, min_log_odds: int, scan_number: int 
     if scan.free_space is not None:
         corners = pool.corners_from(scan.viewpoint)
         _add_misses(
-            pool.voxels, pool.tables, pool.extents, corners, pool.sizes, *scan.free_space, scan.noise,
+            pool.voxels, pool.tables, pool.extents, corners, pool.sizes, scan.free_space, scan.noise,
             scan.frame.model.max_range, min_log_odds, scan_number,
         )  # fmt: skip
 
@@ -47,7 +50,7 @@ def add_earlier_misses(
     scan: Scan,
     counts_before: NDArray[np.int64],
     earlier_viewpoint: NDArray[np.float64],
-    earlier_free_space: RangeImage,
+    earlier_free_space: FreeSpace,
     min_log_odds: int,
 ) -> None:
     """Give a miss to each voxel that `scan` has just made in space that an earlier scan saw to be free.
@@ -58,14 +61,14 @@ def add_earlier_misses(
     corners = pool.corners_from(scan.viewpoint)
     offset = (scan.viewpoint - earlier_viewpoint).astype(np.float32)
     _add_misses_to_new(
-        pool.voxels, pool.extents, counts_before, corners, pool.sizes, offset, *earlier_free_space, scan.noise,
+        pool.voxels, pool.extents, counts_before, corners, pool.sizes, offset, earlier_free_space, scan.noise,
         min_log_odds,
     )  # fmt: skip
 
 
 @kernel
 def _overshoot(
-    xyz: Floats, count: int, offset: Floats, free: Floats, first_row: int, noise: Floats, reach: float, result: Floats
+    xyz: Floats, count: int, offset: Floats, free: FreeSpace, noise: Floats, reach: float, result: Floats
 ) -> None:
     """Fill `result` with how far the image's rays went past each position, beyond the margin. Positive is a miss.
 
@@ -74,7 +77,7 @@ def _overshoot(
     xs = xyz[0, :count]
     ys = xyz[1, :count]
     zs = xyz[2, :count]
-    ranges_towards(free, first_row, xs, ys, zs, offset, 0.0, result)
+    ranges_towards(free.ranges, free.first_row, xs, ys, zs, offset, 0.0, result)
     least_margin = f32(_MARGIN) + f32(_MARGIN_SIGMAS) * noise[0]
     growth = f32(_MARGIN_SIGMAS) * noise[1]
     east = offset[0]
@@ -100,6 +103,22 @@ def _only_grazes(xyz: Floats, index: int, overshoot: float, angle_sigma: float) 
     return bool(overshoot * abs(xyz[2, index]) < _MARGIN_SIGMAS * angle_sigma * squared_range)
 
 
+@inlined
+def _would_have_hit(voxel: Any, xyz: Floats, index: int, offset: Floats, free: FreeSpace) -> bool:
+    """Return whether a ray went through the very space that the voxel's thing takes up, and not just close by.
+
+    A boom is wide only when it is seen from the front, so a thing counts as little wider than it is tall.
+    """
+    up = max(f32(EXTENT_STEP / 2) * voxel.tallness - f32(_OFF_CENTRE), f32(_RAY_RADIUS))
+    across = min(
+        max(f32(EXTENT_STEP / 2) * voxel.width - f32(_OFF_CENTRE), f32(_RAY_RADIUS)), max(up, f32(_OFF_CENTRE))
+    )
+    x = xyz[0, index] + offset[0]
+    y = xyz[1, index] + offset[1]
+    z = xyz[2, index] + offset[2]
+    return voxel.ground_share >= MIN_GROUND_SHARE or has_ray_near(free, x, y, z, across, up)
+
+
 @lean_kernel
 def _clear_beneath(voxels: Records, table: Table, key: Any, levels: int) -> None:
     """Make the voxels within so many levels beneath `key` free, stopping at the ground."""
@@ -118,8 +137,7 @@ def _add_misses(
     extents: Records,
     corners: Floats,
     sizes: Floats,
-    free: Floats,
-    first_row: int,
+    free: FreeSpace,
     noise: Floats,
     reach: float,
     min_log_odds: int,
@@ -138,23 +156,24 @@ def _add_misses(
         if distance > reach + side or (scan_number and (scan_number + extent.phase) % period):
             continue
         voxels = pool[extent.start : extent.start + extent.count]
-        table = table_of(tables, extent)
         for first in range(0, len(voxels), BATCH):
             batch = voxels[first : first + BATCH]
             voxel_centroids(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
-            _overshoot(xyz, len(batch), no_offset, free, first_row, noise, reach, overshoot)
+            _overshoot(xyz, len(batch), no_offset, free, noise, reach, overshoot)
             for index in range(len(batch)):
                 if overshoot[index] > 0 and batch[index].log_odds > min_log_odds:
                     voxel = batch[index]
                     is_ground = voxel.ground_share >= MIN_GROUND_SHARE
                     if is_ground and _only_grazes(xyz, index, overshoot[index], noise[2]):
                         continue
+                    if not _would_have_hit(voxel, xyz, index, no_offset, free):
+                        continue
                     before = voxel.log_odds
                     voxel.log_odds = max(before - MISS_LOG_ODDS, min_log_odds)
                     became_free = voxel.log_odds <= 0 < before
                     extent.changes = max(extent.changes, 0) + became_free
                     if became_free:
-                        _clear_beneath(voxels, table, np.int64(voxel.key), unclearable_levels)
+                        _clear_beneath(voxels, table_of(tables, extent), np.int64(voxel.key), unclearable_levels)
 
 
 @kernel
@@ -165,8 +184,7 @@ def _add_misses_to_new(
     corners: Floats,
     sizes: Floats,
     offset: Floats,
-    free: Floats,
-    first_row: int,
+    free: FreeSpace,
     noise: Floats,
     min_log_odds: int,
 ) -> None:
@@ -177,7 +195,7 @@ def _add_misses_to_new(
         for first in range(0, len(new), BATCH):
             batch = new[first : first + BATCH]
             voxel_centroids(batch, corners[at], sizes, xyz[0], xyz[1], xyz[2])
-            _overshoot(xyz, len(batch), offset, free, first_row, noise, np.inf, overshoot)
+            _overshoot(xyz, len(batch), offset, free, noise, np.inf, overshoot)
             for index in range(len(batch)):
-                if overshoot[index] > 0:
+                if overshoot[index] > 0 and _would_have_hit(batch[index], xyz, index, offset, free):
                     batch[index].log_odds = max(batch[index].log_odds - MISS_LOG_ODDS, min_log_odds)

@@ -23,7 +23,6 @@ Path = list[list[float]]  # Recent positions of the vehicle on the ground, in th
 _SPACING = 0.5  # m between the positions that are kept.
 _JUMP = 5.0  # m. The way between two positions that are farther apart is not known.
 _MAX_POSITIONS = 40
-_GROUND_MARGIN = 0.15  # m. A ground voxel is spared unless it lies higher than this above the path.
 _GROUND_ERROR = 0.3  # m. A sparse scan knows the altitude of the ground beneath the vehicle no better than this.
 
 
@@ -54,7 +53,7 @@ def add_misses_along(
     corners = pool.corners_from(origin)
     firsts = np.zeros(len(corners), np.int64) if counts_before is None else counts_before
     _, _, right, left = vehicle.footprint
-    swept = np.array((min(-right, left) + 1.5 * pool.resolution, _GROUND_MARGIN, vehicle.height), np.float32)
+    swept = np.array((min(-right, left) + 1.5 * pool.resolution, _GROUND_ERROR, vehicle.height), np.float32)
     positions = (np.array(path) - origin).astype(np.float32)
     _add_misses(pool.voxels, pool.extents, firsts, corners, pool.sizes, positions, swept)
 
@@ -81,7 +80,7 @@ def _add_misses(
     path: Floats,
     swept: Floats,
 ) -> None:
-    """Test each extent's voxels from `firsts` on. `swept` is the volume's half width, bottom and top."""
+    """Test each extent's voxels from `firsts` on. `swept` is a half width, the ground's error, and a height."""
     xyz = np.empty((3, BATCH), np.float32)
     near_legs = np.empty(len(path), np.int64)
     half = TILE_SIZE * sizes[0] / 2
@@ -102,7 +101,7 @@ def _add_misses(
                 voxel = batch[index]
                 if voxel.log_odds <= 0:
                     continue
-                lowest = swept[1] if voxel.ground_share >= MIN_GROUND_SHARE else -_GROUND_ERROR
+                lowest = swept[1] if voxel.ground_share >= MIN_GROUND_SHARE else -swept[1]
                 for near in range(count):
                     if _is_swept(xyz[0, index], xyz[1, index], xyz[2, index], path, near_legs[near], swept, lowest):
                         voxel.log_odds -= MISS_LOG_ODDS

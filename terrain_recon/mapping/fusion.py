@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.settings import Settings
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.channels import NO_VALUES, PointValues
+from terrain_recon.map.sighting import UNORDERED_DRIVES, Sighting, has_unordered_drives, next_sighting
 from terrain_recon.map.submap import MAX_LOG_ODDS
 from terrain_recon.mapping.height_maps.fusion import HeightMapFusion
 from terrain_recon.mapping.measurement import Measurement
@@ -33,13 +34,22 @@ class FusionState:
     height_map_checks: ContentCheck = field(default_factory=ContentCheck)
     stamps: dict[str, list[int]] = field(default_factory=dict)  # Of the last few frames on each topic.
     reach: float = 0.0  # m, of the sensor that sees farthest.
+    last_sighting: Sighting | None = None
 
 
 class Fusion:
     """Call `measure` for each frame in order, and then `fuse` with its result, holding the atlas's lock."""
 
-    def __init__(self, settings: Settings, atlas: Atlas, painter: Painter, state: FusionState | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        atlas: Atlas,
+        painter: Painter,
+        state: FusionState | None = None,
+        warn: Callable[[str], None] = lambda text: None,
+    ) -> None:
         self.state = state or FusionState()
+        self._warn = warn
         self._settings = settings
         self._atlas = atlas
         self._points = PointFusion(atlas, settings, painter, self.state.points)
@@ -67,6 +77,7 @@ class Fusion:
     def fuse(self, measurement: Measurement, views: Sequence[View] = ()) -> None:
         """Add a frame to the active submaps, and retire those that the vehicle has left behind."""
         frame = measurement.frame
+        self._note_time(frame.frame.stamp)
         area = measurement.fuse(views, self._frames_to_confirm(frame))
         self.state.reach = max(self.state.reach, area.reach)
         self._atlas.follow(frame.body.translation, area.ground_altitude, self.state.reach)
@@ -81,7 +92,19 @@ class Fusion:
     def end_drive(self) -> None:
         """Drop what only the very next scans would use, which is half of a short drive's file."""
         self._atlas.prune_active()
-        self.state.points.earlier_scans.clear()
+        self.state.points.recent_scans.clear()
+
+    def _note_time(self, stamp: int) -> None:
+        """Tell the atlas when this frame was seen. Another drive gets submaps of its own, which keep its time."""
+        last = self.state.last_sighting
+        last = last or max(self._atlas.stored_drives, key=lambda each: (each.clock, each.stamp), default=None)
+        now = next_sighting(last, stamp, self._atlas.keyframe)
+        if last and not now.is_of_same_drive(last):
+            self._atlas.retire_all()
+        self.state.last_sighting = self._atlas.now = now
+        if any(has_unordered_drives([stored, now]) for stored in self._atlas.stored_drives):
+            self._warn(UNORDERED_DRIVES)
+            self._atlas.stored_drives = []  # It is said only once.
 
     def _frames_to_confirm(self, frame: PosedFrame) -> int:
         """Note a frame's stamp, and return `fusion.confirm_time` as a number of its sensor's frames."""

@@ -88,8 +88,9 @@ class Mapper:
 
     def _restore(self, state: dict[str, Any], backend: BackendState) -> None:
         self.odometry.restore(state.get("odometry"))
-        self.fusion = Fusion(self._settings, self.atlas, self.painter, decode(FusionState, state.get("mapping", {})))
         waits = self.backend.waits
+        fusion = decode(FusionState, state.get("mapping", {}))
+        self.fusion = Fusion(self._settings, self.atlas, self.painter, fusion, self._warn)
         self.backend = Backend(self._settings, self.atlas, self._warn, backend)
         self.backend.waits = waits
 

@@ -23,6 +23,7 @@ from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.saver import Saver
+from terrain_recon.map.sighting import UNORDERED_DRIVES, has_unordered_drives
 from terrain_recon.map.terrain_map import StoredMap, open_map
 from terrain_recon.mapping.verdict import worst_verdict
 from terrain_recon.version import __version__
@@ -120,18 +121,22 @@ def _merge(
             progress(fraction)
         moves = {}
         left_out = {}
+        sightings = []
         zones = _zones_of(first, vehicle)
         for source, part, keyframe in zip(maps, aligner.sources, first_keyframes, strict=True):
             if not aligner.is_placed(part):
                 left_out[str(source.path)] = _why_left_out(part.is_in_map_frame, first)
                 continue
             moves[str(source.path)] = aligner.move_of(part)
+            sightings += [each._replace(clock=keyframe + each.clock) for each in source.reader.sightings.values()]
             if source is not first:
                 shares_frame = part.is_in_map_frame and source.path not in starts
                 zones = _with_zones_of(source, zones, vehicle if shares_frame else None, atlas, keyframe)
                 _warn_of_another_vehicle(source, first, vehicle, warn)
         if left_out and len(left_out) == len(maps) - 1 and not may_stand_alone:
             raise MapError(" ".join(f"{path} cannot be placed: {why}" for path, why in left_out.items()))
+        if has_unordered_drives(sightings):
+            warn(UNORDERED_DRIVES)
         meta["keep_out"] = zones.to_json()
         meta["report"] = worst_verdict([each.reader.meta.get("report") for each in maps if str(each.path) in moves])
         saver.write()

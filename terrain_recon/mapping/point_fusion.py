@@ -12,6 +12,7 @@ from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.channels import PointValues
 from terrain_recon.mapping.clearing import add_earlier_misses, add_misses
 from terrain_recon.mapping.driven_path import add_misses_along, extend_path
+from terrain_recon.mapping.drop_fusion import add_shadows
 from terrain_recon.mapping.measurement import Measurement, SensedArea
 from terrain_recon.mapping.painter import Painter
 from terrain_recon.mapping.voxel_pool import VoxelPool
@@ -19,7 +20,7 @@ from terrain_recon.mapping.voxel_update import add_hits
 from terrain_recon.messages.types import SECOND
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.frames import Drop, PointFrame, PosedFrame
-from terrain_recon.sensors.points.range_image import RangeImage
+from terrain_recon.sensors.points.range_image import FreeSpace
 from terrain_recon.sensors.points.scan import Scan, ScanPreprocessor
 from terrain_recon.sensors.points.self_filter import SelfFilter
 
@@ -37,7 +38,7 @@ class EarlierScan(NamedTuple):
 
     stamp: int
     viewpoint: NDArray[np.float64]
-    free_space: RangeImage
+    free_space: FreeSpace
 
 
 @dataclass
@@ -46,7 +47,7 @@ class PointFusionState:
 
     self_filters: dict[str, SelfFilter] = field(default_factory=dict)  # By the sensor's frame id.
     scan_counts: dict[str, int] = field(default_factory=dict)  # By topic.
-    earlier_scans: dict[str, list[EarlierScan]] = field(default_factory=dict)  # By topic, oldest first.
+    recent_scans: dict[str, list[EarlierScan]] = field(default_factory=dict)  # By topic, oldest first.
     path: list[list[float]] = field(default_factory=list)  # The vehicle's last positions on the ground.
 
 
@@ -57,6 +58,7 @@ class PointFusion:
         self._state = state
         self._settings = settings
         self._painter = painter
+        self._atlas = atlas
         self._pool = VoxelPool(atlas)
         self._preprocessor = ScanPreprocessor(settings.vehicle.footprint, settings.resolution, state.self_filters)
         self._last_scans: dict[str, tuple[int, Scan]] = {}  # Each topic's last stamp and scan.
@@ -91,6 +93,7 @@ class PointFusion:
         if self._settings.fusion.clearing:
             self._remember_free_space(scan, topic, posed.frame.stamp)
         self._pool.publish()
+        add_shadows(self._atlas, scan)
         self._last_scans[topic] = posed.frame.stamp, scan
         return SensedArea(scan.ground_altitude, scan.frame.model.max_range)
 
@@ -137,11 +140,11 @@ class PointFusion:
             # `confirm_scans` - 2 more hits to be back at +1, so it shows after `confirm_scans` - 1 scans in all.
             # The clamp is at most 0, so that the misses hide the voxel until its second hit at least.
             min_log_odds = min(3 - confirm_scans, 0)
-            for earlier in self._state.earlier_scans.get(topic, ()):
+            for earlier in self._state.recent_scans.get(topic, ()):
                 add_earlier_misses(self._pool, scan, counts_before, earlier.viewpoint, earlier.free_space, min_log_odds)
 
     def _remember_free_space(self, scan: Scan, topic: str, stamp: int) -> None:
-        earlier = self._state.earlier_scans.setdefault(topic, [])
+        earlier = self._state.recent_scans.setdefault(topic, [])
         if earlier and abs(stamp - earlier[-1].stamp) > _FORGET_AFTER:
             earlier.clear()
         is_due = not earlier or not 0 <= stamp - earlier[-1].stamp < _EARLIER_SCAN_PERIOD

@@ -1,7 +1,8 @@
 """The hit half of the occupancy update: adds a scan's returns to the voxels that they fall in.
 
 All the returns of one scan in one voxel make one measurement. It raises the voxel's log-odds by one hit, and is
-averaged into its centroid, its share of ground returns and its channels. `clearing` has the misses.
+averaged into its centroid, its share of ground returns and its channels. Returns that were labelled as reflections
+lower the log-odds instead, so that they outvote the few that passed for ground. `clearing` has the misses.
 """
 
 import functools
@@ -28,7 +29,7 @@ from terrain_recon.mapping.voxel_pool import VoxelPool
 from terrain_recon.mapping.voxel_table import Floats, Table, first_slot, slot_of, table_of
 from terrain_recon.runtime.intrinsics import AHEAD, larger, prefetch, smaller
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
-from terrain_recon.sensors.points.labels import GROUND
+from terrain_recon.sensors.points.labels import NON_GROUND, REFLECTION, UNUSED
 from terrain_recon.sensors.points.scan import Scan
 
 f32 = np.float32
@@ -66,7 +67,7 @@ def add_hits(pool: VoxelPool, scan: Scan) -> NDArray[np.int64]:
     measurements = tuple(scan.channels.get(channel, channel.no_measurements) for channel in channels)
     _add_returns(
         pool.voxels, pool.tables, pool.extents, corners, pool.sizes, hit, spans, order,
-        scan.xyz, scan.labels, measurements, scan.noise, _no_sums(pool.voxels.dtype),
+        scan.xyz, scan.labels, scan.extents, measurements, scan.noise, _no_sums(pool.voxels.dtype),
     )  # fmt: skip
     return counts_before
 
@@ -74,7 +75,7 @@ def add_hits(pool: VoxelPool, scan: Scan) -> NDArray[np.int64]:
 @functools.cache
 def _no_sums(voxel_type: np.dtype[Any]) -> Records:
     """Return one empty record of the type in which a scan's returns in one voxel are summed."""
-    geometry = [(name, "f4") for name in ("count", "x", "y", "z", "ground_count")]
+    geometry = [(name, "f4") for name in ("count", "x", "y", "z", "ground_count", "reflections", "width", "tallness")]
     channels = [field for channel in all_channels(voxel_type) for field in channel.sum_fields]
     return np.zeros(1, np.dtype(geometry + channels, align=True))
 
@@ -88,7 +89,7 @@ def _sort_by_tile(xyz: Floats, labels: Bytes, x: float, y: float, side: float, t
     tile_of = np.empty(len(labels), np.int32)
     starts = np.zeros(tiles * tiles + 2, np.int32)
     for point in range(len(labels)):
-        is_mapped = labels[point] <= GROUND
+        is_mapped = labels[point] != UNUSED
         column = np.int32((xyz[0, point] + f32(x)) / f32(side) if is_mapped else f32(0))
         row = np.int32((xyz[1, point] + f32(y)) / f32(side) if is_mapped else f32(0))
         tile_of[point] = row * tiles + column if is_mapped else tiles * tiles
@@ -117,6 +118,7 @@ def _add_returns(
     order: Table,
     xyz: Floats,
     labels: Bytes,
+    thing_extents: Bytes,
     measurements: tuple[Any, ...],
     noise: Floats,
     no_sums: Records,
@@ -140,7 +142,7 @@ def _add_returns(
         voxels = pool[extent.start : extent.start + extent.size]
         _find_keys(points, xyz, corner, sizes, keys, offsets)
         extent.count = _find_voxels(keys, len(points), voxels, extent.count, table_of(tables, extent), no_voxel)
-        count = _sum_by_voxel(points, keys, offsets, labels, measurements, rows, indices, sums, no_sums)
+        count = _sum_by_voxel(points, keys, offsets, labels, thing_extents, measurements, rows, indices, sums, no_sums)
         appeared = _update_voxels(voxels, corner, sizes, indices[:count], sums, noise)
         extent.changes = max(extent.changes, 0) + appeared
 
@@ -192,6 +194,7 @@ def _sum_by_voxel(
     voxel_of: Keys,
     offsets: Floats,
     labels: Bytes,
+    thing_extents: Bytes,
     measurements: tuple[Any, ...],
     rows: Table,
     indices: Keys,
@@ -218,7 +221,10 @@ def _sum_by_voxel(
         total.x += offsets[index, 0]
         total.y += offsets[index, 1]
         total.z += offsets[index, 2]
-        total.ground_count += f32(labels[point] == GROUND)
+        total.ground_count += f32(labels[point] != NON_GROUND)
+        total.reflections += f32(labels[point] == REFLECTION)
+        total.width += f32(thing_extents[point, 0])
+        total.tallness += f32(thing_extents[point, 1])
         gather_channels(total, measurements, point)
     for index in range(count):
         rows[indices[index]] = -1
@@ -265,7 +271,11 @@ def _update_voxels(voxels: Records, corner: Floats, sizes: Floats, indices: Keys
         voxel.y = move_towards(voxel.y, total.y * share * f32(255), gain)
         voxel.z = move_towards(voxel.z, total.z * share * f32(255), gain)
         voxel.ground_share = move_towards(voxel.ground_share, total.ground_count * share * f32(255), gain)
-        appeared += voxel.log_odds == 0
-        voxel.log_odds = min(voxel.log_odds + HIT_LOG_ODDS, MAX_LOG_ODDS)
+        voxel.width = move_towards(voxel.width, total.width * share, gain)
+        voxel.tallness = move_towards(voxel.tallness, total.tallness * share, gain)
+        before = voxel.log_odds
+        hit = -HIT_LOG_ODDS if 2 * total.reflections > total.count else HIT_LOG_ODDS
+        voxel.log_odds = min(max(before + hit, -MAX_LOG_ODDS), MAX_LOG_ODDS)
+        appeared += (before > 0) != (voxel.log_odds > 0)
         fuse_channels(voxel, total, gain, squared_range)
     return appeared

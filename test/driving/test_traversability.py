@@ -137,9 +137,9 @@ def test_a_wall_whose_foot_was_not_seen_still_blocks():
     assert verdict(graph, 0.5, -1, 2, 1) == "blocked"
 
 
-def test_more_than_a_tenth_unseen_is_unknown_unless_something_blocks():
+def test_any_unseen_part_makes_an_area_unknown_unless_something_blocks():
     graph = make_graph(ROCKS["box"], GROUND)
-    assert [verdict(graph, 4.2, 0, east, 1) for east in (6.19, 6.21)] == ["free", "unknown"]
+    assert [verdict(graph, 1, -6, east, 6) for east in (6.0, 6.01)] == ["free", "unknown"]
     assert verdict(graph, 0, 0, 1e6, 1e6) == "blocked"
     assert check_area(graph, shapely.box(50, 50, 51, 51), VEHICLE).unseen == 1
 
@@ -157,3 +157,16 @@ def test_a_zone_blocks_on_unseen_ground_too_and_is_named():
     zones = [Zone("'pond'", shapely.box(20, 20, 30, 30))]
     result = check_area(make_graph(incline(0), GROUND), shapely.box(22, 22, 24, 24), VEHICLE, zones)
     assert result.describe() == "blocked: keep-out zone 'pond' at 23.00,23.00"
+
+
+def test_an_area_is_never_free_if_a_part_of_it_is_not():
+    random = np.random.default_rng(2)
+    graph = make_graph(lambda x, y: np.where(np.hypot(x - 3, y + 2) < 0.5, np.nan, ROCKS["box"](x, y)), GROUND)
+    found = set()
+    for _ in range(60):
+        part = shapely.Point(random.uniform(-1, 4), random.uniform(-3, 1)).buffer(random.uniform(0.01, 0.5))
+        whole = part | shapely.box(-5, -5, -1, 5)
+        verdicts = [check_area(graph, area, VEHICLE).verdict for area in (part, whole)]
+        assert verdicts[0] == verdicts[1]
+        found.add(verdicts[0])
+    assert found == {"free", "blocked", "unknown"}

@@ -13,6 +13,7 @@ from terrain_recon.map.codec import decode_submap, encode_submap
 from terrain_recon.map.compose.elevation import BARE_GROUND, POINT, points_to_voxels
 from terrain_recon.map.editing import plan_clearing
 from terrain_recon.map.region import heights_at, read_region, read_structure
+from terrain_recon.map.sighting import Sighting
 from terrain_recon.map.submap import VOXEL, Submap
 from terrain_recon.map.submap_merging import merge_submaps
 
@@ -209,5 +210,7 @@ def test_erasing_takes_the_structure_or_all(structure_only, left):
 @given(st.binary(max_size=50 * VOXEL.itemsize), st.floats(-9000, 9000), st.booleans())
 def test_a_submap_is_stored_exactly(data, base, quickly):
     voxels = np.frombuffer(data, VOXEL, len(data) // VOXEL.itemsize).copy()
-    found = decode_submap((1, 2), encode_submap(Submap((1, 2), base, 3.0, voxels, nearest=7.0), quickly))
-    assert (found.voxels.tobytes(), found.base, found.ground_altitude, found.nearest) == (voxels.tobytes(), base, 3, 7)
+    seen, bounds = Sighting(2**62, -5, 7), np.resize(np.float32([base, np.nan, 1]), (64, 64))
+    found = decode_submap((1, 2), encode_submap(Submap((1, 2), base, 3.0, voxels, None, 7.0, seen, bounds), quickly))
+    assert (found.voxels.tolist(), found.base, found.ground_altitude, found.nearest) == (voxels.tolist(), base, 3, 7)
+    assert (found.seen, found.upper_bounds.tobytes()) == (seen, bounds.tobytes())

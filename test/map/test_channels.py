@@ -90,7 +90,7 @@ def test_channels_change_nothing_else_even_if_they_begin_later_and_take_no_room_
     assert cells[0] == cells[1]
     assert values(late.atlas.graph, HEAT, 2.5, 1) == pytest.approx(20)
     assert {submap.voxels.dtype for submap in submaps_of(plain)} == {VOXEL}
-    assert VOXEL.itemsize == 16
+    assert VOXEL.itemsize == 20
     assert not plain.atlas.graph.read((0, 0)).channels
     assert not plain.atlas.records
 

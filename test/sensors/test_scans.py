@@ -32,7 +32,7 @@ def look(boxes=(), slope=0.0, directions=None):
 def free_beyond(found, places):
     xs, ys, zs = np.ascontiguousarray((np.reshape(places, (-1, 3)) - found.viewpoint).T, "f4")
     reached = np.empty(len(xs), "f4")
-    ranges_towards(*found.free_space, xs, ys, zs, np.zeros(3, "f4"), 0.0, reached)
+    ranges_towards(found.free_space.ranges, found.free_space.first_row, xs, ys, zs, np.zeros(3, "f4"), 0.0, reached)
     return reached - np.sqrt(xs * xs + ys * ys + zs * zs)
 
 

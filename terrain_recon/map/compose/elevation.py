@@ -1,8 +1,8 @@
 """An elevation grid holds one point of ground for each cell of a square, and a list of all its other points.
 
 This module makes one from a submap's occupied voxels. Each scan has already labelled its returns as ground or not
-(see `sensors.points.ground_segmentation`), and a voxel counts as ground if most of its returns did. The ground of a
-cell is the lowest such voxel in its column that was measured well enough.
+(see `sensors.points.ground_segmentation`), and a voxel may be ground if most of its returns were. A cell's candidate is
+the lowest such voxel in its column that was measured well enough. `ground_filter` decides which candidates are ground.
 """
 
 import functools
@@ -22,9 +22,11 @@ from terrain_recon.map.channels import (
     type_with_channels,
     with_channels,
 )
+from terrain_recon.map.sighting import Sighting
 from terrain_recon.map.submap import (
     LEVEL_BITS,
     LEVEL_MASK,
+    MAX_EXTENT,
     MAX_LOG_ODDS,
     MIN_GROUND_SHARE,
     SIGMAS,
@@ -56,13 +58,14 @@ POINT = np.dtype(
 # The kinds of point.
 OBSTACLE = 0  # Its returns were not labelled as ground.
 BARE_GROUND = 1  # Its returns were labelled as ground.
-OBSTACLE_BASE = 2  # The same, but an obstacle stands right on it, so it may really be that obstacle's lowest part.
+AMID_OBSTACLES = 2  # The same, but something stands close by, so it may really be part of a wall, a rock or a bush.
 HEIGHT_MAP = 3  # A height map gave it, and does not say whether it is ground.
 
 LEVEL_SEPARATION = 2.5  # m. Surfaces this far apart are two levels, such as a bridge and the road beneath it.
 _MAX_WEIGHT_RATIO = 16  # A ground voxel is passed over if another in its column has this many times its weight.
 _SAME_SURFACE = 0.06  # m. Two measurements of one surface may differ by this much more than their noise.
-_BASE_HEIGHT = 0.4  # m. Ground is an obstacle's base if both this band above it and the next one hold points.
+_AMID_HEIGHT = 0.4  # m. Ground is amid obstacles if any other point lies less than this above it,
+_AMID_CELLS = 2  # within this many cells.
 _MIN_SLOPE_BASELINE = 2  # Cells over which a slope is measured.
 _MAX_SLOPE_BASELINE = 6
 
@@ -73,6 +76,8 @@ class ElevationGrid(NamedTuple):
     ground: Records  # POINT records, indexed [row, column].
     points: Records  # POINT records of everything else: obstacles, overhangs and upper levels.
     ground_altitude: float  # The altitude of the ground beneath the vehicle, for cells with no ground near them.
+    seen: Sighting | None = None
+    upper_bounds: Grid | None = None  # As in a submap, for the cells that are possible drops.
 
     def all_points(self) -> Records:
         """Return the points of the ground, followed by the others."""
@@ -101,6 +106,7 @@ def extract_ground(points: Records, resolution: float, ground_altitude: float) -
     if len(points):
         points = _choose_ground(points, ground, resolution)
         _move_to_cell_centres(ground, resolution)
+        _mark_amid_obstacles(points, ground, resolution)
     return ElevationGrid(ground, points, ground_altitude)
 
 
@@ -191,6 +197,8 @@ def _encode(points: Records, resolution: float, step: float, base: float, voxels
         voxel.sigma = max(np.log2(point.sigma / SIGMAS[0]) * SIGMAS_AN_OCTAVE + 0.5, 0)
         voxel.weight = min(max(point.sigma**2 * WEIGHT_UNIT / point.variance + 0.5, 1), 255)
         voxel.log_odds = MAX_LOG_ODDS
+        voxel.width = MAX_EXTENT
+        voxel.tallness = MAX_EXTENT
         voxel.ground_share = 0 if point.kind == OBSTACLE else 255
         copy_channels(voxel, point)
 
@@ -220,7 +228,6 @@ def _choose_ground(points: Records, ground: Records, resolution: float) -> Recor
 
     others = np.empty(len(points), points.dtype)
     count = 0
-    filled_bands = np.zeros((TILE_SIZE, TILE_SIZE), np.uint8)  # A bit for each of the two bands above the ground.
     for index in range(len(points)):
         point = points[index]
         cell = cell_of(point, resolution)
@@ -232,10 +239,24 @@ def _choose_ground(points: Records, ground: Records, resolution: float) -> Recor
         else:
             others[count] = point
             count += 1
-            if 0 < point.z - ground[cell].z < 2 * _BASE_HEIGHT:
-                filled_bands[cell] |= 1 if point.z - ground[cell].z < _BASE_HEIGHT else 2
-                ground[cell].kind = OBSTACLE_BASE if filled_bands[cell] == 3 else BARE_GROUND
     return others[:count].copy()
+
+
+@kernel
+def _mark_amid_obstacles(points: Records, ground: Records, resolution: float) -> None:
+    """Give the kind AMID_OBSTACLES to the ground that any of the other `points` lies close to."""
+    lowest = np.full((TILE_SIZE, TILE_SIZE), np.inf, np.float32)
+    for point in points:
+        cell = cell_of(point, resolution)
+        lowest[cell] = min(lowest[cell], point.z)
+    for row in range(TILE_SIZE):
+        for column in range(TILE_SIZE):
+            if lowest[row, column] == np.inf:
+                continue
+            for y in range(max(row - _AMID_CELLS, 0), min(row + _AMID_CELLS + 1, TILE_SIZE)):
+                for x in range(max(column - _AMID_CELLS, 0), min(column + _AMID_CELLS + 1, TILE_SIZE)):
+                    if lowest[row, column] < ground[y, x].z + _AMID_HEIGHT:
+                        ground[y, x].kind = AMID_OBSTACLES
 
 
 @inlined

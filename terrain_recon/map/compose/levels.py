@@ -24,7 +24,8 @@ def on_level(grid: ElevationGrid, altitude: float, resolution: float) -> Elevati
     """Return the grid as a vehicle at this altitude meets it: its level is the ground, and nothing lies beneath."""
     if not has_upper_level(grid, resolution):
         return grid
-    return ElevationGrid(*_upper_level(grid.ground, grid.points, altitude, resolution), grid.ground_altitude)
+    ground, points = _upper_level(grid.ground, grid.points, altitude, resolution)
+    return grid._replace(ground=ground, points=points)
 
 
 @kernel

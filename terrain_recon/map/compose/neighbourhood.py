@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT, TILE_SIZE
 from terrain_recon.map.channels import Records, extra_channels
-from terrain_recon.map.compose.elevation import BARE_GROUND, OBSTACLE_BASE, ElevationGrid, Grid, no_ground
+from terrain_recon.map.compose.elevation import AMID_OBSTACLES, BARE_GROUND, ElevationGrid, Grid, no_ground
 from terrain_recon.runtime.jit import inlined, lean_kernel
 
 Grounds = tuple[Records, ...]  # The ground points of three rows of three tiles, south-west first.
@@ -79,5 +79,5 @@ def _gather(grounds: Grounds, arrays: GroundArrays, margin: int) -> bool:
                 arrays.variance[cell] = point.variance
                 arrays.intensity[cell] = point.intensity
                 arrays.kind[cell] = point.kind
-                has_returns |= (point.kind == BARE_GROUND) | (point.kind == OBSTACLE_BASE)
+                has_returns |= (point.kind == BARE_GROUND) | (point.kind == AMID_OBSTACLES)
     return has_returns

@@ -1,15 +1,15 @@
-"""Decides which voxels of a submap are occupied.
+"""Decides which voxels of a submap are occupied. This is the one place that says whether a thing stayed or moved.
 
-Positive log-odds are necessary but not enough, because dust, reflections and the remains of traffic also collect a
-few hits that no ray contradicts. So a voxel with positive log-odds is occupied if
+Positive log-odds are necessary but not enough, because the remains of traffic also collect a few hits that no ray
+contradicts. A thing moves as a whole, so a voxel that has little evidence of its own goes by that of its neighbours.
+A voxel with positive log-odds is occupied if
 
-- it is the ground of its column; or
-- its log-odds are high; or
+- its returns were labelled as ground, and it is the lowest such voxel of its column; or
+- its log-odds are high, or half as high in a column that is solid like a post; or
 - the log-odds of the voxels around it add up to enough.
 
-A voxel with low log-odds is never occupied if it lies under well-measured ground, where it must be a reflection, or
-if it was seen only from afar although the ground beneath it was seen from close by. `trails` finds what is left of
-moving vehicles, and those voxels count as free.
+Two kinds of voxel count as free although no ray passed through them. One was seen only from afar, where the ground
+beneath it was also seen from close by. The other belongs to a passing vehicle whose lower part was cleared (`trails`).
 """
 
 import numpy as np
@@ -32,18 +32,14 @@ from terrain_recon.runtime.jit import kernel
 
 _COLUMNS = 1 << 2 * TILE_SHIFT  # In a submap.
 _BLOCK = 0.2  # m. A voxel's neighbourhood is its block of this size and the 26 blocks around that.
-_MAX_CONTRIBUTION = 3  # The most log-odds that one voxel adds to its neighbourhood or takes from it.
-_MIN_SUPPORT = 3  # The log-odds that a neighbourhood needs. Less is dust, or the remains of something that moved.
-_GROUND_SPREAD = 0.4  # m. Far views of the ground may be off by this much.
+_MIN_SUPPORT = 3  # The log-odds that a neighbourhood needs. No voxel adds more to it, or takes more from it.
 _CLOSER_SIGMA_STEPS = 4  # A view whose sigma is this many steps smaller was from about half as far.
-_MIN_REFLECTION_DEPTH = 0.15  # m under well-measured ground.
-_MAX_REFLECTION_DEPTH = 2.5  # m. Anything deeper may be a lower level.
-_LOWEST_CLEARABLE = 0.35  # m. No ray passes under a lower voxel, so it needs twice the log-odds to stand alone.
 _MIN_POST_HEIGHT = 0.65  # m of confident voxels in one column. The remains of traffic are never so complete.
 _IN_VIEW_HEIGHT = 1.8  # m. A sensor that sees the ground also sees what stands on it, up to this height.
+_STORED_EXTENT_BITS = 0x70  # A retired voxel's width and tallness need no finer steps than 16 cm.
 
-# A voxel that is occupied only if the log-odds of its neighbourhood reach `needed`. The rest is its block's place.
-_UNDECIDED = np.dtype([(name, "u4") for name in ("index", "row", "column", "layer")] + [("needed", "i4")])
+# A voxel that is occupied only if its neighbourhood has enough support, and the place of its block.
+_UNDECIDED = np.dtype([(name, "u4") for name in ("index", "row", "column", "layer")])
 
 
 def occupied_voxels(submap: Submap, resolution: float) -> Records:
@@ -60,6 +56,8 @@ def pruned(submap: Submap, resolution: float) -> Submap:
     voxels["log_odds"] = MAX_LOG_ODDS
     for axis in "xy":
         voxels[axis] = voxels[axis] & SIGNIFICANT_BITS | 8
+    for extent in ("width", "tallness"):
+        voxels[extent] = np.where(voxels["ground_share"] >= MIN_GROUND_SHARE, 0, voxels[extent] & _STORED_EXTENT_BITS)
     result.voxels = voxels
     return result
 
@@ -74,23 +72,19 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
     block_shift = max(round(np.log2(_BLOCK / resolution)), 0)
     layer_shift = max(round(np.log2(_BLOCK / step)), 0)
 
-    # First, what each column knows of its ground.
+    # First, the level of each column's lowest ground, how well its ground was seen, and how solid it is.
     lowest_ground = np.full(_COLUMNS, LEVEL_MASK, np.int32)
-    lowest_confident_ground = np.full(_COLUMNS, LEVEL_MASK, np.int32)
     best_ground_sigma = np.full(_COLUMNS, 255, np.int32)
-    solid_voxels = np.zeros(_COLUMNS, np.int32)  # The confident obstacle voxels, less the free ones.
+    solid_voxels = np.zeros(_COLUMNS, np.int32)  # The confident voxels that are not ground, less the free ones.
     first_layer = LEVEL_MASK
     last_layer = 0
     for voxel in voxels:
         cell = voxel.key >> LEVEL_BITS
         level = np.int32(voxel.key & LEVEL_MASK)
-        is_obstacle = voxel.ground_share < MIN_GROUND_SHARE
-        solid_voxels[cell] += is_obstacle * (int(voxel.log_odds >= CONFIDENT_LOG_ODDS) - int(voxel.log_odds < 0))
-        is_not_ground = is_obstacle | (voxel.log_odds <= 0)
-        is_not_confident_ground = is_obstacle | (voxel.log_odds < CONFIDENT_LOG_ODDS)
+        is_not_ground = (voxel.ground_share < MIN_GROUND_SHARE) | (voxel.log_odds <= 0)
         lowest_ground[cell] = min(lowest_ground[cell], level | LEVEL_MASK * is_not_ground)
-        lowest_confident_ground[cell] = min(lowest_confident_ground[cell], level | LEVEL_MASK * is_not_confident_ground)
         best_ground_sigma[cell] = min(best_ground_sigma[cell], voxel.sigma | 255 * is_not_ground)
+        solid_voxels[cell] += is_not_ground * (int(voxel.log_odds >= CONFIDENT_LOG_ODDS) - int(voxel.log_odds < 0))
         first_layer = min(first_layer, int(level >> layer_shift))
         last_layer = max(last_layer, int(level >> layer_shift))
 
@@ -104,34 +98,27 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         voxel = voxels[index]
         cell = voxel.key >> LEVEL_BITS
         level = np.int32(voxel.key & LEVEL_MASK)
-        rise = (level - lowest_ground[cell]) * step
-        depth = (lowest_confident_ground[cell] - level) * step
-        log_odds = voxel.log_odds - is_trail[index] * (voxel.log_odds + _MAX_CONTRIBUTION)
+        levels_up = level - lowest_ground[cell]
+        log_odds = voxel.log_odds - is_trail[index] * (voxel.log_odds + _MIN_SUPPORT)
         is_positive = log_odds > 0
-        is_weak = log_odds < CONFIDENT_LOG_ODDS
-        is_reflection = is_weak & (depth > _MIN_REFLECTION_DEPTH) & (depth < _MAX_REFLECTION_DEPTH)
-        is_best_view = (voxel.sigma == best_ground_sigma[cell]) & (rise < _GROUND_SPREAD)
-        is_ground = (rise < 1.5 * step) | (depth == 0) | is_best_view
-        is_ground &= is_positive & (voxel.ground_share >= MIN_GROUND_SHARE) & ~is_reflection
+        is_ground = is_positive & (voxel.ground_share >= MIN_GROUND_SHARE) & (levels_up <= 1)
         is_far_view = voxel.sigma > best_ground_sigma[cell] + _CLOSER_SIGMA_STEPS
-        is_unconfirmed = is_positive & is_weak & is_far_view & (rise < _IN_VIEW_HEIGHT)
-        contributes = ~(is_reflection | is_ground | is_unconfirmed)
+        is_far_view &= levels_up * step < _IN_VIEW_HEIGHT
+        is_unconfirmed = is_positive & (log_odds < CONFIDENT_LOG_ODDS) & is_far_view
+        contributes = ~(is_ground | is_unconfirmed)
         is_certain = log_odds >= CONFIDENT_LOG_ODDS * (2 - (solid_voxels[cell] * step > _MIN_POST_HEIGHT))
-        occupied[index] = is_ground | (contributes & is_certain)
+        occupied[index] = is_ground | is_certain
 
         row = (cell >> TILE_SHIFT) >> block_shift
         column = (cell & TILE_MASK) >> block_shift
         layer = (level >> layer_shift) - first_layer
-        contribution = contributes * min(max(log_odds, -_MAX_CONTRIBUTION), _MAX_CONTRIBUTION)
+        contribution = contributes * min(max(log_odds, -_MIN_SUPPORT), _MIN_SUPPORT)
         block_sums[np.uint32(row + 1), np.uint32(column + 1), np.uint32(layer + 1)] += contribution
-        # A confident voxel that rays could have cleared stays, unless its neighbourhood is clearly free.
-        may_stand_alone = ~is_weak & ((rise < 0) | (rise >= _LOWEST_CLEARABLE))
         entry = undecided[np.uint32(count)]
         entry.index = index
         entry.row = row
         entry.column = column
         entry.layer = layer
-        entry.needed = _MIN_SUPPORT * (1 - 2 * may_stand_alone)
         count += contributes & is_positive & ~is_certain
 
     # Last, the voxels that depend on their neighbourhood.
@@ -142,7 +129,7 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
                 for z in range(3):
                     block = np.uint32(entry.row + y), np.uint32(entry.column + x), np.uint32(entry.layer + z)
                     support += block_sums[block]
-        occupied[entry.index] = support >= entry.needed
+        occupied[entry.index] = support >= _MIN_SUPPORT
     return occupied
 
 

@@ -1,7 +1,8 @@
 """Moves the elevation grids of several submaps onto one tile, and combines them.
 
 Where two passes agree on the ground, they are averaged. Where they disagree, the later one wins if it came close
-enough. An older obstacle is dropped where the later pass saw bare ground.
+enough: an older obstacle goes where it saw bare ground, and older ground goes where its rays found none. If the stamps
+cannot tell which pass is the later, all obstacles and holes of both stay.
 """
 
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from terrain_recon.map.compose.elevation import (
     HEIGHT_MAP,
     LEVEL_SEPARATION,
     ElevationGrid,
+    Grid,
     cell_of,
     merge_points,
     minmod,
@@ -23,44 +25,76 @@ from terrain_recon.map.compose.elevation import (
     surface_tolerance,
 )
 from terrain_recon.map.compose.overhangs import obstacle_tops
+from terrain_recon.map.sighting import Sighting
 from terrain_recon.map.submap import copy_records, voxel_height
 from terrain_recon.runtime.jit import inlined, kernel
 
 Matrix = NDArray[np.float64]  # A (3, 4) rigid transform from a grid's corner to a tile's. Its z is an altitude.
 
 LOWEST_OBSTACLE = 0.15  # m above the ground.
-_CLOSE_VIEW_SIGMA = 0.05  # m. Later ground with a larger sigma was seen from too far to overrule better ground.
+_CLOSE_VIEW_SIGMA = 0.025  # m. A pass with a larger sigma came no nearer than 10 m, and may have missed a thin thing.
 _OBSTACLE_MARGIN = 0.3  # m. An older obstacle stays if the later pass saw one this near to it.
+_BOUND_ERROR = 0.05  # m by which ground may lie above an upper bound, for errors of the two poses.
 _IDENTITY = np.eye(3, 4).tolist()
 
 
 def overlay(grids: Iterable[tuple[ElevationGrid, Matrix]], resolution: float) -> ElevationGrid | None:
-    """Combine grids, oldest first, each with its transform onto the tile. Returns None if there are none."""
+    """Combine grids, each with its transform onto the tile, in order of their stamps. With none, return None."""
     result = None
-    for grid, matrix in grids:
+    earlier: list[Sighting] = []
+    for grid, matrix in sorted(grids, key=lambda pair: pair[0].seen.stamp if pair[0].seen else 0):
         if matrix.tolist() != _IDENTITY:
             grid = _transformed(grid, matrix, resolution)
-        result = grid if result is None else _combined(result, grid, resolution)
+        is_later = grid.seen is None or all(grid.seen.follows(each) for each in earlier)
+        result = grid if result is None else _combined(result, grid, is_later, resolution)
+        earlier += [grid.seen] if grid.seen else []
+    if result and earlier:
+        # The result stands for all that time, so no pass within it can overrule it, or be overruled by it.
+        result = result._replace(seen=earlier[-1]._replace(drive_start=min(each.drive_start for each in earlier)))
     return result
 
 
 def _transformed(grid: ElevationGrid, matrix: Matrix, resolution: float) -> ElevationGrid:
     """Return the part of a grid that the transform puts on the tile."""
     side = TILE_SIZE * resolution
-    ground = copy_records(no_ground(grid.ground.dtype))
-    _resample(grid.ground, matrix, np.linalg.inv(matrix[:2, :2]), grid.ground_altitude, resolution, ground)
+    inverse = np.linalg.inv(matrix[:2, :2])
+
+    def resampled(ground: Records) -> Records:
+        result = copy_records(no_ground(ground.dtype))
+        _resample(ground, matrix, inverse, grid.ground_altitude, resolution, result)
+        return result
+
+    upper_bounds = None
+    if grid.upper_bounds is not None:
+        as_ground = copy_records(no_ground(grid.ground.dtype))
+        as_ground["z"] = grid.upper_bounds
+        upper_bounds = resampled(as_ground)["z"].copy()
     altitude = float(matrix[2] @ (side / 2, side / 2, grid.ground_altitude, 1))
-    return ElevationGrid(ground, _transform_points(grid.points, matrix, side), altitude)
+    points = _transform_points(grid.points, matrix, side)
+    return ElevationGrid(resampled(grid.ground), points, altitude, grid.seen, upper_bounds)
 
 
-def _combined(earlier: ElevationGrid, later: ElevationGrid, resolution: float) -> ElevationGrid:
-    """Return one grid from two that lie on the same tile. It has the channels of both."""
+def _combined(earlier: ElevationGrid, later: ElevationGrid, is_later: bool, resolution: float) -> ElevationGrid:
+    """Return one grid from two that lie on the same tile. Unless the second surely `is_later`, it erases nothing."""
     extras = extra_channels(earlier.ground.dtype, later.ground.dtype)
     earlier = earlier.with_channels(extras)
     later = later.with_channels(extras)
-    ground = copy_records(earlier.ground)
-    points = _add_later(ground, earlier.points, later.ground, later.points, resolution, voxel_height(resolution))
-    return ElevationGrid(ground, points, min(earlier.ground_altitude, later.ground_altitude))
+    ground = _without_disproved(earlier.ground, later.upper_bounds)
+    later_ground = later.ground if is_later else _without_disproved(later.ground, earlier.upper_bounds)
+    step = voxel_height(resolution)
+    points = _add_later(ground, earlier.points, later_ground, later.points, is_later, resolution, step)
+    bounds = [grid.upper_bounds for grid in (earlier, later) if grid.upper_bounds is not None]
+    altitude = min(earlier.ground_altitude, later.ground_altitude)
+    return ElevationGrid(ground, points, altitude, later.seen, np.fmin.reduce(bounds) if bounds else None)
+
+
+def _without_disproved(ground: Records, upper_bounds: Grid | None) -> Records:
+    """Return a copy of the ground without the cells that lie above another pass's bounds, on the same level."""
+    ground = copy_records(ground)
+    if upper_bounds is not None:
+        excess = ground["z"] - upper_bounds
+        ground["z"][(excess > _BOUND_ERROR) & (excess < LEVEL_SEPARATION)] = np.nan
+    return ground
 
 
 @kernel
@@ -119,7 +153,13 @@ def _voxel_id(point: Any, row: int, column: int, step: float) -> Any:
 
 @kernel
 def _add_later(
-    ground: Records, points: Records, later_ground: Records, later_points: Records, resolution: float, step: float
+    ground: Records,
+    points: Records,
+    later_ground: Records,
+    later_points: Records,
+    is_later: bool,
+    resolution: float,
+    step: float,
 ) -> Records:
     """Update `ground` with a later pass, and return the other points of both passes."""
     result = np.empty(len(points) + len(later_points) + TILE_SIZE**2, points.dtype)
@@ -134,8 +174,9 @@ def _add_later(
             if np.isnan(new.z):
                 continue
             overrules = new.sigma <= max(_CLOSE_VIEW_SIGMA, old.sigma)
-            if abs(new.z - old.z) > LEVEL_SEPARATION and new.kind != HEIGHT_MAP:
-                # These are two levels. The lower one is the ground, and the upper one is kept as a point.
+            are_levels = abs(new.z - old.z) > LEVEL_SEPARATION and new.kind != HEIGHT_MAP
+            if are_levels or (not is_later and abs(new.z - old.z) > LOWEST_OBSTACLE + surface_tolerance(old, new)):
+                # Both stay. The lower one is the ground, and the upper one is kept as a point.
                 result[count] = new if new.z > old.z else old
                 count += 1
                 overrules = new.z < old.z
@@ -143,7 +184,7 @@ def _add_later(
                 merge_points(old, new)
             if not abs(new.z - old.z) < surface_tolerance(old, new) and (overrules or np.isnan(old.z)):
                 ground[row, column] = new
-            if overrules:
+            if overrules and is_later:
                 bare[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] = new.z
 
     # All the later points are kept. Around those that are obstacles, the ground is not bare.

@@ -10,6 +10,7 @@
 from collections.abc import Sequence
 
 from terrain_recon.map.cells import GROUND, Tile
+from terrain_recon.map.compose.drops import bounds_in_holes, mark_drops
 from terrain_recon.map.compose.elevation import ElevationGrid, extract_ground, voxels_to_points
 from terrain_recon.map.compose.ground_filter import remove_ground_outliers
 from terrain_recon.map.compose.height_cells import add_height_cells
@@ -28,7 +29,8 @@ def grid_of_submap(submap: Submap, resolution: float) -> ElevationGrid:
     grid = extract_ground(points, resolution, submap.ground_altitude)
     if submap.height_cells:
         add_height_cells(submap.height_cells, grid, resolution)
-    return grid
+    upper_bounds = bounds_in_holes(submap.upper_bounds, grid.ground["z"], resolution)
+    return grid._replace(seen=submap.seen, upper_bounds=upper_bounds)
 
 
 def compose_tile(
@@ -49,4 +51,5 @@ def compose_tile(
     else:  # A hole in a height map may be a pond or a pit, so it stays open.
         ground_estimate = cells[GROUND]["height"].copy()
     structure = add_structure(neighbourhood, ground_estimate, resolution, clearance, cells)
+    mark_drops(neighbourhood.middle.upper_bounds, cells, resolution)
     return finish_tile(cells, structure)

@@ -44,26 +44,33 @@ _REFLECTION_DEPTH = 0.06  # m beneath the ground, from which an occluded return 
 _REFLECTION_DEPTH_GROWTH = 0.002  # and this much more for each metre from the last ground.
 _OCCLUDER_COLUMNS = 2  # An occluder must also show this many columns to one side, so that a post is none.
 
-# What the walk records for each pixel: the run, height and slope of the last ground, and the nearest occluder's run.
-_RUN, _HEIGHT, _SLOPE, _OCCLUDER = range(4)
+# What the walk records for each pixel: the run, height and slope of the last ground, the height beneath which a return
+# may be a reflection, and the nearest occluder's run.
+_RUN, _HEIGHT, _SLOPE, _MIRROR, _OCCLUDER = range(5)
 
 
 @kernel
 def ground_height_below(xyz: Floats, returns: Returns, slope_x: float, slope_y: float) -> float:
     """Estimate the height of the ground beneath the viewpoint, relative to it, from the lowest ray of each column.
 
-    The ground is taken for a plane with the given slopes.
+    The ground is taken for a plane with the given slopes. A ray that seems to have gone beneath what higher rays hit
+    is passed over, since it may have been mirrored by a wet or polished floor.
     """
     rows, columns = returns.nearest.shape
     heights = np.empty(columns, np.float32)
     count = 0
     for column in range(columns):
-        for row in range(rows):
+        lowest = -1
+        occluder_run = f32(np.inf)
+        for row in range(rows - 1, -1, -1):
             point = returns.nearest[row, column]
             if point >= 0:
-                heights[count] = xyz[2, point] - slope_x * xyz[0, point] - slope_y * xyz[1, point]
-                count += 1
-                break
+                run = np.sqrt(xyz[0, point] * xyz[0, point] + xyz[1, point] * xyz[1, point])
+                lowest = point if run < occluder_run + f32(_OVERHANG_MARGIN) else lowest
+                occluder_run = min(occluder_run, run) if xyz[2, point] < 0 else occluder_run
+        if lowest >= 0:
+            heights[count] = xyz[2, lowest] - slope_x * xyz[0, lowest] - slope_y * xyz[1, lowest]
+            count += 1
     # Walls and the vehicle's own body only ever lie higher, so a low quantile is taken in place of the median.
     return float(np.sort(heights[:count])[count // 3]) if count else 0.0
 
@@ -92,12 +99,12 @@ def segment_ground(
             own = runs[point] if point >= 0 and zs[point] < 0 else f32(np.inf)
             occluders[row, column] = smaller(own, occluders[row + 1, column])
 
-    walked = np.empty((rows * columns, 4), np.float32)
+    walked = np.empty((rows * columns, 5), np.float32)
     is_ground = np.zeros(rows * columns, np.bool_)
     line = np.empty((3, rows), np.float32)  # The run, the height and the occluder of each return in one column.
     line_rows = np.empty(rows, np.int64)
     line_is_ground = np.empty(rows, np.bool_)
-    line_walked = np.empty((rows, 3), np.float32)
+    line_walked = np.empty((rows, 4), np.float32)
     for column in range(columns):
         left = column - _OCCLUDER_COLUMNS
         right = (column + _OCCLUDER_COLUMNS) % columns
@@ -117,7 +124,7 @@ def segment_ground(
             pixel = line_rows[index] * columns + column
             is_ground[pixel] = line_is_ground[index]
             walked[pixel, _OCCLUDER] = line[2, index]
-            for term in (_RUN, _HEIGHT, _SLOPE):
+            for term in (_RUN, _HEIGHT, _SLOPE, _MIRROR):
                 walked[pixel, term] = line_walked[index, term]
 
     labels = np.full(len(xs), UNUSED, np.uint8)
@@ -134,7 +141,7 @@ def segment_ground(
         above_ground[point] = z - ground_z
         apart = min(abs(xs[point] - xs[visited]) + abs(ys[point] - ys[visited]), f32(3))
         tolerance = f32(_SURFACE_TOLERANCE) + (f32(_SURFACE_TOLERANCE_GROWTH) + abs(slope)) * apart
-        if _is_reflection(runs[point], z, walked[pixel, _RUN], ground_z, slope, walked[pixel, _OCCLUDER]):
+        if _is_reflection(runs[point], z, walked[pixel, _RUN], walked[pixel, _MIRROR], slope, walked[pixel, _OCCLUDER]):
             labels[point] = REFLECTION
         elif is_ground[pixel] and z - zs[visited] < tolerance:
             labels[point] = GROUND
@@ -168,12 +175,13 @@ def _walk_column(
 ) -> None:
     """Fill `is_ground` for one column's returns, which come lowest beam first.
 
-    `walked` gets the run, the height and the slope of the last ground at each return.
+    `walked` gets the terms from _RUN to _MIRROR at each return.
     """
     anchor_run = f32(0)  # The ground is predicted from the anchor, which advances by whole slope baselines.
     anchor_z = start_z
     last_run = f32(0)  # The last return that was ground.
     last_z = start_z
+    rim_z = f32(-np.inf)  # The ground before a sheer drop, which may really be a mirror.
     farthest = f32(0)  # The longest run so far.
     even_from = 0  # The first return of the present even run.
     even_slope = f32(0)
@@ -184,7 +192,7 @@ def _walk_column(
         for back in range(max(index - 2, 0), index):  # A ray that glances off an obstacle's top is occluded by it too.
             if zs[back] > last_z + f32(2 * _MAX_STEP):
                 occluders[index] = min(occluders[index], runs[back])
-        if _is_reflection(run, z, last_run, last_z, slope, occluders[index]):
+        if _is_reflection(run, z, last_run, max(last_z, rim_z), slope, occluders[index]):
             even_from = index + 1
         else:
             # Test the return against the predicted ground.
@@ -228,6 +236,7 @@ def _walk_column(
 
             # Update the prediction.
             if is_ground[index]:
+                rim_z = last_z if z < last_z + min(slope, f32(0)) * (run - last_run) - f32(_MAX_RISE) else rim_z
                 last_run = run
                 last_z = z
                 if gap > _SLOPE_BASELINE:
@@ -238,6 +247,7 @@ def _walk_column(
         walked[index, _RUN] = last_run
         walked[index, _HEIGHT] = last_z
         walked[index, _SLOPE] = slope
+        walked[index, _MIRROR] = max(last_z, rim_z)
 
     # Walk back towards the vehicle. The near edge of a terrace is level with its far part, which passed the test.
     for index in range(len(runs) - 2, -1, -1):

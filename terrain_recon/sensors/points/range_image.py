@@ -32,6 +32,15 @@ class RangeImage(NamedTuple):
     first_row: int
 
 
+class FreeSpace(NamedTuple):
+    """What a scan's rays passed through."""
+
+    ranges: Floats  # How far all the rays around each pixel went, or zero. It is indexed [row, column].
+    first_row: int
+    # Where in each pixel a ray lay, from 1 to 255, or zero if none did. It is indexed [row, column, across or up].
+    rays: NDArray[np.uint8]
+
+
 class Returns(NamedTuple):
     """A scan's points, projected into the pixels of a range image."""
 
@@ -50,14 +59,20 @@ def project_returns(xyz: Floats) -> Returns:
     return Returns(*_project(xyz, min(max(round(resolution), _COARSEST), _FINEST)))
 
 
-def free_space(returns: Returns, used: NDArray[np.bool_], planar: bool) -> RangeImage:
-    """Return how far each direction is known to be free, by the `used` returns. It is zero where nothing is known.
+def free_space(xyz: Floats, returns: Returns, used: NDArray[np.bool_], planar: bool) -> FreeSpace:
+    """Return how far each direction is known to be free, by the `used` returns.
 
     The `planar` scan of a 2D laser has no beams above or below, so its own rays must do.
     """
     least = least_ranges(returns, used)
     ranges = np.where(least < np.inf, least, f32(0)) if planar else fill_between_beams(least, True)
-    return RangeImage(ranges, returns.first_row)
+    return FreeSpace(ranges, returns.first_row, _places_in_pixels(xyz, returns))
+
+
+@inlined
+def widest_beam_gap(columns: int) -> int:
+    """Return how many pixels apart two returns may lie and still be neighbours, in an image with so many columns."""
+    return max(int(_WIDEST_BEAM_GAP / 360 * columns), 2)
 
 
 @inlined
@@ -68,15 +83,53 @@ def _right_angles(along: Any, across: Any) -> Any:
 
 
 @inlined
-def pixel_of(x: Any, y: Any, z: Any, resolution: Any) -> tuple[Any, Any]:
-    """Return the row and the column of a direction, in an image with `resolution` pixels to a right angle."""
+def image_position(x: Any, y: Any, z: Any, resolution: Any) -> tuple[Any, Any]:
+    """Return the fractional row and column of a direction, in an image with `resolution` pixels to a right angle."""
     azimuth = _right_angles(abs(x), abs(y))
     azimuth = azimuth if x >= 0 else f32(2) - azimuth
     azimuth = azimuth if y >= 0 else f32(3.99999) - azimuth
     elevation = _right_angles(np.sqrt(x * x + y * y), abs(z))
     # Half a pixel is added, so that a level beam lies in the middle of a row.
-    row = np.int32((f32(1) + (elevation if z >= 0 else -elevation)) * resolution + f32(0.5))
-    return row, np.int32(azimuth * resolution)
+    return (f32(1) + (elevation if z >= 0 else -elevation)) * resolution + f32(0.5), azimuth * resolution
+
+
+@inlined
+def pixel_of(x: Any, y: Any, z: Any, resolution: Any) -> tuple[Any, Any]:
+    """Return the row and the column of the pixel that holds a direction."""
+    row, column = image_position(x, y, z, resolution)
+    return np.int32(row), np.int32(column)
+
+
+@inlined
+def has_ray_near(space: FreeSpace, x: Any, y: Any, z: Any, across: Any, up: Any) -> bool:
+    """Return whether a ray went within so many metres of a position, `across` and `up`. It looks one pixel around."""
+    rows, columns, _ = space.rays.shape
+    row, column = image_position(x, y, z, f32(columns >> 2))
+    pixel_size = np.sqrt(x * x + y * y + z * z) * f32(2 * math.pi / columns)
+    row -= f32(space.first_row)
+    for near_row in range(max(int(row) - 1, 0), min(int(row) + 2, rows)):
+        for near_column in range(int(column) - 1, int(column) + 2):
+            wrapped = near_column - columns * (near_column >= columns)
+            aside = abs(near_column + space.rays[near_row, wrapped, 0] * f32(1 / 256) - column) * pixel_size
+            above = abs(near_row + space.rays[near_row, wrapped, 1] * f32(1 / 256) - row) * pixel_size
+            if space.rays[near_row, wrapped, 0] and aside <= across and above <= up:
+                return True
+    return False
+
+
+@kernel
+def _places_in_pixels(xyz: Floats, returns: Returns) -> NDArray[np.uint8]:
+    """Return the field `rays` of `FreeSpace`."""
+    rows, columns = returns.nearest.shape
+    rays = np.zeros((rows, columns, 2), np.uint8)
+    for row in range(rows):
+        for column in range(columns):
+            point = returns.nearest[row, column]
+            if point >= 0:
+                up, across = image_position(xyz[0, point], xyz[1, point], xyz[2, point], f32(columns >> 2))
+                rays[row, column, 0] = min(max((across - column) * 256, 1), 255)
+                rays[row, column, 1] = min(max((up - returns.first_row - row) * 256, 1), 255)
+    return rays
 
 
 @kernel
@@ -179,7 +232,7 @@ def fill_between_beams(least: Floats, as_free_space: bool) -> Floats:
     ray that goes just over an obstacle, or that grazes the ground, clears nothing.
     """
     rows, columns = least.shape
-    widest = max(int(_WIDEST_BEAM_GAP / 90 * (columns >> 2)), 2)
+    widest = widest_beam_gap(columns)
     result = least.copy()
     last_range = np.empty(columns, np.float32)  # Of the last return that the pass has met in each column,
     rows_since = np.empty(columns, np.int32)  # and the empty rows since then.

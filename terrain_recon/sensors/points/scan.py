@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.map.channels import COLOR, INTENSITY, NO_VALUES, Channel, PointValues
+from terrain_recon.map.channels import COLOR, INTENSITY, NO_VALUES, Channel, PointValues, Records
+from terrain_recon.map.submap import MAX_EXTENT
 from terrain_recon.runtime.jit import plain
 from terrain_recon.sensors.frames import PointFrame, PosedFrame
+from terrain_recon.sensors.points.drops import SHADOW, find_shadows
+from terrain_recon.sensors.points.extents import find_clutter, measure_extents
 from terrain_recon.sensors.points.ground_segmentation import ground_height_below, segment_ground
-from terrain_recon.sensors.points.labels import NON_GROUND, REFLECTION, UNUSED
+from terrain_recon.sensors.points.labels import GROUND, NON_GROUND, UNUSED
 from terrain_recon.sensors.points.placement import place_cloud, tilt_sigma
-from terrain_recon.sensors.points.range_image import Floats, RangeImage, Returns, free_space, project_returns
+from terrain_recon.sensors.points.range_image import Floats, FreeSpace, Returns, free_space, project_returns
 from terrain_recon.sensors.points.self_filter import SelfFilter
 
 _ANGLE_SIGMA = 0.002  # rad, of a beam's direction. It includes the error of the vehicle's attitude.
@@ -39,7 +42,9 @@ class Scan:
     above_ground: Floats  # Each point's height above the ground.
     ground_altitude: float  # Of the ground beneath the vehicle.
     returns: Returns
-    free_space: RangeImage | None  # None if the rays are not known.
+    extents: NDArray[np.uint8]  # The width and the height of the thing that each point lies on.
+    free_space: FreeSpace | None  # None if the rays are not known.
+    shadows: Records  # The stretches of ground that may hide a drop.
     channels: Mapping[Channel, NDArray[Any]]  # What else was measured for each point.
 
     def obstacle_points(self, lowest: float, highest: float) -> NDArray[np.intp]:
@@ -106,13 +111,23 @@ class ScanPreprocessor:
                 above_ground = xyz[2] - np.float32(below)
             else:
                 labels, above_ground = segment_ground(xyz, returns, below, *slopes)
-            free = free_space(returns, labels != REFLECTION, frame.planar) if has_rays else None
+            if has_rays and not frame.planar:
+                labels[find_clutter(returns, labels)] = UNUSED
+            free = free_space(xyz, returns, labels <= GROUND, frame.planar) if has_rays else None
             labels[unused] = UNUSED
             angle_sigma = math.hypot(_ANGLE_SIGMA, tilt_sigma(sweep))
             noise = np.array((frame.model.range_sigma, frame.model.range_sigma_growth, angle_sigma), np.float32)
             altitude = float(viewpoint[2] + below)
             channels = _measurements(frame, extras, rows)
-            return Scan(frame, noise, viewpoint, xyz, labels, above_ground, altitude, returns, free, channels)
+            extents = measure_extents(returns)
+            if frame.planar:  # A 2D laser has one beam, so all that it can know of lies in that plane.
+                extents[:, 1] = MAX_EXTENT
+            shadows = np.zeros(0, SHADOW)
+            if has_rays and not frame.planar:
+                shadows = find_shadows(xyz, returns, labels, below, sensor.rotation[:, 2].astype(np.float32))
+            return Scan(
+                frame, noise, viewpoint, xyz, labels, above_ground, altitude, returns, extents, free, shadows, channels
+            )
 
         return PendingScan(bool(unused.all()), functools.cache(finish))
 

@@ -16,7 +16,8 @@ _CELLS_AHEAD = 15  # And as many behind.
 _CELLS_ASIDE = 7
 _LEARNING_DISTANCE = 3.0  # m driven. By then a rock would have crossed a cell many times over.
 _MIN_BODY_SHARE = 0.6  # A cell that held returns for this share of the distance driven is part of the body.
-_MIN_HEIGHT = 0.3  # m above the ground. Lower returns are never taken for the body.
+_SOLE_HEIGHT = 0.02  # m above the ground. Within the footprint, all that is higher is a leg, a wheel or the body.
+_MIN_HEIGHT = 0.3  # m above the ground. Outside the footprint, lower returns are never taken for the body.
 _MAX_HEIGHT = 0.6  # m above the sensor. Nor are higher ones, because a ceiling seems to ride along too.
 
 
@@ -77,11 +78,12 @@ def _mark_body(
         x = xyz[0, point]
         y = xyz[1, point]
         z = xyz[2, point]
-        if x * x + y * y < radius**2 and ground[0] + ground[1] * x + ground[2] * y + _MIN_HEIGHT < z < _MAX_HEIGHT:
+        rise = z - (ground[0] + ground[1] * x + ground[2] * y)
+        if x * x + y * y < radius**2 and rise > _SOLE_HEIGHT and z < _MAX_HEIGHT:
             ahead = cos * x + sin * y
             aside = cos * y - sin * x
             cell = math.floor(ahead / _CELL) + _CELLS_AHEAD, math.floor(aside / _CELL) + _CELLS_ASIDE
-            on_grid = 0 <= cell[0] < 2 * _CELLS_AHEAD and 0 <= cell[1] < 2 * _CELLS_ASIDE
+            on_grid = rise > _MIN_HEIGHT and 0 <= cell[0] < 2 * _CELLS_AHEAD and 0 <= cell[1] < 2 * _CELLS_ASIDE
             if on_grid:
                 occupied[cell] = True
             is_body[point] = (on_grid and body_cells[cell]) or (rear < ahead < front and right < aside < left)

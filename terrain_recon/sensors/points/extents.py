@@ -1,0 +1,144 @@
+"""Tells from a return's neighbours in the range image how large the thing is that it hit.
+
+A thing that is thinner than the gap between two beams is missed by most scans although it is there, so clearing needs
+its size. A return with no neighbours at all is rain, snow or dust.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrain_recon.map.submap import EXTENT_STEP, MAX_EXTENT
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
+from terrain_recon.sensors.points.labels import GROUND, NON_GROUND
+from terrain_recon.sensors.points.range_image import Floats, Returns, widest_beam_gap
+
+f32 = np.float32
+
+_SAME_RANGE = 0.08  # m by which two returns from one surface may differ, for their noise alone.
+_MAX_OBLIQUITY = 4.0  # Along one surface, the range changes by at most this many times the distance between two rays.
+_SMALLEST_THING = 0.3  # m. Whatever matters to a vehicle is at least this long in one direction.
+_MAX_NEIGHBOURS = 2  # No more are asked of any return. Three drops of rain are hardly ever found together.
+
+
+@kernel
+def measure_extents(returns: Returns) -> NDArray[np.uint8]:
+    """Return the width and the height of the unbroken surface that each point lies on, in steps of EXTENT_STEP.
+
+    They are measured across the rays, along the point's row and its column. The result is indexed [point, axis].
+    """
+    rows, columns = returns.nearest.shape
+    image = _nearest_ranges(returns)
+    by_pixel = np.zeros((2, rows, columns), np.uint8)
+    widest = widest_beam_gap(columns)
+    for row in range(rows):
+        _measure_line(image[row], 2 * math.pi / columns, widest, by_pixel[0, row])
+    for column in range(columns):
+        _measure_line(image[:, column], 2 * math.pi / columns, widest, by_pixel[1, :, column])
+
+    extents = np.zeros((len(returns.pixels), 2), np.uint8)
+    flat = by_pixel.reshape(2, -1)
+    for point, pixel in enumerate(returns.pixels):
+        if pixel >= 0:
+            extents[point, 0] = flat[0, np.uint32(pixel)]
+            extents[point, 1] = flat[1, np.uint32(pixel)]
+    return extents
+
+
+@kernel
+def find_clutter(returns: Returns, labels: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Return which points hang alone in the air, where the rays are so close that any real thing is hit by several.
+
+    This is dynamic radius outlier removal (Charron and others, 2018). Far away, a post may be hit by a single ray,
+    so nothing is removed there.
+    """
+    columns = returns.nearest.shape[1]
+    image = _nearest_ranges(returns)
+    rows_apart = _mean_beam_gap(image)
+    beam_gap = f32(rows_apart * 2 * math.pi / columns)  # rad
+    reach = math.ceil(_MAX_NEIGHBOURS * rows_apart)
+    is_clutter = np.zeros(len(labels), np.bool_)
+    for point in range(len(labels)):
+        if labels[point] > GROUND:
+            continue
+        row, column = divmod(returns.pixels[point], columns)
+        if labels[point] == NON_GROUND or _is_undercut(image, row, column, reach, returns.ranges[point]):
+            spacing = returns.ranges[point] * beam_gap
+            needed = min(int(f32(_SMALLEST_THING) / spacing), _MAX_NEIGHBOURS)
+            tolerance = f32(_SAME_RANGE) + spacing
+            is_clutter[point] = not _has_neighbours(image, row, column, reach, returns.ranges[point], tolerance, needed)
+    return is_clutter
+
+
+@kernel
+def _nearest_ranges(returns: Returns) -> Floats:
+    """Return the range of each pixel's nearest return, or infinity where it has none."""
+    nearest = returns.nearest.ravel()
+    image = np.empty(len(nearest), np.float32)
+    for pixel, point in enumerate(nearest):
+        image[pixel] = returns.ranges[np.uint32(point)] if point >= 0 else f32(np.inf)
+    return image.reshape(returns.nearest.shape)
+
+
+@inlined
+def _measure_line(ranges: Floats, pixel_angle: float, widest: int, extents: Any) -> None:
+    """Split one row or column into surfaces wherever the range jumps, and give each pixel the length of its own."""
+    first = 0  # The first and the last pixel of the surface so far.
+    last = 0
+    length = f32(0)
+    for at in range(1, len(ranges) + 1):
+        if at < len(ranges):
+            if ranges[at] == np.inf:
+                continue
+            apart = f32((at - last) * pixel_angle) * min(ranges[at], ranges[last])
+            if at - last <= widest and abs(ranges[at] - ranges[last]) < f32(_SAME_RANGE) + f32(_MAX_OBLIQUITY) * apart:
+                length += apart
+                last = at
+                continue
+        extents[first : last + 1] = min(int(length / f32(EXTENT_STEP)), MAX_EXTENT)
+        first = at
+        last = at
+        length = f32(0)
+
+
+@lean_kernel
+def _mean_beam_gap(image: Floats) -> float:
+    """Return by how many rows a return lies above the one before it in its column, on average."""
+    rows, columns = image.shape
+    widest = widest_beam_gap(columns)
+    total = 1
+    count = 1
+    for column in range(0, columns, 4):
+        last = -rows
+        for row in range(rows):
+            if image[row, column] < np.inf:
+                total += row - last if row - last <= widest else 0
+                count += row - last <= widest
+                last = row
+    return total / count
+
+
+@inlined
+def _is_undercut(image: Floats, row: int, column: int, reach: int, own: Any) -> bool:
+    """Return whether the next ray down went beyond the range `own`, which no ray beneath the ground can."""
+    for y in range(row - 1, max(row - 1 - reach, -1), -1):
+        if image[y, column] < np.inf:
+            return bool(image[y, column] > own)
+    return False
+
+
+@inlined
+def _has_neighbours(image: Floats, row: int, column: int, reach: int, own: Any, tolerance: Any, needed: int) -> bool:
+    """Return whether enough other pixels around this one hold about the range `own`."""
+    rows, columns = image.shape
+    found = 0
+    for step in range(2 * reach + 1):
+        y = row + (step + 1) // 2 * (1 - 2 * (step & 1))  # The nearest rows come first.
+        if 0 <= y < rows:
+            for x in range(column - _MAX_NEIGHBOURS, column + _MAX_NEIGHBOURS + 1):
+                found += (y != row or x != column) and abs(image[y, x - columns * (x >= columns)] - own) < tolerance
+        if found >= needed:
+            return True
+    return False
