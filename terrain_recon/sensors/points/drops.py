@@ -51,8 +51,10 @@ def find_shadows(xyz: Floats, returns: Returns, labels: NDArray[np.uint8], below
     highest_beam = _highest_sine(xyz, returns, spin_axis) if used_columns > _MIN_TURN * columns else f32(-1)
     shadows = np.empty(rows * columns // 2 + columns, SHADOW)
     count = 0
+    starts = np.zeros(columns + 1, np.int64)  # Where each column's shadows begin.
     line = np.empty(rows, np.int64)  # The rows of one column that hold a return.
     for column in range(columns):
+        starts[column] = count
         length = 0
         for row in range(rows):
             line[length] = row
@@ -104,7 +106,22 @@ def find_shadows(xyz: Floats, returns: Returns, labels: NDArray[np.uint8], below
                 shadow.height = z - slope * run - _DEEP
                 shadow.slope = slope
                 count += 1
-    return shadows[:count].copy()
+    starts[columns] = count
+    return shadows[:count][_is_wide(shadows, starts)]
+
+
+@kernel
+def _is_wide(shadows: Any, starts: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Return whether each shadow goes on in a column beside its own. One false return can mislead a column."""
+    columns = len(starts) - 1
+    is_wide = np.zeros(starts[-1], np.bool_)
+    for column in range(columns):
+        beside = (column + 1) % columns
+        for own in range(starts[column], starts[column + 1]):
+            for other in range(starts[beside], starts[beside + 1]):
+                if shadows[own].near < shadows[other].far and shadows[other].near < shadows[own].far:
+                    is_wide[own] = is_wide[other] = True
+    return is_wide
 
 
 @inlined
@@ -128,7 +145,8 @@ def _rays_below_each_row(returns: Returns) -> tuple[Floats, int]:
             is_used[column] |= returns.nearest[row, column] >= 0
         below[row + 1] = below[row] + count
     used_columns = int(is_used.sum())
-    return below / f32(max(used_columns, 1)), used_columns
+    below /= max(used_columns, 1)
+    return below, used_columns
 
 
 @kernel
