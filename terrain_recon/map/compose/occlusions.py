@@ -8,6 +8,7 @@ bilinearly.
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.geometry.plane_fit import no_points, solve_plane, with_point
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.channels import Records
 from terrain_recon.map.compose.elevation import Grid
@@ -106,11 +107,8 @@ def _block_means(ground: GroundArrays) -> tuple[Grid, NDArray[np.int64]]:
 
 @summing_kernel
 def _fit_plane(blocks: Grid, first: int, last: int, x: int, y: int, reach: int, node: Grid) -> None:
-    """Fill the node at the corner of cell (x, y), from those blocks `first` to `last` that lie within `reach` blocks.
-
-    The sums are named by their factors, so that `wxz` is the sum of weight * x * z.
-    """
-    w = wx = wy = wz = wxx = wxy = wyy = wxz = wyz = f32(0)
+    """Fill the node at the corner of cell (x, y), from the blocks `first` to `last` that lie within `reach` blocks."""
+    sums = no_points(f32(0))
     intensity = variance = coverage = direction_x = direction_y = f32(0)
     nearest = np.int32(2**30)
     base = blocks[_Z, min(first, blocks.shape[1] - 1)]
@@ -122,15 +120,7 @@ def _fit_plane(blocks: Grid, first: int, last: int, x: int, y: int, reach: int, 
         squared = dx * dx + dy * dy
         fading = larger(f32(1) - squared / f32((reach * _BLOCK) ** 2), f32(0))
         weight = fading * blocks[_WEIGHT, at] / ((squared + f32(_BLOCK)) * (squared + f32(_BLOCK)))
-        w += weight
-        wx += weight * dx
-        wy += weight * dy
-        wz += weight * z
-        wxx += weight * dx * dx
-        wxy += weight * dx * dy
-        wyy += weight * dy * dy
-        wxz += weight * dx * z
-        wyz += weight * dy * z
+        sums = with_point(sums, weight, dx, dy, z)
         intensity += weight * blocks[_INTENSITY, at]
         variance += weight * blocks[_VARIANCE, at]
         to_unit = fading / np.sqrt(squared + f32(1e-12))
@@ -140,17 +130,11 @@ def _fit_plane(blocks: Grid, first: int, last: int, x: int, y: int, reach: int, 
         nearest = min(nearest, np.int32(squared * f32(_FIXED_POINT)))  # A minimum of floats would not vectorise.
     for term in range(len(node)):
         node[term] = np.nan
+    w, _, _, _, wxx, _, wyy, _, _ = sums
     if w:
         one_sidedness = np.hypot(direction_x, direction_y) / coverage
         ridge = (_RIDGE + one_sidedness**4) * (wxx + wyy)
-        xx = wxx - wx * wx / w + ridge
-        xy = wxy - wx * wy / w
-        yy = wyy - wy * wy / w + ridge
-        xz = wxz - wx * wz / w
-        yz = wyz - wy * wz / w
-        slope_x = (yy * xz - xy * yz) / (xx * yy - xy * xy)
-        slope_y = (xx * yz - xy * xz) / (xx * yy - xy * xy)
-        node[_Z] = base + (wz - slope_x * wx - slope_y * wy) / w
+        node[_Z] = base + solve_plane(sums, ridge)[0]
         node[_INTENSITY] = intensity / w
         node[_VARIANCE] = variance / w
         node[_ONE_SIDEDNESS] = one_sidedness + _SPARSE_PENALTY * reach**2 / coverage
