@@ -5,12 +5,13 @@ The exit status is 1 if a figure got worse by more than its tolerance, or if a s
 
 import sys
 
-from benchmarks import accuracy, fences, ground, heading, kitti, loops, poses, scenes, survey
+from benchmarks import accuracy, fences, ground, heading, kitti, loops, poses, scenes, survey, trials
 from benchmarks.scoring import run_sections
 
 SECTIONS = (
     scenes.SECTIONS
     | fences.SECTIONS
+    | trials.SECTIONS
     | poses.SECTIONS
     | loops.SECTIONS
     | kitti.SECTIONS

@@ -17,28 +17,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.bags import START
+from benchmarks.figures import Error, Figures, Score
 from benchmarks.proving_ground.drive import SiteDrive
 from benchmarks.proving_ground.hazards import Hazard
 from benchmarks.proving_ground.sensors import SENSORS, Lidar, Weather
 from benchmarks.proving_ground.site import LANE_LENGTH, TRAFFIC, Lane, random_site
+from benchmarks.scoring import Section
 from benchmarks.trajectories import Array, absolute_trajectory_error, stored_trajectory, transform_points
-from benchmarks.workspace import write_bag
+from benchmarks.workspace import Workspace, write_bag
 from terrain_recon import TerrainMap, open_map
 from terrain_recon.config.settings import Settings
 from terrain_recon.pipeline.offline import Job, NothingFusedError, build_map
 from terrain_recon.simulation.route import SimulatedRoute
 from terrain_recon.simulation.scenario import WHEELS, Leg, NavigationErrors
 
-FAULTS = {
-    "unsafe": "A way is free over a hole, or through a thing that five frames hit where the vehicle would",
-    "timid": "The lane that was driven is not free",
-    "phantom": "Open ground beside the lane is blocked",
-    "spoiled": "Exact poses were moved by over 5 cm",
-    "adrift": "Other poses are over 15 cm off, or over 2% of the frames were not fused",
-    "untrue": "The poses are over 15 cm off, and the quality is called good",
-    "modest": "The poses are within 3 cm, and the quality is not called good",
-}
+FAULTS = ("unsafe", "timid", "phantom", "spoiled", "adrift", "untrue", "modest")  # docs/benchmarks.md defines them.
 
+_SCORED_SEEDS = 48
 _POSES = {"exact poses": NavigationErrors(), "wheels": WHEELS, "no poses": None}
 _SEVERAL = 5  # frames
 _HALF_WIDTH = 0.3  # m of the default vehicle, less a margin
@@ -187,21 +182,37 @@ def _dust_cloud(drive: SiteDrive, time: float) -> Array:
     return np.array([place.real, place.imag, float(drive.site.world.height(place.real, place.imag)) + 1.0])
 
 
+def run_trials(seeds: range, keep: Path | None = None) -> Counter[str]:
+    """Run and print these seeds' trials. Return how many had each fault, and how many were "clean"."""
+    counts: Counter[str] = Counter()
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as scratch:
+            outcome = run_trial(seed, keep or Path(scratch))
+        counts.update(outcome.faults.keys() or ["clean"])
+        print(outcome, flush=True)
+    return counts
+
+
+def scored_trials(workspace: Workspace) -> Figures:
+    """Count the trials with each fault among the first seeds."""
+    counts = run_trials(range(workspace.size(_SCORED_SEEDS, 1)))
+    faults: Figures = {fault: Error(counts[fault], 0 if fault in ("unsafe", "untrue") else 1) for fault in FAULTS}
+    return faults | {"clean": Score(counts["clean"], 1)}
+
+
+SECTIONS: dict[str, Section] = {"trials": scored_trials}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int, nargs="?")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the bags and the maps here")
     options = parser.parse_args()
+    if options.keep:
+        options.keep.mkdir(parents=True, exist_ok=True)
     seeds = range(options.first, (options.last or options.first) + 1)
-    counts: Counter[str] = Counter()
-    for seed in seeds:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = options.keep or Path(scratch)
-            folder.mkdir(parents=True, exist_ok=True)
-            outcome = run_trial(seed, folder)
-        counts.update(outcome.faults.keys() or ["clean"])
-        print(outcome, flush=True)
+    counts = run_trials(seeds, options.keep)
     print(f"Of {len(seeds)} trials: " + ", ".join(f"{count} {fault}" for fault, count in counts.most_common()))
     return 0 if counts["clean"] == len(seeds) else 1
 

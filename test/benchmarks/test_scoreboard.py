@@ -113,6 +113,7 @@ def check_quick_run(name, workspace):
         "scenes/stairs/up",
         "scenes/rain",
         "scenes/fences",
+        "trials",
         "poses/simulated/town/wheels",
         "poses/nclt/wheels",
         "poses/campus/imu",
