@@ -156,8 +156,9 @@ class Odometry:
         quality = update.quality
         if quality.lost and not quality.has_poses and not quality.restarted:
             return _TrackingLost("tracking_lost", _LOST_HINT, replace(quality, covariance=np.zeros((6, 6))))
+        sensor = update.track.sensors.get(frame.frame.topic)
         return OdometryEstimate(
-            frame=update.sweep.place_frame(frame),
+            frame=replace(update.sweep.place_frame(frame), beam_elevation=sensor.elevation if sensor else 0.0),
             given_pose=frame.body,
             mid_sweep_pose=update.track.pose,
             points=update.points,

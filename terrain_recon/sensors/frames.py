@@ -102,6 +102,7 @@ class PosedFrame:
     body: Transform  # Likewise given_from_body, and then local_from_body.
     sweep: Sweep | None  # It is None if the points have no times, or the poses do not cover them.
     aiding: Aiding = Aiding()
+    beam_elevation: float = 0.0  # rad by which a lidar's beams must be raised, as odometry has found.
 
     @property
     def is_mounted(self) -> bool:

@@ -8,6 +8,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Cloud
 from terrain_recon.sensors.frames import PointFrame, PosedFrame, RangeModel
 from terrain_recon.sensors.points.labels import GROUND, NON_GROUND, REFLECTION
+from terrain_recon.sensors.points.placement import place_cloud
 from terrain_recon.sensors.points.range_image import ranges_towards
 from terrain_recon.sensors.points.scan import ScanPreprocessor
 
@@ -91,3 +92,10 @@ def test_returns_that_crowd_along_a_ring_are_thinned_but_a_post_and_the_rays_are
     assert ((np.hypot(points[:, 0] - 6, points[:, 1]) < 0.1) & (points[:, 2] > 0.05)).sum() >= on_post / 2 > 5
     around = np.linspace(0.1, 6.2, 500)
     assert (free_beyond(found, np.c_[3 * np.cos(around), 3 * np.sin(around), 0 * around + 0.9]) > 0.5).all()
+
+
+def test_beams_are_raised_by_the_error_that_odometry_found():
+    points = np.float32([[10, 0, -1.635], [0, -20, -1.67], [3, 4, -1.6175]])
+    cloud = Cloud(0, "lidar", points)
+    xyz, _ = place_cloud(cloud, {0.0: Transform.identity()}, np.zeros(3), 0.5, 0.05, elevation=0.0035)
+    assert xyz[2] == pytest.approx(-1.6, abs=1e-4)

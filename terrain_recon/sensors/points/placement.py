@@ -42,12 +42,13 @@ _NO_TIMES = strided(np.zeros((1, 1), np.float32))._replace(stride=0)
 
 
 def place_cloud(
-    cloud: Cloud, sweep: Sweep, viewpoint: NDArray[np.float64], min_range: float, spacing: float
+    cloud: Cloud, sweep: Sweep, viewpoint: NDArray[np.float64], min_range: float, spacing: float, elevation: float = 0.0
 ) -> tuple[Floats, NDArray[np.uint32]]:
     """Return the deskewed points as a (3, n) array, and which rows of the cloud they are. NaN means no return.
 
     The sensor is taken to move along the polynomial in time through the one, two or three poses of `sweep`.
     A return within `spacing` of the one before it, and in the same direction, tells nothing new and is left out.
+    Each beam is first raised by the small angle `elevation`.
     """
     poses = [np.column_stack([pose.rotation, pose.translation - viewpoint]).ravel() for pose in sweep.values()]
     terms = np.zeros((3, 12), np.float32)
@@ -56,7 +57,7 @@ def place_cloud(
     points = strided(cloud.points)
     rows = _distinct_rows(points, len(cloud.points), spacing)
     xyzt = _split_axes(points, times, rows)
-    _deskew(xyzt[0], xyzt[1], xyzt[2], xyzt[3], terms, min_range)
+    _deskew(xyzt[0], xyzt[1], xyzt[2], xyzt[3], terms, min_range, elevation)
     return xyzt[:3], rows
 
 
@@ -143,7 +144,9 @@ def _coordinate(row: Any, a: Any, b: Any, c: Any, t: Any) -> Any:
 
 
 @lean_kernel
-def _deskew(xs: Floats, ys: Floats, zs: Floats, times: Floats, terms: Floats, min_range: float) -> None:
+def _deskew(
+    xs: Floats, ys: Floats, zs: Floats, times: Floats, terms: Floats, min_range: float, elevation: float
+) -> None:
     """Transform each point in place by the pose at its time. `terms` are the polynomial's three (3, 4) matrices."""
     to_x = _row(terms, 0)
     to_y = _row(terms, 4)
@@ -153,7 +156,7 @@ def _deskew(xs: Floats, ys: Floats, zs: Floats, times: Floats, terms: Floats, mi
     for index in range(len(xs)):
         a = xs[index]
         b = ys[index]
-        c = zs[index]
+        c = zs[index] + f32(elevation) * np.sqrt(a * a + b * b)
         t = times[index]
         t = t if abs(t) < f32(LONGEST_SWEEP) else f32(0)
         x = _coordinate(to_x, a, b, c, t)

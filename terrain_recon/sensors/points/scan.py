@@ -83,7 +83,9 @@ class ScanPreprocessor:
         sweep = posed.sweep or {0.0: sensor}
         positions = [pose.translation for pose in sweep.values()]
         viewpoint = np.mean(positions, axis=0) if posed.is_mounted else body.translation
-        xyz, rows = place_cloud(frame.cloud, sweep, viewpoint, frame.model.min_range, self._spacing)
+        xyz, rows = place_cloud(
+            frame.cloud, sweep, viewpoint, frame.model.min_range, self._spacing, posed.beam_elevation
+        )
         returns = project_returns(xyz)
 
         # The ground beneath the vehicle is taken to slope as the vehicle does.
