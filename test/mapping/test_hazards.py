@@ -196,3 +196,14 @@ def test_legs_within_the_footprint_leave_nothing():
         fuser.look([box((x + 0.38, x + 0.44), (0.1, 0.16), (0, 0.22))], x)
     x, y = np.meshgrid(np.arange(0.6, 3.5, 0.1), np.arange(-0.25, 0.3, 0.1))
     assert np.abs(heights_at(fuser.atlas.graph, np.dstack([x, y]))).max() < 0.03
+
+
+def test_a_drifting_cloud_of_dust_leaves_nothing():
+    random = np.random.default_rng(3)
+
+    def dust(origin, directions, distances):
+        specks = 3 + random.exponential(15, len(distances))
+        inside = np.linalg.norm(directions * specks[:, None] - (3.5, 2.5, -0.5), axis=1) < 1.2
+        return np.where(inside, np.minimum(distances, specks), distances)
+
+    assert verdict(drive(Fuser(), spoil=dust), -1, 1, 12, 4) == "free"

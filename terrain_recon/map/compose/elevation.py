@@ -62,10 +62,10 @@ AMID_OBSTACLES = 2  # The same, but something stands close by, so it may really 
 HEIGHT_MAP = 3  # A height map gave it, and does not say whether it is ground.
 
 LEVEL_SEPARATION = 2.5  # m. Surfaces this far apart are two levels, such as a bridge and the road beneath it.
-_MAX_WEIGHT_RATIO = 16  # A ground voxel is passed over if another in its column has this many times its weight.
+_MAX_WEIGHT_RATIO = 4  # A ground voxel is passed over if another in its column has this many times its weight.
 _SAME_SURFACE = 0.06  # m. Two measurements of one surface may differ by this much more than their noise.
-_AMID_HEIGHT = 0.4  # m. Ground is amid obstacles if any other point lies less than this above it,
-_AMID_CELLS = 2  # within this many cells.
+_AMID_HEIGHT = 0.4  # m. Ground is amid obstacles if one lies less than this above it,
+_AMID_CELLS = 3  # within this many cells.
 _MIN_SLOPE_BASELINE = 2  # Cells over which a slope is measured.
 _MAX_SLOPE_BASELINE = 6
 
@@ -244,11 +244,12 @@ def _choose_ground(points: Records, ground: Records, resolution: float) -> Recor
 
 @kernel
 def _mark_amid_obstacles(points: Records, ground: Records, resolution: float) -> None:
-    """Give the kind AMID_OBSTACLES to the ground that any of the other `points` lies close to."""
+    """Give the kind AMID_OBSTACLES to the ground that any obstacle among the `points` lies close to."""
     lowest = np.full((TILE_SIZE, TILE_SIZE), np.inf, np.float32)
     for point in points:
-        cell = cell_of(point, resolution)
-        lowest[cell] = min(lowest[cell], point.z)
+        if point.kind == OBSTACLE:
+            cell = cell_of(point, resolution)
+            lowest[cell] = min(lowest[cell], point.z)
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
             if lowest[row, column] == np.inf:

@@ -22,7 +22,7 @@ _BORDER = 12  # Cells at the edge of the arrays, which are not tested. No window
 _RADII = (0.3, 0.6, 1.2)  # m, of the windows in which protrusions are sought.
 # A cell may protrude by so many metres, and by so many more for each metre of the window's radius.
 _PROTRUSION_IN_THE_OPEN = (0.1, 0.35)
-_PROTRUSION_AMID_OBSTACLES = (0.02, 0.05)
+_PROTRUSION_AMID_OBSTACLES = (0.02, 0.03)
 _FAR = f32(1e9)  # m. As a height, it takes the place of NaN in minima and maxima.
 
 _WINDOW = 3  # Cells each way, with which a possible outlier is compared.
@@ -35,8 +35,8 @@ _MAX_OUTLIER_CELLS = 2  # At an outlier's height, itself included.
 
 def remove_ground_outliers(ground: GroundArrays, resolution: float) -> None:
     """Set the height of each cell that is not ground to NaN. Cells from height maps always stay."""
+    _remove_unreliable_cells(ground)  # This comes first, because a false pit would make the ground around it protrude.
     ground.z[_find_protrusions(ground, resolution) & (ground.kind != HEIGHT_MAP)] = np.nan
-    _remove_unreliable_cells(ground)
 
 
 def _find_protrusions(ground: GroundArrays, resolution: float) -> NDArray[np.bool_]:

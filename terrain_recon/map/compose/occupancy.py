@@ -4,12 +4,13 @@ Positive log-odds are necessary but not enough, because the remains of traffic a
 contradicts. A thing moves as a whole, so a voxel that has little evidence of its own goes by that of its neighbours.
 A voxel with positive log-odds is occupied if
 
-- its returns were labelled as ground, and it is the lowest such voxel of its column; or
+- its returns were labelled as ground, and it is the lowest such voxel of its column, or the lowest confident one; or
 - its log-odds are high, or half as high in a column that is solid like a post; or
 - the log-odds of the voxels around it add up to enough.
 
-Two kinds of voxel count as free although no ray passed through them. One was seen only from afar, where the ground
-beneath it was also seen from close by. The other belongs to a passing vehicle whose lower part was cleared (`trails`).
+A voxel with low log-odds is never occupied if it lies under well-measured ground, where it must be a reflection, or
+if it was seen only from afar although the ground beneath it was seen from close by. `trails` finds what is left of
+passing vehicles whose lower part was cleared, and those voxels count as free.
 """
 
 import numpy as np
@@ -35,6 +36,8 @@ _BLOCK = 0.2  # m. A voxel's neighbourhood is its block of this size and the 26 
 _MIN_SUPPORT = 3  # The log-odds that a neighbourhood needs. No voxel adds more to it, or takes more from it.
 _CLOSER_SIGMA_STEPS = 4  # A view whose sigma is this many steps smaller was from about half as far.
 _MIN_POST_HEIGHT = 0.65  # m of confident voxels in one column. The remains of traffic are never so complete.
+_MIN_REFLECTION_DEPTH = 0.15  # m under well-measured ground.
+_MAX_REFLECTION_DEPTH = 2.5  # m. Anything deeper may be a lower level.
 _IN_VIEW_HEIGHT = 1.8  # m. A sensor that sees the ground also sees what stands on it, up to this height.
 _STORED_EXTENT_BITS = 0x70  # A retired voxel's width and tallness need no finer steps than 16 cm.
 
@@ -74,6 +77,7 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
 
     # First, the level of each column's lowest ground, how well its ground was seen, and how solid it is.
     lowest_ground = np.full(_COLUMNS, LEVEL_MASK, np.int32)
+    lowest_confident_ground = np.full(_COLUMNS, LEVEL_MASK, np.int32)
     best_ground_sigma = np.full(_COLUMNS, 255, np.int32)
     solid_voxels = np.zeros(_COLUMNS, np.int32)  # The confident voxels that are not ground, less the free ones.
     first_layer = LEVEL_MASK
@@ -83,6 +87,8 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         level = np.int32(voxel.key & LEVEL_MASK)
         is_not_ground = (voxel.ground_share < MIN_GROUND_SHARE) | (voxel.log_odds <= 0)
         lowest_ground[cell] = min(lowest_ground[cell], level | LEVEL_MASK * is_not_ground)
+        is_unsure = is_not_ground | (voxel.log_odds < CONFIDENT_LOG_ODDS)
+        lowest_confident_ground[cell] = min(lowest_confident_ground[cell], level | LEVEL_MASK * is_unsure)
         best_ground_sigma[cell] = min(best_ground_sigma[cell], voxel.sigma | 255 * is_not_ground)
         solid_voxels[cell] += is_not_ground * (int(voxel.log_odds >= CONFIDENT_LOG_ODDS) - int(voxel.log_odds < 0))
         first_layer = min(first_layer, int(level >> layer_shift))
@@ -101,11 +107,15 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         levels_up = level - lowest_ground[cell]
         log_odds = voxel.log_odds - is_trail[index] * (voxel.log_odds + _MIN_SUPPORT)
         is_positive = log_odds > 0
-        is_ground = is_positive & (voxel.ground_share >= MIN_GROUND_SHARE) & (levels_up <= 1)
+        is_weak = log_odds < CONFIDENT_LOG_ODDS
+        depth = (lowest_confident_ground[cell] - level) * step
+        is_reflection = is_weak & (depth > _MIN_REFLECTION_DEPTH) & (depth < _MAX_REFLECTION_DEPTH)
+        is_ground = (levels_up <= 1) | (depth == 0)
+        is_ground &= is_positive & (voxel.ground_share >= MIN_GROUND_SHARE) & ~is_reflection
         is_far_view = voxel.sigma > best_ground_sigma[cell] + _CLOSER_SIGMA_STEPS
         is_far_view &= levels_up * step < _IN_VIEW_HEIGHT
-        is_unconfirmed = is_positive & (log_odds < CONFIDENT_LOG_ODDS) & is_far_view
-        contributes = ~(is_ground | is_unconfirmed)
+        is_unconfirmed = is_positive & is_weak & is_far_view
+        contributes = ~(is_ground | is_unconfirmed | is_reflection)
         is_certain = log_odds >= CONFIDENT_LOG_ODDS * (2 - (solid_voxels[cell] * step > _MIN_POST_HEIGHT))
         occupied[index] = is_ground | is_certain
 

@@ -29,10 +29,12 @@ SHADOW = np.dtype(
     ]
 )
 
-MAX_REACH = 15.0  # m. Nothing farther is judged.
-_REACH_PER_HEIGHT = 7.0  # Nor is ground that the rays meet at under 8 degrees, since even dry asphalt may not return.
+_MAX_REACH = 15.0  # m. Nothing farther is judged,
+_REACH_PER_HEIGHT = 10.0  # nor anything farther than this many times the sensor's height.
+_SURE_RETURN_PER_HEIGHT = 7.0  # Farther rays meet the ground at under 8 degrees, where even dry asphalt may not return.
 _DEEP = 0.2  # m. A return this far beneath the expected ground is no mere kerb.
 _DIP = 0.06  # m. A shallower one shows a ditch if it lies this far beneath the ground both before and after it.
+_FAR_BANK = 0.5  # m behind such a return, within which the ground after it is sought.
 _SLOPE_BASELINE = 1.0  # m over which the slope of the ground is measured.
 _MIN_LOST_RAYS = 3.0  # Fewer are taken for chance.
 _MIN_TURN = 0.7  # A scan with returns in this share of its columns is from a spinning lidar.
@@ -45,7 +47,8 @@ def find_shadows(xyz: Floats, returns: Returns, labels: NDArray[np.uint8], below
     `below` is the height of the ground beneath the viewpoint, and `spin_axis` is the sensor's own z axis.
     """
     rows, columns = returns.nearest.shape
-    reach = f32(min(-below * _REACH_PER_HEIGHT, MAX_REACH))
+    reach = f32(min(-below * _REACH_PER_HEIGHT, _MAX_REACH))
+    sure_reach = min(f32(-below * _SURE_RETURN_PER_HEIGHT), reach)
     rays_below, used_columns = _rays_below_each_row(returns)
     # Beyond a column's last return, only a spinning lidar is known to have cast rays: all up to its highest beam.
     highest_beam = _highest_sine(xyz, returns, spin_axis) if used_columns > _MIN_TURN * columns else f32(-1)
@@ -76,13 +79,13 @@ def find_shadows(xyz: Floats, returns: Returns, labels: NDArray[np.uint8], below
             shadow.east = xyz[0, point] / run
             shadow.north = xyz[1, point] / run
             shadow.near = run
-            shadow.far = reach
-            expected = z + slope * (reach - run)
-            last_row = int(image_position(reach, f32(0), expected, f32(columns >> 2))[0]) - returns.first_row
+            shadow.far = sure_reach
+            expected = z + slope * (sure_reach - run)
+            last_row = int(image_position(sure_reach, f32(0), expected, f32(columns >> 2))[0]) - returns.first_row
 
             if index + 1 == length:
-                upward = reach * (shadow.east * spin_axis[0] + shadow.north * spin_axis[1]) + expected * spin_axis[2]
-                if upward > highest_beam * math.hypot(reach, expected):
+                outward = shadow.east * spin_axis[0] + shadow.north * spin_axis[1]
+                if sure_reach * outward + expected * spin_axis[2] > highest_beam * math.hypot(sure_reach, expected):
                     continue
             else:
                 following = returns.nearest[line[index + 1], column]
@@ -91,11 +94,13 @@ def find_shadows(xyz: Floats, returns: Returns, labels: NDArray[np.uint8], below
                 last_row = min(last_row, line[index + 1])
                 far = _run(xyz, following)
                 far_z = xyz[2, following]
-                shadow.far = min(far, reach)
+                shadow.far = min(far, sure_reach)
                 depth = z + slope * (far - run) - far_z
-                after = returns.nearest[line[min(index + 2, length - 1)], column]
-                rises_again = xyz[2, after] - far_z > _DIP
-                if far > run and labels[following] != UNUSED and depth > (_DIP if rises_again else _DEEP):
+                is_low = far > run and labels[following] != UNUSED and depth > _DIP
+                if is_low and (
+                    depth > _DEEP or _rises_again(xyz, returns.nearest[:, column], line[index + 1 : length])
+                ):
+                    shadow.far = min(far, reach)
                     shadow.height = 0
                     shadow.slope = far_z / far
                     count += 1
@@ -127,6 +132,18 @@ def _is_wide(shadows: Any, starts: NDArray[np.int64]) -> NDArray[np.bool_]:
 @inlined
 def _run(xyz: Floats, point: int) -> Any:
     return np.sqrt(xyz[0, point] * xyz[0, point] + xyz[1, point] * xyz[1, point])
+
+
+@inlined
+def _rises_again(xyz: Floats, column: NDArray[np.int32], rows: NDArray[np.int64]) -> bool:
+    """Return whether the return in the first of these rows is followed by higher ones, as on a ditch's far bank."""
+    low = column[rows[0]]
+    for row in rows[1:]:
+        if xyz[2, column[row]] > xyz[2, low] + _DIP:
+            return True
+        if _run(xyz, column[row]) > _run(xyz, low) + _FAR_BANK:
+            break
+    return False
 
 
 @kernel

@@ -21,6 +21,9 @@ _SAME_RANGE = 0.08  # m by which two returns from one surface may differ, for th
 _MAX_OBLIQUITY = 4.0  # Along one surface, the range changes by at most this many times the distance between two rays.
 _SMALLEST_THING = 0.3  # m. Whatever matters to a vehicle is at least this long in one direction.
 _MAX_NEIGHBOURS = 2  # No more are asked of any return. Three drops of rain are hardly ever found together.
+_SECTORS = 24  # Specks are counted in this many sectors around the sensor,
+_SHELLS = 64  # and in this many shells, each a metre thick.
+_CLOUD_SPECKS = 6  # With this many in one shell of one sector, it holds a cloud.
 
 
 @kernel
@@ -48,11 +51,12 @@ def measure_extents(returns: Returns) -> NDArray[np.uint8]:
 
 
 @kernel
-def find_clutter(returns: Returns, labels: NDArray[np.uint8]) -> NDArray[np.bool_]:
+def find_clutter(returns: Returns, labels: NDArray[np.uint8], extents: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """Return which points hang alone in the air, where the rays are so close that any real thing is hit by several.
 
     This is dynamic radius outlier removal (Charron and others, 2018). Far away, a post may be hit by a single ray,
-    so nothing is removed there.
+    so nothing is removed there. In a cloud of dust, specks have neighbours by chance. So where many points were
+    removed, all others go too that are not part of an unbroken surface.
     """
     columns = returns.nearest.shape[1]
     image = _nearest_ranges(returns)
@@ -60,6 +64,8 @@ def find_clutter(returns: Returns, labels: NDArray[np.uint8]) -> NDArray[np.bool
     beam_gap = f32(rows_apart * 2 * math.pi / columns)  # rad
     reach = math.ceil(_MAX_NEIGHBOURS * rows_apart)
     is_clutter = np.zeros(len(labels), np.bool_)
+    is_in_air = np.zeros(len(labels), np.bool_)
+    specks = np.zeros((_SECTORS, _SHELLS), np.int32)
     for point in range(len(labels)):
         if labels[point] > GROUND:
             continue
@@ -69,7 +75,19 @@ def find_clutter(returns: Returns, labels: NDArray[np.uint8]) -> NDArray[np.bool
             needed = min(int(f32(_SMALLEST_THING) / spacing), _MAX_NEIGHBOURS)
             tolerance = f32(_SAME_RANGE) + spacing
             is_clutter[point] = not _has_neighbours(image, row, column, reach, returns.ranges[point], tolerance, needed)
+            is_in_air[point] = True
+            specks[_bin_of(returns, point)] += is_clutter[point]
+    for point in np.flatnonzero(is_in_air):
+        is_small = max(extents[point, 0], extents[point, 1]) * EXTENT_STEP < _SMALLEST_THING
+        is_clutter[point] |= is_small and specks[_bin_of(returns, point)] >= _CLOUD_SPECKS
     return is_clutter
+
+
+@inlined
+def _bin_of(returns: Returns, point: int) -> tuple[int, int]:
+    """Return the sector of a point, and its shell."""
+    columns = returns.nearest.shape[1]
+    return returns.pixels[point] % columns * _SECTORS // columns, min(int(returns.ranges[point]), _SHELLS - 1)
 
 
 @kernel

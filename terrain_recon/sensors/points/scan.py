@@ -113,15 +113,15 @@ class ScanPreprocessor:
                 above_ground = xyz[2] - np.float32(below)
             else:
                 labels, above_ground = segment_ground(xyz, returns, below, *slopes)
+            extents = measure_extents(returns)
             if has_rays and not frame.planar:
-                labels[find_clutter(returns, labels)] = UNUSED
+                labels[find_clutter(returns, labels, extents)] = UNUSED
             free = free_space(xyz, returns, labels <= GROUND, frame.planar) if has_rays else None
             labels[unused] = UNUSED
             angle_sigma = math.hypot(_ANGLE_SIGMA, tilt_sigma(sweep))
             noise = np.array((frame.model.range_sigma, frame.model.range_sigma_growth, angle_sigma), np.float32)
             altitude = float(viewpoint[2] + below)
             channels = _measurements(frame, extras, rows)
-            extents = measure_extents(returns)
             if frame.planar:  # A 2D laser has one beam, so all that it can know of lies in that plane.
                 extents[:, 1] = MAX_EXTENT
             shadows = np.zeros(0, SHADOW)
