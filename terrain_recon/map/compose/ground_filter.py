@@ -28,14 +28,14 @@ _FAR = f32(1e9)  # m. As a height, it takes the place of NaN in minima and maxim
 _WINDOW = 3  # Cells each way, with which a possible outlier is compared.
 _BETTER_SIGMA_SHARE = 0.7  # Neighbours whose sigma is under this share of a cell's were seen from much nearer.
 _BEST_SIGMA = 0.015  # m. A smaller sigma counts as no better than this.
-_FEW_MEASUREMENTS = 2.5  # Only a cell with no more than this can be an outlier.
 _OUTLIER_HEIGHT = 0.14  # m above or below the cells around it.
 _MAX_OUTLIER_CELLS = 2  # At an outlier's height, itself included.
 
 
 def remove_ground_outliers(ground: GroundArrays, resolution: float) -> None:
     """Set the height of each cell that is not ground to NaN. Cells from height maps always stay."""
-    _remove_unreliable_cells(ground)  # This comes first, because a false pit would make the ground around it protrude.
+    _remove_far_views(ground)
+    _remove_lone_cells(ground)  # This comes before the protrusions, because a false pit makes those around it protrude.
     ground.z[_find_protrusions(ground, resolution) & (ground.kind != HEIGHT_MAP)] = np.nan
 
 
@@ -63,36 +63,40 @@ def _find_protrusions(ground: GroundArrays, resolution: float) -> NDArray[np.boo
 
 
 @kernel
-def _remove_unreliable_cells(ground: GroundArrays) -> None:
-    """Remove far views that lie between near ones, and isolated outliers.
+def _remove_far_views(ground: GroundArrays) -> None:
+    """Remove the cells that were seen only from afar, where those on both sides were seen from much nearer."""
+    z = ground.z.ravel()
+    kinds = ground.kind.ravel()
+    sigmas = ground.sigma.flatten()
+    for at in range(len(z)):
+        sigmas[at] = sigmas[at] if z[at] == z[at] else f32(np.inf)
+    for at in range(_BORDER * SIDE, (SIDE - _BORDER) * SIDE):
+        best = smaller(
+            smaller(_sigma_on_both_sides(sigmas, at, 1), _sigma_on_both_sides(sigmas, at, SIDE)),
+            smaller(_sigma_on_both_sides(sigmas, at, SIDE + 1), _sigma_on_both_sides(sigmas, at, SIDE - 1)),
+        )
+        is_far_view = larger(best, f32(_BEST_SIGMA)) < sigmas[np.uint64(at)] * f32(_BETTER_SIGMA_SHARE)
+        z[np.uint64(at)] = f32(np.nan) if is_far_view & (kinds[np.uint64(at)] != HEIGHT_MAP) else z[np.uint64(at)]
+
+
+@kernel
+def _remove_lone_cells(ground: GroundArrays) -> None:
+    """Remove the cells that lie alone, well above or below those around them.
 
     The first loop over a row is vectorised and settles most cells. It marks the others for the slower test.
     """
     result = ground.z.ravel()
     kinds = ground.kind.ravel()
-    variances = ground.variance.ravel()
     z = result.copy()
-    sigmas = ground.sigma.flatten()
-    for at in range(len(z)):
-        sigmas[at] = sigmas[at] if z[at] == z[at] else f32(np.inf)
     is_suspect = np.empty(SIDE, np.bool_)
     for start in range(_BORDER * SIDE, (SIDE - _BORDER) * SIDE, SIDE):
         for column in range(_BORDER, SIDE - _BORDER):
             at = start + column
-            sigma = sigmas[np.uint64(at)]
             height = z[np.uint64(at)]
-            kind = kinds[np.uint64(at)]
-            best = smaller(
-                smaller(_sigma_on_both_sides(sigmas, at, 1), _sigma_on_both_sides(sigmas, at, SIDE)),
-                smaller(_sigma_on_both_sides(sigmas, at, SIDE + 1), _sigma_on_both_sides(sigmas, at, SIDE - 1)),
-            )
-            is_far_view = larger(best, f32(_BEST_SIGMA)) < sigma * f32(_BETTER_SIGMA_SHARE)
             level = _count_level(z, at - SIDE, height) + _count_level(z, at, height)
             level += _count_level(z, at + SIDE, height)
-            is_seldom_seen = variances[np.uint64(at)] * f32(_FEW_MEASUREMENTS) >= sigma * sigma
-            stays = (height == height) & (kind != HEIGHT_MAP) & ~is_far_view
-            result[np.uint64(at)] = height if stays | (kind == HEIGHT_MAP) else f32(np.nan)
-            is_suspect[column] = stays & is_seldom_seen & (level <= _MAX_OUTLIER_CELLS)
+            is_tested = (height == height) & (kinds[np.uint64(at)] != HEIGHT_MAP)
+            is_suspect[column] = is_tested & (level <= _MAX_OUTLIER_CELLS)
         for column in range(_BORDER, SIDE - _BORDER):
             if is_suspect[column] and _is_outlier(z, start + column):
                 result[np.uint64(start + column)] = np.nan

@@ -90,7 +90,7 @@ def _points_above_ground(
 ) -> Records:
     """Return the points that stand above the ground, from `others` and from the ground that the filter removed.
 
-    A point that lies on interpolated ground makes that cell of `cells` a measured one.
+    A point that lies on interpolated ground makes that cell of `cells` a measured one, and corrects `estimate`.
     """
     points = np.empty(len(others) + TILE_SIZE**2, others.dtype)
     count = 0
@@ -116,6 +116,7 @@ def _points_above_ground(
             if interpolated_variance < point.variance:
                 cell.height = interpolated_height
                 cell.variance = interpolated_variance
+            estimate[row, column] = cell.height
     return points[: _remove_isolated(points[:count], resolution)]
 
 

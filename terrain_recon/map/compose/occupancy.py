@@ -33,12 +33,12 @@ from terrain_recon.runtime.jit import kernel
 
 _COLUMNS = 1 << 2 * TILE_SHIFT  # In a submap.
 _BLOCK = 0.2  # m. A voxel's neighbourhood is its block of this size and the 26 blocks around that.
-_MIN_SUPPORT = 3  # The log-odds that a neighbourhood needs. No voxel adds more to it, or takes more from it.
+_MIN_SUPPORT = 4  # The log-odds that a neighbourhood needs. No voxel adds more to it, or takes more from it.
 _CLOSER_SIGMA_STEPS = 4  # A view whose sigma is this many steps smaller was from about half as far.
 _MIN_POST_HEIGHT = 0.65  # m of confident voxels in one column. The remains of traffic are never so complete.
 _MIN_REFLECTION_DEPTH = 0.15  # m under well-measured ground.
 _MAX_REFLECTION_DEPTH = 2.5  # m. Anything deeper may be a lower level.
-_IN_VIEW_HEIGHT = 1.8  # m. A sensor that sees the ground also sees what stands on it, up to this height.
+_IN_VIEW_HEIGHT = 2.0  # m. A sensor that sees the ground also sees what stands on it, up to this height.
 _STORED_EXTENT_BITS = 0x70  # A retired voxel's width and tallness need no finer steps than 16 cm.
 
 # A voxel that is occupied only if its neighbourhood has enough support, and the place of its block.

@@ -19,6 +19,7 @@ f32 = np.float32
 
 _SAME_RANGE = 0.08  # m by which two returns from one surface may differ, for their noise alone.
 _MAX_OBLIQUITY = 4.0  # Along one surface, the range changes by at most this many times the distance between two rays.
+_GAP_SPREAD = 2.0  # A gap of more than this many times the usual one between two returns breaks a surface.
 _SMALLEST_THING = 0.3  # m. Whatever matters to a vehicle is at least this long in one direction.
 _MAX_NEIGHBOURS = 2  # No more are asked of any return. Three drops of rain are hardly ever found together.
 _SECTORS = 24  # Specks are counted in this many sectors around the sensor,
@@ -35,11 +36,12 @@ def measure_extents(returns: Returns) -> NDArray[np.uint8]:
     rows, columns = returns.nearest.shape
     image = _nearest_ranges(returns)
     by_pixel = np.zeros((2, rows, columns), np.uint8)
-    widest = widest_beam_gap(columns)
+    widest_across = round(_GAP_SPREAD * _mean_gap(image.T, columns))
+    widest_up = round(_GAP_SPREAD * _mean_gap(image, columns))
     for row in range(rows):
-        _measure_line(image[row], 2 * math.pi / columns, widest, by_pixel[0, row])
+        _measure_line(image[row], 2 * math.pi / columns, widest_across, by_pixel[0, row])
     for column in range(columns):
-        _measure_line(image[:, column], 2 * math.pi / columns, widest, by_pixel[1, :, column])
+        _measure_line(image[:, column], 2 * math.pi / columns, widest_up, by_pixel[1, :, column])
 
     extents = np.zeros((len(returns.pixels), 2), np.uint8)
     flat = by_pixel.reshape(2, -1)
@@ -60,7 +62,7 @@ def find_clutter(returns: Returns, labels: NDArray[np.uint8], extents: NDArray[n
     """
     columns = returns.nearest.shape[1]
     image = _nearest_ranges(returns)
-    rows_apart = _mean_beam_gap(image)
+    rows_apart = _mean_gap(image, columns)
     beam_gap = f32(rows_apart * 2 * math.pi / columns)  # rad
     reach = math.ceil(_MAX_NEIGHBOURS * rows_apart)
     is_clutter = np.zeros(len(labels), np.bool_)
@@ -122,10 +124,13 @@ def _measure_line(ranges: Floats, pixel_angle: float, widest: int, extents: Any)
 
 
 @lean_kernel
-def _mean_beam_gap(image: Floats) -> float:
-    """Return by how many rows a return lies above the one before it in its column, on average."""
+def _mean_gap(image: Floats, full_circle: int) -> float:
+    """Return by how many rows a return follows the one before it in its column, on average.
+
+    The image may be transposed. `full_circle` is its number of pixels in 360 degrees.
+    """
     rows, columns = image.shape
-    widest = widest_beam_gap(columns)
+    widest = widest_beam_gap(full_circle)
     total = 1
     count = 1
     for column in range(0, columns, 4):
