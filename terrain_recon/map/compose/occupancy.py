@@ -33,7 +33,7 @@ from terrain_recon.runtime.jit import kernel
 
 _COLUMNS = 1 << 2 * TILE_SHIFT  # In a submap.
 _BLOCK = 0.2  # m. A voxel's neighbourhood is its block of this size and the 26 blocks around that.
-_MIN_SUPPORT = 4  # The log-odds that a neighbourhood needs. No voxel adds more to it, or takes more from it.
+_MIN_SUPPORT = 3  # The log-odds that a neighbourhood needs. No voxel adds more to it, or takes more from it.
 _CLOSER_SIGMA_STEPS = 4  # A view whose sigma is this many steps smaller was from about half as far.
 _MIN_POST_HEIGHT = 0.65  # m of confident voxels in one column. The remains of traffic are never so complete.
 _MIN_REFLECTION_DEPTH = 0.15  # m under well-measured ground.

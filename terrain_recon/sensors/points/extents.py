@@ -79,8 +79,8 @@ def find_clutter(returns: Returns, labels: NDArray[np.uint8], extents: NDArray[n
             is_clutter[point] = not _has_neighbours(image, row, column, reach, returns.ranges[point], tolerance, needed)
             is_in_air[point] = True
             specks[_bin_of(returns, point)] += is_clutter[point]
-    for point in np.flatnonzero(is_in_air):
-        is_small = max(extents[point, 0], extents[point, 1]) * EXTENT_STEP < _SMALLEST_THING
+    for point in range(len(labels)):
+        is_small = is_in_air[point] and max(extents[point, 0], extents[point, 1]) * EXTENT_STEP < _SMALLEST_THING
         is_clutter[point] |= is_small and specks[_bin_of(returns, point)] >= _CLOUD_SPECKS
     return is_clutter
 
