@@ -15,7 +15,7 @@ controller_server:
   ros__parameters:
     controller_frequency: 10.0
     costmap_update_timeout: 0.3  # s; with expected_update_rate below, how long the robot drives on with no scans
-    failure_tolerance: 10.0  # s that it stands and waits for the way to clear, before it tries a recovery
+    failure_tolerance: 5.0  # s that it stands and waits for the way to clear, before it tries a recovery
     odom_topic: /terrain/pose
     min_x_velocity_threshold: 0.001
     min_theta_velocity_threshold: 0.001
@@ -34,7 +34,8 @@ controller_server:
     FollowPath:  # nav2_dwb.yaml replaces this controller
       plugin: nav2_regulated_pure_pursuit_controller::RegulatedPurePursuitController
       desired_linear_vel: 0.5
-      lookahead_dist: 0.9
+      lookahead_dist: 0.7
+      rotate_to_heading_min_angle: 0.35  # It turns on the spot while it still has room to.
       rotate_to_heading_angular_vel: 0.8
       max_angular_accel: 3.0
       use_cost_regulated_linear_velocity_scaling: false
