@@ -18,6 +18,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND
 from terrain_recon.ros.environment import config_file
 from terrain_recon.ros.wire import latched, message_class
+from terrain_recon.simulation.robot import DITCH
 
 TF_MESSAGE = message_class("tf2_msgs/msg/TFMessage")
 
@@ -72,6 +73,16 @@ def test_the_robot_passes_the_hazards_and_stops_for_a_person_a_dead_lidar_and_a_
             wait_for(lambda count=count: len(follower.costmaps) > count + 1)
             assert stamp_of(follower.costmaps[-1]) == follower.scans[-1], "an old costmap gets no new stamp"
         assert len(follower.obstacles) == heard
+
+
+def test_the_shadow_of_a_ditch_is_lethal_from_rest(rig):
+    rig.start("terrain_mapper", SETTINGS).wait_for_log("Ready")
+    follower = Follower(rig, start=(DITCH.x[0] - 5, 2.5, 0))
+    grid = wait_for(
+        lambda: follower.costmaps and stamp_of(follower.costmaps[-1]) == follower.scans[-1] and follower.costmaps[-1]
+    )
+    for y in np.arange(-2, 2, 0.1):
+        assert 100 in [cost_at(grid, x, y) for x in np.arange(4.5, 6.7, 0.1)]
 
 
 def test_the_robot_is_found_in_a_saved_map_and_crosses_it(rig, course):
