@@ -120,6 +120,8 @@ class Pipeline:
             self._provisional.settle()  # Otherwise earlier frames could be fused anew.
             self._mapper.worker.wait()
             self._is_paused = is_paused
+            if not is_paused and self._is_found:
+                self._scratch = None
 
     def warm_up(self) -> None:
         """Compile the kernels, or load them from the cache."""

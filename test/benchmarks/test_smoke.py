@@ -113,6 +113,13 @@ def test_markers(capsys):
     assert "walls from their true faces" in capsys.readouterr().out
 
 
+def test_localizing(capsys):
+    from benchmarks import localizing
+
+    localizing.main(None, kilometres=0.04, seconds=0.5)
+    assert re.search(r"peak MB +\d", capsys.readouterr().out)
+
+
 def test_navigation(tmp_path):
     pytest.importorskip("rclpy")
     from benchmarks import navigation

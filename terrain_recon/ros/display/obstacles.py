@@ -6,9 +6,9 @@ Nothing is sent between scans, so the topic also tells that the sensor and the m
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 from sensor_msgs.msg import PointCloud2
 
-from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.snapshot import LastFrame
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import Cloud
@@ -39,17 +39,23 @@ class ObstacleStream:
         if frame is None or frame.stamp == self._stamp:
             return
         self._stamp = frame.stamp
-        name, body_from_named = view.snapshot.frames.root or (view.snapshot.frames.body, Transform.identity())
-        if view.snapshot.frames.root and not view.is_own_odometry:
-            name = view.snapshot.frames.body
-            body_from_named = Transform.identity()
-        for publisher, find in ((self._reach, lambda: self._ring), (self._obstacles, lambda: _in_the_way(view, frame))):
-            if publisher.get_subscription_count():
-                points = body_from_named.inverse().apply(find()).astype(np.float32)
-                publisher.publish(encode("", Cloud(frame.stamp, name, points)).data)
+        if self._reach.get_subscription_count():
+            self._reach.publish(_cloud(view, frame, self._ring))
+        if self._obstacles.get_subscription_count():
+            self._obstacles.publish(_cloud(view, frame, _in_the_way(view, frame)))
 
 
-def _in_the_way(view: DisplayView, frame: LastFrame) -> np.ndarray:
+def _cloud(view: DisplayView, frame: LastFrame, points: NDArray[np.float64]) -> bytes:
+    """Serialise points of the body's frame. With no poses, that frame may not be on TF, so the tree's top is used."""
+    frames = view.snapshot.frames
+    name = frames.body
+    if frames.root and view.is_own_odometry:
+        name, body_from_root = frames.root
+        points = body_from_root.inverse().apply(points)
+    return bytes(encode("", Cloud(frame.stamp, name, points.astype(np.float32))).data)
+
+
+def _in_the_way(view: DisplayView, frame: LastFrame) -> NDArray[np.float64]:
     """Return one point for each half of a cell that holds an obstacle, in the body's frame."""
     snapshot = view.snapshot
     points = (snapshot.map_from_local @ frame.body).inverse().apply(snapshot.current_obstacles())
