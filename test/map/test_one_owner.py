@@ -17,6 +17,7 @@ from scenes import HEIGHT_MAPS, rolling
 
 from terrain_recon import MapBuilder, TerrainError, open_map
 from terrain_recon.config.settings import Settings
+from terrain_recon.map.reader import MapReader
 from terrain_recon.mapping.merge import merge_maps
 from terrain_recon.pipeline.cluster import Cluster, build_many
 from terrain_recon.pipeline.editing import clear_stored
@@ -93,6 +94,35 @@ def test_a_reader_outlasts_a_writer_that_leaves_no_log(stored):
         with contextlib.closing(sqlite3.connect(stored)) as database:
             database.execute("PRAGMA journal_mode = WAL")
         assert terrain.region().measured.sum() == 9 * 64 * 64
+
+
+def test_a_reader_follows_a_writer_that_makes_its_log_in_the_middle_of_a_read(stored):
+    with contextlib.closing(MapReader(stored)) as reader, contextlib.closing(sqlite3.connect(stored)) as writer:
+        writer.execute("PRAGMA journal_mode = WAL")  # As yet there is no -shm file, so the next read fails.
+        failures = []
+
+        def read():
+            try:
+                return reader._database.execute("SELECT data FROM records WHERE name = 'new'").fetchall()
+            except sqlite3.OperationalError as error:
+                failures.append(str(error))
+                with writer:
+                    writer.execute("INSERT INTO records (name, data) VALUES ('new', x'01')")
+                raise
+
+        assert reader._transaction(read) == [(b"\1",)]  # That row lies in the log alone.
+        assert failures == ["unable to open database file"]
+
+
+def test_a_reader_gives_up_on_a_log_that_it_can_never_open(stored):
+    with contextlib.closing(MapReader(stored)) as reader:
+        Path(f"{stored}-shm").touch()
+
+        def read():
+            raise sqlite3.OperationalError("unable to open database file")
+
+        with pytest.raises(TerrainError, match=r"a\.terrain"):
+            reader._transaction(read)
 
 
 @pytest.mark.parametrize("suffixes", [("", "-wal"), ("",)])
