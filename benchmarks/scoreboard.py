@@ -5,7 +5,7 @@ The exit status is 1 if a figure got worse by more than its tolerance, or if a s
 
 import sys
 
-from benchmarks import accuracy, fences, ground, heading, kitti, loops, poses, scenes, survey, trials
+from benchmarks import accuracy, fences, ground, heading, kitti, layers, loops, poses, scenes, survey, trials
 from benchmarks.scoring import run_sections
 
 SECTIONS = (
@@ -17,6 +17,7 @@ SECTIONS = (
     | kitti.SECTIONS
     | accuracy.SECTIONS
     | ground.SECTIONS
+    | layers.SECTIONS
     | survey.SECTIONS
     | heading.SECTIONS
 )

@@ -67,3 +67,11 @@ def rig():
     yield make
     for each in made:
         each.pipeline.close()
+
+
+@pytest.fixture(scope="session")
+def meadow_drive():
+    """The messages of a drive through tall grass to a pond, with labels on its scans and in late images."""
+    from benchmarks.meadow import Meadow
+
+    return list(Meadow().messages())

@@ -3,6 +3,7 @@
 import json
 from itertools import groupby
 
+from terrain_recon.config.layers import LayerSettings
 from terrain_recon.config.player import PlayerSettings
 from terrain_recon.config.schema import SettingEntry, entries
 from terrain_recon.config.settings import Settings
@@ -38,7 +39,9 @@ def row(entry: SettingEntry) -> str:
 
 def page() -> str:
     groups = groupby(entries(Settings()), lambda entry: entry.key.rpartition(".")[0] or "General")
-    sections = [(title, list(members)) for title, members in groups] + [("bag_player", list(entries(PlayerSettings())))]
+    sections = [(title, list(members)) for title, members in groups]
+    sections.append(("layers", list(entries(LayerSettings(""), "layers.<name>."))))
+    sections.append(("bag_player", list(entries(PlayerSettings()))))
     sections.append(("simulator", list(entries(SimulatorSettings()))))
     head = "| Key | Default | Unit | Range | Meaning |\n|---|---|---|---|---|\n"
     tables = (f"\n## {title}\n\n{head}" + "\n".join(map(row, members)) + "\n" for title, members in sections)

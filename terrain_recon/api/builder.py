@@ -5,12 +5,13 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from terrain_recon.api.queries import Queries, warn
+from terrain_recon.config.layers import layer_named
 from terrain_recon.config.settings import Settings
 from terrain_recon.driving.keep_out import keep_out_zones
 from terrain_recon.errors import InputError
@@ -21,8 +22,8 @@ from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending, ending_for
 from terrain_recon.map.reader import MapReader
 from terrain_recon.messages.decode import frame_name
-from terrain_recon.messages.inputs import Inputs, PoseInput
-from terrain_recon.messages.types import SECOND, Cloud, Decoded, Picture, PoseReading
+from terrain_recon.messages.inputs import Inputs, LayerInput, PoseInput
+from terrain_recon.messages.types import SECOND, Calibration, Cloud, Decoded, Picture, PoseReading, Scalar
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.sensors.points.placement import LONGEST_SWEEP
 
@@ -36,6 +37,14 @@ _COLORS = "colour maps"
 _WAIT_FOR_POSES = 10 * SECOND  # of stamps, before the scans are tracked alone
 _MOST_HELD = 200  # scans that wait so
 _LATEST_STAMP = 2**63 // SECOND  # s; the map stores nanoseconds in 64 bits
+
+
+class _LayerNames(NamedTuple):
+    """What stands in for the field and the topics that would feed a layer."""
+
+    field: str
+    topic: str
+    info: str
 
 
 class MapBuilder(Queries):
@@ -63,8 +72,8 @@ class MapBuilder(Queries):
         self.settings = self._pipeline.settings.flat()
         self.vehicle = self._pipeline.settings.vehicle
         self._closed = False
-        # The first scans wait here, until it shows whether poses come.
-        self._held: list[Cloud] | None = [] if resolved.corrects_position else None
+        # The first scans, and what layers are given with them, wait here, until it shows whether poses come.
+        self._held: list[Decoded] | None = [] if resolved.corrects_position else None
         self._may_begin_again = not (resume and len(self._pipeline.graph))
         if resolved.topics.pose.lower() == "none":
             self._may_begin_again = False
@@ -106,11 +115,12 @@ class MapBuilder(Queries):
         frame: str = _VEHICLE,
         *,
         times: ArrayLike | None = None,
+        layers: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         """Add a scan of (n, 3) metres, or (n, 4) with intensity.
 
         `colors` holds RGB for each point, and `times` its seconds after the stamp. Any frame but the vehicle's needs
-        a `mounts.<frame>` setting.
+        a `mounts.<frame>` setting. `layers` gives a value or a class id for each point, by the name of the layer.
         """
         self._check_open()
         table = as_array("points", points, np.float32)
@@ -121,14 +131,45 @@ class MapBuilder(Queries):
         if offsets is not None and not (np.abs(offsets) <= LONGEST_SWEEP).all():
             raise InputError(f"times must be seconds from the scan's stamp, within {LONGEST_SWEEP:g} s of it.")
         intensity = table[:, 3] if table.shape[1] == 4 else None
-        cloud = Cloud(_nanoseconds(stamp), _frame_name(frame), table[:, :3], offsets, rgb, intensity)
+        fields = {}
+        for name, values in (layers or {}).items():
+            fields[self._use_layer(name).field] = as_array(f"layers[{name!r}]", values, np.float32, (len(table),))
+        cloud = Cloud(_nanoseconds(stamp), _frame_name(frame), table[:, :3], offsets, rgb, intensity, fields)
         self._use(clouds=(_POINTS,))
-        if self._held is None:
-            self._feed(_POINTS, cloud)
-            return
-        self._held.append(cloud)
-        if cloud.stamp - self._held[0].stamp > _WAIT_FOR_POSES or len(self._held) > _MOST_HELD:
-            self._release(PoseInput("none"))
+        self._feed_or_hold(_POINTS, cloud)
+
+    def add_layer_image(
+        self,
+        stamp: float,
+        layer: str,
+        image: ArrayLike,
+        intrinsics: ArrayLike,
+        frame: str,
+        distortion: ArrayLike = (),
+    ) -> None:
+        """Add a camera's image of values or class ids, with NaN for none. It may come a few seconds after its scans.
+
+        `intrinsics` are fx, fy, cx and cy, and `distortion` has OpenCV's coefficients. `frame` is the camera's optical
+        frame, which needs a `mounts.<frame>` setting.
+        """
+        self._check_open()
+        nanoseconds = _nanoseconds(stamp)
+        pixels = as_array("image", image, np.float32, (None, None))
+        fx, fy, cx, cy = as_array("intrinsics", intrinsics, float, (4,))
+        projection = np.array([[fx, 0, cx, 0], [0, fy, cy, 0], [0, 0, 1, 0]])
+        if not (np.isfinite(projection).all() and fx > 0 and fy > 0):
+            raise InputError("intrinsics must be fx, fy, cx and cy in pixels, with positive focal lengths.")
+        camera = Calibration.ideal(nanoseconds, _frame_name(frame), (pixels.shape[1], pixels.shape[0]), projection)
+        camera = dataclasses.replace(camera, distortion=as_array("distortion", distortion, float, (None,)))
+        source = self._use_layer(layer)
+        self._feed_or_hold(source.info, camera)
+        self._feed_or_hold(source.topic, Picture(nanoseconds, camera.frame, pixels, "32FC1"))
+
+    def add_layer_value(self, stamp: float, layer: str, value: float, frame: str = _VEHICLE) -> None:
+        """Add a single value or class id that was measured at the vehicle, or at a frame on it."""
+        self._check_open()
+        scalar = Scalar(_nanoseconds(stamp), _frame_name(frame), float(as_array("value", value, float, ())))
+        self._feed_or_hold(self._use_layer(layer).topic, scalar)
 
     def add_height_map(
         self, stamp: float, heights: ArrayLike, colors: ArrayLike | None = None, frame: str = _VEHICLE
@@ -184,7 +225,27 @@ class MapBuilder(Queries):
         self._pipeline = Pipeline(self._pipeline.settings, self._inputs, self._path, overwrite=self._overwrite)
         self._pipeline.skip(_POINTS, "no_pose", frames["received"])
 
-    def _feed(self, topic: str, message: PoseReading | Cloud | Picture) -> None:
+    def _use_layer(self, name: str) -> _LayerNames:
+        """Make one of the settings' layers an input, and return the names under which it is fed."""
+        if (layer := layer_named(self.vehicle.layers, name)) is None:
+            raise InputError(f"There is no layer {name!r}; add the setting layers.{name}.kind, as value or class.")
+        names = _LayerNames((layer.field or name).lower(), f"the layer {name}", f"{name}'s camera")
+        source = LayerInput(name, *names)
+        if source not in self._inputs.layers:
+            self._use(layers=(*self._inputs.layers, source))
+        return names
+
+    def _feed_or_hold(self, topic: str, message: Cloud | Picture | Calibration | Scalar) -> None:
+        """Feed a message, or hold it back while it is not known whether poses will come."""
+        if self._held is None:
+            self._feed(topic, message)
+            return
+        self._held.append(Decoded(topic, message, message.stamp))
+        scans = [held for held in self._held if held.topic == _POINTS]
+        if scans and (message.stamp - scans[0].received > _WAIT_FOR_POSES or len(scans) > _MOST_HELD):
+            self._release(PoseInput("none"))
+
+    def _feed(self, topic: str, message: PoseReading | Cloud | Picture | Calibration | Scalar) -> None:
         self._pipeline.feed(Decoded(topic, message, message.stamp))
 
     def _release(self, pose: PoseInput) -> None:
@@ -192,8 +253,8 @@ class MapBuilder(Queries):
         held = self._held
         self._held = None
         self._use(pose=pose)
-        for cloud in held or ():
-            self._feed(_POINTS, cloud)
+        for message in held or ():
+            self._pipeline.feed(message)
 
     def _use(self, **topics: Any) -> None:
         inputs = dataclasses.replace(self._inputs, **topics)

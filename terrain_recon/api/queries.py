@@ -5,15 +5,18 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.stored_vehicle import with_stored_vehicle
 from terrain_recon.config.vehicle import VehicleSettings
+from terrain_recon.errors import InputError
 from terrain_recon.export.rasters.layers import LayerReader
 from terrain_recon.files.arguments import as_array, as_number, as_path
 from terrain_recon.map.cells import Bounds
+from terrain_recon.map.channel_lookup import channel_at
 from terrain_recon.map.terrain_map import Heights
 
 if TYPE_CHECKING:
@@ -48,6 +51,17 @@ class Queries(Heights):
         if fill_size is not None:
             fill_size = as_number("fill_size", fill_size)
         return LayerReader(self.graph, name, self._vehicle(vehicle), fill, fill_size).values(self._cells(bounds))
+
+    def layer_at(self, name: str, points: ArrayLike) -> NDArray[np.float32]:
+        """Return one of your own layers at each (x, y, z) of an (n, 3) array.
+
+        That is its value at the nearest point of the ground or the structure, or NaN if none lies within three cells.
+        """
+        xyz = as_array("points", points, float, (None, 3))
+        if name not in self.graph.channels:
+            choice = f"choose from {', '.join(self.graph.channels)}" if self.graph.channels else "this map has none"
+            raise InputError(f"{name!r} is not one of the map's own layers; {choice}.")
+        return channel_at(self.graph, self.graph.channels[name], xyz)
 
     def check(
         self,

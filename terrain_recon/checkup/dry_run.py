@@ -61,6 +61,11 @@ class DryRun:
         of_imu = {cause: text for cause, text in self._odometry.problems.items() if cause == "imu"}
         return self._checking.check.problems | self.placing.navigator.problems | of_imu
 
+    @property
+    def layer_errors(self) -> list[str]:
+        """Why any of the user's layers cannot be made."""
+        return list(self._checking.layers.errors.values())
+
     def _is_checking(self) -> bool:
         """Tell whether the plausibility checks or the odometry still need frames of any sensor."""
         inputs = self._checking.inputs

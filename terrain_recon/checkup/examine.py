@@ -82,6 +82,7 @@ def examine(recording: Recording, settings: Settings, progress: Callable[[float]
     offsets = _compare_clocks(survey, inputs, settings.pose.time_offset, clocks)
     problems += clocks
     problems += _navigation_problems(dry_run)
+    problems += dry_run.layer_errors
     problems += _topic_problems(survey, inputs)
     placed = {topic: dry_run.placed[topic] for topic in inputs.frame_topics}
     found = dry_run.problems
@@ -119,6 +120,7 @@ def _roles(inputs: Inputs) -> dict[str, str]:
         **{camera.image: role for camera, role in stereo},
         **{camera.image: "colour" for camera in inputs.color_cameras},
         **{right.image: "stereo right" for _, right in inputs.laser_pairs},
+        **{layer.topic: f"layer {layer.name}" for layer in inputs.layers},
         inputs.height_map: "height map",
         inputs.color_map: "colour map",
         inputs.gnss: "georeference",
@@ -178,6 +180,8 @@ def _topic_problems(survey: Survey, inputs: Inputs) -> Iterator[str]:
             yield f"{name} has messages that cannot be used: {seen.fault}."
         if name in inputs.transforms or name in inputs.calibration_topics:
             continue
+        if any(layer.topic == name for layer in inputs.layers):
+            continue  # It needs no stamps, and may be slow.
         if not seen.has_stamps:
             yield f"{name} has stamps of zero; have its driver fill in header.stamp."
         if seen.steps_back:

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from terrain_recon.checkup.examine import OTHER_CLOCK, Checkup
-from terrain_recon.config.schema import entries
-from terrain_recon.config.settings import Settings, without_defaults
+from terrain_recon.config.settings import Settings, spec_of, without_defaults
 from terrain_recon.files.text import printable
 from terrain_recon.messages import ros_types
 from terrain_recon.messages.inputs import Inputs
@@ -26,13 +25,12 @@ def starter_file(checkup: Checkup, settings: Settings) -> str:
     offsets = [checkup.offsets[topic] for topic in checkup.placed if topic in checkup.offsets]
     if offsets and min(map(abs, offsets)) > OTHER_CLOCK:
         values["pose.time_offset"] = -statistics.median(offsets)
-    notes = {entry.key: entry.spec.description for entry in entries(settings)}
     lines = ["# Parameters for terrain_recon, for --config and the launch files.", "/**:", "  ros__parameters:"]
     for key, value in values.items():
-        lines += [f"    # {notes.get(key) or notes['mounts']}", f"    {_key(key)}: {_yaml(value)}"]
+        lines += [f"    # {spec_of(key).description}", f"    {_key(key)}: {_yaml(value)}"]
     noted = set()
     for key, value in _open_choices(checkup, values):
-        if (note := notes.get(key) or notes["mounts"]) not in noted:
+        if (note := spec_of(key).description) not in noted:
             noted.add(note)
             lines += ["", f"    # {note}"]
         lines.append(f"    # {_key(key)}: {_yaml(value)}")

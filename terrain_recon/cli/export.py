@@ -1,6 +1,5 @@
 """The command `terrain-recon export`."""
 
-from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,16 +11,16 @@ from terrain_recon.config.exports import CONTOUR_INTERVAL, LAYERS, SUFFIXES, Exp
 from terrain_recon.config.film import MESH_SUFFIXES, MeshOptions
 from terrain_recon.errors import InputError
 
-Layer = Enum("Layer", {name: name for name in LAYERS}, type=str)  # type: ignore[misc]
-
 
 def export(
     source: Annotated[Path, typer.Argument(metavar="MAP", help="A .terrain file, or an ASE file to convert.")],
     output: Annotated[Path, typer.Argument(metavar="OUT", help=f"The suffix sets the format: {' '.join(SUFFIXES)}")],
     layer: Annotated[
-        Layer | None,
+        str | None,
         typer.Option(
-            help="By default height in a GeoTIFF and color elsewhere. A PNG of height is a 16-bit height map."
+            metavar="NAME",
+            help=f"One of your own layers, or {', '.join(LAYERS)}. By default height in a GeoTIFF and color elsewhere. "
+            "A PNG of height is a 16-bit height map.",
         ),
     ] = None,
     crop: Annotated[
@@ -71,7 +70,7 @@ def export(
     from terrain_recon.export.formats import check_request, export_map
     from terrain_recon.map.store import is_map_file
 
-    options = ExportOptions(layer.value if layer else None, fill, fill_size, legend, graded, interval, altitude)
+    options = ExportOptions(layer, fill, fill_size, legend, graded, interval, altitude)
     mesh = MeshOptions(
         tolerance, smooth, level, split, ground_only=ground_only, triangles=triangles, texels=texels, engine=engine
     )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from terrain_recon.cli.console import warn
+from terrain_recon.config.layers import READING_KEYS
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.stored_vehicle import with_stored_vehicle
@@ -57,9 +58,10 @@ def resolve_vehicle(terrain: "StoredMap", config: Path | None, assignments: list
     built_with = Settings().flat() | terrain.settings | {"resolution": terrain.resolution, "crs": terrain.crs or ""}
     typed = load_settings(None, assignments or ()).given
     for key, value in settings.chosen().items():
-        if key.startswith("vehicle.") or value == built_with.get(key):
+        is_of_reading = key.startswith("layers.") and key.rpartition(".")[2] in READING_KEYS and key in built_with
+        if key.startswith("vehicle.") or is_of_reading or value == built_with.get(key):
             continue
-        fault = f"{key} cannot change a map that is already built, as only vehicle.* can"
+        fault = f"{key} cannot change a map that is already built, as only vehicle.* and the classes of its layers can"
         if key in typed:
             raise SettingsError(f"{fault}; leave it out, or build the map again with it.")
         if key in ("crs", "resolution") and value:

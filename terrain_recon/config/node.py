@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from terrain_recon.config.schema import setting
 from terrain_recon.config.vehicle import DRIVING_LAYERS
 
+MESH_COLORS = ("camera", "intensity", "height", *DRIVING_LAYERS)
 MOST_WINDOW_CELLS = 2000  # along a side of `node.window`
 
 
 @dataclass(frozen=True)
 class MeshSettings:
     color: str = setting(
-        "camera", "What colours the mesh", choices=("camera", "intensity", "height", *DRIVING_LAYERS), live=True
+        "camera", "What colours the mesh; also one of your own layers", choices=MESH_COLORS, or_layer=True, live=True
     )
     structure: bool = setting(True, "Show what stands on or over the ground", live=True)
     tolerance: float = setting(0.03, "Largest height error near the vehicle", "m", (0.001, 10), live=True)

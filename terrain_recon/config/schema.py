@@ -28,6 +28,7 @@ class Spec:
     choices: tuple[str, ...] = ()
     lengths: tuple[int, ...] = ()  # of a list; empty allows any
     live: bool = False  # may change while a node runs
+    or_layer: bool = False  # beside its choices, it takes the name of one of the user's layers
     is_path: bool = False  # a file, whose name is made absolute so that it holds in any folder
 
     @property
@@ -110,6 +111,8 @@ def _as_text(key: str, spec: Spec, value: Any) -> str:
     if not spec.choices:
         return os.path.abspath(user_path(text)) if text and spec.is_path else text
     if text.lower() not in spec.choices:
+        if spec.or_layer:
+            return text  # Only the map knows all its layers, so the name is checked where it is used.
         raise SettingsError(f"{key} must be one of {', '.join(spec.choices)}, not {text!r}.")
     return text.lower()
 

@@ -2,10 +2,13 @@
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from terrain_recon.config.exports import LAYERS
+from terrain_recon.config.layers import LayerSettings, layer_named, with_layer
 from terrain_recon.config.mapping import (
     DepthSettings,
     FusionSettings,
@@ -18,10 +21,13 @@ from terrain_recon.config.mapping import (
 )
 from terrain_recon.config.navigation import HeadingSettings, PoseSettings, PositionSettings
 from terrain_recon.config.node import MeshSettings, NodeSettings
-from terrain_recon.config.schema import convert, entries, setting
+from terrain_recon.config.schema import SettingEntry, Spec, convert, entries, setting
 from terrain_recon.config.topics import TopicSettings
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.errors import SettingsError
+
+_LAYER_ENTRIES = {entry.key: entry for entry in entries(LayerSettings(""))}
+_TAKEN_NAMES = (*LAYERS, "elevation", "camera", "change")  # The last three are the GridMap's, the mesh's and `diff`'s.
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,11 @@ class Settings:
     given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)  # the keys of `updated`
 
     @property
+    def layers(self) -> tuple[LayerSettings, ...]:
+        """The user's own layers, in order of their names."""
+        return self.vehicle.layers
+
+    @property
     def corrects_position(self) -> bool:
         """Whether the scans refine the poses in all six axes."""
         given = self.pose.trajectory or self.pose.fixed or not self.fusion.drift_correction
@@ -75,7 +86,9 @@ class Settings:
         settings = self
         for key, value in values.items():
             table, _, name = key.partition(".")
-            if name and table in known and known[table].is_table:
+            if table == "layers":
+                settings = _replaced(settings, "vehicle.layers", _updated_layers(settings.layers, key, value))
+            elif name and table in known and known[table].is_table:
                 row = convert(key, get_args(known[table].type)[1], known[table].spec, value)
                 settings = _replaced(settings, table, {**getattr(settings, table), name.lstrip("/"): row})
             elif key in known and not known[key].is_table:
@@ -97,14 +110,46 @@ class Settings:
             if entry.is_table:
                 values |= {f"{entry.key}.{name}": list(row) for name, row in entry.value.items()}
             else:
-                values[entry.key] = list(entry.value) if isinstance(entry.value, tuple) else entry.value
+                values[entry.key] = _plain_value(entry)
+        for layer in self.layers:
+            for entry in entries(layer, f"layers.{layer.name}."):
+                values[entry.key] = _plain_value(entry)
         return values
+
+
+def spec_of(key: str) -> Spec:
+    """Return the declaration of one of the keys that `Settings.flat` gives."""
+    if key.startswith("layers."):
+        return _LAYER_ENTRIES[key.rpartition(".")[2]].spec
+    return next(entry.spec for entry in entries(Settings()) if entry.key in (key, key.partition(".")[0]))
 
 
 def without_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of `Settings.flat`'s values that differ from the defaults."""
     defaults = Settings().flat()
+    for key in values:
+        if key.startswith("layers.") and (entry := _LAYER_ENTRIES.get(key.rpartition(".")[2])):
+            defaults[key] = _plain_value(entry)
     return {key: value for key, value in values.items() if value != defaults.get(key)}
+
+
+def _plain_value(entry: SettingEntry) -> Any:
+    return list(entry.value) if isinstance(entry.value, tuple) else entry.value
+
+
+def _updated_layers(layers: tuple[LayerSettings, ...], key: str, value: Any) -> tuple[LayerSettings, ...]:
+    """Return the layers with a key of the form `layers.<name>.<setting>` changed. That may add a layer."""
+    name, _, last = key.removeprefix("layers.").partition(".")
+    if last not in _LAYER_ENTRIES:
+        raise SettingsError(f"There is no setting {key!r}; layers.<name> takes {', '.join(_LAYER_ENTRIES)}.")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,23}", name):
+        raise SettingsError(f"{name!r} cannot name a layer; use a letter, and up to 23 more letters, digits, _ or -.")
+    others = [layer.name.lower() for layer in layers if layer.name != name]
+    if name.lower() in (*_TAKEN_NAMES, *others):
+        raise SettingsError(f"The name {name} is taken by another layer; choose one of your own for {key}.")
+    entry = _LAYER_ENTRIES[last]
+    layer = layer_named(layers, name) or LayerSettings(name)
+    return with_layer(layers, _replaced(layer, last, convert(key, entry.type, entry.spec, value)))
 
 
 def _replaced(group: Any, key: str, value: Any) -> Any:

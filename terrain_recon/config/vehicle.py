@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from terrain_recon.config.layers import LayerSettings
 from terrain_recon.config.schema import setting
 
 DRIVING_LAYERS = ("slope", "step", "roughness", "traversability")
@@ -47,3 +48,5 @@ class VehicleSettings:
     )
     keep_out: str = setting("", "A GeoJSON file of zones that it must not enter", is_path=True, live=True)
     stored_zones: StoredZones = field(default=StoredZones(), repr=False)  # not a setting: it comes from a map
+    # The settings `layers.*`. They go wherever the vehicle goes, because their classes say where it may drive.
+    layers: tuple[LayerSettings, ...] = ()

@@ -39,7 +39,7 @@ class Obstacle:
     x: float
     y: float
     z: float | None
-    cause: str  # "step", "slope", "roughness" or "keep_out"
+    cause: str  # "step", "slope", "roughness", "class" or "keep_out"
     detail: str
     cells: int
 
@@ -140,7 +140,15 @@ def _grid(region: Region) -> Grid:
 
 
 def _blocked_groups(layers: Layers, blocked: NDArray[np.bool_]) -> Iterator[Obstacle]:
-    """Yield an obstacle for each connected component of the blocked cells."""
+    """Yield an obstacle for each connected component of the cells that a class blocks, and then of the others."""
+    for name, cells in layers.blocked_classes.items():
+        yield from _groups(layers, blocked & cells, name)
+        blocked = blocked & ~cells
+    yield from _groups(layers, blocked, None)
+
+
+def _groups(layers: Layers, blocked: NDArray[np.bool_], class_name: str | None) -> Iterator[Obstacle]:
+    """Yield an obstacle for each connected component of these cells, which the class blocks or else their shape."""
     if not blocked.any():
         return
     labels = cv2.connectedComponents(blocked.astype(np.uint8))[1][blocked]
@@ -152,8 +160,11 @@ def _blocked_groups(layers: Layers, blocked: NDArray[np.bool_]) -> Iterator[Obst
     shares = {cause: layers.share_of_limit(cause) for cause in ("step", "slope", "roughness")}
     for highest, count in zip(order[firsts], counts, strict=True):
         cell = rows[highest], columns[highest]
+        east, north, up = np.round([x[cell[1]], y[cell[0]], heights[highest]], 3).tolist()
+        if class_name:
+            yield Obstacle(east, north, up, "class", class_name, int(count))
+            continue
         cause = next(cause for cause, share in shares.items() if share[cell] >= 1)
         value = getattr(layers, cause)[cell]
         detail = f"a slope of {value:.0f} degrees" if cause == "slope" else f"a {cause} of {value:.2f} m"
-        east, north, up = np.round([x[cell[1]], y[cell[0]], heights[highest]], 3).tolist()
         yield Obstacle(east, north, up, cause, detail, int(count))

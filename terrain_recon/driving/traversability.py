@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.config.vehicle import COVERAGE, DRIVING_LAYERS, LIMIT_COLORS, LIMIT_SHARES, VehicleSettings
+from terrain_recon.driving.blocked_classes import read_blocked_classes
 from terrain_recon.driving.relief import Grid, median_along, raise_tops, step_heights
+from terrain_recon.driving.vegetation import Canopy, Vegetation, read_vegetation, remove_vegetation
 from terrain_recon.map.cells import HEADROOM_STEP, MEASURED, POSSIBLE_DROP, RISE_STEP
 from terrain_recon.map.gaps import fill_gaps
 from terrain_recon.map.graph import TileGraph
@@ -54,11 +56,15 @@ class Layers:
     roughness: Grid  # m
     uncertainty: Grid  # Of the height, as a share of the step that blocks.
     may_drop: NDArray[np.bool_]  # Where rays should have met the ground and did not, as over a ditch or water.
+    blocked_classes: dict[str, NDArray[np.bool_]]  # The cells of each class that blocks, by a phrase that names it.
+    canopy: Canopy | None  # Of the passable classes, if any are near.
 
     def share_of_limit(self, name: str) -> Grid:
         """Return how near a layer comes to the vehicle's limit, from 0 to 1. Traversability is the worst of three."""
         if name == "traversability":
             worst = np.maximum.reduce([self.share_of_limit(layer) for layer in DRIVING_LAYERS[:3]])
+            for cells in self.blocked_classes.values():
+                worst[cells] = 1
             return np.minimum(worst + self.uncertainty, np.float32(1))
         limit = getattr(self.vehicle, f"max_{name}") * (_STEP_LIMIT_SHARE if name == "step" else 1)
         return np.minimum(getattr(self, name) / np.float32(limit), np.float32(1))
@@ -104,9 +110,9 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     top_reach = _cells(_TOP_REACH, size)
     fill_reach = gap_reach(size)
     margin = top_reach + max(step_gap, (trend_samples + 1) * stride) + 2 * fill_reach
-    region, obstacle_height, measured_ground, may_drop = _surface_for_vehicle(
-        graph, ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin, vehicle
-    )
+    wide = (ix - margin, iy - margin, columns + 2 * margin, rows + 2 * margin)
+    plants = read_vegetation(graph, wide, vehicle)
+    region, obstacle_height, measured_ground, may_drop = _surface_for_vehicle(graph, *wide, vehicle, plants)
 
     # The shape of the ground is measured without the obstacles on it, and with the gaps between scan lines filled.
     is_obstacle = obstacle_height > 0
@@ -149,26 +155,34 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     shares = slope / vehicle.max_slope, step / (vehicle.max_step * _STEP_LIMIT_SHARE), roughness / vehicle.max_roughness
     is_unsure = (np.abs(np.maximum.reduce(shares) - 1) < uncertainty) & (obstacle_height[inner] < vehicle.max_step)
     unknown = np.isnan(region.height) | is_shadow[inner] | may_drop[inner] | is_unsure
+    classes = read_blocked_classes(graph, ix, iy, columns, rows, vehicle)
+    for cells in classes.values():
+        cells &= ~np.isnan(region.height)
+        unknown &= ~cells
     height, slope, step, roughness = (
         np.where(unknown, np.float32(np.nan), grid) for grid in (region.height, slope, step, roughness)
     )
     region = dataclasses.replace(region, height=height)
-    return Layers(region, vehicle, slope, step, roughness, uncertainty, may_drop[inner])
+    return Layers(
+        region, vehicle, slope, step, roughness, uncertainty, may_drop[inner], classes, plants and plants.canopy
+    )
 
 
 def _surface_for_vehicle(
-    graph: TileGraph, ix: int, iy: int, columns: int, rows: int, vehicle: VehicleSettings
+    graph: TileGraph, ix: int, iy: int, columns: int, rows: int, vehicle: VehicleSettings, plants: Vegetation | None
 ) -> tuple[Region, Grid, Grid, NDArray[np.bool_]]:
     """Return the surface that this vehicle would meet, its height over the ground, the measured ground, and the drops.
 
     The `height` layer leaves out overhangs above the map's clearance, so it is corrected to the vehicle's own height.
     """
     cells = read_cells(graph, ix, iy, columns, rows, "height")
+    ground = read_cells(graph, ix, iy, columns, rows, "ground")
+    if plants:
+        remove_vegetation(plants, cells, ground)
     headroom = np.where(cells["headroom"], (cells["headroom"] - np.float32(1)) * np.float32(HEADROOM_STEP), np.inf)
     obstacle_height = cells["rise"] * np.float32(RISE_STEP)
     measured_ground = cells["height"].copy()
     if (cells["headroom"] > 0).any():
-        ground = read_cells(graph, ix, iy, columns, rows, "ground")
         measured_ground = np.where(ground["flags"] & MEASURED, ground["height"], np.float32(np.nan))
         has_room = headroom >= vehicle.height
         passes_beneath = has_room & (obstacle_height > 0)

@@ -91,7 +91,8 @@ def read_window(
     costs = layers.costs()
     costs[zone_cells(layers.region, zones)] = LETHAL
     if standing is not None:
-        _mark(costs, standing, west, south, size)
+        canopy = layers.canopy
+        _mark(costs, standing[~canopy.covers(standing)] if canopy else standing, west, south, size)
     return Window(ix, iy, altitude, level, layers, costs, correction, (rows - south, columns - west))
 
 

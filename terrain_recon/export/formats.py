@@ -49,11 +49,18 @@ def export_map(
             raise InputError("A trajectory is written whole; leave out --crop.")
         return _write_trajectory(terrain, path)
     if suffix in MESH_SUFFIXES:
+        from terrain_recon.export.layer_colors import RecoloredGraph
         from terrain_recon.export.meshes.export import export_mesh
         from terrain_recon.export.rasters.layers import LayerReader
 
         coloring = _MESH_COLORINGS.get(options.layer or "color")
-        paint = None if coloring == "camera" else LayerReader(terrain.graph, str(options.layer), vehicle).paint
+        layer = LayerReader(terrain.graph, options.layer or "color", vehicle)
+        paint = None if coloring == "camera" else layer.paint
+        if layer.own_colors:
+            terrain = copy.copy(terrain)
+            terrain.graph = RecoloredGraph(terrain.graph, layer.name, layer.own_colors)
+            paint = LayerReader(terrain.graph, "color").paint
+            coloring = "camera"
         return export_mesh(
             terrain,
             path,

@@ -13,14 +13,15 @@ from terrain_recon.export.datum import height_datum
 from terrain_recon.export.ramps import intensity_ramp
 from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
 from terrain_recon.files.writing import drafted
-from terrain_recon.map.region import read_region, read_structure
+from terrain_recon.map.channels import ExtraChannel
+from terrain_recon.map.region import read_channel, read_channel_points, read_region, read_structure
 from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.version import __version__
 
 # These are the numbers of two LAS classes.
 _UNCLASSIFIED = 1
 _GROUND = 2
-_POINT = np.dtype([("xyz", "f8", 3), ("rgb", "u1", 3), ("has_color", "?"), ("intensity", "f4"), ("label", "u1")])
+_FIELDS: list[Any] = [("xyz", "f8", 3), ("rgb", "u1", 3), ("has_color", "?"), ("intensity", "f4"), ("label", "u1")]
 _BLOCK = 256  # cells
 _LAS_STEP = 0.001  # m
 _FLOAT32_REACH = 10_000.0  # m from the origin, within which it holds a millimetre
@@ -58,7 +59,11 @@ def _read(terrain: StoredMap, cells: Cells, fill: bool) -> Points:
     structure = read_structure(terrain.graph, *cells)
     at = np.nonzero(~np.isnan(region.height) if fill else region.measured)
     x, y = region.centers()
-    points = np.empty(len(at[0]) + len(structure.points), _POINT)
+    channels = _channels_of(terrain)
+    points = np.empty(len(at[0]) + len(structure.points), [*_FIELDS, ("layers", "f4", (len(channels),))])
+    for index, channel in enumerate(channels):
+        of_ground = read_channel(terrain.graph, channel, *cells, "ground")[at]
+        points["layers"][:, index] = np.concatenate([of_ground, read_channel_points(terrain.graph, channel, *cells)])
     ground = np.column_stack([x[at[1]], y[at[0]], region.height[at]])
     points["xyz"] = np.concatenate([ground, structure.points + np.array([*structure.origin[:2], 0.0])]).round(3)
     points["rgb"] = np.concatenate([region.color[at], structure.colors])
@@ -73,6 +78,17 @@ def _read(terrain: StoredMap, cells: Cells, fill: bool) -> Points:
     return points
 
 
+def _channels_of(terrain: StoredMap) -> list[ExtraChannel]:
+    """Return the channels of the user's layers, each of which becomes a field of the points."""
+    return [channel for _, channel in sorted(terrain.graph.channels.items()) if channel.kind in ("value", "class")]
+
+
+def _layer_fields(terrain: StoredMap, taken: Iterable[str]) -> list[str]:
+    """Return the name of each layer's field. It ends in `_layer` if the format has a field of that name already."""
+    lowered = {name.lower() for name in taken}
+    return [f"{each.name}_layer" if each.name.lower() in lowered else each.name for each in _channels_of(terrain)]
+
+
 def _write_las(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
     """Write LAS 1.4, or LAZ where the suffix says so."""
     import laspy
@@ -81,6 +97,9 @@ def _write_las(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
 
     west, south, east, north = cutout.bounds
     header = laspy.LasHeader(version="1.4", point_format=7)
+    layers = _layer_fields(cutout.terrain, header.point_format.dimension_names)
+    if layers:
+        header.add_extra_dims([laspy.ExtraBytesParams(name, "f4") for name in layers])
     header.scales = np.full(3, _LAS_STEP)
     header.offsets = np.round([(west + east) / 2, (south + north) / 2, 0])
     header.generating_software = f"terrain_recon {__version__}"
@@ -101,6 +120,8 @@ def _write_las(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
                 records.user_data = points["has_color"]
                 records.return_number = np.ones(len(points), np.uint8)
                 records.number_of_returns = np.ones(len(points), np.uint8)
+                for name, values in zip(layers, points["layers"].T, strict=True):
+                    records[name] = values
                 writer.write_points(records)
     except lazrs.LazrsError as error:
         raise TerrainError(f"Cannot write {path.name} ({error}); check the free disk space.") from error
@@ -110,14 +131,19 @@ def _write_pcd(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
     """Write binary PCD, with 64-bit coordinates where the map lies too far out for 32."""
     size = 4 if np.abs(cutout.bounds).max() < _FLOAT32_REACH else 8
     fields: list[Any] = [("xyz", f"<f{size}", 3), ("bgra", "u1", 4), ("intensity", "<f4"), ("label", "<u4")]
+    layers = _layer_fields(cutout.terrain, ("x", "y", "z", "rgb", "intensity", "label"))
+    fields.append(("layers", "<f4", (len(layers),)))
+    more = len(layers)
 
     def header(count: int) -> bytes:
         """Return a header whose length does not depend on the count, since it is written again at the end."""
         padding = "  " * (20 - len(str(count)))
         return (
             f"# CRS: {cutout.terrain.crs or 'none'}. Heights are {height_datum(cutout.terrain)}.{padding}\n"
-            f"VERSION 0.7\nFIELDS x y z rgb intensity label\nSIZE {size} {size} {size} 4 4 4\nTYPE F F F F F U\n"
-            f"COUNT 1 1 1 1 1 1\nWIDTH {count}\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS {count}\nDATA binary\n"
+            f"VERSION 0.7\nFIELDS {' '.join(['x y z rgb intensity label', *layers])}\n"
+            f"SIZE {size} {size} {size} 4 4 4{' 4' * more}\nTYPE F F F F F U{' F' * more}\n"
+            f"COUNT 1 1 1 1 1 1{' 1' * more}\nWIDTH {count}\nHEIGHT 1\n"
+            f"VIEWPOINT 0 0 0 1 0 0 0\nPOINTS {count}\nDATA binary\n"
         ).encode()
 
     count = 0
@@ -126,7 +152,7 @@ def _write_pcd(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
         for points in pieces:
             records = np.zeros(len(points), fields)
             records["bgra"][:, :3] = points["rgb"][:, ::-1]
-            for name in ("xyz", "intensity", "label"):
+            for name in ("xyz", "intensity", "label", "layers"):
                 records[name] = points[name]
             file.write(records.tobytes())
             count += len(points)

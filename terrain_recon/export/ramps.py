@@ -10,6 +10,7 @@ from terrain_recon.config.vehicle import LIMIT_COLORS, LIMIT_SHARES, VehicleSett
 
 _ELEVATION = ((44, 84, 140), (48, 150, 160), (116, 190, 120), (232, 218, 120), (222, 140, 76), (168, 72, 64))
 _CHANGE = ((170, 30, 40), (240, 150, 110), (232, 232, 228), (120, 175, 215), (25, 85, 160))
+_VALUE = ((40, 20, 90), (130, 40, 130), (215, 80, 90), (250, 160, 60), (250, 240, 150))
 _LEAST_RANGE = 0.5  # m, so that the noise of level ground is not painted as hills
 
 
@@ -36,6 +37,12 @@ def height_ramp(low: float, high: float) -> ColorRamp:
 def change_ramp(reach: float) -> ColorRamp:
     """Return a ramp from red to blue that spans `reach` metres of cut and of fill."""
     return _even("Change, m: cut is red, fill is blue", -reach, reach, _CHANGE)
+
+
+def value_ramp(title: str, low: float, high: float) -> ColorRamp:
+    """Return a ramp from dark purple to light yellow for a user's own values. If they are all equal, it is widened."""
+    spare = 0 if high > low else max(abs(low) / 100, 0.5)
+    return _even(title, low - spare, high + spare, _VALUE)
 
 
 def intensity_ramp() -> ColorRamp:

@@ -24,8 +24,10 @@ _compiled: Any = numba.njit(**_OPTIONS)
 
 # Kernels that call these helpers of the rules import them from here, where they are made known to numba.
 add_color = register_jitable(**_OPTIONS)(channels.add_color)
+majority = register_jitable(**_OPTIONS)(channels.majority)
 move_towards = register_jitable(**_OPTIONS)(channels.move_towards)
 view_weight = register_jitable(**_OPTIONS)(channels.view_weight)
+weighted_mean = register_jitable(**_OPTIONS)(channels.weighted_mean)
 
 
 def gather_channels(sums: Any, measurements: tuple[Any, ...], index: Any) -> None:

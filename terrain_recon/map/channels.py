@@ -4,7 +4,8 @@ Voxels, points and cells are numpy records. Each record type is its own geometri
 its channels, and no kernel names those: it calls `channel_kernels`, which applies the rules below to whatever
 channels the record has.
 
-Colour and intensity are built in. To add another quantity, give fusion its value at each point of a cloud:
+Colour and intensity are built in. Each of the user's layers is an `ExtraChannel`. To add a quantity in code, give
+fusion its value at each point of a cloud:
 
     fusion.measure(frame, {ExtraChannel("temperature", "value"): degrees})
 
@@ -33,7 +34,7 @@ Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 MAX_RETURNS_COUNTED = 3  # Returns of one scan share their errors, so at most this many count in a voxel's weight.
 _NEAR_VIEW = 4.0  # m. Views from nearer than this all have the highest weight in a colour.
 _FAR_VIEW = 20.0  # m. Views from farther than this all have the lowest.
-_MAX_EXTRA_WEIGHT = 2**16 - 1
+MAX_EXTRA_WEIGHT = 2**16 - 1
 
 
 class FusionRule(NamedTuple):
@@ -183,12 +184,12 @@ class Kind(NamedTuple):
     combine: Callable[[Any, int, Any, int], tuple[Any, int]]
 
 
-def _weighted_mean(value: Any, weight: int, new_value: Any, new_weight: int) -> tuple[Any, int]:
+def weighted_mean(value: Any, weight: int, new_value: Any, new_weight: int) -> tuple[Any, int]:
     total = weight + new_weight
     return value + (new_value - value) * new_weight / total, total
 
 
-def _majority(value: Any, lead: int, new_value: Any, new_lead: int) -> tuple[Any, int]:
+def majority(value: Any, lead: int, new_value: Any, new_lead: int) -> tuple[Any, int]:
     """Keep the class that leads and its lead, as in the majority vote of Boyer and Moore (1991)."""
     if value == new_value:
         return value, lead + new_lead
@@ -200,8 +201,8 @@ def _maximum(value: Any, weight: int, new_value: Any, new_weight: int) -> tuple[
 
 
 KINDS = {
-    "value": Kind("<f4", "f4", _weighted_mean),
-    "class": Kind("<u2", "f4", _majority),
+    "value": Kind("<f4", "f4", weighted_mean),
+    "class": Kind("<u2", "f4", majority),
     "latest": Kind("<f8", "f8", _maximum),  # For stamps.
 }
 
@@ -246,7 +247,7 @@ class ExtraChannel(Channel):
         def add(record: Any, new_value: Any, new_weight: Any) -> None:
             both = combine(number(record[value]), np.int64(record[weight]), number(new_value), np.int64(new_weight))
             record[value] = both[0]
-            record[weight] = min(both[1], _MAX_EXTRA_WEIGHT)
+            record[weight] = min(both[1], MAX_EXTRA_WEIGHT)
 
         def gather(sums: Any, measurements: NDArray[Any], index: int) -> None:
             if not np.isnan(measurements[index]):

@@ -121,10 +121,7 @@ def read_structure(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) 
     for tx, ty, _, (from_y, from_x) in _overlaps(ix, iy, columns, rows):
         if (tile := graph.read((tx, ty))) is not None and len(points := tile.structure):
             if (from_x, from_y) != (slice(0, TILE_SIZE),) * 2:
-                x, y = (np.minimum(points[axis] / size, TILE_MASK) for axis in "xy")
-                points = points.compress(
-                    (x >= from_x.start) & (x < from_x.stop) & (y >= from_y.start) & (y < from_y.stop)
-                )
+                points = points.compress(_is_over(points, (from_y, from_x), size))
             if (tx * TILE_SIZE, ty * TILE_SIZE) != (ix, iy):
                 points = copy_records(points)
                 points["x"] += (tx * TILE_SIZE - ix) * size
@@ -155,6 +152,27 @@ def read_channel(
     return values
 
 
+def read_filled_channel(
+    graph: TileGraph, channel: ExtraChannel, ix: int, iy: int, columns: int, rows: int
+) -> NDArray[Any]:
+    """Do as `read_channel`, but a cell of a narrow gap has the value of the nearest ground."""
+    values = read_channel(graph, channel, ix, iy, columns, rows)
+    return np.where(np.isnan(values), read_channel(graph, channel, ix, iy, columns, rows, "ground"), values)
+
+
+def read_channel_points(
+    graph: TileGraph, channel: ExtraChannel, ix: int, iy: int, columns: int, rows: int
+) -> NDArray[Any]:
+    """Return an extra channel's value at each point that `read_structure` gives for the same cells, or NaN."""
+    parts = [channel.no_measurements]
+    for tx, ty, _, part in _overlaps(ix, iy, columns, rows):
+        if (tile := graph.read((tx, ty))) is not None:
+            found = tile.channels.get(channel)
+            values = found.structure if found else np.full(len(tile.structure), np.nan, parts[0].dtype)
+            parts.append(values[_is_over(tile.structure, part, graph.resolution)])
+    return np.concatenate(parts)
+
+
 def heights_at(graph: TileGraph, points: ArrayLike, layer: str = "height") -> NDArray[np.float32]:
     """Return the height at each (x, y) of an array of shape (..., 2), or NaN where there is none."""
     xy = np.asarray(points, float)
@@ -181,6 +199,13 @@ def occupied_blocks(graph: TileGraph, tiles_a_side: int = 8) -> Iterator[tuple[i
     side = tiles_a_side * TILE_SIZE
     for by, bx in sorted({(ty // tiles_a_side, tx // tiles_a_side) for tx, ty in graph.keys()}):  # noqa: SIM118
         yield bx * side, by * side, side, side
+
+
+def _is_over(points: NDArray[Any], part: Slices, resolution: float) -> NDArray[np.bool_]:
+    """Tell which of a tile's STRUCTURE records lie over these rows and columns of it."""
+    x, y = (np.clip(points[axis] / resolution, 0, TILE_MASK) for axis in "xy")
+    rows, columns = part
+    return (x >= columns.start) & (x < columns.stop) & (y >= rows.start) & (y < rows.stop)
 
 
 def _overlaps(ix: int, iy: int, columns: int, rows: int) -> Iterator[tuple[int, int, Slices, Slices]]:

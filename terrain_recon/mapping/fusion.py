@@ -14,6 +14,7 @@ from terrain_recon.map.channels import NO_VALUES, PointValues
 from terrain_recon.map.sighting import UNORDERED_DRIVES, Sighting, has_unordered_drives, next_sighting
 from terrain_recon.map.submap import MAX_LOG_ODDS
 from terrain_recon.mapping.height_maps.fusion import HeightMapFusion
+from terrain_recon.mapping.layer_fusion import LayerFusion
 from terrain_recon.mapping.measurement import Measurement
 from terrain_recon.mapping.painter import Painter
 from terrain_recon.mapping.point_fusion import PointFusion, PointFusionState
@@ -49,6 +50,7 @@ class Fusion:
         warn: Callable[[str], None] = lambda text: None,
     ) -> None:
         self.state = state or FusionState()
+        self.layers = LayerFusion(settings.layers, atlas)
         self._warn = warn
         self._settings = settings
         self._atlas = atlas
@@ -72,13 +74,16 @@ class Fusion:
         content = frame.frame.content
         if isinstance(content, HeightFrame):
             return self._height_maps.measure(content, frame)
-        return self._points.measure(content, frame, extras)
+        return self._points.measure(
+            content, frame, self.layers.point_values(content, {**frame.frame.point_values, **extras})
+        )
 
     def fuse(self, measurement: Measurement, views: Sequence[View] = ()) -> None:
         """Add a frame to the active submaps, and retire those that the vehicle has left behind."""
         frame = measurement.frame
         self._note_time(frame.frame.stamp)
         area = measurement.fuse(views, self._frames_to_confirm(frame))
+        self.layers.add_frame(frame)
         self.state.reach = max(self.state.reach, area.reach)
         self._atlas.follow(frame.body.translation, area.ground_altitude, self.state.reach)
 

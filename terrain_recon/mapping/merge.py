@@ -11,8 +11,9 @@ import shapely
 from numpy.typing import NDArray
 
 from terrain_recon.backend.map_alignment import MapAligner, Projection, same_coordinates
+from terrain_recon.config.layers import LayerSettings, layer_named, with_layer
 from terrain_recon.config.settings import Settings
-from terrain_recon.config.stored_vehicle import with_stored_vehicle
+from terrain_recon.config.stored_vehicle import vehicle_values, with_stored_vehicle
 from terrain_recon.config.vehicle import StoredZones, VehicleSettings
 from terrain_recon.driving.collision import Zone
 from terrain_recon.driving.keep_out import as_texts, from_texts, zones_to_store
@@ -104,7 +105,7 @@ def _merge(
     first = maps[0]
     for other in maps[1:]:
         _check_compatible(first, other)
-    vehicle = with_stored_vehicle(settings, first.vehicle).vehicle
+    vehicle = with_stored_vehicle(settings, dataclasses.replace(first.vehicle, layers=_layers_of(maps))).vehicle
     meta = _describe(first, vehicle)
     atlas = Atlas(first.resolution, first.clearance)
     aligner = MapAligner(atlas)
@@ -156,10 +157,23 @@ def _holds_terrain(source: StoredMap) -> bool:
     return bool(len(source.graph)) and any(source.atlas.submap(number) is not None for number in source.atlas.rows)
 
 
+def _layers_of(maps: Sequence[StoredMap]) -> tuple[LayerSettings, ...]:
+    """Return the user's layers of all the maps, each with its settings in the first map that has it."""
+    layers: tuple[LayerSettings, ...] = ()
+    for source in maps:
+        for layer in source.vehicle.layers:
+            first = layer_named(layers, layer.name) or layer
+            if first.kind != layer.kind:
+                kinds = f"a {layer.kind} in {source.path}, but a {first.kind} in another map"
+                raise MapError(f"The layer {layer.name} holds {kinds}; build one of them with another name for it.")
+            layers = with_layer(layers, first)
+    return layers
+
+
 def _describe(first: StoredMap, vehicle: VehicleSettings) -> dict[str, Any]:
     """Return the merged map's description, which is the first map's with this vehicle."""
     meta = {key: first.reader.meta.get(key) for key in ("resolution", "frame_id", "crs")}
-    of_vehicle = {key: value for key, value in Settings(vehicle=vehicle).flat().items() if key.startswith("vehicle.")}
+    of_vehicle = vehicle_values(Settings(vehicle=vehicle).flat())
     meta |= {"settings": first.settings | of_vehicle, "software": __version__}
     if navigation := first.reader.state().get("navigation"):  # It holds the map's origin, which --resume needs.
         meta["state"] = {"navigation": navigation}
@@ -169,7 +183,8 @@ def _describe(first: StoredMap, vehicle: VehicleSettings) -> dict[str, Any]:
 def _warn_of_another_vehicle(
     source: StoredMap, first: StoredMap, vehicle: VehicleSettings, warn: Callable[[str], None]
 ) -> None:
-    if dataclasses.replace(source.vehicle, keep_out=vehicle.keep_out, stored_zones=vehicle.stored_zones) != vehicle:
+    merged = {name: getattr(vehicle, name) for name in ("keep_out", "stored_zones", "layers")}
+    if dataclasses.replace(source.vehicle, **merged) != vehicle:
         warn(f"{source.path} was built for another vehicle than {first.path}, whose vehicle the merged map has.")
 
 

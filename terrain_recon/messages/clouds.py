@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,22 @@ class _PointBuffer(NamedTuple):
         """Return `width` adjacent values of every point."""
         strides = (*self.strides, dtype.itemsize)
         return np.ndarray((*self.shape, width), dtype, self.data, offset, strides).reshape(-1, width)
+
+
+class _Columns(Mapping[str, NDArray[Any]]):
+    """A cloud's fields by name. Each is read only when it is asked for."""
+
+    def __init__(self, table: _PointBuffer) -> None:
+        self._table = table
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self._table.column(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table.fields)
+
+    def __len__(self) -> int:
+        return len(self._table.fields)
 
 
 def read_cloud(message: Any, stamp: int, frame: str) -> Cloud:
@@ -124,7 +141,8 @@ def check_count(count: int) -> None:
 
 def _cloud(table: _PointBuffer, stamp: int, frame: str) -> Cloud:
     with np.errstate(all="ignore"):
-        return Cloud(stamp, frame, _points(table), _times(table, stamp), _colors(table), _intensity(table))
+        points = _points(table)
+        return Cloud(stamp, frame, points, _times(table, stamp), _colors(table), _intensity(table), _Columns(table))
 
 
 def _points(table: _PointBuffer) -> NDArray[np.float32]:

@@ -14,6 +14,7 @@ from terrain_recon.messages import ros_types
 from terrain_recon.messages.clouds import check_count, read_cloud, read_scan
 from terrain_recon.messages.images import check_size, read_compressed_image, read_image
 from terrain_recon.messages.livox import read_livox
+from terrain_recon.messages.scalars import read_scalar
 from terrain_recon.messages.types import (
     SECOND,
     Calibration,
@@ -42,6 +43,9 @@ def decode(raw: Incoming) -> Message:
         if raw.type in ros_types.LIVOX_TYPES:
             cloud = read_livox(raw.data, peek_stamp(raw) or 0)
             return dataclasses.replace(cloud, frame=frame_name(cloud.frame))
+        if raw.type in ros_types.SCALAR_FIELDS:
+            scalar = read_scalar(raw.type, raw.data)
+            return dataclasses.replace(scalar, frame=frame_name(scalar.frame))
         message = ros_types.typestore().deserialize_cdr(memoryview(raw.data), raw.type)
         if raw.type == ros_types.TF_MESSAGE:
             return FrameLinks(tuple(map(_read_link, message.transforms)), ros_types.is_static_tf(raw.topic))
@@ -60,7 +64,7 @@ def peek_stamp(raw: Incoming) -> int | None:
     if isinstance(raw, Decoded):
         return raw.received if isinstance(raw.message, FrameLinks) else raw.message.stamp
     offset = 8 if raw.type == ros_types.TF_MESSAGE else 4
-    if len(raw.data) < offset + 8 or raw.type not in ros_types.READABLE_TYPES:
+    if len(raw.data) < offset + 8 or raw.type not in ros_types.READABLE_TYPES or raw.type in ros_types.HEADERLESS_TYPES:
         return None
     seconds, nanoseconds = struct.unpack_from("<iI" if raw.data[1] & 1 else ">iI", raw.data, offset)
     return int(seconds * SECOND + nanoseconds)

@@ -21,6 +21,7 @@ from terrain_recon.messages.types import (
     Picture,
     PoseReading,
     RawMessage,
+    Scalar,
 )
 
 _FLOAT32 = 7  # PointField's code
@@ -55,6 +56,8 @@ def encode(
         body = _pose(header, message, type or ros_types.ODOMETRY, pose_covariance, twist_covariance)
     elif isinstance(message, Fix):
         body = _fix(header, message)
+    elif isinstance(message, Scalar):
+        body = new("sensor_msgs/msg/Temperature", header, message.value, 0.0)
     else:
         body = _imu(header, message)
     if type not in (None, body.__msgtype__):
@@ -81,6 +84,7 @@ def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 def _cloud(header: Any, cloud: Cloud) -> Any:
     """Lay a cloud out as a PointCloud2 of float32 fields. A colour is 0x00RRGGBB in the bits of `rgb`, as in PCL."""
     extras = {name: part for name, part in (("intensity", cloud.intensity), ("time", cloud.times)) if part is not None}
+    extras |= {name: cloud.fields[name] for name in cloud.fields if name not in ("x", "y", "z", "rgb", *extras)}
     names = ["x", "y", "z", *extras]
     if cloud.colors is not None:
         names.append("rgb")

@@ -13,7 +13,8 @@ from terrain_recon.messages.types import Picture
 
 MAX_PIXELS = 50_000_000
 
-_PLAIN = {"mono8": "mono8", "8uc1": "mono8", "mono16": "mono16", "16uc1": "16UC1", "16sc1": "16SC1", "32fc1": "32FC1"}
+_PLAIN = {"mono8": "mono8", "8uc1": "mono8", "mono16": "mono16"}
+_PLAIN |= {name: name.upper() for name in ("16uc1", "16sc1", "32sc1", "32fc1")}
 # Element type, channels, and OpenCV's conversion to RGB.
 _LAYOUTS: dict[str, tuple[str, int, str | None]] = {
     "mono8": ("u1", 1, None),
@@ -21,6 +22,7 @@ _LAYOUTS: dict[str, tuple[str, int, str | None]] = {
     "mono16": ("u2", 1, None),
     "16uc1": ("u2", 1, None),
     "16sc1": ("i2", 1, None),
+    "32sc1": ("i4", 1, None),
     "32fc1": ("f4", 1, None),
     "64fc1": ("f8", 1, None),
     "8uc3": ("u1", 3, "BGR2RGB"),

@@ -40,6 +40,16 @@ class PoseInput:
 
 
 @dataclass(frozen=True)
+class LayerInput:
+    """Says where one of the user's layers comes from. It has no source while its live topic has yet to appear."""
+
+    name: str
+    field: str | None = None  # of the point clouds
+    topic: str | None = None  # of images or of single numbers
+    info: str | None = None  # the images' CameraInfo topic
+
+
+@dataclass(frozen=True)
 class Inputs:
     """Names the topics that were chosen for each role."""
 
@@ -56,6 +66,7 @@ class Inputs:
     gnss: str | None = None  # fixes beside the poses, which tie them to the earth
     # Stereo pairs beside a lidar, as left and right. Each left one is a colour camera, and they count as no frames.
     laser_pairs: tuple[tuple[CameraTopics, CameraTopics], ...] = ()
+    layers: tuple[LayerInput, ...] = ()
 
     @property
     def navigation_topics(self) -> tuple[str, ...]:
@@ -81,12 +92,12 @@ class Inputs:
     @property
     def calibration_topics(self) -> tuple[str, ...]:
         """The CameraInfo topics of all cameras."""
-        return _present(*(camera.info for camera in self._cameras))
+        return _present(*(camera.info for camera in self._cameras), *(layer.info for layer in self.layers))
 
     @cached_property
     def topics(self) -> tuple[str, ...]:
         """All the topics that the pipeline wants, each once."""
-        images = (camera.image for camera in self._cameras)
+        images = (*(camera.image for camera in self._cameras), *(layer.topic for layer in self.layers))
         return _present(*self.navigation_topics, *self.calibration_topics, *self.frame_topics, *images, self.color_map)
 
     @property

@@ -12,6 +12,7 @@ COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 NAV_SAT_FIX = "sensor_msgs/msg/NavSatFix"
 IMU = "sensor_msgs/msg/Imu"
+RANGE = "sensor_msgs/msg/Range"
 ODOMETRY = "nav_msgs/msg/Odometry"
 POSE_STAMPED = "geometry_msgs/msg/PoseStamped"
 POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseWithCovarianceStamped"
@@ -22,12 +23,23 @@ CLOUD_TYPES = (POINT_CLOUD, *LIVOX_TYPES)
 IMAGE_TYPES = (IMAGE, COMPRESSED_IMAGE)
 POSE_TYPES = (ODOMETRY, POSE_WITH_COVARIANCE, POSE_STAMPED)
 BULKY_TYPES = (*CLOUD_TYPES, LASER_SCAN, *IMAGE_TYPES)
-READABLE_TYPES = (*BULKY_TYPES, CAMERA_INFO, NAV_SAT_FIX, IMU, *POSE_TYPES, TF_MESSAGE)
+_INTEGERS = [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+HEADERLESS_TYPES = tuple(f"std_msgs/msg/{name}" for name in ("Float32", "Float64", "Bool", *_INTEGERS))
+# The types that hold one measured number, each with the field that holds it.
+SCALAR_FIELDS = dict.fromkeys(HEADERLESS_TYPES, "data") | {
+    "sensor_msgs/msg/Temperature": "temperature",
+    "sensor_msgs/msg/RelativeHumidity": "relative_humidity",
+    "sensor_msgs/msg/FluidPressure": "fluid_pressure",
+    "sensor_msgs/msg/Illuminance": "illuminance",
+    RANGE: "range",
+    "sensor_msgs/msg/MagneticField": "magnetic_field",
+}
+READABLE_TYPES = (*BULKY_TYPES, CAMERA_INFO, NAV_SAT_FIX, IMU, *POSE_TYPES, TF_MESSAGE, *SCALAR_FIELDS)
 
 
 @functools.cache
 def typestore() -> Any:
-    """Return the standard definitions. The types above have had one wire layout in every ROS release."""
+    """Return the standard definitions. But for Range, the types above have had one wire layout in every ROS release."""
     from rosbags.typesys import Stores, get_typestore
 
     return get_typestore(Stores.ROS2_JAZZY)

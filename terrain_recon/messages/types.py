@@ -3,6 +3,7 @@
 Stamps are integer nanoseconds. Frame ids carry no leading slash. Arrays may be read-only views.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,13 +38,15 @@ class Cloud:
     times: NDArray[np.float32] | None = None  # (n,) seconds after the stamp
     colors: NDArray[np.uint8] | None = None  # (n, 3) RGB
     intensity: NDArray[np.float32] | None = None  # (n,) in the driver's units; from 0 to 1 once in a Frame
+    # The fields of its points as they came, by their names in lower case. Each is (n,).
+    fields: Mapping[str, NDArray[Any]] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Picture:
     """An Image or a CompressedImage: "rgb8" (h, w, 3), or one channel (h, w) in native byte order.
 
-    One-channel encodings are "mono8", "mono16", "16UC1", "16SC1" and "32FC1".
+    One-channel encodings are "mono8", "mono16", "16UC1", "16SC1", "32SC1" and "32FC1".
     """
 
     stamp: int
@@ -120,6 +123,15 @@ class ImuReading:
 
 
 @dataclass(frozen=True)
+class Scalar:
+    """One measured number, such as a Temperature. A type with no header gives a stamp of 0 and no frame."""
+
+    stamp: int
+    frame: str
+    value: float
+
+
+@dataclass(frozen=True)
 class FrameLinks:
     """A TFMessage: each link is the pose of `child_frame` in `frame`."""
 
@@ -136,7 +148,7 @@ class StampedPose:
 
 
 NavigationMessage = PoseReading | Fix | ImuReading | FrameLinks
-Message = Cloud | Picture | Calibration | NavigationMessage
+Message = Cloud | Picture | Calibration | Scalar | NavigationMessage
 
 
 @dataclass(frozen=True)

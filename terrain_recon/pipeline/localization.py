@@ -88,10 +88,11 @@ class Localization:
         self._localizer.waits = not is_live
 
     def warm_up(self) -> None:
-        warm_up_kernels()
+        warm_up_kernels(self.settings.layers)
 
     def feed(self, raw: Incoming) -> None:
         self._localize(self._synchronizer.feed(raw))
+        self._synchronizer.layers.check()
 
     def skip(self, topic: str, reason: str, count: int = 1) -> None:
         """Count frames that were lost before they got here."""

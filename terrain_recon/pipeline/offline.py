@@ -71,6 +71,7 @@ def build_map(
             threaded=has_second_core(),
         )
         pipeline.progress = plan.progress
+        pipeline.needs_layers = True
         try:
             share_done = progress_meter(recording, inputs, plan.first, last)
             messages = read_ahead(play(recording, inputs, (plan.first - recording.start) / SECOND, job.end), inputs)

@@ -77,7 +77,8 @@ def _placed_views(
     rows = rows[np.argsort(rows[:, 0])][round(start * (len(rows) - 1)) :]
     found = False
     first = rows[0, 0] if len(rows) else 0.0
-    settings = Settings().updated(terrain.settings | {"photos.keep": True})
+    without_layers = {key: value for key, value in terrain.settings.items() if not key.startswith("layers.")}
+    settings = Settings().updated(without_layers | {"photos.keep": True})
     for placed, synchronizer in _frames(path, settings, first, warn):
         seconds = placed.frame.stamp / SECOND
         index = int(np.searchsorted(rows[:, 0], seconds - _SAME_STAMP))

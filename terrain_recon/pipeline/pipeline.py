@@ -69,6 +69,9 @@ class Pipeline:
             file = MapFile(output if isinstance(output, MapLock) else MapLock(Path(output)), overwrite, resume)
         stored = file.reader if file else None
         self.progress: dict[str, Any] | None = None  # how far into which recording; saved for a later resume
+        self.needs_layers = (
+            False  # If set, an unusable layer stops the run at once. Otherwise `feed` raises, but maps on.
+        )
         self._warn = warn
         self._stored: Mapping[str, Any] = stored.meta if stored else {}
         self._began_empty = stored is None
@@ -81,6 +84,8 @@ class Pipeline:
         self._scratch: ScratchMap | None = None  # It holds what is seen while that does not show in the map.
         try:
             self.settings = settings_for_resuming(settings, stored) if stored else settings
+            for layer in self.settings.layers:
+                layer.check()
             self._make_stages(stored, threaded)
             if inputs:
                 check_ranges(self.settings, inputs)
@@ -125,7 +130,7 @@ class Pipeline:
 
     def warm_up(self) -> None:
         """Compile the kernels, or load them from the cache."""
-        warm_up_kernels()
+        warm_up_kernels(self.settings.layers)
 
     def feed(self, raw: Incoming) -> None:
         """Take in a message. While saves fail this raises MapError, but maps on as far as memory allows."""
@@ -139,6 +144,7 @@ class Pipeline:
             if self.progress and raw.topic in self.progress["topics"]:
                 self.progress = self.progress | {"end": max(raw.received + 1, self.progress["end"])}
         self._saver.check()
+        self._synchronizer.layers.check()
 
     def skip(self, topic: str, reason: str, count: int = 1) -> None:
         """Count frames that were lost before they got here."""
@@ -149,8 +155,11 @@ class Pipeline:
         with self._saver.mapping():
             self._map(self._synchronizer.finish())
             self._provisional.settle()
+            self._mapper.worker.run(self._mapper.fusion.layers.fuse, self._synchronizer.layers.finish(self.navigator))
             self._mapper.finish(whole)
             self._has_finished = True
+        if self.needs_layers:
+            self._synchronizer.layers.check()
 
     def check_saving(self) -> None:
         """Raise MapError if the last save failed."""
@@ -298,6 +307,8 @@ class Pipeline:
         """Map each frame. Its way is `ProvisionalFusion.fuse`, `_fuse`, `Mapper.integrate` and `process_frame`."""
         for frame in frames:
             self._check_frame_of_stored_map()
+            if self.needs_layers:
+                self._synchronizer.layers.check()
             if self._is_paused:
                 self._track(frame)
             else:

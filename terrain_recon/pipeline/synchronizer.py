@@ -19,6 +19,7 @@ from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.navigation.sample import Sample, Unplaced
 from terrain_recon.pipeline.assembler import Arrival, CameraFrame, FrameAssembler
 from terrain_recon.pipeline.image_buffer import ImageBuffer
+from terrain_recon.pipeline.layer_sources import LayerSources
 from terrain_recon.pipeline.placing import camera_views, fills_a_second, fit_times_to_period, place
 from terrain_recon.pipeline.report import Tally, Warn
 from terrain_recon.pipeline.sensor_origin import SensorOrigins
@@ -62,6 +63,7 @@ class Synchronizer:
         self.tally = tally or Tally(warn)
         self.inputs = Inputs(PoseInput("tf"))
         self.check = FirstFramesCheck(warn)
+        self.layers = LayerSources(settings, self.tally.warn)
         self.unplaced: dict[str, str] = {}  # by topic, why its last such frame could not be placed
         self._new_navigator = functools.partial(
             Navigator, settings, warn=warn, retroactive=retroactive, watch=watch, gives_poses=bool(on_pose or watch)
@@ -95,6 +97,7 @@ class Synchronizer:
         self.inputs = inputs
         cameras = (*inputs.color_cameras, *(right for _, right in inputs.laser_pairs))
         self._cameras = {at.image: self._cameras.get(at.image) or ImageBuffer() for at in cameras}
+        self.layers.use_inputs(inputs, self._assembler.calibrations)
 
     def restore(self, navigation: dict[str, Any]) -> None:
         """Go on from a stored `navigation_state`."""
@@ -110,6 +113,7 @@ class Synchronizer:
         if raw.topic in self.inputs.navigation_topics:
             self._add_navigation(raw)
         else:
+            self.layers.add(raw)
             if raw.topic in self._cameras:
                 self._add_shot(raw)
             for arrival in self._assembler.add(raw, self.inputs):
@@ -141,12 +145,12 @@ class Synchronizer:
         return [view for view in views if isinstance(view, View)]
 
     def report(self) -> dict[str, Any]:
-        report = self.tally.report() | self.navigator.report() | {"causes": list(self.problems)}
+        report = self.tally.report() | self.navigator.report() | self.layers.report() | {"causes": list(self.problems)}
         return report | ({"unreadable_poses": self._bad_navigation} if self._bad_navigation else {})
 
     def explanation(self) -> str:
         """Return what is wrong with the inputs, why frames are dropped, or why none has been used."""
-        reasons = self._why_unused()
+        reasons = f"{self._why_unused()} {self.layers.explanation()}".strip()
         return " ".join([*(text for text in self.problems.values() if text not in reasons), reasons]).strip()
 
     @property
@@ -205,6 +209,8 @@ class Synchronizer:
             self._newest.clear()
         self._newest[arrival.topic] = stamp
         self.tally.note_stamp(arrival.topic, stamp)
+        if received is not None:
+            self.layers.note_frame(stamp, received)
         arrival.stamp = stamp
         bisect.insort(self._waiting, arrival, key=lambda item: (item.stamp, item.topic))
 
@@ -231,6 +237,7 @@ class Synchronizer:
                 self._attach_image(outcome)
                 self._examine(outcome)
                 self._attach_fix(outcome.frame)
+                self.layers.attach(outcome.frame, self.navigator)
                 yield outcome
             else:
                 self._refuse(head.topic, outcome)

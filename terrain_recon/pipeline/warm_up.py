@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from terrain_recon.config.layers import LayerSettings
 from terrain_recon.config.settings import Settings
+from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.channels import ExtraChannel
 from terrain_recon.map.region import read_region
 from terrain_recon.map.submap_merging import merge_submaps
 from terrain_recon.mapping.mapper import Mapper
@@ -15,10 +18,12 @@ from terrain_recon.sensors.cameras.depth import depth_frame
 from terrain_recon.sensors.cameras.lens import View, view_of
 from terrain_recon.sensors.cameras.registration import registered_image
 from terrain_recon.sensors.frames import Frame, HeightFrame, PointFrame, PosedFrame, RangeModel
+from terrain_recon.sensors.layer_readings import ImageReading, ProbeReading
 
 
-def warm_up_kernels() -> None:
-    settings = Settings()
+def warm_up_kernels(layers: tuple[LayerSettings, ...] = ()) -> None:
+    """Many kernels are compiled anew for each set of the user's layers, so give those of the run."""
+    settings = Settings(vehicle=VehicleSettings(layers=layers))
     colors = np.random.default_rng(0).integers(1, 255, (32, 32, 3), np.uint8)
     picture = Picture(0, "", colors, "rgb8")
     calibration = Calibration.ideal(0, "", (32, 32), np.eye(3, 4))
@@ -37,6 +42,9 @@ def warm_up_kernels() -> None:
     mapper.integrate(_posed(cloud, x=-1.0), [view])
     mapper.integrate(_posed(cloud), [view])
     mapper.integrate(_posed(heights), [view])
+    for channel in (ExtraChannel(layer.name, layer.kind) for layer in layers):
+        image = ImageReading(channel, 0, Transform.from_euler((0, 0, 0), roll=np.pi), view.lens, colors[..., 0])
+        mapper.fusion.layers.fuse([image, ProbeReading(channel, 0, np.zeros(3), 1.0, 1.0)])
     _compose_two_levels(mapper.atlas)
     _map_height_maps_alone(settings)
 

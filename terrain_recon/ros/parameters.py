@@ -12,7 +12,7 @@ from rclpy.utilities import remove_ros_args
 
 from terrain_recon.config.parameter_file import is_ros_parameter, load_settings
 from terrain_recon.config.schema import entries
-from terrain_recon.config.settings import Settings
+from terrain_recon.config.settings import Settings, spec_of
 from terrain_recon.errors import SettingsError, TerrainError
 from terrain_recon.files.paths import user_path
 
@@ -48,7 +48,7 @@ def declare_settings(node: Node, apply: Callable[[Settings, set[str]], None]) ->
     for key in _overrides(node):
         node.undeclare_parameter(key)
     for key, value in settings.flat().items():
-        spec = specs.get(key) or specs[key.partition(".")[0]]
+        spec = specs.get(key) or spec_of(key)
         # Any type is let through, as `Settings.updated` takes 1 for 1.0 and gives the better message.
         descriptor = ParameterDescriptor(description=spec.description, dynamic_typing=True)
         node.declare_parameter(key, "" if value == [] else value, descriptor, ignore_override=True)

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.channels import PointValues
 from terrain_recon.messages.imu_window import ImuWindow
 from terrain_recon.messages.types import Calibration, Cloud, Fix, Incoming, Picture
 from terrain_recon.sensors.cameras.feature_image import FeatureImage
+from terrain_recon.sensors.layer_readings import Reading
 
 _FARTHEST_MOUNT = 10.0  # m from the vehicle
 
@@ -74,6 +76,8 @@ class Frame:
     shots: tuple[Shot, ...] = ()  # at most one of each camera
     fix: Fix | None = None  # the last one on `topics.gnss` since the frame before
     antenna: tuple[float, ...] = (0.0, 0.0, 0.0)  # in the body's frame
+    point_values: PointValues = field(default_factory=dict)  # of the user's layers, from the cloud's fields
+    readings: tuple[Reading, ...] = ()  # for the user's layers, measured up to this frame's stamp
 
 
 # A sweep says where the sensor was at two or three times of a scan, in seconds after its stamp.

@@ -125,6 +125,7 @@ def check_quick_run(name, workspace):
         "kitti/kitti00/own",
         "accuracy/hills/15m",
         "accuracy/street",
+        "layers/meadow",
         "survey/height_map",
         "heading/simulated/1hz",
     ],

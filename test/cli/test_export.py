@@ -12,7 +12,7 @@ import yaml
 from made_maps import make_map, make_submaps, store_submaps
 from memory_cap import capped
 
-from terrain_recon.cli.export import Layer, export
+from terrain_recon.cli.export import export
 from terrain_recon.errors import InputError
 from terrain_recon.map.terrain_map import open_map
 
@@ -72,7 +72,7 @@ def test_filling_closes_scan_line_gaps_but_not_holes(site, tmp_path):
 
 
 def test_a_colour_geotiff_keeps_pure_colours_and_masks_the_unknown(site, tmp_path):
-    export(site, tmp_path / "c.tif", Layer.color)
+    export(site, tmp_path / "c.tif", "color")
     colors, x, y = read_raster(tmp_path / "c.tif")
     known = ~np.isnan(measured(site, x, y))
     assert colors.dtype == np.uint8
@@ -91,7 +91,7 @@ def test_a_colour_geotiff_keeps_pure_colours_and_masks_the_unknown(site, tmp_pat
     ],
 )
 def test_each_layer_exports_its_values(site, tmp_path, layer, on_the_plane, at_the_rock):
-    export(site, tmp_path / "l.tif", Layer(layer))
+    export(site, tmp_path / "l.tif", layer)
     with rasterio.open(tmp_path / "l.tif") as raster:
         values = np.ravel(list(raster.sample([(EAST + 15, NORTH + 12), (EAST + 10.35, NORTH + 25.05)])))
     assert values == pytest.approx([on_the_plane, at_the_rock], abs=0.01)
@@ -137,7 +137,7 @@ def test_a_nav2_map_reads_as_free_occupied_and_unknown_by_its_own_thresholds(sit
 
 
 def test_a_height_png_gives_the_heights_back_through_its_scale(site, tmp_path):
-    export(site, tmp_path / "h.png", Layer.height)
+    export(site, tmp_path / "h.png", "height")
     scale = json.loads((tmp_path / "h.png.json").read_text())
     values = cv2.imread(str(tmp_path / "h.png"), cv2.IMREAD_UNCHANGED)
     x, y = np.meshgrid(np.arange(values.shape[1]) + 0.5, np.arange(values.shape[0]) + 0.5)
@@ -196,7 +196,7 @@ def test_a_route_across_40_km_exports_under_a_memory_cap(cli, tmp_path):
     ("name", "options", "words"),
     [
         ("a.xyz", {}, r"\.tif"),
-        ("a.png", {"layer": Layer.variance}, "GeoTIFF only"),
+        ("a.png", {"layer": "variance"}, "GeoTIFF only"),
         ("a.tif", {"smooth": True}, "mesh"),
     ],
 )
@@ -210,7 +210,7 @@ def test_a_mesh_takes_its_colours_from_a_driving_layer(site, tmp_path):
     export(
         site,
         tmp_path / "m.ply",
-        Layer.traversability,
+        "traversability",
         crop=f"{EAST + 8},{NORTH + 22} {EAST + 13},{NORTH + 22} {EAST + 10},{NORTH + 29}",
     )
     mesh = trimesh.load(tmp_path / "m.ply")

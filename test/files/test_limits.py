@@ -28,6 +28,7 @@ CONSTANTS = {
     "Bytes of a message": "recordings.bags.compression.MAX_BLOCK",
     "Frames in TF": "navigation.tf.tree.MAX_FRAMES",
     "Cells in a sensor's range": "pipeline.limits.MAX_REACH_CELLS",
+    "Layers of your own": "config.layers.MAX_LAYERS",
     "Bytes of a parameter file": "config.parameter_file.MAX_FILE_BYTES",
     "Values in a parameter file": "config.parameter_file.MAX_VALUES",
     "Bytes of a trajectory": "files.table.MAX_TABLE_BYTES",

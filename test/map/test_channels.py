@@ -127,8 +127,6 @@ def test_they_are_stored_merged_with_a_map_that_lacks_them_and_exported(tmp_path
         assert np.nanmax(terrain.layer(HEAT.name)) == 70
         assert np.isnan(terrain.layer(HEAT.name, (13, -6, 19, 6))).all()
         terrain.export(tmp_path / "cover.tif", layer="cover")
-        with pytest.raises(TerrainError, match="GeoTIFF"):
-            terrain.export(tmp_path / "cover.png", layer="cover")
         with pytest.raises(TerrainError, match=r"no layer 'cove'.*cover"):
             terrain.layer("cove")
     with rasterio.open(tmp_path / "cover.tif") as raster:

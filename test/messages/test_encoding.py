@@ -22,7 +22,10 @@ LINK = PoseReading(STAMP, "odom", "base_link", POSITION, QUATERNION)
 def assert_same(got, wanted):
     assert type(got) is type(wanted)
     for name, value in vars(wanted).items():
-        np.testing.assert_equal(getattr(got, name), value, err_msg=name)
+        found = getattr(got, name)
+        if name == "fields":  # A decoded cloud also lists its x, y and z.
+            found = {key: found[key] for key in value}
+        np.testing.assert_equal(found, value, err_msg=name)
 
 
 @pytest.mark.parametrize(

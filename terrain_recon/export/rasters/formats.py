@@ -9,7 +9,8 @@ import numpy as np
 from terrain_recon.config.exports import GEOTIFF_SUFFIXES, HEIGHT_LAYERS, NAV2_SUFFIXES, ExportOptions
 from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
 from terrain_recon.export.datum import height_datum, is_from_gnss
-from terrain_recon.export.ramps import ColorRamp, driving_ramp, height_ramp, intensity_ramp
+from terrain_recon.export.layer_colors import LayerColors
+from terrain_recon.export.ramps import driving_ramp, height_ramp, intensity_ramp
 from terrain_recon.export.rasters import height_png
 from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.export.rasters.layers import LayerReader
@@ -57,7 +58,11 @@ def _writer(
         note = f", in {terrain.crs or f'the frame {terrain.frame_id}'}"
         if layer.name in HEIGHT_LAYERS and is_from_gnss(terrain):
             note += f"; heights are {height_datum(terrain)}"
-        return lambda part, path, show: write_geotiff(part, layer.name, layer.values, path, show), note, None
+        return (
+            lambda part, path, show: write_geotiff(part, layer.name, layer.values, path, show, layer.holds_classes),
+            note,
+            None,
+        )
     fill = options.fill or options.layer != "photo"
     layer = LayerReader(terrain.graph, options.layer or "color", vehicle, fill, options.fill_size)
     if layer.name in HEIGHT_LAYERS and not options.legend:
@@ -77,8 +82,8 @@ def _writer(
     return lambda part, path, show: write_picture(part, layer.picture, legend, path, show), note, None
 
 
-def _key(layer: LayerReader) -> ColorRamp | str:
-    """Return what the legend shows for a layer, which is a colour ramp or a line of text."""
+def _key(layer: LayerReader) -> LayerColors | str:
+    """Return what the legend shows for a layer, which is a colour ramp, a palette of classes or a line of text."""
     if layer.name in DRIVING_LAYERS:
         return driving_ramp(layer.name, layer.vehicle)
-    return layer.ramp or _KEYS.get(layer.name) or intensity_ramp()
+    return layer.own_colors or layer.ramp or _KEYS.get(layer.name) or intensity_ramp()

@@ -16,7 +16,7 @@ from terrain_recon.config.exports import HEIGHT_LAYERS, PICTURE_LAYERS
 from terrain_recon.export.datum import height_datum
 from terrain_recon.export.rasters.cog import CogWriter, Tags, ascii_field
 from terrain_recon.export.rasters.cutout import Cutout, Progress, Read
-from terrain_recon.export.rasters.scaling import blank, holds_data, scaled_down
+from terrain_recon.export.rasters.scaling import blank, halved_ids, holds_data, scaled_down
 from terrain_recon.files.writing import drafted
 
 _UNITS = {"variance": "m^2", "slope": "degree"} | dict.fromkeys((*HEIGHT_LAYERS, "step", "roughness", "change"), "m")
@@ -24,13 +24,18 @@ _MOST_SMALL_BLOCKS = 2**18  # every block, even an empty one, costs 8 bytes in t
 _GEO_TAGS = {33550: "<f8", 33922: "<f8", 34735: "<u2", 34736: "<f8", 34737: "", 42112: ""}  # with GDAL's metadata
 
 
-def write_geotiff(cutout: Cutout, name: str, read: Read, path: Path, progress: Progress) -> list[Path]:
-    """Write numbers as one float32 band with NaN for no data, and a picture as three 8-bit bands and a mask."""
+def write_geotiff(
+    cutout: Cutout, name: str, read: Read, path: Path, progress: Progress, holds_ids: bool = False
+) -> list[Path]:
+    """Write numbers as one float32 band with NaN for no data, and a picture as three 8-bit bands and a mask.
+
+    Overviews are averages, unless the raster `holds_ids`, such as those of classes.
+    """
     cutout.check_size()
     side = 256 if cutout.columns * cutout.rows < _MOST_SMALL_BLOCKS * 256**2 else 512
     with drafted(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool, draft.open("wb") as file:
         writer = CogWriter((cutout.rows, cutout.columns), side, name in PICTURE_LAYERS, spool)
-        _add_pyramid(writer, cutout, read, side, progress)
+        _add_pyramid(writer, cutout, read, side, progress, holds_ids)
         writer.write(file, _geo_tags(cutout, name))
     # Statistics and overviews that a GIS kept of the file's last contents.
     for suffix in (".aux.xml", ".ovr"):
@@ -38,12 +43,13 @@ def write_geotiff(cutout: Cutout, name: str, read: Read, path: Path, progress: P
     return [path]
 
 
-def _add_pyramid(writer: CogWriter, cutout: Cutout, read: Read, side: int, progress: Progress) -> None:
+def _add_pyramid(writer: CogWriter, cutout: Cutout, read: Read, side: int, progress: Progress, holds_ids: bool) -> None:
     """Add the blocks of every level. The quadtree is walked depth first, so one block a level is in memory."""
     blocks = {(block.top // side, block.left // side): block for block in cutout.blocks(side)}
     levels = range(len(writer.shapes))
     wanted = {(level, row >> level, column >> level) for row, column in blocks for level in levels}
     done = itertools.count()
+    halved = halved_ids if holds_ids else lambda values: scaled_down(values, 2)
 
     def square(level: int, row: int, column: int) -> NDArray[Any]:
         if level == 0:
@@ -51,7 +57,7 @@ def _add_pyramid(writer: CogWriter, cutout: Cutout, read: Read, side: int, progr
             parts = {(0, 0): cutout.image(blocks[row, column], read)}
         else:
             quarters = {(y, x): (level - 1, 2 * row + y, 2 * column + x) for y in (0, 1) for x in (0, 1)}
-            parts = {at: scaled_down(square(*quarter), 2) for at, quarter in quarters.items() if quarter in wanted}
+            parts = {at: halved(square(*quarter)) for at, quarter in quarters.items() if quarter in wanted}
         pixels = blank((side, side), next(iter(parts.values())))
         for (y, x), part in parts.items():
             pixels[y * side // 2 :, x * side // 2 :][: part.shape[0], : part.shape[1]] = part

@@ -1,6 +1,7 @@
 """Reads the layers that can be exported, as numbers or as colours."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from numpy.typing import NDArray
 from terrain_recon.config.exports import HEIGHT_LAYERS, LAYERS, PICTURE_LAYERS
 from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
 from terrain_recon.errors import InputError
+from terrain_recon.export.layer_colors import LayerColors, layer_colors
 from terrain_recon.export.ramps import ColorRamp, intensity_ramp
 from terrain_recon.export.rasters.cutout import Cells
 from terrain_recon.export.rasters.holes import close_holes
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.region import Region, read_channel, read_region
+from terrain_recon.map.region import Region, read_channel, read_filled_channel, read_region
 
 _WIDEST_HOLE = 500  # cells
 _NEVER_CLOSED = ("photo", "variance", *DRIVING_LAYERS)  # These layers hold only what was seen.
@@ -45,18 +47,38 @@ class LayerReader:
         """The name of the height layer on which this layer lies."""
         return self.name if self.name in HEIGHT_LAYERS else "height"
 
+    @property
+    def holds_classes(self) -> bool:
+        """Whether the values are ids, which must not be averaged."""
+        return self.name not in LAYERS and self.graph.channels[self.name].kind == "class"
+
+    @cached_property
+    def own_colors(self) -> LayerColors | None:
+        """The colours of one of the user's own layers, or None for a built-in layer."""
+        return None if self.name in LAYERS else layer_colors(self.graph, self.name, self.vehicle)
+
     def region(self, cells: Cells) -> Region:
         """Read the cells of the height layer on which this layer lies."""
-        if not self.fill_size:
-            return read_region(self.graph, *cells, self.fill, layer=self.surface)
-        across = round(self.fill_size / self.graph.resolution)
-        wide = read_region(self.graph, *with_margin(cells, across + 1), fill=True, layer=self.surface)
-        return close_holes(wide, across).trimmed(across + 1)
+        if self.fill_size:
+            across = round(self.fill_size / self.graph.resolution)
+            wide = read_region(self.graph, *with_margin(cells, across + 1), fill=True, layer=self.surface)
+            region = close_holes(wide, across).trimmed(across + 1)
+        else:
+            region = read_region(self.graph, *cells, self.fill, layer=self.surface)
+        if self.name == "ground" and any(layer.passable for layer in self.vehicle.layers):
+            from terrain_recon.driving.vegetation import read_vegetation
+
+            if plants := read_vegetation(self.graph, cells, self.vehicle):
+                is_hidden = plants.is_plant | ~region.measured & ~np.isnan(region.height + plants.ground)
+                region.height[is_hidden] = plants.ground[is_hidden]
+        return region
 
     def values(self, cells: Cells) -> NDArray[Any]:
         """Return float32 with NaN for no data, or for a picture uint8 RGBA. Row 0 is the southern one."""
         if self.name not in LAYERS:
-            return read_channel(self.graph, self.graph.channels[self.name], *cells)
+            return (read_filled_channel if self.fill else read_channel)(
+                self.graph, self.graph.channels[self.name], *cells
+            )
         if self.name in DRIVING_LAYERS:
             from terrain_recon.driving.traversability import read_layers
 
@@ -75,10 +97,10 @@ class LayerReader:
         from terrain_recon.driving.traversability import read_layers
         from terrain_recon.mesh.shading import base_colors
 
-        if self.name not in LAYERS:
-            raise InputError(f"The layer {self.name} has no colours; export it as a GeoTIFF.")
+        rows, columns = region.height.shape
+        if self.own_colors:
+            return self.own_colors.paint(self.values((region.ix, region.iy, columns, rows)))
         if self.name in DRIVING_LAYERS:
-            rows, columns = region.height.shape
             return read_layers(self.graph, region.ix, region.iy, columns, rows, self.vehicle).colors(self.name)
         if self.name == "intensity":
             return intensity_ramp().paint(region.intensity)
@@ -92,6 +114,9 @@ class LayerReader:
         """Return the layer as RGBA. Hill shading is left out where a shadow would read as another value."""
         from terrain_recon.mesh.shading import shade
 
+        if self.own_colors:
+            values = self.values(cells)
+            return with_alpha(self.own_colors.paint(values), ~np.isnan(values))
         region = self.region(with_margin(cells, 1))
         colors = self.paint(region)
         if self.name in ("color", "relief", *HEIGHT_LAYERS):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from terrain_recon.export.layer_colors import ClassPalette, LayerColors
 from terrain_recon.export.ramps import ColorRamp
 
 _LEAST_WIDTH = 900  # pixels; the sizes below are for that width, and grow with it
@@ -16,6 +17,10 @@ _BAR = 14
 _RAMP_WIDTH = 400
 _LONGEST_SCALE_BAR = 260
 _MOST_TICKS = 6
+_CLASS_COLUMNS = 5
+_CLASS_ROW = 24
+_MOST_CLASSES = 60
+_LONGEST_NAME = 20  # characters
 _INK = (30, 34, 40)
 _FAINT_INK = (105, 110, 118)
 
@@ -24,7 +29,7 @@ _FAINT_INK = (105, 110, 118)
 class Legend:
     """What is printed beneath a picture."""
 
-    key: ColorRamp | str  # what the colours mean
+    key: LayerColors | str  # what the colours mean
     note: str
     has_north: bool  # with no CRS, up is only the frame's y
 
@@ -36,12 +41,16 @@ def with_legend(picture: Image.Image, pixel_size: float, legend: Legend) -> Imag
     unit = max(picture.width / _LEAST_WIDTH, 1)
     margin = round(_MARGIN * unit)
     width = round(_LEAST_WIDTH * unit)
-    sheet = Image.new("RGB", (width + 2 * margin, picture.height + 2 * margin + round(_STRIP * unit)), "white")
+    classes = legend.key.shown[:_MOST_CLASSES] if isinstance(legend.key, ClassPalette) else ()
+    strip = _STRIP + math.ceil(len(classes) / _CLASS_COLUMNS) * _CLASS_ROW
+    sheet = Image.new("RGB", (width + 2 * margin, picture.height + 2 * margin + round(strip * unit)), "white")
     sheet.paste(picture, ((sheet.width - picture.width) // 2, margin), picture)
     pen = _Pen(sheet, (margin, picture.height + 2 * margin), unit)
     pen.box(0, 0, _LEAST_WIDTH, 0.5, (210, 213, 218))
     if isinstance(legend.key, ColorRamp):
         _draw_ramp(pen, legend.key)
+    elif isinstance(legend.key, ClassPalette):
+        _draw_classes(pen, legend.key, classes)
     else:
         pen.text(0, 12, legend.key)
     _draw_scale_bar(pen, pixel_size / zoom * unit)
@@ -84,6 +93,17 @@ def _draw_ramp(pen: _Pen, ramp: ColorRamp) -> None:
         at = (tick * step - low) / (high - low) * _RAMP_WIDTH
         pen.box(at, 36 + _BAR, 0.5, 4, _INK)
         pen.text(at, 56, f"{tick * step:g}", "ma")
+
+
+def _draw_classes(pen: _Pen, palette: ClassPalette, classes: tuple[int, ...]) -> None:
+    """Draw a swatch and a name for each class, in rows at the foot of the sheet."""
+    pen.text(0, 12, palette.title)
+    for index, class_id in enumerate(classes):
+        row, column = divmod(index, _CLASS_COLUMNS)
+        x = column * _LEAST_WIDTH / _CLASS_COLUMNS
+        y = _STRIP + row * _CLASS_ROW
+        pen.box(x, y, _BAR, _BAR, palette.color_of(class_id))
+        pen.text(x + _BAR + 6, y + _BAR / 2, palette.name_of(class_id)[:_LONGEST_NAME], "lm")
 
 
 def _draw_scale_bar(pen: _Pen, metres_a_unit: float) -> None:

@@ -24,6 +24,14 @@ def scaled_down(values: NDArray[Any], factor: int) -> NDArray[Any]:
     return (sums * 255 / np.maximum(sums[..., 3:], 1) + 0.5).astype(np.uint8)
 
 
+def halved_ids(values: NDArray[Any]) -> NDArray[Any]:
+    """Keep the first known value of each square of two cells a side. The raster's sides must be even."""
+    halved = values[::2, ::2]
+    for others in (values[::2, 1::2], values[1::2, ::2], values[1::2, 1::2]):
+        halved = np.where(np.isnan(halved), others, halved)
+    return halved
+
+
 def blurred(values: NDArray[Any], reach: int) -> NDArray[np.float64]:
     """Return the Gaussian mean of the known cells within `reach`, by normalised convolution.
 

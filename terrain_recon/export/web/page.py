@@ -18,6 +18,7 @@ from terrain_recon.export.web.figures import site_figures
 from terrain_recon.export.web.gathering import gather
 from terrain_recon.export.web.ground import CHUNK, PageGround
 from terrain_recon.export.web.layers import PageLayer, page_layers
+from terrain_recon.export.web.own_layers import own_layers
 from terrain_recon.export.web.packing import packed_columns
 from terrain_recon.export.web.path import DrivenPath
 from terrain_recon.export.web.structure import mesh_structure
@@ -68,7 +69,7 @@ def write_page(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, path
     ground = gathered.ground
     room = shares.ground * (BUDGET - len(_page(site)))
     while True:
-        layers = page_layers(ground, gathered.voxels, vehicle)
+        layers = page_layers(ground, gathered.voxels, vehicle) + own_layers(terrain.graph, ground, vehicle)
         if len(_as_json(of_ground := _ground(terrain, ground, layers))) <= room:
             break
         ground = ground.halved()

@@ -10,6 +10,7 @@
 from collections.abc import Sequence
 
 from terrain_recon.map.cells import GROUND, Tile
+from terrain_recon.map.compose.class_votes import vote_on_classes
 from terrain_recon.map.compose.drops import bounds_in_holes, mark_drops
 from terrain_recon.map.compose.elevation import ElevationGrid, extract_ground, voxels_to_points
 from terrain_recon.map.compose.ground_filter import remove_ground_outliers
@@ -24,7 +25,7 @@ from terrain_recon.map.submap import Submap, voxel_height
 
 def grid_of_submap(submap: Submap, resolution: float) -> ElevationGrid:
     """Keep the voxels that are occupied, and choose each cell's ground from among them."""
-    voxels = occupied_voxels(submap, resolution)
+    voxels = vote_on_classes(occupied_voxels(submap, resolution))
     points = voxels_to_points(voxels, resolution, voxel_height(resolution), submap.base)
     grid = extract_ground(points, resolution, submap.ground_altitude)
     if submap.height_cells:

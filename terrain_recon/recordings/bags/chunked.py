@@ -154,6 +154,8 @@ def _from_ros1(data: memoryview, type: str) -> bytes:
     try:
         if type in ros_types.LIVOX_TYPES:
             return livox_from_ros1(data)
+        if type == ros_types.RANGE:  # In ROS 2 it has gained a variance.
+            data = memoryview(bytes(data) + bytes(4))
         return bytes(ros_types.typestore().ros1_to_cdr(data, type))
     except (SerdeError, AssertionError, IndexError, MemoryError, ValueError, struct.error):
         return b""

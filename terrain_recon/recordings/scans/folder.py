@@ -1,17 +1,20 @@
 """A folder of scan files as a recording. A KITTI odometry or SemanticKITTI sequence is one, with more beside it."""
 
+import dataclasses
 import functools
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from natsort import natsort_keygen, natsorted, ns
+from numpy.typing import NDArray
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages import ros_types
-from terrain_recon.messages.types import SECOND, Calibration, FrameLinks, PoseReading
+from terrain_recon.messages.types import SECOND, Calibration, Cloud, FrameLinks, PoseReading
 from terrain_recon.recordings.file_streams import Entry, FileStreams, Stream
 from terrain_recon.recordings.kitti_text import CalibrationFile
 from terrain_recon.recordings.scans.readers import READERS, read_scan_file
@@ -68,9 +71,27 @@ class ScanFolder(FileStreams):
                 self._add_camera(self._calibration, self.camera_from_lidar)
             except (InputError, OSError) as error:
                 warn(f"The camera is left out: {error}")
-        self.streams[POINTS] = Stream(
-            ros_types.POINT_CLOUD, self.scans, lambda scan: read_scan_file(scan.file, scan.stamp, self._frame)
-        )
+        self._keeps_fields = any(layer.field for layer in settings.layers)
+        self._labels = self._folder.parent / "labels"
+        self.streams[POINTS] = Stream(ros_types.POINT_CLOUD, self.scans, self._read_scan)
+
+    def _read_scan(self, scan: Entry) -> Cloud:
+        """Read a scan. It keeps its other fields only if a layer may want them, and has `label` if there are labels."""
+        cloud = read_scan_file(scan.file, scan.stamp, self._frame)
+        if not self._keeps_fields:
+            return dataclasses.replace(cloud, fields={})
+        if "label" in cloud.fields or not self._labels.is_dir():
+            return cloud
+        labels = self._read_labels(self._labels / f"{scan.file.stem}.label", len(cloud.points))
+        return dataclasses.replace(cloud, fields={**cloud.fields, "label": labels})
+
+    def _read_labels(self, file: Path, count: int) -> NDArray[Any]:
+        """Read SemanticKITTI's class of each point. A scan may have no such file, and then has NaN."""
+        if file.is_file():
+            if file.stat().st_size == 4 * count:
+                return np.fromfile(file, "<u2")[::2]  # The upper half of each 32-bit word numbers the instance.
+            self._warn(f"{file} does not hold 4 bytes for each of its scan's {count:,} points, so it is left out.")
+        return np.full(count, np.nan, np.float32)
 
     def _stamps(self, files: list[Path], settings: Settings, poses: Path | None) -> list[int]:
         if table := self._beside("times.txt"):

@@ -91,6 +91,8 @@ def _read_las(path: Path) -> NDArray[Any]:
         points = reader.read_points(count)
     names = ["x", "y", "z", *({"intensity", "red", "green", "blue"} & {*points.point_format.dimension_names})]
     columns = {name: points[name] for name in names}
+    columns |= {name: points[name] for name in ("classification", *points.point_format.extra_dimension_names)}
+    columns = {name: values for name, values in columns.items() if np.ndim(values) == 1}
     if "red" in columns and not any(columns[name].any() for name in ("red", "green", "blue")):
         del columns["red"]  # the point format has room for a colour, but none was written
     if count and "gps_time" in points.point_format.dimension_names and np.ptp(points["gps_time"]) < _LONGEST_SWEEP:

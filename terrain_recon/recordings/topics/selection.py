@@ -12,6 +12,7 @@ from terrain_recon.messages import ros_types
 from terrain_recon.messages.inputs import TRAJECTORY_TOPIC, CameraTopics, Inputs, PoseInput, TopicInfo
 from terrain_recon.navigation.tf.tree import WORLD_FRAMES, is_named
 from terrain_recon.recordings.topics.image_roles import ImageRoles, is_named_height_map
+from terrain_recon.recordings.topics.layers import is_of_a_layer, select_layers
 from terrain_recon.recordings.topics.names import best, mentions, named, only, shared_depth, short_type
 
 OUR_OUTPUT = re.compile(r".*/terrain/(pose|points|image|camera|obstacles|obstacles_reach)")
@@ -28,7 +29,9 @@ _LISTED_TOPICS = 12
 _NONE = "none"
 
 
-def select_inputs(topics: Sequence[TopicInfo], settings: Settings, need_sensor: bool = True) -> Inputs:
+def select_inputs(
+    topics: Sequence[TopicInfo], settings: Settings, need_sensor: bool = True, is_live: bool = False
+) -> Inputs:
     """Choose the topics for the sensors and the poses, or without `need_sensor` for the poses alone.
 
     Raise InputError if that fails. It says what is there and what is missing, or lists the choices.
@@ -48,6 +51,8 @@ def select_inputs(topics: Sequence[TopicInfo], settings: Settings, need_sensor: 
     if problems:
         held = [" ", _inventory(topics)] if any(isinstance(problem, _MissingError) for problem in problems) else []
         raise InputError(*[part for problem in problems for part in (" ", *problem.args)][1:], *held)
+    if need_sensor:
+        inputs = dataclasses.replace(inputs, layers=select_layers(topics, settings.layers, inputs, is_live))
     return dataclasses.replace(inputs, transforms=tuple(topic.name for topic in chooser.of(ros_types.TF_MESSAGE)))
 
 
@@ -71,7 +76,7 @@ class _Chooser:
         self._usable = [topic for topic in self._all if topic.count != 0 and not OUR_OUTPUT.fullmatch(topic.name)]
         self._settings = settings
         self._asked = settings.topics
-        self._images = ImageRoles(self._usable)
+        self._images = ImageRoles([topic for topic in self._usable if not is_of_a_layer(topic, settings.layers)])
 
     def of(self, *types: str) -> list[TopicInfo]:
         """Return the usable topics of these types."""

@@ -16,7 +16,8 @@ from terrain_recon.config.node import MOST_WINDOW_CELLS
 from terrain_recon.config.vehicle import DRIVING_LAYERS
 from terrain_recon.driving.local_costmap import Costs, LocalCostmap, LocalCosts
 from terrain_recon.map.cells import LAYERS
-from terrain_recon.map.region import read_region
+from terrain_recon.map.channels import ExtraChannel
+from terrain_recon.map.region import read_filled_channel, read_region
 from terrain_recon.mesh.shading import base_colors
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import SECOND, Cloud
@@ -153,6 +154,8 @@ def _grid_map(view: DisplayView, local: LocalCosts) -> Any:
     grids |= {name: window.take(grid) for name, grid in others.items()}
     grids |= {name: window.heights(grid) for name, grid in surfaces.items()}
     grids["intensity"] = window.take(region.intensity)
+    for own in view.settings.layers:
+        grids[own.name] = window.take(read_filled_channel(window.graph, ExtraChannel(own.name, own.kind), *cells))
     message = message_class(_GRID_MAP)(header=_header(view.frame_stamp, frame), layers=list(grids))
     message.basic_layers = ["elevation"]
     along_y, along_x = grids["elevation"].shape

@@ -24,6 +24,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.settings import Settings
 from terrain_recon.driving.traversability import read_layers
 from terrain_recon.errors import TerrainError
+from terrain_recon.export.layer_colors import live_mesh_colors
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.snapshot import MapSnapshot
@@ -131,7 +132,7 @@ class Display:
             _LayerThread(
                 "costmap",
                 self,
-                (self._path, self.camera, FootprintLayer(node), CostmapLayer(node, keep_out)),
+                (self._path, self.camera, FootprintLayer(node), CostmapLayer(node, keep_out), self._obstacles.canopy),
                 _SLOW_TICK,
             ),
             # The checks have their own thread, so that a long path does not hold up the costmap.
@@ -144,6 +145,7 @@ class Display:
 
     def configure(self, settings: Settings) -> None:
         """Use new settings. Raises InputError, and keeps the old ones, if a model cannot be read."""
+        live_mesh_colors(settings)  # This refuses a layer that cannot be shown.
         self._models.configure(settings.mesh)
         self._settings = settings
 

@@ -1,5 +1,6 @@
 """Publishes the live mesh on /terrain/mesh, at a pace that RViz can draw."""
 
+import dataclasses
 import math
 import threading
 import time
@@ -9,6 +10,7 @@ import numpy as np
 from rclpy.duration import Duration
 from visualization_msgs.msg import MarkerArray
 
+from terrain_recon.export.layer_colors import LayerColors, RecoloredGraph, live_mesh_colors
 from terrain_recon.map.cells import TileKey
 from terrain_recon.map.snapshot import TileSnapshot
 from terrain_recon.mesh.live import LiveMesh
@@ -41,6 +43,7 @@ class TerrainLayer(DisplayLayer):
         self._mesh: LiveMesh | None = None
         self._tiles: TileSnapshot | None = None  # The snapshot that the mesh follows at present.
         self._sent_in_full: TileSnapshot | None = None  # The same, once all of it has been published.
+        self._layer_colors: LayerColors | None = None  # Those of the user's layer that the mesh shows, if any.
         self._must_resend = False
         self._must_clear = False
         self._next_step = -math.inf
@@ -93,15 +96,18 @@ class TerrainLayer(DisplayLayer):
         self._stamp = view.vehicle.stamp
         if view.now < self._next_step or not self._publisher.is_watched or not len(view.tiles):
             return
-        if self._mesh is None or self._tiles is None:
-            self._mesh = LiveMesh(view.tiles, view.settings)
+        colors = live_mesh_colors(view.settings)
+        shown = RecoloredGraph(view.tiles, view.settings.mesh.color, colors) if colors else view.tiles
+        if self._mesh is None or self._tiles is None or colors != self._layer_colors:
+            self._mesh = LiveMesh(shown, view.settings)
+            self._layer_colors = colors
             self._tiles = view.tiles
             self._must_clear = True  # An earlier mapper may have left markers behind.
         if self._must_resend:
             self._must_resend = False
             self._mesh.resend()
             self._textures.resend()
-        self._mesh.configure(view.settings.mesh)
+        self._mesh.configure(dataclasses.replace(view.settings.mesh, color="camera") if colors else view.settings.mesh)
 
         frame_time = _FRAME_TIME + _FRAME_TIME_A_TRIANGLE * self._mesh.triangles
         period = min(max(frame_time, _SHORTEST_PERIOD), _LONGEST_PERIOD)
@@ -109,7 +115,7 @@ class TerrainLayer(DisplayLayer):
         self._next_step = view.now + period
         changes = view.tiles.changes_since(self._tiles)  # A loop closure shows up here, as tiles that have moved.
         self._tiles = view.tiles
-        if updates := self._mesh.step(view.tiles, changes, view.position, view.now, share * period):
+        if updates := self._mesh.step(shown, changes, view.position, view.now, share * period):
             markers = [_marker(update, view) for update in updates]
             time.sleep(max(self._sent_at + _FRAME_TIME - time.monotonic(), 0))  # A short step may follow a long one.
             for message in marker_arrays(view.frame, [CLEAR, *markers] if self._must_clear else markers):

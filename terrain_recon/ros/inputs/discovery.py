@@ -13,6 +13,7 @@ from terrain_recon.messages.decode import peek_stamp
 from terrain_recon.messages.inputs import Inputs, TopicInfo
 from terrain_recon.messages.types import SECOND, RawMessage
 from terrain_recon.recordings.topics.image_roles import front_camera, transport_rank
+from terrain_recon.recordings.topics.layers import is_of_a_layer
 from terrain_recon.recordings.topics.names import base_name
 from terrain_recon.recordings.topics.selection import select_inputs
 from terrain_recon.recordings.topics.voting import MOVING_TYPES, SAMPLED_TYPES, EncodingVote, MotionVote
@@ -219,7 +220,7 @@ class Discovery:
         for scope in self._scopes(topics):
             for listed in (scope, [dataclasses.replace(topic, count=None) for topic in scope]):
                 try:
-                    inputs = select_inputs(listed, self._settings, self._need_sensor)
+                    inputs = select_inputs(listed, self._settings, self._need_sensor, is_live=True)
                 except InputError as error:
                     self._problem = error.for_a_node()
                     continue
@@ -260,11 +261,20 @@ class Discovery:
         """Return the topics that are worth hearing. If the settings name sensors, no other bulky one is."""
         asked = self._settings.topics
         named = [*asked.points, *asked.scan, *asked.depth, asked.left, asked.right, asked.height_map]
-        published = self._subscriptions.published
+        of_layers = [
+            name
+            for name, source in self._subscriptions.published.items()
+            if self._need_sensor and is_of_a_layer(TopicInfo(name, source.type), self._settings.layers)
+        ]
+        published = {
+            name: source
+            for name, source in self._subscriptions.published.items()
+            if source.type not in ros_types.SCALAR_FIELDS or name in of_layers
+        }
         if self._need_sensor and not any(named):
             return self._one_transport_each(list(published))
         cameras = map(str.strip, asked.camera.split(","))
-        endings = tuple(name for name in (*named, asked.color_map, *cameras) if name and self._need_sensor)
+        endings = tuple(name for name in (*named, asked.color_map, *cameras, *of_layers) if name and self._need_sensor)
         chosen = self._candidate.topics if self._candidate else ()
         return [
             name
@@ -309,6 +319,10 @@ def _with_remapped_topics(node: BaseNode, settings: Settings) -> Settings:
             return name
 
     asked = {f"topics.{key}": value for key, value in vars(settings.topics).items() if value}
+    for layer in settings.layers:
+        asked |= {
+            f"layers.{layer.name}.{key}": vars(layer)[key] for key in ("topic", "camera_info") if vars(layer)[key]
+        }
     return settings.updated(
         {key: remapped(value) if isinstance(value, str) else [*map(remapped, value)] for key, value in asked.items()}
     )

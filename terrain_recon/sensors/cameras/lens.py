@@ -60,13 +60,7 @@ class View:
     @property
     def field(self) -> NDArray[np.float32]:
         """The tangents of the angles across and down beyond which nothing is in the picture."""
-        lens = self.lens
-        if lens.widest < np.inf:
-            return np.full(2, np.sqrt(lens.widest), np.float32)
-        rows, columns = self.pixels.shape[:2]
-        across = max(lens.cx, columns - lens.cx) + 1
-        down = max(lens.cy, rows - lens.cy) + 1
-        return np.array([across / lens.fx, down / lens.fy], np.float32)
+        return view_field(self.lens, self.pixels.shape)
 
     def no_finer_than(self, angle: float) -> "View":
         """Return the view with its pixels averaged in squares that span up to so many radians."""
@@ -99,6 +93,15 @@ class View:
         cx, cy = ((middle + 0.5) / side - 0.5 for middle in (lens.cx, lens.cy))
         lens = lens._replace(fx=lens.fx / side, fy=lens.fy / side, cx=cx, cy=cy)
         return replace(self, pixels=plain(downsampled(self.pixels, side), np.uint8), lens=lens)
+
+
+def view_field(lens: Lens, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Return the tangents of the angles across and down beyond which nothing is in a picture of this shape."""
+    if lens.widest < np.inf:
+        return np.full(2, np.sqrt(lens.widest), np.float32)
+    across = max(lens.cx, shape[1] - lens.cx) + 1
+    down = max(lens.cy, shape[0] - lens.cy) + 1
+    return np.array([across / lens.fx, down / lens.fy], np.float32)
 
 
 def downsampled(image: NDArray[Any], side: int) -> NDArray[Any]:
@@ -179,9 +182,13 @@ def view_of(picture: Picture, calibration: Calibration, topic: str, pose: Transf
     lens = lens_of(calibration, picture, rectified=is_rectified(topic))
     if isinstance(lens, Drop):
         return lens
-    # The right camera of a pair shares the left one's frame, and states its offset in P.
+    return View(plain(to_rgb(picture), np.uint8), lens, pose @ optical_offset(calibration))
+
+
+def optical_offset(calibration: Calibration) -> Transform:
+    """Return a camera's pose in the frame that it names. The right one of a pair names the left one's frame."""
     offset = -calibration.projection[0, 3] / calibration.projection[0, 0]
-    return View(plain(to_rgb(picture), np.uint8), lens, pose @ Transform(np.eye(3), np.array([offset, 0.0, 0.0])))
+    return Transform(np.eye(3), np.array([offset, 0.0, 0.0]))
 
 
 @inlined
