@@ -1,7 +1,7 @@
 """Lays textures over the live mesh, wherever the map has stopped changing.
 
-Each textured marker repeats some triangles of one of the live mesh's own, and a viewer draws it over that. So the live
-mesh never waits for a texture. A textured marker is deleted as soon as what lies beneath it changes.
+Each textured marker repeats some triangles of one of the live mesh's own, just outside it. So the live mesh
+never waits for a texture. A textured marker is deleted as soon as what lies beneath it changes.
 """
 
 import itertools
@@ -30,12 +30,13 @@ from terrain_recon.mesh.triangulation import Mesh
 _SETTLED_AFTER = 2.0  # s with no change to any tile of a node
 _BATCH_LEVEL = 3  # The nodes within one of this level are textured together. Larger ones are too far off for textures.
 _DETAIL = TextureDetail(sharpness=0.75, finest_texel=0.02, most_photos=48)
+_LIFT = 0.012  # m by which textured triangles lie outside the mesh, and as much more for each level of their node
 _JPEG_QUALITY = 80
 _PHOTOS_KEPT = 48
 _BUSY_SHARE = 0.08  # of a core that texturing may take while the map changes
 _MOST_TRIANGLES = 16_000  # in one marker, which keeps it well under 4 MB with its texture
-_BYTES_A_TRIANGLE = 96  # A triangle takes three points of three doubles, and three pairs of floats.
-_BYTES_A_MARKER = 320
+_BYTES_A_TRIANGLE = 112  # A triangle takes three points of three doubles, three pairs of floats, and a colour.
+_BYTES_A_MARKER = 800
 
 
 class ShownNode(NamedTuple):
@@ -182,10 +183,11 @@ def _texture(overlays: Mapping[ShownNode, _Overlay], tiles: TileGraph, album: Al
             owners.append(name)
             meshes.append(_stereo_mesh(stereo, name.node))
     markers: dict[ShownNode, list[TexturedTriangles]] = {name: [] for name in overlays}
-    textured = texture_meshes(album, [_colored(mesh) for mesh in meshes], _DETAIL)
-    for name, mesh, result in zip(owners, meshes, textured, strict=True):
+    colored = [_colored(mesh) for mesh in meshes]
+    for name, mesh, plain, result in zip(owners, meshes, colored, texture_meshes(album, colored, _DETAIL), strict=True):
+        lifted = (mesh.vertices + _LIFT * (1 + name.node.level) * plain.normals).astype(np.float32)
         for part in result.parts:
-            corners = mesh.vertices[part.originals[part.faces.ravel()]]
+            corners = lifted[part.originals[part.faces.ravel()]]
             uv = (part.uv[part.faces.ravel()] * (1, -1) + (0, 1)).astype(np.float32)
             markers[name] += _in_markers(mesh.origin, corners, uv, part.jpeg(_JPEG_QUALITY))
     for name, overlay in overlays.items():

@@ -18,10 +18,15 @@ def test_a_loaded_map_shows_its_textures(rig, tmp_path):
     mapper.wait_for_log("Ready")
     rig.watch()
     messages = rig.record(MarkerArray, "/terrain/textures")
-    wait_for(lambda: any(marker.points for message in list(messages) for marker in message.markers), 300)
-    marker = next(marker for message in list(messages) for marker in message.markers if marker.points)
+
+    def markers():
+        return [marker for message in list(messages) for marker in message.markers if marker.points]
+
+    drawn = wait_for(lambda: [marker for marker in markers() if marker.colors], 300)[0]
+    marker = next(marker for marker in markers() if marker.id == drawn.id)
     assert marker.texture_resource.startswith("embedded://")
-    assert len(marker.uv_coordinates) == len(marker.points)
+    assert len(drawn.uv_coordinates) == len(drawn.points) == 3 * len(drawn.colors)
+    assert drawn.texture_resource
     assert Image.open(io.BytesIO(bytes(marker.texture.data))).format == marker.texture.format.upper()
     assert mapper.stop() == 0
     assert "Traceback" not in mapper.log

@@ -60,7 +60,7 @@ class Detail:
         """The sides of the grids on which planes are fitted, in the finest cells. They must lie within the reach."""
         if self.reach < REACH:  # The live mesh has no time for them.
             return ()
-        return tuple(side for side in (2, 4, 8) if 3 * side <= self.reach << self.sizes - 1)
+        return tuple(side for side in (4, 8) if 3 * side <= self.reach << self.sizes - 1)
 
     @property
     def largest(self) -> int:

@@ -24,7 +24,9 @@ _LASER_IN_FRONT = (0.92, 0.35)  # What was measured nearer than this share of th
 _STEREO_IN_FRONT = (0.75, 1.0)
 _OUTLINE = 0.8  # A mesh that is nearer than this share of a neighbouring pixel's depth has an outline there.
 _BESIDE_OUTLINE = 0.1  # The trust in the pixels just behind an outline, which the real object may cover.
-_FEATHER = 5.0  # pixels of the depth images, over which trust rises beside something foreign
+_OUTLINE_WINDOW = (9, 5)  # rows and columns of the depth images. A thing's top may lie anywhere between two beams.
+_FOREIGN_MARGIN = 1.5  # pixels of the depth images by which something foreign may have moved since it was measured
+_FEATHER = 5.0  # pixels beyond that, over which trust rises
 _SHADOW_STEP = 2  # Shadows are looked for at every so many pixels of the depth images,
 _SHADOW_MARGIN = 2.5  # and are taken to reach so many steps farther.
 _SHADOW = 0.65  # A shadow has less than this share of the brightness that other photos show at its place.
@@ -112,11 +114,12 @@ def _trust(photo: Photo, depths: NDArray[Any]) -> NDArray[Any]:
     what has been cleared, or a part of the map that is not in these meshes. The sky is foreign too.
     """
     has_mesh = depths < 2 * REACH
-    is_foreign = cv2.LUT(photo.obstacles, DEPTH_OF_CODE) < depths * _LASER_IN_FRONT[0] - _LASER_IN_FRONT[1]
+    obstacles = cv2.LUT(photo.obstacles, DEPTH_OF_CODE)
+    is_foreign = obstacles < depths * _LASER_IN_FRONT[0] - _LASER_IN_FRONT[1]
     is_foreign |= cv2.LUT(photo.stereo, DEPTH_OF_CODE) < depths * _STEREO_IN_FRONT[0] - _STEREO_IN_FRONT[1]
-    trust = np.clip((_distances_from(is_foreign & has_mesh) - 1) / _FEATHER, 0, 1)
+    trust = np.clip((_distances_from(is_foreign & has_mesh) - _FOREIGN_MARGIN) / _FEATHER, 0, 1)
     trust[cv2.dilate((photo.obstacles == SKY).astype(np.uint8), np.ones((3, 3), np.uint8)) > 0] = 0
-    is_behind_outline = cv2.erode(depths, np.ones((5, 5), np.uint8)) < _OUTLINE * depths
+    is_behind_outline = cv2.erode(np.fmin(depths, obstacles), np.ones(_OUTLINE_WINDOW, np.uint8)) < _OUTLINE * depths
     trust *= 1 - (1 - _BESIDE_OUTLINE) * cv2.blur((is_behind_outline & has_mesh).astype(f32), (3, 3))
     for axis, count in enumerate(trust.shape):
         steps = np.arange(count, dtype=f32)

@@ -109,7 +109,8 @@ def marker_array(frame: str, markers: Sequence[Marker]) -> bytes:
         out.numbers("B", 0)  # frame_locked
         out.rows(marker.points, "<f8")
         out.rows(marker.colors, "<f4")
-        out.text(f"embedded://{marker.id}.jpg" if marker.jpeg else "")  # texture_resource
+        scheme = "embedded" if marker.jpeg else "loaded"  # RViz reads `uv` only if some texture is named.
+        out.text("" if marker.uv is None else f"{scheme}://{marker.id}.jpg")  # texture_resource
         out.header(0, "")  # texture: header, format, data
         out.text("jpeg" if marker.jpeg else "")
         out.rows(np.frombuffer(marker.jpeg, np.uint8), "u1")

@@ -1,4 +1,9 @@
-"""Publishes the live mesh's textures on /terrain/textures. Viewers that cannot show textures need not subscribe."""
+"""Publishes the live mesh's textures on /terrain/textures. Viewers that cannot show textures need not subscribe.
+
+RViz lights any marker that brings a texture, from the viewer's side alone, so walls at the edge of the view turn black.
+Each marker is therefore sent in two steps. The first brings the texture. The second brings the triangles with white as
+their colour, which switches the lighting off and keeps the texture.
+"""
 
 from collections.abc import Iterable
 
@@ -15,9 +20,6 @@ from terrain_recon.ros.node import BaseNode
 
 _NAMESPACE = "photos"
 _SPARE_SHARE = 0.5  # of the bandwidth that a step of the mesh leaves, so that its next step finds some
-# RViz always lights a texture, and its ambient light gives a quarter of the marker's colour. With this colour every
-# face is fully lit, so a photo shows as it is.
-_FULLY_LIT = (4.0, 4.0, 4.0, 1.0)
 
 
 class TexturePublisher:
@@ -66,23 +68,24 @@ class TexturePublisher:
             self._textures.begin_batch(shown, view.tiles, album, center, view.now)
         spare_triangles = settings.mesh.max_triangles - mesh.triangles
         updates = self._textures.take(center, _SPARE_SHARE * mesh.bandwidth.tokens, spare_triangles)
-        markers = [_marker(number, triangles, view) for number, triangles in updates]
-        for message in marker_arrays(view.frame, [CLEAR, *markers] if self._must_clear else markers):
+        first = [CLEAR] if self._must_clear else []
+        first += [_loading_marker(number, triangles) for number, triangles in updates]
+        second = [_drawing_marker(number, triangles, view) for number, triangles in updates if triangles]
+        for message in (*marker_arrays(view.frame, first), *marker_arrays(view.frame, second)):
             mesh.bandwidth.tokens -= len(message)
             self._publisher.publish(message)
         self._must_clear = False
 
 
-def _marker(number: int, triangles: TexturedTriangles | None, view: DisplayView) -> Marker:
+def _loading_marker(number: int, triangles: TexturedTriangles | None) -> Marker:
+    """Return the marker that deletes a texture, or that gives RViz a new one on a triangle of no size."""
     if triangles is None:
         return Marker(_NAMESPACE, number, action=DELETE)
+    return Marker(_NAMESPACE, number, points=np.zeros((3, 3)), uv=triangles.uv[:3], jpeg=triangles.jpeg)
+
+
+def _drawing_marker(number: int, triangles: TexturedTriangles, view: DisplayView) -> Marker:
+    """Return the marker that follows the loading one, with the triangles themselves."""
     position = (np.array([*triangles.origin, 0.0]) - view.offset).tolist()
-    return Marker(
-        _NAMESPACE,
-        number,
-        position=position,
-        color=_FULLY_LIT,
-        points=triangles.corners,
-        uv=triangles.uv,
-        jpeg=triangles.jpeg,
-    )
+    white = np.ones((len(triangles.corners) // 3, 4), np.float32)
+    return Marker(_NAMESPACE, number, position=position, points=triangles.corners, colors=white, uv=triangles.uv)
