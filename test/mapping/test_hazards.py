@@ -209,3 +209,16 @@ def test_of_thousands_of_returns_from_a_cloud_of_dust_hardly_any_stay():
     graph = drive(Fuser(), spoil=dust)
     assert len(read_structure(graph, *cell_span((-1, 1, 12, 4), 0.1)).points) < 20
     assert verdict(graph, -1, -1, 12, 1) == "free"
+
+
+def test_rain_above_a_ditch_does_not_make_its_far_wall_a_reflection():
+    random = np.random.default_rng(4)
+    ditch = pit(5, 5.6, -9, 9, 0.8)
+
+    def rain(origin, directions, distances):
+        drops = np.where(random.random(len(distances)) < 0.06, 0.8 + random.exponential(2.5, len(distances)), np.inf)
+        return np.minimum(ditch(origin, directions, distances), drops)
+
+    fuser = Fuser()
+    fuser.look(spoil=rain)
+    assert coverage(fuser.atlas.graph, 5.2, -2, 5.4, 2) == {"possible drop"}

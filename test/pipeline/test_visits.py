@@ -75,7 +75,7 @@ def test_a_second_visit_is_found_although_its_odometry_starts_anew(first, tmp_pa
 def test_maps_are_merged_from_another_frame_also_where_one_kept_no_places(first, tmp_path):
     (zone := tmp_path / "start.geojson").write_text('{"type": "Point", "coordinates": [0, 0]}')
     settings = {"position.loops": False, "vehicle.keep_out": zone}
-    build(other := tmp_path / "b.terrain", SECOND_VISIT, "another", settings=settings)
+    build(other := tmp_path / "b.terrain", SECOND_VISIT, "another", 1000, settings=settings)
     result = merge_maps([first, other], tmp_path / "all.terrain", pytest.fail)
     assert result["moves"][str(other)]["across_m"] == pytest.approx(22, abs=1)
     assert_joined(tmp_path / "all.terrain")

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.submap import EXTENT_STEP, MAX_EXTENT
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
-from terrain_recon.sensors.points.labels import GROUND, NON_GROUND
 from terrain_recon.sensors.points.range_image import Floats, Returns, widest_beam_gap
 
 f32 = np.float32
@@ -53,33 +52,34 @@ def measure_extents(returns: Returns) -> NDArray[np.uint8]:
 
 
 @kernel
-def find_clutter(returns: Returns, labels: NDArray[np.uint8], extents: NDArray[np.uint8]) -> NDArray[np.bool_]:
+def find_clutter(returns: Returns, extents: NDArray[np.uint8], is_high: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Return which points hang alone in the air, where the rays are so close that any real thing is hit by several.
 
     This is dynamic radius outlier removal (Charron and others, 2018). Far away, a post may be hit by a single ray,
     so nothing is removed there. In a cloud of dust, specks have neighbours by chance. So where many points were
-    removed, all others go too that are not part of an unbroken surface.
+    removed, all others go too that are not part of an unbroken surface. Only those points are in the air that
+    are `is_high` above the vehicle's ground, or that a ray has passed beneath.
     """
     columns = returns.nearest.shape[1]
     image = _nearest_ranges(returns)
     rows_apart = _mean_gap(image, columns)
     beam_gap = f32(rows_apart * 2 * math.pi / columns)  # rad
     reach = math.ceil(_MAX_NEIGHBOURS * rows_apart)
-    is_clutter = np.zeros(len(labels), np.bool_)
-    is_in_air = np.zeros(len(labels), np.bool_)
+    is_clutter = np.zeros(len(is_high), np.bool_)
+    is_in_air = np.zeros(len(is_high), np.bool_)
     specks = np.zeros((_SECTORS, _SHELLS), np.int32)
-    for point in range(len(labels)):
-        if labels[point] > GROUND:
+    for point in range(len(is_high)):
+        if returns.pixels[point] < 0:
             continue
         row, column = divmod(returns.pixels[point], columns)
-        if labels[point] == NON_GROUND or _is_undercut(image, row, column, reach, returns.ranges[point]):
+        if is_high[point] or _is_undercut(image, row, column, reach, returns.ranges[point]):
             spacing = returns.ranges[point] * beam_gap
             needed = min(int(f32(_SMALLEST_THING) / spacing), _MAX_NEIGHBOURS)
             tolerance = f32(_SAME_RANGE) + spacing
             is_clutter[point] = not _has_neighbours(image, row, column, reach, returns.ranges[point], tolerance, needed)
             is_in_air[point] = True
             specks[_bin_of(returns, point)] += is_clutter[point]
-    for point in range(len(labels)):
+    for point in range(len(is_high)):
         is_small = is_in_air[point] and max(extents[point, 0], extents[point, 1]) * EXTENT_STEP < _SMALLEST_THING
         is_clutter[point] |= is_small and specks[_bin_of(returns, point)] >= _CLOUD_SPECKS
     return is_clutter

@@ -194,6 +194,20 @@ def _project(xyz: Floats, resolution: int) -> tuple[Indices, Floats, Indices, in
 
 
 @kernel
+def without_points(returns: Returns, removed: NDArray[np.bool_]) -> Returns:
+    """Return the projection as it would be had these points not returned."""
+    pixels = np.where(removed, np.int32(-1), returns.pixels)
+    nearest = returns.nearest.flatten()
+    for point in np.flatnonzero(removed):
+        if nearest[returns.pixels[point]] == point:
+            nearest[returns.pixels[point]] = -1
+    for point, pixel in enumerate(pixels):
+        if pixel >= 0 and (nearest[pixel] < 0 or returns.ranges[point] < returns.ranges[nearest[pixel]]):
+            nearest[pixel] = point
+    return Returns(pixels, returns.ranges, nearest.reshape(returns.nearest.shape), returns.first_row)
+
+
+@kernel
 def least_ranges(returns: Returns, used: NDArray[np.bool_]) -> Floats:
     """Return the least range of the `used` points in each pixel and the two beside it, or infinity if there is none."""
     rows, columns = returns.nearest.shape

@@ -18,13 +18,21 @@ from terrain_recon.sensors.points.extents import find_clutter, measure_extents
 from terrain_recon.sensors.points.ground_segmentation import ground_height_below, segment_ground
 from terrain_recon.sensors.points.labels import GROUND, NON_GROUND, UNUSED
 from terrain_recon.sensors.points.placement import place_cloud, tilt_sigma
-from terrain_recon.sensors.points.range_image import Floats, FreeSpace, Returns, free_space, project_returns
+from terrain_recon.sensors.points.range_image import (
+    Floats,
+    FreeSpace,
+    Returns,
+    free_space,
+    project_returns,
+    without_points,
+)
 from terrain_recon.sensors.points.self_filter import SelfFilter
 
 _ANGLE_SIGMA = 0.002  # rad, of a beam's direction. It includes the error of the vehicle's attitude.
 _LEVEL_COSINE = 0.9986  # A 2D laser is level if it tilts by less than 3 degrees.
 _LOWEST_VIEWPOINT = 0.15  # m. A cloud whose origin is lower was moved to base_link, so its rays are not the real ones.
 _USUAL_VIEWPOINT = 1.5  # m above the ground. Such a cloud is projected from there.
+_LOWEST_IN_AIR = 0.3  # m above the ground beneath the vehicle.
 _DUST_CUBE = 0.3  # m. A return that is alone in a cube of this size is dust.
 _MAX_FRAME_IDS = 64  # A driver that keeps changing its frame id must not use up memory.
 
@@ -108,25 +116,27 @@ class ScanPreprocessor:
             unused |= self_filter.find_body(xyz, self._footprint, (below, *slopes), sensor, body)
 
         def finish() -> Scan:
+            extents = measure_extents(returns)
+            solid = returns
+            if frame.planar:  # A 2D laser has one beam, so all that it can know of lies in that plane.
+                extents[:, 1] = MAX_EXTENT
+            elif has_rays and not frame.model.range_sigma_growth:  # Only a lidar gets returns from rain and dust.
+                is_high = xyz[2] > below + _LOWEST_IN_AIR + slopes[0] * xyz[0] + slopes[1] * xyz[1]
+                solid = without_points(returns, find_clutter(returns, extents, is_high))
             if is_level_laser:
                 labels = np.full(len(unused), NON_GROUND, np.uint8)
                 above_ground = xyz[2] - np.float32(below)
             else:
-                labels, above_ground = segment_ground(xyz, returns, below, *slopes)
-            extents = measure_extents(returns)
-            if has_rays and not frame.planar:
-                labels[find_clutter(returns, labels, extents)] = UNUSED
-            free = free_space(xyz, returns, labels <= GROUND, frame.planar) if has_rays else None
+                labels, above_ground = segment_ground(xyz, solid, below, *slopes)
+            free = free_space(xyz, solid, labels <= GROUND, frame.planar) if has_rays else None
             labels[unused] = UNUSED
             angle_sigma = math.hypot(_ANGLE_SIGMA, tilt_sigma(sweep))
             noise = np.array((frame.model.range_sigma, frame.model.range_sigma_growth, angle_sigma), np.float32)
             altitude = float(viewpoint[2] + below)
             channels = _measurements(frame, extras, rows)
-            if frame.planar:  # A 2D laser has one beam, so all that it can know of lies in that plane.
-                extents[:, 1] = MAX_EXTENT
             shadows = np.zeros(0, SHADOW)
             if has_rays and not frame.planar:
-                shadows = find_shadows(xyz, returns, labels, below, sensor.rotation[:, 2].astype(np.float32))
+                shadows = find_shadows(xyz, solid, labels, below, sensor.rotation[:, 2].astype(np.float32))
             return Scan(
                 frame, noise, viewpoint, xyz, labels, above_ground, altitude, returns, extents, free, shadows, channels
             )
