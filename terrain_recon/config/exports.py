@@ -9,7 +9,7 @@ from terrain_recon.errors import InputError
 
 HEIGHT_LAYERS = ("ground", "height", "surface")
 PICTURE_LAYERS = ("color", "photo", "relief")
-LAYERS = (*HEIGHT_LAYERS, "intensity", *PICTURE_LAYERS, "variance", *DRIVING_LAYERS)
+LAYERS = (*HEIGHT_LAYERS, "intensity", *PICTURE_LAYERS, "variance", *DRIVING_LAYERS, "coverage")
 
 GEOTIFF_SUFFIXES = (".tif", ".tiff")
 NAV2_SUFFIXES = (".pgm", ".yaml", ".yml")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.layers import Color, LayerSettings, layer_named
 from terrain_recon.config.node import MESH_COLORS
 from terrain_recon.config.settings import Settings
-from terrain_recon.config.vehicle import VehicleSettings
+from terrain_recon.config.vehicle import COVERAGE, VehicleSettings
 from terrain_recon.errors import SettingsError
 from terrain_recon.export.ramps import ColorRamp, value_ramp
 from terrain_recon.map.cells import COLORED, HEIGHT, Bounds, Tile, TileKey
@@ -52,6 +52,10 @@ class ClassPalette:
 
 
 LayerColors = ClassPalette | ColorRamp
+
+COVERAGE_PALETTE = ClassPalette(
+    "coverage", dict(enumerate(COVERAGE)), {1: (70, 160, 90), 2: (190, 220, 150), 3: (200, 30, 160)}, shown=(1, 2, 3)
+)
 
 
 def layer_colors(graph: TileGraph, name: str, vehicle: VehicleSettings) -> LayerColors:

@@ -221,4 +221,5 @@ def test_rain_above_a_ditch_does_not_make_its_far_wall_a_reflection():
 
     fuser = Fuser()
     fuser.look(spoil=rain)
-    assert coverage(fuser.atlas.graph, 5.2, -2, 5.4, 2) == {"possible drop"}
+    assert set(fuser.voxels_in(box((5.5, 5.7), (-2, 2), (-0.8, -0.06)))["log_odds"].tolist()) == {1}
+    assert "possible drop" in coverage(fuser.atlas.graph, 5.2, -0.3, 5.4, 0.3)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from terrain_recon.config.exports import HEIGHT_LAYERS, LAYERS, PICTURE_LAYERS
 from terrain_recon.config.vehicle import DRIVING_LAYERS, VehicleSettings
 from terrain_recon.errors import InputError
-from terrain_recon.export.layer_colors import LayerColors, layer_colors
+from terrain_recon.export.layer_colors import COVERAGE_PALETTE, LayerColors, layer_colors
 from terrain_recon.export.ramps import ColorRamp, intensity_ramp
 from terrain_recon.export.rasters.cutout import Cells
 from terrain_recon.export.rasters.holes import close_holes
@@ -18,7 +18,7 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, read_channel, read_filled_channel, read_region
 
 _WIDEST_HOLE = 500  # cells
-_NEVER_CLOSED = ("photo", "variance", *DRIVING_LAYERS)  # These layers hold only what was seen.
+_NEVER_CLOSED = ("photo", "variance", "coverage", *DRIVING_LAYERS)  # These layers hold only what was seen.
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,13 @@ class LayerReader:
     @property
     def holds_classes(self) -> bool:
         """Whether the values are ids, which must not be averaged."""
-        return self.name not in LAYERS and self.graph.channels[self.name].kind == "class"
+        return self.name == "coverage" or (self.name not in LAYERS and self.graph.channels[self.name].kind == "class")
 
     @cached_property
     def own_colors(self) -> LayerColors | None:
-        """The colours of one of the user's own layers, or None for a built-in layer."""
+        """The colours of one of the user's own layers or of `coverage`, or None for any other layer."""
+        if self.name == "coverage":
+            return COVERAGE_PALETTE
         return None if self.name in LAYERS else layer_colors(self.graph, self.name, self.vehicle)
 
     def region(self, cells: Cells) -> Region:
@@ -79,10 +81,12 @@ class LayerReader:
             return (read_filled_channel if self.fill else read_channel)(
                 self.graph, self.graph.channels[self.name], *cells
             )
-        if self.name in DRIVING_LAYERS:
+        if self.name in (*DRIVING_LAYERS, "coverage"):
             from terrain_recon.driving.traversability import read_layers
 
             layers = read_layers(self.graph, *cells, self.vehicle)
+            if self.name == "coverage":  # What is unseen has no data, like all that lies off the map.
+                return np.where(layers.coverage, layers.coverage, np.nan).astype(np.float32)
             return np.where(self._shown(layers.region), getattr(layers, self.name), np.float32(np.nan))
         if self.name == "relief":
             return self.picture(cells)

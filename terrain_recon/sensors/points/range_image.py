@@ -198,9 +198,9 @@ def without_points(returns: Returns, removed: NDArray[np.bool_]) -> Returns:
     """Return the projection as it would be had these points not returned."""
     pixels = np.where(removed, np.int32(-1), returns.pixels)
     nearest = returns.nearest.flatten()
-    for point in np.flatnonzero(removed):
-        if nearest[returns.pixels[point]] == point:
-            nearest[returns.pixels[point]] = -1
+    for gone in np.flatnonzero(removed):
+        if nearest[returns.pixels[gone]] == gone:
+            nearest[returns.pixels[gone]] = -1
     for point, pixel in enumerate(pixels):
         if pixel >= 0 and (nearest[pixel] < 0 or returns.ranges[point] < returns.ranges[nearest[pixel]]):
             nearest[pixel] = point
