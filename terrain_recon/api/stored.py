@@ -37,7 +37,7 @@ class TerrainMap(Queries, terrain_map.StoredMap):
             known = ", ".join([*own, *of_mesh, "photos"])
             raise InputError(f"export has no option {unknown[0]}; it has {known}, crop and vehicle.")
         for name, value in options.items():
-            if name not in ("layer", "engine") and not isinstance(value, numbers.Real | np.bool_ | None):
+            if name not in ("layer", "engine", "crs") and not isinstance(value, numbers.Real | np.bool_ | None):
                 raise InputError(f"export's option {name} takes a number or a truth value, not {value!r}.")
         chosen = ExportOptions(**{name: options.pop(name) for name in own if name in options})
         return export_map(

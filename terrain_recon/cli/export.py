@@ -41,6 +41,9 @@ def export(
     altitude: Annotated[
         float | None, typer.Option(metavar="M", help="Where levels lie over each other, take the one at this height.")
     ] = None,
+    crs: Annotated[
+        str | None, typer.Option(metavar="EPSG:N", help="Write a GeoTIFF, a point cloud or contours in this CRS.")
+    ] = None,
     split: Annotated[float | None, typer.Option(metavar="M", help="One file for each square of this side, m.")] = None,
     tolerance: Annotated[
         float, typer.Option(metavar="M", help="Largest height error of a mesh, m.")
@@ -70,7 +73,7 @@ def export(
     from terrain_recon.export.formats import check_request, export_map
     from terrain_recon.map.store import is_map_file
 
-    options = ExportOptions(layer, fill, fill_size, legend, graded, interval, altitude)
+    options = ExportOptions(layer, fill, fill_size, legend, graded, interval, altitude, crs)
     mesh = MeshOptions(
         tolerance, smooth, level, split, ground_only=ground_only, triangles=triangles, texels=texels, engine=engine
     )

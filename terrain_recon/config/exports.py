@@ -25,6 +25,7 @@ _TAKEN_BY = {
     "legend": (".png",),
     "graded": NAV2_SUFFIXES,
     "interval": (".geojson",),
+    "crs": (*GEOTIFF_SUFFIXES, *POINT_SUFFIXES, ".geojson"),
 }
 
 
@@ -37,6 +38,7 @@ class ExportOptions:
     graded: bool = False
     interval: float | None = None  # m between contours
     altitude: float | None = None  # m, of the level that is wanted where several lie over each other
+    crs: str | None = None  # in place of the map's own
 
     def check(self, path: Path) -> None:
         """Refuse what the file's format cannot hold."""

@@ -9,7 +9,6 @@ from typing import Any
 
 import contourpy
 import numpy as np
-import pyproj
 import shapely
 
 from terrain_recon.errors import InputError
@@ -17,6 +16,7 @@ from terrain_recon.export.datum import height_datum
 from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
 from terrain_recon.export.rasters.layers import LayerReader, with_margin
 from terrain_recon.export.rasters.scaling import blurred
+from terrain_recon.export.reprojection import Reprojection
 from terrain_recon.files.writing import drafted
 
 _BLOCK = 256  # cells
@@ -30,7 +30,10 @@ _LOCAL_METRES = 'LOCAL_CS["Map frame",UNIT["metre",1],AXIS["Easting",EAST],AXIS[
 
 
 def write_contours(cutout: Cutout, interval: float, fill_size: float | None, path: Path, progress: Progress) -> str:
-    """Write the contours, in longitude and latitude where the map has a CRS. Return the text for the user."""
+    """Write the contours, and return the text for the user.
+
+    They are in longitude and latitude, as RFC 7946 asks, unless the user names a CRS or the map has none.
+    """
     ground = LayerReader(cutout.terrain.graph, "ground", fill=True, fill_size=fill_size)
     parts = defaultdict(list)
     for block in cutout.blocks(_BLOCK, progress):
@@ -38,9 +41,10 @@ def write_contours(cutout: Cutout, interval: float, fill_size: float | None, pat
             parts[level].append(lines)
     crs = cutout.terrain.crs
     collection: dict[str, Any] = {"type": "FeatureCollection", "height_reference": height_datum(cutout.terrain)}
-    if not crs:
-        collection["crs"] = {"type": "name", "properties": {"name": _LOCAL_METRES}}
-    to_degrees = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True) if crs else None
+    reprojection = cutout.reprojection or (Reprojection(cutout.terrain, "EPSG:4326") if crs else None)
+    if cutout.reprojection or not crs:
+        collection["crs"] = {"type": "name", "properties": {"name": _crs_name(cutout.reprojection)}}
+    decimals = reprojection.decimals if reprojection else 3
     count = 0
     with drafted(path) as draft, draft.open("w") as file:
         file.write(json.dumps(collection)[:-1] + ', "features": [')
@@ -48,14 +52,22 @@ def write_contours(cutout: Cutout, interval: float, fill_size: float | None, pat
             properties = {"elevation": round(level * interval, 6), "index": level % _INDEX_EVERY == 0}
             for line in _joined(parts.pop(level), cutout):
                 points = shapely.get_coordinates(line)
-                points = np.column_stack(to_degrees.transform(*points.T)).round(8) if to_degrees else points.round(3)
+                points = (reprojection.forward(points) if reprojection else points).round(decimals)
                 geometry = {"type": "LineString", "coordinates": points.tolist()}
                 feature = {"type": "Feature", "properties": properties, "geometry": geometry}
                 file.write((",\n" if count else "\n") + json.dumps(feature, separators=(",", ":")))
                 count += 1
         file.write("\n]}\n")
     advice = "" if count else "; the ground crosses no level, so choose a smaller --interval"
-    return f"Wrote {path}: {count:,} contours, {interval:g} m apart{advice}"
+    return f"Wrote {path}: {count:,} contours, {interval:g} m apart{cutout.crs_note}{advice}"
+
+
+def _crs_name(reprojection: Reprojection | None) -> str:
+    """Name a CRS as the 2008 version of GeoJSON does, which GIS tools still read."""
+    if reprojection is None:
+        return _LOCAL_METRES
+    code = reprojection.crs.to_authority(min_confidence=100)
+    return "urn:ogc:def:crs:{}::{}".format(*code) if code else reprojection.crs.to_wkt()
 
 
 def _trace(ground: LayerReader, cells: Cells, interval: float) -> Iterator[tuple[int, Any]]:

@@ -9,7 +9,12 @@ def is_from_gnss(terrain: StoredMap) -> bool:
 
 
 def height_datum(terrain: StoredMap) -> str:
-    """Return the words that complete the sentence "Heights are ..."."""
-    if is_from_gnss(terrain):
+    """Return the words that complete the sentence "Heights are ...".
+
+    A datum is claimed only where the fixes stated it. KITTI's do not, and an older map has not stored it.
+    """
+    if is_from_gnss(terrain) and terrain.reader.meta.get("ellipsoidal"):
         return "above the WGS 84 ellipsoid, not above sea level"
+    if is_from_gnss(terrain):
+        return "as the GNSS receiver gave them, in a datum that was not recorded"
     return "as in the poses, with no vertical datum"

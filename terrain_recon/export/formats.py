@@ -71,7 +71,7 @@ def export_map(
             progress=progress,
             album=album,
         )
-    cutout = Cutout.of(terrain, crop)
+    cutout = Cutout.of(terrain, crop, None if options.crs is None else str(options.crs))
     if suffix in exports.RASTER_SUFFIXES:
         from terrain_recon.export.rasters.formats import export_raster
 

@@ -43,6 +43,7 @@ def write_points(cutout: Cutout, fill: bool, ground_only: bool, path: Path, prog
                 points = points[shapely.intersects_xy(cutout.crop, *points["xyz"].T[:2])]
             counts[:] += np.bincount(points["label"], minlength=len(counts))
             if len(points):
+                points["xyz"][:, :2] = cutout.placed(points["xyz"][:, :2])
                 yield points
 
     with drafted(path) as draft:
@@ -50,7 +51,7 @@ def write_points(cutout: Cutout, fill: bool, ground_only: bool, path: Path, prog
         write(draft, pieces(), cutout)
         if not counts.any():
             raise InputError("There is nothing measured to export there; choose another area.")
-    return f"Wrote {path}: {counts.sum():,} points, {counts[_GROUND]:,} of them ground"
+    return f"Wrote {path}: {counts.sum():,} points, {counts[_GROUND]:,} of them ground{cutout.crs_note}"
 
 
 def _read(terrain: StoredMap, cells: Cells, fill: bool) -> Points:
@@ -100,20 +101,24 @@ def _write_las(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
     layers = _layer_fields(cutout.terrain, header.point_format.dimension_names)
     if layers:
         header.add_extra_dims([laspy.ExtraBytesParams(name, "f4") for name in layers])
-    header.scales = np.full(3, _LAS_STEP)
-    header.offsets = np.round([(west + east) / 2, (south + north) / 2, 0])
+    step = 10.0**-cutout.reprojection.decimals if cutout.reprojection else _LAS_STEP
+    header.scales = np.array([step, step, _LAS_STEP])
+    header.offsets = np.round([*cutout.placed(np.array([[(west + east) / 2, (south + north) / 2]]))[0], 0])
+    height_unit = 1.0  # m
     header.generating_software = f"terrain_recon {__version__}"
     header.global_encoding.wkt = True
-    if cutout.terrain.crs:
+    if cutout.crs:
         # The standard asks for the first version of WKT, which a few CRSs cannot be written in.
-        crs = pyproj.CRS(cutout.terrain.crs)
+        crs = pyproj.CRS(cutout.crs)
+        if crs.is_projected:  # Readers take heights to be in the unit of x and y, which may be feet.
+            height_unit = crs.axis_info[0].unit_conversion_factor
         header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(crs.to_wkt("WKT1_GDAL") or crs.to_wkt()))
     header.vlrs.append(laspy.VLR("LASF_Spec", 3, "Heights", f"Heights are {height_datum(cutout.terrain)}.\0".encode()))
     try:
         with laspy.open(path, "w", header=header, laz_backend=laspy.LazBackend.Lazrs) as writer:
             for points in pieces:
                 records = laspy.ScaleAwarePointRecord.zeros(len(points), header=header)
-                records.x, records.y, records.z = points["xyz"].T
+                records.x, records.y, records.z = (points["xyz"] / (1, 1, height_unit)).T
                 records.red, records.green, records.blue = points["rgb"].T * np.uint16(257)
                 records.intensity = np.rint(points["intensity"].clip(0, 1) * 65535)
                 records.classification = points["label"]
@@ -129,7 +134,7 @@ def _write_las(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
 
 def _write_pcd(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
     """Write binary PCD, with 64-bit coordinates where the map lies too far out for 32."""
-    size = 4 if np.abs(cutout.bounds).max() < _FLOAT32_REACH else 8
+    size = 4 if np.abs(cutout.bounds).max() < _FLOAT32_REACH and not cutout.reprojection else 8
     fields: list[Any] = [("xyz", f"<f{size}", 3), ("bgra", "u1", 4), ("intensity", "<f4"), ("label", "<u4")]
     layers = _layer_fields(cutout.terrain, ("x", "y", "z", "rgb", "intensity", "label"))
     fields.append(("layers", "<f4", (len(layers),)))
@@ -139,7 +144,7 @@ def _write_pcd(path: Path, pieces: Iterable[Points], cutout: Cutout) -> None:
         """Return a header whose length does not depend on the count, since it is written again at the end."""
         padding = "  " * (20 - len(str(count)))
         return (
-            f"# CRS: {cutout.terrain.crs or 'none'}. Heights are {height_datum(cutout.terrain)}.{padding}\n"
+            f"# CRS: {cutout.crs or 'none'}. Heights are {height_datum(cutout.terrain)}.{padding}\n"
             f"VERSION 0.7\nFIELDS {' '.join(['x y z rgb intensity label', *layers])}\n"
             f"SIZE {size} {size} {size} 4 4 4{' 4' * more}\nTYPE F F F F F U{' F' * more}\n"
             f"COUNT 1 1 1 1 1 1{' 1' * more}\nWIDTH {count}\nHEIGHT 1\n"

@@ -172,7 +172,7 @@ def _layers_of(maps: Sequence[StoredMap]) -> tuple[LayerSettings, ...]:
 
 def _describe(first: StoredMap, vehicle: VehicleSettings) -> dict[str, Any]:
     """Return the merged map's description, which is the first map's with this vehicle."""
-    meta = {key: first.reader.meta.get(key) for key in ("resolution", "frame_id", "crs")}
+    meta = {key: first.reader.meta.get(key) for key in ("resolution", "frame_id", "crs", "ellipsoidal")}
     of_vehicle = vehicle_values(Settings(vehicle=vehicle).flat())
     meta |= {"settings": first.settings | of_vehicle, "software": __version__}
     if navigation := first.reader.state().get("navigation"):  # It holds the map's origin, which --resume needs.

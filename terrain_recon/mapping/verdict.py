@@ -35,6 +35,15 @@ def worst_verdict(reports: Sequence[Mapping[str, Any] | None]) -> dict[str, Any]
     return with_causes(worst | {"quality": quality}, [cause for verdict in verdicts for cause in verdict["causes"]])
 
 
+def with_earlier_runs(report: dict[str, Any], earlier: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the report of a resumed run with the faults of the runs before it, whose work is still in the map."""
+    if verdict_of(earlier)["quality"]["verdict"] == "unknown":
+        return report
+    joined = worst_verdict([report, earlier])
+    of_the_map = {key: value for key, value in joined["quality"].items() if key in ("verdict", "error_m", "stretches")}
+    return report | {"causes": joined["causes"], "quality": report["quality"] | of_the_map}
+
+
 def describe_verdict(report: Mapping[str, Any] | None) -> str:
     """Return the verdict, the estimated error, the places of trouble and the causes, in a few lines."""
     verdict = verdict_of(report)

@@ -72,6 +72,7 @@ def build_map(
         )
         pipeline.progress = plan.progress
         pipeline.needs_layers = True
+        pipeline.has_unknown_datum = recording.has_unknown_datum
         try:
             share_done = progress_meter(recording, inputs, plan.first, last)
             messages = read_ahead(play(recording, inputs, (plan.first - recording.start) / SECOND, job.end), inputs)

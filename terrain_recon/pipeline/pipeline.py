@@ -23,6 +23,7 @@ from terrain_recon.map.state_migration import migrate_state
 from terrain_recon.map.trajectory import RecentPoses
 from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.mapping.stages import process_frame
+from terrain_recon.mapping.verdict import with_earlier_runs
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Incoming
 from terrain_recon.navigation.navigator import Navigator
@@ -72,6 +73,7 @@ class Pipeline:
         self.needs_layers = (
             False  # If set, an unusable layer stops the run at once. Otherwise `feed` raises, but maps on.
         )
+        self.has_unknown_datum = False  # The source does not say what its GNSS altitudes count from.
         self._warn = warn
         self._stored: Mapping[str, Any] = stored.meta if stored else {}
         self._began_empty = stored is None
@@ -262,7 +264,7 @@ class Pipeline:
         corrections = self._mapper.odometry.report() | self._mapper.backend.status.report
         report = self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
         problems = self._mapper.odometry.problems | self._mapper.fusion.state.height_map_checks.problems
-        return with_causes(report, list(problems))
+        return with_earlier_runs(with_causes(report, list(problems)), self._stored.get("report"))
 
     def explanation(self) -> str:
         """Return why frames are dropped or none is fused, or nothing if all is well."""
@@ -374,10 +376,12 @@ class Pipeline:
 
     def _describe(self) -> dict[str, Any]:
         last = self.graph.last_updated
+        was_ellipsoidal = bool(self._began_empty or self._stored.get("ellipsoidal"))
         return {
             "resolution": self.graph.resolution,
             "frame_id": self.frame_id,
             "crs": self.crs,
+            "ellipsoidal": was_ellipsoidal and not self.has_unknown_datum,
             "last_updated": last.key if last else None,
             "settings": self.settings.flat(),
             "keep_out": self._zone_copy.to_json(self.crs),

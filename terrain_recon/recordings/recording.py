@@ -50,6 +50,8 @@ class Recording:
             rows = pose_rows(given) if given else None
             self._source = _open_source(path, Path(self._scratch.name), warn, settings, None if rows else given)
             self._contents = self._source.contents()
+            # NavSatFix counts from the ellipsoid, but KITTI's dataformat.txt says only "altitude of the oxts-unit".
+            self.has_unknown_datum = isinstance(self._source, KittiDrive)
             if not any(self._contents.counts.values()):
                 raise InputError(f"{path} holds no readable messages; record it again.")
             self.start = self._contents.start

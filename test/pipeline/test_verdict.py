@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from made_messages import write_ros2
 from terrain_recon.cli.info import info
 from terrain_recon.config.settings import Settings
 from terrain_recon.export.rasters.cutout import Cutout
+from terrain_recon.export.web.figures import site_figures
+from terrain_recon.export.web.gathering import gather
 from terrain_recon.export.web.path import DrivenPath
 from terrain_recon.export.web.verdict import client_verdict
 from terrain_recon.map.terrain_map import open_map
@@ -24,7 +27,7 @@ from terrain_recon.odometry.quality import FrameQuality, QualityLog
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.pipeline.report import summarize
 from terrain_recon.simulation.drive import IMU_TOPIC, Drive
-from terrain_recon.simulation.scenario import Leg, Scenario
+from terrain_recon.simulation.scenario import Gnss, Leg, Scenario
 
 DRIVE = Drive(Scenario("street", "lidar", (Leg(2, 2, spin=30),), points=15000, reach=30, imu=True))
 SETTINGS = Settings().updated({"resolution": 0.25, "heading.correction": "never"})
@@ -44,8 +47,8 @@ def quality(terrain):
     return client_verdict(terrain, DrivenPath.of(Cutout.of(terrain)))
 
 
-def build(path):
-    pipeline = Pipeline(SETTINGS, DRIVE.inputs, path)
+def build(path, **options):
+    pipeline = Pipeline(SETTINGS, DRIVE.inputs, path, **options)
     for message in DRIVE:
         pipeline.feed(message)
     pipeline.close()
@@ -71,6 +74,35 @@ def test_a_map_and_one_merged_from_it_tell_what_the_terminal_told(tmp_path, monk
             assert "10 lost at 20.0 s (x 20, y 7)" in text
         info(path, as_json=True)
         assert json.loads(capsys.readouterr().out)["quality"] == report_with(lost=10, sigma=0.02)["quality"]
+
+
+def test_a_resumed_map_keeps_the_faults_of_its_earlier_runs(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Odometry, "report", lambda _: report_with(lost=2) | {"causes": ["imu"]})
+        build(tmp_path / "m.terrain")
+    report = build(tmp_path / "m.terrain", resume=True)
+    assert (report["quality"]["verdict"], report["causes"]) == ("poor", ["imu"])
+    assert report_with(lost=2)["quality"]["stretches"][0] in report["quality"]["stretches"]
+    with open_map(tmp_path / "m.terrain") as terrain:
+        assert "motion sensor" in quality(terrain)["warnings"][0]["text"]
+
+
+@pytest.mark.parametrize("is_stated", [True, False])
+def test_the_panel_gives_the_distance_from_gnss_and_only_a_datum_that_the_fixes_state(tmp_path, is_stated):
+    drive = Drive(Scenario(legs=(Leg(8, 6),), rate=2, size=100, gnss=Gnss(wander=0.3)))
+    inputs = dataclasses.replace(drive.inputs, gnss="/fix")
+    pipeline = Pipeline(SETTINGS.updated({"topics.gnss": "/fix"}), inputs, tmp_path / "m.terrain")
+    pipeline.has_unknown_datum = not is_stated
+    for raw in drive:
+        pipeline.feed(raw)
+    pipeline.close()
+    with open_map(tmp_path / "m.terrain") as terrain:
+        cutout = Cutout.of(terrain)
+        coverage = gather(cutout, terrain.vehicle, True, lambda _: None).coverage
+        sections = site_figures(terrain, coverage, DrivenPath.of(cutout))
+    rows = dict(row for section in sections for row in section["rows"])
+    assert ("ellipsoid" in rows["Heights"]) == is_stated
+    assert re.fullmatch(r"typically \d+ cm, and 95% within \d+ cm", rows["Track from GNSS"])
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[1].glob("fixtures/**/*.terrain")), ids=lambda p: p.name)

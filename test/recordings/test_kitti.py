@@ -128,6 +128,7 @@ def test_a_converted_drive_holds_the_same_messages(cli, tmp_path):
     assert "Wrote 13 messages" in cli("convert", drive, "-o", bag).stdout
     with open_recording(drive, pytest.fail) as source, open_recording(bag, pytest.fail) as converted:
         assert converted.topics == source.topics
+        assert source.has_unknown_datum
         names = [topic.name for topic in source.topics]
         assert list(converted.messages(names)) == list(source.messages(names))
     assert "would replace the input" in cli("convert", bag, "-o", bag, "--overwrite", ok=False).stderr

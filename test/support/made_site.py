@@ -39,5 +39,5 @@ def make_site(path, report=None):
         trajectory=drive,
         structure=np.concatenate([roof, wall, post, car]) + np.array([EAST, NORTH, 0]),
         structure_color=(20, 40, 220),
-        meta={"report": report},
+        meta={"report": report, "ellipsoidal": True},
     )

@@ -19,7 +19,7 @@ from terrain_recon.export.change.sparse_grid import Floats
 from terrain_recon.export.change.uncertainty import ErrorBudget, JudgedChange
 from terrain_recon.export.rasters.cutout import Cells, Cutout, Progress
 from terrain_recon.export.rasters.layers import with_margin
-from terrain_recon.export.rasters.scaling import blurred
+from terrain_recon.export.rasters.scaling import blurred, interpolated
 from terrain_recon.map.cells import cell_span
 from terrain_recon.map.region import read_region
 from terrain_recon.map.terrain_map import StoredMap
@@ -164,10 +164,8 @@ class Difference:
         size = self._late.resolution
         window = with_margin(cell_span((x.min(), y.min(), x.max(), y.max()), size), 2)
         late = read_seen(self._late, window, self._layer).astype(float)
-        at = [y / size - window[1] - 0.5, x / size - window[0] - 0.5]
-        sums = ndimage.map_coordinates(np.nan_to_num(late), at, order=1)
-        weights = ndimage.map_coordinates(np.isfinite(late).astype(float), at, order=1)
-        late = np.where(weights > 0.5, sums / np.maximum(weights, 0.5), np.nan) - rise
+        late, weights = interpolated(late, y / size - window[1] - 0.5, x / size - window[0] - 0.5)
+        late = np.where(weights > 0.5, late, np.nan) - rise
         return read_seen(self._early, cells, self._layer).astype(float), late
 
     def _noise(self) -> float:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from terrain_recon.errors import InputError
+from terrain_recon.export.reprojection import Reprojection
 from terrain_recon.map.cells import TILE_SIZE, Bounds, cell_span
 from terrain_recon.map.terrain_map import StoredMap
 
@@ -47,10 +48,11 @@ class Cutout:
     iy: int
     columns: int
     rows: int
+    reprojection: Reprojection | None = None  # to the CRS that the user wants in place of the map's
 
     @staticmethod
-    def of(terrain: StoredMap, crop: BaseGeometry | None = None) -> "Cutout":
-        """Cut out the whole map, or the cells whose centres lie in `crop`."""
+    def of(terrain: StoredMap, crop: BaseGeometry | None = None, crs: str | None = None) -> "Cutout":
+        """Cut out the whole map, or the cells whose centres lie in `crop`, for an export in this CRS."""
         bounds = terrain.bounds
         tiles = np.array(terrain.graph.keys())
         if crop is not None:
@@ -63,16 +65,31 @@ class Cutout:
                     "The crop polygon holds no terrain; the map spans {:.1f},{:.1f} to {:.1f},{:.1f}.".format(*bounds)
                 )
             bounds = common.bounds
-        return Cutout(terrain, crop, tiles, *cell_span(bounds, terrain.resolution))
+        reprojection = None if crs is None else Reprojection(terrain, crs)
+        return Cutout(terrain, crop, tiles, *cell_span(bounds, terrain.resolution), reprojection)
 
     @property
     def bounds(self) -> Bounds:
         """The west, south, east and north edges, in metres."""
         west, south, east, north = (
-            round(index * self.terrain.resolution, 7)
+            round(index * self.terrain.resolution, 9)
             for index in (self.ix, self.iy, self.ix + self.columns, self.iy + self.rows)
         )
         return west, south, east, north
+
+    @property
+    def crs(self) -> str | None:
+        """The CRS in which the export is written."""
+        return self.reprojection.crs.to_string() if self.reprojection else self.terrain.crs
+
+    @property
+    def crs_note(self) -> str:
+        """Words for the user that name the CRS, if it is not the map's own."""
+        return f", in {self.reprojection.description}" if self.reprojection else ""
+
+    def placed(self, points: NDArray[Any]) -> NDArray[Any]:
+        """Take rows of x and y from the map's frame to the export's CRS."""
+        return self.reprojection.forward(points) if self.reprojection else points
 
     def check_size(self, most_cells: float = np.inf) -> None:
         """Raise an InputError if the cutout is too large for one file."""
@@ -112,11 +129,15 @@ class Cutout:
 
     def image(self, block: Block, read: Read) -> NDArray[Any]:
         """Read a block's values and crop them. The northern row comes first."""
-        values = read(block.cells)
-        within = self.within(block.cells)
+        return self.cropped(block.cells, read)[::-1]
+
+    def cropped(self, cells: Cells, read: Read) -> NDArray[Any]:
+        """Read the values of some cells, with no data outside the crop."""
+        values = read(cells)
+        within = self.within(cells)
         if values.ndim == 2:
-            return np.where(within, values, np.float32(np.nan))[::-1]
-        return np.where(within[..., None], values, np.uint8(0))[::-1]
+            return np.where(within, values, np.float32(np.nan))
+        return np.where(within[..., None], values, np.uint8(0))
 
     def sample(self, read: Read) -> NDArray[np.float32]:
         """Return some known values from all over the cutout, to choose a colour scale by."""

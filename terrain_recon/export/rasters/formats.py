@@ -33,7 +33,8 @@ def export_raster(
     note = f" of {cutout.terrain.resolution:g} m{note}"
     if side is None:
         files = write(cutout, path, show)
-        return f"Wrote {' and '.join(map(str, files))}: {cutout.columns} by {cutout.rows} cells{note}"
+        size = f"{'resampled from ' if cutout.reprojection else ''}{cutout.columns} by {cutout.rows} cells"
+        return f"Wrote {' and '.join(map(str, files))}: {size}{note}"
     pieces = cutout.pieces(side)
     for done, ((row, column), piece) in enumerate(pieces.items()):
         show(done / len(pieces))
@@ -55,7 +56,7 @@ def _writer(
         from terrain_recon.export.rasters.geotiff import write_geotiff
 
         layer = LayerReader(terrain.graph, options.layer or "height", vehicle, options.fill, options.fill_size)
-        note = f", in {terrain.crs or f'the frame {terrain.frame_id}'}"
+        note = whole.crs_note or f", in {terrain.crs or f'the frame {terrain.frame_id}'}"
         if layer.name in HEIGHT_LAYERS and is_from_gnss(terrain):
             note += f"; heights are {height_datum(terrain)}"
         return (

@@ -17,6 +17,7 @@ from terrain_recon.export.datum import height_datum
 from terrain_recon.export.rasters.cog import CogWriter, Tags, ascii_field
 from terrain_recon.export.rasters.cutout import Cutout, Progress, Read
 from terrain_recon.export.rasters.scaling import blank, halved_ids, holds_data, scaled_down
+from terrain_recon.export.rasters.warping import warped
 from terrain_recon.files.writing import drafted
 
 _UNITS = {"variance": "m^2", "slope": "degree"} | dict.fromkeys((*HEIGHT_LAYERS, "step", "roughness", "change"), "m")
@@ -31,6 +32,7 @@ def write_geotiff(
 
     Overviews are averages, unless the raster `holds_ids`, such as those of classes.
     """
+    cutout, read = warped(cutout, read, is_smooth=name in HEIGHT_LAYERS)
     cutout.check_size()
     side = 256 if cutout.columns * cutout.rows < _MOST_SMALL_BLOCKS * 256**2 else 512
     with drafted(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool, draft.open("wb") as file:

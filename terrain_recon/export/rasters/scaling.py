@@ -6,6 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 
 def scaled_down(values: NDArray[Any], factor: int) -> NDArray[Any]:
@@ -43,6 +44,16 @@ def blurred(values: NDArray[Any], reach: int) -> NDArray[np.float64]:
         for part in (np.where(known, values, 0), known)
     )
     return np.where(known, sums / np.maximum(weights, 1e-12), np.nan)
+
+
+def interpolated(values: NDArray[Any], rows: NDArray[Any], columns: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Interpolate bilinearly between the known cells around each place. Also return their total weight."""
+    known = ~np.isnan(values)
+    sums, weights = (
+        ndimage.map_coordinates(part.astype(float), [rows, columns], order=1)
+        for part in (np.where(known, values, 0), known)
+    )
+    return sums / np.maximum(weights, 1e-12), weights
 
 
 def blank(shape: tuple[int, ...], like: NDArray[Any]) -> NDArray[Any]:

@@ -31,12 +31,14 @@ class Coverage:
     resolution: float
     measured: int = 0
     filled: int = 0
+    drops: int = 0  # where the sensor should have seen ground and did not
     corners: list[NDArray[Any]] = field(default_factory=list)  # of the convex hull of each block, in cells
 
-    def add(self, ix: int, iy: int, measured: NDArray[Any]) -> None:
+    def add(self, ix: int, iy: int, measured: NDArray[Any], drops: NDArray[Any]) -> None:
         """Add a block whose cells hold 1 where they were measured, 0 where they were filled in, and otherwise NaN."""
         self.measured += int(np.count_nonzero(measured == 1))
         self.filled += int(np.count_nonzero(measured == 0))
+        self.drops += int(np.count_nonzero(drops == 1))
         if (known := cv2.findNonZero(np.isfinite(measured).astype(np.uint8))) is not None:
             self.corners.append(cv2.convexHull(known).reshape(-1, 2) + np.array([ix, iy]))
 
@@ -68,6 +70,8 @@ def _site(terrain: StoredMap, coverage: Coverage, path: DrivenPath) -> dict[str,
         ("Ground measured", _area_text(coverage.measured * cell_area)),
         ("Ground filled in", _area_text(coverage.filled * cell_area)),
     ]
+    if coverage.drops * cell_area >= 1:
+        rows.append(("Possible ditch or water", _area_text(coverage.drops * cell_area)))
     if path.runs:
         rows.append(("Distance driven", length_text(path.length)))
     if len(dates := path.stamps[(path.stamps > _CALENDAR[0]) & (path.stamps < _CALENDAR[1])]):

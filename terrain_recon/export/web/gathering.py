@@ -37,7 +37,7 @@ def gather(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, progress
             progress(done / len(blocks))
             grids = read_ground(cutout, (ix, iy, BLOCK, BLOCK), vehicle, layer)
             ground.add(ix, iy, grids)
-            coverage.add(ix, iy, grids["measured"])
+            coverage.add(ix, iy, grids["measured"], grids["drop"])
             if layer == "ground" and not ground_only:
                 voxels.add(ix, iy)
         if ground.chunks:

@@ -155,7 +155,8 @@ def read_ground(cutout: Cutout, cells: Cells, vehicle: VehicleSettings, layer: s
         "measured": np.where(has_height, region.measured, np.nan),
         "intensity": region.intensity,
         "slope": driving.slope,
-        "traversability": driving.traversability,
+        "traversability": np.where(driving.may_drop, 0, driving.traversability),
+        "drop": driving.may_drop,
     }
     for channel, name in enumerate(("red", "green", "blue")):
         grids[name] = np.where(has_photo, photo[..., channel], np.nan)

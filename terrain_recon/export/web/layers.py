@@ -229,7 +229,10 @@ def _traversability(ground: PageGround, resolution: float, vehicle: VehicleSetti
 
 def _coverage(ground: PageGround) -> PageLayer:
     codes = np.where(ground.values("measured") >= 0.5, 1, 2).astype(np.uint8)
-    classes = [("Measured", _MEASURED), ("Filled in", _FILLED_IN)]
+    classes: list[Swatch] = [("Measured", _MEASURED), ("Filled in", _FILLED_IN)]
+    if (is_drop := ground.values("drop") >= 0.5).any():
+        classes.append(("Possible ditch or water", LIMIT_COLORS[-1]))
+        codes[is_drop] = len(classes)
     return class_layer("Coverage", "Where the ground's height comes from", classes, codes)
 
 
