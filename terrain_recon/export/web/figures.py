@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.backend.pose_graph import PoseGraph
 from terrain_recon.backend.solver import gnss_residuals
-from terrain_recon.export.datum import height_datum
+from terrain_recon.export.datum import height_datum, is_from_gnss
 from terrain_recon.export.web.path import DrivenPath
 from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.mapping.verdict import verdict_of
@@ -106,7 +106,7 @@ def _coordinates(terrain: StoredMap) -> dict[str, Any]:
     if terrain.crs:
         crs = pyproj.CRS(terrain.crs)
         system = f"{crs.name} ({':'.join(code)})" if (code := crs.to_authority()) else crs.name
-    datum = height_datum(terrain)
+    datum = height_datum(terrain) if is_from_gnss(terrain) else "as the vehicle recorded them, not tied to sea level"
     return {
         "heading": "Coordinates",
         "rows": [("System", system), ("Heights", datum[0].upper() + datum[1:])],

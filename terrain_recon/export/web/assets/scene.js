@@ -10,7 +10,7 @@ export const DOUBTFUL_COLOR = [255, 110, 0];
 const QUAD_PIXELS = { fast: 5, slow: 10 }; // A chunk is drawn more coarsely while its quads stay under this size.
 const COARSEST_LEVEL = 4;
 // The width of each kind of line in pixels, and its opacity where it is seen and where something hides it.
-const PATH_STYLE = { color: [255, 255, 255], width: 1.6, seen: 0.75, hidden: 0 };
+const PATH_STYLE = { color: [70, 150, 255], width: 1.6, seen: 0.75, hidden: 0 };
 const DOUBTFUL_STYLE = { color: DOUBTFUL_COLOR, width: 6, seen: 1, hidden: 0.6 };
 
 export class Scene {
