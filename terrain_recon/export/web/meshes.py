@@ -61,7 +61,7 @@ class PageMesh:
 
     def described(self, origin: NDArray[np.float64], codes: Mapping[str, NDArray[np.uint8]]) -> dict[str, Any]:
         """Pack the mesh, with its vertices in centimetres from `origin` and with the layers' codes for them."""
-        columns = dict(zip(("east", "north", "up"), np.rint((self.vertices - origin) * 100).T, strict=True))
+        columns = _centimetres(self.vertices - origin)
         columns["faces"] = self.faces.ravel()
         if len(self.colors):
             # A vertex that only textured faces have needs no colour.
@@ -69,3 +69,12 @@ class PageMesh:
             columns["hasPhoto"] = has_photo.astype(np.uint8)
             columns |= dict(zip(("red", "green", "blue"), np.where(has_photo, self.colors.T, np.uint8(0)), strict=True))
         return {"columns": packed_columns(columns | dict(codes)), "parts": [part.described() for part in self.parts]}
+
+
+def packed_size(vertices: NDArray[np.floating[Any]]) -> int:
+    """Return about the bytes that some vertices take in the page."""
+    return len(json.dumps(packed_columns(_centimetres(vertices - vertices[0]))))
+
+
+def _centimetres(vertices: NDArray[np.floating[Any]]) -> dict[str, NDArray[Any]]:
+    return dict(zip(("east", "north", "up"), np.rint(vertices * 100).T, strict=True))

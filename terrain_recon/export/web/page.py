@@ -28,7 +28,7 @@ from terrain_recon.files.writing import drafted
 from terrain_recon.map.terrain_map import StoredMap
 
 BUDGET = 20_000_000  # bytes
-_TEXTURE_SHARE = 0.85  # of the room that is left for textures; the rest is for the vertices of the textured ground
+_TEXTURE_SHARE = 0.97  # of the room that is left for textures; the rest is for the mask of the textured ground
 _SPARE = 2000  # bytes for the note on thinning
 _ASSETS = resources.files(__package__) / "assets"
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\S+)";\n', re.MULTILINE)

@@ -17,7 +17,7 @@ from PIL import Image
 from terrain_recon.export.rasters.cutout import Progress
 from terrain_recon.export.web.ground import PageGround
 from terrain_recon.export.web.layers import UNSEEN_BY_CAMERAS
-from terrain_recon.export.web.meshes import PageMesh, PagePart
+from terrain_recon.export.web.meshes import PageMesh, PagePart, packed_size
 from terrain_recon.map.album import Album
 from terrain_recon.map.region import Region
 from terrain_recon.mesh.export_pieces import cell_normals
@@ -38,6 +38,7 @@ _MOST_TEXELS = 40_000_000  # that a phone's memory holds
 _DETAIL = TextureDetail(sharpness=1.0, finest_texel=0.012)
 _LEAST_SHARPNESS = 0.08
 _OVERDRAFT = 1.3  # A square may take so many times its share of the room, since the later ones make up for it.
+_LAST_SHARE = 0.8  # The last one must leave room for the vertices of its ground.
 _WEBP_QUALITY = 78
 _TOLERANCE = 0.4  # of the samples' spacing, by which the ground's mesh may differ from them in height
 _WIDEST = 16  # samples between the vertices of that mesh
@@ -67,9 +68,9 @@ class _Allowance:
         sharpness = np.clip(self.detail.sharpness / np.clip(excess, 0.6, 9) ** 0.5, _LEAST_SHARPNESS, _DETAIL.sharpness)
         self.detail = replace(self.detail, sharpness=float(sharpness))
 
-    def spend(self, parts: list[PagePart], weight: float) -> bool:
-        """Take a square's parts out of the allowance, unless they do not fit in it. Return whether they did."""
-        size = sum(part.size for part in parts)
+    def spend(self, parts: list[PagePart], more: int, weight: float) -> bool:
+        """Take a square's parts and `more` bytes out of the allowance, if they fit in it. Return whether they did."""
+        size = more + sum(part.size for part in parts)
         texels = sum(part.texels for part in parts)
         self.weight -= weight
         if size > self.size or texels > self.texels:
@@ -112,7 +113,8 @@ def texture_page(
             ColoredMesh(structure.vertices[used], own_faces, structure.normals[used], structure.colors[used]),
         )
         textured, (of_ground, of_structure) = _within_share(album, meshes, allowance, weights[x, y])
-        is_kept = allowance.spend([*of_ground, *of_structure], weights[x, y])
+        of_vertices = sum(packed_size(meshes[0].vertices[part.originals]) for part in of_ground)
+        is_kept = allowance.spend([*of_ground, *of_structure], of_vertices, weights[x, y])
         result.is_thinned |= not is_kept or allowance.detail.sharpness < _DETAIL.sharpness / 2
         if not is_kept:
             continue
@@ -136,10 +138,10 @@ def _within_share(
         parts = [[_page_part(part) for part in each.parts] for each in textured]
         excess = allowance.excess([*parts[0], *parts[1]], weight)
         allowance.adapt(excess)
-        is_last = allowance.weight <= weight * _OVERDRAFT
-        if excess <= (1 if is_last else _OVERDRAFT) or allowance.detail == detail:
+        is_last = allowance.weight * _LAST_SHARE <= weight * _OVERDRAFT
+        if excess <= (_LAST_SHARE if is_last else _OVERDRAFT) or detail.sharpness <= _LEAST_SHARPNESS:
             return textured, parts
-        allowance.adapt(_OVERDRAFT)
+        allowance.adapt(_OVERDRAFT / _LAST_SHARE)
 
 
 def _page_part(part: TexturedPart) -> PagePart:
