@@ -113,7 +113,8 @@ def test_a_loaded_map_is_entered_although_the_odometry_starts_anew(cli, rig, tmp
 
     watcher.play(list(map(later, second)))
     end = start_of(first).inverse().apply(second.true_poses()[-1].pose.translation)
-    wait_for(lambda: np.allclose(watcher.vehicle.markers["vehicle", 0].position, end, atol=0.3))
+    # There is no arrow while the vehicle is lost.
+    wait_for(lambda: any(np.allclose(arrow.position, end, atol=0.3) for arrow in watcher.vehicle.markers.values()))
     watcher.wait_for_single_walls(first, start_of(first))
 
 
