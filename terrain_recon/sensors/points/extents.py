@@ -22,7 +22,7 @@ _GAP_SPREAD = 2.0  # A gap of more than this many times the usual one between tw
 _SMALLEST_THING = 0.3  # m. Whatever matters to a vehicle is at least this long in one direction.
 _MAX_NEIGHBOURS = 2  # No more are asked of any return. Three drops of rain are hardly ever found together.
 _SECTORS = 24  # Specks are counted in this many sectors around the sensor,
-_SHELLS = 64  # and in this many shells, each a metre thick.
+_SHELLS = 12  # and in this many shells, each a metre thick. A drop's echo is too faint to come from farther.
 _CLOUD_SPECKS = 6  # With this many in one shell of one sector, it holds a cloud.
 
 
@@ -69,7 +69,7 @@ def find_clutter(returns: Returns, extents: NDArray[np.uint8], is_high: NDArray[
     is_in_air = np.zeros(len(is_high), np.bool_)
     specks = np.zeros((_SECTORS, _SHELLS), np.int32)
     for point in range(len(is_high)):
-        if returns.pixels[point] < 0:
+        if returns.pixels[point] < 0 or returns.ranges[point] >= _SHELLS:
             continue
         row, column = divmod(returns.pixels[point], columns)
         if is_high[point] or _is_undercut(image, row, column, reach, returns.ranges[point]):
@@ -89,7 +89,7 @@ def find_clutter(returns: Returns, extents: NDArray[np.uint8], is_high: NDArray[
 def _bin_of(returns: Returns, point: int) -> tuple[int, int]:
     """Return the sector of a point, and its shell."""
     columns = returns.nearest.shape[1]
-    return returns.pixels[point] % columns * _SECTORS // columns, min(int(returns.ranges[point]), _SHELLS - 1)
+    return returns.pixels[point] % columns * _SECTORS // columns, int(returns.ranges[point])
 
 
 @kernel
