@@ -22,7 +22,7 @@ setup(
         ("share/terrain_recon/config", glob("config/*.*")),
     ],
     install_requires=[
-        "charset-normalizer>=3.3",
+        "beautifulsoup4>=4.10",
         "contourpy>=1.0.7",
         "coverage>=7.6.1",  # numba cannot be imported beside an older one, such as Ubuntu installs with colcon
         "laspy[lazrs]>=2.5",

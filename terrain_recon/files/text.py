@@ -3,14 +3,11 @@
 import re
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from terrain_recon.errors import InputError
 from terrain_recon.files.outputs import kind_of, note_input
 
 MAX_TEXT_BYTES = 300_000_000
-# Ranked, as rows of numbers give the library no language to go by.
-_ENCODINGS = {"utf_16": 0, "utf_8": 1, "cp1252": 2, "latin_1": 3, "utf_16_le": 4, "utf_16_be": 4}
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # Of a file with no byte-order mark.
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
@@ -35,8 +32,11 @@ def read_undecoded(path: Path, limit: int) -> bytes:
 
 
 def decode_text(data: bytes) -> str:
-    readings = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=0.9)
-    text = str(min(readings, key=lambda reading: _ENCODINGS[reading.encoding], default=""))
+    """Return the text of these bytes, with Unix line ends, plain spaces and no padding."""
+    from bs4 import UnicodeDammit  # It is slow to import.
+
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
+    text = re.sub("\0(?<!\0\0)(?!\0)", "", text)  # Single zeros pad UTF-16 that has no mark. A run of them is damage.
     return re.sub("\r\n?", "\n", text).replace("\u00a0", " ").rstrip("\x1a")
 
 
