@@ -190,7 +190,7 @@ def _walk_column(
         z = zs[index]
         is_ground[index] = False
         for back in range(max(index - 2, 0), index):  # A ray that glances off an obstacle's top is occluded by it too.
-            if zs[back] > last_z + f32(2 * _MAX_STEP):
+            if zs[back] > max(last_z, rim_z) + f32(2 * _MAX_STEP):
                 occluders[index] = min(occluders[index], runs[back])
         if _is_reflection(run, z, last_run, max(last_z, rim_z), slope, occluders[index]):
             even_from = index + 1
