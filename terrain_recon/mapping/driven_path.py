@@ -5,7 +5,9 @@ so a voxel that was seen well outlasts a footprint that is set too large.
 """
 
 import math
+import statistics
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,18 +25,35 @@ Path = list[list[float]]  # Recent positions of the vehicle on the ground, in th
 _SPACING = 0.5  # m between the positions that are kept.
 _JUMP = 5.0  # m. The way between two positions that are farther apart is not known.
 _MAX_POSITIONS = 40
-_GROUND_ERROR = 0.3  # m. A sparse scan knows the altitude of the ground beneath the vehicle no better than this.
+_GROUND_REACH = 0.6  # m. The ground beneath the vehicle is sought this far from where it is expected.
+_GROUND_ERROR = 0.3  # m. An obstacle's returns may lie this far beneath the path, as on a slope.
 
 
-def extend_path(path: Path, position: list[float]) -> bool:
-    """Add a position to the path if the vehicle has moved far enough, and return whether it has."""
-    moved = math.dist(position[:2], path[-1][:2]) if path else math.inf
-    if moved > _JUMP:
+class _Vehicle(NamedTuple):
+    half_width: float  # m
+    height: float  # m
+    max_step: float  # m
+    max_gradient: float
+
+
+def has_moved_on(path: Path, x: float, y: float) -> bool:
+    """Return whether a place is far enough from the end of the path to be added to it."""
+    return not path or math.dist((x, y), path[-1][:2]) > _SPACING
+
+
+def extend_path(path: Path, position: list[float]) -> None:
+    """Add a position to the path, which begins anew after a jump."""
+    if path and math.dist(position[:2], path[-1][:2]) > _JUMP:
         path.clear()
-    if moved > _SPACING:
-        path.append(position)
-        del path[:-_MAX_POSITIONS]
-    return moved > _SPACING
+    path.append(position)
+    del path[:-_MAX_POSITIONS]
+
+
+def mapped_ground_near(pool: VoxelPool, position: list[float]) -> float | None:
+    """Return the median altitude of the ground's voxels around a position, or None if there are none."""
+    corners = pool.corners_from(np.array(position))
+    heights = _ground_near_origin(pool.voxels, pool.extents, corners, pool.sizes)
+    return position[2] + statistics.median(heights) if heights else None
 
 
 def add_misses_along(
@@ -53,21 +72,49 @@ def add_misses_along(
     corners = pool.corners_from(origin)
     firsts = np.zeros(len(corners), np.int64) if counts_before is None else counts_before
     _, _, right, left = vehicle.footprint
-    swept = np.array((min(-right, left) + 1.5 * pool.resolution, _GROUND_ERROR, vehicle.height), np.float32)
+    half_width = min(-right, left) + 1.5 * pool.resolution
+    gradient = math.tan(math.radians(vehicle.max_slope))
+    swept = _Vehicle(half_width, float(vehicle.height), float(vehicle.max_step), gradient)
     positions = (np.array(path) - origin).astype(np.float32)
     _add_misses(pool.voxels, pool.extents, firsts, corners, pool.sizes, positions, swept)
 
 
+@kernel
+def _ground_near_origin(pool: Records, extents: Records, corners: Floats, sizes: Floats) -> list[float]:
+    """Return the heights of the occupied ground voxels within _GROUND_REACH of the place that `corners` count from."""
+    heights = []
+    xyz = np.empty((3, BATCH), np.float32)
+    half = TILE_SIZE * sizes[0] / 2
+    for at in range(len(extents)):
+        if max(abs(corners[at, 0] + half), abs(corners[at, 1] + half)) > half + _GROUND_REACH:
+            continue
+        voxels = pool[extents[at].start : extents[at].start + extents[at].count]
+        for first in range(0, len(voxels), BATCH):
+            batch = voxels[first : first + BATCH]
+            voxel_centroids(batch, corners[at], sizes, xyz[0], xyz[1], xyz[2])
+            for index in range(len(batch)):
+                is_near = max(abs(xyz[0, index]), abs(xyz[1, index]), abs(xyz[2, index])) < _GROUND_REACH
+                if is_near and batch[index].log_odds > 0 and batch[index].ground_share >= MIN_GROUND_SHARE:
+                    heights.append(float(np.float64(xyz[2, index])))
+    return heights
+
+
 @inlined
-def _is_swept(x: float, y: float, z: float, path: Floats, leg: int, swept: Floats, lowest: float) -> bool:
-    """Return whether a position lies in the volume that the vehicle swept on one leg of the path."""
+def _is_swept(voxel: Any, x: float, y: float, z: float, path: Floats, leg: int, vehicle: _Vehicle) -> bool:
+    """Return whether a voxel at this position lies in the volume that the vehicle swept on one leg of the path.
+
+    What was labelled as ground is spared as far up as the vehicle could have driven over it, as a step or a slope.
+    """
     east = path[leg + 1, 0] - path[leg, 0]
     north = path[leg + 1, 1] - path[leg, 1]
     dx = x - path[leg, 0]
     dy = y - path[leg, 1]
     along = min(max((dx * east + dy * north) / (east * east + north * north), 0.0), 1.0)
     rise = z - path[leg, 2] - along * (path[leg + 1, 2] - path[leg, 2])
-    return bool((dx - along * east) ** 2 + (dy - along * north) ** 2 < swept[0] ** 2 and lowest < rise < swept[2])
+    aside = math.sqrt((dx - along * east) ** 2 + (dy - along * north) ** 2)
+    is_ground = voxel.ground_share >= MIN_GROUND_SHARE
+    lowest = max(vehicle.max_step, vehicle.max_gradient * aside) if is_ground else -_GROUND_ERROR
+    return bool(aside < vehicle.half_width and lowest < rise < vehicle.height)
 
 
 @kernel
@@ -78,9 +125,9 @@ def _add_misses(
     corners: Floats,
     sizes: Floats,
     path: Floats,
-    swept: Floats,
+    vehicle: _Vehicle,
 ) -> None:
-    """Test each extent's voxels from `firsts` on. `swept` is a half width, the ground's error, and a height."""
+    """Test each extent's voxels from `firsts` on."""
     xyz = np.empty((3, BATCH), np.float32)
     near_legs = np.empty(len(path), np.int64)
     half = TILE_SIZE * sizes[0] / 2
@@ -89,7 +136,8 @@ def _add_misses(
         corner = corners[at]
         count = 0
         for leg in range(len(path) - 1):
-            reach = half + swept[0] + abs(path[leg + 1, 0] - path[leg, 0]) + abs(path[leg + 1, 1] - path[leg, 1])
+            length = abs(path[leg + 1, 0] - path[leg, 0]) + abs(path[leg + 1, 1] - path[leg, 1])
+            reach = half + vehicle.half_width + length
             near_legs[count] = leg
             count += max(abs(corner[0] + half - path[leg, 0]), abs(corner[1] + half - path[leg, 1])) < reach
         if not count:
@@ -101,9 +149,8 @@ def _add_misses(
                 voxel = batch[index]
                 if voxel.log_odds <= 0:
                     continue
-                lowest = swept[1] if voxel.ground_share >= MIN_GROUND_SHARE else -swept[1]
                 for near in range(count):
-                    if _is_swept(xyz[0, index], xyz[1, index], xyz[2, index], path, near_legs[near], swept, lowest):
+                    if _is_swept(voxel, xyz[0, index], xyz[1, index], xyz[2, index], path, near_legs[near], vehicle):
                         voxel.log_odds -= MISS_LOG_ODDS
                         extent.changes = max(extent.changes, 0) + (voxel.log_odds <= 0)
                         break

@@ -11,7 +11,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.channels import PointValues
 from terrain_recon.mapping.clearing import add_earlier_misses, add_misses
-from terrain_recon.mapping.driven_path import add_misses_along, extend_path
+from terrain_recon.mapping.driven_path import add_misses_along, extend_path, has_moved_on, mapped_ground_near
 from terrain_recon.mapping.drop_fusion import add_shadows
 from terrain_recon.mapping.measurement import Measurement, SensedArea
 from terrain_recon.mapping.painter import Painter
@@ -49,6 +49,7 @@ class PointFusionState:
     scan_counts: dict[str, int] = field(default_factory=dict)  # By topic.
     recent_scans: dict[str, list[EarlierScan]] = field(default_factory=dict)  # By topic, oldest first.
     path: list[list[float]] = field(default_factory=list)  # The vehicle's last positions on the ground.
+    body_height: float | None = None  # m of the body's origin over the mapped ground, when that was last known.
 
 
 class PointFusion:
@@ -115,10 +116,8 @@ class PointFusion:
 
     def _add_misses(self, scan: Scan, posed: PosedFrame, confirm_scans: int) -> None:
         """Lower the log-odds of the voxels that the vehicle drove through, and of those that rays passed through."""
-        path = self._state.path
-        is_driving = scan.viewpoint[2] - scan.ground_altitude < _HIGHEST_MAST and not scan.frame.planar
-        if is_driving and extend_path(path, [*posed.body.translation[:2].tolist(), scan.ground_altitude]):
-            add_misses_along(self._pool, path[-2:], self._settings.vehicle)
+        if scan.viewpoint[2] - scan.ground_altitude < _HIGHEST_MAST and not scan.frame.planar:
+            self._drive_to(posed.body.translation, scan.ground_altitude)
         number = self._state.scan_counts.get(posed.frame.topic, 0) + 1
         self._state.scan_counts[posed.frame.topic] = number
         # A miss is -2, down to this clamp, and a hit is +1. So `confirm_scans` hits bring a voxel from the clamp to
@@ -126,6 +125,23 @@ class PointFusion:
         min_log_odds = min(1 - confirm_scans, -1)
         may_skip = confirm_scans >= _MIN_CONFIRM_TO_SKIP
         add_misses(self._pool, scan, min_log_odds, number if may_skip else _SKIP_NONE)
+
+    def _drive_to(self, body: NDArray[np.float64], ground_altitude: float) -> None:
+        """Extend the driven path to the ground beneath the body, and clear its new leg.
+
+        A sparse scan may misjudge `ground_altitude` by a metre, so it serves only until the map shows the ground.
+        """
+        state = self._state
+        x, y, z = body.tolist()
+        if not has_moved_on(state.path, x, y):
+            return
+        if state.body_height is not None:
+            ground_altitude = z - state.body_height
+        if (mapped := mapped_ground_near(self._pool, [x, y, ground_altitude])) is not None:
+            ground_altitude = mapped
+            state.body_height = z - mapped
+        extend_path(state.path, [x, y, ground_altitude])
+        add_misses_along(self._pool, state.path[-2:], self._settings.vehicle)
 
     def _add_misses_to_new_voxels(
         self, scan: Scan, topic: str, counts_before: NDArray[np.int64], confirm_scans: int

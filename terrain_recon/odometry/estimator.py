@@ -38,7 +38,7 @@ class FilterStep:
     missed_motion: Doubles  # what the given poses miss of the motion during the sweep, as `SweepMotion` takes it
     points: Doubles  # the scan's, deskewed, in the body's frame
     fit: ScanFit
-    saw_features: bool  # A camera measured the step.
+    saw_features: bool  # A camera measured the step, and well enough to check the given poses.
     scan_measurement: PoseMeasurement | None = None  # what was taken from the scan
     lost: bool = False
     undecided: float = 0.0  # m by which the scan contradicts the given step, where nothing can say which is right
@@ -91,7 +91,7 @@ class Estimator:
             fit, is_changed_world = self._without_sliding(fit, guess, points)
         twist_change = predicted.twist - self._track.state.twist
         unregistered = FilterStep(
-            guess, self._track.noise, twist_change, missed_motion, points, fit, bool(self._visual)
+            guess, self._track.noise, twist_change, missed_motion, points, fit, _is_precise(self._visual)
         )
         if self._scan.is_stereo:
             return replace(unregistered, noise=self._learnt_noise(predicted, guess, given))
@@ -249,6 +249,11 @@ class Estimator:
             accelerations = (state.twist - predicted.twist) ** 2 / max(self._seconds, 0.1)
         steps = given.innovation(state) ** 2 if given else noise.steps
         return noise.updated(accelerations, steps, self._nominal)
+
+
+def _is_precise(step: StepMeasurement | None) -> bool:
+    """Tell whether a step was measured better than the loose prior of registration, on each axis of its translation."""
+    return step is not None and bool(step.covariance.diagonal()[:3].max() < PARAMETERS.loose_prior**2)
 
 
 def _with_steps(state: FilterState, steps: list[StepMeasurement]) -> FilterState:

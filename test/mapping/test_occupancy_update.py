@@ -125,3 +125,16 @@ def test_the_sigma_of_a_height_follows_the_noise_along_the_beam_and_in_its_direc
         sigmas = SIGMAS[fuser.voxels_in(box((run - 0.5, run + 0.5), (-0.3, 0.3), (-0.1, 0.1)))["sigma"]]
         expected = np.linalg.norm([0.02 * 1.6 / np.hypot(run, 1.6), 0.002 * run, 0.01])
         assert np.median(sigmas) == pytest.approx(expected, rel=0.12)
+
+
+@pytest.mark.parametrize(("height", "log_odds_after"), [(0.12, 1), (0.26, -1)])
+def test_driving_through_clears_false_ground_that_the_vehicle_could_not_have_driven_over(height, log_odds_after):
+    fuser = Fuser()
+    fuser.look([box((6.0, 6.3), (-0.15, 0.15), (0, height))])
+    for submap in (active.submap for active in fuser.atlas.active.values()):
+        submap.voxels["ground_share"] = 255
+    top = box((6.0, 6.3), (-0.15, 0.15), (height - 0.05, height + 0.02))
+    assert log_odds(fuser, top) == {1}
+    for x in (5.2, 5.9, 6.6):  # It is in the blind disc from here on, so no ray clears it.
+        fuser.look(x=x)
+    assert log_odds(fuser, top) == {log_odds_after}

@@ -9,7 +9,7 @@ A voxel with positive log-odds is occupied if
 - the log-odds of the voxels around it add up to enough.
 
 A voxel with low log-odds is never occupied if it lies under well-measured ground, where it must be a reflection, or
-if it was seen only from afar although the ground beneath it was seen from close by. `trails` finds what is left of
+if it was seen only from afar although the ground of its column was seen from close by. `trails` finds what is left of
 passing vehicles whose lower part was cleared, and those voxels count as free.
 """
 
@@ -110,11 +110,11 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         is_weak = log_odds < CONFIDENT_LOG_ODDS
         depth = (lowest_confident_ground[cell] - level) * step
         is_reflection = is_weak & (depth > _MIN_REFLECTION_DEPTH) & (depth < _MAX_REFLECTION_DEPTH)
-        is_ground = (levels_up <= 1) | (depth == 0)
-        is_ground &= is_positive & (voxel.ground_share >= MIN_GROUND_SHARE) & ~is_reflection
         is_far_view = voxel.sigma > best_ground_sigma[cell] + _CLOSER_SIGMA_STEPS
         is_far_view &= levels_up * step < _IN_VIEW_HEIGHT
         is_unconfirmed = is_positive & is_weak & is_far_view
+        is_ground = (levels_up <= 1) | (depth == 0)
+        is_ground &= is_positive & (voxel.ground_share >= MIN_GROUND_SHARE) & ~is_reflection & ~is_unconfirmed
         contributes = ~(is_ground | is_unconfirmed | is_reflection)
         is_certain = log_odds >= CONFIDENT_LOG_ODDS * (2 - (solid_voxels[cell] * step > _MIN_POST_HEIGHT))
         occupied[index] = is_ground | is_certain
