@@ -103,7 +103,7 @@ def _text_of(path: Path, most_rows: int) -> str:
     data = read_undecoded(path, MAX_TABLE_BYTES)
     if (data.count(b"\n") or data.count(b"\r")) > most_rows + _TOP_ROWS:  # decoding takes several copies
         raise InputError(f"{path} has more than the limit of {most_rows:,} rows; thin it out.")
-    return decode_text(data)
+    return decode_text(data, path)
 
 
 def _lines(text: str, path: Path) -> Iterator[str]:

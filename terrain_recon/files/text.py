@@ -11,8 +11,8 @@ _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # Of a file with no byte-orde
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """Return a file's text, whatever its byte-order mark, code page and line ends. `limit` is in bytes."""
-    return decode_text(read_undecoded(path, limit))
+    """Return the text of a file in UTF-8, in Windows-1252, or with any byte-order mark. `limit` is in bytes."""
+    return decode_text(read_undecoded(path, limit), path)
 
 
 def read_undecoded(path: Path, limit: int) -> bytes:
@@ -31,12 +31,17 @@ def read_undecoded(path: Path, limit: int) -> bytes:
     return data
 
 
-def decode_text(data: bytes) -> str:
-    """Return the text of these bytes, with Unix line ends, plain spaces and no padding."""
+def decode_text(data: bytes, path: Path) -> str:
+    """Return the text of a file's bytes, with Unix line ends and plain spaces. Raises InputError if they hold none."""
     from bs4 import UnicodeDammit  # It is slow to import.
 
     text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
-    text = re.sub("\0(?<!\0\0)(?!\0)", "", text)  # Single zeros pad UTF-16 that has no mark. A run of them is damage.
+    if (zero := text.find("\0")) >= 0:
+        line = text.count("\n", 0, zero) + 1
+        raise InputError(
+            f"Line {line} of {path} is not plain text: it has zero bytes. The file is binary or damaged, or it is "
+            "UTF-16 with no byte-order mark; save it as UTF-8."
+        )
     return re.sub("\r\n?", "\n", text).replace("\u00a0", " ").rstrip("\x1a")
 
 

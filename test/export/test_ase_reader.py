@@ -77,7 +77,7 @@ def _child_first(text):
 
 DIALECTS = {
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "utf-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
     "shift-jis with a brace byte in a name": lambda text: text.replace('"arm"', '"ボマ表"').encode("cp932"),
     "windows-1252": lambda text: text.replace('"arm"', '"Träger"').encode("cp1252"),

@@ -13,7 +13,7 @@ from terrain_recon.export.ase.geometry import read_surfaces
 from terrain_recon.export.ase.materials import MaterialList
 from terrain_recon.export.ase.syntax import AseEntry, AseSource, parse
 from terrain_recon.export.meshes.scene import Floats, Node, duration_of
-from terrain_recon.files.text import decode_text, read_text
+from terrain_recon.files.text import MAX_TEXT_BYTES, decode_text, read_undecoded
 
 MAX_GENERATIONS = 200
 _OBJECTS = ("GEOMOBJECT", "HELPEROBJECT", "CAMERAOBJECT", "LIGHTOBJECT", "SHAPEOBJECT")
@@ -34,14 +34,19 @@ def is_ase_file(path: Path) -> bool:
     """Tell whether a file has the suffix of an ASE file, or begins as one does."""
     try:
         with path.open("rb") as file:
-            return path.suffix.lower() == ".ase" or _SIGNATURE in decode_text(file.read(1024)).upper()
-    except OSError:
+            return path.suffix.lower() == ".ase" or _SIGNATURE in decode_text(file.read(1024), path).upper()
+    except (OSError, InputError):
         return False
 
 
 def read_ase(path: Path, warn: Callable[[str], None] = lambda _: None) -> AseScene:
     """Read a file. A fault in it raises an InputError that names the line."""
-    source = AseSource(str(path), read_text(path))
+    data = read_undecoded(path, MAX_TEXT_BYTES)
+    try:
+        source = AseSource(str(path), decode_text(data, path))
+    except InputError as error:  # Adobe's colour swatches are binary files with the same suffix.
+        raise InputError(f"This is not a 3ds Max ASCII scene that can be read. {error}") from error
+    del data
     if not any(sign in source.text[:100_000].upper() for sign in (_SIGNATURE, "*GEOMOBJECT")):
         raise InputError(f"{path} is not a 3ds Max ASCII scene, which begins with {_SIGNATURE}; export it as one.")
     root = parse(source)

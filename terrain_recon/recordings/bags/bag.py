@@ -146,7 +146,7 @@ def _read_metadata(folder: Path, files: list[Path], warn: Warn) -> Contents | No
         for entry in metadata["topics_with_message_count"]:
             topic = entry["topic_metadata"]
             contents.add(topic_name(topic["name"]), str(topic["type"]), int(entry["message_count"]))
-    except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
+    except (InputError, yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
         warn(f"{path} is damaged; using all that is readable in the bag's files.")
         return None
     present = {file.name for file in files}
