@@ -23,7 +23,7 @@ def test_a_short_file_with_few_letters_keeps_its_text(read, words, encoding):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
 def test_a_file_with_a_byte_order_mark_keeps_the_letters_of_any_script(read, encoding):
-    assert read("\ufeffучасток 一 池\n".encode(encoding)) == "участок 一 池\n"
+    assert read("\ufeff".encode(encoding) + "участок 一 池\n".encode(encoding)) == "участок 一 池\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
