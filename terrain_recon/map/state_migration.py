@@ -13,9 +13,10 @@ Stored = dict[str, Any]
 
 
 def migrate_state(state: Stored) -> Stored:
-    """Return the state in the present layout. Raises KeyError or TypeError if it is damaged."""
+    """Return the state in the present layout. Raises KeyError, TypeError or ValueError if it is damaged."""
     if history := state.get("navigation", {}).get("history"):
         _rename_witness(history["corrector"]["standstill"])
+        _name_static_links(state["navigation"]["links"])
     if "mapper" not in state:
         return state
     # Earlier releases kept the three stages in one section.
@@ -27,7 +28,16 @@ def migrate_state(state: Stored) -> Stored:
     return migrated
 
 
+def _name_static_links(links: Stored) -> None:
+    """Turn each TF link that was stored as a row of values into a record."""
+    for child, link in links.items():
+        if isinstance(link, list):
+            parent, rotation, translation = link
+            links[child] = {"parent": parent, "pose": {"rotation": rotation, "translation": translation}}
+
+
 def _rename_witness(standstill: Stored) -> None:
+    """Give the field that was called `witness` its present name, `turned`."""
     for record in (standstill, *standstill["marks"]):
         if "witness" in record:
             record["turned"] = record.pop("witness")

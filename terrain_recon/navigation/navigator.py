@@ -15,17 +15,29 @@ from terrain_recon.messages.types import Fix, FrameLinks, ImuReading, Navigation
 from terrain_recon.navigation.imu_buffer import ImuBuffer
 from terrain_recon.navigation.poses.clocks import Clocks, ZeroStamps
 from terrain_recon.navigation.poses.conflict import ConflictWatch
+from terrain_recon.navigation.poses.course import CourseState
 from terrain_recon.navigation.poses.from_file import FilePoses
 from terrain_recon.navigation.poses.geodesy import UtmZone
-from terrain_recon.navigation.poses.history import History
+from terrain_recon.navigation.poses.history import History, HistoryState
 from terrain_recon.navigation.poses.missing import MissingPoses
 from terrain_recon.navigation.poses.sources import GnssSource, PoseSource, Source
 from terrain_recon.navigation.sample import Placement, Sample, Unplaced, corrected_pose
 from terrain_recon.navigation.tf.mounting import Mounting
 from terrain_recon.navigation.tf.poses import TfPoses
-from terrain_recon.navigation.tf.tree import MAX_FRAMES, WORLD_FRAMES, FrameTree, is_named
+from terrain_recon.navigation.tf.tree import MAX_FRAMES, WORLD_FRAMES, FrameTree, StaticLink, is_named
+from terrain_recon.runtime.state_codec import decode, encode
 
 _MAX_WARNINGS = 200
+
+
+@dataclasses.dataclass
+class NavigatorState:
+    """What a resumed run needs of the given poses and of TF."""
+
+    history: HistoryState
+    links: dict[str, StaticLink]  # by child frame
+    epsg: int | None = None  # of the UTM zone, where GNSS gives the poses
+    course: CourseState = dataclasses.field(default_factory=CourseState)
 
 
 class Navigator:
@@ -260,22 +272,24 @@ class Navigator:
         }
 
     def state(self) -> dict[str, Any]:
-        """Return all that a resumed run needs, in the types that JSON has."""
-        state: dict[str, Any] = {"history": self._history.state(), "links": self._tree.state()}
+        """Return an encoded `NavigatorState`."""
+        state = NavigatorState(self._history.state(), self._tree.static_links())
         if isinstance(self._source, GnssSource):
-            state |= {"epsg": self._source.zone and self._source.zone.epsg, "course": self._source.course.state()}
-        return state
+            state.epsg = self._source.zone.epsg if self._source.zone else None
+            state.course = self._source.course.state
+        return encode(state)
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, stored: dict[str, Any]) -> None:
         """Go on from `state()`. Raises MapError, here or at the first pose, if the map is in another frame."""
-        if not state:
+        if not stored:
             return
-        self._history.restore(state["history"])
+        state = decode(NavigatorState, stored)
+        self._history.restore(state.history)
         self._history.check_frame(self._source.frame, self._settings.closes_loops)
-        self._tree.restore(state["links"])
-        if isinstance(self._source, GnssSource) and state.get("epsg"):
-            self._source.zone = UtmZone(state["epsg"])
-            self._source.course.restore(state["course"])
+        self._tree.add_static_links(state.links)
+        if isinstance(self._source, GnssSource) and state.epsg:
+            self._source.zone = UtmZone(state.epsg)
+            self._source.course.state = state.course
 
     def _warn(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < _MAX_WARNINGS:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from typing import Any
+from dataclasses import dataclass
 
 from terrain_recon.geometry.transform import wrap_angle
 from terrain_recon.messages.types import SECOND
@@ -24,19 +24,26 @@ _MIN_REVERSE = 30.0  # m
 _MAX_REVERSE = 100.0  # m
 
 
+@dataclass
+class CourseState:
+    """What the course has shown of the way that the vehicle faces. It is stored for resuming."""
+
+    attitude: tuple[float, float] | None = None  # heading and climb
+    forward: float = 0.0  # m driven forward in all
+    backward: float = 0.0  # m of the present reversal
+
+
 class CourseAttitude:
     """Points each fix along the chord that is centred on it. The heading is held at rest and kept in reverse."""
 
     def __init__(self) -> None:
-        self._attitude: tuple[float, float] | None = None  # heading and climb
+        self.state = CourseState()
         self._trail: deque[Vector] = deque(maxlen=64)
         self._waiting: deque[Sample] = deque()
         self._recent: deque[Vector] = deque(maxlen=4)
         self._noise = Jitter()
         self._speed = 0.0
         self._top_speed = 0.0
-        self._forward = 0.0  # m driven forward in all
-        self._backward = 0.0  # m of the present reversal
 
     def add(self, sample: Sample) -> list[Sample]:
         """Take the next sample, and return those whose attitude is now known."""
@@ -58,14 +65,6 @@ class CourseAttitude:
         done = [self._with_attitude(sample, self._waiting[-1]) for sample in self._waiting]
         self._waiting.clear()
         return done
-
-    def state(self) -> dict[str, Any]:
-        return {"attitude": self._attitude, "forward": self._forward, "backward": self._backward}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self._attitude = state["attitude"] and tuple(state["attitude"])
-        self._forward = state["forward"]
-        self._backward = state["backward"]
 
     @property
     def _arm(self) -> float:
@@ -93,23 +92,24 @@ class CourseAttitude:
             self._trail.append(here)
             x, y, z = minus(ahead, behind)
             drifts = self._speed < min(_DRIFT_SHARE * self._top_speed, _DRIFT_SPEED)
-            if not drifts and math.hypot(x, y) >= (1.0 if self._attitude else 1.5) * arm:
+            if not drifts and math.hypot(x, y) >= (1.0 if self.state.attitude else 1.5) * arm:
                 self._set_attitude(math.atan2(y, x), math.atan2(z, math.hypot(x, y)), step)
-        sample.quaternion = facing(*(self._attitude or (0.0, 0.0)))
-        sample.guessed = self._attitude is None
+        sample.quaternion = facing(*(self.state.attitude or (0.0, 0.0)))
+        sample.guessed = self.state.attitude is None
         return sample
 
     def _set_attitude(self, course: float, climb: float, step: float) -> None:
         """Face along the course, or against it if the vehicle has begun to reverse."""
+        state = self.state
         climb = min(max(climb, -_MAX_CLIMB), _MAX_CLIMB)
-        against = self._attitude is not None and abs(wrap_angle(course - self._attitude[0])) > math.radians(110)
-        if against and self._backward < min(max(3 * self._forward, _MIN_REVERSE), _MAX_REVERSE):
-            self._attitude = (wrap_angle(course + math.pi), -climb)
-            self._backward += step
+        against = state.attitude is not None and abs(wrap_angle(course - state.attitude[0])) > math.radians(110)
+        if against and state.backward < min(max(3 * state.forward, _MIN_REVERSE), _MAX_REVERSE):
+            state.attitude = (wrap_angle(course + math.pi), -climb)
+            state.backward += step
         else:
-            self._attitude = (course, climb)
-            self._forward = self._forward + step
-            self._backward = 0.0
+            state.attitude = (course, climb)
+            state.forward += step
+            state.backward = 0.0
 
 
 def _level_distance(a: Vector, b: Vector) -> float:

@@ -4,7 +4,6 @@ import bisect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from terrain_recon.config.navigation import HeadingSettings
 from terrain_recon.errors import MapError
@@ -15,7 +14,6 @@ from terrain_recon.navigation.heading.hindsight import StopBackfill
 from terrain_recon.navigation.poses.track import PoseBuffer
 from terrain_recon.navigation.sample import Sample
 from terrain_recon.navigation.timeline import MAX_LENGTH
-from terrain_recon.runtime.state_codec import decode, encode
 
 _KEPT_SPAN = 30 * SECOND  # of poses in memory
 _SAVED_SPAN = 5 * SECOND // 2  # of poses in the map file, for a run that resumes
@@ -24,7 +22,9 @@ _SAME_DRIVE_GAP = 10 * SECOND  # after the saved poses; a later pose begins anot
 
 
 @dataclass(frozen=True)
-class _HistoryState:
+class HistoryState:
+    """What a resumed run needs of the history of poses."""
+
     frame: str
     from_first_pose: bool
     start: tuple[float, ...] | None  # x, y, z and heading of the origin
@@ -137,17 +137,18 @@ class History:
         ready = [done for sample in final for done in self._backfill.add(sample)]
         return ready + self._backfill.flush() if ended else ready
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> HistoryState:
+        """Return the origin, what heading correction has learnt, and the last few samples."""
         stamps = self.track.stamps
         first = max(bisect.bisect_left(stamps, stamps[-1] - _SAVED_SPAN) - 2, 0) if stamps else 0
         recent = [] if self.file_span else self.track.values[first:]
         start = self._start
         if start is None and self._held:
             start = (*self._held[0].pose.translation.tolist(), self._held[0].attitude[0] - self._held[0].correction)
-        return encode(_HistoryState(self.frame, self.from_first_pose, start, self.corrector.state, recent))
+        return HistoryState(self.frame, self.from_first_pose, start, self.corrector.state, recent)
 
-    def restore(self, stored: dict[str, Any]) -> None:
-        state = decode(_HistoryState, stored)
+    def restore(self, state: HistoryState) -> None:
+        """Go on from a stored state. Raises MapError if its map has another kind of origin."""
         if state.from_first_pose != self.from_first_pose:
             origin = "first_pose" if state.from_first_pose else "source"
             raise MapError(f"The map was made with origin set to {origin}; set the same to resume it.")

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND, PoseReading
 from terrain_recon.navigation.rotations import Quaternion, Vector, finite, lerp, slerp, unit
@@ -22,6 +20,14 @@ MAX_FRAMES = 10_000
 def is_named(frame: str, names: tuple[str, ...]) -> bool:
     """Return whether the frame has one of these names, with or without a robot's prefix."""
     return frame.rpartition("/")[2] in names
+
+
+@dataclass(frozen=True)
+class StaticLink:
+    """A frame's fixed pose in its parent. It is stored with a map, as a resumed run may miss /tf_static."""
+
+    parent: str
+    pose: Transform
 
 
 @dataclass
@@ -181,14 +187,15 @@ class FrameTree:
         route = self.route(body, frame)
         return route.at(2**63) if route else None
 
-    def state(self) -> dict[str, list]:
-        fixed = {name: (link.parent, link.fixed) for name, link in self._links.items() if link.fixed}
-        return {name: [up, pose.rotation.tolist(), pose.translation.tolist()] for name, (up, pose) in fixed.items()}
+    def static_links(self) -> dict[str, StaticLink]:
+        """Return the links that came on /tf_static, by their child frames."""
+        return {name: StaticLink(link.parent, link.fixed) for name, link in self._links.items() if link.fixed}
 
-    def restore(self, state: Mapping[str, list]) -> None:
-        for name, (parent, rotation, translation) in state.items():
+    def add_static_links(self, links: Mapping[str, StaticLink]) -> None:
+        """Add the stored links of those frames that have no parent yet."""
+        for name, link in links.items():
             if name not in self._links:
-                self._set(name, Link(parent, Transform(np.array(rotation), np.array(translation))))
+                self._set(name, Link(link.parent, link.pose))
 
     def _set(self, child: str, link: Link) -> None:
         if child in self._links or len(self._links) < MAX_FRAMES:
