@@ -43,17 +43,6 @@ class Active:
     submap: Submap
 
 
-@dataclass(frozen=True)
-class AtlasCheckpoint:
-    """The atlas at one moment. It copies only the active submaps, because the versions of the others are immutable."""
-
-    rows: dict[int, SubmapRow]
-    contents: dict[int, SubmapVersion]
-    corrections: tuple[Transform, ...]
-    hidden: frozenset[int]
-    pose_count: int
-
-
 class Atlas:
     """One thread changes it, holding `lock`. Other threads read snapshots of `graph`, which need no lock.
 
@@ -112,7 +101,7 @@ class Atlas:
             earlier = self._reusable(key)
             submap = None if earlier is None else self.submap(earlier)
             if earlier is not None and submap and (not (self.now and submap.seen) or self.now.follows(submap.seen)):
-                self._put(self.rows[earlier]._replace(active=True), replace(submap.copy(), seen=self.now))
+                self.put(self.rows[earlier]._replace(active=True), replace(submap.copy(), seen=self.now))
             else:
                 submap = Submap(key, base_near(ground_altitude, self.resolution), ground_altitude, seen=self.now)
                 self.add(submap, self.keyframe, active=True)
@@ -158,7 +147,7 @@ class Atlas:
         """Retire the active submaps that hold voxels, so that no tile changes. Empty ones are therefore kept too."""
         with self.lock:
             for active in [active for active in self.active.values() if active.submap.has_only_voxels]:
-                self._put(self.rows[active.number]._replace(active=False), _pruned(active.submap, self.resolution))
+                self.put(self.rows[active.number]._replace(active=False), _pruned(active.submap, self.resolution))
 
     # Moving and editing
 
@@ -199,13 +188,43 @@ class Atlas:
         with self.lock:
             number = self._next_number
             self._next_number += 1
-            self._put(SubmapRow(number, submap.key, keyframe, submap.ground_altitude, active), submap)
+            self.put(SubmapRow(number, submap.key, keyframe, submap.ground_altitude, active), submap)
             return number
 
     def replace(self, number: int, submap: Submap | None) -> None:
         """Replace a submap, or remove it by giving None."""
         with self.lock:
-            self._put(self.rows[number], submap)
+            self.put(self.rows[number], submap)
+
+    def put(self, row: SubmapRow, submap: Submap | None) -> None:
+        """Add or replace the submap of this row, or remove it by giving None. The caller holds the lock."""
+        number = row.number
+        self.generation += 1
+        if old := self.rows.get(number):
+            if self._is_active(old):
+                del self.active[old.key]
+                self._unsaved_active.discard(old.key)
+            else:
+                self.graph.content_of(number).pin(old)
+        if submap is None:
+            self._unsaved_retired[number] = None
+            self._submaps_by_keyframe[self.rows.pop(number).keyframe].discard(number)
+            self.graph.remove(number)
+            return
+        self._set_row(row)
+        self.add_channels(extra_channels(submap.voxels.dtype))
+        if row.active:
+            self.active[row.key] = Active(number, submap)
+            self._unsaved_active.add(row.key)
+            self._unsaved_retired.pop(number, None)
+            # Fusion changes it in place, so the next snapshot will take a copy in place of this empty version.
+            self.graph.place([row], {number: SubmapVersion(None, self._load)})
+            self.graph.touch({number: 0}, at_once=True)
+        else:
+            self._unsaved_retired[number] = submap
+            self.graph.place([row], {number: SubmapVersion(submap, self._load)})
+            if tiles := self.graph.tiles_under(number):
+                self.graph.last_key = tiles[0]
 
     def adopt(self, other: "Atlas", reader: MapReader) -> Iterator[int]:
         """Copy another map in. After each submap and photo, yield the number that its first keyframe has here."""
@@ -223,44 +242,6 @@ class Atlas:
             yield first
         for _ in self.photos.adopt(other.photos, {number: first + number for number in range(len(other.keyframes))}):
             yield first
-
-    # Undoing
-
-    def checkpoint(self) -> AtlasCheckpoint:
-        """Remember the present moment, until either `roll_back` or `release_checkpoint` is called."""
-        with self.lock:
-            contents = {number: self.graph.content_of(number) for number in self.rows}
-            for active in self.active.values():
-                contents[active.number] = SubmapVersion(active.submap.copy(), self._load)
-            self.records.before = {}
-            keyframes = self.keyframes
-            return AtlasCheckpoint(
-                dict(self.rows), contents, keyframes.corrections, keyframes.hidden, len(self.trajectory)
-            )
-
-    def release_checkpoint(self) -> None:
-        self.records.before = None
-
-    def roll_back(self, checkpoint: AtlasCheckpoint) -> None:
-        """Undo all changes since the checkpoint, even those that have been saved."""
-        with self.lock:
-            for number, row in list(self.rows.items()):
-                if self.graph.content_of(number) is not checkpoint.contents.get(number):
-                    self._put(row, None)
-            now = self.keyframes.corrections
-            self.move({number: old for number, old in enumerate(checkpoint.corrections) if old is not now[number]})
-            self.hide(self.keyframes.hidden - checkpoint.hidden, False)
-            self.hide(checkpoint.hidden)
-            self.keyframes.corrections = checkpoint.corrections
-            for number, row in checkpoint.rows.items():
-                if number not in self.rows and (submap := checkpoint.contents[number].read(row)):
-                    self._put(row, submap)
-            self.trajectory.truncate(checkpoint.pose_count)
-            replaced_records = self.records.before or {}
-            self.release_checkpoint()
-            for name, data in replaced_records.items():
-                self.records.put(name, data)
-            self.photos.reload()
 
     # Storing
 
@@ -362,37 +343,7 @@ class Atlas:
 
     def _retire(self, active: Active) -> None:
         submap = _pruned(active.submap, self.resolution)
-        self._put(self.rows[active.number]._replace(active=False), None if submap.is_empty else submap)
-
-    def _put(self, row: SubmapRow, submap: Submap | None) -> None:
-        """Add, replace or remove a submap. Every such change goes through here."""
-        number = row.number
-        self.generation += 1
-        if old := self.rows.get(number):
-            if self._is_active(old):
-                del self.active[old.key]
-                self._unsaved_active.discard(old.key)
-            else:
-                self.graph.content_of(number).pin(old)
-        if submap is None:
-            self._unsaved_retired[number] = None
-            self._submaps_by_keyframe[self.rows.pop(number).keyframe].discard(number)
-            self.graph.remove(number)
-            return
-        self._set_row(row)
-        self.add_channels(extra_channels(submap.voxels.dtype))
-        if row.active:
-            self.active[row.key] = Active(number, submap)
-            self._unsaved_active.add(row.key)
-            self._unsaved_retired.pop(number, None)
-            # Fusion changes it in place, so the next snapshot will take a copy in place of this empty version.
-            self.graph.place([row], {number: SubmapVersion(None, self._load)})
-            self.graph.touch({number: 0}, at_once=True)
-        else:
-            self._unsaved_retired[number] = submap
-            self.graph.place([row], {number: SubmapVersion(submap, self._load)})
-            if tiles := self.graph.tiles_under(number):
-                self.graph.last_key = tiles[0]
+        self.put(self.rows[active.number]._replace(active=False), None if submap.is_empty else submap)
 
     def _set_row(self, row: SubmapRow) -> None:
         if old := self.rows.get(row.number):

@@ -9,10 +9,11 @@ from typing import Any
 
 from terrain_recon.errors import MapError
 from terrain_recon.files.paths import free_name_beside
+from terrain_recon.map.database import FORMAT_VERSION
 from terrain_recon.map.edits import Edits
 from terrain_recon.map.file_errors import RESUME, DamagedMapError
 from terrain_recon.map.lock import MapLock
-from terrain_recon.map.reader import FORMAT_VERSION, MapReader
+from terrain_recon.map.reader import MapReader
 from terrain_recon.map.store import MapWriter, apply_edits, copy_readable, is_map_file, lay_out, new_database
 
 _FAILED = "The run failed, so {} is as it was. What the run made of it is kept as {}."

@@ -1,33 +1,24 @@
-"""Reads a map file and never writes it. It reads a map that is being written, and what is whole of a damaged one."""
+"""Turns the tables of a map file into submaps, keyframes, poses and records, and notes what damage has cost."""
 
-import contextlib
 import functools
 import json
 import re
-import shutil
-import sqlite3
-import tempfile
-import threading
 import zlib
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.errors import MapError
-from terrain_recon.files.paths import file_identity
 from terrain_recon.map import format_1
 from terrain_recon.map.cells import TileKey, tile_bounds
 from terrain_recon.map.codec import DamageError, decode_submap, from_json, unpacked
+from terrain_recon.map.database import ReadOnlyDatabase
 from terrain_recon.map.edits import KeyframeRow, SubmapRow, TrajectoryRow
-from terrain_recon.map.file_errors import explained, not_a_map
 from terrain_recon.map.sighting import Sighting, last_sightings
 from terrain_recon.map.submap import Submap
 
-FORMAT_VERSION = 3
-APPLICATION_ID = int.from_bytes(b"TERR", "big")
 ARRAYS = "arrays"  # the record that holds the arrays of the state
 # The keys of `meta` that are stored with a checksum, as a flipped bit in them would spoil a resumed run unnoticed.
 CHECKSUM_KEYS = {"state": "state_crc32", "progress": "progress_crc32"}
@@ -41,15 +32,6 @@ _CONTENTS = {  # of each table, in a user's words
 }
 _POSE_GRAPH = "loops/"  # how the names of its records begin
 _POSE_GRAPH_TABLE = re.compile(r"loops/(nodes|links|anchors|places)/")
-_SIGNS_OF_DAMAGE = ("malformed", "decode", "no such")  # in the text of an error of SQLite
-_READ_ONLY = "mode=ro&readonly_shm=1"
-_MOST_ROWS_A_PAGE = 100
-_LAST_ROW = 2**40
-_SMALLEST_PAGE = 512  # bytes
-_LOG_HEADER = 32  # bytes
-_WAL_FLAG = 18  # the byte of SQLite's header that is 2 for a database in write-ahead mode
-
-T = TypeVar("T")
 
 
 def checksum(text: str) -> str:
@@ -62,28 +44,15 @@ class MapReader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.damaged: set[TileKey] = set()  # the submaps that could not be decoded
-        self.lost_while_reading: set[str] = set()  # the tables of which some rows could not be read
-        self._lock = threading.RLock()
-        self._real_path = path.resolve()
-        self._has_log = False
-        self._is_closed = False
-        if not path.is_file():
-            raise MapError(f"There is no map file at {path}.")
-        with explained(path, "read"), contextlib.ExitStack() as resources:
-            self._identity = file_identity(path)
-            # SQLite finds a log by name. This connection ignores logs, for when the name is another map's.
-            self._without_log = _connect(self._real_path, "immutable=1", resources)
-            self._database = self._connect_with_log(resources)
-            if file_identity(path) != self._identity:
-                raise MapError(f"{path} was replaced just as it was opened; try again.")
-            self.version = self._check_format()
-            self.is_cut_short = self._find_whether_cut_short()
-            if self.version == 1:
-                for database in {self._database, self._without_log}:
-                    format_1.present_as_format_2(database)
-            self._resources = resources
-            self.meta = self._transaction(self._read_meta)
-            self._resources = resources.pop_all()
+        self._database = ReadOnlyDatabase(path)
+        self.version = self._database.version
+        self.is_cut_short = self._database.is_cut_short
+        self.lost_while_reading = self._database.damaged_tables  # the tables of which some rows could not be read
+        try:
+            self.meta = self._read_meta()
+        except BaseException:
+            self.close()
+            raise
         # It is taken out so that no copy of the map inherits it.
         self.provisional: bool = self.meta.pop("provisional", False)
 
@@ -94,7 +63,7 @@ class MapReader:
 
     def submaps(self) -> list[SubmapRow]:
         """Return the submaps in order of creation. Only the index is read, which damage to their data leaves whole."""
-        rows = self._transaction(lambda: self._rows("patches", "id, x, y, keyframe, altitude, active", "x, y"))
+        rows = self._database.rows("patches", "id, x, y, keyframe, altitude, active", "x, y")
         return [SubmapRow(number, (x, y), *rest) for number, x, y, *rest in sorted(rows)]
 
     def submap(self, number: int, key: TileKey) -> Submap | None:
@@ -109,7 +78,7 @@ class MapReader:
 
     def submap_bytes(self, number: int) -> bytes | None:
         """Return a submap's stored bytes, which are empty if they are unreadable, or None if it is absent."""
-        rows = self._transaction(lambda: self._if_whole("SELECT data FROM patches WHERE id = ?", (number,)))
+        rows = self._database.query("SELECT data FROM patches WHERE id = ?", (number,))
         if rows:
             return rows[0][0] or b""
         return b"" if rows is None or self.is_cut_short else None
@@ -117,7 +86,7 @@ class MapReader:
     def keyframes(self) -> list[KeyframeRow]:
         """Return every keyframe. One that is lost takes the correction of the one before it."""
         whole = {}
-        for number, hidden, data in self._transaction(lambda: self._rows("keyframes", "id, hidden, correction")):
+        for number, hidden, data in self._database.rows("keyframes", "id, hidden, correction"):
             if (matrix := _rigid_matrix(data)) is None:
                 self.lost_while_reading.add("keyframes")
             else:
@@ -131,13 +100,13 @@ class MapReader:
 
     def record(self, name: str) -> bytes | None:
         """Return a named record, or None if it is absent or unreadable."""
-        rows = self._transaction(lambda: self._if_whole("SELECT data FROM records WHERE name = ?", (name,)))
+        rows = self._database.query("SELECT data FROM records WHERE name = ?", (name,))
         if rows is None:
             self.lost_while_reading.add("records")
         return rows[0][0] if rows else None
 
     def record_names(self) -> list[str]:
-        rows = self._transaction(lambda: self._rows("records", "name", "name"))
+        rows = self._database.rows("records", "name", "name")
         names = [name for (name,) in rows if name != ARRAYS]
         return [name for name in names if self.record(name) is not None] if self.is_cut_short else names
 
@@ -168,22 +137,21 @@ class MapReader:
 
     def trajectory(self) -> list[TrajectoryRow]:
         """Return the vehicle's pose at each fused frame, in the local frame."""
-        return self._transaction(lambda: self._rows("trajectory", "stamp, x, y, z, qx, qy, qz, qw, keyframe"))
+        return self._database.rows("trajectory", "stamp, x, y, z, qx, qy, qz, qw, keyframe")
 
     @functools.cached_property
     def sightings(self) -> dict[int, Sighting]:
         """The last sighting of each keyframe, as the stored trajectory gave it when this was first asked for."""
-        return last_sightings(self._transaction(lambda: self._rows("trajectory", "stamp, keyframe")))
+        return last_sightings(self._database.rows("trajectory", "stamp, keyframe"))
 
     def keyframes_of_last_poses(self, count: int) -> set[int]:
         """Return the keyframes that the last poses are tied to. Damage among them raises MapError."""
         query = "SELECT DISTINCT keyframe FROM (SELECT keyframe FROM trajectory ORDER BY id DESC LIMIT ?)"
-        return {
-            keyframe for (keyframe,) in self._transaction(lambda: self._database.execute(query, (count,)).fetchall())
-        }
+        rows = self._database.transaction(lambda connection: connection.execute(query, (count,)).fetchall())
+        return {keyframe for (keyframe,) in rows}
 
     def trajectory_length(self) -> int:
-        rows = self._transaction(lambda: self._if_whole("SELECT coalesce(max(id), 0) FROM trajectory"))
+        rows = self._database.query("SELECT coalesce(max(id), 0) FROM trajectory")
         return int(rows[0][0]) if rows else len(self.trajectory())
 
     def damage_warning(self, tiles: int) -> str | None:
@@ -199,124 +167,10 @@ class MapReader:
         return "; ".join([*losses, "build the map again to restore them."]) if losses else None
 
     def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-            self._resources.close()
-
-    def _connect_with_log(self, resources: contextlib.ExitStack) -> sqlite3.Connection:
-        """Return a connection that sees the saves in the map's log, and changes no file.
-
-        A reader that could write would tidy up the log as it closes. Over a network file system, where it cannot see
-        the writer's locks, that destroys the map.
-        """
-        path = self._real_path
-        log, index, journal = (Path(f"{path}{suffix}") for suffix in ("-wal", "-shm", "-journal"))
-        if _size(log) == _LOG_HEADER:  # It holds no save, and a read-only SQLite would try to recover it for ever.
-            return self._without_log
-        if not (log.exists() and index.exists()):
-            if _size(log) or _size(journal):  # SQLite can recover these only by writing, so it gets a copy.
-                folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="terrain_recon-"))
-                for file in (log, journal):
-                    with contextlib.suppress(FileNotFoundError):
-                        shutil.copy(file, folder)
-                self._has_log = True
-                return _connect(Path(shutil.copyfile(path, Path(folder, path.name))), "mode=rw", resources)
-            if _is_in_wal_mode(path):  # SQLite would make an empty log beside it.
-                return self._without_log
-        return _connect(path, _READ_ONLY, resources)
-
-    def _check_format(self) -> int:
-        if self._database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-            raise not_a_map(self.path)
-        version: int = self._database.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT_VERSION:
-            raise MapError(
-                f"{self.path} has format version {version}, newer than the {FORMAT_VERSION} that this release "
-                "reads; upgrade terrain_recon."
-            )
-        return version
-
-    def _find_whether_cut_short(self) -> bool:
-        """Whether the file ends within a page, or has fewer pages than its header says."""
-        self._database.execute("PRAGMA writable_schema = OFF")
-        has_all_pages = self._if_whole("SELECT count(*) FROM sqlite_master") is not None
-        self._database.execute("PRAGMA writable_schema = ON")
-        return _size(self._real_path) % _SMALLEST_PAGE != 0 or not has_all_pages
-
-    def _transaction(self, read: Callable[[], T], tries: int = 3) -> T:
-        """Call `read` on one state of the file."""
-        with self._lock, explained(self.path, "read"):
-            if self._is_closed:
-                raise MapError(f"{self.path} has been closed; open it again with open_map.")
-            self._keep_to_own_file()
-            self._follow_new_writer()
-            self._database.execute("BEGIN")
-            try:
-                result = read()
-                has_log = self._database.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
-            except sqlite3.OperationalError as error:
-                if "unable to open" not in str(error) or self._database is self._without_log or tries == 1:
-                    raise
-                # The map is in write-ahead mode but had no log. Either a writer has just made one, or it has gone.
-                self._database.rollback()
-                if not Path(f"{self._real_path}-shm").exists():
-                    self._database = self._without_log
-                return self._transaction(read, tries - 1)
-            finally:
-                self._database.rollback()
-            if self._keep_to_own_file():
-                return self._transaction(read)
-            self._has_log = has_log
-            return result
-
-    def _follow_new_writer(self) -> None:
-        """Begin to read the log of a writer that has come since the map was opened without one."""
-        if self._database is not self._without_log or self.version == 1:
-            return
-        has_writer = all(Path(f"{self._real_path}{suffix}").exists() for suffix in ("-wal", "-shm"))
-        is_empty = _size(Path(f"{self._real_path}-wal")) == _LOG_HEADER
-        if has_writer and not is_empty and file_identity(self._real_path) == self._identity:
-            self._database = _connect(self._real_path, _READ_ONLY, self._resources)
-
-    def _keep_to_own_file(self) -> bool:
-        """Stop looking for a log once another map has this one's name. Return whether that has just happened."""
-        is_safe = self._has_log or self._database is self._without_log
-        if is_safe or file_identity(self._real_path) == self._identity:
-            return False
-        self._database = self._without_log
-        return True
-
-    def _if_whole(self, statement: str, values: Sequence[Any] = ()) -> list[Any] | None:
-        """Return a query's rows, or None if it meets damage."""
-        try:
-            return self._database.execute(statement, values).fetchall()
-        except sqlite3.DatabaseError as error:
-            if not any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
-                raise
-            return None
-
-    def _rows(self, table: str, columns: str, order: str = "rowid") -> list[Any]:
-        """Return all of a table's rows or, if it is damaged, those that can be reached one by one."""
-        rows = self._if_whole(f"SELECT {columns} FROM {table} ORDER BY {order}")
-        if rows is not None and not any(None in row for row in rows):
-            return rows
-        self.lost_while_reading.add(table)
-        rows = []
-        last = -1
-        misses = 0
-        query = f"SELECT rowid FROM {table} NOT INDEXED WHERE rowid > ? ORDER BY rowid LIMIT 1"
-        while last < _LAST_ROW and (found := self._if_whole(query, (last,))) != []:
-            if found and found[0][0] > last:
-                last = found[0][0]
-                misses = 0
-                rows += self._if_whole(f"SELECT {columns} FROM {table} WHERE rowid = ?", (last,)) or []
-            else:  # Step over one damaged page row by row, and over a longer stretch in growing strides.
-                last += 2 ** max(misses - _MOST_ROWS_A_PAGE, 0)
-                misses += 1
-        return [row for row in rows if None not in row]
+        self._database.close()
 
     def _read_meta(self) -> dict[str, Any]:
-        texts = dict(self._rows("meta", "key, value"))
+        texts = dict(self._database.rows("meta", "key, value"))
         for key, checksum_key in CHECKSUM_KEYS.items():
             stored_checksum = texts.pop(checksum_key, None)
             if stored_checksum and stored_checksum != checksum(str(texts.get(key))):
@@ -333,25 +187,6 @@ class MapReader:
         if not has_resolution or (self.lost_while_reading and "crs" not in meta):
             raise MapError(f"{self.path} is damaged: its description is unreadable. Build it again.")
         return meta
-
-
-def _connect(path: Path, options: str, resources: contextlib.ExitStack) -> sqlite3.Connection:
-    database = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, timeout=30, check_same_thread=False)
-    resources.callback(database.close)
-    database.execute("PRAGMA writable_schema = ON")  # This makes SQLite tolerate a file that was cut short.
-    return database
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return 0
-
-
-def _is_in_wal_mode(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(_WAL_FLAG + 1)[_WAL_FLAG:] == b"\2"
 
 
 def _rigid_matrix(data: Any) -> NDArray[np.float64] | None:

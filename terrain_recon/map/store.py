@@ -8,9 +8,10 @@ from typing import Any
 
 from terrain_recon.files.outputs import MAP, kind_of
 from terrain_recon.map.codec import encode_submap, to_json
+from terrain_recon.map.database import APPLICATION_ID, FORMAT_VERSION
 from terrain_recon.map.edits import Edits
 from terrain_recon.map.file_errors import explained
-from terrain_recon.map.reader import APPLICATION_ID, ARRAYS, CHECKSUM_KEYS, FORMAT_VERSION, MapReader, checksum
+from terrain_recon.map.reader import ARRAYS, CHECKSUM_KEYS, MapReader, checksum
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;

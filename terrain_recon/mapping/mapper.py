@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from terrain_recon.backend.backend import Backend, BackendState, ReferenceFrame
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.atlas import Atlas, AtlasCheckpoint
+from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.checkpoint import AtlasCheckpoint
 from terrain_recon.mapping.fusion import Fusion, FusionState
 from terrain_recon.mapping.painter import Painter
 from terrain_recon.mapping.stages import process_frame
@@ -99,16 +100,16 @@ class Mapper:
     def checkpoint(self) -> Checkpoint:
         """Remember the present moment, until either `roll_back` or `release` is called."""
         self.worker.wait()
-        return Checkpoint(self.atlas.checkpoint(), self.state())
+        return Checkpoint(AtlasCheckpoint(self.atlas), self.state())
 
     def roll_back(self, checkpoint: Checkpoint) -> None:
         """Undo all frames since the checkpoint."""
         self.worker.wait()
         self.backend.wait_until_idle()
-        self.atlas.roll_back(checkpoint.atlas)
+        checkpoint.atlas.roll_back()
         self._restore(checkpoint.state, decode(BackendState, checkpoint.state["backend"]))
 
-    def release(self) -> None:
+    def release(self, checkpoint: Checkpoint) -> None:
         """Keep the frames since the checkpoint."""
         self.worker.wait()
-        self.atlas.release_checkpoint()
+        checkpoint.atlas.release()

@@ -1,7 +1,6 @@
 """The one pipeline behind the nodes, the commands and the Python API: from messages to a saved map."""
 
 import dataclasses
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.backend.backend import PausedBackend, ReferenceFrame
+from terrain_recon.backend.backend import ReferenceFrame
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.errors import MapError
@@ -22,24 +21,20 @@ from terrain_recon.map.snapshot import MapSnapshot
 from terrain_recon.map.state_migration import migrate_state
 from terrain_recon.map.trajectory import RecentPoses
 from terrain_recon.mapping.mapper import Mapper
-from terrain_recon.mapping.stages import process_frame
 from terrain_recon.mapping.verdict import with_earlier_runs
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Incoming
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.odometry.quality import with_causes
+from terrain_recon.pipeline.frame_router import FrameRouter
 from terrain_recon.pipeline.limits import check_ranges
-from terrain_recon.pipeline.provisional import ProvisionalFusion
 from terrain_recon.pipeline.report import Warn, log_warning
-from terrain_recon.pipeline.scratch_map import ScratchMap
 from terrain_recon.pipeline.snapshots import SNAPSHOT_LAG_S, make_snapshot
 from terrain_recon.pipeline.storage import UnplacedDrives, ZoneCopy, is_same_file, settings_for_resuming
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
-from terrain_recon.sensors.frames import Drop, PosedFrame
+from terrain_recon.sensors.frames import PosedFrame
 from terrain_recon.version import __version__
-
-_PAUSED = Drop("paused", "Mapping was paused; the service ~/unpause starts it again.")
 
 
 class Pipeline:
@@ -70,9 +65,8 @@ class Pipeline:
             file = MapFile(output if isinstance(output, MapLock) else MapLock(Path(output)), overwrite, resume)
         stored = file.reader if file else None
         self.progress: dict[str, Any] | None = None  # how far into which recording; saved for a later resume
-        self.needs_layers = (
-            False  # If set, an unusable layer stops the run at once. Otherwise `feed` raises, but maps on.
-        )
+        # If this is set, an unusable layer stops the run at once. Otherwise `feed` raises, but mapping goes on.
+        self.needs_layers = False
         self.has_unknown_datum = False  # The source does not say what its GNSS altitudes count from.
         self._warn = warn
         self._stored: Mapping[str, Any] = stored.meta if stored else {}
@@ -81,14 +75,12 @@ class Pipeline:
         self._was_cleared = False
         self._has_finished = False  # No message has come since `finish`.
         self._closed = False
-        self._is_shown = is_shown
-        self._is_paused = False
-        self._scratch: ScratchMap | None = None  # It holds what is seen while that does not show in the map.
         try:
             self.settings = settings_for_resuming(settings, stored) if stored else settings
             for layer in self.settings.layers:
                 layer.check()
             self._make_stages(stored, threaded)
+            self._router = FrameRouter(self.settings, self._mapper, self._synchronizer, self._began_empty, is_shown)
             if inputs:
                 check_ranges(self.settings, inputs)
                 self._synchronizer.use_inputs(inputs)
@@ -113,9 +105,7 @@ class Pipeline:
         with self._saver.mapping():
             self.settings = dataclasses.replace(self.settings, vehicle=vehicle)
             self._zone_copy = ZoneCopy(vehicle)
-            self._mapper.use_settings(self.settings)
-            if self._scratch:
-                self._scratch.use_settings(self.settings)
+            self._router.use_settings(self.settings)
 
     def keep_pace_with_robot(self, is_live: bool) -> None:
         """Say whether a robot drives by the outputs. Its frames then never wait for a loop closure."""
@@ -124,11 +114,7 @@ class Pipeline:
     def pause(self, is_paused: bool = True) -> None:
         """Stop adding frames to the map, or start again. They are tracked all the same."""
         with self._saver.mapping():
-            self._provisional.settle()  # Otherwise earlier frames could be fused anew.
-            self._mapper.worker.wait()
-            self._is_paused = is_paused
-            if not is_paused and self._is_found:
-                self._scratch = None
+            self._router.pause(is_paused)
 
     def warm_up(self) -> None:
         """Compile the kernels, or load them from the cache."""
@@ -156,7 +142,7 @@ class Pipeline:
         """The input has ended: use or drop every frame that still waits. `whole` says that it was not cut short."""
         with self._saver.mapping():
             self._map(self._synchronizer.finish())
-            self._provisional.settle()
+            self._router.provisional.settle()
             self._mapper.worker.run(self._mapper.fusion.layers.fuse, self._synchronizer.layers.finish(self.navigator))
             self._mapper.finish(whole)
             self._has_finished = True
@@ -197,7 +183,7 @@ class Pipeline:
     def clear(self, area: Any, structure_only: bool, backup: Path) -> str:
         """Save a copy as `backup`, remove what lies within a shapely shape, and return what to say."""
         with self._saver.mapping(), self.atlas.lock:
-            self._provisional.settle()  # Otherwise those frames could be fused anew.
+            self._router.provisional.settle()  # Otherwise those frames could be fused anew.
             clearing = plan_clearing(self.atlas, area, structure_only)
         self._saver.write()
         self._saver.copy_to(backup, overwrite=False)
@@ -241,7 +227,7 @@ class Pipeline:
         """
         self._mapper.worker.wait()
         map_from_local = self.atlas.keyframes.corrections[-1]
-        scratch = self._scratch
+        scratch = self._router.scratch
         obstacles = scratch.current_obstacles(map_from_local) if scratch else self._mapper.current_obstacles()
         lag = 0.0 if self._has_finished else SNAPSHOT_LAG_S
         return make_snapshot(
@@ -253,9 +239,9 @@ class Pipeline:
             frame=ReferenceFrame(self.frame_id, self.crs),
             trajectory=self.trajectory,
             loop_closures=self._mapper.backend.status.loop_closures,
-            is_found=self._is_found,
+            is_found=self._router.is_found,
             map_from_local=map_from_local,
-            pose_covariance=self.pose_covariance,
+            pose_covariance=self._pose_covariance(),
             photos=self.atlas.photos.album(),
             current_obstacles=obstacles,
         )
@@ -287,83 +273,24 @@ class Pipeline:
         return self._mapper.backend.status.crs if self._mapper.backend.status.map_frame else self.navigator.crs
 
     @property
-    def _is_found(self) -> bool:
-        """Whether the vehicle's place in the map is known. In a stored map, that takes at least one frame."""
-        if self._mapper.odometry.last_frame is None:
-            return self._began_empty
-        return self.atlas.keyframe not in self.atlas.keyframes.hidden
-
-    @property
-    def pose_covariance(self) -> NDArray[np.float64]:
-        """The odometry's covariance of the vehicle's pose, turned from the local frame's axes to the map's."""
-        map_from_local = np.zeros((6, 6))
-        map_from_local[:3, :3] = self.atlas.keyframes.corrections[-1].rotation
-        map_from_local[3:, 3:] = map_from_local[:3, :3]
-        return map_from_local @ self._mapper.odometry.covariance @ map_from_local.T
-
-    @property
     def trajectory(self) -> RecentPoses:
         return self.atlas.trajectory.recent
 
     def _map(self, frames: Iterable[PosedFrame]) -> None:
-        """Map each frame. Its way is `ProvisionalFusion.fuse`, `_fuse`, `Mapper.integrate` and `process_frame`."""
+        """Pass each frame to the router, unless a fault of the set-up stops the run."""
         for frame in frames:
             self._check_frame_of_stored_map()
             if self.needs_layers:
                 self._synchronizer.layers.check()
-            if self._is_paused:
-                self._track(frame)
-            else:
-                self._provisional.fuse(frame)  # This calls `_fuse`, at once and for every frame.
-            odometry = self._mapper.odometry
-            self.navigator.learn_from_odometry(odometry.heading_bias, odometry.imu_clock_offset)
-        self._provisional.settle_if_due()
+            self._router.route(frame)
+        self._router.provisional.settle_if_due()
 
-    def _fuse(self, frame: PosedFrame) -> Drop | None:
-        """Pass a frame with its camera images through the stages, and enter it and its time in the report."""
-        worker = self._mapper.worker
-        worker.caller_seconds = 0.0
-        began = time.perf_counter()
-        views = self._synchronizer.views_for(frame.frame)
-        decoded = time.perf_counter()
-        drop = self._mapper.integrate(frame, views, ReferenceFrame(self.navigator.frame_id, self.navigator.crs))
-        self._synchronizer.tally.count(drop)
-        if drop is None:
-            own_seconds = frame.frame.seconds + time.perf_counter() - decoded - worker.caller_seconds
-            worker.run(self._time_frame, own_seconds, decoded - began if views else None)
-        if drop is None and self._is_shown:
-            self._show_while_lost()
-        return drop
-
-    def _track(self, frame: PosedFrame) -> None:
-        """Pass a frame through the stages with the scratch map in the place of the real one."""
-        self._scratch = self._scratch or ScratchMap(self.settings)
-        reference = ReferenceFrame(self.navigator.frame_id, self.navigator.crs)
-        backend = PausedBackend(self._mapper.backend)
-        with self.atlas.lock:
-            drop = process_frame(frame, (), reference, self._mapper.odometry, self._scratch, backend)
-        self._synchronizer.tally.count(drop or _PAUSED, quietly=drop is None)
-
-    def _show_while_lost(self) -> None:
-        """A lost session's submaps are hidden, so its last frame also goes into the scratch map."""
-        frame = self._mapper.odometry.last_frame
-        if self._is_found or frame is None:
-            self._scratch = None
-            return
-        if self._scratch is None or frame.frame.stamp < self._scratch.stamp:  # Provisional frames come again.
-            self._scratch = ScratchMap(self.settings)
-        self._scratch.add(frame)
-
-    def _time_frame(self, own_seconds: float, decoding_seconds: float | None) -> None:
-        """Add the worker's time for a frame to the feeding thread's. The worker runs this right after that frame."""
-        tally = self._synchronizer.tally
-        painter = self._mapper.painter
-        worker = self._mapper.worker
-        tally.time("frame_ms", own_seconds + worker.job_seconds - painter.seconds)
-        if decoding_seconds is not None:
-            tally.time("camera_ms", decoding_seconds + painter.seconds)
-        painter.seconds = 0.0
-        worker.job_seconds = 0.0
+    def _pose_covariance(self) -> NDArray[np.float64]:
+        """Return the odometry's covariance of the vehicle's pose, rotated from the local frame's axes to the map's."""
+        map_from_local = np.zeros((6, 6))
+        map_from_local[:3, :3] = self.atlas.keyframes.corrections[-1].rotation
+        map_from_local[3:, 3:] = map_from_local[:3, :3]
+        return map_from_local @ self._mapper.odometry.covariance @ map_from_local.T
 
     def _has_changed_map(self) -> bool:
         """Tell whether this run has cleared something, or added something that shows."""
@@ -375,6 +302,7 @@ class Pipeline:
         return not reader.keyframes_of_last_poses(self._synchronizer.tally.fused) <= self.atlas.keyframes.hidden
 
     def _describe(self) -> dict[str, Any]:
+        """Return the keys of the file's `meta` table that say what the map is."""
         last = self.graph.last_updated
         was_ellipsoidal = bool(self._began_empty or self._stored.get("ellipsoidal"))
         return {
@@ -389,12 +317,13 @@ class Pipeline:
         }
 
     def _describe_unplaced(self) -> dict[str, Any]:
-        """An unplaced drive is in the frame of its poses, where the map's zones mean nothing."""
+        """Describe a drive that was not placed. It is in the frame of its poses, where the map's zones mean nothing."""
         settings = self.settings.flat() | {"vehicle.keep_out": ""}
         frame = {"frame_id": self.navigator.frame_id, "crs": self.navigator.crs}
         return self._describe() | frame | {"last_updated": None, "settings": settings, "keep_out": None}
 
     def _describe_run(self) -> dict[str, Any]:
+        """Return the keys of the file's `meta` table that a resumed run needs."""
         return {
             "progress": self.progress,
             "provisional": self._began_empty and self._is_provisional,
@@ -406,7 +335,6 @@ class Pipeline:
         """Make the stages, with the stored map if there is one. If its state is damaged, they begin a new session."""
         self._synchronizer = Synchronizer(self.settings, self._warn)
         self._mapper = Mapper(self.settings, self._warn, threaded)
-        self._provisional = ProvisionalFusion(self.settings, self._mapper, self._synchronizer, self._fuse)
         self.atlas = self._mapper.atlas
         self.graph = self.atlas.graph
         if stored is None:

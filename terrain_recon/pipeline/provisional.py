@@ -128,7 +128,7 @@ class ProvisionalFusion:
         is_not_worth_it = trial.forgotten and self._settings.corrects_position and not navigator.heading_bias
         if not faults and (is_unchanged or is_not_worth_it):
             self._trial = None
-            self._mapper.release()
+            self._mapper.release(trial.checkpoint)
             return
 
         self._roll_back(trial)

@@ -11,14 +11,14 @@ from typing import Any
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError
-from terrain_recon.messages.decode import decode, peek_stamp, size_of
+from terrain_recon.messages.decode import decode, peek_stamp
 from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.ros_types import is_static_tf
 from terrain_recon.messages.types import SECOND, Fix, Incoming, NavigationMessage, StampedPose
 from terrain_recon.navigation.navigator import Navigator
 from terrain_recon.navigation.sample import Sample, Unplaced
 from terrain_recon.pipeline.assembler import Arrival, CameraFrame, FrameAssembler
-from terrain_recon.pipeline.image_buffer import ImageBuffer
+from terrain_recon.pipeline.color_cameras import ColorCameras
 from terrain_recon.pipeline.layer_sources import LayerSources
 from terrain_recon.pipeline.placing import camera_views, fills_a_second, fit_times_to_period, place
 from terrain_recon.pipeline.report import Tally, Warn
@@ -26,7 +26,7 @@ from terrain_recon.pipeline.sensor_origin import SensorOrigins
 from terrain_recon.recordings.tum import read_tum
 from terrain_recon.sensors.cameras.lens import View
 from terrain_recon.sensors.cameras.registration import with_picture
-from terrain_recon.sensors.frames import Drop, Frame, PointFrame, PosedFrame, Shot
+from terrain_recon.sensors.frames import Drop, Frame, PosedFrame, Shot
 from terrain_recon.sensors.plausibility.first_frames import FirstFramesCheck
 
 _POSE_WAIT = 5 * SECOND // 2  # This lets GNSS at 1 Hz miss a fix.
@@ -73,7 +73,7 @@ class Synchronizer:
         self._on_pose = on_pose or (lambda pose: None)
         self._warn = warn
         self._assembler = FrameAssembler(settings, self.tally, self.check.report)
-        self._cameras: dict[str, ImageBuffer] = {}  # by image topic
+        self._cameras = ColorCameras(self._assembler, self.inputs)
         self._origins = SensorOrigins(settings.laser.frame, self.tally.note)
         self._waiting: list[Arrival] = []
         self._newest: dict[str, int] = {}  # stamp, by topic
@@ -95,8 +95,7 @@ class Synchronizer:
             if inputs.pose.kind == "none" and not self._settings.topics.pose:
                 self._warn(WITHOUT_POSES)
         self.inputs = inputs
-        cameras = (*inputs.color_cameras, *(right for _, right in inputs.laser_pairs))
-        self._cameras = {at.image: self._cameras.get(at.image) or ImageBuffer() for at in cameras}
+        self._cameras.use_inputs(inputs)
         self.layers.use_inputs(inputs, self._assembler.calibrations)
 
     def restore(self, navigation: dict[str, Any]) -> None:
@@ -186,10 +185,11 @@ class Synchronizer:
             self.check.report("poses_conflict", conflict)
 
     def _add_shot(self, raw: Incoming) -> None:
+        """Keep a colour camera's image, still encoded, for the frame that is nearest to it in time."""
         stamp = peek_stamp(raw)
         aligned = None if stamp is None else self._on_pose_clock(raw.topic, stamp, raw.received)
         if isinstance(aligned, int):
-            self._cameras[raw.topic].add(Shot(aligned, raw), len(self._cameras))
+            self._cameras.add(Shot(aligned, raw))
 
     def _on_pose_clock(self, topic: str, stamp: int, received: int | None) -> int | Unplaced:
         stamp += round(self._settings.pose.time_offset * SECOND)
@@ -218,11 +218,11 @@ class Synchronizer:
         """Yield the oldest frames until one has to wait. With `everything`, none waits."""
         while self._waiting:
             head = self._waiting[0]
-            alone = self._may_go_alone() and self.navigator.is_without_tf_poses(head.frame_id)
-            force = everything or self._is_overdue(head.stamp, _FIRST_POSE_WAIT if alone else _POSE_WAIT)
+            lacks_poses = self._may_track_without_poses() and self.navigator.is_without_tf_poses(head.frame_id)
+            force = everything or self._is_overdue(head.stamp, _FIRST_POSE_WAIT if lacks_poses else _POSE_WAIT)
             if force and not everything and self._awaits_mount(head):
                 return
-            if alone and force:
+            if lacks_poses and force:
                 self.navigator.go_without_poses()
                 self._warn(WITHOUT_POSES)
             if not force and self._expects_earlier(head):
@@ -233,7 +233,7 @@ class Synchronizer:
             del self._waiting[0]
             if isinstance(outcome, PosedFrame):
                 self._last_placed = outcome.frame.stamp
-                self._attach_shots(outcome.frame)
+                self._cameras.attach(outcome.frame, self.tally.period(outcome.frame.topic))
                 self._attach_image(outcome)
                 self._examine(outcome)
                 self._attach_fix(outcome.frame)
@@ -276,27 +276,15 @@ class Synchronizer:
         if self.check.is_done(topic):
             return
         calibrations = self._assembler.calibrations
-        shaping = {camera.image: calibrations.get(camera.info) for camera in (*inputs.depths, *(inputs.stereo or ()))}
-        shaping = {} if self._settings.depth.intrinsics and not inputs.stereo else shaping
-        colouring = {camera.image: calibrations.get(camera.info) for camera in inputs.color_cameras}
-        for image, calibration in (shaping | colouring).items():
+        depth_cameras = (*inputs.depths, *(inputs.stereo or ()))
+        if self._settings.depth.intrinsics and not inputs.stereo:  # The setting replaces their CameraInfo.
+            depth_cameras = ()
+        for_depth = {camera.image: calibrations.get(camera.info) for camera in depth_cameras}
+        for_color = {camera.image: calibrations.get(camera.info) for camera in inputs.color_cameras}
+        for image, calibration in (for_depth | for_color).items():
             if calibration:
                 self.check.add_camera(image, calibration)
-        self.check.add(placed, shaping.get(topic))
-
-    def _attach_shots(self, frame: Frame) -> None:
-        """Give a frame each camera's nearest image. One that has colours takes only the image it was made from."""
-        is_plain = isinstance(frame.content, PointFrame) and frame.content.cloud.colors is None
-        for camera in (each for each in self.inputs.color_cameras if is_plain or each.image == frame.topic):
-            if shot := self._cameras[camera.image].take(frame.stamp, self.tally.period(frame.topic)):
-                match_stereo = None
-                right = dict(self.inputs.laser_pairs).get(camera)
-                if right and (partner := self._cameras[right.image].take_partner(shot.stamp)):
-                    match_stereo = self._assembler.matcher(camera, right, partner.raw)
-                    frame.size += size_of(partner.raw)
-                calibration = self._assembler.calibrations.get(camera.info)
-                frame.shots += (Shot(shot.stamp, shot.raw, calibration, match_stereo),)
-                frame.size += size_of(shot.raw)
+        self.check.add(placed, for_depth.get(topic))
 
     def _attach_image(self, posed: PosedFrame) -> None:
         """Give a depth camera's frame the picture in which visual odometry tracks features."""
@@ -306,7 +294,7 @@ class Synchronizer:
             frame.content = with_picture(posed, self.views_for(frame))
             frame.seconds += time.perf_counter() - began
 
-    def _may_go_alone(self) -> bool:
+    def _may_track_without_poses(self) -> bool:
         """Tell whether the scans may stand in for poses, if TF turns out to hold only the vehicle's own joints."""
         return self.inputs.can_track_itself and self._settings.corrects_position and not self._settings.topics.pose
 
@@ -341,6 +329,6 @@ class Synchronizer:
         if max(self._newest.values(), default=head.stamp) - head.stamp > _SENSOR_WAIT:
             return False
         others = [self._newest.get(topic) for topic in self.inputs.frame_topics if topic != head.topic]
-        streams = [*others, *(camera.newest for camera in self._cameras.values())]
+        streams = [*others, *self._cameras.newest_stamps()]
         starting = not self.tally.fused and not self.tally.dropped
         return any(starting if newest is None else 0 < head.stamp - newest < _SILENT for newest in streams)

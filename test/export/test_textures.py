@@ -14,6 +14,7 @@ from terrain_recon import open_map
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
+from terrain_recon.map.checkpoint import AtlasCheckpoint
 from terrain_recon.map.photo import Photo, PhotoCamera
 from terrain_recon.mapping.merge import merge_maps
 from terrain_recon.messages import ros_types
@@ -182,9 +183,9 @@ def test_photos_follow_their_keyframes_and_are_rolled_back():
     offer(atlas, 10)
     atlas.move({second: Transform.from_euler((0, 0, 2), yaw=np.pi / 2)})
     assert atlas.photos.album().camera(2).pose.translation == pytest.approx((0, 10, 3))
-    checkpoint = atlas.checkpoint()
+    checkpoint = AtlasCheckpoint(atlas)
     offer(atlas, 20)
-    atlas.roll_back(checkpoint)
+    checkpoint.roll_back()
     assert len(atlas.photos.album()) == 2
     atlas.hide([second])
     assert atlas.photos.album().rows["number"].tolist() == [1]

@@ -9,6 +9,7 @@ from made_maps import make_atlas, make_submaps
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.cells import cell_span
+from terrain_recon.map.checkpoint import AtlasCheckpoint
 from terrain_recon.map.codec import decode_submap, encode_submap
 from terrain_recon.map.compose.elevation import BARE_GROUND, POINT, points_to_voxels
 from terrain_recon.map.editing import plan_clearing
@@ -188,13 +189,13 @@ def test_a_cell_on_a_slope_has_the_height_of_its_middle():
 def test_an_undo_leaves_the_atlas_as_it_was():
     atlas = make_atlas(make_submaps(ramp, (0, 0, 6, 6)))
     atlas.records["kept"] = b"old"
-    checkpoint = atlas.checkpoint()
+    checkpoint = AtlasCheckpoint(atlas)
     atlas.replace(1, None)
     visit(atlas, make_submaps(ramp, (32, 32, 33, 33)))
     atlas.move({0: Transform.from_euler((0, 0, 9))})
     atlas.records["kept"], atlas.records["new"] = b"changed", b"new"
     earlier = atlas.graph.snapshot()
-    atlas.roll_back(checkpoint)
+    checkpoint.roll_back()
     assert (atlas.graph.keys(), len(atlas.keyframes), dict(atlas.records)) == ([(0, 0)], 1, {"kept": b"old"})
     assert heights_at(atlas.graph, [(1.05, 1.05)]) == pytest.approx(ramp(1.05, 1.05))
     assert set(atlas.graph.snapshot().changes_since(earlier).cells) == {(0, 0), (5, 5)}

@@ -17,7 +17,7 @@ from scenes import HEIGHT_MAPS, rolling
 
 from terrain_recon import MapBuilder, TerrainError, open_map
 from terrain_recon.config.settings import Settings
-from terrain_recon.map.reader import MapReader
+from terrain_recon.map.database import ReadOnlyDatabase
 from terrain_recon.mapping.merge import merge_maps
 from terrain_recon.pipeline.cluster import Cluster, build_many
 from terrain_recon.pipeline.editing import clear_stored
@@ -97,32 +97,32 @@ def test_a_reader_outlasts_a_writer_that_leaves_no_log(stored):
 
 
 def test_a_reader_follows_a_writer_that_makes_its_log_in_the_middle_of_a_read(stored):
-    with contextlib.closing(MapReader(stored)) as reader, contextlib.closing(sqlite3.connect(stored)) as writer:
+    with contextlib.closing(ReadOnlyDatabase(stored)) as reader, contextlib.closing(sqlite3.connect(stored)) as writer:
         writer.execute("PRAGMA journal_mode = WAL")  # As yet there is no -shm file, so the next read fails.
         failures = []
 
-        def read():
+        def read(connection):
             try:
-                return reader._database.execute("SELECT data FROM records WHERE name = 'new'").fetchall()
+                return connection.execute("SELECT data FROM records WHERE name = 'new'").fetchall()
             except sqlite3.OperationalError as error:
                 failures.append(str(error))
                 with writer:
                     writer.execute("INSERT INTO records (name, data) VALUES ('new', x'01')")
                 raise
 
-        assert reader._transaction(read) == [(b"\1",)]  # That row lies in the log alone.
+        assert reader.transaction(read) == [(b"\1",)]  # That row lies in the log alone.
         assert failures == ["unable to open database file"]
 
 
 def test_a_reader_gives_up_on_a_log_that_it_can_never_open(stored):
-    with contextlib.closing(MapReader(stored)) as reader:
+    with contextlib.closing(ReadOnlyDatabase(stored)) as reader:
         Path(f"{stored}-shm").touch()
 
-        def read():
+        def read(connection):
             raise sqlite3.OperationalError("unable to open database file")
 
         with pytest.raises(TerrainError, match=r"a\.terrain"):
-            reader._transaction(read)
+            reader.transaction(read)
 
 
 @pytest.mark.parametrize("suffixes", [("", "-wal"), ("",)])
