@@ -68,7 +68,8 @@ def _describe_map(path: Path) -> dict[str, Any]:
     from terrain_recon.mapping.verdict import verdict_of
 
     with reading_map(path) as terrain, progress("Reading") as show:
-        return summarize_map(terrain, show) | verdict_of(terrain.reader.meta.get("report"))
+        report = terrain.reader.meta.get("report")
+        return summarize_map(terrain, show) | verdict_of(report) | {"report": report}
 
 
 def _check_recording(path: Path, settings: Settings, parameter_file: Path | None) -> dict[str, Any]:
@@ -89,7 +90,7 @@ def _map_lines(facts: dict[str, Any]) -> Iterator[str]:
     from terrain_recon.mapping.verdict import describe_verdict, verdict_of
 
     verdict = verdict_of(facts)
-    yield from _plain_lines({key: value for key, value in facts.items() if key not in verdict})
+    yield from _plain_lines({key: value for key, value in facts.items() if key not in (*verdict, "report")})
     yield describe_verdict(verdict)
 
 

@@ -73,7 +73,8 @@ def test_a_map_and_one_merged_from_it_tell_what_the_terminal_told(tmp_path, monk
             assert "0.11 m over 10 m, and 0.22 m in all" in text
             assert "10 lost at 20.0 s (x 20, y 7)" in text
         info(path, as_json=True)
-        assert json.loads(capsys.readouterr().out)["quality"] == report_with(lost=10, sigma=0.02)["quality"]
+        facts = json.loads(capsys.readouterr().out)
+        assert facts["quality"] == facts["report"]["quality"] == report_with(lost=10, sigma=0.02)["quality"]
 
 
 def test_a_resumed_map_keeps_the_faults_of_its_earlier_runs(tmp_path, monkeypatch):
