@@ -12,8 +12,6 @@ from terrain_recon.config.simulator import SimulatorSettings
 INTRODUCTION = """\
 # Parameters
 
-The nodes take these as ROS parameters. `build`, `replay` and `poses` take the same file with `--config FILE.yaml`, and single values with `--set KEY=VALUE`. An unknown name or a value out of range is refused. Each map stores the settings that made it.
-
 ```yaml
 /**:
   ros__parameters:
@@ -23,7 +21,9 @@ The nodes take these as ROS parameters. `build`, `replay` and `poses` take the s
       velodyne: [0.8, 0.0, 1.7, 0.0, 0.0, 0.0]
 ```
 
-Those marked *live* can be changed while a node runs. `tools/parameters_page.py` writes this page from the code.
+The nodes read these settings as ROS parameters. The commands read the same file with `--config FILE.yaml`, and single values with `--set KEY=VALUE`. An unknown name or a value out of range is an error. Each map stores the settings that it was made with.
+
+Parameters marked *live* can be changed while a node runs. `tools/parameters_page.py` generates this page from the code.
 """  # noqa: E501
 
 

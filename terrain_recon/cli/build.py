@@ -43,10 +43,10 @@ def build(
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler for several recordings.")
     ] = None,
     workers: Annotated[
-        int | None, typer.Option(min=1, help="Size of the local cluster; one a core by default.")
+        int | None, typer.Option(min=1, help="The number of local Dask workers.  [default: one for each core]")
     ] = None,
 ) -> None:
-    """Map recordings as fast as the machine goes, with no ROS."""
+    """Build a map from one or more recordings, without ROS."""
     from terrain_recon.pipeline.offline import Job, NothingFusedError, build_map
     from terrain_recon.pipeline.report import summarize
 

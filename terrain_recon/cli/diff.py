@@ -12,19 +12,19 @@ from terrain_recon.cli.options import reading_map
 
 def diff(
     before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The map of the earlier visit.")],
-    after: Annotated[Path, typer.Argument(metavar="AFTER", help="The map of the later one.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="The map of the later visit.")],
     crop: Annotated[
         str | None,
         typer.Option(metavar='"x,y x,y ..."', help="Measure within this polygon of BEFORE, or a GeoJSON file's."),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="CHANGE.tif", help="Write after less before as a raster.")
+        Path | None, typer.Option("-o", "--output", metavar="CHANGE.tif", help="Write the height change as a GeoTIFF.")
     ] = None,
     plot: Annotated[
         Path | None, typer.Option("--picture", metavar="CHANGE.png", help="Draw the change, with a legend.")
     ] = None,
-    layer: Annotated[str, typer.Option(metavar="ground|height|surface", help="What is compared.")] = "ground",
-    align: Annotated[bool, typer.Option(help="First take out a small misalignment, by what did not change.")] = True,
+    layer: Annotated[str, typer.Option(metavar="ground|height|surface", help="The layer to compare.")] = "ground",
+    align: Annotated[bool, typer.Option(help="First align the maps on the ground that did not change.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Measure the cut and the fill between two visits."""

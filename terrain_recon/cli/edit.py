@@ -27,7 +27,7 @@ def edit(
     ] = False,
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="MAP", help="By default MAP itself, whose old state is kept beside it."),
+        typer.Option("-o", "--output", metavar="MAP", help="The map to write. By default MAP itself, with a backup."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -35,11 +35,12 @@ def export(
     ] = None,
     legend: Annotated[bool, typer.Option("--legend", help="Give a picture a legend, a scale bar and north.")] = False,
     interval: Annotated[
-        float | None, typer.Option(metavar="M", help=f"Between contours, m.  [default: {CONTOUR_INTERVAL}]")
+        float | None, typer.Option(metavar="M", help=f"Contour interval, m.  [default: {CONTOUR_INTERVAL}]")
     ] = None,
     graded: Annotated[bool, typer.Option("--graded", help="Keep costs from 0 to 100 in a Nav2 map.")] = False,
     altitude: Annotated[
-        float | None, typer.Option(metavar="M", help="Where levels lie over each other, take the one at this height.")
+        float | None,
+        typer.Option(metavar="M", help="Where roads cross on several levels, export the one at this height."),
     ] = None,
     crs: Annotated[
         str | None, typer.Option(metavar="EPSG:N", help="Write a GeoTIFF, a point cloud or contours in this CRS.")
@@ -57,13 +58,14 @@ def export(
     ] = False,
     triangles: Annotated[int | None, typer.Option(metavar="N", help="The most triangles that a mesh may have.")] = None,
     photos: Annotated[
-        Path | None, typer.Option(metavar="RECORDING", help="Texture a mesh from this, if the map holds no photos.")
+        Path | None,
+        typer.Option(metavar="RECORDING", help="Take textures from this recording if the map has no photos."),
     ] = None,
     texels: Annotated[
         int, typer.Option(metavar="N", help="Sharpness of textures: texels along 4 pixels of a photo.")
     ] = MeshOptions.texels,
     engine: Annotated[
-        str | None, typer.Option(metavar="godot|unreal", help="Make a .glb a game's level, with collision shapes.")
+        str | None, typer.Option(metavar="godot|unreal", help="Write the .glb as a game level, with collision shapes.")
     ] = None,
     config: Config = None,
     assignments: Assignments = None,

@@ -10,7 +10,7 @@ from terrain_recon.cli.options import Assignments, Config, End, Report, Start, r
 
 
 def localize(
-    map_file: Annotated[Path, typer.Argument(metavar="MAP", help="The map to find the vehicle in. It is only read.")],
+    map_file: Annotated[Path, typer.Argument(metavar="MAP", help="The map to localise in. It is never changed.")],
     recording: Annotated[Path, typer.Argument(metavar="INPUT", help="A bag, a KITTI drive or a folder of scans.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.tum", help="The poses to write.")],
     report: Report = None,
@@ -19,7 +19,7 @@ def localize(
     start: Start = 0.0,
     end: End = None,
 ) -> None:
-    """Find a recording in a map, and write its poses there."""
+    """Localise a recording in a map, and write its poses."""
     from terrain_recon.pipeline.offline import Job, NothingFusedError
     from terrain_recon.pipeline.offline_localization import localize_recording
     from terrain_recon.pipeline.report import summarize_localization

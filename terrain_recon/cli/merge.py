@@ -14,15 +14,19 @@ _NOTICEABLE = 0.001  # m
 
 
 def merge(
-    maps: Annotated[list[Path], typer.Argument(metavar="MAP...", help="The first sets the frame.")],
+    maps: Annotated[
+        list[Path], typer.Argument(metavar="MAP...", help="The maps. The result is in the frame of the first.")
+    ],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="MAP", help="The .terrain file to write.")],
     overwrite: Overwrite = False,
     places: Annotated[
         list[str] | None,
-        typer.Option("--place", metavar="MAP=X,Y,DEGREES", help="Where that map's drive began, in the first map."),
+        typer.Option(
+            "--place", metavar="MAP=X,Y,DEGREES", help="The start pose of that map's drive, in the first map."
+        ),
     ] = None,
 ) -> None:
-    """Line maps up where they overlap, and combine them."""
+    """Align overlapping maps and combine them into one."""
     from terrain_recon.mapping.merge import DriveStart, merge_maps
 
     starts = {path: DriveStart(*pose) for path, pose in (_parse_place(text, maps) for text in places or ())}

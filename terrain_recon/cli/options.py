@@ -23,12 +23,16 @@ if TYPE_CHECKING:
 _ONLY_FOR_NODES = ("node.", "mesh.")
 
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE.yaml", help="A ROS parameter file.")]
-Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; repeatable.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set one parameter; repeatable.")
+]
 Start = Annotated[float, typer.Option(min=0, help="Skip this many seconds of the recording.")]
 End = Annotated[float | None, typer.Option(min=0, help="Stop this many seconds after the recording's start.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Add to the map if it exists.")]
-Report = Annotated[Path | None, typer.Option("--report", metavar="FILE.json", help="Write the run's figures here.")]
+Report = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE.json", help="Write the run's report to this file.")
+]
 Trajectory = Annotated[
     Path | None,
     typer.Option("--trajectory", metavar="FILE", help="Use these poses: TUM lines, or a KITTI row for each scan."),

@@ -19,7 +19,7 @@ class Coloring(str, enum.Enum):
     HEIGHT = "height"
 
 
-Color = Annotated[Coloring, typer.Option(help="What colours the map.")]
+Color = Annotated[Coloring, typer.Option(help="What the map is coloured by.")]
 GroundOnly = Annotated[bool, typer.Option("--ground-only", help="Leave out what stands on or over the ground.")]
 
 _SIZES = "{}x{}; for a GIF, {}x{}".format(*RenderOptions.size, *RenderOptions.GIF_SIZE)
@@ -32,7 +32,8 @@ def render(
     map_file: Annotated[Path, typer.Argument(metavar="MAP", help="The map to show.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .png, .jpg, .gif or .mp4 file.")],
     waypoints: Annotated[
-        str | None, typer.Option(metavar="POINTS", help='"x,y x,y ..." or "x,y,z ...", or a file; else the drive.')
+        str | None,
+        typer.Option(metavar="POINTS", help='"x,y x,y ..." or "x,y,z ...", or a file. By default, the drive.'),
     ] = None,
     vehicle: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Follow this model along the path: `rover`, or as for --prop.")
@@ -41,17 +42,17 @@ def render(
         list[str] | None, typer.Option(metavar="MODEL", help="FILE@x=1,y=2[,z=0,yaw=90,scale=0.01]; repeatable.")
     ] = None,
     at: Annotated[
-        float | None, typer.Option(help="For a still: how far along the path, 0 to 1; else the whole map is shown.")
+        float | None, typer.Option(help="For a still: its position along the path, 0 to 1. By default, an overview.")
     ] = None,
-    size: Annotated[str | None, typer.Option(metavar="WxH", help=f"In pixels.  [default: {_SIZES}]")] = None,
-    duration: Annotated[float | None, typer.Option(help=f"In seconds.  [default: {_DURATIONS}]")] = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", help=f"Image size in pixels.  [default: {_SIZES}]")] = None,
+    duration: Annotated[float | None, typer.Option(help=f"Length in seconds.  [default: {_DURATIONS}]")] = None,
     fps: Annotated[float | None, typer.Option(help=f"Frames a second.  [default: {_RATES}]")] = None,
-    height: Annotated[float, typer.Option(help="Of the camera above the ground, m.")] = RenderOptions.height,
-    fog: Annotated[float | None, typer.Option(help=f"How far a flight sees, m.  [default: {_FOGS}]")] = None,
+    height: Annotated[float, typer.Option(help="Camera height above the ground, m.")] = RenderOptions.height,
+    fog: Annotated[float | None, typer.Option(help=f"Visibility in a flight, m.  [default: {_FOGS}]")] = None,
     color: Color = Coloring.CAMERA,
     ground_only: GroundOnly = False,
     photos: Annotated[
-        Path | None, typer.Option(metavar="RECORDING", help="Take its camera's own view, and put the photo above it.")
+        Path | None, typer.Option(metavar="RECORDING", help="Render from the recorded camera, below its own image.")
     ] = None,
 ) -> None:
     """Make a picture or a fly-through of a map, with no display or GPU."""

@@ -30,7 +30,7 @@ def replay(
         Path | None, typer.Option("-o", "--output", metavar="MAP", help="The .terrain file to write.")
     ] = None,
     rate: Annotated[
-        float, typer.Option(min=0, help="Times real time; 0 is as fast as the mapper goes.")
+        float, typer.Option(min=0, help="Multiple of real time; 0 is as fast as the mapper allows.")
     ] = PlayerSettings().rate,
     report: Report = None,
     config: Config = None,
@@ -41,7 +41,7 @@ def replay(
     overwrite: Overwrite = False,
     resume: Resume = False,
     network: Annotated[
-        bool, typer.Option("--network", help="Let other machines see the topics, the recording's /tf among them.")
+        bool, typer.Option("--network", help="Let other machines see the topics, including the recorded /tf.")
     ] = False,
 ) -> None:
     """Map a recording through the ROS 2 nodes, for RViz to watch."""

@@ -27,20 +27,20 @@ _ODOMETRY = {"ins": None, "wheels": WHEELS, "level": LEVEL_WHEELS}
 def simulate(
     output: Annotated[Path, typer.Argument(metavar="BAG", help="A folder, or an .mcap or .db3 file.")],
     terrain: Annotated[
-        str, typer.Option(metavar="hills|street|town|corridor|plain|FILE.tif", help="What to drive over.")
+        str, typer.Option(metavar="hills|street|town|corridor|plain|FILE.tif", help="The terrain to drive over.")
     ] = "hills",
-    sensor: Annotated[str, typer.Option(metavar="|".join(_SENSORS), help="What sees it.")] = DEMO.sensor,
-    duration: Annotated[float, typer.Option(min=0.1, max=20_000, help="In seconds.")] = round(DEMO.duration),
+    sensor: Annotated[str, typer.Option(metavar="|".join(_SENSORS), help="The sensor to simulate.")] = DEMO.sensor,
+    duration: Annotated[float, typer.Option(min=0.1, max=20_000, help="Length in seconds.")] = round(DEMO.duration),
     speed: Annotated[float, typer.Option(min=0, max=50, help="Cruising speed, m/s.")] = 5.0,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other hills, bends and noise.")] = DEMO.seed,
     clean: Annotated[
         bool, typer.Option("--clean", help="True poses, one speed and no faults, except as asked for below.")
     ] = False,
-    bias: Annotated[float | None, typer.Option(min=-180, max=180, help="Of the heading, degrees. [demo: 4]")] = None,
+    bias: Annotated[float | None, typer.Option(min=-180, max=180, help="Heading bias, degrees. [demo: 4]")] = None,
     wander: Annotated[
-        float | None, typer.Option(min=0, max=45, help="Of the compass at rest, degrees. [demo: 3]")
+        float | None, typer.Option(min=0, max=45, help="Compass wander at rest, degrees. [demo: 3]")
     ] = None,
-    altitude_drift: Annotated[float, typer.Option(min=0, max=100, help="Height of a slow swell, m.")] = 0.0,
+    altitude_drift: Annotated[float, typer.Option(min=0, max=100, help="Amplitude of a slow altitude error, m.")] = 0.0,
     stops: Annotated[bool | None, typer.Option("--stops/--no-stops", help="Start parked and stop once.")] = None,
     reversing: Annotated[bool | None, typer.Option("--reversing/--no-reversing", help="Back up once.")] = None,
     faults: Annotated[
@@ -52,18 +52,18 @@ def simulate(
     points: Annotated[int, typer.Option(min=100, max=2_000_000, help="Rays in a lidar sweep.")] = DEMO.points,
     dust: Annotated[float, typer.Option(min=0, max=1, help="Share of lidar rays that give a false return.")] = 0.0,
     own_body: Annotated[bool, typer.Option("--own-body", help="Let the lidar see the vehicle's bonnet.")] = False,
-    traffic: Annotated[bool, typer.Option("--traffic/--no-traffic", help="Cars and walkers.")] = True,
+    traffic: Annotated[bool, typer.Option("--traffic/--no-traffic", help="Add cars and pedestrians.")] = True,
     camera: Annotated[bool, typer.Option("--camera/--no-camera", help="Record a front camera.")] = True,
     camera_width: Annotated[
-        int, typer.Option(min=32, max=1920, help="Of its pictures, in pixels. Larger ones than usual come at 5 Hz.")
+        int, typer.Option(min=32, max=1920, help="Image width in pixels. Images wider than the default come at 5 Hz.")
     ] = 320,
     odometry: Annotated[
         str, typer.Option(metavar="|".join(_ODOMETRY), help="Wheels drift and have no altitude; level has no tilt.")
     ] = "ins",
     loop: Annotated[float, typer.Option(min=80, max=100_000, help="Length of the town's road, m.")] = DEMO.loop,
-    reach: Annotated[float, typer.Option(min=1, max=300, help="Of the lidar, m.")] = DEMO.reach,
-    noise: Annotated[float, typer.Option(min=0, max=100, help="Times the sensor's usual noise.")] = DEMO.noise,
-    beam_error: Annotated[float, typer.Option(min=0, max=5, help="Of the lidar's directions, degrees.")] = 0.0,
+    reach: Annotated[float, typer.Option(min=1, max=300, help="Range of the lidar, m.")] = DEMO.reach,
+    noise: Annotated[float, typer.Option(min=0, max=100, help="Multiple of the sensor's usual noise.")] = DEMO.noise,
+    beam_error: Annotated[float, typer.Option(min=0, max=5, help="Error of the beam directions, degrees.")] = 0.0,
     puddles: Annotated[float, typer.Option(min=0, max=1, help="Share of the ground that mirrors the lidar.")] = 0.0,
     intensity: Annotated[bool, typer.Option("--intensity", help="Record the lidar's intensity.")] = False,
     imu: Annotated[bool, typer.Option("--imu", help="Record an IMU.")] = False,

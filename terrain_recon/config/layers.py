@@ -19,13 +19,13 @@ class LayerSettings:
     """One layer. Its settings have the keys `layers.<name>.field`, and so on."""
 
     name: str
-    field: str = setting("", "The field of the point clouds that holds it")
-    topic: str = setting("", "Or the topic that holds it: an image, or a single value measured at the vehicle")
-    camera_info: str = setting("", "The image's CameraInfo topic; found by name or frame if empty")
-    radius: float = setting(1.0, "How far around its sensor a single value holds", "m", (0.05, 20))
+    field: str = setting("", "The point cloud field that provides the layer's values")
+    topic: str = setting("", "Or the topic that provides them: an image, or a single value measured at the vehicle")
+    camera_info: str = setting("", "The image's CameraInfo topic. If empty, it is found by name or frame id")
+    radius: float = setting(1.0, "The radius around its sensor to which a single value applies", "m", (0.05, 20))
     kind: str = setting("value", "A `value` is averaged; a `class` is the most likely id", choices=("value", "class"))
-    passable: tuple[str, ...] = setting((), "Classes that the vehicle can push through, by id or name")
-    blocked: tuple[str, ...] = setting((), "Classes that block it even where they are flat, by id or name")
+    passable: tuple[str, ...] = setting((), "Classes that the vehicle can drive through, by id or name")
+    blocked: tuple[str, ...] = setting((), "Classes that block the vehicle even if they are flat, by id or name")
     names: tuple[str, ...] = setting((), "Names of classes, as in `[3=grass, 6=water]`")
     colors: tuple[str, ...] = setting((), "Colours of classes, as in `[3=#55aa33, water=navy]`")
     range: tuple[float, ...] = setting((), "The values at the two ends of the colour ramp", lengths=(0, 2))

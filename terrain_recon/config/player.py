@@ -13,11 +13,11 @@ from terrain_recon.errors import SettingsError
 @dataclass(frozen=True)
 class PlayerSettings:
     bag: str = setting("", "The recording to play")
-    rate: float = setting(1.0, "Speed, as a multiple of real time; 0 is as fast as the listeners go", "", (0, 1e6))
+    rate: float = setting(1.0, "Speed, as a multiple of real time. 0 is as fast as the listeners allow", "", (0, 1e6))
     loop: bool = setting(False, "Start again at the end")
-    start: float = setting(0.0, "Where to begin", "s", (0, 1e9))
-    end: float = setting(0.0, "Where to stop; 0 is the recording's end", "s", (0, 1e9))
-    listeners: int = setting(1, "Nodes to wait for, and to keep pace with; 0 just plays", "", (0, 16))
+    start: float = setting(0.0, "The time in the recording at which to start", "s", (0, 1e9))
+    end: float = setting(0.0, "The time at which to stop. 0 is the end of the recording", "s", (0, 1e9))
+    listeners: int = setting(1, "The number of mapping nodes to wait for and keep pace with", "", (0, 16))
 
 
 def mapping_settings(values: Mapping[str, Any]) -> Settings:

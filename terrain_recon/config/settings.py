@@ -37,13 +37,13 @@ class Settings:
     resolution: float = setting(0.1, "Cell size", "m", (0.005, 10))
     origin: str = setting(
         "source",
-        "`source` keeps the poses' own frame; `first_pose` starts at the origin, facing +x",
+        "`source` keeps the frame of the poses. `first_pose` puts the first pose at the origin, facing +x",
         choices=("source", "first_pose"),
     )
     crs: str = setting("", "The CRS of poses that are already projected, such as `EPSG:32632`")
     mounts: dict[str, tuple[float, ...]] = setting(
         {},
-        "A frame's pose on the vehicle, in place of TF: x, y, z, roll, pitch, yaw",
+        "A frame's pose on the vehicle, which overrides TF: x, y, z, roll, pitch, yaw",
         "m, rad",
         (-1000, 1000),
         lengths=(6,),

@@ -17,7 +17,9 @@ class SimulatorSettings:
         (-1000, 1000),
         lengths=(3,),
     )
-    rate: float = setting(1.0, "Times real time. At any rate but 1, the other nodes must follow /clock", "", (0.01, 10))
+    rate: float = setting(
+        1.0, "Speed, as a multiple of real time. Unless it is 1, the other nodes must follow /clock", "", (0.01, 10)
+    )
     seed: int = setting(0, "Chooses the sheds beside the course, and the lidar's noise", "", (0, 1e9))
 
 

@@ -33,20 +33,20 @@ class StoredZones:
 class VehicleSettings:
     footprint: tuple[float, ...] = setting(
         (-0.5, 0.5, -0.35, 0.35),
-        "Its outline in the pose's frame: rear x, front x, right y, left y",
+        "The vehicle's outline in its own frame: rear x, front x, right y, left y",
         "m",
         (-50, 50),
         lengths=(4,),
     )
     height: float = setting(
-        2.0, "It passes under what hangs at least this high over the ground", "m", (0.05, 12), live=True
+        2.0, "The vehicle's height. Overhangs that are lower than this block it", "m", (0.05, 12), live=True
     )
-    max_step: float = setting(0.2, "A step of this height blocks it", "m", (0.01, 5), live=True)
-    max_slope: float = setting(30.0, "A slope of this steepness blocks it", "degrees", (1, 80), live=True)
+    max_step: float = setting(0.2, "The step height that blocks the vehicle", "m", (0.01, 5), live=True)
+    max_slope: float = setting(30.0, "The slope that blocks the vehicle", "degrees", (1, 80), live=True)
     max_roughness: float = setting(
-        0.1, "Ground whose heights scatter by this much blocks it", "m", (0.005, 2), live=True
+        0.1, "The standard deviation of ground heights that blocks the vehicle", "m", (0.005, 2), live=True
     )
-    keep_out: str = setting("", "A GeoJSON file of zones that it must not enter", is_path=True, live=True)
+    keep_out: str = setting("", "A GeoJSON file of zones that the vehicle must not enter", is_path=True, live=True)
     stored_zones: StoredZones = field(default=StoredZones(), repr=False)  # not a setting: it comes from a map
     # The settings `layers.*`. They go wherever the vehicle goes, because their classes say where it may drive.
     layers: tuple[LayerSettings, ...] = ()
