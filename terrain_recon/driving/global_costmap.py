@@ -20,8 +20,8 @@ from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.snapshot import TileSnapshot
 
 MOST_CELLS = 2**21
+MOST_NAV2_SIDE = 32_767  # cells; Nav2 rejects a longer grid as malformed
 
-_MOST_SIDE = 32_767  # cells; Nav2 rejects a longer grid
 _BLOCK_TILES = 4
 _BLOCK = _BLOCK_TILES * TILE_SIZE  # cells a side
 
@@ -139,7 +139,7 @@ class GlobalCostmap:
 
 
 def _is_too_large(sides: NDArray[np.int64]) -> bool:
-    return bool(sides.max() > _MOST_SIDE or sides.prod() > MOST_CELLS)
+    return bool(sides.max() > MOST_NAV2_SIDE or sides.prod() > MOST_CELLS)
 
 
 def _cells_of(

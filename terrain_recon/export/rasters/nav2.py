@@ -8,6 +8,7 @@ import yaml
 
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.collision import zone_cells
+from terrain_recon.driving.global_costmap import MOST_NAV2_SIDE
 from terrain_recon.driving.keep_out import keep_out_zones
 from terrain_recon.driving.traversability import read_layers
 from terrain_recon.errors import InputError
@@ -19,7 +20,6 @@ MAX_CELLS = 400_000_000  # the format is dense, and Nav2 holds it in memory seve
 
 _OCCUPIED = 0
 _UNKNOWN = 205
-_MAX_SIDE = 32_767  # cells; Nav2 rejects a larger grid as malformed
 _FREE = 254
 _THRESHOLDS = {"occupied_thresh": 0.65, "free_thresh": 0.196}  # 205 reads as 0.19608, between the two
 _BLOCKED_COST = 100
@@ -35,10 +35,10 @@ def write_nav2_map(
     With `graded`, the pixels are costs, which Nav2's raw mode takes as they are.
     """
     cutout.check_size(MAX_CELLS)
-    if max(cutout.columns, cutout.rows) > _MAX_SIDE:
+    if max(cutout.columns, cutout.rows) > MOST_NAV2_SIDE:
         raise InputError(
-            f"{cutout.columns} by {cutout.rows} cells are too many for Nav2, which takes {_MAX_SIDE:,} along a side; "
-            "take a part with --crop, or drive on the map itself with navigation.launch.py."
+            f"{cutout.columns} by {cutout.rows} cells are too many for Nav2, which takes {MOST_NAV2_SIDE:,} along a "
+            "side; take a part with --crop, or drive on the map itself with navigation.launch.py."
         )
     image = path
     description = path.with_suffix(".yaml")
