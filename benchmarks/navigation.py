@@ -18,6 +18,7 @@ from geometry_msgs.msg import PoseStamped
 from ros_rig import Process, Rig, wait_for
 from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import String
+from std_srvs.srv import Trigger
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.messages.decode import peek_stamp
@@ -27,7 +28,8 @@ from terrain_recon.ros.environment import config_file
 
 _PAST_THE_HAZARDS = (22.0, 0.0)
 _FAR_AHEAD = (45.0, 0.0)
-_STATES_A_SECOND = 10
+_SERVICES = ("step_out", "stop_lidar", "start_lidar")
+_TIME_TO_STOP = 3 * SECOND
 _LONGEST_LAG = SECOND // 4
 _CRUISING = 0.45  # m/s
 _ARRIVED = 0.8  # m, in the true world; the map of a drive drifts a little
@@ -44,6 +46,8 @@ class Trial:
         self._rig = rig
         self._states = rig.record(String, "/simulator/state")
         self._goals = rig.node.create_publisher(PoseStamped, "/goal_pose", 1)
+        # These are made ahead, so that no call has to wait for discovery while the robot drives.
+        self._services = {name: rig.node.create_client(Trigger, f"/simulator/{name}") for name in _SERVICES}
         self._simulator = rig.start("simulator", {"start": start, "seed": seed, "rate": rate}).wait_for_log("Ready")
         words = (f"{key}:={value}" for key, value in {"rviz": "false", **arguments}.items())
         self.launch: Process = rig.run("ros2", "launch", "terrain_recon", "navigation.launch.py", *words)
@@ -51,7 +55,7 @@ class Trial:
         self.launch.wait_for_log("The costmap takes that as passable")
         self._waits_for_mapper = rate != 1
         self._stamps = {"/points": 0, "/terrain/obstacles": 0}
-        for topic in self._stamps if self._waits_for_mapper else ():
+        for topic in self._stamps:
             rig.node.create_subscription(PointCloud2, topic, functools.partial(self._keep_pace, topic), 5, raw=True)
         wait_for(self._goals.get_subscription_count)
         time.sleep(3)  # as a user would take to click
@@ -74,6 +78,9 @@ class Trial:
         goal.pose.orientation.w = 0.0 if backwards else 1.0
         self._goals.publish(goal)
 
+    def call(self, service: str) -> None:
+        wait_for(self._services[service].call_async(Trigger.Request()).done)
+
     def arrives(self, place: tuple[float, float], seconds: float) -> bool:
         """Wait for Nav2's verdict on the first goal, and check it against the truth."""
         wait_for(
@@ -82,15 +89,18 @@ class Trial:
         return "Goal succeeded" in self.launch.log and math.dist(self.position, place) < _ARRIVED
 
     def stopping_distance(self, fail: Callable[[], object]) -> float:
-        """Drive off, have something fail at full speed, and return the metres driven in the next 3 s."""
+        """Drive off, and have something fail at full speed. Return the metres driven blind, until the robot stands.
+
+        They count from the start of the last scan whose obstacles the mapper published.
+        """
         self.send_goal(*_FAR_AHEAD)
         wait_for(lambda: self.state["speed"] > _CRUISING, 60 / self._rate)
-        before = self.position
         fail()
-        count = len(self._states)
-        wait_for(lambda: len(self._states) > count + 3 * _STATES_A_SECOND, 300)
+        wait_for(lambda: self.state["stamp"] > self._stamps["/terrain/obstacles"] + _TIME_TO_STOP, 300)
+        states = [json.loads(message.data) for message in self._states]
+        last_seen = min(states, key=lambda state: abs(state["stamp"] - self._stamps["/terrain/obstacles"]))
         self._stamps = dict.fromkeys(self._stamps, 0)
-        return math.dist(before, self.position) if self.state["speed"] == 0 else math.inf
+        return math.dist((last_seen["x"], last_seen["y"]), self.position) if self.state["speed"] == 0 else math.inf
 
     def stop_waiting(self) -> None:
         self._waits_for_mapper = False
@@ -122,7 +132,12 @@ def slowed(rate: float, folder: Path) -> dict[str, object]:
     for name in ("local_costmap", "global_costmap"):
         nav2[name][name]["ros__parameters"]["update_frequency"] *= rate
     nav2["lifecycle_manager"]["ros__parameters"]["bond_timeout"] = 0.0
-    nav2["bt_navigator"]["ros__parameters"]["default_server_timeout"] = 20_000
+    tree = folder / "tree.xml"
+    tree.write_text(config_file("nav2_tree.xml").read_text().replace('hz="1.0"', f'hz="{rate}"'))
+    nav2["bt_navigator"]["ros__parameters"] |= {
+        "default_server_timeout": 20_000,
+        "default_nav_to_pose_bt_xml": str(tree),
+    }
     (folder / "nav2.yaml").write_text(yaml.safe_dump(nav2))
     node = {"window_period": Settings().node.window_period / rate, "max_delay": 600}
     (folder / "mapper.yaml").write_text(yaml.safe_dump({"node": node}))
@@ -146,10 +161,10 @@ def past_hazards(controller: str, seed: int, rate: float, folder: Path) -> dict[
         try:
             trial.send_goal(*_PAST_THE_HAZARDS)
             wait_for(lambda: trial.state["x"] > 1 and trial.state["speed"] > _CRUISING, 60 / rate)
-            rig.trigger("/simulator/step_out")
+            trial.call("step_out")
             result["arrived"] = trial.arrives(_PAST_THE_HAZARDS, 240)
-            result["lidar_m"] = trial.stopping_distance(lambda: rig.trigger("/simulator/stop_lidar"))
-            rig.trigger("/simulator/start_lidar")
+            result["lidar_m"] = trial.stopping_distance(lambda: trial.call("stop_lidar"))
+            trial.call("start_lidar")
             time.sleep(1 / rate)
             result["mapper_m"] = trial.stopping_distance(trial.kill_mapper)
             trial.mapper.kill()

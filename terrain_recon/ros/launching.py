@@ -82,6 +82,7 @@ def navigation(context: LaunchContext, default_output: str = "") -> list[Any]:
     if given["controller"] not in _CONTROLLER_FILES:
         raise TerrainError(f"controller:= takes {' or '.join(_CONTROLLER_FILES)}, not {given['controller']!r}.")
     files = [str(config_file(name)) for name in ("nav2.yaml", *_CONTROLLER_FILES[given["controller"]])]
+    tree = {"default_nav_to_pose_bt_xml": str(config_file("nav2_tree.xml"))}
     if own := os.path.expanduser(given["nav2_config"]):
         if not os.path.isfile(own):
             raise TerrainError(f"nav2_config:= names {own}, but there is no such file.")
@@ -90,7 +91,7 @@ def navigation(context: LaunchContext, default_output: str = "") -> list[Any]:
         Node(
             package=package,
             executable=executable,
-            parameters=[*files, {"use_sim_time": is_true(context, "use_sim_time")}],
+            parameters=[tree, *files, {"use_sim_time": is_true(context, "use_sim_time")}],
             remappings=[(f"/{scope}_costmap/footprint", "/terrain/footprint") for scope in ("local", "global")],
             output="screen",
             on_exit=lambda event, context: [] if context.is_shutdown else _end_launch(event, context),

@@ -14,7 +14,7 @@ from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
 from terrain_recon.ros.wire import latched
 
-_PERIOD = 2.0  # s
+_WINDOW_PERIODS = 4  # It comes once in so many of `node.window_period`, which is every 2 s by default.
 _NEAR_M = 20.0  # The side of the window whose costs are fresh in every message.
 _FIRST_SHARE = 0.5  # of a core, for reading blocks until the whole map has been read once
 _LATER_SHARE = 0.05  # for those that mapping has changed
@@ -49,7 +49,8 @@ class GlobalCostmapLayer(DisplayLayer):
         grid.follow(view.tiles, vehicle, zones, view.position if snapshot.is_found else None)
         self._read_blocks(grid)
         version = (self._blocks_read, snapshot.is_found and view.frame_stamp)
-        if not grid.costs.size or not self._publisher.is_due(view.now, version, _PERIOD, repeat=np.inf):
+        period = _WINDOW_PERIODS * view.settings.node.window_period
+        if not grid.costs.size or not self._publisher.is_due(view.now, version, period, repeat=np.inf):
             return
         if snapshot.is_found:
             side = round(_NEAR_M / view.tiles.resolution)

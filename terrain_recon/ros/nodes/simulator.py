@@ -104,7 +104,14 @@ class Simulator(BaseNode):
     def _report(self) -> None:
         robot = self._robot
         x, y, _ = robot.pose.translation.tolist()
-        state = {"x": x, "y": y, "yaw": robot.pose.yaw, "speed": robot.speeds[0], "touched": sorted(robot.touched)}
+        state = {
+            "stamp": robot.stamp,
+            "x": x,
+            "y": y,
+            "yaw": robot.pose.yaw,
+            "speed": robot.speeds[0],
+            "touched": sorted(robot.touched),
+        }
         self._state.publish(String(data=json.dumps(state)))
         for name in sorted(robot.touched - self._reported):
             self.warn(f"The robot has touched the {name}.")
