@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.channels import Records
-from terrain_recon.map.submap import EXTENT_STEP, MIN_GROUND_SHARE, MISS_LOG_ODDS
+from terrain_recon.map.submap import EXTENT_STEP, MAX_LOG_ODDS, MIN_GROUND_SHARE, MISS_LOG_ODDS
 from terrain_recon.mapping.voxel_pool import VoxelPool
 from terrain_recon.mapping.voxel_table import BATCH, Floats, Table, slot_of, table_of, voxel_centroids
 from terrain_recon.runtime.intrinsics import larger
@@ -29,6 +29,8 @@ _OFF_CENTRE = 0.05  # m by which a voxel's centroid may lie off the middle of a 
 _MARGIN = 0.25  # m by which a ray must reach past a voxel,
 _MARGIN_SIGMAS = 3.0  # and this many standard deviations of its range more.
 _LOWEST_CLEARABLE = 0.35  # m. No ray passes under a lower voxel, so it is cleared along with the voxel above it.
+_WIDEST_GAP = 0.6  # m between two voxels of one thing, one above the other.
+_THINNEST_BODY = 0.3  # m. A thing that is less tall, such as a boom, may hang on its own between two beams.
 _EVERY_SCAN_WITHIN = 14.0  # m. Farther submaps hold most of the voxels and matter least, so they may skip scans.
 
 
@@ -130,6 +132,26 @@ def _clear_beneath(voxels: Records, table: Table, key: Any, levels: int) -> None
             voxels[index].log_odds = min(voxels[index].log_odds, -1)
 
 
+@lean_kernel
+def _doubt_above(voxels: Records, table: Table, key: Any, widest_gap: int) -> None:
+    """Take the voxels that stand on a freed one just off the upper clamp of their log-odds.
+
+    No ray returns from the sky, so none clears the head of a person who stood in an open field and left. Below the
+    clamp, `map/compose/trails.py` drops it along with the legs. A thing that is still there is hit again.
+    """
+    empty_levels = 0
+    while empty_levels <= widest_gap:
+        key += 1
+        index = table[slot_of(key, voxels, table)]
+        if index < 0 or voxels[index].log_odds <= 0:
+            empty_levels += 1
+        elif EXTENT_STEP * voxels[index].tallness < _THINNEST_BODY:
+            return
+        else:
+            empty_levels = 0
+            voxels[index].log_odds = min(voxels[index].log_odds, MAX_LOG_ODDS - 1)
+
+
 @kernel
 def _add_misses(
     pool: Records,
@@ -148,6 +170,7 @@ def _add_misses(
     no_offset = np.zeros(3, np.float32)
     side = TILE_SIZE * sizes[0]
     unclearable_levels = int(_LOWEST_CLEARABLE / sizes[1])
+    widest_gap = int(_WIDEST_GAP / sizes[1])
     for at in range(len(extents)):
         extent = extents[at]
         corner = corners[at]
@@ -173,7 +196,10 @@ def _add_misses(
                     became_free = voxel.log_odds <= 0 < before
                     extent.changes = max(extent.changes, 0) + became_free
                     if became_free:
-                        _clear_beneath(voxels, table_of(tables, extent), np.int64(voxel.key), unclearable_levels)
+                        table = table_of(tables, extent)
+                        _clear_beneath(voxels, table, np.int64(voxel.key), unclearable_levels)
+                        if not is_ground:
+                            _doubt_above(voxels, table, np.int64(voxel.key), widest_gap)
 
 
 @kernel

@@ -83,6 +83,29 @@ def test_a_boom_outlasts_a_long_wait_with_no_beam_on_it():
     assert verdict(fuser.atlas.graph, 5.5, -0.4, 6.5, 0.4) == "blocked"
 
 
+@pytest.mark.parametrize(("distance", "driven"), ((1.0, 0), (2.5, 0), (5.0, 2)))
+def test_a_person_who_stood_against_the_sky_and_left_does_not_block(distance, driven):
+    """From afar, some of the person's voxels lie between the beams, until the vehicle has moved."""
+    person = box((distance, distance + 0.4), (-0.2, 0.2), (0, 1.8))
+    place = (distance - 0.3, -0.5, distance + 0.7, 0.5)
+    fuser = Fuser()
+    drive(fuser, start=-4, end=0)
+    fuser.look([person], times=30)
+    assert verdict(fuser.atlas.graph, *place) == "blocked"
+    for x in np.linspace(0, driven, 20 * (1 + driven)):
+        fuser.look(x=x)
+    assert verdict(fuser.atlas.graph, *place) != "blocked"
+
+
+def test_a_boom_stays_when_a_person_who_leant_on_it_leaves():
+    boom = box((3.02, 3.08), (-1, 1), (1.04, 1.1))
+    fuser = Fuser()
+    drive(fuser, [boom], -4, 0)
+    fuser.look([boom, box((2.95, 3.35), (-0.2, 0.2), (0, 1.8))], times=30)
+    fuser.look([boom], times=20)
+    assert verdict(fuser.atlas.graph, 2.9, -0.1, 3.2, 0.1) == "blocked"
+
+
 def test_a_wire_fence_blocks_along_its_length():
     wires = [box((-9, 20), (3.02, 3.03), (height, height + 0.01)) for height in (0.45, 0.85, 1.25)]
     graph = drive(Fuser(), wires)
