@@ -26,4 +26,6 @@ class Measurement:
     fuse: Callable[[Sequence[View], int], SensedArea]
     # prepare() does in advance the work that needs no map. Any thread may call it, and nobody has to.
     prepare: Callable[[], object] = lambda: None
+    # note_obstacles() may be called in place of `fuse`. The frame then counts only for `Fusion.current_obstacles`.
+    note_obstacles: Callable[[], None] = lambda: None
     map_distance: float = math.nan  # The median distance in metres from the frame to the map, if it was compared.

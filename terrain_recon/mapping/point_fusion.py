@@ -78,7 +78,10 @@ class PointFusion:
         def finish_and_fuse(views: Sequence[View], confirm_scans: int) -> SensedArea:
             return self.fuse(pending.finish(), posed, views, confirm_scans)
 
-        return Measurement(posed, fuse=finish_and_fuse, prepare=pending.finish)
+        def note_obstacles() -> None:
+            self._last_scans[posed.frame.topic] = posed.frame.stamp, pending.finish()
+
+        return Measurement(posed, fuse=finish_and_fuse, prepare=pending.finish, note_obstacles=note_obstacles)
 
     def fuse(self, scan: Scan, posed: PosedFrame, views: Sequence[View], confirm_scans: int) -> SensedArea:
         """Update the voxels with a scan: first its misses, then its hits, then past misses for the new voxels.

@@ -22,6 +22,7 @@ from terrain_recon.messages.types import SECOND, Fix
 from terrain_recon.pipeline.localization import Localization
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.recordings.bag_writer import BagWriter
+from terrain_recon.simulation.robot import SimulatedRobot
 
 CARS = [box((x, x + 4), (-4.4, -2.6), (0, 1.5)) for x in (8, 14, 20)]
 YARD = [*sheds(1, end=55), ROCK, *CARS]
@@ -169,6 +170,26 @@ def test_gnss_tells_two_places_apart_that_look_alike(tmp_path):
     run = Run(path, {"topics.gnss": "/fix"}, dataclasses.replace(LIDAR, gnss="/fix")).feed([fix, *messages])
     assert run.poses
     assert run.errors(lambda time: on_earth @ start @ weave(time)).max() < 0.1
+
+
+def test_each_scan_of_a_fast_lidar_gives_obstacles_though_the_scratch_map_fuses_fewer():
+    settings = Settings().updated({"mounts.lidar": [0, 0, 0.8, 0, 0, 0], "laser.max_range": 10})
+    pipeline = Pipeline(settings, LIDAR, is_shown=True)
+    robot = SimulatedRobot(10**18, Transform.identity())
+
+    def sees_a_person():
+        for _ in range(2):
+            robot.advance(robot.stamp + SECOND // 20)
+            pipeline.feed(encode("/odom", robot.odometry()))
+        pipeline.feed(encode("/points", robot.scan()))
+        return bool((np.linalg.norm(pipeline.snapshot().current_obstacles()[:, :2], axis=1) < 2).any())
+
+    assert not any(sees_a_person() for _ in range(10))
+    pipeline.pause()
+    assert not sees_a_person()  # This scan is fused, and so the next is not.
+    robot.step_out()
+    assert sees_a_person()
+    pipeline.close()
 
 
 def test_another_resolution_than_the_maps_is_refused(site):
