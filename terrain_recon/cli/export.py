@@ -71,16 +71,14 @@ def export(
     assignments: Assignments = None,
 ) -> None:
     """Write a map as a web page, a raster, a point cloud, contours, a trajectory or a mesh."""
-    from terrain_recon.export.ase.reader import is_ase_file
     from terrain_recon.export.formats import check_request, export_map
-    from terrain_recon.map.store import is_map_file
 
     options = ExportOptions(layer, fill, fill_size, legend, graded, interval, altitude, crs)
     mesh = MeshOptions(
         tolerance, smooth, level, split, ground_only=ground_only, triangles=triangles, texels=texels, engine=engine
     )
     check_request(output, options, mesh)
-    if source.is_file() and not is_map_file(source) and is_ase_file(source):
+    if _is_model(source):
         if config or assignments or crop or photos or options != ExportOptions() or mesh != MeshOptions():
             raise InputError("An ASE file is converted as it is; leave out the options, which are for maps.")
         print(_convert_model(source, output))
@@ -99,6 +97,17 @@ def export(
             album = terrain.album or recorded_album(terrain, photos, warn)
         result = export_map(terrain, output, options, mesh, vehicle, area, show, album)
     print(result)
+
+
+def _is_model(source: Path) -> bool:
+    """Tell whether this is an ASE file. The code that reads those is not imported for a map."""
+    from terrain_recon.map.store import is_map_file
+
+    if not source.is_file() or is_map_file(source):
+        return False
+    from terrain_recon.export.ase.reader import is_ase_file
+
+    return is_ase_file(source)
 
 
 def _convert_model(source: Path, output: Path) -> str:

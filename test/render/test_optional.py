@@ -9,7 +9,7 @@ import pytest
 from made_maps import make_map
 
 FILM = re.compile(
-    r"open3d|trimesh|imageio_ffmpeg|terrain_recon\.(formats\.(ase|meshes)|mesh\.export|geometry\.bezier|render\.engine)"
+    r"open3d|trimesh|imageio_ffmpeg|terrain_recon\.(export\.(ase|meshes)|mesh\.export|geometry\.bezier|render\.engine)"
 )
 LIST_MODULES = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"
 
