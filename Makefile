@@ -8,6 +8,8 @@ OPEN3D_LIBRARIES := libusb-1.0-0 libgl1 libegl1 libgomp1 libx11-6
 
 # A sourced ROS install would mix its own libraries with the wheels'.
 unexport PYTHONPATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH LD_LIBRARY_PATH RMW_IMPLEMENTATION _ROS_WHEELS_BOOTSTRAP_COMPLETE
+# The tests start hundreds of processes, and without cached bytecode each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 export ROS_AUTOMATIC_DISCOVERY_RANGE ?= LOCALHOST
 
 .PHONY: install demo lint test benchmark
@@ -36,8 +38,9 @@ lint: install
 	$(BIN)/lint-imports
 	@if command -v biome >/dev/null; then biome ci --error-on-warnings; else echo "Without Biome, the web page's code is not checked."; fi
 
+# Sorted by their number of tests, the slow ROS files would come last, and all but one worker would wait for them.
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 benchmark: install
 	$(BIN)/python -m benchmarks

@@ -1,6 +1,8 @@
 """Sets up a process that is all ours, as a command's or a node's is. Call it before numpy is imported."""
 
+import atexit
 import ctypes
+import gc
 import os
 import sys
 
@@ -10,6 +12,9 @@ _M_MMAP_THRESHOLD = -3
 
 
 def tune_process() -> None:
+    """Set the threads, the memory allocator and the garbage collector up for mapping."""
+    # At exit, Python would search all of numba's objects for garbage several times, which takes 0.4 s.
+    atexit.register(gc.freeze)
     # Our matrices are small, and after each a BLAS thread would spin on the core that fusion needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER", "0")  # OpenCV's threads would too.
