@@ -14,7 +14,7 @@ from terrain_recon.files.writing import drafted
 
 if TYPE_CHECKING:
     from terrain_recon.messages.types import StampedPose
-    from terrain_recon.navigation.sample import Sample
+    from terrain_recon.navigation.sample import PoseSample
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -41,7 +41,7 @@ def poses(
         raise InputError(f"The plot's name must end in {', '.join(_PLOT_SUFFIXES)}, unlike {plot}.")
     if plot:
         from terrain_recon.render.heading_plot import plot_heading
-    samples: list[Sample] = []
+    samples: list[PoseSample] = []
     with drafted(output, "") as draft, draft.open("w") as file:
         watch = samples.append if plot else None
         report = _correct(source, settings, (start, end), lambda pose: file.write(tum_line(pose)), watch)
@@ -57,7 +57,7 @@ def _correct(
     settings: Settings,
     span: tuple[float, float | None],
     write: Callable[["StampedPose"], object],
-    watch: Callable[["Sample"], None] | None,
+    watch: Callable[["PoseSample"], None] | None,
 ) -> dict[str, Any]:
     """Pass each corrected pose to `write`, and each sample of the heading correction to `watch`. Return the report."""
     from terrain_recon.messages.inputs import Inputs

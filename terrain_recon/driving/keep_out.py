@@ -28,7 +28,7 @@ def as_texts(zones: Iterable[Zone]) -> ZoneTexts:
 
 
 def _zones_of_file(vehicle: VehicleSettings, crs: str | None) -> list[Zone]:
-    """The file is read if it is there, since the user may have changed it."""
+    """Return the zones in the vehicle's file, or the map's copy of them if the file is absent."""
     if not vehicle.keep_out:
         return []
     file = Path(vehicle.keep_out)

@@ -33,6 +33,8 @@ Row = tuple[int, list[str]]  # a line number and the cells
 
 @dataclass
 class Table:
+    """An open table, whose separator and header have been found."""
+
     path: Path
     rows: Iterator[Row]  # read as they are asked for, once
     first: list[str]  # the first row's cells; empty with no rows

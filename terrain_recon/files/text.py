@@ -7,7 +7,7 @@ from terrain_recon.errors import InputError
 from terrain_recon.files.outputs import kind_of, note_input
 
 MAX_TEXT_BYTES = 300_000_000
-_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # Of a file with no byte-order mark.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # These are tried in turn on a file with no byte-order mark.
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:

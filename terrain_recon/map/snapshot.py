@@ -25,6 +25,8 @@ _LEVEL_STEP_M = 0.5  # Altitudes are rounded to this, so that a driving vehicle 
 
 
 class TileChanges(NamedTuple):
+    """The differences between two snapshots of a map."""
+
     cells: dict[TileKey, int]  # Each tile that changed, came or went, with its cell updates that would show, or 0.
     moves: Moves  # Those of them whose submaps a loop closure, or another correction, has moved.
 

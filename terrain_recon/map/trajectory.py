@@ -58,6 +58,8 @@ class RecentPoses:
 
 
 class Trajectory:
+    """Collects the poses of a run, and hands the new ones to each save."""
+
     def __init__(self, keyframes: Keyframes) -> None:
         self._keyframes = keyframes
         self._recent: deque[TiedPose] = deque(maxlen=_RECENT_POSES)

@@ -23,6 +23,8 @@ _UP = slice(6, 9)
 
 
 class ImuBuffer:
+    """One IMU's readings in stamp order, from which `window` takes those for a frame."""
+
     def __init__(self, tree: FrameTree, warn: Callable[[str], None]) -> None:
         self.clock_offset = 0.0  # s by which the IMU's stamps are late, as the odometry has found
         self.rotation: np.ndarray | None = None  # body_from_imu, once a frame has used the readings

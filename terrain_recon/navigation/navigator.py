@@ -21,7 +21,7 @@ from terrain_recon.navigation.poses.geodesy import UtmZone
 from terrain_recon.navigation.poses.history import History, HistoryState
 from terrain_recon.navigation.poses.missing import MissingPoses
 from terrain_recon.navigation.poses.sources import GnssSource, PoseSource, Source
-from terrain_recon.navigation.sample import Placement, Sample, Unplaced, corrected_pose
+from terrain_recon.navigation.sample import Placement, PoseSample, Unplaced, corrected_pose
 from terrain_recon.navigation.tf.mounting import Mounting
 from terrain_recon.navigation.tf.poses import TfPoses
 from terrain_recon.navigation.tf.tree import MAX_FRAMES, WORLD_FRAMES, FrameTree, StaticLink, is_named
@@ -55,7 +55,7 @@ class Navigator:
         warn: Callable[[str], None],
         trajectory: Sequence[StampedPose] = (),
         retroactive: bool = True,
-        watch: Callable[[Sample], None] | None = None,
+        watch: Callable[[PoseSample], None] | None = None,
         gives_poses: bool = True,
     ) -> None:
         self._settings = settings
@@ -313,7 +313,7 @@ class Navigator:
             self._add_poses(self._tf_poses.flush())
         self._take(self._source.flush(until))
 
-    def _take(self, samples: list[Sample]) -> None:
+    def _take(self, samples: list[PoseSample]) -> None:
         source = self._source
         if samples:
             self._history.check_frame(source.frame, self._settings.closes_loops)

@@ -31,7 +31,7 @@ class Unplaced:
 
 
 @dataclass(slots=True)
-class Sample:
+class PoseSample:
     """Holds one good pose as it was sensed, and what heading correction made of it."""
 
     stamp: int

@@ -35,12 +35,16 @@ class _MissingRecordingError(InputError):
 
 @dataclass(frozen=True)
 class Cluster:
+    """The Dask cluster that the user asked for."""
+
     scheduler: str | None = None  # None starts a local cluster
     workers: int | None = None
 
 
 @dataclass
 class _Result:
+    """What came of mapping one recording, which is a report or an error."""
+
     warnings: list[str] = field(default_factory=list)
     report: dict[str, Any] | None = None
     error: str | None = None
@@ -228,9 +232,7 @@ def _run(
                 result = future.result()
             except _MissingRecordingError:
                 raise
-            except (
-                Exception
-            ) as error:  # Whatever else a worker raised, or its repeated death, costs one recording only.
+            except Exception as error:  # Any other error, or the repeated death of workers, costs only this recording.
                 result = _Result(error=f"Its worker failed ({type(error).__name__}: {error}).")
             if result.contents is not None:
                 parts[index].write_bytes(result.contents)

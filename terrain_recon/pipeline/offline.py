@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
+    """A recording, the span of it to use, and the settings to use it with."""
+
     recording: Path
     settings: Settings
     start: float = 0.0  # s from the recording's start
@@ -33,6 +35,8 @@ class Job:
 
 
 class NothingFusedError(InputError):
+    """A recording gave no result. The run's `report` says why."""
+
     def __init__(self, message: str, report: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.report = report

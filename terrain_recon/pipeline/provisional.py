@@ -20,13 +20,15 @@ from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.frames import Drop, HeightFrame, PosedFrame
 
 
-class _Tolerance(NamedTuple):
+class _PoseTolerance(NamedTuple):
+    """By how much two poses may differ and still count as the same."""
+
     metres: float
     radians: float
 
 
-_UNCHANGED = _Tolerance(1e-3, 1e-4)  # If no pose was revised by more, the frames are not fused again.
-_SAME_PLACE = _Tolerance(0.1, 0.1)  # A compass at rest wanders less than this.
+_UNCHANGED = _PoseTolerance(1e-3, 1e-4)  # If no pose was revised by more, the frames are not fused again.
+_SAME_PLACE = _PoseTolerance(0.1, 0.1)  # A compass at rest wanders less than this.
 _FRAMES_KEPT_AT_A_PLACE = 20  # They are enough to confirm what stands there, and to average its noise.
 _HEIGHT_MAPS_JUDGED = 2  # So many of the first are checked afterwards...
 _HEIGHT_MAPS_COMPARED = 8  # ...once there are so many in all,
@@ -39,6 +41,8 @@ _PARKED = Drop(
 
 
 class _Fused(NamedTuple):
+    """A provisional frame, and what became of it."""
+
     frame: PosedFrame
     drop: Drop | None  # why it was not used
 
@@ -183,6 +187,6 @@ def _forget_frames_at_rest(trial: _Trial) -> None:
             index += 1
 
 
-def _is_near(a: Transform, b: Transform, tolerance: _Tolerance) -> bool:
+def _is_near(a: Transform, b: Transform, tolerance: _PoseTolerance) -> bool:
     is_same_position = np.abs(a.translation - b.translation).max() < tolerance.metres
     return bool(is_same_position and np.abs(a.rotation - b.rotation).max() < tolerance.radians)

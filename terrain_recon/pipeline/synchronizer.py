@@ -16,7 +16,7 @@ from terrain_recon.messages.inputs import Inputs, PoseInput
 from terrain_recon.messages.ros_types import is_static_tf
 from terrain_recon.messages.types import SECOND, Fix, Incoming, NavigationMessage, StampedPose
 from terrain_recon.navigation.navigator import Navigator
-from terrain_recon.navigation.sample import Sample, Unplaced
+from terrain_recon.navigation.sample import PoseSample, Unplaced
 from terrain_recon.pipeline.assembler import Arrival, CameraFrame, FrameAssembler
 from terrain_recon.pipeline.color_cameras import ColorCameras
 from terrain_recon.pipeline.layer_sources import LayerSources
@@ -57,7 +57,7 @@ class Synchronizer:
         *,
         tally: Tally | None = None,
         retroactive: bool = True,
-        watch: Callable[[Sample], None] | None = None,
+        watch: Callable[[PoseSample], None] | None = None,
         on_pose: Callable[[StampedPose], object] | None = None,
     ) -> None:
         self.tally = tally or Tally(warn)

@@ -44,6 +44,8 @@ def is_kitti_drive(folder: Path) -> bool:
 
 
 class KittiDrive(FileStreams):
+    """A KITTI raw drive's scans, colour stereo images and INS readings, as topics."""
+
     def __init__(self, folder: Path, warn: Warn) -> None:
         super().__init__(warn)
         self._folder = folder

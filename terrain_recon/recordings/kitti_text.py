@@ -46,6 +46,8 @@ def _parse_stamp(text: str) -> int:
 
 @dataclass(frozen=True)
 class OxtsRow:
+    """One reading of KITTI's inertial navigation system, which is made by OxTS."""
+
     position: tuple[float, float, float]  # latitude, longitude, altitude
     attitude: tuple[float, float, float]  # roll, pitch, yaw from true east
     acceleration: NDArray[np.float64]

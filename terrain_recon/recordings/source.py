@@ -35,6 +35,8 @@ class Contents:
 
 
 class MessageSource(Protocol):
+    """Anything from which the messages of a recording can be read."""
+
     def contents(self) -> Contents: ...
 
     def read(self, topics: Collection[str], start: int, end: int) -> Iterator[Incoming]:

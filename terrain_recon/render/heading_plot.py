@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.errors import TerrainError
-from terrain_recon.navigation.sample import FAST, SLOW, STILL, Sample
+from terrain_recon.navigation.sample import FAST, SLOW, STILL, PoseSample
 
 try:
     from matplotlib.figure import Figure
@@ -22,7 +22,7 @@ _COURSE = "#8a8a8a"
 _CORRECTED = "#1f5fa8"
 
 
-def plot_heading(samples: Sequence[Sample], path: Path) -> None:
+def plot_heading(samples: Sequence[PoseSample], path: Path) -> None:
     """Write a plot of the headings over time, and below it one of their differences from the corrected heading."""
     samples = samples[:: len(samples) // _MAX_POINTS + 1]
     times = np.array([sample.seconds for sample in samples]) - samples[0].seconds

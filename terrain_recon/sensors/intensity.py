@@ -13,7 +13,7 @@ _OVERFLOW = 0.25  # share of a scan's returns past the scale that proves it wron
 
 
 class IntensityScale:
-    """One for each sensor. The first scan sets it, and it changes only when a later one plainly exceeds it."""
+    """The full scale of one sensor's intensities. The first scan sets it, and only one that exceeds it changes it."""
 
     def __init__(self) -> None:
         self._full = 0.0

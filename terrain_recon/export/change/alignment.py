@@ -58,7 +58,7 @@ _ROUNDS = (
 
 
 @dataclass(frozen=True)
-class Alignment:
+class VisitAlignment:
     """The displacement between two visits, and the samples of common ground by which it can be judged."""
 
     field: SparseGrid  # from a place of the earlier visit to the same place of the later one: x, y and z
@@ -89,7 +89,7 @@ class Alignment:
         return solution[:2], self.shifts - terms @ solution
 
 
-def align(before: Cutout, after: Cutout) -> Alignment | None:
+def align(before: Cutout, after: Cutout) -> VisitAlignment | None:
     """Fit the displacement from the earlier visit to the later. Return None if the two share too little ground."""
     area = len(before.tiles) * (TILE_SIZE * before.terrain.resolution) ** 2
     side = max(_SAMPLE_SIDE, math.sqrt(area / _MOST_SAMPLES))
@@ -145,7 +145,9 @@ def align(before: Cutout, after: Cutout) -> Alignment | None:
     errors = late.at(places + shift[:, :2]) - shift[:, 2] - heights
     common = np.isfinite(errors)
     unaligned_errors = late.at(places) - heights
-    return Alignment(field, places[common], slopes[common], errors[common], unaligned_errors[common], declined_shift)
+    return VisitAlignment(
+        field, places[common], slopes[common], errors[common], unaligned_errors[common], declined_shift
+    )
 
 
 def rests_on_one_feature(places: Floats, slopes: Floats) -> bool:

@@ -6,7 +6,7 @@ the site may have been raised, a change may be as broad and gentle as drift, or 
 
 import numpy as np
 
-from terrain_recon.export.change.alignment import Alignment, densest_cluster, rests_on_one_feature
+from terrain_recon.export.change.alignment import VisitAlignment, densest_cluster, rests_on_one_feature
 from terrain_recon.export.change.sparse_grid import Floats
 
 _TOLERANCE = (0.02, 0.05)  # m; the least and the most by which two heights may differ and still agree
@@ -20,7 +20,7 @@ _NOTABLE_BEND = 0.02  # m by which the correction of height departs from a plane
 _NOTABLE_SHIFT = 0.2  # m
 
 
-def judge_alignment(alignment: Alignment | None) -> tuple[Alignment | None, list[str]]:
+def judge_alignment(alignment: VisitAlignment | None) -> tuple[VisitAlignment | None, list[str]]:
     """Return the alignment to apply, if any, and the warnings for the user."""
     if alignment is None:
         return None, ["The visits share too little ground to be aligned, so they are compared as they lie."]
@@ -64,5 +64,5 @@ def judge_alignment(alignment: Alignment | None) -> tuple[Alignment | None, list
     return alignment, warnings
 
 
-def _share_that_agrees(errors: Floats, alignment: Alignment, tolerance: float) -> float:
+def _share_that_agrees(errors: Floats, alignment: VisitAlignment, tolerance: float) -> float:
     return float(np.mean(np.abs(errors) < tolerance + _MISPLACEMENT * np.hypot(*alignment.slopes.T)))

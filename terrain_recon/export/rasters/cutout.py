@@ -24,7 +24,7 @@ Read = Callable[[Cells], NDArray[Any]]  # floats with NaN for no data, or RGBA; 
 
 
 @dataclass(frozen=True)
-class Block:
+class ImageBlock:
     """A rectangle of the map's cells, with its place in an image whose row 0 is the northern one."""
 
     cells: Cells
@@ -100,7 +100,7 @@ class Cutout:
                 "take a part with --crop, or pieces with `export --split 200`."
             )
 
-    def blocks(self, side: int, progress: Progress = lambda _: None) -> Iterator[Block]:
+    def blocks(self, side: int, progress: Progress = lambda _: None) -> Iterator[ImageBlock]:
         """Yield the squares of `side` cells that hold terrain, in reading order from the north-west corner."""
         squares = sorted(self._squares(side))
         for done, (row, column) in enumerate(squares):
@@ -127,7 +127,7 @@ class Cutout:
         y = (iy + 0.5 + np.arange(rows)) * size
         return shapely.intersects_xy(self.crop, x[None, :], y[:, None])
 
-    def image(self, block: Block, read: Read) -> NDArray[Any]:
+    def image(self, block: ImageBlock, read: Read) -> NDArray[Any]:
         """Read a block's values and crop them. The northern row comes first."""
         return self.cropped(block.cells, read)[::-1]
 
@@ -148,12 +148,12 @@ class Cutout:
             raise InputError("There is no measured ground to export there; choose another area.")
         return values
 
-    def _block(self, row: int, column: int, side: int) -> Block:
+    def _block(self, row: int, column: int, side: int) -> ImageBlock:
         top = row * side
         left = column * side
         columns = min(side, self.columns - left)
         rows = min(side, self.rows - top)
-        return Block((self.ix + left, self.iy + self.rows - top - rows, columns, rows), top, left)
+        return ImageBlock((self.ix + left, self.iy + self.rows - top - rows, columns, rows), top, left)
 
     def _squares(self, side: int) -> dict[tuple[int, int], list[int]]:
         """Return, by each square's row and column, the indices of the tiles that reach into it."""

@@ -10,7 +10,7 @@ from terrain_recon.navigation.heading.bias import BiasLearner
 from terrain_recon.navigation.heading.hindsight import anchor_first_stop
 from terrain_recon.navigation.heading.motion import TICK, MotionClassifier, Tick
 from terrain_recon.navigation.heading.standstill import Standstill
-from terrain_recon.navigation.sample import FAST, STILL, Sample
+from terrain_recon.navigation.sample import FAST, STILL, PoseSample
 
 _MAX_GAP = 2.5  # s between poses that are still one movement
 _MAX_CLIMB = math.radians(60)  # A nose this steep has no heading to speak of.
@@ -61,7 +61,7 @@ class HeadingCorrector:
         """Whether there is no more reason to hold samples back until the bias is known."""
         return not self.active or self.learner.decided or self._travelled > _SLOW_LIMIT
 
-    def correct(self, sample: Sample, settled: bool, learn: bool = True) -> None:
+    def correct(self, sample: PoseSample, settled: bool, learn: bool = True) -> None:
         """Set the sample's regime and correction.
 
         The correction follows the learnt bias only once the earlier samples are `settled`. A sample whose heading must
@@ -95,7 +95,7 @@ class HeadingCorrector:
             sample.correction = state.applied + state.standstill.offset
             sample.held_since = motion.stop_time if state.standstill.holds_arrival_heading else None
 
-    def revise(self, samples: list[Sample]) -> None:
+    def revise(self, samples: list[PoseSample]) -> None:
         """Apply what is known by now to all the samples so far."""
         if not self.active:
             return
@@ -117,7 +117,7 @@ class HeadingCorrector:
         self._travelled = 0.0
         self.state.last = None
 
-    def _tick(self, sample: Sample, heading: float, climb: float) -> None:
+    def _tick(self, sample: PoseSample, heading: float, climb: float) -> None:
         """Classify the motion up to this sample, and pass a step at high speed on to the learner."""
         x, y, z = sample.body_position
         motion = self.state.motion

@@ -7,7 +7,7 @@ from statistics import fmean, linear_regression, median
 
 from terrain_recon.geometry.transform import wrap_angle
 from terrain_recon.navigation.heading.standstill import FADE_DISTANCE, FADE_TIME
-from terrain_recon.navigation.sample import STILL, Sample
+from terrain_recon.navigation.sample import STILL, PoseSample
 
 _DELAY = 5.0  # s for which samples are held back
 _RECOVERED = 2.0  # m after a stop, by when the compass has recovered from its wander
@@ -20,10 +20,10 @@ class StopBackfill:
     """
 
     def __init__(self) -> None:
-        self._recent: deque[Sample] = deque()
+        self._recent: deque[PoseSample] = deque()
         self._held_since: float | None = None
 
-    def add(self, sample: Sample) -> list[Sample]:
+    def add(self, sample: PoseSample) -> list[PoseSample]:
         """Take the next sample, and return those that can no longer change."""
         done = self.flush() if sample.jumped else []
         if (since := sample.held_since) is not None and since != self._held_since:
@@ -35,20 +35,20 @@ class StopBackfill:
             done.append(self._recent.popleft())
         return done
 
-    def flush(self) -> list[Sample]:
+    def flush(self) -> list[PoseSample]:
         """Return all the samples that are still held back."""
         done = list(self._recent)
         self._recent = deque()
         return done
 
 
-def _facing(sample: Sample, heading: float) -> Sample:
+def _facing(sample: PoseSample, heading: float) -> PoseSample:
     """Return a copy of a sample whose corrected heading is the given one."""
     change = wrap_angle(sample.attitude[0] - sample.correction - heading)
     return dataclasses.replace(sample, correction=sample.correction + change)
 
 
-def anchor_first_stop(samples: list[Sample]) -> None:
+def anchor_first_stop(samples: list[PoseSample]) -> None:
     """Choose the heading of a drive that begins parked, when the compass may already have wandered.
 
     There are three estimates: the first heading, the mean over the stop, and the heading just after it. Their median is
@@ -75,7 +75,7 @@ def anchor_first_stop(samples: list[Sample]) -> None:
         sample.correction -= shift * math.exp(-2 * distance / FADE_DISTANCE - abs(time) / FADE_TIME)
 
 
-def _departure(samples: list[Sample], stop: Sample, held: float) -> float | None:
+def _departure(samples: list[PoseSample], stop: PoseSample, held: float) -> float | None:
     """Return the heading at the stop, less `held`, extrapolated back from where the compass had recovered."""
     distances = []
     angles = []

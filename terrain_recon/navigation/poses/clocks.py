@@ -55,6 +55,8 @@ class ZeroStamps:
 
 @dataclass
 class _SensorClock:
+    """What has been learnt of one sensor's stamps."""
+
     first: int  # its first stamp
     last: int | None = None  # its latest stamp, as its driver gave it
     repeated: bool = False  # whether it gives several frames the same whole second

@@ -8,7 +8,7 @@ from terrain_recon.geometry.transform import wrap_angle
 from terrain_recon.messages.types import SECOND
 from terrain_recon.navigation.heading.noise import Jitter
 from terrain_recon.navigation.rotations import Vector, facing, minus
-from terrain_recon.navigation.sample import Sample
+from terrain_recon.navigation.sample import PoseSample
 
 _LOOK_AHEAD = 6 * SECOND // 10  # the longest that a fix waits for later ones
 # The chord through a fix reaches an arm's length to either side of it.
@@ -39,13 +39,13 @@ class CourseAttitude:
     def __init__(self) -> None:
         self.state = CourseState()
         self._trail: deque[Vector] = deque(maxlen=64)
-        self._waiting: deque[Sample] = deque()
+        self._waiting: deque[PoseSample] = deque()
         self._recent: deque[Vector] = deque(maxlen=4)
         self._noise = Jitter()
         self._speed = 0.0
         self._top_speed = 0.0
 
-    def add(self, sample: Sample) -> list[Sample]:
+    def add(self, sample: PoseSample) -> list[PoseSample]:
         """Take the next sample, and return those whose attitude is now known."""
         done = self.flush() if sample.jumped else []
         if sample.jumped:
@@ -60,7 +60,7 @@ class CourseAttitude:
             done.append(self._with_attitude(self._waiting.popleft(), sample))
         return done
 
-    def flush(self) -> list[Sample]:
+    def flush(self) -> list[PoseSample]:
         """Return all the waiting samples, with the best attitude that there is for them."""
         done = [self._with_attitude(sample, self._waiting[-1]) for sample in self._waiting]
         self._waiting.clear()
@@ -77,7 +77,7 @@ class CourseAttitude:
             a, b, c, d = self._recent
             self._noise.add(math.hypot(*(d[i] - 3 * c[i] + 3 * b[i] - a[i] for i in (0, 1))) / 1.75)
 
-    def _with_attitude(self, sample: Sample, later: Sample) -> Sample:
+    def _with_attitude(self, sample: PoseSample, later: PoseSample) -> PoseSample:
         """Point a sample along the chord from an earlier position to that of the `later` sample."""
         arm = self._arm
         here = sample.position

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from terrain_recon.messages.types import SECOND, PoseReading, StampedPose
 from terrain_recon.navigation.poses.history import History
 from terrain_recon.navigation.poses.sources import PoseSource
-from terrain_recon.navigation.sample import Sample
+from terrain_recon.navigation.sample import PoseSample
 
 _AHEAD = 10 * SECOND  # of a frame, to which poses are read
 _BEHIND = 60 * SECOND  # a frame, to which they are kept
@@ -23,7 +23,7 @@ class FilePoses:
         trajectory: Sequence[StampedPose],
         source: PoseSource,
         history: History,
-        take: Callable[[list[Sample]], None],
+        take: Callable[[list[PoseSample]], None],
         whole: bool,
     ) -> None:
         """`take` adds samples to the history. With `whole`, all are taken at once, and are handed on from there."""

@@ -12,7 +12,7 @@ from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.navigation.heading.corrector import CorrectorState, HeadingCorrector
 from terrain_recon.navigation.heading.hindsight import StopBackfill
 from terrain_recon.navigation.poses.track import PoseBuffer
-from terrain_recon.navigation.sample import Sample
+from terrain_recon.navigation.sample import PoseSample
 from terrain_recon.navigation.timeline import MAX_LENGTH
 
 _KEPT_SPAN = 30 * SECOND  # of poses in memory
@@ -29,7 +29,7 @@ class HistoryState:
     from_first_pose: bool
     start: tuple[float, ...] | None  # x, y, z and heading of the origin
     corrector: CorrectorState
-    samples: list[Sample]  # the last few
+    samples: list[PoseSample]  # the last few
 
 
 class History:
@@ -55,8 +55,8 @@ class History:
         self._retroactive = retroactive
         self._warn = warn
         self._start: tuple[float, ...] | None = None  # x, y, z and heading of the origin, once it is final
-        self._held: list[Sample] = []
-        self._final: list[Sample] = []
+        self._held: list[PoseSample] = []
+        self._final: list[PoseSample] = []
         self._backfill = StopBackfill()
         self._kept_until = 0  # the held samples stay in the track until their frames have been located again
         self._resumed = False  # whether the state was restored, and no new sample has come since
@@ -67,7 +67,7 @@ class History:
         stamps = self.track.stamps
         return _KEPT_SPAN + (stamps[-1] - stamps[0] if stamps and stamps[-1] <= self._kept_until else 0)
 
-    def in_map(self, sample: Sample) -> StampedPose:
+    def in_map(self, sample: PoseSample) -> StampedPose:
         """Return a sample's corrected pose in the map's frame."""
         return StampedPose(sample.stamp, self.origin @ sample.pose if self.from_first_pose else sample.pose)
 
@@ -87,7 +87,7 @@ class History:
             )
         self.frame = frame or self.frame
 
-    def add(self, sample: Sample, from_course: bool) -> None:
+    def add(self, sample: PoseSample, from_course: bool) -> None:
         """Correct and keep the next sample. An attitude `from_course` came from the positions, and so has no bias."""
         if self._resumed and not self._follows_saved(sample):
             return
@@ -128,7 +128,7 @@ class History:
             self._start = self._place_origin(held[0].pose, held[0].attitude[0] - held[0].correction)
         self._final += held
 
-    def take_final(self, ended: bool) -> list[Sample]:
+    def take_final(self, ended: bool) -> list[PoseSample]:
         """Return the samples that have become final since the last call, or all that are left if the input `ended`."""
         final = self._final
         self._final = []
@@ -163,7 +163,7 @@ class History:
         self.settled = True
         self._resumed = True
 
-    def _follows_saved(self, sample: Sample) -> bool:
+    def _follows_saved(self, sample: PoseSample) -> bool:
         """Return whether a sample is new to a resumed run. One from another drive puts the saved poses aside."""
         stamps = self.track.stamps
         saved = self.track.at(sample.stamp) if stamps[0] <= sample.stamp <= stamps[-1] else None

@@ -20,7 +20,7 @@ _MAX_AT_ODDS = 5  # held poses that agree with nothing, after which all are acce
 
 
 @dataclass(slots=True, eq=False)
-class Candidate:
+class CandidatePose:
     """A position that is yet to pass the gate, with the message that it came from."""
 
     stamp: int
@@ -39,12 +39,12 @@ class OutlierGate:
     def __init__(self, skipped: Counter[str], warn: Callable[[str], None]) -> None:
         self._skipped = skipped
         self._warn = warn
-        self._passed: list[Candidate] = []  # the last two
-        self._held: list[Candidate] = []
-        self._run: list[Candidate] = []  # those of the held that agree with each other
+        self._passed: list[CandidatePose] = []  # the last two
+        self._held: list[CandidatePose] = []
+        self._run: list[CandidatePose] = []  # those of the held that agree with each other
         self.jumps = 0
 
-    def add(self, candidate: Candidate) -> list[Candidate]:
+    def add(self, candidate: CandidatePose) -> list[CandidatePose]:
         """Take the next pose, and return those that have now passed."""
         if self._passed and _follows(self._passed, candidate) and not self._agrees_with_held(candidate):
             self._drop_held([])
@@ -64,7 +64,7 @@ class OutlierGate:
         lasted = (len(run) > 2 and candidate.stamp - run[0].stamp >= _HOLD_TIME) or len(self._held) >= _MAX_HELD
         return self._accept(run) if lasted else []
 
-    def flush(self, until: int | None = None) -> list[Candidate]:
+    def flush(self, until: int | None = None) -> list[CandidatePose]:
         """Stop waiting, for good or for a frame at the stamp `until`, and return the poses that then pass.
 
         A lone pose that contradicts the track stays held, and at the end of the input is an outlier.
@@ -78,7 +78,7 @@ class OutlierGate:
             self._drop_held([])
         return []
 
-    def _agrees_with_held(self, candidate: Candidate) -> bool:
+    def _agrees_with_held(self, candidate: CandidatePose) -> bool:
         """Return whether a pose fits the held ones better than the track.
 
         The gate widens with time, and would otherwise soon let in a jump that is only a little too long for it.
@@ -88,20 +88,20 @@ class OutlierGate:
         if not self._held or first is last or not last.stamp < self._held[-1].stamp < candidate.stamp:
             return False
 
-        def offset(pose: Candidate) -> Vector:
+        def offset(pose: CandidatePose) -> Vector:
             expected = lerp(first.position, last.position, (pose.stamp - first.stamp) / (last.stamp - first.stamp))
             return minus(pose.position, expected)
 
         return math.dist(offset(candidate), offset(self._held[-1])) < math.hypot(*offset(candidate)) / 4
 
-    def _is_confirmed_leap(self, lone: Candidate, frame_stamp: int | None) -> bool:
+    def _is_confirmed_leap(self, lone: CandidatePose, frame_stamp: int | None) -> bool:
         """Return whether a frame made the same leap in time as this pose, or the input ended after a forward one."""
         leap = lone.stamp - self._passed[-1].stamp
         if frame_stamp is None:
             return leap >= _LONG_GAP
         return abs(leap) >= _LONG_GAP and abs(lone.stamp - frame_stamp) < _LONG_GAP
 
-    def _agreeing_run(self) -> list[Candidate] | None:
+    def _agreeing_run(self) -> list[CandidatePose] | None:
         """Return the held poses that form one track with the newest."""
         *older, newest = self._held
         if self._run and _follows(self._run[-2:], newest):
@@ -112,11 +112,11 @@ class OutlierGate:
             self._run = next(([pose, newest] for pose in reversed(older) if _follows([pose], newest)), [])
         return self._run or None
 
-    def _is_new_time(self, first: Candidate) -> bool:
+    def _is_new_time(self, first: CandidatePose) -> bool:
         """Return whether a pose's stamp lies before the last one that passed, or long after it."""
         return not 0 < first.stamp - self._passed[-1].stamp < _LONG_GAP
 
-    def _accept(self, poses: list[Candidate]) -> list[Candidate]:
+    def _accept(self, poses: list[CandidatePose]) -> list[CandidatePose]:
         """Pass those of the poses that are in stamp order, and drop the other held ones."""
         run = poses[-1:]
         for pose in reversed(poses[:-1]):
@@ -128,7 +128,7 @@ class OutlierGate:
         self._passed = run[-2:]
         return run
 
-    def _mark_break(self, last: Candidate, run: list[Candidate]) -> None:
+    def _mark_break(self, last: CandidatePose, run: list[CandidatePose]) -> None:
         """Mark the first pose of a run as a jump, unless it may follow from the last one that passed."""
         first = run[0]
         if first.stamp <= last.stamp:
@@ -143,7 +143,7 @@ class OutlierGate:
                     "position.correction can register the scans; a smooth pose source avoids the risk."
                 )
 
-    def _drop_held(self, accepted: list[Candidate]) -> None:
+    def _drop_held(self, accepted: list[CandidatePose]) -> None:
         for outlier in self._held:
             if outlier not in accepted:
                 late = self._passed and outlier.stamp <= self._passed[-1].stamp
@@ -152,7 +152,7 @@ class OutlierGate:
         self._run = []
 
 
-def _is_steady(a: Candidate, b: Candidate, c: Candidate) -> bool:
+def _is_steady(a: CandidatePose, b: CandidatePose, c: CandidatePose) -> bool:
     """Return whether three poses keep one velocity, however fast or far apart they are."""
     before = b.stamp - a.stamp
     after = c.stamp - b.stamp
@@ -162,7 +162,7 @@ def _is_steady(a: Candidate, b: Candidate, c: Candidate) -> bool:
     return math.dist(c.position, lerp(a.position, b.position, 1 + after / before)) < allowed
 
 
-def _follows(track: list[Candidate], candidate: Candidate) -> bool:
+def _follows(track: list[CandidatePose], candidate: CandidatePose) -> bool:
     """Return whether a pose lies within the gate of a track's last one or two poses."""
     last = track[-1]
     gap = candidate.stamp - last.stamp
@@ -182,7 +182,7 @@ def _follows(track: list[Candidate], candidate: Candidate) -> bool:
     return math.dist(candidate.position, expected) < allowed or (gap > 3 * usual and step < _START_SPEED * seconds)
 
 
-def _continues(last: Candidate, first: Candidate, second: Candidate) -> bool:
+def _continues(last: CandidatePose, first: CandidatePose, second: CandidatePose) -> bool:
     """Return whether an odd step was only the first at a new speed."""
     steps = (first.stamp - last.stamp) / max(second.stamp - first.stamp, 1)
     before = lerp(first.position, second.position, -steps)

@@ -10,7 +10,7 @@ from terrain_recon.messages.types import SECOND, Fix, PoseReading
 from terrain_recon.navigation.poses.course import CourseAttitude
 from terrain_recon.navigation.poses.geodesy import UtmZone, on_sphere
 from terrain_recon.navigation.poses.imu import MAX_GAP, Imu
-from terrain_recon.navigation.poses.screening import Candidate, OutlierGate
+from terrain_recon.navigation.poses.screening import CandidatePose, OutlierGate
 from terrain_recon.navigation.rotations import (
     FORWARD,
     NO_ROTATION,
@@ -24,7 +24,7 @@ from terrain_recon.navigation.rotations import (
     turned,
     unit,
 )
-from terrain_recon.navigation.sample import Sample
+from terrain_recon.navigation.sample import PoseSample
 from terrain_recon.navigation.tf.tree import VEHICLE_FRAMES, FrameTree, is_named
 from terrain_recon.navigation.tf.upright import Upright
 
@@ -46,7 +46,7 @@ class Source:
         self._tree = tree
         self._has_imu = has_imu
         self._warn = warn
-        self._waiting: deque[Candidate] = deque()
+        self._waiting: deque[CandidatePose] = deque()
         self._first_stamp: int | None = None
         self._last_stamp = 0
         self._mounts: dict[str, tuple[Transform, Quaternion, Vector]] = {}
@@ -56,14 +56,14 @@ class Source:
         """The frame whose pose the samples give."""
         return self.child_frame or self._tree.vehicle
 
-    def release(self) -> list[Sample]:
+    def release(self) -> list[PoseSample]:
         """Return the samples that have all they need."""
         samples = []
         while self._waiting and not self._must_wait(self._waiting[0].stamp):
             samples += self._complete(self._waiting.popleft())
         return samples
 
-    def flush(self, until: int | None = None) -> list[Sample]:
+    def flush(self, until: int | None = None) -> list[PoseSample]:
         """Return the waiting samples, at the end or because a frame with the stamp `until` can wait no longer."""
         self._waiting += self.screen.flush(until)
         waiting = self._waiting
@@ -79,7 +79,7 @@ class Source:
         """Return the sensed attitude at a stamp, if this source knows it more often than the position."""
         return None
 
-    def _offer(self, candidate: Candidate) -> None:
+    def _offer(self, candidate: CandidatePose) -> None:
         self._waiting += self.screen.add(candidate)
 
     def _must_wait(self, stamp: int) -> bool:
@@ -105,7 +105,7 @@ class Source:
             self._mounts[frame] = (pose, unit(pose.quaternion) or NO_ROTATION, finite(pose.translation) or ZERO)
         return self._mounts[frame][1:]
 
-    def _complete(self, candidate: Candidate) -> list[Sample]:
+    def _complete(self, candidate: CandidatePose) -> list[PoseSample]:
         """Make the sample of a reading that has passed the gate, with the gyro's rate of turn."""
         since = max(self._last_stamp, candidate.stamp - SECOND)
         self._last_stamp = candidate.stamp
@@ -117,7 +117,7 @@ class Source:
             sample.yaw_rate = self._vertical_rate(sample, rate)
         return [sample]
 
-    def _vertical_rate(self, sample: Sample, rate: Vector) -> float:
+    def _vertical_rate(self, sample: PoseSample, rate: Vector) -> float:
         """Return the part of the IMU's angular velocity that is about the world's vertical."""
         if mount := self._mount(self.imu.frame):
             return rotate(multiply(sample.quaternion, mount[0]), rate)[2]
@@ -125,7 +125,7 @@ class Source:
         attitude = self.imu.attitude(sample.stamp)
         return rotate(attitude, rate)[2] if attitude else max(rate, key=abs)
 
-    def _sample(self, candidate: Candidate) -> Sample | None:
+    def _sample(self, candidate: CandidatePose) -> PoseSample | None:
         raise NotImplementedError
 
 
@@ -161,11 +161,11 @@ class PoseSource(Source):
                 f"{self.child_frame!r} in {self.frame!r}. Check that one node alone publishes the pose topic."
             )
             return
-        self._offer(Candidate(reading.stamp, position, reading))
+        self._offer(CandidatePose(reading.stamp, position, reading))
 
-    def _sample(self, candidate: Candidate) -> Sample:
+    def _sample(self, candidate: CandidatePose) -> PoseSample:
         reading: PoseReading = candidate.reading
-        sample = Sample(candidate.stamp, candidate.position, unit(reading.quaternion) or NO_ROTATION)
+        sample = PoseSample(candidate.stamp, candidate.position, unit(reading.quaternion) or NO_ROTATION)
         # The pose may be that of a sensor which does not face forward.
         vehicle = None if is_named(self.body, VEHICLE_FRAMES) else self._mount(VEHICLE_FRAMES[0])
         axes = vehicle[0] if vehicle else NO_ROTATION
@@ -218,9 +218,9 @@ class GnssSource(Source):
             self._warn("Some fixes have no altitude; the last one known stands in, so the map's heights may be off.")
             fix = dataclasses.replace(fix, altitude=self._altitude)
         self._antenna = fix.frame
-        self._offer(Candidate(fix.stamp, on_sphere(fix.latitude, fix.longitude, fix.altitude), fix))
+        self._offer(CandidatePose(fix.stamp, on_sphere(fix.latitude, fix.longitude, fix.altitude), fix))
 
-    def flush(self, until: int | None = None) -> list[Sample]:
+    def flush(self, until: int | None = None) -> list[PoseSample]:
         return super().flush(until) + self.course.flush()
 
     def attitude(self, stamp: int) -> Quaternion | None:
@@ -232,13 +232,13 @@ class GnssSource(Source):
     def _has_mounts(self) -> bool:
         return super()._has_mounts() and self._mount(self._antenna) is not None
 
-    def _complete(self, candidate: Candidate) -> list[Sample]:
+    def _complete(self, candidate: CandidatePose) -> list[PoseSample]:
         samples = super()._complete(candidate)
         if not self.uses_course:
             return self.course.flush() + samples
         return [done for sample in samples for done in self.course.add(sample)]
 
-    def _sample(self, candidate: Candidate) -> Sample | None:
+    def _sample(self, candidate: CandidatePose) -> PoseSample | None:
         fix: Fix = candidate.reading
         self.zone = self.zone or UtmZone.containing(fix.latitude, fix.longitude)
         position = finite((*self.zone.project(fix.latitude, fix.longitude), fix.altitude))
@@ -257,7 +257,7 @@ class GnssSource(Source):
             return None
         self._check_mounts(attitude)
         antenna = self._mount(fix.frame)
-        return Sample(fix.stamp, position, attitude, antenna[1] if antenna else ZERO, at_vehicle=bool(antenna))
+        return PoseSample(fix.stamp, position, attitude, antenna[1] if antenna else ZERO, at_vehicle=bool(antenna))
 
     def _check_mounts(self, attitude: Quaternion) -> None:
         """Warn if the IMU gives no attitude, seems to be mounted otherwise than is known, or is missing from TF."""

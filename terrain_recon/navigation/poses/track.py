@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from terrain_recon.messages.types import SECOND
 from terrain_recon.navigation.rotations import Quaternion, Vector, angle_between, lerp, minus, slerp
-from terrain_recon.navigation.sample import Sample
+from terrain_recon.navigation.sample import PoseSample
 from terrain_recon.navigation.timeline import Timeline
 
 SPARSE = SECOND // 4  # Between poses this far apart, a straight line cuts corners.
@@ -30,7 +30,7 @@ class InterpolatedPose(NamedTuple):
     sparse: bool = False  # whether the samples around it are far apart
 
 
-class PoseBuffer(Timeline[Sample]):
+class PoseBuffer(Timeline[PoseSample]):
     """The recent samples, in stamp order."""
 
     def at(self, stamp: int) -> InterpolatedPose | None:
@@ -79,11 +79,11 @@ class PoseBuffer(Timeline[Sample]):
         return InterpolatedPose(position, slerp(a.quaternion, b.quaternion, fraction), b.lever, correction, sparse)
 
 
-def _exactly(sample: Sample) -> InterpolatedPose:
+def _exactly(sample: PoseSample) -> InterpolatedPose:
     return InterpolatedPose(sample.position, sample.quaternion, sample.lever, sample.correction)
 
 
-def _on_parabola(first: Sample, a: Sample, b: Sample, stamp: int, straight: Vector) -> Vector:
+def _on_parabola(first: PoseSample, a: PoseSample, b: PoseSample, stamp: int, straight: Vector) -> Vector:
     """Return the point on the parabola through three samples, or the `straight` one if no vehicle could drive that."""
     before = (a.stamp - first.stamp) / SECOND
     after = (b.stamp - a.stamp) / SECOND

@@ -29,6 +29,8 @@ def bag_files(folder: Path) -> list[Path]:
 
 
 class Bag:
+    """Reads the files of a bag as one stream of messages in the order of recording."""
+
     def __init__(self, path: Path, scratch: Path, warn: Warn) -> None:
         """Open the bag. Compressed files are unpacked into `scratch`, one at a time."""
         files = bag_files(path) if path.is_dir() else [path]

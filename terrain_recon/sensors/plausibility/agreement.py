@@ -52,9 +52,9 @@ def misfit(a: FrameSample, b: FrameSample) -> Misfit | None:
     shifts = (best + _SIDE // 2) % _SIDE - _SIDE // 2
     shift = shifts[np.linalg.norm(shifts, axis=1).argmin()]
     near_first = _dilated(first)
-    witnesses = _CELL * (np.argwhere(second & np.roll(near_first, -shift, (0, 1)) & ~near_first) - _SIDE // 2)
-    on_one_thing = np.linalg.norm(witnesses - np.median(witnesses, axis=0), axis=1) < _VEHICLE_RADIUS
-    in_own_lane = np.abs(witnesses @ b.body.rotation[:2, 1]) < _LANE_HALF_WIDTH
+    evidence = _CELL * (np.argwhere(second & np.roll(near_first, -shift, (0, 1)) & ~near_first) - _SIDE // 2)
+    on_one_thing = np.linalg.norm(evidence - np.median(evidence, axis=0), axis=1) < _VEHICLE_RADIUS
+    in_own_lane = np.abs(evidence @ b.body.rotation[:2, 1]) < _LANE_HALF_WIDTH
     return Misfit(_CELL * shift.astype(float), bool(np.mean(on_one_thing | in_own_lane) > _NEARLY_ALL))
 
 
@@ -83,10 +83,8 @@ def _obstacle_grid(sample: FrameSample, origin: Points, tallest: float = _OBSTAC
     if sample.ground:
         heights = sample.ground.heights(points)
         points = points[(heights > _OBSTACLE_HEIGHTS[0]) & (heights < tallest)]
-    else:
-        points = points[
-            np.abs(points[:, 2]) < _OBSTACLE_HEIGHTS[0]
-        ]  # With no ground, a slice is taken as a level laser sees it.
+    else:  # With no ground, a slice is taken as a level laser sees it.
+        points = points[np.abs(points[:, 2]) < _OBSTACLE_HEIGHTS[0]]
     grid = np.zeros((_SIDE, _SIDE), bool)
     grid[_cells(points + (sample.position - origin))[0]] = True
     return grid
@@ -111,9 +109,8 @@ def _upright_grid(sample: FrameSample, origin: Points) -> NDArray[np.bool_]:
 def _ground_heights(sample: FrameSample, origin: Points) -> Points:
     """Return a grid, centred on `origin`, of the height of the sample's ground. It is NaN where none was seen."""
     assert sample.ground is not None
-    points = sample.points[np.abs(sample.ground.heights(sample.points)) < _OBSTACLE_HEIGHTS[0] / 2] + (
-        sample.position - origin
-    )
+    is_ground = np.abs(sample.ground.heights(sample.points)) < _OBSTACLE_HEIGHTS[0] / 2
+    points = sample.points[is_ground] + (sample.position - origin)
     cells, inside = _cells(points)
     grid = np.full((_SIDE, _SIDE), np.nan)
     grid[cells] = points[inside, 2]

@@ -42,6 +42,7 @@ def out_of_range(topic: str, median: float, is_camera: bool) -> Finding:
 def ground_faults(
     placed: PosedFrame, sample: FrameSample, before: FrameSample | None, calibration: Calibration | None
 ) -> Iterator[Finding]:
+    """Yield a finding if a sample's ground is not level and below the sensor. `before` is the previous sample."""
     topic = placed.frame.topic
     aiding = placed.aiding
     ground = sample.ground

@@ -31,6 +31,8 @@ _IN_RANGE = 0.02  # of a frame's points
 
 @dataclass
 class _SensorSamples:
+    """The samples of one sensor that have been checked so far, and how many of them showed each fault."""
+
     frame: str
     last: FrameSample | None = None
     taken: int = 0
@@ -39,7 +41,10 @@ class _SensorSamples:
 
 
 class FirstFramesCheck:
-    """Only ever warns, so the frames are mapped as they are. `problems` holds what was found, by cause."""
+    """Looks for faults of the set-up in each sensor's first frames, and keeps them in `problems` by their cause.
+
+    It only warns, so the frames are mapped as they are.
+    """
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self.problems: dict[str, str] = {}
@@ -125,6 +130,5 @@ def _sample_of(placed: PosedFrame, content: PointFrame) -> tuple[FrameSample, fl
     planes = find_planes(points) if has_planes else (None, None)
     if planes[1] and abs(planes[1].depth) < 0.02 and planes[1].share > 0.95:
         planes = (None, None)  # This is the sweep of a 2D laser.
-    return FrameSample(placed.frame.stamp, points, position, placed.body, *planes), float(
-        np.median(ranges)
-    ) if beyond else 0
+    sample = FrameSample(placed.frame.stamp, points, position, placed.body, *planes)
+    return sample, float(np.median(ranges)) if beyond else 0.0
