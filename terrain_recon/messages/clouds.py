@@ -107,9 +107,14 @@ def timed_by_azimuth(cloud: Cloud, turn: float) -> Cloud:
 
     One revolution takes `turn` seconds. A negative value means that the lidar spins clockwise.
     """
-    with np.errstate(invalid="ignore"):
-        azimuths = np.arctan2(cloud.points[:, 1], cloud.points[:, 0])
-    return dataclasses.replace(cloud, times=azimuths * np.float32(turn / math.tau))
+    import cv2  # It is slow to import, and few readers of clouds need it.
+
+    if not len(cloud.points):
+        return cloud
+    # OpenCV's arctangent is good to 0.01 degrees and ten times as fast as numpy's. It counts from 0 to 2 pi.
+    backwards = np.float32(-1)
+    from_behind = cv2.phase(backwards * cloud.points[:, 0], backwards * cloud.points[:, 1]).ravel()
+    return dataclasses.replace(cloud, times=(from_behind - np.float32(math.pi)) * np.float32(turn / math.tau))
 
 
 def read_scan(message: Any, stamp: int, frame: str) -> Cloud:

@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 
 from terrain_recon.geometry.rotations import Doubles
 from terrain_recon.odometry.parameters import SurfaceParameters
-from terrain_recon.odometry.point_grid import LEVELS, PointGrid, finest_level, gather, level_for, radius_of, rotated
+from terrain_recon.odometry.point_grid import (
+    LEVELS,
+    PointGrid,
+    finest_level,
+    gather,
+    level_for,
+    prefetch_near,
+    radius_of,
+    rotated,
+)
 from terrain_recon.runtime.jit import inlined, lean_kernel
 
 Floats = NDArray[np.float32]
@@ -126,6 +135,7 @@ def _surface_near(
         cx, cy, cz = _nearest(rows, count, 0.0, 0.0, 0.0)
     for level in range(finest, LEVELS):
         radius = radius_of(level)
+        prefetch_near(grid, level, x + cx, y + cy, z + cz)
         count = gather(grid, level, x + cx, y + cy, z + cz, radius, rows)
         if count == 0 and level >= finest + _WIDENINGS:
             break

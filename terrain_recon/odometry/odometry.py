@@ -219,7 +219,8 @@ class Odometry:
     def _sample(self, frame: PosedFrame) -> SampledScan:
         if self._is_locked.all() and isinstance(frame.frame.content, HeightFrame):
             return NO_POINTS  # Fusion compares it with the map's cells in any case.
-        return sample_scan(frame, self._settings.height_map)
+        seconds = abs(frame.frame.stamp - self._track.given.stamp) / SECOND if self._track else math.inf
+        return sample_scan(frame, self._settings.height_map, seconds)
 
     def _begin(self, frame: PosedFrame, middle: StampedPose, scan: SampledScan) -> _Update:
         correction, corrected_at = self._inherited

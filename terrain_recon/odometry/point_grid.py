@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.rotations import Doubles
+from terrain_recon.runtime.intrinsics import prefetch
 from terrain_recon.runtime.jit import inlined, lean_kernel
 
 LEVELS = 6
@@ -69,13 +70,34 @@ def _key_of(level: int, i: int, j: int, k: int) -> int:
 
 
 @inlined
-def _slot_of(slots: NDArray[np.int32], keys: NDArray[np.int64], key: int) -> int:
+def _first_slot(slots: NDArray[np.int32], key: int) -> np.uint64:
+    """Return where the search for a key begins, by Fibonacci hashing."""
+    return ((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)) & np.uint64(len(slots) - 1)
+
+
+@inlined
+def _slot_of(slots: NDArray[np.int32], keys: NDArray[np.int64], key: int) -> np.uint64:
     """Return where the key is, or where it would be put."""
-    mask = len(slots) - 1
-    slot = int(np.int64((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40))) & mask
-    while slots[slot] >= 0 and keys[slots[slot]] != key:
-        slot = (slot + 1) & mask
+    slot = _first_slot(slots, key)
+    while slots[slot] >= 0 and keys[np.uint32(slots[slot])] != key:
+        slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
     return slot
+
+
+@inlined
+def prefetch_near(grid: PointGrid, level: int, x: float, y: float, z: float) -> None:
+    """Have the processor begin to load the eight cells around a place."""
+    per_metre = 0.5 / radius_of(level)
+    i = math.floor(x * per_metre - 0.5)
+    j = math.floor(y * per_metre - 0.5)
+    k = math.floor(z * per_metre - 0.5)
+    for corner in range(8):
+        key = _key_of(level, i + (corner & 1), j + (corner >> 1 & 1), k + (corner >> 2))
+        row = grid.slots[_first_slot(grid.slots, key)]
+        prefetch(grid.keys, row)
+        prefetch(grid.counts, row)
+        prefetch(grid.points, row * CELL_POINTS * 3)
+        prefetch(grid.points, row * CELL_POINTS * 3 + 16)
 
 
 @inlined

@@ -66,14 +66,19 @@ class SampledScan:
 NO_POINTS = SampledScan(np.zeros((0, 3), np.float32), np.zeros(0, np.float32), np.zeros(0), _FROM_ABOVE)
 
 
-def sample_scan(frame: PosedFrame, height_map: HeightMapSettings) -> SampledScan:
+def sample_scan(frame: PosedFrame, height_map: HeightMapSettings, seconds: float = math.inf) -> SampledScan:
+    """Choose the points of a frame that comes so many seconds after the last one.
+
+    The local map needs so many points a second, and not a frame. So a fast sensor gives it fewer from each.
+    """
     content = frame.frame.content
     if isinstance(content, HeightFrame):
-        return _thinned(_from_height_map(content, height_map))
-    return _thinned(_from_cloud(content, frame))
+        return _thinned(_from_height_map(content, height_map), 1.0)
+    share = 0.5 if seconds < PARAMETERS.fast_period else 1.0
+    return _thinned(_from_cloud(content, frame, round(share * PARAMETERS.sampled_points)), share)
 
 
-def _thinned(scan: SampledScan) -> SampledScan:
+def _thinned(scan: SampledScan, mapped_share: float) -> SampledScan:
     """Keep the points that go into the local map, and choose those of them that are registered.
 
     Most of a scan is ground, but only what stands on it shows a move along the ground. So each has its own quota.
@@ -83,7 +88,8 @@ def _thinned(scan: SampledScan) -> SampledScan:
     upright = np.flatnonzero(is_upright)
     flat = np.flatnonzero(~is_upright)
     chosen = []
-    for quota in PARAMETERS.quotas:
+    mapped, *registered = PARAMETERS.quotas
+    for quota in (round(mapped_share * mapped), *registered):
         upright = _spread(in_body, upright, 2 * quota // 3)
         flat = _spread(in_body, flat, max(quota // 3, 2 * quota // 3 - len(upright)))
         chosen.append(np.sort(np.concatenate([flat, upright])))
@@ -113,10 +119,10 @@ def _spread(points: Floats, rows: Indices, quota: int) -> Indices:
     return kept[stratified(len(kept), quota)]
 
 
-def _from_cloud(content: PointFrame, frame: PosedFrame) -> SampledScan:
+def _from_cloud(content: PointFrame, frame: PosedFrame, most_points: int) -> SampledScan:
     cloud = content.cloud
     model = content.model
-    is_camera = model.range_sigma_growth > 0
+    is_camera = model.is_camera
     if frame.is_mounted:
         eye = np.zeros(3)
         mount = matrix_of(frame.body.inverse() @ frame.sensor)
@@ -130,7 +136,7 @@ def _from_cloud(content: PointFrame, frame: PosedFrame) -> SampledScan:
     else:
         reach = max(model.max_range, PARAMETERS.laser_reach)
     spacing = _CAMERA_SPACING if is_camera or content.planar else _LIDAR_SPACING
-    rows = stratified(len(cloud.points), PARAMETERS.sampled_points)
+    rows = stratified(len(cloud.points), most_points)
     rows, points, squares = sample_cloud(strided(cloud.points), rows, eye, spacing, max(model.min_range, 1e-3), reach)
     if len(rows) and np.count_nonzero(is_farthest := squares > 0.9999 * squares.max()) > 0.01 * len(rows):
         # Some drivers give a ray that met nothing a fixed range. That sphere would ride along with the sensor.

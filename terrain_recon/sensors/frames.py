@@ -31,6 +31,11 @@ class RangeModel(NamedTuple):
     range_sigma: float  # m along the beam
     range_sigma_growth: float  # added to that, times the range squared
 
+    @property
+    def is_camera(self) -> bool:
+        """Whether ranges are triangulated, which is what makes their noise grow with the squared range."""
+        return self.range_sigma_growth > 0
+
 
 @dataclass(frozen=True)
 class PointFrame:

@@ -30,4 +30,5 @@ class IntensityScale:
             self._full = next((full for full in _USUAL_SCALES if bright <= full), 2.0 ** math.ceil(math.log2(bright)))
         with np.errstate(all="ignore"):
             scaled = values * np.float32(1 / self._full)
-        return dataclasses.replace(cloud, intensity=np.fmin(np.fmax(scaled, 0, out=scaled), 1, out=scaled))
+        scaled[np.isnan(scaled)] = 0
+        return dataclasses.replace(cloud, intensity=scaled.clip(0, 1, out=scaled))

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.submap import EXTENT_STEP, MAX_EXTENT
+from terrain_recon.runtime.intrinsics import larger
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
-from terrain_recon.sensors.points.range_image import Floats, Returns, widest_beam_gap
+from terrain_recon.sensors.points.range_image import Floats, Indices, Returns, widest_beam_gap
 
 f32 = np.float32
 
@@ -33,7 +34,7 @@ def measure_extents(returns: Returns) -> NDArray[np.uint8]:
     They are measured across the rays, along the point's row and its column. The result is indexed [point, axis].
     """
     rows, columns = returns.nearest.shape
-    image = _nearest_ranges(returns)
+    image = returns.nearest_ranges
     by_pixel = np.zeros((2, rows, columns), np.uint8)
     widest_across = round(_GAP_SPREAD * _mean_gap(image.T, columns))
     widest_up = round(_GAP_SPREAD * _mean_gap(image, columns))
@@ -52,37 +53,43 @@ def measure_extents(returns: Returns) -> NDArray[np.uint8]:
 
 
 @kernel
-def find_clutter(returns: Returns, extents: NDArray[np.uint8], is_high: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Return which points hang alone in the air, where the rays are so close that any real thing is hit by several.
+def find_clutter(returns: Returns, extents: NDArray[np.uint8], xyz: Floats, air: tuple[float, float, float]) -> Indices:
+    """Return the points that hang alone in the air, where the rays are so close that any real thing is hit by several.
 
     This is dynamic radius outlier removal (Charron and others, 2018). Far away, a post may be hit by a single ray,
     so nothing is removed there. In a cloud of dust, specks have neighbours by chance. So where many points were
     removed, all others go too that are not part of an unbroken surface. Only those points are in the air that
-    are `is_high` above the vehicle's ground, or that a ray has passed beneath.
+    a ray has passed beneath, or that lie above the plane `air`, which is a height and two slopes.
     """
-    columns = returns.nearest.shape[1]
-    image = _nearest_ranges(returns)
+    image = returns.nearest_ranges
+    flat = image.ravel()
+    columns = image.shape[1]
     rows_apart = _mean_gap(image, columns)
     beam_gap = f32(rows_apart * 2 * math.pi / columns)  # rad
     reach = math.ceil(_MAX_NEIGHBOURS * rows_apart)
-    is_clutter = np.zeros(len(is_high), np.bool_)
-    is_in_air = np.zeros(len(is_high), np.bool_)
+    is_clutter = np.zeros(len(extents), np.bool_)
     specks = np.zeros((_SECTORS, _SHELLS), np.int32)
-    for point in range(len(is_high)):
-        if returns.pixels[point] < 0 or returns.ranges[point] >= _SHELLS:
+    for point in range(len(extents)):
+        pixel = returns.pixels[point]
+        own = returns.ranges[point]
+        if pixel < 0 or own >= _SHELLS:
             continue
-        row, column = divmod(returns.pixels[point], columns)
-        if is_high[point] or _is_undercut(image, row, column, reach, returns.ranges[point]):
-            spacing = returns.ranges[point] * beam_gap
-            needed = min(int(f32(_SMALLEST_THING) / spacing), _MAX_NEIGHBOURS)
-            tolerance = f32(_SAME_RANGE) + spacing
-            is_clutter[point] = not _has_neighbours(image, row, column, reach, returns.ranges[point], tolerance, needed)
-            is_in_air[point] = True
+        tolerance = f32(_SAME_RANGE) + own * beam_gap
+        # Most points have their neighbours right beside them.
+        if larger(abs(flat[np.uint32(pixel - 1)] - own), abs(flat[np.uint32(pixel + 1)] - own)) < tolerance:
+            continue
+        if _is_in_air(returns, point, xyz, air, reach):
+            needed = min(int(f32(_SMALLEST_THING) / (own * beam_gap)), _MAX_NEIGHBOURS)
+            row, column = divmod(pixel, columns)
+            is_clutter[point] = not _has_neighbours(image, row, column, reach, own, tolerance, needed)
             specks[_bin_of(returns, point)] += is_clutter[point]
-    for point in range(len(is_high)):
-        is_small = is_in_air[point] and max(extents[point, 0], extents[point, 1]) * EXTENT_STEP < _SMALLEST_THING
-        is_clutter[point] |= is_small and specks[_bin_of(returns, point)] >= _CLOUD_SPECKS
-    return is_clutter
+    if specks.max() >= _CLOUD_SPECKS:
+        for point in range(len(extents)):
+            is_small = max(extents[point, 0], extents[point, 1]) * EXTENT_STEP < _SMALLEST_THING
+            is_near = returns.pixels[point] >= 0 and returns.ranges[point] < _SHELLS
+            if is_small and is_near and specks[_bin_of(returns, point)] >= _CLOUD_SPECKS:
+                is_clutter[point] |= _is_in_air(returns, point, xyz, air, reach)
+    return np.flatnonzero(is_clutter).astype(np.int32)
 
 
 @inlined
@@ -90,16 +97,6 @@ def _bin_of(returns: Returns, point: int) -> tuple[int, int]:
     """Return the sector of a point, and its shell."""
     columns = returns.nearest.shape[1]
     return returns.pixels[point] % columns * _SECTORS // columns, int(returns.ranges[point])
-
-
-@kernel
-def _nearest_ranges(returns: Returns) -> Floats:
-    """Return the range of each pixel's nearest return, or infinity where it has none."""
-    nearest = returns.nearest.ravel()
-    image = np.empty(len(nearest), np.float32)
-    for pixel, point in enumerate(nearest):
-        image[pixel] = returns.ranges[np.uint32(point)] if point >= 0 else f32(np.inf)
-    return image.reshape(returns.nearest.shape)
 
 
 @inlined
@@ -143,12 +140,16 @@ def _mean_gap(image: Floats, full_circle: int) -> float:
     return total / count
 
 
-@inlined
-def _is_undercut(image: Floats, row: int, column: int, reach: int, own: Any) -> bool:
-    """Return whether the next ray down went beyond the range `own`, which no ray beneath the ground can."""
+@lean_kernel
+def _is_in_air(returns: Returns, point: int, xyz: Floats, air: tuple[float, float, float], reach: int) -> bool:
+    """Return whether a point lies above the plane, or the next ray down passed beneath it."""
+    if xyz[2, point] > air[0] + air[1] * xyz[0, point] + air[2] * xyz[1, point]:
+        return True
+    image = returns.nearest_ranges
+    row, column = divmod(returns.pixels[point], image.shape[1])
     for y in range(row - 1, max(row - 1 - reach, -1), -1):
         if image[y, column] < np.inf:
-            return bool(image[y, column] > own)
+            return bool(image[y, column] > returns.ranges[point])
     return False
 
 

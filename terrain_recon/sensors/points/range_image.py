@@ -47,6 +47,7 @@ class Returns(NamedTuple):
     pixels: Indices  # Each point's pixel, as row * columns + column within `nearest`, or -1 if it is no return.
     ranges: Floats  # Each point's range.
     nearest: Indices  # Each pixel's nearest point, or -1. It is indexed [row, column].
+    nearest_ranges: Floats  # The range of that point, or infinity.
     first_row: int
 
 
@@ -158,7 +159,7 @@ def ranges_towards(
 
 
 @kernel
-def _project(xyz: Floats, resolution: int) -> tuple[Indices, Floats, Indices, int]:
+def _project(xyz: Floats, resolution: int) -> tuple[Indices, Floats, Indices, Floats, int]:
     """Return the fields of `Returns`."""
     xs = xyz[0]
     ys = xyz[1]
@@ -190,21 +191,26 @@ def _project(xyz: Floats, resolution: int) -> tuple[Indices, Floats, Indices, in
             at = np.uint32(pixels[point])
             nearest[at] = point if ranges[point] < least[at] else nearest[at]
             least[at] = smaller(ranges[point], least[at])
-    return pixels, ranges, nearest.reshape(-1, columns), int(first_row)
+    return pixels, ranges, nearest.reshape(-1, columns), least.reshape(-1, columns), int(first_row)
 
 
 @kernel
-def without_points(returns: Returns, removed: NDArray[np.bool_]) -> Returns:
+def without_points(returns: Returns, removed: Indices) -> Returns:
     """Return the projection as it would be had these points not returned."""
-    pixels = np.where(removed, np.int32(-1), returns.pixels)
-    nearest = returns.nearest.flatten()
-    for gone in np.flatnonzero(removed):
-        if nearest[returns.pixels[gone]] == gone:
-            nearest[returns.pixels[gone]] = -1
-    for point, pixel in enumerate(pixels):
-        if pixel >= 0 and (nearest[pixel] < 0 or returns.ranges[point] < returns.ranges[nearest[pixel]]):
-            nearest[pixel] = point
-    return Returns(pixels, returns.ranges, nearest.reshape(returns.nearest.shape), returns.first_row)
+    pixels = returns.pixels.copy()
+    nearest = returns.nearest.copy().ravel()
+    least = returns.nearest_ranges.copy().ravel()
+    for gone in removed:
+        if nearest[pixels[gone]] == gone:
+            nearest[pixels[gone]] = -1
+            least[pixels[gone]] = np.inf
+        pixels[gone] = -1
+    for point in range(len(pixels)):
+        if pixels[point] >= 0 and returns.ranges[point] < least[np.uint32(pixels[point])]:
+            nearest[pixels[point]] = point
+            least[pixels[point]] = returns.ranges[point]
+    shape = returns.nearest.shape
+    return Returns(pixels, returns.ranges, nearest.reshape(shape), least.reshape(shape), returns.first_row)
 
 
 @kernel
