@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 
-from benchmarks import export, laps, paper, scale, scoreboard, speed
+from benchmarks import laps, paper, scale, scoreboard, speed
 from benchmarks.common import data_option, kitti_drive
 from benchmarks.scoring import run_sections
 
@@ -12,7 +12,6 @@ if __name__ == "__main__":
     drive = kitti_drive(data)
     scale.main()  # This comes first, as a child's peak memory starts from its parent's.
     speed.main(drive)
-    export.main(drive)
     if importlib.util.find_spec("rclpy"):
         from benchmarks import live, markers
 

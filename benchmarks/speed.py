@@ -1,4 +1,4 @@
-"""Times a whole `build` for each KITTI scan on one core, beside peers that each do one part of the job."""
+"""Times whole commands on a KITTI drive on one core, beside peers that find only its poses."""
 
 import importlib.util
 import os
@@ -9,30 +9,22 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.bags import stamp_at
 from benchmarks.common import data_option, kitti_drive
-from benchmarks.kitti_raw import LASER_ALONE, STEREO, sweep_shares
+from benchmarks.kitti_raw import LASER_ALONE, STEREO, RawDrive, sweep_shares
 from benchmarks.trajectories import Array
 
 ROUNDS = 5  # Each round times everything, so that a busy spell on the machine weighs on all alike.
 
-ScanHandler = Callable[[Array], object]  # It takes rows of x, y, z and intensity.
+ScanHandler = Callable[[int, Array], object]  # It takes a scan's number, and its rows of x, y and z.
 
 _TWO_SCANS = 0.15  # s; a build that short stands for the start-up
-
-
-class Excerpt(NamedTuple):
-    """A part of a drive."""
-
-    start: float  # s
-    end: float  # s
-    scans: int
-
-
-_WITH_PHOTOS = Excerpt(4.1, 6.55, 24)  # scans 40 to 63 of drive 0005
+_ONE_CAMERA = ("--set", "stereo.with_laser=false")
+_SPECIFIC_FORCE = slice(11, 14)  # These are columns of the INS's rows.
+_ANGULAR_VELOCITY = slice(17, 20)
 
 
 def command_seconds(*words: object, cores: int = 1) -> float:
@@ -49,27 +41,45 @@ def median_and_range(values: Array) -> str:
     return f"{np.median(values):.2f} ({values.min():.2f} to {values.max():.2f})"
 
 
-def build_ms(drive: Path, output: Path, excerpt: Excerpt, *options: str, cores: int = 1) -> float:
-    """Return the milliseconds that `build` takes for a frame, less its start-up."""
-    build = ("build", drive, "-o", output, "--overwrite", "--start", excerpt.start, *options)
-    start_up = command_seconds(*build, "--end", excerpt.start + _TWO_SCANS, cores=cores)
-    whole = command_seconds(*build, "--end", excerpt.end, cores=cores)
-    return 1e3 * (whole - start_up) / (excerpt.scans - 2)
+def build_seconds(drive: RawDrive, output: Path, *options: str, cores: int = 1) -> float:
+    """Return how long `build` takes for the drive, less its start-up."""
+    build = ("build", drive.folder, "-o", output, "--overwrite", *options)
+    start_up = command_seconds(*build, "--end", _TWO_SCANS, cores=cores)
+    scans = len(drive.scan_files)
+    return (command_seconds(*build, cores=cores) - start_up) * scans / (scans - 2)
 
 
-def peer_ms(start_peer: Callable[[], ScanHandler], files: list[Path]) -> float:
-    """Return the milliseconds that a peer takes for a scan on one core, with reading it."""
+def peer_seconds(start_peer: Callable[[RawDrive], ScanHandler], drive: RawDrive) -> float:
+    """Return how long a peer takes for the drive on one core, with reading the scans."""
     cores = os.sched_getaffinity(0)
-    handle = start_peer()
+    handle = start_peer(drive)
     os.sched_setaffinity(0, [min(cores)])
     began = time.perf_counter()
-    for file in files:
-        handle(np.fromfile(file, np.float32).reshape(-1, 4).astype(float))
+    for number in range(len(drive.scan_files)):
+        handle(number, drive.scan(number))
     os.sched_setaffinity(0, cores)
-    return 1e3 * (time.perf_counter() - began) / len(files)
+    return time.perf_counter() - began
 
 
-def kiss_icp() -> ScanHandler:
+def rko_lio(drive: RawDrive) -> ScanHandler:
+    """Start RKO-LIO with its defaults, on one thread, with no deskewing, and with the INS as its IMU."""
+    from rko_lio.config import LIOConfig
+    from rko_lio.lio import LIO
+
+    odometry = LIO(LIOConfig(deskew=False, max_num_threads=1))
+    rows = drive.navigation_rows()
+    times = drive.scan_times()
+    mount = np.eye(4)  # The lidar's axes are those of the INS, to within a degree.
+
+    def register(number: int, scan: Array) -> None:
+        stamp = stamp_at(times[number])
+        odometry.add_imu_measurement(rows[number, _SPECIFIC_FORCE], rows[number, _ANGULAR_VELOCITY], stamp - 1, mount)
+        odometry.register_scan(scan, np.full(len(scan), stamp), mount)
+
+    return register
+
+
+def kiss_icp(_: RawDrive) -> ScanHandler:
     """Start KISS-ICP's odometry, with its defaults on one thread."""
     from kiss_icp.config import load_config
     from kiss_icp.kiss_icp import KissICP
@@ -77,59 +87,42 @@ def kiss_icp() -> ScanHandler:
     config = load_config(None)
     config.registration.max_num_threads = 1
     odometry = KissICP(config)
-    return lambda scan: odometry.register_frame(scan[:, :3], sweep_shares(scan))
+    return lambda _, scan: odometry.register_frame(scan, sweep_shares(scan))
 
 
-def small_gicp() -> ScanHandler:
-    """Start a scan-to-map odometry with small_gicp's voxelised GICP and a constant-velocity guess."""
-    import small_gicp
-
-    model = small_gicp.GaussianVoxelMap(1.0)
-    poses = [np.eye(4)] * 2
-
-    def register(scan: Array) -> None:
-        points, _ = small_gicp.preprocess_points(scan[:, :3], 0.25)
-        guess = poses[-1] @ np.linalg.inv(poses[-2]) @ poses[-1]
-        poses.append(small_gicp.align(model, points, guess).T_target_source if model.size() else guess)
-        model.insert(points, poses[-1])
-
-    return register
-
-
-def patchwork() -> ScanHandler:
-    """Start the ground segmentation of Patchwork++."""
-    import pypatchworkpp
-
-    return pypatchworkpp.patchworkpp(pypatchworkpp.Parameters()).estimateGround
-
-
-def main(drive: Path | None = None, rounds: int = ROUNDS, with_photos: Excerpt = _WITH_PHOTOS) -> None:
-    if drive is None:
+def main(folder: Path | None = None, rounds: int = ROUNDS) -> None:
+    if folder is None:
         print("\nSpeed needs the KITTI drive (--data).")
         return
-    files = sorted(drive.glob("velodyne_points/data/*.bin"))
-    whole = Excerpt(0.0, 1e6, len(files))
-    peers = {"kiss_icp": kiss_icp, "small_gicp": small_gicp, "pypatchworkpp": patchwork}
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder) / "map.terrain"
-        build = partial(build_ms, drive, output)
-        contenders = {name: partial(peer_ms, peers[name], files) for name in peers if importlib.util.find_spec(name)}
-        contenders |= {
-            "build": partial(build, whole, *LASER_ALONE),
-            "build, two cores": partial(build, whole, *LASER_ALONE, cores=2),
-            "build, scans with a photo": partial(build, with_photos),
-            "the same on two cores": partial(build, with_photos, cores=2),
-            "build, stereo on two cores": partial(build, with_photos, *STEREO, cores=2),
+    drive = RawDrive(folder)
+    peers = {"rko_lio": rko_lio, "kiss_icp": kiss_icp}
+    jobs = {
+        name: partial(peer_seconds, start, drive) for name, start in peers.items() if importlib.util.find_spec(name)
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch) / "map.terrain"
+        build = partial(build_seconds, drive, output)
+        ours = {
+            "build, laser alone": partial(build, *LASER_ALONE),
+            "build, laser alone, two cores": partial(build, *LASER_ALONE, cores=2),
+            "build, stereo alone": partial(build, *STEREO),
+            "build, laser and one camera": partial(build, *_ONE_CAMERA),
+            "build, laser and stereo": build,  # The commands that follow read this map.
+            "export .glb": partial(command_seconds, "export", output, output.with_suffix(".glb")),
+            "export .html": partial(command_seconds, "export", output, output.with_suffix(".html")),
+            "render a still": partial(command_seconds, "render", output, "-o", output.with_suffix(".png")),
         }
-        command_seconds("build", drive, "-o", output)  # This compiles the kernels, if need be.
-        table = np.array([[measure() for measure in contenders.values()] for _ in range(rounds)])
-    times = dict(zip(contenders, table.T, strict=True))
-    first = next(iter(times))
-    print(f"\nA KITTI scan: ms, and how many times as fast as {first} (range of rounds)")
-    for name, milliseconds in times.items():
-        print(f"  {name:<32}{np.median(milliseconds):8.1f}  {median_and_range(times[first] / milliseconds)}")
-    for one, two in (("build", "build, two cores"), ("build, scans with a photo", "the same on two cores")):
-        print(f"  Two cores against one, {one}: {median_and_range(times[one] / times[two])}")
+        for job in ours.values():  # This compiles the kernels, if need be.
+            job()
+        table = np.array([[job() for job in (jobs | ours).values()] for _ in range(rounds)])
+    seconds = dict(zip(jobs | ours, table.T, strict=True))
+    first = next(iter(seconds))
+    print(f"\nKITTI: s, ms a scan, and the time over that of {first} (range of rounds)")
+    for name, times in seconds.items():
+        each = 1e3 * np.median(times) / len(drive.scan_files)
+        print(f"  {name:<32}{np.median(times):6.1f}{each:8.1f}  {median_and_range(times / seconds[first])}")
+    gains = seconds["build, laser alone"] / seconds["build, laser alone, two cores"]
+    print(f"  Two cores against one: {median_and_range(gains)}")
 
 
 if __name__ == "__main__":

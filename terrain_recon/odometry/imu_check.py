@@ -136,6 +136,7 @@ class ImuCheck:
             if is_better and 0 < best < len(_OFFSETS) - 1 and self.steps > 2 * _FEWEST_STEPS:
                 offset = float(_OFFSETS[best])
             if np.interp(offset, _OFFSETS, misfits) < allowed:
-                fault = "" if self.fault == WRONG_AXES else self.fault
+                is_cleared = self.fault == WRONG_AXES and self.steps >= _FEWEST_STEPS
+                fault = "" if is_cleared else self.fault
                 return replace(self, unit=unit, clock_offset=offset, fault=fault)
         return replace(self, fault=WRONG_AXES)

@@ -16,7 +16,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.imu_window import GRAVITY
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.odometry.drift import TILT, DriftModel
-from terrain_recon.odometry.imu_check import UPSIDE_DOWN, ImuCheck
+from terrain_recon.odometry.imu_check import UPSIDE_DOWN, WRONG_AXES, ImuCheck
 from terrain_recon.odometry.kalman import BIASES, GRAVITY_VECTOR, SIZE, TWIST, FilterState
 from terrain_recon.odometry.levelling import contradicts_level, ground_normal, is_mounted_wrongly, lean_of, level_world
 from terrain_recon.odometry.parameters import PARAMETERS
@@ -113,8 +113,14 @@ class Hindsight:
         # Planar poses miss the rocking of the body, so its first attitude is as unknown as with no poses.
         is_planar = not is_tilted(frame.given.pose) and not is_tilted(latest.given.pose)
         rocks = norm(latest.noise.steps[TILT]) > PARAMETERS.step_rotation[1] ** 2
-        track = frame.track(self.twist, vertical, lacks_level=not frame.has_poses or (is_planar and rocks))
+        twist = self.twist
         imu = replace(latest.imu, waiting=())
+        if self.passes == 1 and imu.fault == WRONG_AXES and not frame.has_poses:
+            # The gyro misled this pass, so its velocity and its turns prove nothing. The next pass does without the
+            # gyro, and judges it anew.
+            twist = None
+            imu = ImuCheck(fault=WRONG_AXES)
+        track = frame.track(twist, vertical, lacks_level=not frame.has_poses or (is_planar and rocks))
         return replace(track, noise=latest.noise, course=latest.course, agreement=latest.agreement.restarted(), imu=imu)
 
     @property

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import export, laps, limits, paper, peers, scale, speed
+from benchmarks import laps, limits, paper, peers, scale, speed
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -34,13 +34,8 @@ def short_kitti_drive(kitti_drive, tmp_path):
 
 
 def test_speed(short_kitti_drive, capsys):
-    speed.main(short_kitti_drive, rounds=1, with_photos=speed.Excerpt(4.1, 4.5, 4))
-    assert "Two cores against one, build:" in capsys.readouterr().out
-
-
-def test_export(short_kitti_drive, capsys):
-    export.main(short_kitti_drive, rounds=1)
-    assert "cores: 2" in capsys.readouterr().out
+    speed.main(short_kitti_drive, rounds=1)
+    assert re.search(r"render a still +\d.*Two cores against one: \d", capsys.readouterr().out, re.DOTALL)
 
 
 def test_scale(capsys):
