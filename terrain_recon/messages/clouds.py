@@ -1,6 +1,5 @@
 """Reads PointCloud2 and LaserScan messages as points, without a copy where the layout allows."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -100,21 +99,6 @@ def read_records(records: NDArray[Any], stamp: int, frame: str) -> Cloud:
     }
     data = np.ascontiguousarray(records).view(np.uint8)
     return _cloud(_PointBuffer(fields, data, (1, len(records)), (len(data), records.itemsize)), stamp, frame)
-
-
-def timed_by_azimuth(cloud: Cloud, turn: float) -> Cloud:
-    """Give each point a time from its azimuth, for a spinning lidar that faces forward at the stamp.
-
-    One revolution takes `turn` seconds. A negative value means that the lidar spins clockwise.
-    """
-    import cv2  # It is slow to import, and few readers of clouds need it.
-
-    if not len(cloud.points):
-        return cloud
-    # OpenCV's arctangent is good to 0.01 degrees and ten times as fast as numpy's. It counts from 0 to 2 pi.
-    backwards = np.float32(-1)
-    from_behind = cv2.phase(backwards * cloud.points[:, 0], backwards * cloud.points[:, 1]).ravel()
-    return dataclasses.replace(cloud, times=(from_behind - np.float32(math.pi)) * np.float32(turn / math.tau))
 
 
 def read_scan(message: Any, stamp: int, frame: str) -> Cloud:

@@ -11,7 +11,6 @@ import numpy as np
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import BadMessageError
-from terrain_recon.messages.clouds import timed_by_azimuth
 from terrain_recon.messages.decode import decode, peek_stamp, size_of
 from terrain_recon.messages.inputs import CameraTopics, Inputs
 from terrain_recon.messages.types import Calibration, Cloud, Incoming, Picture
@@ -25,6 +24,7 @@ from terrain_recon.sensors.frames import Drop, Frame, HeightFrame, PointFrame, R
 from terrain_recon.sensors.height_maps.checks import form_fault
 from terrain_recon.sensors.intensity import IntensityScale
 from terrain_recon.sensors.pairing import STEREO_TOLERANCE, Half, Pairer, Pairing
+from terrain_recon.sensors.points.azimuth_times import timed_by_azimuth
 
 _KEEP_UNPAIRED = " Set height_map.keep_unpaired to fuse such heights without colour."
 

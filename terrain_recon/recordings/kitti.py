@@ -10,7 +10,6 @@ import numpy as np
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages import ros_types
-from terrain_recon.messages.clouds import timed_by_azimuth
 from terrain_recon.messages.types import (
     SECOND,
     Calibration,
@@ -25,6 +24,7 @@ from terrain_recon.recordings import kitti_text
 from terrain_recon.recordings.file_streams import Entry, FileStreams, Stream
 from terrain_recon.recordings.scans.readers import read_scan_file
 from terrain_recon.recordings.source import Warn
+from terrain_recon.sensors.points.azimuth_times import timed_by_azimuth
 
 POINTS = "/velodyne_points"
 FIX = "/oxts/fix"
