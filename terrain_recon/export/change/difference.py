@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import random
 from typing import NamedTuple
 
 import cv2
@@ -36,6 +37,7 @@ _BODY_SHARE = 0.5  # of the core's threshold
 _MAP_SIGMAS = 2.0  # of the deviation that the maps state, which grows with range
 _CORE_SIGMAS = 6.0  # of the unchanged ground's noise, which has long tails
 _FRINGE_SIGMAS = 1.5  # of the same
+_NOISE_SAMPLES = 30_000  # from blocks that are chosen at random; more would not improve the estimate
 _LEAST_CHANGE = 0.02  # m
 _MISPLACEMENT = 0.05  # m that alignment may leave; on a slope it looks like a change
 
@@ -157,8 +159,8 @@ class Difference:
         x, y = np.meshgrid((ix + 0.5 + np.arange(columns)) * self._size, (iy + 0.5 + np.arange(rows)) * self._size)
         rise = np.zeros(x.shape)
         if self.alignment:
-            shift = np.nan_to_num(self.alignment.field.at(np.column_stack([x.ravel(), y.ravel()])))
-            east, north, rise = shift.T.reshape(3, rows, columns)
+            shift = np.nan_to_num(self.alignment.field.at_crossings(x[0], y[:, 0]))
+            east, north, rise = shift.transpose(2, 0, 1)
             x = x + east
             y = y + north
         size = self._late.resolution
@@ -171,9 +173,13 @@ class Difference:
     def _noise(self) -> float:
         """Estimate the standard deviation of the blurred change on unchanged ground, in metres."""
         parts = []
-        for block in self._surroundings.blocks(_BLOCK):
+        blocks = list(self._surroundings.blocks(_BLOCK))
+        random.Random(0).shuffle(blocks)
+        for block in blocks:
             smooth = blurred(self.values(block.cells), _BLUR_REACH)[::_BLUR_REACH, ::_BLUR_REACH]
             parts.append(smooth[np.isfinite(smooth)].astype(np.float32))
+            if sum(map(len, parts)) > _NOISE_SAMPLES:
+                break
         changes = np.concatenate(parts)
         if not len(changes):
             raise InputError("The two maps share no ground; `terrain-recon info` shows where each lies.")

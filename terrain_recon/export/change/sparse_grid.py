@@ -49,6 +49,20 @@ class SparseGrid:
         found, weights = self.corners(places)
         return np.einsum("cn,cn...->n...", weights, self.values[found])
 
+    def at_crossings(self, xs: Floats, ys: Floats) -> Floats:
+        """Return what `at` would for each x with each y, indexed [y, x]. Both must rise. This is much quicker."""
+        columns, east = np.divmod((xs - self._first) / self.spacing, 1)
+        rows, north = np.divmod((ys - self._first) / self.spacing, 1)
+        window = np.meshgrid(np.arange(columns[0], columns[-1] + 2), np.arange(rows[0], rows[-1] + 2))
+        found = self.find(np.stack(window, axis=-1).astype(np.int64))
+        values = self.values[found]
+        values[found < 0] = np.nan
+        for axis, cells, shares in ((1, columns, east), (0, rows, north)):
+            before = (cells - cells[0]).astype(np.intp)
+            shape = [-1 if other == axis else 1 for other in range(values.ndim)]
+            values = values.take(before, axis) + np.diff(values, axis=axis).take(before, axis) * shares.reshape(shape)
+        return values
+
 
 def _keys(points: NDArray[np.int64]) -> NDArray[np.int64]:
     """Pack each grid point's x and y into one integer that can be sorted and searched."""

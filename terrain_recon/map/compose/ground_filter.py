@@ -5,6 +5,7 @@ cell's candidate is compared with those around it. A removed point is not lost: 
 stands above the ground. Indices are cast to unsigned types, which spares numba's check for negative ones.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -48,11 +49,12 @@ def _find_protrusions(ground: GroundArrays, resolution: float) -> NDArray[np.boo
     """
     is_known = ~np.isnan(ground.z)
     is_amid = ground.kind == AMID_OBSTACLES
-    heights = np.where(is_known, ground.z, _FAR)
-    protrudes = np.zeros(heights.shape, np.bool_)
-    for cells in {min(max(round(radius / resolution), 1), _BORDER) for radius in _RADII}:
-        window = np.ones((2 * cells + 1,) * 2, np.uint8)
-        eroded = cv2.erode(heights, window)
+    eroded = np.fmin(ground.z, _FAR)
+    protrudes = np.zeros(eroded.shape, np.bool_)
+    radii = sorted({min(max(round(radius / resolution), 1), _BORDER) for radius in _RADII})
+    for smaller_cells, cells in pairwise([0, *radii]):
+        eroded = cv2.erode(eroded, _square(cells - smaller_cells))  # Two erosions make one of their summed radii.
+        window = _square(cells)
         height, slope = _PROTRUSION_IN_THE_OPEN
         protrudes |= ground.z - cv2.dilate(eroded, window) > height + slope * cells * resolution
         if is_amid.any():
@@ -60,6 +62,10 @@ def _find_protrusions(ground: GroundArrays, resolution: float) -> NDArray[np.boo
             opened = cv2.dilate(np.where(is_known, eroded, -_FAR), window)
             protrudes |= is_amid & (ground.z - opened > height + slope * cells * resolution)
     return protrudes
+
+
+def _square(radius: int) -> NDArray[np.uint8]:
+    return np.ones((2 * radius + 1, 2 * radius + 1), np.uint8)
 
 
 @kernel
