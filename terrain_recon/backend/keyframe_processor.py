@@ -91,7 +91,7 @@ class KeyframeProcessor:
             if keyframe.prior_position is not None:
                 self._gnss.add_prior(keyframe.position, keyframe.prior_position, keyframe.stamp)
             self._gnss.update()
-        finally:  # The atlas has the next keyframe already, so the graph needs it even after an error.
+        finally:  # The atlas has the next keyframe already, so the pose graph needs it even after an error.
             self.begin_keyframe(keyframe.position, keyframe.travel)
 
     def search(self, keyframe: KeyframeData) -> None:
@@ -132,7 +132,7 @@ class KeyframeProcessor:
     def begin_session(
         self, atlas: Atlas, origin: Doubles, correction: Transform, frame: str, is_in_map_frame: bool, searches: bool
     ) -> None:
-        """Add a session's first keyframe to the atlas and the graph. Only the atlas's own thread may call this."""
+        """Add a session's first keyframe to the atlas and the pose graph. Only the atlas's own thread may call this."""
         pose_graph = self.pose_graph
         if len(atlas):
             pose_graph.add_missing_nodes(atlas, len(atlas.keyframes))

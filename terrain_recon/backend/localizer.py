@@ -13,7 +13,7 @@ from terrain_recon.backend.arrays import Doubles
 from terrain_recon.backend.backend import ReferenceFrame
 from terrain_recon.backend.cloud_sampling import is_near, sample_points
 from terrain_recon.backend.gnss import LocatedFix
-from terrain_recon.backend.map_tracking import Hint, MapPlacement, MapTracker, Sighting
+from terrain_recon.backend.map_tracking import Hint, MapPlacement, MapTracker, Observation
 from terrain_recon.backend.odometry_noise import Travel
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
@@ -54,8 +54,8 @@ class Localizer:
         self._job: futures.Future[MapPlacement] | None = None
         self._is_job_outdated = False
         self._samples: deque[_Sample] = deque(maxlen=_SEARCH_SAMPLES)
-        self._travel = Travel()  # since the last sighting
-        self._sighted: _Sample | None = None  # the newest sample of the last sighting
+        self._travel = Travel()  # since the last observation
+        self._sighted: _Sample | None = None  # the newest sample of the last observation
         self._are_poses_in_map = False
         self._was_lost_by_odometry = False
         self._is_broken = False
@@ -79,11 +79,11 @@ class Localizer:
         is_due = self._job is None and self._is_due(StampedPose(estimate.frame.frame.stamp, estimate.mid_sweep_pose))
         self._sample(estimate, is_due)
         if is_due:
-            sighting = self._take_sighting()
+            observation = self._take_observation()
             if self.waits:
-                self._adopt(self.tracker.update(self.placement, sighting))
+                self._adopt(self.tracker.update(self.placement, observation))
             else:
-                self._job = self._thread.submit(self.tracker.update, self.placement, sighting)
+                self._job = self._thread.submit(self.tracker.update, self.placement, observation)
 
     def close(self) -> None:
         """Wait until the map is no longer being read."""
@@ -166,7 +166,7 @@ class Localizer:
         has_moved = math.dist(now.pose.translation, last.pose.translation) >= _SEARCH_SPACING_M
         return seconds >= (_TRACKING_PERIOD_S if has_moved else _SEARCH_PERIOD_S)
 
-    def _take_sighting(self) -> Sighting:
+    def _take_observation(self) -> Observation:
         is_found = self.placement.is_found
         samples = list(self._samples)
         if is_found:  # Only what is new is matched, so that the old place cannot vouch for a vehicle that was moved.
@@ -176,8 +176,8 @@ class Localizer:
         position = samples[-1].pose.translation
         points = np.concatenate([sample.points[:share] for sample in samples]) - position
         drift = np.diag(self._travel.variances_of_way())
-        sighting = Sighting(position, points, drift, self._is_broken, self._users_hint or self._gnss_hint)
+        observation = Observation(position, points, drift, self._is_broken, self._users_hint or self._gnss_hint)
         self._sighted = samples[-1]
         self._travel = Travel()
         self._is_broken = False
-        return sighting
+        return observation

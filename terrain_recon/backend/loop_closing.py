@@ -61,7 +61,7 @@ class LoopClosing:
         rival_score: float = 0.0,
         is_lost: bool = False,
     ) -> bool:
-        """Search for a cloud among older ones, and optimise the graph if that closes a loop. Return whether it did.
+        """Search for a cloud among older ones. If that closes a loop, optimise the pose graph and return True.
 
         `drift_length_limit` is the most drift that GNSS leaves, and `rival_score` how well the given poses fit the map.
         `is_lost` says that those poses are in another frame than the map, or contradict it.
@@ -140,7 +140,7 @@ class LoopClosing:
         return np.flatnonzero((factors["kind"] == LOOP_CANDIDATE) & is_recent & in_session).tolist()
 
     def _without_noise(self, cloud: int, match: CloudMatch) -> CloudMatch:
-        """Give a match the graph's own pose if it differs from that only by its noise, so that it bends nothing."""
+        """Give a match the pose that the pose graph has, if they differ only by noise, so that it bends nothing."""
         expected = self._expected_pose(match.older, cloud)
         step = step_between(expected, match.fit.pose)
         horizontal_noise = min(match.fit.horizontal_noise, SAME_POSE_M)

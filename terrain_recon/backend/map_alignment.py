@@ -81,7 +81,7 @@ class MapAligner:
         self.sources.append(
             SourceMap(source, keyframes, clouds, given, is_in_map_frame, projection is not None, is_projected)
         )
-        pose_graph.write_to(self._atlas)
+        pose_graph.apply_corrections(self._atlas)
         for ours, theirs in zip(clouds.tolist(), kept.tolist(), strict=True):
             self._clouds.store_points(ours, their_clouds.points(theirs))
             pose_graph.records.commit()
@@ -95,9 +95,9 @@ class MapAligner:
             waiting.sort(key=self._shared_tile_count, reverse=True)
             for source in waiting:
                 for _ in self._search_for(source):
-                    self.pose_graph.write_to(self._atlas)
+                    self.pose_graph.apply_corrections(self._atlas)
                     yield
-                self.pose_graph.write_to(self._atlas)
+                self.pose_graph.apply_corrections(self._atlas)
                 if source.votes > 0 or self.pose_graph.is_joined(source.keyframes[0]):
                     break
             else:
@@ -110,7 +110,7 @@ class MapAligner:
             waiting = [each for each in waiting if each is not source]
             self._keep_given_poses_if_right(source)
             self.pose_graph.hide(source.keyframes, False)
-            self.pose_graph.write_to(self._atlas)
+            self.pose_graph.apply_corrections(self._atlas)
 
     def is_placed(self, source: SourceMap) -> bool:
         return source.keyframes[0] not in self.pose_graph.hidden
@@ -195,7 +195,7 @@ class MapAligner:
         if not source.is_in_map_frame or (np.abs(moves - (0, 0, climb)) > _NEGLIGIBLE_MOVE_M).any():
             return
         self.pose_graph.hide(source.keyframes)
-        self.pose_graph.write_to(self._atlas)
+        self.pose_graph.apply_corrections(self._atlas)
         shared = [] if source.is_projected else self._shared_tiles(source)
         gaps = []
         for x, y in shared[:: len(shared) // _MOST_COMPARED_TILES + 1]:

@@ -48,12 +48,12 @@ class Hint(NamedTuple):
     has_heading: bool = True
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """What the vehicle has seen since the last one. All is in the local frame."""
 
     position: Doubles  # of the vehicle
     points: Doubles  # relative to that position
-    drift: Doubles  # The covariance that odometry has gathered since the last sighting.
+    drift: Doubles  # The covariance that odometry has gathered since the last observation.
     is_broken: bool = False  # Odometry lost its track meanwhile, as when the vehicle is carried.
     hint: Hint | None = None
 
@@ -88,40 +88,40 @@ class MapTracker:
         self._tiles = stored.graph.snapshot()
         self._target: tuple[int, MatchableCloud] | None = None  # The cloud that is tracked against, and its number.
         self._candidate: _Candidate | None = None
-        self._position = np.zeros(3)  # at the last sighting
+        self._position = np.zeros(3)  # at the last observation
 
     @property
     def has_places(self) -> bool:
         """Whether the map holds anything that could be recognised."""
         return bool(self._shown.any())
 
-    def update(self, placement: MapPlacement, sighting: Sighting) -> MapPlacement:
-        """Return the placement after this sighting."""
-        placement = self._predicted(placement, sighting)
-        self._position = sighting.position
-        if sighting.is_broken:
+    def update(self, placement: MapPlacement, observation: Observation) -> MapPlacement:
+        """Return the placement after this observation."""
+        placement = self._predicted(placement, observation)
+        self._position = observation.position
+        if observation.is_broken:
             self._candidate = None
             placement = replace(placement, doubts=_DOUBTS_TO_BE_LOST - 1)
-        points = downsampled(sighting.points)
+        points = downsampled(observation.points)
         if len(points) < FEWEST_POINTS:
             return _lost_if_uncertain(placement)
         if placement.is_found:
             return _lost_if_uncertain(self._track(placement, points))
-        return self._search(placement, points, sighting.hint)
+        return self._search(placement, points, observation.hint)
 
-    def _predicted(self, placement: MapPlacement, sighting: Sighting) -> MapPlacement:
+    def _predicted(self, placement: MapPlacement, observation: Observation) -> MapPlacement:
         """Carry the covariance along the way that odometry measured."""
         rotation = placement.map_from_local.rotation
         transition = np.eye(6)
-        transition[:3, 3:] = -skew(rotation @ (sighting.position - self._position))
+        transition[:3, 3:] = -skew(rotation @ (observation.position - self._position))
         to_map = np.kron(np.eye(2), rotation)
-        covariance = transition @ placement.covariance @ transition.T + to_map @ sighting.drift @ to_map.T
+        covariance = transition @ placement.covariance @ transition.T + to_map @ observation.drift @ to_map.T
         return replace(placement, covariance=covariance)
 
     # While found
 
     def _track(self, placement: MapPlacement, points: Doubles) -> MapPlacement:
-        predicted = self._pose_of_sighting(placement.map_from_local)
+        predicted = self._pose_of_observation(placement.map_from_local)
         older = self._recognition.nearest(predicted.translation, self._shown)
         if older is None or (target := self._target_of(older)) is None:
             return placement
@@ -141,7 +141,7 @@ class MapTracker:
     def _corrected(self, placement: MapPlacement, match: CloudMatch) -> MapPlacement | None:
         """Apply the Kalman update for a match, in information form. Return None if the match is an outlier."""
         map_from_older = self._clouds.pose(match.older)
-        predicted = self._pose_of_sighting(placement.map_from_local)
+        predicted = self._pose_of_observation(placement.map_from_local)
         innovation = pose_difference(predicted, map_from_older @ match.fit.pose)
         strengths, directions = np.linalg.eigh(match.fit.information)
         to_map = np.kron(np.diag([1, icp.STEP_LEVER_ARM_M]), map_from_older.rotation) @ directions
@@ -162,8 +162,10 @@ class MapTracker:
 
     def _search(self, placement: MapPlacement, points: Doubles, hint: Hint | None) -> MapPlacement:
         """Seek the vehicle near the hint, and then anywhere."""
-        query = Query(points, describe(points), self._pose_of_sighting(placement.map_from_local))
-        if hint and (found := self._near_hint(query._replace(pose=self._pose_of_sighting(hint.map_from_local)), hint)):
+        query = Query(points, describe(points), self._pose_of_observation(placement.map_from_local))
+        if hint and (
+            found := self._near_hint(query._replace(pose=self._pose_of_observation(hint.map_from_local)), hint)
+        ):
             return found
         if (match := self._find(query, math.inf, math.inf)) is None:
             return placement
@@ -202,12 +204,12 @@ class MapTracker:
         start = MapPlacement(True, self._placing(self._clouds.pose(match.older) @ match.fit.pose))
         return self._corrected(start, match) or start
 
-    def _pose_of_sighting(self, map_from_local: Transform) -> Transform:
-        """Return the pose of the present sighting's cloud, which lies at the vehicle and has the local frame's axes."""
+    def _pose_of_observation(self, map_from_local: Transform) -> Transform:
+        """Return the pose of the observed cloud, which lies at the vehicle and has the local frame's axes."""
         return map_from_local @ Transform(np.eye(3), self._position)
 
     def _placing(self, pose_of_sighting: Transform) -> Transform:
-        """Return the map_from_local that gives the present sighting's cloud this pose."""
+        """Return the map_from_local that gives the present observation's cloud this pose."""
         return pose_of_sighting @ Transform(np.eye(3), -self._position)
 
 

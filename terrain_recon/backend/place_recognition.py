@@ -71,8 +71,8 @@ class PlaceRecognition:
     ) -> CloudMatch | None:
         """Return the one place where this cloud fits, or None if there is none or more than one.
 
-        `drift` bounds how far each older cloud may lie from where the graph has it. `hint` is the motion that earlier
-        matches suggest. A match that contradicts the present poses must clearly beat their `rival_score`.
+        `drift` bounds how far each older cloud may lie from where the pose graph has it. `hint` is the motion that
+        earlier matches suggest. A match that contradicts the present poses must clearly beat their `rival_score`.
         """
         clouds = self._clouds
         sessions = clouds.sessions()

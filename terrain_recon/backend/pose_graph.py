@@ -24,7 +24,7 @@ _SMALLEST_MOVE_M = 0.01  # A keyframe that would move less is left alone, which 
 
 
 class PoseGraph:
-    """It works on its own copy of the keyframes. The atlas learns of its changes only in `write_to`."""
+    """It works on its own copy of the keyframes. The atlas learns of its changes only in `apply_corrections`."""
 
     def __init__(self, atlas: Atlas) -> None:
         self.records = StagedRecords(atlas.records)
@@ -35,7 +35,7 @@ class PoseGraph:
         self.hidden: set[int] = set()
         self.largest_move = 0.0  # The most metres by which a keyframe was corrected at once.
         self.is_partly_optimised = False  # The last optimisation held some of the session's keyframes fixed.
-        self._moved: set[int] = set()  # since `write_to`
+        self._moved: set[int] = set()  # since `apply_corrections`
         self.read_new_keyframes(atlas)
 
     # Exchange with the atlas
@@ -59,7 +59,7 @@ class PoseGraph:
             corners = [(row.key[0] * tile_side, row.key[1] * tile_side, row.altitude) for row in rows]
             self.begin_session(np.mean(corners or [(0, 0, 0)], axis=0))
 
-    def write_to(self, atlas: Atlas) -> None:
+    def apply_corrections(self, atlas: Atlas) -> None:
         """Move and hide the atlas's keyframes as the graph now has them, and hand over the changed records."""
         atlas.move({keyframe: self.correction(keyframe) for keyframe in sorted(self._moved)})
         atlas.hide(atlas.keyframes.hidden - self.hidden, False)

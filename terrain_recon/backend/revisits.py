@@ -11,7 +11,7 @@ from terrain_recon.map.submap_merging import merge_submaps
 
 _SAME_PLACE_HORIZONTAL_M = 6.0
 _SAME_PLACE_VERTICAL_M = 1.5
-_TIED_BY_CLOSURE_M = 40.0  # No loop is so short, so such a way through the graph leads over a loop closure.
+_TIED_BY_CLOSURE_M = 40.0  # No loop is so short, so such a way through the pose graph leads over a loop closure.
 _MOST_CLOUDS_AT_A_PLACE = 4  # Another one is not kept, even if it matched none of them.
 _SETTLING_KEYFRAMES = 5  # The newest keyframes may still move, so their submaps are not merged yet.
 _MERGING_PERIOD_KEYFRAMES = 6  # An older submap is thus rewritten once for several new ones.

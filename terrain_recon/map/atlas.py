@@ -143,8 +143,11 @@ class Atlas:
     def retire_all(self) -> None:
         self.retire(self.active)
 
-    def prune_active(self) -> None:
-        """Retire the active submaps that hold voxels, so that no tile changes. Empty ones are therefore kept too."""
+    def retire_voxel_submaps(self) -> None:
+        """Retire the active submaps at the end of a drive, except those that hold height maps.
+
+        Unlike `retire`, this also keeps a submap that is left empty, so that the map's list of tiles does not change.
+        """
         with self.lock:
             for active in [active for active in self.active.values() if active.submap.has_only_voxels]:
                 self.put(self.rows[active.number]._replace(active=False), _pruned(active.submap, self.resolution))

@@ -50,7 +50,8 @@ MIN_GROUND_SHARE = 128  # A voxel with at least this `ground_share` counts as gr
 HIT_LOG_ODDS = 1
 MISS_LOG_ODDS = 2
 MAX_LOG_ODDS = 12  # With this clamp, something that stood for hours is still cleared within a second.
-CONFIDENT_LOG_ODDS = 4  # From here on, a voxel needs no occupied neighbours to count as occupied.
+CONFIDENT_LOG_ODDS = 4  # From here on, a voxel is no stray return. In a post, it counts as occupied on its own.
+CERTAIN_LOG_ODDS = 8  # From here on, any voxel counts as occupied on its own, whatever its neighbours are.
 
 _MAX_VOXEL_HEIGHT = 0.1  # m. It keeps coarse cells from blending the ground with what stands on it.
 

@@ -16,7 +16,7 @@ from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.channels import Records
 from terrain_recon.map.submap import EXTENT_STEP, MAX_LOG_ODDS, MIN_GROUND_SHARE, MISS_LOG_ODDS
 from terrain_recon.mapping.voxel_pool import VoxelPool
-from terrain_recon.mapping.voxel_table import BATCH, Floats, Table, slot_of, table_of, voxel_centroids
+from terrain_recon.mapping.voxel_table import BATCH, Floats, Table, mark_changed, slot_of, table_of, voxel_centroids
 from terrain_recon.runtime.intrinsics import larger
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.points.range_image import FreeSpace, has_ray_near, ranges_towards
@@ -28,7 +28,7 @@ _RAY_RADIUS = 0.005  # m. A ray that comes this near to a centroid would have hi
 _OFF_CENTRE = 0.05  # m by which a voxel's centroid may lie off the middle of a thin thing.
 _MARGIN = 0.25  # m by which a ray must reach past a voxel,
 _MARGIN_SIGMAS = 3.0  # and this many standard deviations of its range more.
-_LOWEST_CLEARABLE = 0.35  # m. No ray passes under a lower voxel, so it is cleared along with the voxel above it.
+_UNCLEARABLE_BASE = 0.35  # m. No ray passes under a thing's base, so this much beneath a freed voxel is freed too.
 _WIDEST_GAP = 0.6  # m between two voxels of one thing, one above the other.
 _THINNEST_BODY = 0.3  # m. A thing that is less tall, such as a boom, may hang on its own between two beams.
 _EVERY_SCAN_WITHIN = 14.0  # m. Farther submaps hold most of the voxels and matter least, so they may skip scans.
@@ -42,7 +42,7 @@ def add_misses(pool: VoxelPool, scan: Scan, min_log_odds: int, scan_number: int 
     if scan.free_space is not None:
         corners = pool.corners_from(scan.viewpoint)
         _add_misses(
-            pool.voxels, pool.tables, pool.extents, corners, pool.sizes, scan.free_space, scan.noise,
+            pool.voxels, pool.tables, pool.slabs, corners, pool.sizes, scan.free_space, scan.noise,
             scan.frame.model.max_range, min_log_odds, scan_number,
         )  # fmt: skip
 
@@ -63,7 +63,7 @@ def add_earlier_misses(
     corners = pool.corners_from(scan.viewpoint)
     offset = (scan.viewpoint - earlier_viewpoint).astype(np.float32)
     _add_misses_to_new(
-        pool.voxels, pool.extents, counts_before, corners, pool.sizes, offset, earlier_free_space, scan.noise,
+        pool.voxels, pool.slabs, counts_before, corners, pool.sizes, offset, earlier_free_space, scan.noise,
         min_log_odds,
     )  # fmt: skip
 
@@ -156,7 +156,7 @@ def _doubt_above(voxels: Records, table: Table, key: Any, widest_gap: int) -> No
 def _add_misses(
     pool: Records,
     tables: Table,
-    extents: Records,
+    slabs: Records,
     corners: Floats,
     sizes: Floats,
     free: FreeSpace,
@@ -169,16 +169,16 @@ def _add_misses(
     overshoot = np.empty(BATCH, np.float32)
     no_offset = np.zeros(3, np.float32)
     side = TILE_SIZE * sizes[0]
-    unclearable_levels = int(_LOWEST_CLEARABLE / sizes[1])
+    unclearable_levels = int(_UNCLEARABLE_BASE / sizes[1])
     widest_gap = int(_WIDEST_GAP / sizes[1])
-    for at in range(len(extents)):
-        extent = extents[at]
+    for at in range(len(slabs)):
+        slab = slabs[at]
         corner = corners[at]
         distance = np.hypot(corner[0] + side / 2, corner[1] + side / 2)
         period = 1 + int(distance / _EVERY_SCAN_WITHIN)
-        if distance > reach + side or (scan_number and (scan_number + extent.phase) % period):
+        if distance > reach + side or (scan_number and (scan_number + slab.phase) % period):
             continue
-        voxels = pool[extent.start : extent.start + extent.count]
+        voxels = pool[slab.start : slab.start + slab.count]
         for first in range(0, len(voxels), BATCH):
             batch = voxels[first : first + BATCH]
             voxel_centroids(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
@@ -194,9 +194,9 @@ def _add_misses(
                     before = voxel.log_odds
                     voxel.log_odds = max(before - MISS_LOG_ODDS, min_log_odds)
                     became_free = voxel.log_odds <= 0 < before
-                    extent.changes = max(extent.changes, 0) + became_free
+                    mark_changed(slab, became_free)
                     if became_free:
-                        table = table_of(tables, extent)
+                        table = table_of(tables, slab)
                         _clear_beneath(voxels, table, np.int64(voxel.key), unclearable_levels)
                         if not is_ground:
                             _doubt_above(voxels, table, np.int64(voxel.key), widest_gap)
@@ -205,7 +205,7 @@ def _add_misses(
 @kernel
 def _add_misses_to_new(
     pool: Records,
-    extents: Records,
+    slabs: Records,
     counts_before: NDArray[np.int64],
     corners: Floats,
     sizes: Floats,
@@ -216,8 +216,8 @@ def _add_misses_to_new(
 ) -> None:
     xyz = np.empty((3, BATCH), np.float32)
     overshoot = np.empty(BATCH, np.float32)
-    for at in range(len(extents)):
-        new = pool[extents[at].start + counts_before[at] : extents[at].start + extents[at].count]
+    for at in range(len(slabs)):
+        new = pool[slabs[at].start + counts_before[at] : slabs[at].start + slabs[at].count]
         for first in range(0, len(new), BATCH):
             batch = new[first : first + BATCH]
             voxel_centroids(batch, corners[at], sizes, xyz[0], xyz[1], xyz[2])

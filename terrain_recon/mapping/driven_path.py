@@ -17,7 +17,7 @@ from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.channels import Records
 from terrain_recon.map.submap import MIN_GROUND_SHARE, MISS_LOG_ODDS
 from terrain_recon.mapping.voxel_pool import VoxelPool
-from terrain_recon.mapping.voxel_table import BATCH, Floats, voxel_centroids
+from terrain_recon.mapping.voxel_table import BATCH, Floats, mark_changed, voxel_centroids
 from terrain_recon.runtime.jit import inlined, kernel
 
 Path = list[list[float]]  # Recent positions of the vehicle on the ground, in the local frame, oldest first.
@@ -52,7 +52,7 @@ def extend_path(path: Path, position: list[float]) -> None:
 def mapped_ground_near(pool: VoxelPool, position: list[float]) -> float | None:
     """Return the median altitude of the ground's voxels around a position, or None if there are none."""
     corners = pool.corners_from(np.array(position))
-    heights = _ground_near_origin(pool.voxels, pool.extents, corners, pool.sizes)
+    heights = _ground_near_origin(pool.voxels, pool.slabs, corners, pool.sizes)
     return position[2] + statistics.median(heights) if heights else None
 
 
@@ -76,19 +76,19 @@ def add_misses_along(
     gradient = math.tan(math.radians(vehicle.max_slope))
     swept = _Vehicle(half_width, float(vehicle.height), float(vehicle.max_step), gradient)
     positions = (np.array(path) - origin).astype(np.float32)
-    _add_misses(pool.voxels, pool.extents, firsts, corners, pool.sizes, positions, swept)
+    _add_misses(pool.voxels, pool.slabs, firsts, corners, pool.sizes, positions, swept)
 
 
 @kernel
-def _ground_near_origin(pool: Records, extents: Records, corners: Floats, sizes: Floats) -> list[float]:
+def _ground_near_origin(pool: Records, slabs: Records, corners: Floats, sizes: Floats) -> list[float]:
     """Return the heights of the occupied ground voxels within _GROUND_REACH of the place that `corners` count from."""
     heights = []
     xyz = np.empty((3, BATCH), np.float32)
     half = TILE_SIZE * sizes[0] / 2
-    for at in range(len(extents)):
+    for at in range(len(slabs)):
         if max(abs(corners[at, 0] + half), abs(corners[at, 1] + half)) > half + _GROUND_REACH:
             continue
-        voxels = pool[extents[at].start : extents[at].start + extents[at].count]
+        voxels = pool[slabs[at].start : slabs[at].start + slabs[at].count]
         for first in range(0, len(voxels), BATCH):
             batch = voxels[first : first + BATCH]
             voxel_centroids(batch, corners[at], sizes, xyz[0], xyz[1], xyz[2])
@@ -120,19 +120,19 @@ def _is_swept(voxel: Any, x: float, y: float, z: float, path: Floats, leg: int, 
 @kernel
 def _add_misses(
     pool: Records,
-    extents: Records,
+    slabs: Records,
     firsts: NDArray[np.int64],
     corners: Floats,
     sizes: Floats,
     path: Floats,
     vehicle: _Vehicle,
 ) -> None:
-    """Test each extent's voxels from `firsts` on."""
+    """Test each slab's voxels from `firsts` on."""
     xyz = np.empty((3, BATCH), np.float32)
     near_legs = np.empty(len(path), np.int64)
     half = TILE_SIZE * sizes[0] / 2
-    for at in range(len(extents)):
-        extent = extents[at]
+    for at in range(len(slabs)):
+        slab = slabs[at]
         corner = corners[at]
         count = 0
         for leg in range(len(path) - 1):
@@ -142,8 +142,8 @@ def _add_misses(
             count += max(abs(corner[0] + half - path[leg, 0]), abs(corner[1] + half - path[leg, 1])) < reach
         if not count:
             continue
-        for first in range(firsts[at], extent.count, BATCH):
-            batch = pool[extent.start + first : extent.start + min(first + BATCH, extent.count)]
+        for first in range(firsts[at], slab.count, BATCH):
+            batch = pool[slab.start + first : slab.start + min(first + BATCH, slab.count)]
             voxel_centroids(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
             for index in range(len(batch)):
                 voxel = batch[index]
@@ -152,5 +152,5 @@ def _add_misses(
                 for near in range(count):
                     if _is_swept(voxel, xyz[0, index], xyz[1, index], xyz[2, index], path, near_legs[near], vehicle):
                         voxel.log_odds -= MISS_LOG_ODDS
-                        extent.changes = max(extent.changes, 0) + (voxel.log_odds <= 0)
+                        mark_changed(slab, voxel.log_odds <= 0)
                         break

@@ -96,7 +96,7 @@ class Fusion:
 
     def end_drive(self) -> None:
         """Drop what only the very next scans would use, which is half of a short drive's file."""
-        self._atlas.prune_active()
+        self._atlas.retire_voxel_submaps()
         self.state.points.recent_scans.clear()
 
     def _note_time(self, stamp: int) -> None:

@@ -18,7 +18,7 @@ from terrain_recon.map.channels import COLOR, Records
 from terrain_recon.map.submap import MIN_GROUND_SHARE
 from terrain_recon.mapping.photographing import keep_photo
 from terrain_recon.mapping.voxel_pool import VoxelPool
-from terrain_recon.mapping.voxel_table import BATCH, voxel_centroids
+from terrain_recon.mapping.voxel_table import BATCH, mark_changed, voxel_centroids
 from terrain_recon.runtime.intrinsics import smaller
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.cameras.lens import Lens, View, pixel_at
@@ -81,7 +81,7 @@ class Painter:
                 continue
             corners = pool.corners_from(view.pose.translation)
             visibility = _visibility(view, scan, pool.resolution)
-            _paint_voxels(pool.voxels, pool.extents, corners, pool.sizes, visibility, scan.frame.model.max_range)
+            _paint_voxels(pool.voxels, pool.slabs, corners, pool.sizes, visibility, scan.frame.model.max_range)
             scan = _with_colors(scan, visibility)
         self.seconds += time.perf_counter() - began
         return scan
@@ -196,7 +196,7 @@ def _occluder_positions(xyz: Floats, count: int, ranges: Floats, offset: Floats,
 
 @kernel
 def _paint_voxels(
-    pool: Records, extents: Records, corners: Floats, sizes: Floats, visibility: _Visibility, reach: float
+    pool: Records, slabs: Records, corners: Floats, sizes: Floats, visibility: _Visibility, reach: float
 ) -> None:
     """Add the image's colour to each voxel in view.
 
@@ -211,8 +211,8 @@ def _paint_voxels(
     no_offset = np.zeros(3, np.float32)
     half = TILE_SIZE * sizes[0] / 2
     is_level = abs(axes[2, 2]) < _MAX_LEVEL_TILT and abs(axes[2, 0]) < _MAX_LEVEL_TILT / 2
-    for at in range(len(extents)):
-        extent = extents[at]
+    for at in range(len(slabs)):
+        slab = slabs[at]
         corner = corners[at]
         east = corner[0] + half
         north = corner[1] + half
@@ -221,8 +221,8 @@ def _paint_voxels(
         if is_level and abs(aside) - 2 * half > field[0] * (ahead + 2 * half):
             continue
         painted = 0
-        for first in range(extent.start, extent.start + extent.count, BATCH):
-            batch = pool[first : min(first + BATCH, extent.start + extent.count)]
+        for first in range(slab.start, slab.start + slab.count, BATCH):
+            batch = pool[first : min(first + BATCH, slab.start + slab.count)]
             voxel_centroids(batch, corner, sizes, xyz[0], xyz[1], xyz[2])
             count = _cull(xyz, len(batch), axes, field, reach, chosen)
             ranges_towards(nearest, nearest_row, xyz[0, :count], xyz[1], xyz[2], no_offset, np.inf, occluder_ranges)
@@ -249,7 +249,7 @@ def _paint_voxels(
                     add_color(voxel, red, green, blue, weight)
                     painted += 1
         if painted:
-            extent.changes = max(extent.changes, 0) + painted // _COLORS_PER_CHANGE
+            mark_changed(slab, painted // _COLORS_PER_CHANGE)
 
 
 @kernel

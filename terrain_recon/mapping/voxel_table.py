@@ -14,8 +14,8 @@ f32 = np.float32
 Table = NDArray[np.int32]  # Each slot holds the index of a voxel, or -1.
 Floats = NDArray[np.float32]
 
-# The part of a `VoxelPool` that one submap has.
-EXTENT = np.dtype(
+# A slab is the part of a `VoxelPool` that one submap has.
+SLAB = np.dtype(
     [
         ("corner", "f8", 3),  # The submap's south-western corner and its base altitude, in the local frame.
         ("start", "i8"),
@@ -44,9 +44,15 @@ def slot_of(key: Any, voxels: Records, table: Table) -> Any:
 
 
 @inlined
-def table_of(tables: Table, extent: Any) -> Table:
+def table_of(tables: Table, slab: Any) -> Table:
     """Return one submap's hash table."""
-    return tables[2 * extent.start : 2 * (extent.start + extent.size)]
+    return tables[2 * slab.start : 2 * (slab.start + slab.size)]
+
+
+@inlined
+def mark_changed(slab: Any, changes: int) -> None:
+    """Mark a slab's submap for saving and for the next snapshot, and count so many changes that a viewer would see."""
+    slab.changes = max(slab.changes, 0) + changes  # It is -1 while the slab is untouched.
 
 
 @lean_kernel

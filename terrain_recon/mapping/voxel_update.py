@@ -26,7 +26,7 @@ from terrain_recon.map.submap import (
     ZERO_LEVEL,
 )
 from terrain_recon.mapping.voxel_pool import VoxelPool
-from terrain_recon.mapping.voxel_table import Floats, Table, first_slot, slot_of, table_of
+from terrain_recon.mapping.voxel_table import Floats, Table, first_slot, mark_changed, slot_of, table_of
 from terrain_recon.runtime.intrinsics import AHEAD, larger, prefetch, smaller
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.points.labels import NON_GROUND, REFLECTION, UNUSED
@@ -46,7 +46,7 @@ _WEIGHTS = (2.0 ** (-3 * np.arange(256) / SIGMAS_AN_OCTAVE)).astype(np.float32)
 def add_hits(pool: VoxelPool, scan: Scan) -> NDArray[np.int64]:
     """Add the scan's returns to the active submaps, which are made if need be.
 
-    Returns how many voxels each extent of the pool had before. The new ones follow those.
+    Returns how many voxels each slab of the pool had before. The new ones follow those.
     """
     side = TILE_SIZE * pool.resolution
     x, y, _ = scan.viewpoint.tolist()
@@ -62,11 +62,11 @@ def add_hits(pool: VoxelPool, scan: Scan) -> NDArray[np.int64]:
     pool.add_channels(channel for channel in scan.channels if isinstance(channel, ExtraChannel))
     hit = pool.make_room(keys, spans[:, 1] - spans[:, 0], scan.ground_altitude)
     corners = pool.corners_from(scan.viewpoint)
-    counts_before = pool.extents["count"].copy()
+    counts_before = pool.slabs["count"].copy()
     channels = all_channels(pool.voxels.dtype)
     measurements = tuple(scan.channels.get(channel, channel.no_measurements) for channel in channels)
     _add_returns(
-        pool.voxels, pool.tables, pool.extents, corners, pool.sizes, hit, spans, order,
+        pool.voxels, pool.tables, pool.slabs, corners, pool.sizes, hit, spans, order,
         scan.xyz, scan.labels, scan.extents, measurements, scan.noise, _no_sums(pool.voxels.dtype),
     )  # fmt: skip
     return counts_before
@@ -110,7 +110,7 @@ def _sort_by_tile(xyz: Floats, labels: Bytes, x: float, y: float, side: float, t
 def _add_returns(
     pool: Records,
     tables: Table,
-    extents: Records,
+    slabs: Records,
     corners: Floats,
     sizes: Floats,
     hit: NDArray[np.int64],
@@ -123,12 +123,12 @@ def _add_returns(
     noise: Floats,
     no_sums: Records,
 ) -> None:
-    """Update each extent that was `hit`. Its row of `spans` says where its points begin and end in `order`."""
+    """Update each slab that was `hit`. Its row of `spans` says where its points begin and end in `order`."""
     most_points = 0
     most_voxels = 0
     for at in range(len(hit)):
         most_points = max(most_points, spans[at, 1] - spans[at, 0])
-        most_voxels = max(most_voxels, extents[hit[at]].size)
+        most_voxels = max(most_voxels, slabs[hit[at]].size)
     keys = np.zeros(most_points + 2 * AHEAD, np.uint32)
     offsets = np.empty((most_points, 3), np.float32)
     rows = np.full(most_voxels, -1, np.int32)
@@ -136,15 +136,15 @@ def _add_returns(
     sums = np.empty(most_points, no_sums.dtype)
     no_voxel = np.zeros(1, pool.dtype)
     for at in range(len(hit)):
-        extent = extents[hit[at]]
+        slab = slabs[hit[at]]
         corner = corners[hit[at]]
         points = order[spans[at, 0] : spans[at, 1]]
-        voxels = pool[extent.start : extent.start + extent.size]
+        voxels = pool[slab.start : slab.start + slab.size]
         _find_keys(points, xyz, corner, sizes, keys, offsets)
-        extent.count = _find_voxels(keys, len(points), voxels, extent.count, table_of(tables, extent), no_voxel)
+        slab.count = _find_voxels(keys, len(points), voxels, slab.count, table_of(tables, slab), no_voxel)
         count = _sum_by_voxel(points, keys, offsets, labels, thing_extents, measurements, rows, indices, sums, no_sums)
-        appeared = _update_voxels(voxels, corner, sizes, indices[:count], sums, noise)
-        extent.changes = max(extent.changes, 0) + appeared
+        flipped = _update_voxels(voxels, corner, sizes, indices[:count], sums, noise)
+        mark_changed(slab, flipped)
 
 
 @lean_kernel
@@ -240,8 +240,8 @@ def _sigma_index(variance: Any) -> int:
 
 @lean_kernel
 def _update_voxels(voxels: Records, corner: Floats, sizes: Floats, indices: Keys, sums: Records, noise: Floats) -> int:
-    """Add each row of `sums` to its voxel as one hit. Returns how many voxels became occupied."""
-    appeared = 0
+    """Add each row of `sums` to its voxel as one hit. Returns how many log-odds changed their sign."""
+    flipped = 0
     for row in range(len(indices)):
         voxel = voxels[indices[row]]
         total = sums[row]
@@ -276,6 +276,6 @@ def _update_voxels(voxels: Records, corner: Floats, sizes: Floats, indices: Keys
         before = voxel.log_odds
         hit = -HIT_LOG_ODDS if 2 * total.reflections > total.count else HIT_LOG_ODDS
         voxel.log_odds = min(max(before + hit, -MAX_LOG_ODDS), MAX_LOG_ODDS)
-        appeared += (before > 0) != (voxel.log_odds > 0)
+        flipped += (before > 0) != (voxel.log_odds > 0)
         fuse_channels(voxel, total, gain, squared_range)
-    return appeared
+    return flipped

@@ -48,7 +48,7 @@ class DriftModel:
     """
 
     counted_variances: Doubles = field(default_factory=_zeros)  # the part of the pose's that is counted as drift
-    lasting_variances: Doubles = field(default_factory=_zeros)  # that the last step added to the drift
+    accumulating_variances: Doubles = field(default_factory=_zeros)  # that the last step added to the drift
 
     def updated(self, pose_variances: Doubles, renewed: Doubles, progress: float) -> "DriftModel":
         """`renewed` is the share of the map that this step has replaced, along each axis that the scan measured."""
@@ -82,14 +82,19 @@ class PoseComparison:
         return np.minimum(_SHORT_WAYS * short_power / (long_power + 1e-30), 1.0) ** 2
 
     def updated(
-        self, change: Doubles, axes: Doubles, lasting_variances: Doubles, passing_variances: Doubles, progress: float
+        self,
+        change: Doubles,
+        axes: Doubles,
+        accumulating_variances: Doubles,
+        transient_variances: Doubles,
+        progress: float,
     ) -> "PoseComparison":
         """Take in the change by which the two parted on a step, and the variances that the filter gives for it."""
         fade = math.exp(-progress / PARAMETERS.comparison_length)
         divergences = self.divergences * [[fade], [fade**_SHORT_WAYS]] + change
         squares = (divergences @ axes.T) ** 2
-        drift_variances = fade**2 * self.drift_variances + lasting_variances
-        explained = drift_variances + 2 * passing_variances  # A passing error comes in at each end of the way.
+        drift_variances = fade**2 * self.drift_variances + accumulating_variances
+        explained = drift_variances + 2 * transient_variances  # A transient error comes in at each end of the way.
         unexplained_now = np.maximum(squares[0] - PARAMETERS.gate**2 * explained, 0.0)
         memory = math.exp(-progress / PARAMETERS.trust_memory)
         weights = progress / explained
@@ -133,8 +138,8 @@ class PoseAgreement:
         self,
         pose: Transform,
         given: Transform,
-        lasting_variances: Doubles,
-        passing_variances: Doubles,
+        accumulating_variances: Doubles,
+        transient_variances: Doubles,
         progress: float,
         is_locked: Doubles,
     ) -> tuple[Transform, "PoseAgreement"]:
@@ -148,7 +153,7 @@ class PoseAgreement:
         gap = _gap(pose, given)
         change = gap - self.gap
         change[5] = wrap_angle(change[5])
-        comparison = self.comparison.updated(change, axes, lasting_variances, passing_variances, progress)
+        comparison = self.comparison.updated(change, axes, accumulating_variances, transient_variances, progress)
 
         # 2. Close a share of the gap: how far the filter may have drifted on this step, over the given poses' error.
         remaining = axes @ gap
@@ -160,7 +165,7 @@ class PoseAgreement:
         limits = np.abs(axes @ change) + PARAMETERS.gate * step_drift
         pull = np.clip(gains * remaining, -limits, limits)
         if is_locked.any():
-            # Only passing errors may be taken out then, so in the long run the given poses hold on every axis.
+            # Only transient errors may be taken out then, so in the long run the given poses hold on every axis.
             pull -= (remaining - pull) * math.expm1(-progress / PARAMETERS.trust_memory)
         correction = axes.T @ np.where(is_locked, remaining, pull)
         corrected = _corrected(pose, correction)

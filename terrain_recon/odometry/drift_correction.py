@@ -46,17 +46,19 @@ def correct_drift(
     pose_variances = np.abs((axes @ state.pose_covariance @ axes.T).diagonal())
     step_variances = np.abs((axes @ state.step_covariance @ axes.T).diagonal())
     measured = _measured_axes(step, axes)
-    drift = last.drift.updated(pose_variances, measured * progress / step.fit.arm, progress)
-    lasting_variances = drift.lasting_variances
+    renewed_share = measured * progress / step.fit.arm  # The local map is renewed once in each length of the scene.
+    drift = last.drift.updated(pose_variances, renewed_share, progress)
+    # An accumulating error stays in all later poses. A transient one is gone again with the next registration.
+    accumulating_variances = drift.accumulating_variances
     if last.has_poses and not step.saw_features:
-        lasting_variances = lasting_variances + _unchecked_variances(travelled) * (1 - measured) ** 2
+        accumulating_variances = accumulating_variances + _unchecked_variances(travelled) * (1 - measured) ** 2
 
     speed_variance = state.covariance[VELOCITY, VELOCITY].diagonal().max()
     track = replace(
         last,
         given=middle,
         state=state.with_position_variance_capped(),
-        pose=orthonormalized(last.pose @ motion),
+        pose=orthonormalized(last.pose @ motion),  # The last pose in the local frame takes the filter's step.
         last_tracked_stamp=last.last_tracked_stamp if step.lost else middle.stamp,
         knows_velocity=last.knows_velocity or bool(speed_variance < PARAMETERS.known_speed**2),
         noise=step.noise,
@@ -65,11 +67,11 @@ def correct_drift(
         sensors=last.sensors | {frame.frame.topic: sensor_history(last, step, frame, scan, travelled)},
     )
     track = _levelled(track, progress, is_locked)
-    if track.has_poses:
+    if track.has_poses:  # The pose is then drawn towards the given one.
         given = track.levelled_from_given @ middle.pose
-        passing_variances = np.minimum(pose_variances, step_variances)
+        transient_variances = np.minimum(pose_variances, step_variances)
         pose, agreement = last.agreement.correct(
-            track.pose, given, lasting_variances, passing_variances, progress, is_locked
+            track.pose, given, accumulating_variances, transient_variances, progress, is_locked
         )
         track = replace(track, pose=pose, agreement=agreement)
         has_measured_course = measured[:2].min() > 0.5
@@ -77,10 +79,12 @@ def correct_drift(
             track = replace(track, course=last.course.updated(*_steps_from_heading(last, track, frame)))
         # Where the given poses are kept, the error is theirs. It is as small as the scans have proven it to be.
         proven = agreement.proven_variances * 2 * progress / PARAMETERS.comparison_length
-        lasting_variances = np.where(agreement.is_kept, np.minimum(lasting_variances, proven), lasting_variances)
-        lasting_variances = np.where(is_locked, proven, lasting_variances)
+        accumulating_variances = np.where(
+            agreement.is_kept, np.minimum(accumulating_variances, proven), accumulating_variances
+        )
+        accumulating_variances = np.where(is_locked, proven, accumulating_variances)
     axes = heading_axes(track.pose)
-    return CorrectedStep(track, axes.T @ np.diag(lasting_variances) @ axes, travelled)
+    return CorrectedStep(track, axes.T @ np.diag(accumulating_variances) @ axes, travelled)
 
 
 def _progress(motion: Transform, seconds: float) -> float:

@@ -20,7 +20,7 @@ from terrain_recon.odometry.prediction import ImuReadings, predict
 from terrain_recon.odometry.registration import LEVEL_AXES, PoseMeasurement, Registration, ScanFit
 from terrain_recon.odometry.scan import SampledScan
 from terrain_recon.odometry.search import find_pose
-from terrain_recon.odometry.sweep import SweepMotion, missed_motion
+from terrain_recon.odometry.sweep import SweepMotion, deskew_correction
 from terrain_recon.odometry.track import LearntNoise, SensorHistory, Track
 from terrain_recon.sensors.frames import PosedFrame
 
@@ -35,13 +35,13 @@ class FilterStep:
     state: FilterState
     noise: LearntNoise
     twist_change: Doubles  # that the motion model predicted
-    missed_motion: Doubles  # what the given poses miss of the motion during the sweep, as `SweepMotion` takes it
+    deskew_correction: Doubles  # what the given poses miss of the motion during the sweep, as `SweepMotion` takes it
     points: Doubles  # the scan's, deskewed, in the body's frame
     fit: ScanFit
     saw_features: bool  # A camera measured the step, and well enough to check the given poses.
     scan_measurement: PoseMeasurement | None = None  # what was taken from the scan
     lost: bool = False
-    undecided: float = 0.0  # m by which the scan contradicts the given step, where nothing can say which is right
+    conflict_m: float = 0.0  # m by which the scan contradicts the given step, where nothing can say which is right
 
 
 class Estimator:
@@ -82,8 +82,8 @@ class Estimator:
         guess = _with_steps(prior, steps)
 
         # 3. Deskew the scan, and register it from that guess.
-        missed_motion = self._missed_motion(guess)
-        points = self._deskewed(missed_motion)
+        correction = self._deskew_correction(guess)
+        points = self._deskewed(correction)
         registration = Registration(self._map, self._scan, points)
         fit = self._register(registration, guess, predicted, is_sensed=bool(steps))
         is_changed_world = False
@@ -91,7 +91,7 @@ class Estimator:
             fit, is_changed_world = self._without_sliding(fit, guess, points)
         twist_change = predicted.twist - self._track.state.twist
         unregistered = FilterStep(
-            guess, self._track.noise, twist_change, missed_motion, points, fit, _is_precise(self._visual)
+            guess, self._track.noise, twist_change, correction, points, fit, _is_precise(self._visual)
         )
         if self._scan.is_stereo:
             return replace(unregistered, noise=self._learnt_noise(predicted, guess, given))
@@ -99,27 +99,27 @@ class Estimator:
             return replace(unregistered, lost=True)
 
         # 4. Update the prior with the scan and the steps together.
-        measurement, undecided = self._scan_measurement(fit, guess, predicted, given)
+        measurement, conflict_m = self._scan_measurement(fit, guess, predicted, given)
         state = self._updated(prior, measurement, steps)
 
         # 5. If that shows another velocity than the scan was deskewed with, deskew it and update once more.
-        final_missed_motion = self._missed_motion(state)
+        final_correction = self._deskew_correction(state)
         half_sweep = float(np.ptp(list(self._frame.sweep or [0.0]))) / 2
-        skew = registration.size_of(final_missed_motion[0] - missed_motion[0]) * half_sweep
+        skew = registration.size_of(final_correction[0] - correction[0]) * half_sweep
         if skew > PARAMETERS.converged and self._track.knows_velocity:
-            points = self._deskewed(final_missed_motion)
+            points = self._deskewed(final_correction)
             fit = Registration(self._map, self._scan, points).refine(fit)
-            measurement, undecided = self._scan_measurement(fit, guess, predicted, given)
+            measurement, conflict_m = self._scan_measurement(fit, guess, predicted, given)
             state = self._updated(prior, measurement, steps)
         return replace(
             unregistered,
             state=state,
             noise=self._learnt_noise(predicted, state, given),
-            missed_motion=final_missed_motion,
+            deskew_correction=final_correction,
             points=points,
             fit=fit,
             scan_measurement=measurement,
-            undecided=undecided,
+            conflict_m=conflict_m,
         )
 
     def _predict(self, imu: ImuReadings | None) -> FilterState:
@@ -143,22 +143,22 @@ class Estimator:
         has_leapt = is_moving and least < leap < PARAMETERS.jump[1] and norm(step.step.translation) > coasted
         return None if has_leapt else step
 
-    def _missed_motion(self, state: FilterState) -> Doubles:
+    def _deskew_correction(self, state: FilterState) -> Doubles:
         """Return the motion during the sweep that the given poses miss, along the axes on which they are poor."""
         track = self._track
         imu = self._imu if track.imu.is_verified else None
         if not track.has_poses or (imu and imu.forces is not None and track.knows_velocity):
-            return missed_motion(self._frame, self._middle, state, imu)
+            return deskew_correction(self._frame, self._middle, state, imu)
         doubt = track.noise.steps / (track.noise.steps + self._nominal)
         if imu:
             doubt[3:] = 1.0
         elif not is_tilted(self._middle.pose):
             doubt[3:5] = 1.0
-        return missed_motion(self._frame, self._middle, state, imu) * doubt
+        return deskew_correction(self._frame, self._middle, state, imu) * doubt
 
-    def _deskewed(self, missed: Doubles) -> Doubles:
+    def _deskewed(self, correction: Doubles) -> Doubles:
         body = Transform.identity()
-        frame = SweepMotion(self._middle, body, missed).place_frame(self._frame)
+        frame = SweepMotion(self._middle, body, correction).place_frame(self._frame)
         return self._scan.in_body(frame, body, self._sensor.elevation)
 
     def _register(
@@ -221,8 +221,8 @@ class Estimator:
         if (length := norm(motion)) < PARAMETERS.step_translation[0]:
             return measured, 0.0
         along = motion / length
-        hidden = -float(along @ pose_difference(guess.pose, fit.pose))
-        is_conflict = hidden > max(length / 2, PARAMETERS.gate * float(np.sqrt(along @ fit.covariance @ along)))
+        shortfall_m = -float(along @ pose_difference(guess.pose, fit.pose))
+        is_conflict = shortfall_m > max(length / 2, PARAMETERS.gate * float(np.sqrt(along @ fit.covariance @ along)))
         if not (fit.rests_on_one_object(motion) or (is_conflict and fit.rests_on_own_lane(motion))):
             return measured, 0.0
         doubted = measured.with_noise(_UNKNOWN * np.outer(along, along))
@@ -230,10 +230,10 @@ class Estimator:
             return doubted, 0.0
         if self._imu and self._imu.forces is not None and self._track.imu.is_verified:
             expected = float(np.sqrt(along @ predicted.step_covariance @ along))
-            if PARAMETERS.gate * expected < hidden:
+            if PARAMETERS.gate * expected < shortfall_m:
                 travelled = float(along[:3] @ (predicted.pose.translation - predicted.previous_pose.translation))
-                return (doubted if travelled > length - hidden / 2 else measured), 0.0
-        return doubted, hidden
+                return (doubted if travelled > length - shortfall_m / 2 else measured), 0.0
+        return doubted, shortfall_m
 
     def _updated(self, prior: FilterState, scan: PoseMeasurement, steps: list[StepMeasurement]) -> FilterState:
         """Apply the scan first, so that a step which contradicts it is seen to be an outlier."""

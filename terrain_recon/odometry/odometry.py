@@ -244,8 +244,8 @@ class Odometry:
             track = restarted(track, middle.stamp)
 
         # Along an axis on which the given poses are kept, so is their motion during the sweep.
-        missed = step.missed_motion * (1 - track.agreement.gains) if track.has_poses else step.missed_motion
-        sweep = SweepMotion(middle, track.pose, missed)
+        correction = step.deskew_correction * (1 - track.agreement.gains) if track.has_poses else step.deskew_correction
+        sweep = SweepMotion(middle, track.pose, correction)
         # The first scan was deskewed without knowing the velocity. This one takes its place in the local map.
         was_skewed = track.knows_velocity and not last.knows_velocity and not track.has_poses and bool(frame.sweep)
         points = scan.in_body(sweep.place_frame(frame), track.pose) if was_skewed else step.points
@@ -259,7 +259,7 @@ class Odometry:
             restarted=gives_up,
             distance=step.fit.median_distance,
             moved=math.dist(track.pose.translation, middle.pose.translation) if track.has_poses else 0.0,
-            undecided=step.undecided,
+            conflict_m=step.conflict_m,
             disagreement=track.agreement.disagreement(self._is_locked),
             covariance=covariance,
         )

@@ -117,7 +117,7 @@ class OdometryParameters(NamedTuple):
     # The verdict
     misaligned: float = 0.15  # m; the median distance of a frame from the map
     uncertain: float = 0.15  # m; the standard deviation over 10 m, above which a stretch is unconstrained
-    undecided: float = 0.15  # m by which scans and given poses part before their conflict is reported
+    least_conflict: float = 0.15  # m by which scans and given poses part before their conflict is reported
     conflict_fading: float = 0.2  # share of a conflict that each frame without one takes back
     poor_share: float = 0.1  # of the frames in trouble
 

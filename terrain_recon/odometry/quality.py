@@ -46,7 +46,7 @@ class FrameQuality:
     restarted: bool = False  # The local map begins anew with it.
     distance: float = math.nan  # m; the median of its points from the map
     moved: float = 0.0  # m from the given position
-    undecided: float = 0.0  # m by which it contradicts the given poses, with nothing to say which is right
+    conflict_m: float = 0.0  # m by which it contradicts the given poses, with nothing to say which is right
     disagreement: float = 0.0  # m by which the last few metres of scans differ from poses that may not be corrected
     covariance: Doubles = field(default_factory=lambda: np.zeros((6, 6)))  # that its step adds to the pose's error
 
@@ -75,7 +75,7 @@ class QualityLog:
     recent_covariance: Doubles = field(default_factory=lambda: np.zeros((6, 6)))  # the same over about the last 10 m
     largest_error: float = 0.0  # m
     largest_recent_error: float = 0.0  # m
-    undecided: float = 0.0  # m, in the present conflict
+    conflict_m: float = 0.0  # m, in the present conflict
     conflict: str = ""  # the text of the first one
     trouble: str = field(default="", init=False)  # of the last frame
     explanation: str = field(default="", init=False)  # of the last trouble
@@ -85,8 +85,11 @@ class QualityLog:
             self.histogram[min(int(frame.distance / _BIN), _BINS - 1)] += 1
         self.moved = {"last": frame.moved, "most": max(self.moved["most"], frame.moved)}
         # A conflict must show in three frames close together, since a single scan can fit the one before it by chance.
-        undecided = min(frame.undecided, PARAMETERS.undecided / 2.5)
-        self.undecided = self.undecided + undecided if undecided else self.undecided * (1 - PARAMETERS.conflict_fading)
+        conflict_m = min(frame.conflict_m, PARAMETERS.least_conflict / 2.5)
+        if conflict_m:
+            self.conflict_m += conflict_m
+        else:
+            self.conflict_m *= 1 - PARAMETERS.conflict_fading
         error = self._propagate(frame)
         self.trouble = self._trouble_of(frame, error)
         kind = self.trouble or "tracked"
@@ -143,7 +146,7 @@ class QualityLog:
     def _trouble_of(self, frame: FrameQuality, error: float) -> str:
         if frame.lost:
             return "lost"
-        if self.undecided > PARAMETERS.undecided:
+        if self.conflict_m > PARAMETERS.least_conflict:
             return "conflict"
         if frame.distance > PARAMETERS.misaligned or frame.disagreement > PARAMETERS.misaligned:
             return "misaligned"

@@ -21,7 +21,7 @@ from terrain_recon.odometry.kalman import BIASES, GRAVITY_VECTOR, SIZE, TWIST, F
 from terrain_recon.odometry.levelling import contradicts_level, ground_normal, is_mounted_wrongly, lean_of, level_world
 from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.scan import SampledScan
-from terrain_recon.odometry.sweep import SweepMotion, missed_motion
+from terrain_recon.odometry.sweep import SweepMotion, deskew_correction
 from terrain_recon.odometry.track import SensorHistory, Track
 from terrain_recon.sensors.frames import PosedFrame
 
@@ -177,22 +177,24 @@ def begin_track(
     duration = float(np.ptp(list(frame.sweep or [0.0])))
     first = FirstFrame(middle, has_poses, correction, may_level, vertical, ground, duration)
 
-    missed = np.zeros((2, 6))
+    sweep_correction = np.zeros((2, 6))
     if learnt is None:
         track = replace(first.track(None, vertical, lacks_level=not has_poses), imu=imu)
     else:
         track = learnt.revised(first)
-        missed = missed_motion(frame, middle, track.state, track.imu.readings(frame.aiding.imu, middle.stamp, 0.0))
+        sweep_correction = deskew_correction(
+            frame, middle, track.state, track.imu.readings(frame.aiding.imu, middle.stamp, 0.0)
+        )
         if has_poses:
-            missed *= track.agreement.comparison.unexplained > 0
-        points = scan.in_body(SweepMotion(middle, track.pose, missed).place_frame(frame), track.pose)
+            sweep_correction *= track.agreement.comparison.unexplained > 0
+        points = scan.in_body(SweepMotion(middle, track.pose, sweep_correction).place_frame(frame), track.pose)
         if ground is not None:  # The deskewed scan shows it more truly.
             first = replace(first, ground=ground_normal(_around_sensor(scan, points)))
             track = learnt.revised(first)
     track = replace(track, sensors={frame.frame.topic: SensorHistory(track.state.pose)})
     passes = learnt.passes + 1 if learnt else 1
     hindsight = None if learnt and learnt.is_final else Hindsight(first, track, track, passes=passes)
-    return Beginning(track, SweepMotion(middle, track.pose, missed), points, hindsight)
+    return Beginning(track, SweepMotion(middle, track.pose, sweep_correction), points, hindsight)
 
 
 def restarted(track: Track, stamp: int) -> Track:

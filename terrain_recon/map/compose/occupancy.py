@@ -5,7 +5,7 @@ contradicts. A thing moves as a whole, so a voxel that has little evidence of it
 A voxel with positive log-odds is occupied if
 
 - its returns were labelled as ground, and it is the lowest such voxel of its column, or the lowest confident one; or
-- its log-odds are high, or half as high in a column that is solid like a post; or
+- its log-odds reach CERTAIN_LOG_ODDS, or CONFIDENT_LOG_ODDS in a column that is solid like a post; or
 - the log-odds of the voxels around it add up to enough.
 
 A voxel with low log-odds is never occupied if it lies under well-measured ground, where it must be a reflection, or
@@ -20,6 +20,7 @@ from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
 from terrain_recon.map.channels import Records
 from terrain_recon.map.compose.trails import find_trails
 from terrain_recon.map.submap import (
+    CERTAIN_LOG_ODDS,
     CONFIDENT_LOG_ODDS,
     LEVEL_BITS,
     LEVEL_MASK,
@@ -116,7 +117,8 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         is_ground = (levels_up <= 1) | (depth == 0)
         is_ground &= is_positive & (voxel.ground_share >= MIN_GROUND_SHARE) & ~is_reflection & ~is_unconfirmed
         contributes = ~(is_ground | is_unconfirmed | is_reflection)
-        is_certain = log_odds >= CONFIDENT_LOG_ODDS * (2 - (solid_voxels[cell] * step > _MIN_POST_HEIGHT))
+        is_in_post = solid_voxels[cell] * step > _MIN_POST_HEIGHT
+        is_certain = log_odds >= (CONFIDENT_LOG_ODDS if is_in_post else CERTAIN_LOG_ODDS)
         occupied[index] = is_ground | is_certain
 
         row = (cell >> TILE_SHIFT) >> block_shift

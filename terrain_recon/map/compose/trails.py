@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
 from terrain_recon.map.channels import Records
-from terrain_recon.map.submap import CONFIDENT_LOG_ODDS, LEVEL_BITS, LEVEL_MASK, MAX_LOG_ODDS, MIN_GROUND_SHARE
+from terrain_recon.map.submap import (
+    CERTAIN_LOG_ODDS,
+    CONFIDENT_LOG_ODDS,
+    LEVEL_BITS,
+    LEVEL_MASK,
+    MAX_LOG_ODDS,
+    MIN_GROUND_SHARE,
+)
 from terrain_recon.runtime.jit import inlined, kernel
 
 _BIN_HEIGHT = 0.1  # m. A column is a 64-bit word, with one bit for each bin above the ground.
@@ -79,7 +86,7 @@ def find_trails(voxels: Records, step: float) -> NDArray[np.bool_]:
             continue
         if height < _LOWEST_CLEARABLE:
             is_obstacle = voxel.ground_share < MIN_GROUND_SHARE
-            is_trail[index] = trail_tops[cell] > 0 and is_obstacle and voxel.log_odds < 2 * CONFIDENT_LOG_ODDS
+            is_trail[index] = trail_tops[cell] > 0 and is_obstacle and voxel.log_odds < CERTAIN_LOG_ODDS
         elif height <= trail_tops[cell]:
             is_trail[index] = voxel.log_odds < MAX_LOG_ODDS
         else:  # From afar, the scan lines are too few to make an unbroken column.
