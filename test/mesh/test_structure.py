@@ -6,7 +6,7 @@ from scipy.spatial import cKDTree
 from terrain_recon.map.cells import STRUCTURE, Tile, flat_tile
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.structure.meshing import Detail, joined, mesh_samples, structure_within
-from terrain_recon.mesh.structure.surface import COLOR, COLUMNS, POSITION
+from terrain_recon.mesh.structure.surface import COLOR, COLUMNS, FLOOR, POSITION
 
 EVERYWHERE = (-50.0, -50.0, 50.0, 50.0)
 ACROSS = np.array([-0.5, np.sqrt(0.75), 0])  # the normal of a wall that is oblique to the grid
@@ -24,9 +24,10 @@ def on_wall(margin=0.0):
     return np.outer(along, np.cross(ACROSS, (0, 0, 1))) + np.outer(up, (0, 0, 1))
 
 
-def mesh_of(points, colors=100, coarseness=0, bounds=EVERYWHERE):
+def mesh_of(points, colors=100, coarseness=0, bounds=EVERYWHERE, floor=-10.0):
     samples = np.ones((len(points), COLUMNS))
     samples[:, POSITION], samples[:, COLOR] = points, colors
+    samples[:, FLOOR] = floor
     return mesh_samples(samples, (0.0, 0.0), bounds, 0.1, Detail.of(coarseness, 0.1))
 
 
@@ -68,6 +69,24 @@ def test_a_post_stays_thin_and_keeps_its_height(coarseness):
     assert 0.02 < np.linalg.norm(mesh.vertices[:, :2] - points[0, :2], axis=1).max() < 0.06
     assert np.ptp(mesh.vertices[:, 2]) > (3.5 if coarseness < 4 else 3.0)
     assert surface(mesh).is_volume
+
+
+def test_a_post_reaches_into_the_ground_and_a_car_body_leaves_a_gap_beneath():
+    post = np.column_stack([np.full(10, 1.23), np.full(10, 0.57), np.arange(10) / 10 + 0.15])
+    body = centroids(on_wall()) + np.array([0, 3, 0.25])
+    mesh = mesh_of(np.concatenate([post, body[body[:, 2] > 0.25]]), floor=0.0)
+    is_post = mesh.vertices[:, 1] < 2
+    assert mesh.vertices[is_post, 2].min() < 0
+    assert mesh.vertices[~is_post, 2].min() > 0.2
+    assert mesh.vertices[mesh.triangles, 2].max(axis=1).min() > 0
+
+
+def test_a_few_strays_beside_a_dense_thing_make_no_lump_on_it():
+    rng = np.random.default_rng(4)
+    directions = rng.normal(size=(20_000, 3))
+    ball = centroids(directions / np.linalg.norm(directions, axis=1, keepdims=True))
+    strays = np.array([(1.45, 0.05, 0.05), (1.45, 0.45, 0.05), (1.45, 0.05, 0.45)])
+    assert np.linalg.norm(mesh_of(np.concatenate([ball, strays])).vertices, axis=1).max() < 1.1
 
 
 def test_a_sparse_crown_is_round_and_has_air_beneath():

@@ -14,6 +14,7 @@ from terrain_recon.map.cells import TILE_SIZE, Bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.structure.decimation import decimate
 from terrain_recon.mesh.structure.planes import fit_planes, press_flat
+from terrain_recon.mesh.structure.ridges import drawn_to_ridges
 from terrain_recon.mesh.structure.samples import Cells, read_samples, shifted_within
 from terrain_recon.mesh.structure.surface import COUNT, POSITION, REACH, Samples, extract_surfaces, lengths, renumbered
 from terrain_recon.mesh.triangulation import Mesh
@@ -22,7 +23,7 @@ from terrain_recon.runtime.jit import kernel
 COARSEST = 12
 _BLOCK = 6 * TILE_SIZE  # cells a side that are meshed at once
 _THREADS = 2
-_TOLERANCE = 0.15  # of a cell
+_TOLERANCE = 0.18  # of a cell
 _COLOR_TOLERANCE = 8.0  # of 255
 _SPARSE_LEVEL = 2  # doublings of the cell, which bridge the gaps between sparse returns
 
@@ -56,9 +57,14 @@ class Detail:
         return cls(level, sizes, tolerance, _COLOR_TOLERANCE * (1 + level / 2 + coarseness % 2))
 
     @property
+    def is_refined(self) -> bool:
+        """Whether samples are drawn to their ridges and walls are pressed flat. The live mesh has no time for that."""
+        return self.reach >= REACH
+
+    @property
     def plane_cells(self) -> tuple[int, ...]:
         """The sides of the grids on which planes are fitted, in the finest cells. They must lie within the reach."""
-        if self.reach < REACH:  # The live mesh has no time for them.
+        if not self.is_refined:
             return ()
         return tuple(side for side in (4, 8) if 3 * side <= self.reach << self.sizes - 1)
 
@@ -83,13 +89,15 @@ def mesh_samples(
     """
     parts = []
     size = resolution * 2**detail.level
+    if detail.is_refined:
+        samples = drawn_to_ridges(samples, size)
     points = samples[:, POSITION] / samples[:, COUNT, None]
-    planes = [fit_planes(points, size, size * cells) for cells in detail.plane_cells]
-    for surface in extract_surfaces(samples, size, detail.sizes, bounds, detail.reach):
+    planes = [fit_planes(points, size * cells) for cells in detail.plane_cells]
+    for surface in extract_surfaces(samples, size, detail.sizes, bounds, detail.reach, planes[-1] if planes else None):
         normals = surface.normals + np.array([0, 0, 1e-20])
         normals /= lengths(normals)
         for each in planes:
-            press_flat(surface.vertices, normals, each)
+            press_flat(surface.vertices, normals, each, surface.size)
         x, y = _centers(surface.vertices, surface.triangles)
         inside = (x >= bounds[0]) & (y >= bounds[1]) & (x < bounds[2]) & (y < bounds[3])
         if keep:
@@ -99,6 +107,7 @@ def mesh_samples(
         tolerance = detail.tolerance * math.sqrt(surface.size / resolution / 2**detail.level)
         wanted = surface.triangles.compress(inside, axis=0)
         left = decimate(surface.vertices, colors, wanted, tolerance, detail.color_tolerance)
+        left = left[~surface.is_buried[left].all(axis=1)]
         used, triangles = renumbered(left, len(colors))
         normals = normals[used]
         parts.append(

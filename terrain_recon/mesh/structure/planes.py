@@ -14,11 +14,11 @@ from terrain_recon.runtime.jit import kernel
 
 Floats = NDArray[np.float64]
 
-_FLAT = 0.4  # of a sample's cell. Samples whose RMS distance from their plane is less than this are flat,
+_FLAT = 0.4  # of the surface's cell. Samples whose RMS distance from their plane is less than this are flat,
 _ROUGH = 0.8  # and those with more than this are left as they are.
 _LEAST_WIDTH = 0.4  # of a coarse cell, as a standard deviation. A post lies in many planes, but is narrower.
 _FEWEST_SAMPLES = 12
-_FARTHEST = 2.0  # sample cells from a plane, within which a vertex belongs to it
+_FARTHEST = 2.0  # cells of the surface from a plane, within which a vertex belongs to it
 _HALF_THICKNESS = 0.012  # m between a plane and each face of its sheet
 _PAIRS = np.triu_indices(3)
 
@@ -29,12 +29,11 @@ class Planes(NamedTuple):
     size: float  # m, of the grid's cells
     keys: Keys
     equations: Floats  # The normal, and its product with any point of the plane.
-    flatness: Floats  # From 0 to 1.
-    farthest: float  # m
+    thickness: Floats  # The samples' RMS distance from the plane in metres, or infinity if they define none.
 
 
-def fit_planes(points: Floats, sample_size: float, size: float) -> Planes:
-    """Fit planes by principal components to points about `sample_size` apart, on a grid of cells of side `size`."""
+def fit_planes(points: Floats, size: float) -> Planes:
+    """Fit planes by principal components to points, on a grid of cells of side `size`."""
     moments = np.column_stack([np.ones(len(points)), points, points[:, _PAIRS[0]] * points[:, _PAIRS[1]]])
     keys, sums, _ = merged(keys_of(points, size), moments)
     near = around(keys, keys)
@@ -44,21 +43,40 @@ def fit_planes(points: Floats, sample_size: float, size: float) -> Planes:
     covariances[:, _PAIRS[0], _PAIRS[1]] = sums[:, 4:] / sums[:, :1] - means[:, _PAIRS[0]] * means[:, _PAIRS[1]]
     variances, axes = np.linalg.eigh(covariances, UPLO="U")
     thickness, width, _ = np.sqrt(np.maximum(variances, 0)).T
-    flatness = np.interp(thickness / sample_size, (_FLAT, _ROUGH), (1, 0))
-    flatness[(width < _LEAST_WIDTH * size) | (sums[:, 0] < _FEWEST_SAMPLES)] = 0
+    thickness[(width < _LEAST_WIDTH * size) | (sums[:, 0] < _FEWEST_SAMPLES)] = np.inf
     normals = axes[:, :, 0]
     equations = np.column_stack([normals, np.einsum("ij,ij->i", normals, means)])
-    return Planes(size, keys, equations, flatness, _FARTHEST * sample_size)
+    return Planes(size, keys, equations, thickness)
 
 
-def press_flat(vertices: Floats, normals: Floats, planes: Planes) -> None:
-    """Move the vertices near planes onto them, and turn their unit normals with them, in place."""
+def thickness_at(planes: Planes, points: Floats) -> Floats:
+    """Return the thickness of the plane of each point's cell, or infinity where there is none."""
+    keys = keys_of(points, planes.size)
+    cells = np.minimum(np.searchsorted(planes.keys, keys), len(planes.keys) - 1)
+    return np.where(planes.keys[cells] == keys, planes.thickness[cells], np.inf)
+
+
+def press_flat(vertices: Floats, normals: Floats, planes: Planes, cell_size: float) -> None:
+    """Move the vertices near planes onto them, and turn their unit normals with them, in place.
+
+    `cell_size` is that of the surface. Sparser samples, such as stereo's, are noisier too, so more counts as flat.
+    """
+    flatness = np.interp(planes.thickness / cell_size, (_FLAT, _ROUGH), (1, 0))
     lowest = keys_of(vertices - planes.size / 2, planes.size)  # of the eight cells whose centres lie around each
-    _press(vertices, normals, lowest, (vertices - middles_of(lowest, planes.size)) / planes.size, planes)
+    fractions = (vertices - middles_of(lowest, planes.size)) / planes.size
+    _press(vertices, normals, lowest, fractions, planes, flatness, _FARTHEST * cell_size)
 
 
 @kernel
-def _press(vertices: Floats, normals: Floats, lowest: Keys, fractions: Floats, planes: Planes) -> None:
+def _press(
+    vertices: Floats,
+    normals: Floats,
+    lowest: Keys,
+    fractions: Floats,
+    planes: Planes,
+    flatness: Floats,
+    farthest: float,
+) -> None:
     move = np.empty(3)
     turn = np.empty(3)
     cells = np.empty(8, np.int64)
@@ -83,7 +101,7 @@ def _press(vertices: Floats, normals: Floats, lowest: Keys, fractions: Floats, p
                 distance += planes.equations[cell, axis] * vertices[vertex, axis]
                 facing += planes.equations[cell, axis] * normals[vertex, axis]
             total += weight
-            weight *= planes.flatness[cell] * min(max(2 - 2 * abs(distance) / planes.farthest, 0.0), 1.0)
+            weight *= flatness[cell] * min(max(2 - 2 * abs(distance) / farthest, 0.0), 1.0)
             side = min(max(3 * facing, -1.0), 1.0)  # It passes through zero at the sheet's rim.
             for axis in range(3):
                 move[axis] += weight * (side * _HALF_THICKNESS - distance) * planes.equations[cell, axis]

@@ -1,4 +1,4 @@
-"""Turns the map's voxel centroids into coloured samples for meshing, with a skirt that joins them to the ground."""
+"""Turns the map's voxel centroids into coloured samples for meshing."""
 
 import dataclasses
 
@@ -9,13 +9,12 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Structure, read_region, read_structure
 from terrain_recon.mesh.shading import point_colors
 from terrain_recon.mesh.structure.lattice import around, keys_of, merged
-from terrain_recon.mesh.structure.surface import COLUMNS, COUNT, PAINT, SEEN, Samples
+from terrain_recon.mesh.structure.surface import COLOR, COLUMNS, COUNT, FLOOR, PAINT, POSITION, SEEN, Samples
 from terrain_recon.runtime.jit import kernel, plain
 
 Cells = tuple[int, int, int, int]  # ix, iy, columns, rows
 
-_STANDING = 0.3  # m; what comes this near to the ground stands on it
-_SKIRT_DEPTH = 0.8  # of a cell of the surface, whose rim draws back from the last samples
+_UNKNOWN_FLOOR = 100.0  # m. Where the ground is unknown, it is taken to lie so far below.
 _CRUMB_GAP = 4  # cells along each side of the cubes that make one clump if they touch
 _CRUMB_CELLS = 8  # such cubes, at most, in a crumb
 _AFLOAT = 1.0  # m above the ground
@@ -62,10 +61,16 @@ def samples_of(
     """Return samples as `read_samples` does, for the structure on a rectangle whose `ground` has these heights."""
     points = structure.points
     seen = structure.color_weight / 255 if coloring == "camera" else np.zeros(len(structure.points))
-    colors = point_colors(structure, coloring)
+    paint = np.maximum(seen, _UNSEEN_PAINT)
     beneath = _beneath(points, plain(ground, np.float32), resolution)
-    places, samples = _with_skirt(points, colors, seen, beneath, np.float32(_SKIRT_DEPTH * size))
-    return merged(keys_of(places, size), samples)[1]
+    samples = np.empty((len(points), COLUMNS))
+    samples[:, POSITION] = points
+    samples[:, COUNT] = 1
+    samples[:, COLOR] = point_colors(structure, coloring) * paint[:, None]
+    samples[:, SEEN] = seen
+    samples[:, PAINT] = paint
+    samples[:, FLOOR] = np.where(np.isnan(beneath), points[:, 2] - _UNKNOWN_FLOOR, beneath)
+    return merged(keys_of(points.astype(float), size), samples)[1]
 
 
 @kernel
@@ -78,45 +83,6 @@ def _beneath(points: NDArray[np.float32], ground: NDArray[np.float32], resolutio
         row = int(points[index, 1] / resolution)
         heights[index] = ground[min(max(row, 0), rows - 1), min(max(column, 0), columns - 1)]
     return heights
-
-
-@kernel
-def _with_skirt(
-    points: NDArray[np.float32],
-    colors: NDArray[np.uint8],
-    seen: NDArray[np.float64],
-    ground: NDArray[np.float32],
-    depth: np.float32,
-) -> tuple[NDArray[np.float64], Samples]:
-    """Return the positions and the samples of the points, followed by those of the skirt.
-
-    Each point near the ground adds two samples to the skirt: one halfway down, and one `depth` below the ground.
-    """
-    count = len(points)
-    low = 0
-    for index in range(count):
-        low += points[index, 2] - ground[index] < np.float32(_STANDING)
-    places = np.empty((count + 2 * low, 3))
-    samples = np.empty((count + 2 * low, COLUMNS))
-    skirt = count
-    for index in range(count):
-        paint = max(seen[index], _UNSEEN_PAINT)
-        samples[index, COUNT] = 1.0
-        samples[index, SEEN] = seen[index]
-        samples[index, PAINT] = paint
-        for axis in range(3):
-            samples[index, axis] = points[index, axis]
-            samples[index, COUNT + 1 + axis] = colors[index, axis] * paint
-        if points[index, 2] - ground[index] < np.float32(_STANDING):
-            for column in range(COLUMNS):
-                samples[skirt, column] = samples[skirt + low, column] = samples[index, column]
-            samples[skirt, 2] = (samples[index, 2] + ground[index]) / 2
-            samples[skirt + low, 2] = ground[index] - depth
-            skirt += 1
-    for index in range(len(samples)):
-        for axis in range(3):
-            places[index, axis] = samples[index, axis]
-    return places, samples
 
 
 @kernel

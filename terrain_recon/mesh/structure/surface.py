@@ -3,7 +3,8 @@
 The topology is that of surface nets (Gibson, "Constrained Elastic Surface Nets", 1998), on the occupied cells dilated
 by half a cell, which bridges small gaps. Each vertex then takes one mean-shift step, to a weighted mean of the samples
 near it. A mean lies in a wall's plane and on a post's axis, so neither needs to be recognised. Where the samples are
-too sparse for one size of cell, the next size takes over.
+too sparse for one size of cell, the next size takes over. The map has no structure in the lowest layer above the
+ground, so the underside of what reaches that layer is drawn down into the ground.
 """
 
 import math
@@ -27,6 +28,7 @@ from terrain_recon.mesh.structure.lattice import (
     parents_of,
     sums_around,
 )
+from terrain_recon.mesh.structure.planes import Planes, thickness_at
 from terrain_recon.runtime.jit import inlined, kernel
 
 # A sample is a row of sums, so that samples merge by adding. Colours are weighted by PAINT.
@@ -35,13 +37,16 @@ COUNT = 3
 COLOR = slice(4, 7)
 SEEN = 7
 PAINT = 8
-COLUMNS = 9
+FLOOR = 9  # The altitude of the ground beneath.
+COLUMNS = 10
 REACH = 6  # of the largest cells: how far off a sample may bear on a vertex
 
 _DENSE = 2.5  # occupied eighths of a cell, on average around it. A full wall has four
 _STACKED = 0.55  # of the cells, with another right above
+_LEAST_SPARSE = 0.7  # of the samples around a larger cell. Fewer are strays beside a dense surface.
+_WALL_THICKNESS = 0.27  # of a cell of the planes' grid, as an RMS. A facade with windows and ledges is a wall too.
 _FEWEST_CELLS = 3  # among 27 of the largest; fewer would be a speck
-_THINNING_SPREAD = 0.8  # cells
+_THINNING_SPREAD = 1.5  # cells
 _COLOR_SPREAD = 0.35  # cells, around where a vertex ends up
 _BLEED = 0.1  # A photo's colour runs this strongly into what the camera just missed.
 _BLEED_PASSES = 4
@@ -50,8 +55,11 @@ _NORMAL_PASSES = 3
 _ROUNDING_PASSES = 2
 _FOLIAGE_SWELL = 3.2  # times the roughness
 _CORNER_ROUGHNESS = 0.25  # cells; a building's corner scatters from a plane too, and must not swell like a crown
-_SWELL = 0.25  # cells by which a vertex goes back out, which leaves the surface a thickness
+_SWELL = 0.23  # cells by which a vertex goes back out, which leaves the surface a thickness
 _MOST_SWELL = 0.04  # m
+_STANDING = 0.18  # m. The underside of cells whose centres are this near to the ground is drawn down into it,
+_FOOT_DEPTH = 0.5  # by so many cells.
+_UNDERSIDE = -0.3  # The upward part of an underside's unit normal is less than this.
 _SIDES = np.r_[AXES, -AXES]
 # For the edge that leaves a corner on each side, the steps to the four cells around it, anticlockwise from outside.
 _QUADS = np.array([(-u - v, -v, 0, -u) for _, u, v in (np.roll(AXES, -axis) for axis in range(3))])
@@ -69,19 +77,27 @@ class StructureSurface:
     normals: NDArray[np.float64]  # of any length
     paint: NDArray[np.float64]  # red, green and blue, and the share of them that a camera saw
     triangles: NDArray[np.int32]
+    is_buried: NDArray[np.bool_]  # Marks the vertices that lie under the ground.
 
 
 def extract_surfaces(
-    samples: Samples, size: float, sizes: int, bounds: tuple[float, float, float, float], reach: int
+    samples: Samples,
+    size: float,
+    sizes: int,
+    bounds: tuple[float, float, float, float],
+    reach: int,
+    walls: Planes | None,
 ) -> list[StructureSurface]:
     """Return a surface for each size of cell in use, within `bounds` and `reach` cells beyond.
 
     There are `sizes` sizes of cell, doubling from `size`. A surface depends only on the samples within REACH.
+    `walls` are planes through the samples. Without them, no sample is left out as a stray.
     """
     keys, sums, _ = merged(keys_of(samples[:, POSITION] / samples[:, COUNT, None], size), samples)
     waiting = np.ones(len(keys), bool)
     near = around(keys, keys)
     surfaces = []
+    left_over = sums[:, COUNT]
     for remaining in range(sizes - 1, -1, -1):
         if remaining:
             parents, parent_sums, groups = merged(parents_of(keys), sums)
@@ -94,22 +110,36 @@ def extract_surfaces(
         margin = reach * size
         is_near = (x > west - margin) & (x < east + margin) & (y > south - margin) & (y < north + margin)
         if (solid & is_near).any():
-            is_sparse = remaining < sizes - 1
-            roughness = _roughness(sums, near) if is_sparse else None
+            roughness = _roughness(sums, near) if remaining < sizes - 1 else None
             surfaces.append(_surface(keys, _thinned(sums, near, size), solid & is_near, size, roughness))
         if not remaining or not (waiting := waiting & ~solid).any():
             break
+        left_over = np.bincount(groups, left_over * waiting)
         keys = parents
         sums = parent_sums
         near = parents_near
         size *= 2
-        waiting = np.bincount(groups, waiting) > 0
+        waiting = _sparse_cells(left_over, sums, near, walls) if walls else left_over > 0
     return surfaces
 
 
 def _count(values: NDArray[Any], near: NDArray[np.int32]) -> NDArray[np.float64]:
     """Sum `values` over each cell's neighbourhood."""
     return sums_around(values.astype(float), near)
+
+
+def _sparse_cells(
+    left_over: NDArray[np.float64], sums: Samples, near: NDArray[np.int32], walls: Planes
+) -> NDArray[np.bool_]:
+    """Mark the cells to wrap, given how many of each one's samples smaller cells have not wrapped.
+
+    Strays beside a dense surface would make lumps on it, and are left out. In the plane of a wall they are no strays,
+    and the wall's cells around them are wrapped too, so that the dense and the sparse part overlap and leave no gap.
+    """
+    around_each = _count(left_over, near)
+    is_sparse = (left_over > 0) & (around_each >= _LEAST_SPARSE * _count(sums[:, COUNT], near))
+    is_wall = thickness_at(walls, sums[:, POSITION] / sums[:, COUNT, None]) < _WALL_THICKNESS * walls.size
+    return is_sparse | (is_wall & (around_each > 0))
 
 
 def _is_dense(near: NDArray[np.int32], groups: Keys, is_stacked: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -128,16 +158,21 @@ def _surface(
     cells, quads = _boundary(keys[solid])
     starts = middles_of(cells, size)
     near = around(keys, cells)
-    places, paint = _weighted_means(starts, near, means, size)
-    paint += _BLEED * _smoothed(paint, quads, _BLEED_PASSES)
+    places, values = _weighted_means(starts, near, means, size)
+    paint = values[:, :-1] + _BLEED * _smoothed(values[:, :-1].copy(), quads, _BLEED_PASSES)
     outward = _smoothed(starts - places, quads, 2)
     outward /= np.maximum(lengths(outward), size / 4)
     vertices = places + min(_SWELL * size, _MOST_SWELL) * outward
     if roughness is not None:
         swell = np.maximum(_count(roughness, near) / _count(np.ones(len(keys)), near) - _CORNER_ROUGHNESS * size, 0)
         vertices = _smoothed(vertices + _FOLIAGE_SWELL * swell[:, None] * outward, quads, _ROUNDING_PASSES)
+    floors = values[:, -1]
+    is_buried = (outward[:, 2] < _UNDERSIDE) & (starts[:, 2] + size < floors + _STANDING)
+    vertices[is_buried, 2] = floors[is_buried] - _FOOT_DEPTH * size
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
-    return StructureSurface(size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads))
+    return StructureSurface(
+        size, vertices, normals, paint[:, :4] / paint[:, 4:], _triangles(vertices, quads), is_buried
+    )
 
 
 @kernel
@@ -185,7 +220,7 @@ def renumbered(faces: NDArray[np.int32], vertices: int) -> tuple[NDArray[np.intp
 
 
 @inlined
-def _present(near: NDArray[np.int32], row: int, cells: NDArray[np.uint32]) -> int:
+def present_neighbors(near: NDArray[np.int32], row: int, cells: NDArray[np.uint32]) -> int:
     """List a row's existing neighbours in `cells`, with no branch to mispredict. Returns how many there are."""
     count = 0
     for column in range(AROUND):
@@ -195,7 +230,7 @@ def _present(near: NDArray[np.int32], row: int, cells: NDArray[np.uint32]) -> in
 
 
 @inlined
-def _weight(means: Samples, cell: int, x: float, y: float, z: float, spread: float) -> float:
+def gaussian_weight(means: Samples, cell: int, x: float, y: float, z: float, spread: float) -> float:
     """Approximate a Gaussian weight without the cost of `exp`. A cell counts the same however many samples it has."""
     squared = (means[cell, 0] - x) ** 2 + (means[cell, 1] - y) ** 2 + (means[cell, 2] - z) ** 2
     weight = 1 - squared * (0.5 / 256 / spread**2)
@@ -212,7 +247,7 @@ def _mean_position(
     total = sum_x = sum_y = sum_z = 0.0
     for index in range(count):
         cell = cells[index]
-        weight = _weight(means, cell, x, y, z, spread)
+        weight = gaussian_weight(means, cell, x, y, z, spread)
         total += weight
         sum_x += weight * means[cell, 0]
         sum_y += weight * means[cell, 1]
@@ -264,7 +299,7 @@ def _thinned(sums: Samples, near: NDArray[np.int32], size: float) -> Samples:
             means[cell, column] = sums[cell, column] / sums[cell, COUNT]
     thinned = means.copy()
     for cell in range(len(sums)):
-        count = _present(near, cell, cells)
+        count = present_neighbors(near, cell, cells)
         spread = _THINNING_SPREAD * size
         place = _mean_position(means, cells, count, means[cell, 0], means[cell, 1], means[cell, 2], spread)
         thinned[cell, 0], thinned[cell, 1], thinned[cell, 2] = place
@@ -275,12 +310,12 @@ def _thinned(sums: Samples, near: NDArray[np.int32], size: float) -> Samples:
 def _weighted_means(
     starts: NDArray[np.float64], near: NDArray[np.int32], means: Samples, size: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return each vertex's position, and its weighted mean of the samples' columns from COLOR to PAINT."""
+    """Return each vertex's position, and its weighted mean of the samples' columns from COLOR to FLOOR."""
     vertices = np.empty((len(starts), 3))
     paint = np.zeros((len(starts), COLUMNS - COUNT - 1))
     cells = np.empty(AROUND, np.uint32)
     for vertex in range(len(starts)):
-        count = _present(near, vertex, cells)
+        count = present_neighbors(near, vertex, cells)
         total = 0.0
         x, y, z = _mean_position(
             means, cells, count, starts[vertex, 0], starts[vertex, 1], starts[vertex, 2], _SPREAD * size
@@ -289,7 +324,7 @@ def _weighted_means(
         vertices[vertex, 1] = y
         vertices[vertex, 2] = z
         for index in range(count):
-            weight = _weight(means, cells[index], x, y, z, _COLOR_SPREAD * size)
+            weight = gaussian_weight(means, cells[index], x, y, z, _COLOR_SPREAD * size)
             total += weight
             for column in range(COLUMNS - COUNT - 1):
                 paint[vertex, column] += weight * means[cells[index], COUNT + 1 + column]
