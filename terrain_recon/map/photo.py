@@ -26,7 +26,7 @@ DEPTH_OF_CODE = np.r_[np.nan, 0.0, _DEPTHS, np.inf].astype(np.float32)
 
 THUMBNAIL_STEP = 4
 
-_JPEG_QUALITIES = (80, 65, 50)  # The first that fits is used.
+_JPEG_QUALITIES = (70, 50)  # The first that fits is used.
 _MOST_JPEG_BYTES = 130_000
 _HEADER = struct.Struct("<3If")  # It holds the length of each of the three images, and `stereo_sigma`.
 _CHECKSUM = struct.Struct("<I")
@@ -75,10 +75,14 @@ class Photo:
 
         blue_first = cv2.cvtColor(self.pixels, cv2.COLOR_RGB2BGR)
         for quality in _JPEG_QUALITIES:
-            jpeg = cv2.imencode(".jpg", blue_first, (cv2.IMWRITE_JPEG_QUALITY, quality))[1]
+            jpeg = cv2.imencode(".jpg", blue_first, (cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1))[
+                1
+            ]
             if len(jpeg) <= _MOST_JPEG_BYTES:
                 break
-        files = [jpeg, cv2.imencode(".png", self.obstacles)[1], cv2.imencode(".png", self.stereo)[1]]
+        # Naming a level makes OpenCV choose the best filter for each row, which saves a third.
+        options = (cv2.IMWRITE_PNG_COMPRESSION, 3, cv2.IMWRITE_PNG_STRATEGY, cv2.IMWRITE_PNG_STRATEGY_RLE)
+        files = [jpeg, *(cv2.imencode(".png", depths, options)[1] for depths in (self.obstacles, self.stereo))]
         header = _HEADER.pack(*map(len, files), self.stereo_sigma)
         return with_checksum(header + b"".join(file.tobytes() for file in files))
 
