@@ -14,9 +14,10 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.config.vehicle import COVERAGE, VehicleSettings
 from terrain_recon.errors import SettingsError
 from terrain_recon.export.ramps import ColorRamp, value_ramp
-from terrain_recon.map.cells import COLORED, HEIGHT, Bounds, Tile, TileKey
+from terrain_recon.map.cells import COLORED, HEIGHT, Tile, TileKey
 from terrain_recon.map.channels import ExtraChannel
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.map.tile_view import TileView
 
 _GOLDEN_RATIO = 0.618034  # As a step of hue, it keeps classes with nearby ids apart.
 _SAMPLED_TILES = 200
@@ -95,34 +96,20 @@ def _chosen_colors(layer: LayerSettings) -> LayerColors:
     return value_ramp(layer.name, *layer.range)
 
 
-class RecoloredGraph(TileGraph):
+class RecoloredGraph(TileView):
     """Shows a map with a layer's colours in place of the camera's, so that whatever draws colour can draw the layer."""
 
     def __init__(self, source: TileGraph, name: str, colors: LayerColors) -> None:
-        super().__init__(source.resolution)
-        self.channels = source.channels
-        self._source = source
+        super().__init__(source)
         self._name = name
         self._colors = colors
         self._read_once = functools.lru_cache(_TILES_KEPT)(self._recolored)
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def __contains__(self, key: TileKey) -> bool:
-        return key in self._source
-
-    def keys(self) -> list[TileKey]:
-        return self._source.keys()
-
-    def bounds(self) -> Bounds | None:
-        return self._source.bounds()
 
     def read(self, key: TileKey) -> Tile | None:
         return self._read_once(key)
 
     def _recolored(self, key: TileKey) -> Tile | None:
-        if (tile := self._source.read(key)) is None:
+        if (tile := self.source.read(key)) is None:
             return None
         cells = tile.cells.copy()
         structure = tile.structure.copy()

@@ -16,6 +16,7 @@ from terrain_recon.map.album import Album
 from terrain_recon.map.cells import GROUND, STRUCTURE, TILE_SIZE, Tile, TileKey, tile_bounds
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.photo import DEPTH_OF_CODE, DEPTH_STEP, SKY, UNMEASURED, PhotoCamera
+from terrain_recon.map.tile_view import TileView
 from terrain_recon.mesh.texturing.raster import Floats, project_point
 from terrain_recon.runtime.jit import kernel
 
@@ -48,36 +49,21 @@ class _DepthMap(NamedTuple):
     spans: dict[TileKey, tuple[float, float]]  # The lowest and highest altitude that it measured over each tile.
 
 
-class StereoStructure(TileGraph):
+class StereoStructure(TileView):
     """A read-only graph of tiles whose structure is only what stereo saw more than `clearance` above the ground."""
 
     def __init__(self, tiles: TileGraph, album: Album, clearance: float) -> None:
-        super().__init__(tiles.resolution)
-        self.last_key = tiles.last_key
-        self._tiles = tiles
+        super().__init__(tiles)
         self._album = album
         self._clearance = clearance
         self._depth_map = functools.lru_cache(_PHOTOS_KEPT)(self._read_depth_map)
         self._added = functools.lru_cache(_TILES_KEPT)(self._fuse)
 
-    def __len__(self) -> int:
-        return len(self._tiles)
-
-    def __contains__(self, key: TileKey) -> bool:
-        return key in self._tiles
-
-    def keys(self) -> list[TileKey]:
-        return self._tiles.keys()
-
-    @property
-    def first_key(self) -> TileKey | None:
-        return self._tiles.first_key
-
     def at_level(self, altitude: float) -> TileGraph:
-        return type(self)(self._tiles.at_level(altitude), self._album, self._clearance)
+        return type(self)(self.source.at_level(altitude), self._album, self._clearance)
 
     def read(self, key: TileKey) -> Tile | None:
-        tile = self._tiles.read(key)
+        tile = self.source.read(key)
         return None if tile is None else Tile(tile.cells, self._added(key))
 
     def _read_depth_map(self, number: int) -> _DepthMap | None:
@@ -99,7 +85,7 @@ class StereoStructure(TileGraph):
 
     def _fuse(self, key: TileKey) -> NDArray[Any]:
         """Return the STRUCTURE records that stereo adds to a tile."""
-        tile = self._tiles.read(key)
+        tile = self.source.read(key)
         bounds = tile_bounds(key, self.resolution)
         maps = list(filter(None, map(self._depth_map, self._album.facing(bounds, _REACH)[: _PHOTOS_KEPT // 2])))
         spans = [each.spans[key] for each in maps if key in each.spans]
@@ -135,7 +121,7 @@ class TilesWithStereo(StereoStructure):
     """A read-only graph of tiles whose structure is both the map's own and what stereo adds to it."""
 
     def read(self, key: TileKey) -> Tile | None:
-        tile = self._tiles.read(key)
+        tile = self.source.read(key)
         if tile is None or not len(added := self._added(key)):
             return tile
         return Tile(tile.cells, np.concatenate([tile.structure, added], dtype=STRUCTURE))
