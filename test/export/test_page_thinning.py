@@ -60,3 +60,6 @@ def test_halving_keeps_the_mean_height_and_the_worst_traversability(tmp_path):
     chunk = coarse.chunks[0, 0]
     assert (chunk["height"][0, 5], chunk["traversability"][0, 5]) == (pytest.approx(0.97, abs=5e-4), 0)
     assert chunk["traversability"][15, 5] > 0.5
+    # The step's sample is still measured and no possible drop, and no sample has gained a photo.
+    assert (chunk["measured"][0, 5], chunk["drop"][0, 5]) == (1, 0)
+    assert np.isnan(chunk["red"]).all()
