@@ -62,10 +62,11 @@ def render_map(
         shares = [options.at if options.at is not None else 0.5 if flight else 0.0]
     film = _Film(terrain, staging, flight, options, warn)
     rays = 2 if 4 * math.prod(options.size) <= _MOST_RAYS["still" if is_still else "movie"] else 1
+    size = (options.size[0] * rays, options.size[1] * rays)
 
     def frames() -> Iterator[NDArray[np.uint8]]:
         for done, share in enumerate(shares, 1):
-            picture = film.picture(share, share * duration, (options.size[0] * rays, options.size[1] * rays))
+            picture = film.picture(share, share * duration, size, is_still)
             yield np.asarray(cv2.resize(picture, options.size, interpolation=cv2.INTER_AREA), np.uint8)
             progress(done / len(shares))
 
@@ -134,7 +135,7 @@ class _Film:
             self._landscape = Landscape(scenery)
             self._outline = outline[:: len(outline) // _OUTLINE_POINTS + 1]
 
-    def picture(self, share: float, seconds: float, size: tuple[int, int]) -> NDArray[np.uint8]:
+    def picture(self, share: float, seconds: float, size: tuple[int, int], is_still: bool) -> NDArray[np.uint8]:
         """Draw the view at a `share` of the way along the path, with the models as they are after `seconds`."""
         models = [_posed(prop, seconds, stand) for prop, stand in zip(self._staging.props, self._stands, strict=True)]
         if self._flight is None:
@@ -143,7 +144,8 @@ class _Film:
         pose = self._flight.vehicle(share)
         if self._staging.vehicle and pose:
             models.append(_posed(self._staging.vehicle, seconds, pose @ self._vehicle_stand))
-        return paint(camera, size, self._surroundings.seen_by(camera), models)
+        landscape = self._surroundings.seen_once_by(camera, size) if is_still else self._surroundings.seen_by(camera)
+        return paint(camera, size, landscape, models)
 
     def _stand(self, prop: Prop, warn: Callable[[str], None]) -> Transform:
         """Return the transform that sets a prop on the ground, unless it has a height of its own."""

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from terrain_recon.config.film import RenderOptions
 from terrain_recon.export.meshes.scene import Surface, decode_texture, sample_texture, unit_vectors
+from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.render.camera import Camera
+from terrain_recon.render.culling import TilesInView
 from terrain_recon.render.lighting import SUN, add_air, light, lit_colors, lit_structure
 from terrain_recon.render.rays import Target
 from terrain_recon.render.scenery import Scenery, scenery_within, shown_of
@@ -84,13 +86,19 @@ class Surroundings:
         if np.abs(eye - self._loaded_around).max() > slack:
             self._landscape = None
             self._loaded_around = eye
-            west, south = eye - camera.fog_end - slack
-            east, north = eye + camera.fog_end + slack
-            options = self._options
-            bounds = (west, south, east, north)
-            scenery = scenery_within(self._graph, bounds, options.color, options.ground_only, self._album)
-            self._landscape = Landscape(scenery) if scenery else None
+            self._landscape = self._meshed(self._graph, eye, camera.fog_end + slack)
         return self._landscape
+
+    def seen_once_by(self, camera: Camera, size: tuple[int, int]) -> Landscape | None:
+        """Return only the landscape in front of a camera, which is all that one picture of this size needs."""
+        return self._meshed(TilesInView(self._graph, camera, size), camera.pose.translation[:2], camera.fog_end)
+
+    def _meshed(self, graph: TileGraph, eye: np.ndarray, reach: float) -> Landscape | None:
+        options = self._options
+        west, south = eye - reach
+        east, north = eye + reach
+        scenery = scenery_within(graph, (west, south, east, north), options.color, options.ground_only, self._album)
+        return Landscape(scenery) if scenery else None
 
 
 def paint(

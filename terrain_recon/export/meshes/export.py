@@ -13,7 +13,6 @@ from terrain_recon.config.film import MeshOptions
 from terrain_recon.errors import InputError
 from terrain_recon.export.ase.writer import write_ase
 from terrain_recon.export.meshes.files import Offset, offset_note
-from terrain_recon.export.meshes.game_level import level_nodes
 from terrain_recon.export.meshes.gazebo import check_model_folder, write_gazebo
 from terrain_recon.export.meshes.glb import write_glb
 from terrain_recon.export.meshes.map_nodes import piece_nodes
@@ -95,6 +94,8 @@ def export_mesh(
         for window in windows:
             label = "" if count == 1 else f"_{done}"
             if options.engine:
+                from terrain_recon.export.meshes.game_level import level_nodes  # It is slow to import.
+
                 nodes = level_nodes(mesher, window, photos, detail, label, shift)
             else:
                 nodes = piece_nodes(textured_piece(mesher, window, photos, detail), label, shift)
