@@ -96,17 +96,16 @@ def mesh_samples(
     for surface in extract_surfaces(samples, size, detail.sizes, bounds, detail.reach, planes[-1] if planes else None):
         normals = surface.normals + np.array([0, 0, 1e-20])
         normals /= lengths(normals)
+        looser = math.sqrt(surface.size / size)  # A sparse surface is known less exactly.
         for each in planes:
-            press_flat(surface.vertices, normals, each, surface.size)
+            press_flat(surface.vertices, normals, each, size * looser)
         x, y = _centers(surface.vertices, surface.triangles)
         inside = (x >= bounds[0]) & (y >= bounds[1]) & (x < bounds[2]) & (y < bounds[3])
         if keep:
             inside &= keep(x + origin[0], y + origin[1])
         colors = surface.paint[:, :3]
-        # A sparse surface is known less exactly.
-        tolerance = detail.tolerance * math.sqrt(surface.size / resolution / 2**detail.level)
         wanted = surface.triangles.compress(inside, axis=0)
-        left = decimate(surface.vertices, colors, wanted, tolerance, detail.color_tolerance)
+        left = decimate(surface.vertices, colors, wanted, detail.tolerance * looser, detail.color_tolerance)
         left = left[~surface.is_buried[left].all(axis=1)]
         used, triangles = renumbered(left, len(colors))
         normals = normals[used]
