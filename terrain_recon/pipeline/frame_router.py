@@ -8,6 +8,7 @@ from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.mapping.stages import process_frame
 from terrain_recon.pipeline.provisional import ProvisionalFusion
 from terrain_recon.pipeline.scratch_map import ScratchMap
+from terrain_recon.pipeline.shot_spacing import ShotSpacing
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.sensors.frames import Drop, PosedFrame
 
@@ -29,6 +30,7 @@ class FrameRouter:
         self._began_empty = began_empty
         self._is_shown = is_shown
         self._is_paused = False
+        self._shot_spacing = ShotSpacing()
 
     @property
     def is_found(self) -> bool:
@@ -72,6 +74,7 @@ class FrameRouter:
         worker = self._mapper.worker
         worker.caller_seconds = 0.0
         began = time.perf_counter()
+        self._shot_spacing.thin(frame)
         views = self._synchronizer.views_for(frame.frame)
         decoded = time.perf_counter()
         drop = self._mapper.integrate(frame, views, self._frame_of_poses)
