@@ -23,7 +23,7 @@ def tour(path: Path, page: Path) -> dict[str, float]:
             slider = visitor.page.locator("#along")
             slider.fill(str(int(float(slider.get_attribute("max")) / 2)))
             assert number(visitor.text("#ridden")) > 0
-            visitor.press("Show the whole map")
+            visitor.press("Back to the opening view")
             assert np.array_equal(visitor.map_picture(), opening)
             visitor.press("Ride", "Top")
             with_structure = visitor.map_picture()

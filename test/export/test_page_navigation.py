@@ -6,7 +6,7 @@ from browser import number, visiting
 from made_site import EAST, NORTH, ROOF
 from site_page import from_above
 
-HOME = "Show the whole map"
+HOME = "Back to the opening view"
 
 
 def share_of_map(visitor):

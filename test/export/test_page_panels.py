@@ -93,7 +93,7 @@ def test_a_doubtful_stretch_is_named_marked_and_shown(browser, tmp_path):
         assert all(words in about for words in ("may be wrong", "clocks did not agree", "too bare", "25 cm", "1.3 m"))
         laptop.press("Show")
         assert laptop.place(laptop.middle)[0] % 100 == pytest.approx(7, abs=1)
-        laptop.press("Show the whole map")
+        laptop.press("Back to the opening view")
         pixel = from_above(laptop)
         picture = laptop.picture()
         marked, unmarked = (picture[tuple(pixel(x, 13).astype(int)[::-1])] for x in (7, 15))

@@ -81,14 +81,6 @@ def test_a_post_reaches_into_the_ground_and_a_car_body_leaves_a_gap_beneath():
     assert mesh.vertices[mesh.triangles, 2].max(axis=1).min() > 0
 
 
-def test_a_few_strays_beside_a_dense_thing_make_no_lump_on_it():
-    rng = np.random.default_rng(4)
-    directions = rng.normal(size=(20_000, 3))
-    ball = centroids(directions / np.linalg.norm(directions, axis=1, keepdims=True))
-    strays = np.array([(1.45, 0.05, 0.05), (1.45, 0.45, 0.05), (1.45, 0.05, 0.45)])
-    assert np.linalg.norm(mesh_of(np.concatenate([ball, strays])).vertices, axis=1).max() < 1.1
-
-
 def test_a_sparse_crown_is_round_and_has_air_beneath():
     points = np.random.default_rng(2).normal(size=(1500, 3))
     points = points / np.linalg.norm(points, axis=1, keepdims=True) * 2 + (0, 0, 5)

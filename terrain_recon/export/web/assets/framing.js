@@ -6,7 +6,7 @@ const FRAME_MARGIN = 0.02; // of the canvas's shorter side
 const TRIED_YAWS = 24;
 const TRIAL_POINTS = 400;
 // Photos show the sides of things that faced the vehicle, so a view along the drive may be this much smaller.
-const ALONG_THE_DRIVE = 0.12;
+const ALONG_THE_DRIVE = 0.3;
 
 /** Returns the pitch of the opening view. A steeper one fills the height of an upright screen. */
 export const openingPitch = () => (innerHeight > innerWidth ? 0.95 : 0.7);
@@ -34,20 +34,19 @@ export function frame(camera, points, radius, covered) {
   centre(camera, points);
 }
 
-/** Returns the yaw from which the map looks largest, or its photographed part if it has one. */
+/** Returns the yaw from which the site's subject looks largest. */
 export function bestYaw(camera, covered) {
-  const { ground, path, silhouette } = camera.site;
-  const stride = Math.ceil(silhouette.length / TRIAL_POINTS);
-  const points = silhouette.filter((_, i) => i % stride === 0);
-  const photographed = ground.outline.filter((point) => ground.columns.hasPhoto[ground.indexAt(...point)]);
-  const subject = meanOf(photographed.length ? photographed : ground.outline);
+  const { ground, path, subject } = camera.site;
+  const stride = Math.ceil(subject.length / TRIAL_POINTS);
+  const points = subject.filter((_, i) => i % stride === 0);
+  const middle = meanOf(subject);
   const travel = path.length ? scaled(minus(path.at(path.length), path.at(0)), 1 / path.length) : [0, 0, 0];
   // No yaw is along the map's axes, from which a site that is built along them would look flat.
   const yaws = Array.from({ length: TRIED_YAWS }, (_, i) => (2 * Math.PI * (i + 0.5)) / TRIED_YAWS);
   return leastBy(yaws, (yaw) => {
     camera.yaw = yaw;
     frame(camera, points, ground.outlineRadius, covered);
-    return camera.metresAPixel(subject) * (1 - ALONG_THE_DRIVE * dot(travel, camera.ahead));
+    return camera.metresAPixel(middle) * (1 - ALONG_THE_DRIVE * dot(travel, camera.ahead));
   });
 }
 

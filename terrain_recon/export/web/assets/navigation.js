@@ -13,7 +13,7 @@ const GLIDE_MS = 350;
 const RIDE = { height: 2.2, lookAhead: 8, pitch: 0.14, leavingDistance: 40 };
 
 export class Navigation {
-  #isWhole = true; // The view is that of the whole map, and stays so when the canvas changes its size.
+  #isFramed = true; // The view is the opening one or the whole plan, and stays so when the canvas changes its size.
   #openingYaws = new Map(); // by whether the window is upright
   #wholeDistance = Infinity;
   #glance = [0, 0]; // yaw and pitch away from the way ahead, while riding
@@ -38,12 +38,12 @@ export class Navigation {
       this.#openingYaws.set(isUpright, bestYaw(camera, this.covered()));
     }
     camera.yaw = this.#openingYaws.get(isUpright);
-    this.#showWhole();
+    this.#frameSite();
     this.#wholeDistance = camera.distance;
   }
 
   resized() {
-    if (this.#isWhole) {
+    if (this.#isFramed) {
       this.finishGlide();
       this.setView(this.camera.view);
     }
@@ -57,12 +57,12 @@ export class Navigation {
     if (view === "ride") {
       camera.view = view;
       this.#glance = [0, 0];
-      this.#isWhole = false;
+      this.#isFramed = false;
       this.ride(this.#along);
     } else if (view === "top") {
       camera.pose = { view, pitch: Math.PI / 2, yaw: this.site.north };
       this.#settle();
-    } else if (this.#isWhole) {
+    } else if (this.#isFramed) {
       this.home();
     } else {
       camera.pose = { view, pitch: openingPitch() };
@@ -110,7 +110,7 @@ export class Navigation {
     if (camera.view === "orbit") {
       camera.pitch = clamp(camera.pitch + dy * RADIANS_A_PIXEL, LEAST_PITCH, Math.PI / 2);
     }
-    this.#isWhole = false;
+    this.#isFramed = false;
     this.#settle();
   }
 
@@ -124,7 +124,7 @@ export class Navigation {
     const step = Math.abs(camera.metresAPixel(held));
     const foreshortening = Math.max(Math.sin(camera.pitch), 0.3);
     camera.target = plus(plus(camera.target, camera.right, -dx * step), camera.ahead, (dy * step) / foreshortening);
-    this.#isWhole = false;
+    this.#isFramed = false;
     this.#settle();
   }
 
@@ -142,7 +142,7 @@ export class Navigation {
       camera.pose = { target: between(point, start.target, by), distance: start.distance * by };
       return this.#isEyeClear();
     };
-    this.#isWhole = false;
+    this.#isFramed = false;
     const wanted = clamp(factor, least, most);
     if (factor < 1 && isOnMap) {
       // Where the eye would graze something, it goes on past it, or else stops short.
@@ -161,7 +161,7 @@ export class Navigation {
       camera.pose = { view: "orbit", pitch: openingPitch() };
     }
     camera.pose = { target: point, distance: Math.max(distance, 2 * NEAREST * this.site.clearance) };
-    this.#isWhole = false;
+    this.#isFramed = false;
     this.#settle();
   }
 
@@ -208,16 +208,17 @@ export class Navigation {
     this.advance(Infinity);
   }
 
-  #showWhole() {
-    frame(this.camera, this.site.silhouette, this.site.ground.outlineRadius, this.covered());
-    this.#isWhole = true;
+  #frameSite() {
+    const { silhouette, subject, ground } = this.site;
+    frame(this.camera, this.camera.view === "top" ? silhouette : subject, ground.outlineRadius, this.covered());
+    this.#isFramed = true;
   }
 
   /** Brings the camera back within its bounds after a move. */
   #settle() {
     const camera = this.camera;
-    if (this.#isWhole) {
-      this.#showWhole();
+    if (this.#isFramed) {
+      this.#frameSite();
       return;
     }
     this.#keepMapInView();

@@ -8,6 +8,8 @@ import { unpackColumns } from "./unpacking.js";
 import { between, leastBy, minus, planDistance, plus, rangeOf } from "./vectors.js";
 
 const SILHOUETTE_VERTICES = 1000;
+const SUBJECT_REACH = 10; // m from the path, within which the photos are sharp
+const SUBJECT_STATIONS = 500;
 
 /** Returns some vertices from all over a mesh. Those with no known ground beneath them are mostly far crumbs. */
 function pointsOverGround({ positions, count }, ground) {
@@ -16,6 +18,18 @@ function pointsOverGround({ positions, count }, ground) {
     ...positions.subarray(vertex(i), vertex(i) + 3),
   ]);
   return points.filter((point) => ground.indexAt(...point) >= 0);
+}
+
+/** Returns the points that lie by the path on photographed ground, or all of them if that leaves too few to frame. */
+function photographedAmong(points, ground, path) {
+  const stride = Math.ceil(path.stations.length / SUBJECT_STATIONS);
+  const stations = path.stations.filter((_, i) => i % stride === 0);
+  const chosen = points.filter(
+    (point) =>
+      ground.columns.textured[ground.indexAt(...point)] &&
+      stations.some(({ at }) => planDistance(at, point) < SUBJECT_REACH),
+  );
+  return chosen.length < points.length / 50 ? points : chosen;
 }
 
 export class Site {
@@ -39,6 +53,8 @@ export class Site {
     this.doubtfulParts = quality.warnings.flatMap((warning) => warning.parts.map((part) => this.path.part(part)));
     // Points that stand for the whole map, when the camera frames it.
     this.silhouette = [...ground.outline, ...(structure ? pointsOverGround(structure, ground) : [])];
+    // Those that the opening view frames. A camera often sees only a part of what the laser maps.
+    this.subject = photographedAmong(this.silhouette, ground, this.path);
     // Spheres that together hold everything.
     this.spheres = [...ground.chunks, ...(structure?.batches ?? [])];
     this.top = rangeOf(this.spheres.map(({ middle, radius }) => middle[2] + radius))[1];
