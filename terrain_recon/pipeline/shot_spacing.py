@@ -18,6 +18,7 @@ class ShotSpacing:
     """Uses a camera's next image once the vehicle has moved or turned enough, or some time has passed."""
 
     def __init__(self) -> None:
+        self._topics: set[str] = set()
         self._last_used: dict[str, tuple[int, Transform]] = {}  # The stamp and the sensor's pose, by image topic.
 
     def thin(self, posed: PosedFrame) -> None:
@@ -27,6 +28,9 @@ class ShotSpacing:
 
     def _takes(self, shot: Shot, pose: Transform) -> bool:
         if shot.calibration is None:  # It cannot be used, and a later step says so.
+            return True
+        if shot.raw.topic not in self._topics:  # The first image finds no voxels to colour, so the next is used too.
+            self._topics.add(shot.raw.topic)
             return True
         if last := self._last_used.get(shot.raw.topic):
             stamp, before = last

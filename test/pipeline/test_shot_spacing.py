@@ -10,7 +10,7 @@ from terrain_recon.sensors.frames import Shot
 
 @pytest.mark.parametrize(
     ("metres", "radians", "used"),
-    [(0, 0, [0, 5]), (0.4, 0, [0, 2, 4, 6]), (0, 0.07, [0, 3, 6]), (1, 0, list(range(7)))],
+    [(0, 0, [0, 1, 6]), (0.4, 0, [0, 1, 3, 5]), (0, 0.07, [0, 1, 4]), (1, 0, list(range(7)))],
 )
 def test_each_camera_is_used_once_the_vehicle_has_moved_or_turned_or_waited(metres, radians, used):
     spacing = ShotSpacing()

@@ -6,7 +6,7 @@ import { apart, between, clamp, minus, plus, rangeOf } from "./vectors.js";
 const LEAST_PITCH = 0.2; // From lower down, the map would be a sliver.
 const RADIANS_A_PIXEL = 0.005;
 const NEAREST = 4; // clearances between the eye and what it zooms to
-const FARTHEST = 2.5; // times the distance of the opening view
+const FARTHEST = 2.5; // times the distance from which the whole map is seen
 const KEPT_IN_VIEW = 0.5; // Some ground stays within this share of the way from the canvas's middle to its edge.
 const FOCUS_ZOOM = 0.45;
 const GLIDE_MS = 350;
@@ -38,8 +38,9 @@ export class Navigation {
       this.#openingYaws.set(isUpright, bestYaw(camera, this.covered()));
     }
     camera.yaw = this.#openingYaws.get(isUpright);
-    this.#frameSite();
+    frame(camera, this.site.silhouette, this.site.ground.outlineRadius, this.covered());
     this.#wholeDistance = camera.distance;
+    this.#frameSite();
   }
 
   resized() {
