@@ -114,7 +114,7 @@ def extract_surfaces(
             surfaces.append(_surface(keys, _thinned(sums, near, size), solid & is_near, size, roughness))
         if not remaining or not (waiting := waiting & ~solid).any():
             break
-        left_over = np.bincount(groups, left_over * waiting)
+        left_over = np.asarray(np.bincount(groups, left_over * waiting), float)
         keys = parents
         sums = parent_sums
         near = parents_near
