@@ -71,14 +71,14 @@ def test_a_post_stays_thin_and_keeps_its_height(coarseness):
     assert surface(mesh).is_volume
 
 
-def test_a_post_reaches_into_the_ground_and_a_car_body_leaves_a_gap_beneath():
+def test_a_post_and_a_wall_reach_into_the_ground_and_a_car_body_leaves_a_gap_beneath():
     post = np.column_stack([np.full(10, 1.23), np.full(10, 0.57), np.arange(10) / 10 + 0.15])
-    body = centroids(on_wall()) + np.array([0, 3, 0.25])
-    mesh = mesh_of(np.concatenate([post, body[body[:, 2] > 0.25]]), floor=0.0)
-    is_post = mesh.vertices[:, 1] < 2
-    assert mesh.vertices[is_post, 2].min() < 0
-    assert mesh.vertices[~is_post, 2].min() > 0.2
-    assert mesh.vertices[mesh.triangles, 2].max(axis=1).min() > 0
+    wall = centroids(on_wall(0.25))
+    body = centroids(trimesh.sample.sample_surface(trimesh.creation.box((2, 1.2, 1)), 20_000, seed=0)[0] + (0, 0, 0.78))
+    for points in (post, wall):
+        mesh = mesh_of(points, floor=0.0)
+        assert mesh.vertices[:, 2].min() < 0 < mesh.vertices[mesh.triangles, 2].max(axis=1).min()
+    assert mesh_of(body, floor=0.0).vertices[:, 2].min() > 0.2
 
 
 def test_a_sparse_crown_is_round_and_has_air_beneath():

@@ -20,6 +20,7 @@ _LEAST_WIDTH = 0.4  # of a coarse cell, as a standard deviation. A post lies in 
 _FEWEST_SAMPLES = 12
 _FARTHEST = 2.0  # cells of the surface from a plane, within which a vertex belongs to it
 _HALF_THICKNESS = 0.012  # m between a plane and each face of its sheet
+_WALL_THICKNESS = 0.27  # of a coarse cell, as an RMS. A facade with windows and ledges is a wall too.
 _PAIRS = np.triu_indices(3)
 
 
@@ -49,11 +50,12 @@ def fit_planes(points: Floats, size: float) -> Planes:
     return Planes(size, keys, equations, thickness)
 
 
-def thickness_at(planes: Planes, points: Floats) -> Floats:
-    """Return the thickness of the plane of each point's cell, or infinity where there is none."""
+def is_on_wall(planes: Planes, points: Floats, most_tilt: float = 1.0) -> NDArray[np.bool_]:
+    """Mark the points around which the samples lie near a plane whose tilt from the vertical has at most this sine."""
     keys = keys_of(points, planes.size)
     cells = np.minimum(np.searchsorted(planes.keys, keys), len(planes.keys) - 1)
-    return np.where(planes.keys[cells] == keys, planes.thickness[cells], np.inf)
+    is_wall = (planes.thickness < _WALL_THICKNESS * planes.size) & (np.abs(planes.equations[:, 2]) <= most_tilt)
+    return (planes.keys[cells] == keys) & is_wall[cells]
 
 
 def press_flat(vertices: Floats, normals: Floats, planes: Planes, cell_size: float) -> None:

@@ -28,7 +28,7 @@ from terrain_recon.mesh.structure.lattice import (
     parents_of,
     sums_around,
 )
-from terrain_recon.mesh.structure.planes import Planes, thickness_at
+from terrain_recon.mesh.structure.planes import Planes, is_on_wall
 from terrain_recon.runtime.jit import inlined, kernel
 
 # A sample is a row of sums, so that samples merge by adding. Colours are weighted by PAINT.
@@ -44,7 +44,6 @@ REACH = 6  # of the largest cells: how far off a sample may bear on a vertex
 _DENSE = 2.5  # occupied eighths of a cell, on average around it. A full wall has four
 _STACKED = 0.55  # of the cells, with another right above
 _LEAST_SPARSE = 0.7  # of the samples around a larger cell. Fewer are strays beside a dense surface.
-_WALL_THICKNESS = 0.27  # of a cell of the planes' grid, as an RMS. A facade with windows and ledges is a wall too.
 _FEWEST_CELLS = 3  # among 27 of the largest; fewer would be a speck
 _THINNING_SPREAD = 1.5  # cells
 _COLOR_SPREAD = 0.35  # cells, around where a vertex ends up
@@ -55,10 +54,12 @@ _NORMAL_PASSES = 3
 _ROUNDING_PASSES = 2
 _FOLIAGE_SWELL = 3.2  # times the roughness
 _CORNER_ROUGHNESS = 0.25  # cells; a building's corner scatters from a plane too, and must not swell like a crown
-_SWELL = 0.23  # cells by which a vertex goes back out, which leaves the surface a thickness
+_SWELL = 0.215  # cells by which a vertex goes back out, which leaves the surface a thickness
 _MOST_SWELL = 0.04  # m
 _STANDING = 0.18  # m. The underside of cells whose centres are this near to the ground is drawn down into it,
 _FOOT_DEPTH = 0.5  # by so many cells.
+_WALL_STANDING = 0.3  # m. So is that of a wall which comes this near, as sparse beams often miss its foot.
+_UPRIGHT = 0.5  # The sine of the greatest tilt of such a wall.
 _UNDERSIDE = -0.3  # The upward part of an underside's unit normal is less than this.
 _SIDES = np.r_[AXES, -AXES]
 # For the edge that leaves a corner on each side, the steps to the four cells around it, anticlockwise from outside.
@@ -91,7 +92,7 @@ def extract_surfaces(
     """Return a surface for each size of cell in use, within `bounds` and `reach` cells beyond.
 
     There are `sizes` sizes of cell, doubling from `size`. A surface depends only on the samples within REACH.
-    `walls` are planes through the samples. Without them, no sample is left out as a stray.
+    `walls` are planes through the samples. Without them, anything may be a wall, so no sample is a stray.
     """
     keys, sums, _ = merged(keys_of(samples[:, POSITION] / samples[:, COUNT, None], size), samples)
     waiting = np.ones(len(keys), bool)
@@ -111,7 +112,7 @@ def extract_surfaces(
         is_near = (x > west - margin) & (x < east + margin) & (y > south - margin) & (y < north + margin)
         if (solid & is_near).any():
             roughness = _roughness(sums, near) if remaining < sizes - 1 else None
-            surfaces.append(_surface(keys, _thinned(sums, near, size), solid & is_near, size, roughness))
+            surfaces.append(_surface(keys, _thinned(sums, near, size), solid & is_near, size, roughness, walls))
         if not remaining or not (waiting := waiting & ~solid).any():
             break
         left_over = np.asarray(np.bincount(groups, left_over * waiting), float)
@@ -138,7 +139,7 @@ def _sparse_cells(
     """
     around_each = _count(left_over, near)
     is_sparse = (left_over > 0) & (around_each >= _LEAST_SPARSE * _count(sums[:, COUNT], near))
-    is_wall = thickness_at(walls, sums[:, POSITION] / sums[:, COUNT, None]) < _WALL_THICKNESS * walls.size
+    is_wall = is_on_wall(walls, sums[:, POSITION] / sums[:, COUNT, None])
     return is_sparse | (is_wall & (around_each > 0))
 
 
@@ -149,7 +150,12 @@ def _is_dense(near: NDArray[np.int32], groups: Keys, is_stacked: NDArray[np.bool
 
 
 def _surface(
-    keys: Keys, means: Samples, solid: NDArray[np.bool_], size: float, roughness: NDArray[np.float64] | None
+    keys: Keys,
+    means: Samples,
+    solid: NDArray[np.bool_],
+    size: float,
+    roughness: NDArray[np.float64] | None,
+    walls: Planes | None,
 ) -> StructureSurface:
     """Wrap the `solid` cells.
 
@@ -167,7 +173,10 @@ def _surface(
         swell = np.maximum(_count(roughness, near) / _count(np.ones(len(keys)), near) - _CORNER_ROUGHNESS * size, 0)
         vertices = _smoothed(vertices + _FOLIAGE_SWELL * swell[:, None] * outward, quads, _ROUNDING_PASSES)
     floors = values[:, -1]
-    is_buried = (outward[:, 2] < _UNDERSIDE) & (starts[:, 2] + size < floors + _STANDING)
+    clearances = starts[:, 2] + size - floors  # of the centre of the cell above each vertex
+    is_buried = (outward[:, 2] < _UNDERSIDE) & (clearances < _WALL_STANDING + size / 2)
+    if walls:
+        is_buried[is_buried] = (clearances[is_buried] < _STANDING) | is_on_wall(walls, places[is_buried], _UPRIGHT)
     vertices[is_buried, 2] = floors[is_buried] - _FOOT_DEPTH * size
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
     return StructureSurface(
