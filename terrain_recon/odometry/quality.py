@@ -201,7 +201,7 @@ def describe_quality(report: dict[str, Any]) -> str:
         most = quality["moved_m"]["most"]
         text += f", and poses were moved by up to {most:.2f} m." if most >= 0.005 else "."
     if error := quality.get("error_m"):
-        text += f" Estimated error: up to {error['over_10_m']:.2f} m over 10 m, and {error['total']:.2f} m in all."
+        text += f" Estimated error: up to {error['over_10_m']:.2f} m in each 10 m, and {error['total']:.2f} m in all."
     worst = sorted(quality["stretches"], key=lambda stretch: -stretch["frames"])[:3]
     places = [f"{each['frames']} {each['trouble']} at {_place(each['start'], each['position'])}" for each in worst]
     return text + (f"\nTroubled frames: {'; '.join(places)}." if places else "")

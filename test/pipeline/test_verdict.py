@@ -70,7 +70,7 @@ def test_a_map_and_one_merged_from_it_tell_what_the_terminal_told(tmp_path, monk
         assert "may be wrong" in page["meaning"]
         for text in (terminal, printed):
             assert "Quality: poor" in text
-            assert "0.11 m over 10 m, and 0.22 m in all" in text
+            assert "0.11 m in each 10 m, and 0.22 m in all" in text
             assert "10 lost at 20.0 s (x 20, y 7)" in text
         info(path, as_json=True)
         facts = json.loads(capsys.readouterr().out)
