@@ -86,6 +86,9 @@ class Estimator:
         points = self._deskewed(correction)
         registration = Registration(self._map, self._scan, points)
         fit = self._register(registration, guess, predicted, is_sensed=bool(steps))
+        if uses_foliage := registration.needs_foliage(fit):
+            registration = Registration(self._map, self._scan, points, uses_foliage=True)
+            fit = self._register(registration, guess, predicted, is_sensed=bool(steps))
         is_changed_world = False
         if self._scan.is_height_map:
             fit, is_changed_world = self._without_sliding(fit, guess, points)
@@ -108,7 +111,7 @@ class Estimator:
         skew = registration.size_of(final_correction[0] - correction[0]) * half_sweep
         if skew > PARAMETERS.converged and self._track.knows_velocity:
             points = self._deskewed(final_correction)
-            fit = Registration(self._map, self._scan, points).refine(fit)
+            fit = Registration(self._map, self._scan, points, uses_foliage=uses_foliage).refine(fit)
             measurement, conflict_m = self._scan_measurement(fit, guess, predicted, given)
             state = self._updated(prior, measurement, steps)
         return replace(

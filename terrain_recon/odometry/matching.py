@@ -3,6 +3,7 @@
 As in CT-ICP (Dellenbach et al., 2022), a point's residual is its distance from the nearest point of the map, along the
 normal that a principal component analysis of the neighbourhood gives. The neighbourhood grows until it shows a plane,
 since the rings of a sparse lidar lie far apart. An upright line is taken for a pole, and gives two residuals.
+A neighbourhood that has no shape is taken for foliage, and gives three, as in point-to-point ICP.
 """
 
 import math
@@ -34,12 +35,15 @@ VARIANCE = 7  # of the residual
 NORMAL_VARIANCE = 8  # rad²
 BY_ELEVATION = 9  # the residual's derivative by the elevation of all beams
 SHARE = 10  # of an independent measurement that the point counts for
-OFFSET = 11
-MATCH_ROWS = 14
+IS_FOLIAGE = 11  # 1 or 0
+OFFSET = 12
+MATCH_ROWS = 15
 
+# The kinds of surface. Each value is the number of residuals that it gives.
 _NOTHING = 0
 _PLANE = 1
 _POLE = 2
+_FOLIAGE = 3
 _WIDENINGS = 2  # levels beyond a point's finest that are searched for a first neighbour
 
 
@@ -149,7 +153,9 @@ def _surface_near(
         anchor = (ax + cx, ay + cy, az + cz)
         if middle > (how.least_width * radius) ** 2:
             if thickness > how.flatness * middle:
-                break  # It is a corner or foliage, and a wider neighbourhood would be no flatter.
+                if least > how.scatter * most and not is_2d and found[0] == _NOTHING:
+                    found = (_FOLIAGE, (0.0, 0.0, 0.0), anchor, how.foliage_thickness * least, 0.0)
+                break  # A wider neighbourhood would be no flatter.
             normal = _eigenvector(covariance, least)
             beside = ax * ax + ay * ay + az * az - (ax * normal[0] + ay * normal[1] + az * normal[2]) ** 2
             if beside > (how.footprint * radius) ** 2:
@@ -176,7 +182,7 @@ def match_points(
     rows: Floats,
     matches: Doubles,
 ) -> int:
-    """Fill a column of `matches` for each point on a plane and two for each on a pole, and return how many.
+    """Fill a column of `matches` for each residual of each point, and return how many.
 
     `points` are x, y, z, variance and share in the body's frame. `pose` is the body's and `mount` the sensor's on the
     body, both (3, 4). `slack` is how far the pose may be off, in metres and radians. With `is_2d`, each point stands
@@ -201,6 +207,10 @@ def match_points(
             if kind == _POLE:
                 span = math.sqrt(ny * ny + nz * nz) + 1e-12
                 nx, ny, nz = (span, -nx * ny / span, -nx * nz / span) if side else (0.0, nz / span, -ny / span)
+            elif kind == _FOLIAGE:
+                if length < how.nearest_foliage:
+                    break
+                nx, ny, nz = (1.0 * (side == 0), 1.0 * (side == 1), 1.0 * (side == 2))
             # A range's error lies along its ray, so a sensor knows the ground that it grazes better than a wall.
             facing = nx * ray[0] + ny * ray[1] + nz * ray[2]
             noise = facing * facing * points[index, 3] + how.beam_sigma**2 * squared + how.roughness**2
@@ -218,6 +228,7 @@ def match_points(
             outward = length * math.sqrt(max(1 - rise * rise, 0.0))
             matches[BY_ELEVATION, count] = outward * (nx * up[0] + ny * up[1] + nz * up[2])
             matches[SHARE, count] = points[index, 4]
+            matches[IS_FOLIAGE, count] = kind == _FOLIAGE
             matches[OFFSET, count] = x
             matches[OFFSET + 1, count] = y
             matches[OFFSET + 2, count] = z

@@ -16,6 +16,9 @@ class SurfaceParameters(NamedTuple):
     edge_on: float = 0.03  # sine; a plane that holds the sensor is made by the beams and not by a surface
     upright: float = 0.9  # cosine between a pole and the vertical, at least
     footprint: float = 0.5  # radii that a point may lie beside the nearest point of its plane
+    scatter: float = 0.12  # foliage's least variance over its greatest, at least
+    foliage_thickness: float = 0.3  # of that least variance; the nearest leaf lies closer than the average one
+    nearest_foliage: float = 12.0  # m; nearer points with no shape may be rain or dust, which move with the sensor
     roughness: float = 0.005  # m; no real surface is flatter
     beam_sigma: float = 0.001  # rad, of a beam's direction
 
@@ -55,6 +58,7 @@ class OdometryParameters(NamedTuple):
     blinded: float = 0.25  # of the usual share of inliers; with no other source, a frame with fewer is lost too
     poor_fit: float = 0.7  # of the usual share of inliers; below it, other starts are tried
     clearly_better: float = 1.25  # times the inliers, for another start to win
+    arbitrary_guess: float = 5.0  # m; a guess with a larger standard deviation is no better than another start
     majority: float = 2.5  # times the votes, for a scan to overrule another sensor
     fewest_votes: float = 5.0  # for that; where the sensor seems to stand, every stray plane fits perfectly
     search_spacing: tuple[float, float] = (1.5, math.radians(15))  # between the starts of a search

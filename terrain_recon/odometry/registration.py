@@ -17,6 +17,7 @@ from terrain_recon.odometry.downsampling import shares_of_voxels
 from terrain_recon.odometry.local_map import LocalMap, scratch_rows
 from terrain_recon.odometry.matching import (
     BY_ELEVATION,
+    IS_FOLIAGE,
     MATCH_ROWS,
     NORMAL_VARIANCE,
     OFFSET,
@@ -80,9 +81,18 @@ class ScanFit:
     def inlier_shares(self) -> Doubles:
         """The share of all points that lie on the map, and the share that lie on its walls and poles.
 
-        A wrong place or heading lowers only the second.
+        A wrong place or heading lowers only the second. Foliage does not count.
         """
-        return np.array([self._inliers.sum(), self._inliers @ self._steepness]) / max(self.points, 1)
+        return self._sums(self._inliers * (1 - self.matches[IS_FOLIAGE])) / max(self.points, 1)
+
+    @property
+    def scores(self) -> Doubles:
+        """The same as `inlier_shares`, but with foliage. These compare two fits of one registration."""
+        return self._sums(self._inliers) / max(self.points, 1)
+
+    def _sums(self, values: Doubles) -> Doubles:
+        """Return the sum of a value over all matches, and over those on steep surfaces."""
+        return np.array([values.sum(), values @ self._steepness])
 
     @cached_property
     def ground_normal(self) -> Doubles:
@@ -98,16 +108,18 @@ class ScanFit:
     @cached_property
     def is_contradicted(self) -> bool:
         """Whether most of the points that meet the map, or most of those that meet its walls, lie off it."""
-        met = np.array([self.matches[SHARE].sum(), self.matches[SHARE] @ self._steepness])
+        met = self._sums(self.matches[SHARE] * (1 - self.matches[IS_FOLIAGE]))
         are_many = met > max(PARAMETERS.fewest_matches, 0.05 * self.points)
         return bool((are_many & (self.inlier_shares * self.points < PARAMETERS.least_inlier_ratio * met)).any())
 
     @cached_property
     def median_distance(self) -> float:
-        if not self.has_overlap:
+        """The median distance of the points from the map's planes and poles."""
+        distances = np.abs(self.matches[RESIDUAL, self.matches[IS_FOLIAGE] == 0])
+        if len(distances) < PARAMETERS.fewest_matches:
             return math.nan
-        middle = self.matches.shape[1] // 2
-        return float(np.partition(np.abs(self.matches[RESIDUAL]), middle)[middle])
+        middle = len(distances) // 2
+        return float(np.partition(distances, middle)[middle])
 
     @cached_property
     def measurement(self) -> PoseMeasurement:
@@ -169,10 +181,18 @@ class ScanFit:
 class Registration:
     """One scan's points, as rows of x, y, z and variance in the body's frame, against the local map."""
 
-    def __init__(self, local_map: LocalMap, scan: SampledScan, points: Doubles, axes: Doubles = ALL_AXES) -> None:
+    def __init__(
+        self,
+        local_map: LocalMap,
+        scan: SampledScan,
+        points: Doubles,
+        axes: Doubles = ALL_AXES,
+        uses_foliage: bool = False,
+    ) -> None:
         """`axes` has a 1 for each of x, y, z, roll, pitch and yaw that the scan may change, and a 0 for the others."""
         self._axes = axes * LEVEL_AXES if scan.is_2d else axes
         self._map = local_map
+        self._uses_foliage = uses_foliage
         self._scan = scan
         fine = points.take(scan.fine, axis=0)
         ranges = np.sqrt(np.einsum("ij,ij->i", fine[:, :3], fine[:, :3]))
@@ -184,6 +204,19 @@ class Registration:
     def size_of(self, change: Doubles) -> float:
         """Return how far a change of the pose moves a typical point, in metres."""
         return norm(change * self._arcs)
+
+    def needs_foliage(self, fit: ScanFit) -> bool:
+        """Tell whether planes and poles leave the position open, in a scene that has more foliage than walls.
+
+        Foliage is the last resort. It fits nearly anywhere, so it would hide a wrong pose. And where walls meet the
+        ground, the points have no shape either, and would seem to fix the pose along a corridor.
+        """
+        if fit.covariance.diagonal()[:2].sum() < PARAMETERS.loose_prior**2 or not self._scan.is_lidar:
+            return False
+        matches = self._match(self._coarse_points, fit.pose, (0.0, 0.0), with_foliage=True)
+        on_foliage = matches[SHARE] @ matches[IS_FOLIAGE] / 3  # Each such point has three residuals.
+        on_walls = matches[SHARE] @ ((1 - matches[2] ** 2) * (1 - matches[IS_FOLIAGE]))
+        return bool(on_foliage > on_walls)
 
     def measure(self, pose: Transform) -> ScanFit:
         """Return how the points fit at a pose, without moving it."""
@@ -230,14 +263,19 @@ class Registration:
         """Add a column, so that a surface counts by its area. A passer-by has many points, but is only one thing."""
         return np.column_stack([points, shares_of_voxels(points, PARAMETERS.correlation_angle * self.arm)])
 
-    def _match(self, points: Doubles, pose: Transform, slack: tuple[float, float]) -> Doubles:
+    def _match(
+        self, points: Doubles, pose: Transform, slack: tuple[float, float], with_foliage: bool = False
+    ) -> Doubles:
         scan = self._scan
-        matches = np.empty((MATCH_ROWS, 2 * len(points)))
+        matches = np.empty((MATCH_ROWS, 3 * len(points)))
         how = PARAMETERS.surface
         count = match_points(
             self._map.grid, points, matrix_of(pose), scan.mount, slack, scan.is_2d, how, scratch_rows(), matches
         )
-        return matches[:, :count].copy()
+        matches = matches[:, :count]
+        return (
+            matches.copy() if self._uses_foliage or with_foliage else matches.compress(matches[IS_FOLIAGE] == 0, axis=1)
+        )
 
     def _significant(self, matches: Doubles, variances: Doubles, strays: float = 0.0) -> Doubles:
         """Return the residuals' derivatives by the pose, less the parts that noisy normals alone may cause.

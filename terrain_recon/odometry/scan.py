@@ -137,6 +137,10 @@ def _from_cloud(content: PointFrame, frame: PosedFrame, most_points: int) -> Sam
         reach = max(model.max_range, PARAMETERS.laser_reach)
     spacing = _CAMERA_SPACING if is_camera or content.planar else _LIDAR_SPACING
     rows = stratified(len(cloud.points), most_points)
+    if is_camera:
+        # Thinning keeps the first point of each voxel. In the image's order that is the one from the highest ray, so
+        # noisy ground would seem to rise with its distance, and the track would bend upwards.
+        rows = np.random.default_rng(0).permutation(rows)
     rows, points, squares = sample_cloud(strided(cloud.points), rows, eye, spacing, max(model.min_range, 1e-3), reach)
     if len(rows) and np.count_nonzero(is_farthest := squares > 0.9999 * squares.max()) > 0.01 * len(rows):
         # Some drivers give a ray that met nothing a fixed range. That sphere would ride along with the sensor.

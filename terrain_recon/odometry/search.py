@@ -28,14 +28,21 @@ def find_pose(
     least = PARAMETERS.inlier_distance
     slack = (max(2 * sigmas[:3].max(), least), max(2 * sigmas[3:].max(), least / registration.arm))
     best = registration.solve(guess, slack)
-    starts = [(pose, slack) for pose in others if registration.size_of(pose_difference(best.pose, pose)) > 3 * least]
+    starts = [
+        (pose, slack)
+        for pose in others
+        if pose is not guess and registration.size_of(pose_difference(best.pose, pose)) > 3 * least
+    ]
     is_poor = usual is None or (best.inlier_shares < PARAMETERS.poor_fit * usual).any()
     if best.is_contradicted or (is_poor and not is_sensed):
         wide = (PARAMETERS.search_spacing[0] / 2, PARAMETERS.search_spacing[1] / 2)
         starts += [(pose, wide) for pose in _starts_around(guess, sigmas)]
+    # After a long gap, the guess is no likelier than any other start, so its fit gets no head start.
+    is_arbitrary = sigmas[:2].max() > PARAMETERS.arbitrary_guess
+    margin = 1.0 if is_arbitrary else PARAMETERS.clearly_better
     for start, start_slack in starts:
         found = registration.solve(start, start_slack)
-        if _is_clearly_better(found, best) and not found.unsettled.any():
+        if _is_better(found, best, margin) and not found.unsettled.any():
             best = found
     return _unless_outvoted(registration, guess, sigmas, best) if is_sensed else best
 
@@ -57,11 +64,11 @@ def _unless_outvoted(registration: Registration, guess: Transform, sigmas: Doubl
     return fit if is_outvoted and not fit.unsettled.any() else at_guess
 
 
-def _is_clearly_better(fit: ScanFit, other: ScanFit) -> bool:
-    margin = PARAMETERS.clearly_better
+def _is_better(fit: ScanFit, other: ScanFit, margin: float) -> bool:
+    """Tell whether a fit has so many times the inliers of another in one of their two shares, and loses in neither."""
     few = 2 / max(fit.points, 1)
-    gains = fit.inlier_shares > margin * other.inlier_shares + few
-    loses = other.inlier_shares > margin * fit.inlier_shares + few
+    gains = fit.scores > margin * other.scores + few
+    loses = other.scores > margin * fit.scores + few
     return bool(gains.any() and not loses.any())
 
 

@@ -9,4 +9,4 @@ from benchmarks.trials import run_trial
 @pytest.mark.parametrize("seed", range(len(SENSORS)), ids=list(SENSORS))
 def test_hazards_are_not_free_and_the_lane_is(seed, tmp_path):
     outcome = run_trial(seed, tmp_path)
-    assert not outcome.faults.keys() & {"unsafe", "timid", "adrift", "untrue"}, str(outcome)
+    assert not outcome.faults.keys() & {"unsafe", "timid", "adrift", "untrue", "spoiled"}, str(outcome)

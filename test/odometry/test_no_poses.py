@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from scenes import beams, box
 from tracking import CORRIDOR, MAST, NO_POSES, Tracked, imu_on, stamp_at, straight, weave
 
 from terrain_recon.config.settings import Settings
@@ -149,3 +150,18 @@ def test_crs_names_projected_poses_and_nothing_else():
     ]:
         with pytest.raises(SettingsError, match=cause):
             navigator(crs, kind)
+
+
+def test_crowns_of_trees_give_the_motion_where_nothing_else_stands():
+    random = np.random.default_rng(0)
+    crowns = [(18, 14, 3), (-6, -19, 3), (24, -13, 3), (-14, 15, 3)]
+    centres = np.repeat(crowns, 80, axis=0) + random.uniform(-1.7, 1.7, (320, 3))
+    leaves = [box(*zip(centre - 0.14, centre + 0.14, strict=True)) for centre in centres]
+    run = Tracked(NO_POSES)
+    run.directions = beams(360, 16, elevations=(-0.2, 0.17))
+
+    def path(time):
+        return Transform.from_euler((time**2, 0, 0))
+
+    run.drive(range(15), path, world=leaves).finish()
+    assert run.errors(path, from_first=True)[0] < 0.3
