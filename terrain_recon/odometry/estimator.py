@@ -25,6 +25,7 @@ from terrain_recon.odometry.track import LearntNoise, SensorHistory, Track
 from terrain_recon.sensors.frames import PosedFrame
 
 _UNKNOWN = 100.0  # m²; a variance that takes a direction out of a measurement
+_NO_CLIMB = 1e-6  # m; a measured altitude is never so steady
 _JUMP_TIME = 1.5  # s within which a leap of the given poses is judged by the velocity
 
 
@@ -271,4 +272,7 @@ def _nominal_step_variances(step: Transform, pose: Transform) -> Doubles:
     sigmas = np.repeat([sizes @ PARAMETERS.step_translation, sizes @ PARAMETERS.step_rotation], 3)
     if not is_tilted(pose):
         sigmas[3:5] += PARAMETERS.unsensed_tilt
+    climb = pose.rotation[2] @ step.rotation.T @ step.translation
+    if abs(climb) < _NO_CLIMB:  # Poses with no altitude miss the climb that the body's tilt shows, at every step.
+        sigmas[2] += PARAMETERS.gate * abs(step.translation[2])
     return sigmas**2

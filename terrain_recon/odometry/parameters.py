@@ -60,6 +60,7 @@ class OdometryParameters(NamedTuple):
     clearly_better: float = 1.25  # times the inliers, for another start to win
     arbitrary_guess: float = 5.0  # m; a guess with a larger standard deviation is no better than another start
     majority: float = 2.5  # times the votes, for a scan to overrule another sensor
+    familiar: float = 0.5  # of the usual share of inliers, that a scan needs for that
     fewest_votes: float = 5.0  # for that; where the sensor seems to stand, every stray plane fits perfectly
     search_spacing: tuple[float, float] = (1.5, math.radians(15))  # between the starts of a search
     elevation_gain: float = 0.5  # of a lidar's measured elevation error that is taken out, each metre

@@ -44,20 +44,25 @@ def find_pose(
         found = registration.solve(start, start_slack)
         if _is_better(found, best, margin) and not found.unsettled.any():
             best = found
-    return _unless_outvoted(registration, guess, sigmas, best) if is_sensed else best
+    return _unless_outvoted(registration, guess, sigmas, best, usual) if is_sensed else best
 
 
-def _unless_outvoted(registration: Registration, guess: Transform, sigmas: Doubles, fit: ScanFit) -> ScanFit:
+def _unless_outvoted(
+    registration: Registration, guess: Transform, sigmas: Doubles, fit: ScanFit, usual: Doubles | None
+) -> ScanFit:
     """Go back to a pose that another sensor measured, unless the scene clearly votes for the fit.
 
     A scan can also fit one stair further on, or on a trailer. But when wheels slip or a pose jumps, next to none of the
-    surfaces that face that way still fit at the measured pose.
+    surfaces that face that way still fit at the measured pose. A scan that mostly shows something new, as when a door
+    opens, has no vote: its few matches lie at the map's edge, where they are often false.
     """
     change = pose_difference(guess, fit.pose)
     is_expected = (np.abs(change) < PARAMETERS.gate * sigmas).all()
     if is_expected or registration.size_of(change) < PARAMETERS.loose_prior:
         return fit
     at_guess = registration.measure(guess)
+    if usual is not None and fit.inlier_shares[0] < PARAMETERS.familiar * usual[0]:
+        return at_guess
     is_outvoted = (
         fit.votes_against(change) > PARAMETERS.majority * at_guess.votes_against(change) + PARAMETERS.fewest_votes
     )
