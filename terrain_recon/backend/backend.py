@@ -88,7 +88,7 @@ class Backend:
         self._job: futures.Future[None] | None = None
         self._has_added_frames = False  # in this run
         self._is_finished = True
-        self.status = self._processor.conclude()
+        self.status = self._processor.refresh_status()
         origins = self._processor.pose_graph.nodes["origin"]
         self._keyframe_origin = origins[-1].copy() if len(origins) else np.zeros(3)
         if self.state.pending:
@@ -103,7 +103,7 @@ class Backend:
         if not len(self._atlas) and len(self._atlas.keyframes) == 1:
             self._processor.state.map_frame = reference.name
             self._processor.state.gnss.crs = reference.crs
-            self._take_over_state()
+            self._sync_from_processor()
         session = self.state.session
         if session is None or not self._continues(session, frame, reference):
             self._begin_session(frame, reference)
@@ -111,7 +111,7 @@ class Backend:
         if not len(self._processor.pose_graph.nodes):  # The session was stored with no pose graph.
             self._processor.adopt_stored_session(self._atlas, session.position, self._settings.closes_loops)
             self._begin_keyframe(session, session.position)
-            self._take_over_state()
+            self._sync_from_processor()
         if math.dist(frame.body.translation, session.position) > _GAP_M and self._makes_keyframes:
             self._bridge_gap(session, frame.body.translation)
 
@@ -133,7 +133,7 @@ class Backend:
         if session.frames == 1 and len(self._processor.clouds):
             # A new session is searched for at once, so that a wrong one is hidden before it is ever shown.
             self._processor.search(self._take_keyframe_data(session))
-            self._take_over_state()
+            self._sync_from_processor()
         if session.travel.distance >= _KEYFRAME_LENGTH_M and self._makes_keyframes:
             self._end_keyframe(session, estimate.given_pose.translation)
 
@@ -144,7 +144,7 @@ class Backend:
             return
         self._is_finished = True
         self._processor.finish(self._take_keyframe_data(self.state.session))
-        self._take_over_state()
+        self._sync_from_processor()
         if self._processor.is_lost:
             self._warn(
                 "This drive was not found in the stored map, and is left out of it. Its poses contradict the map "
@@ -206,7 +206,7 @@ class Backend:
         processor.begin_session(self._atlas, position, correction, name, is_in_map_frame, searches)
         self.state.session = Session(name, frame.frame.stamp, position, position)
         self._keyframe_origin = position
-        self._take_over_state()
+        self._sync_from_processor()
 
     # Frames
 
@@ -298,18 +298,18 @@ class Backend:
 
     def _apply_result(self) -> None:
         pose_graph = self._processor.pose_graph
-        # Merging reads the new corrections from the atlas, so they are written first. It then changes nodes of the pose
-        # graph, whose records `_take_over_state` hands over with a second write.
+        # Merging needs the new corrections in the atlas, and then changes the pose graph itself. So the pose graph is
+        # applied here, and once more by `_sync_from_processor`.
         pose_graph.apply_corrections(self._atlas)
         retire_drifted_submaps(self._atlas, pose_graph)
         merge_revisited_submaps(self._atlas, pose_graph, self._processor.clouds)
-        self._take_over_state()
+        self._sync_from_processor()
 
-    def _take_over_state(self) -> None:
+    def _sync_from_processor(self) -> None:
         """Bring the atlas, the state that is saved and the status up to date with the processor, which is idle."""
         processor = self._processor
         processor.pose_graph.apply_corrections(self._atlas)
-        self.status = processor.conclude()
+        self.status = processor.refresh_status()
         self.state.processor = copy.deepcopy(processor.state)
         while processor.warnings:
             self._warn(processor.warnings.pop(0))

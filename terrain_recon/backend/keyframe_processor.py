@@ -163,7 +163,7 @@ class KeyframeProcessor:
             pose_graph.optimise(pose_graph.session_of(pose_graph.newest))
         self._gnss.update(has_ended=True)
 
-    def conclude(self) -> BackendStatus:
+    def refresh_status(self) -> BackendStatus:
         """Bring `state` up to date with the work so far, and return the status."""
         state = self.state
         state.largest_move = self.pose_graph.largest_move

@@ -1,6 +1,7 @@
-"""Loop closure: turns a recognised place into a between factor, once other evidence confirms it.
+"""Loop closure: turns a recognised place into a between factor.
 
 A closure is never undone, so the farther a match would move the map, the more keyframes must agree with it first.
+One that hardly moves it needs none.
 """
 
 import bisect
@@ -81,22 +82,22 @@ class LoopClosing:
 
         factor = self._add_factor(cloud, self._without_noise(cloud, match), LOOP_CANDIDATE, _CLOSURE_SIGMAS)
         motion = self._motion_for(factor)
-        correction = pose_distance(motion, Transform.identity(), position)
+        shift_m = pose_distance(motion, Transform.identity(), position)
         agreeing = [
             each for each in candidates if pose_distance(self._motion_for(each), motion, position) < SAME_POSE_M
         ]
         is_connected = math.isfinite(drift_lengths[match.older])
-        if len(agreeing) < _confirmations_needed(match, correction, is_connected, is_lost):
+        if len(agreeing) < _confirmations_needed(match, shift_m, is_connected, is_lost):
             return False
 
         keyframe = keyframes[cloud]
         session = pose_graph.session_of(keyframe)
-        is_worth_moving = correction > _SMALLEST_CORRECTION_M
+        is_worth_moving = shift_m > _SMALLEST_CORRECTION_M
         if keyframes[match.older] not in session and not pose_graph.is_joined(keyframe):
             self._join_session(session, motion if is_worth_moving else Transform.identity())
         pose_graph.between_factors.update([factor, *agreeing], kind=LOOP_CLOSURE)
         if is_worth_moving:
-            first = keyframes[match.older] if correction > _LARGE_CORRECTION_M else keyframe
+            first = keyframes[match.older] if shift_m > _LARGE_CORRECTION_M else keyframe
             pose_graph.optimise(session[session > first - RECENT_KEYFRAMES])
         return True
 
@@ -185,15 +186,15 @@ class LoopClosing:
         pose_graph.hide(session, False)
 
 
-def _confirmations_needed(match: CloudMatch, correction: float, is_connected: bool, is_lost: bool) -> int:
-    """Return how many recent matches must agree with one that would move the map by `correction` metres.
+def _confirmations_needed(match: CloudMatch, shift_m: float, is_connected: bool, is_lost: bool) -> int:
+    """Return how many recent matches must agree with one that would move the map by `shift_m` metres.
 
     `is_connected` says that odometry, closures or GNSS already bound the drift between its two clouds.
     """
-    if correction < SAME_POSE_M:
+    if shift_m < SAME_POSE_M:
         return 0
     if is_connected:
-        return 1 + bisect.bisect(_CORRECTIONS_NEEDING_MORE_M, correction)
+        return 1 + bisect.bisect(_CORRECTIONS_NEEDING_MORE_M, shift_m)
     if not is_lost:
         return _CONFIRMATIONS_TO_OVERRULE
     return 0 if match.is_certain else 1

@@ -54,7 +54,7 @@ class GlobalCostmap:
     ) -> None:
         """Take in a newer snapshot, and grow the grid to hold it, the vehicle's position, and a block around those."""
         earlier = self._tiles if self._rules == (vehicle, zones) else None
-        keys = tiles.keys() if earlier is None else list(tiles.changes_since(earlier).cells)
+        keys = tiles.keys() if earlier is None else list(tiles.changes_since(earlier).flips_by_tile)
         self._tiles = tiles
         self._rules = (vehicle, zones)
         here = [tuple(math.floor(value / self._resolution / _BLOCK) for value in position)] if position else []

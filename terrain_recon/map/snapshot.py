@@ -27,7 +27,9 @@ _LEVEL_STEP_M = 0.5  # Altitudes are rounded to this, so that a driving vehicle 
 class TileChanges(NamedTuple):
     """The differences between two snapshots of a map."""
 
-    cells: dict[TileKey, int]  # Each tile that changed, came or went, with its cell updates that would show, or 0.
+    # Each tile that changed, came or went, with about how many of its voxels or cells appeared or vanished. That is 0
+    # for a tile that only had its means refined.
+    flips_by_tile: dict[TileKey, int]
     moves: Moves  # Those of them whose submaps a loop closure, or another correction, has moved.
 
 
@@ -107,9 +109,9 @@ class TileSnapshot(TileGraph):
         changes = TileChanges({}, {})
         for key, now, before in self._index.differences(earlier._index):
             if now is None or before is None or now.created != before.created:
-                changes.cells[key] = TILE_SIZE**2
+                changes.flips_by_tile[key] = TILE_SIZE**2
             elif now.version != before.version:
-                changes.cells[key] = now.cell_updates - before.cell_updates
+                changes.flips_by_tile[key] = now.cell_updates - before.cell_updates
             else:
                 continue
             for placement in before.placements if before else ():

@@ -49,7 +49,7 @@ MIN_GROUND_SHARE = 128  # A voxel with at least this `ground_share` counts as gr
 # to its log-odds, a scan whose rays pass through it subtracts, and the sum is clamped.
 HIT_LOG_ODDS = 1
 MISS_LOG_ODDS = 2
-MAX_LOG_ODDS = 12  # With this clamp, something that stood for hours is still cleared within a second.
+MAX_LOG_ODDS = 12  # With this clamp, something that stood for hours is still cleared by six misses.
 CONFIDENT_LOG_ODDS = 4  # From here on, a voxel is no stray return. In a post, it counts as occupied on its own.
 CERTAIN_LOG_ODDS = 8  # From here on, any voxel counts as occupied on its own, whatever its neighbours are.
 

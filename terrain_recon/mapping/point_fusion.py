@@ -67,8 +67,8 @@ class PointFusion:
     def measure(self, frame: PointFrame, posed: PosedFrame, extras: PointValues) -> Measurement | Drop:
         """Deskew a cloud and return the `Measurement` that will fuse it, or say why it cannot be used.
 
-        The ground is not segmented here, and the range image (`Scan.free_space`) is not made. `pending.finish` does
-        both, once: just before `fuse`, or earlier on the feeding thread if the worker is behind and it calls `prepare`.
+        The ground is not segmented here, and `Scan.free_space` is not found. `pending.finish` does both, once:
+        just before `fuse`, or earlier on the feeding thread if the worker is behind and it calls `prepare`.
         """
         pending = self._preprocessor.begin(frame, posed, extras)
         if pending.is_empty:
@@ -96,7 +96,7 @@ class PointFusion:
         self._add_misses_to_new_voxels(scan, topic, counts_before, confirm_scans)
         if self._settings.fusion.clearing:
             self._remember_free_space(scan, topic, posed.frame.stamp)
-        self._pool.publish()
+        self._pool.report_changes()
         add_shadows(self._atlas, scan)
         self._last_scans[topic] = posed.frame.stamp, scan
         return SensedArea(scan.ground_altitude, scan.frame.model.max_range)

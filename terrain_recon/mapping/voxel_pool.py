@@ -20,7 +20,8 @@ _PHASES = 12
 class VoxelPool:
     """Each active submap has a slab of `voxels`, and its own `voxels` are a view of that.
 
-    Its hash table lies in `tables`, at twice the slab's start and size. Call `publish` after kernels changed voxels.
+    Its hash table lies in `tables`, at twice the slab's start and size. Call `report_changes` after kernels
+    have changed voxels.
     """
 
     def __init__(self, atlas: Atlas) -> None:
@@ -60,7 +61,7 @@ class VoxelPool:
             self._atlas.add_channels(missing)
             self._reallocate(len(self.voxels), present + missing)
 
-    def publish(self) -> None:
+    def report_changes(self) -> None:
         """Tell the submaps and the atlas what the kernels changed."""
         changed = np.flatnonzero(self.slabs["changes"] >= 0)
         starts, counts, changes = (self.slabs[name][changed].tolist() for name in ("start", "count", "changes"))

@@ -122,17 +122,17 @@ class LiveMesh:
         self._tiles.source = graph
         self._now = now
         # The whole map is new at the first step, whose message must not wait for distant work.
-        if changes.cells or math.isinf(self._changed_at):
+        if changes.flips_by_tile or math.isinf(self._changed_at):
             self._changed_at = now
         self.bandwidth.refill(self._settings.max_bandwidth * 1e6, now)
         self.queue.advance(now, center, ignore_holds=self._is_at_rest)
 
         updates = self._start_or_stop_structure()
         self._recenter(center, least_move=NEAR)  # After a jump, the old level of detail is of no use.
-        self._update_quadtree(set(changes.cells))
-        self._mark_dirty(changes.cells)
+        self._update_quadtree(set(changes.flips_by_tile))
+        self._mark_dirty(changes.flips_by_tile)
         if changes.moves:
-            self._follow_moves(changes.moves, set(changes.cells))
+            self._follow_moves(changes.moves, set(changes.flips_by_tile))
         self._run_jobs(start, work_time)
         self.is_behind = self._has_bandwidth and any(map(self.queue.is_urgent, self.queue))
         # This comes after the jobs, so that a change that the vehicle has just passed is still shown in full detail.
@@ -147,8 +147,9 @@ class LiveMesh:
     def _follow_moves(self, moves: Moves, changed: set[TileKey]) -> None:
         """Follow a loop closure, or any other correction that moved submaps.
 
-        The meshes that the viewer holds are moved rigidly and sent again, which is quick and nearly right. Every node
-        over a changed tile is then rebuilt from the corrected map, nearest first.
+        The meshes that the viewer holds are moved rigidly and sent again, which is quick and nearly right. If any moved
+        far enough for that, every node over a changed tile is then rebuilt from the corrected map, nearest first.
+        Otherwise they wait for their next refresh.
         """
         self._evict(changed)  # The cached tiles are in the wrong place now, and of no use even as neighbours.
         for stream in reversed(self._streams):  # The structure goes first, as a misplaced wall is the plainest fault.

@@ -129,7 +129,7 @@ class PoseAgreement:
         """The variances over the comparison length within which the given poses are known to be right."""
         return self.comparison.filter_variances + self.comparison.unexplained
 
-    def disagreement(self, axes: Doubles) -> float:
+    def disagreement(self, axes: NDArray[np.bool_]) -> float:
         """Return by how many metres the scene moves, where the given poses and the scans part on these axes."""
         arcs = np.repeat([1.0, PARAMETERS.comparison_length], 3)
         return math.sqrt((self.comparison.unexplained * arcs**2) @ axes)
@@ -141,7 +141,7 @@ class PoseAgreement:
         accumulating_variances: Doubles,
         transient_variances: Doubles,
         progress: float,
-        is_locked: Doubles,
+        is_locked: NDArray[np.bool_],
     ) -> tuple[Transform, "PoseAgreement"]:
         """Draw a pose that has followed the filter's last step towards the given one.
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.geometry.rotations import Doubles, is_tilted, norm, orthonormalized, so3_exp, so3_log
 from terrain_recon.geometry.transform import Transform
@@ -33,7 +34,12 @@ class CorrectedStep(NamedTuple):
 
 
 def correct_drift(
-    last: Track, step: FilterStep, frame: PosedFrame, middle: StampedPose, scan: SampledScan, is_locked: Doubles
+    last: Track,
+    step: FilterStep,
+    frame: PosedFrame,
+    middle: StampedPose,
+    scan: SampledScan,
+    is_locked: NDArray[np.bool_],
 ) -> CorrectedStep:
     """Return the track at this frame. An axis that `is_locked` keeps to the given poses."""
     state = step.state
@@ -46,7 +52,8 @@ def correct_drift(
     pose_variances = np.abs((axes @ state.pose_covariance @ axes.T).diagonal())
     step_variances = np.abs((axes @ state.step_covariance @ axes.T).diagonal())
     measured = _measured_axes(step, axes)
-    renewed_share = measured * progress / step.fit.arm  # The local map is renewed once in each length of the scene.
+    # `arm` is the points' typical range in metres. After that much travel, the local map in view is mostly new.
+    renewed_share = measured * progress / step.fit.arm
     drift = last.drift.updated(pose_variances, renewed_share, progress)
     # An accumulating error stays in all later poses. A transient one is gone again with the next registration.
     accumulating_variances = drift.accumulating_variances
@@ -111,7 +118,7 @@ def _unchecked_variances(travelled: float) -> Doubles:
     return np.array([distance, 0, 0, 0, 0, heading]) ** 2 * PARAMETERS.comparison_length * travelled
 
 
-def _levelled(track: Track, progress: float, is_locked: Doubles) -> Track:
+def _levelled(track: Track, progress: float, is_locked: NDArray[np.bool_]) -> Track:
     """Tilt the pose a little towards the IMU's vertical, unless the given poses have a better one."""
     sigma = vertical_sigma(track)
     if sigma is None or is_locked.any():

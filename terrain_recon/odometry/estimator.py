@@ -20,7 +20,7 @@ from terrain_recon.odometry.prediction import ImuReadings, predict
 from terrain_recon.odometry.registration import LEVEL_AXES, PoseMeasurement, Registration, ScanFit
 from terrain_recon.odometry.scan import SampledScan
 from terrain_recon.odometry.search import find_pose
-from terrain_recon.odometry.sweep import SweepMotion, deskew_correction
+from terrain_recon.odometry.sweep import SweepMotion, deskew_coefficients
 from terrain_recon.odometry.track import LearntNoise, SensorHistory, Track
 from terrain_recon.sensors.frames import PosedFrame
 
@@ -36,7 +36,7 @@ class FilterStep:
     state: FilterState
     noise: LearntNoise
     twist_change: Doubles  # that the motion model predicted
-    deskew_correction: Doubles  # what the given poses miss of the motion during the sweep, as `SweepMotion` takes it
+    deskew_coefficients: Doubles  # what the given poses miss of the motion during the sweep, as `SweepMotion` takes it
     points: Doubles  # the scan's, deskewed, in the body's frame
     fit: ScanFit
     saw_features: bool  # A camera measured the step, and well enough to check the given poses.
@@ -83,8 +83,8 @@ class Estimator:
         guess = _with_steps(prior, steps)
 
         # 3. Deskew the scan, and register it from that guess.
-        correction = self._deskew_correction(guess)
-        points = self._deskewed(correction)
+        deskewing = self._deskew_coefficients(guess)
+        points = self._deskewed(deskewing)
         registration = Registration(self._map, self._scan, points)
         fit = self._register(registration, guess, predicted, is_sensed=bool(steps))
         if uses_foliage := registration.needs_foliage(fit):
@@ -95,7 +95,7 @@ class Estimator:
             fit, is_changed_world = self._without_sliding(fit, guess, points)
         twist_change = predicted.twist - self._track.state.twist
         unregistered = FilterStep(
-            guess, self._track.noise, twist_change, correction, points, fit, _is_precise(self._visual)
+            guess, self._track.noise, twist_change, deskewing, points, fit, _is_precise(self._visual)
         )
         if self._scan.is_stereo:
             return replace(unregistered, noise=self._learnt_noise(predicted, guess, given))
@@ -107,11 +107,11 @@ class Estimator:
         state = self._updated(prior, measurement, steps)
 
         # 5. If that shows another velocity than the scan was deskewed with, deskew it and update once more.
-        final_correction = self._deskew_correction(state)
+        final_deskewing = self._deskew_coefficients(state)
         half_sweep = float(np.ptp(list(self._frame.sweep or [0.0]))) / 2
-        skew = registration.size_of(final_correction[0] - correction[0]) * half_sweep
+        skew = registration.size_of(final_deskewing[0] - deskewing[0]) * half_sweep
         if skew > PARAMETERS.converged and self._track.knows_velocity:
-            points = self._deskewed(final_correction)
+            points = self._deskewed(final_deskewing)
             fit = Registration(self._map, self._scan, points, uses_foliage=uses_foliage).refine(fit)
             measurement, conflict_m = self._scan_measurement(fit, guess, predicted, given)
             state = self._updated(prior, measurement, steps)
@@ -119,7 +119,7 @@ class Estimator:
             unregistered,
             state=state,
             noise=self._learnt_noise(predicted, state, given),
-            deskew_correction=final_correction,
+            deskew_coefficients=final_deskewing,
             points=points,
             fit=fit,
             scan_measurement=measurement,
@@ -147,22 +147,22 @@ class Estimator:
         has_leapt = is_moving and least < leap < PARAMETERS.jump[1] and norm(step.step.translation) > coasted
         return None if has_leapt else step
 
-    def _deskew_correction(self, state: FilterState) -> Doubles:
+    def _deskew_coefficients(self, state: FilterState) -> Doubles:
         """Return the motion during the sweep that the given poses miss, along the axes on which they are poor."""
         track = self._track
         imu = self._imu if track.imu.is_verified else None
         if not track.has_poses or (imu and imu.forces is not None and track.knows_velocity):
-            return deskew_correction(self._frame, self._middle, state, imu)
+            return deskew_coefficients(self._frame, self._middle, state, imu)
         doubt = track.noise.steps / (track.noise.steps + self._nominal)
         if imu:
             doubt[3:] = 1.0
         elif not is_tilted(self._middle.pose):
             doubt[3:5] = 1.0
-        return deskew_correction(self._frame, self._middle, state, imu) * doubt
+        return deskew_coefficients(self._frame, self._middle, state, imu) * doubt
 
-    def _deskewed(self, correction: Doubles) -> Doubles:
+    def _deskewed(self, deskewing: Doubles) -> Doubles:
         body = Transform.identity()
-        frame = SweepMotion(self._middle, body, correction).place_frame(self._frame)
+        frame = SweepMotion(self._middle, body, deskewing).place_frame(self._frame)
         return self._scan.in_body(frame, body, self._sensor.elevation)
 
     def _register(

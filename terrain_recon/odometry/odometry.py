@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.rotations import Doubles, is_tilted
@@ -223,12 +224,12 @@ class Odometry:
         return sample_scan(frame, self._settings.height_map, seconds)
 
     def _begin(self, frame: PosedFrame, middle: StampedPose, scan: SampledScan) -> _Update:
-        correction, corrected_at = self._inherited
+        local_from_given, corrected_at = self._inherited
         if corrected_at and _is_another_drive(corrected_at, frame):
-            correction = Transform.identity()
-        may_level = self._settings.corrects_position and not is_tilted(correction)
+            local_from_given = Transform.identity()
+        may_level = self._settings.corrects_position and not is_tilted(local_from_given)
         learnt = self._learnt if self._learnt and self._learnt.frame.given.stamp == middle.stamp else None
-        track, sweep, points, hindsight = begin_track(frame, middle, scan, correction, may_level, learnt)
+        track, sweep, points, hindsight = begin_track(frame, middle, scan, local_from_given, may_level, learnt)
         quality = FrameQuality(frame.frame.stamp, track.pose.translation, track.has_poses, restarted=True)
         return _Update(track, sweep, scan, points, quality, hindsight)
 
@@ -244,8 +245,10 @@ class Odometry:
             track = restarted(track, middle.stamp)
 
         # Along an axis on which the given poses are kept, so is their motion during the sweep.
-        correction = step.deskew_correction * (1 - track.agreement.gains) if track.has_poses else step.deskew_correction
-        sweep = SweepMotion(middle, track.pose, correction)
+        deskewing = (
+            step.deskew_coefficients * (1 - track.agreement.gains) if track.has_poses else step.deskew_coefficients
+        )
+        sweep = SweepMotion(middle, track.pose, deskewing)
         # The first scan was deskewed without knowing the velocity. This one takes its place in the local map.
         was_skewed = track.knows_velocity and not last.knows_velocity and not track.has_poses and bool(frame.sweep)
         points = scan.in_body(sweep.place_frame(frame), track.pose) if was_skewed else step.points
@@ -269,7 +272,7 @@ class Odometry:
         return _Update(track, sweep, scan, points, quality, hindsight, travelled, clears_map=gives_up or was_skewed)
 
 
-def _locked_axes(settings: Settings) -> Doubles:
+def _locked_axes(settings: Settings) -> NDArray[np.bool_]:
     """Return, for x, y, z, roll, pitch and yaw, whether the settings forbid correcting that axis."""
     if settings.corrects_position:
         return np.zeros(6, bool)

@@ -21,7 +21,7 @@ from terrain_recon.odometry.kalman import BIASES, GRAVITY_VECTOR, SIZE, TWIST, F
 from terrain_recon.odometry.levelling import contradicts_level, ground_normal, is_mounted_wrongly, lean_of, level_world
 from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.scan import SampledScan
-from terrain_recon.odometry.sweep import SweepMotion, deskew_correction
+from terrain_recon.odometry.sweep import SweepMotion, deskew_coefficients
 from terrain_recon.odometry.track import SensorHistory, Track
 from terrain_recon.sensors.frames import PosedFrame
 
@@ -43,7 +43,7 @@ class FirstFrame:
 
     given: StampedPose
     has_poses: bool
-    correction: Transform  # local_from_given, before any levelling
+    local_from_given: Transform  # before any levelling
     may_level: bool
     vertical: Vertical | None  # by the first readings, which also hold the vehicle's acceleration
     ground: Doubles | None  # the ground's normal in the body's axes
@@ -51,13 +51,13 @@ class FirstFrame:
 
     def track(self, twist: Doubles | None, vertical: Vertical | None, lacks_level: bool) -> Track:
         """Begin a track. The IMU or else the ground levels it if its poses lack a level, or the IMU contradicts it."""
-        given = self.correction @ self.given.pose
+        given = self.local_from_given @ self.given.pose
         by_imu = self.may_level and vertical is not None and (lacks_level or contradicts_level(given, *vertical))
-        levelled_from_given = self.correction
+        levelled_from_given = self.local_from_given
         if vertical and by_imu:
-            levelled_from_given = level_world(given, vertical.up) @ self.correction
+            levelled_from_given = level_world(given, vertical.up) @ self.local_from_given
         elif self.may_level and lacks_level and self.ground is not None:
-            levelled_from_given = level_world(given, self.ground) @ self.correction
+            levelled_from_given = level_world(given, self.ground) @ self.local_from_given
         pose = levelled_from_given @ self.given.pose
         state = _initial_state(pose, twist, vertical.up if vertical else None)
         return Track(
@@ -158,11 +158,11 @@ def begin_track(
     frame: PosedFrame,
     middle: StampedPose,
     scan: SampledScan,
-    correction: Transform,
+    local_from_given: Transform,
     may_level: bool,
     learnt: Hindsight | None,
 ) -> Beginning:
-    """Begin at the given pose with this correction, and with what an earlier pass over these frames has `learnt`."""
+    """Begin at the given pose, moved to the local frame, with what an earlier pass over these frames has `learnt`."""
     has_poses = frame.aiding.has_poses
     points = scan.in_body(frame, middle.pose)
     around = _around_sensor(scan, points)
@@ -175,26 +175,26 @@ def begin_track(
             vertical = Vertical(up, PARAMETERS.initial_acceleration / GRAVITY)
     ground = ground_normal(around) if may_level and not is_tilted(middle.pose) else None
     duration = float(np.ptp(list(frame.sweep or [0.0])))
-    first = FirstFrame(middle, has_poses, correction, may_level, vertical, ground, duration)
+    first = FirstFrame(middle, has_poses, local_from_given, may_level, vertical, ground, duration)
 
-    sweep_correction = np.zeros((2, 6))
+    deskewing = np.zeros((2, 6))
     if learnt is None:
         track = replace(first.track(None, vertical, lacks_level=not has_poses), imu=imu)
     else:
         track = learnt.revised(first)
-        sweep_correction = deskew_correction(
+        deskewing = deskew_coefficients(
             frame, middle, track.state, track.imu.readings(frame.aiding.imu, middle.stamp, 0.0)
         )
         if has_poses:
-            sweep_correction *= track.agreement.comparison.unexplained > 0
-        points = scan.in_body(SweepMotion(middle, track.pose, sweep_correction).place_frame(frame), track.pose)
+            deskewing *= track.agreement.comparison.unexplained > 0
+        points = scan.in_body(SweepMotion(middle, track.pose, deskewing).place_frame(frame), track.pose)
         if ground is not None:  # The deskewed scan shows it more truly.
             first = replace(first, ground=ground_normal(_around_sensor(scan, points)))
             track = learnt.revised(first)
     track = replace(track, sensors={frame.frame.topic: SensorHistory(track.state.pose)})
     passes = learnt.passes + 1 if learnt else 1
     hindsight = None if learnt and learnt.is_final else Hindsight(first, track, track, passes=passes)
-    return Beginning(track, SweepMotion(middle, track.pose, sweep_correction), points, hindsight)
+    return Beginning(track, SweepMotion(middle, track.pose, deskewing), points, hindsight)
 
 
 def restarted(track: Track, stamp: int) -> Track:

@@ -20,15 +20,15 @@ class SweepMotion:
 
     given: StampedPose  # the body in the middle of the sweep; with no poses, it stays at the origin
     pose: Transform  # where the body really was then
-    correction: (
+    deskewing: (
         Doubles  # (2, 6): the coefficients of t and t² of a translation and a rotation vector, in the body's axes
     )
 
     def place(self, given: Transform, stamp: int) -> Transform:
         """Return the true pose of something that the given poses put at `given` at a stamp near the sweep."""
         seconds = (stamp - self.given.stamp) / SECOND
-        correction = seconds * (self.correction[0] + seconds * self.correction[1])
-        return self.pose @ Transform(so3_exp(correction[3:]), correction[:3]) @ self.given.pose.inverse() @ given
+        deskewing = seconds * (self.deskewing[0] + seconds * self.deskewing[1])
+        return self.pose @ Transform(so3_exp(deskewing[3:]), deskewing[:3]) @ self.given.pose.inverse() @ given
 
     def place_frame(self, frame: PosedFrame) -> PosedFrame:
         stamp = frame.frame.stamp
@@ -46,7 +46,7 @@ def middle_of_sweep(frame: PosedFrame) -> StampedPose:
     return StampedPose(frame.frame.stamp + round(middle * SECOND), _given_body(frame, middle))
 
 
-def deskew_correction(frame: PosedFrame, middle: StampedPose, state: FilterState, imu: ImuReadings | None) -> Doubles:
+def deskew_coefficients(frame: PosedFrame, middle: StampedPose, state: FilterState, imu: ImuReadings | None) -> Doubles:
     """Return how the filter's motion during the sweep differs from that of the given poses, for `SweepMotion`."""
     offset = (frame.frame.stamp - middle.stamp) / SECOND
     if frame.sweep and len(frame.sweep) > 2:
@@ -57,8 +57,8 @@ def deskew_correction(frame: PosedFrame, middle: StampedPose, state: FilterState
     else:
         ends = dict.fromkeys(_INSTANT_SWEEP, Transform.identity())
     to_body = state.pose.inverse()
-    correction = [to_body @ pose_at(state, seconds, imu) @ given.inverse() for seconds, given in ends.items()]
-    values = [np.concatenate([each.translation, so3_log(each.rotation)]) for each in correction]
+    deskewing = [to_body @ pose_at(state, seconds, imu) @ given.inverse() for seconds, given in ends.items()]
+    values = [np.concatenate([each.translation, so3_log(each.rotation)]) for each in deskewing]
     return np.linalg.solve([[seconds, seconds**2] for seconds in ends], values)
 
 

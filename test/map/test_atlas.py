@@ -73,7 +73,7 @@ def test_a_moved_keyframe_takes_its_ground_and_structure_along_and_says_which_ti
     before, earlier = set(atlas.graph.keys()), atlas.graph.snapshot()
     move = Transform.from_euler((500_000.03, 5_500_000, 100), 0.01, -0.02, 0.7)
     atlas.move({0: move})
-    assert set(atlas.graph.snapshot().changes_since(earlier).cells) == before | set(atlas.graph.keys())
+    assert set(atlas.graph.snapshot().changes_since(earlier).flips_by_tile) == before | set(atlas.graph.keys())
     assert not before & set(atlas.graph.keys())
     found = read_region(atlas.graph, *cell_span(atlas.graph.bounds(), 0.1), layer="ground")
     x, y = (axis[found.measured] for axis in np.meshgrid(*found.centers()))
@@ -198,7 +198,7 @@ def test_an_undo_leaves_the_atlas_as_it_was():
     checkpoint.roll_back()
     assert (atlas.graph.keys(), len(atlas.keyframes), dict(atlas.records)) == ([(0, 0)], 1, {"kept": b"old"})
     assert heights_at(atlas.graph, [(1.05, 1.05)]) == pytest.approx(ramp(1.05, 1.05))
-    assert set(atlas.graph.snapshot().changes_since(earlier).cells) == {(0, 0), (5, 5)}
+    assert set(atlas.graph.snapshot().changes_since(earlier).flips_by_tile) == {(0, 0), (5, 5)}
 
 
 @pytest.mark.parametrize("structure_only, left", [(True, 0.0), (False, np.nan)])

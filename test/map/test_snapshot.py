@@ -49,7 +49,7 @@ def test_a_snapshot_is_not_changed_by_fusion_a_move_or_a_removal():
     assert fused.changes_since(before) == ({(0, 0): 7}, {})
     was, now = moved.changes_since(fused).moves[0, 0]
     assert (was.translation[2], now.translation[2]) == (0, 2)
-    assert set(moved.changes_since(fused).cells) == {(0, 0), (1, 0)}
+    assert set(moved.changes_since(fused).flips_by_tile) == {(0, 0), (1, 0)}
 
 
 def test_a_snapshot_keeps_a_submap_that_was_paged_out_and_then_replaced_in_the_file(tmp_path):
@@ -69,11 +69,11 @@ def test_a_lag_delays_changes_to_an_active_submap_but_never_a_new_one():
     empty = atlas.graph.snapshot(lag=1e6)
     atlas.activate((0, 0), 0.0)
     first = atlas.graph.snapshot(lag=1e6)
-    assert list(first.changes_since(empty).cells) == first.keys() == [(0, 0)]
+    assert list(first.changes_since(empty).flips_by_tile) == first.keys() == [(0, 0)]
     atlas.touch({(0, 0): 3})
-    assert atlas.graph.snapshot(lag=1e6).changes_since(first).cells == {}
+    assert atlas.graph.snapshot(lag=1e6).changes_since(first).flips_by_tile == {}
     atlas.touch({(0, 0): 4})
-    assert atlas.graph.snapshot().changes_since(first).cells == {(0, 0): 7}
+    assert atlas.graph.snapshot().changes_since(first).flips_by_tile == {(0, 0): 7}
 
 
 def test_a_snapshot_takes_no_more_memory_in_a_larger_map():
@@ -83,7 +83,7 @@ def test_a_snapshot_takes_no_more_memory_in_a_larger_map():
         before = atlas.graph.snapshot()
         tracemalloc.start()
         atlas.touch({(0, 0): 1})
-        assert atlas.graph.snapshot().changes_since(before).cells == {(0, 0): 1}
+        assert atlas.graph.snapshot().changes_since(before).flips_by_tile == {(0, 0): 1}
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return peak

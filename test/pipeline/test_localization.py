@@ -223,7 +223,7 @@ def test_a_paused_mapper_tracks_and_sees_but_adds_nothing(tmp_path):
         if number == 11 * RATE:
             assert costs_at(pipeline.snapshot(), [(21, 2.1)], weave(5.4) @ drifting(5.4).inverse()) == [100]
         if number == 12 * RATE:
-            assert not pipeline.graph.snapshot().changes_since(tiles).cells
+            assert not pipeline.graph.snapshot().changes_since(tiles).flips_by_tile
             pipeline.pause(False)
         pipeline.feed(raw)
     pipeline.close()

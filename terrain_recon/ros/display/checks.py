@@ -158,7 +158,7 @@ def _swept(view: DisplayView, path: Path, footprint: BaseGeometry) -> BaseGeomet
         view.snapshot.frames.body: view.vehicle.pose,
         view.map_frame: Transform.identity(),
         view.pose_frame: Transform.identity(),
-        view.poses_frame: view.correction,
+        view.poses_frame: view.map_from_poses,
     }
     if frame not in known:
         raise InputError(f"The path is in the frame {frame}; send it in {' or '.join(known)}.")

@@ -56,7 +56,7 @@ class CostmapLayer(DisplayLayer):
     def update(self, view: DisplayView) -> None:
         node = view.settings.node
         snapshot = view.snapshot
-        self._local.follow(snapshot, view.correction)
+        self._local.follow(snapshot, view.map_from_poses)
         version = (view.frame_stamp, snapshot.is_found, node.window, view.settings.vehicle)
         due = [
             (publisher, make)
@@ -67,7 +67,7 @@ class CostmapLayer(DisplayLayer):
             return
         side = min(max(round(node.window / view.tiles.resolution), 1), MOST_WINDOW_CELLS)
         zones = self._keep_out.zones(view)
-        local = self._local.read(snapshot, view.vehicle.pose, view.correction, side, view.settings.vehicle, zones)
+        local = self._local.read(snapshot, view.vehicle.pose, view.map_from_poses, side, view.settings.vehicle, zones)
         for publisher, make in due:
             if (message := make(view, local)) is not None:
                 publisher.publish(message)

@@ -38,7 +38,7 @@ class GlobalCostmapLayer(DisplayLayer):
 
     def update(self, view: DisplayView) -> None:
         snapshot = view.snapshot
-        self._local.follow(snapshot, view.correction)
+        self._local.follow(snapshot, view.map_from_poses)
         if not self._publisher.is_watched:
             return
         vehicle = view.settings.vehicle
@@ -54,8 +54,8 @@ class GlobalCostmapLayer(DisplayLayer):
             return
         if snapshot.is_found:
             side = round(_NEAR_M / view.tiles.resolution)
-            local = self._local.read(snapshot, view.vehicle.pose, view.correction, side, vehicle, zones, False)
-            grid.paste(local, view.correction)
+            local = self._local.read(snapshot, view.vehicle.pose, view.map_from_poses, side, vehicle, zones, False)
+            grid.paste(local, view.map_from_poses)
         frame, origin = view.global_frame
         corner = np.append(grid.corner * grid.cell_size, view.focus.pose.translation[2]) - origin
         self._publisher.publish(occupancy_grid(grid.costs, grid.cell_size, corner, view.frame_stamp, frame))

@@ -122,7 +122,7 @@ class TerrainLayer(DisplayLayer):
                 self._publisher.publish(message)
             self._sent_at = time.monotonic()
             self._must_clear = False
-        self._textures.update(view, self._mesh, changes.cells, may_work=share == _MOST_CPU)
+        self._textures.update(view, self._mesh, changes.flips_by_tile, may_work=share == _MOST_CPU)
         self._sent_in_full = view.tiles if self._mesh.idle and self._textures.is_idle else None
         if self._mesh.is_behind:
             self._caught_up.clear()

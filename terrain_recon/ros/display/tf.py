@@ -51,7 +51,7 @@ class TfLayer(DisplayLayer):
         stamp = self._stamp_for(view)
         corrections = []
         if view.may_link_map and display != view.poses_frame:
-            corrections = [(view.poses_frame, display, view.correction.inverse() @ map_from_display)]
+            corrections = [(view.poses_frame, display, view.map_from_poses.inverse() @ map_from_display)]
         if view.uncorrected_pose is None:  # With no correction, the link to the display frame never changes.
             if corrections and not self._has_sent_static:
                 self._static = self._static or self._node.create_publisher(tf_class, "/tf_static", latched())
@@ -88,7 +88,7 @@ class TfLayer(DisplayLayer):
             link = (view.map_frame, root, view.vehicle.pose @ body_from_root)
             return tf_readings(stamp, [link]) if root != view.map_frame else []
         if view.publishes_map_link:
-            return tf_readings(stamp + _VALID_FOR, [(MAP_FRAME, view.poses_frame, view.correction)])
+            return tf_readings(stamp + _VALID_FOR, [(MAP_FRAME, view.poses_frame, view.map_from_poses)])
         if view.settings.position.publish_tf and view.poses_frame != MAP_FRAME and not self._has_warned_of_parent:
             self._has_warned_of_parent = True
             self._node.warn(f"Another node gives {view.poses_frame} a parent, so the mapper publishes none.")

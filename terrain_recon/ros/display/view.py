@@ -50,7 +50,7 @@ class DisplayView:
         return self.map_frame if self.uncorrected_pose is None else self.snapshot.frames.poses
 
     @property
-    def correction(self) -> Transform:
+    def map_from_poses(self) -> Transform:
         """The transform from `poses_frame` to the map frame, as it is at the vehicle."""
         uncorrected = self.uncorrected_pose
         return Transform.identity() if uncorrected is None else self.vehicle.pose @ uncorrected.inverse()
