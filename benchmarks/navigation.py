@@ -31,6 +31,7 @@ _FAR_AHEAD = (45.0, 0.0)
 _SERVICES = ("step_out", "stop_lidar", "start_lidar")
 _TIME_TO_STOP = 3 * SECOND
 _LONGEST_LAG = SECOND // 4
+_RARELY = 3600  # s between saves, which would otherwise take a large share of a slowed run
 _CRUISING = 0.45  # m/s
 _ARRIVED = 0.8  # m, in the true world; the map of a drive drifts a little
 
@@ -140,7 +141,7 @@ def slowed(rate: float, folder: Path) -> dict[str, object]:
     }
     (folder / "nav2.yaml").write_text(yaml.safe_dump(nav2))
     node = {"window_period": Settings().node.window_period / rate, "max_delay": 600}
-    (folder / "mapper.yaml").write_text(yaml.safe_dump({"node": node}))
+    (folder / "mapper.yaml").write_text(yaml.safe_dump({"node": node, "store": {"save_period": _RARELY}}))
     return {"use_sim_time": True, "nav2_config": folder / "nav2.yaml", "config": folder / "mapper.yaml"}
 
 

@@ -2,6 +2,8 @@
 
 import ast
 import importlib.util
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,8 +11,12 @@ from pathlib import Path
 
 import pytest
 import yaml
+from follower import map_the_course, pose_of
+from geometry_msgs.msg import PoseStamped
 from map_checks import assert_same_map
+from nav_msgs.msg import Odometry
 from ros_rig import wait_for
+from std_msgs.msg import String
 
 from terrain_recon.config.parameter_file import load_settings
 from terrain_recon.config.settings import Settings
@@ -21,6 +27,11 @@ needs_launch = pytest.mark.skipif(
     not (shutil.which("ros2") and shutil.which("terrain_mapper") and importlib.util.find_spec("launch_ros")),
     reason="it needs `ros2 launch` and a sourced workspace",
 )
+
+
+def has_nav2():
+    prefixes = os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
+    return any(Path(prefix, "share/nav2_bt_navigator").is_dir() for prefix in prefixes)
 
 
 def launch(rig, name, **arguments):
@@ -53,6 +64,39 @@ def test_live_saves_when_it_is_stopped(rig, tmp_path, lidar_drive):
     assert run.stop() == 0, run.log
     with open_map(tmp_path / "live.terrain") as terrain:
         assert len(terrain.graph)
+
+
+@needs_launch
+def test_localize_finds_the_robot_and_only_reads_the_map(rig, tmp_path):
+    refused = launch(rig, "localize", map=tmp_path / "absent.terrain")
+    assert refused.popen.wait(120) == 1
+    assert "absent.terrain" in refused.log and "Traceback" not in refused.log
+
+    course = map_the_course(tmp_path / "course.terrain")
+    before = course.read_bytes()
+    poses = rig.record(Odometry, "/terrain/pose")
+    run = launch(rig, "localize", map=course).wait_for_log("Ready")
+    rig.start("simulator", {"start": "9,-2,0", "rate": 0.5})
+    assert pose_of(wait_for(poses.copy, 300)[0]).translation[:2] == pytest.approx((9, 0), abs=0.2)
+    assert run.stop() == 0, run.log
+    assert course.read_bytes() == before
+
+
+@needs_launch
+@pytest.mark.skipif(not has_nav2(), reason="it needs Nav2")
+def test_the_simulated_robot_drives_to_a_goal_as_rviz_sends_it(rig):
+    states = rig.record(String, "/simulator/state")
+    goals = rig.node.create_publisher(PoseStamped, "/goal_pose", 1)
+    run = launch(rig, "simulation").wait_for_log("Managed nodes are active")
+    goal = PoseStamped()
+    goal.header.frame_id = "terrain"
+    goal.header.stamp = rig.node.get_clock().now().to_msg()
+    goal.pose.position.x = 3.0
+    wait_for(goals.get_subscription_count)
+    goals.publish(goal)
+    run.wait_for_log("Goal succeeded")
+    assert json.loads(states[-1].data)["x"] == pytest.approx(3, abs=0.5)
+    assert run.stop() == 0, run.log
 
 
 @needs_launch
