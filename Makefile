@@ -12,7 +12,7 @@ unexport PYTHONPATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH LD_LIBRARY_PATH RMW_IMPL
 unexport PYTHONDONTWRITEBYTECODE
 export ROS_AUTOMATIC_DISCOVERY_RANGE ?= LOCALHOST
 
-.PHONY: install demo lint test benchmark
+.PHONY: install demo lint test test-kilted benchmark
 
 install: $(INSTALLED)
 	@$(BIN)/python tools/generate_interfaces.py
@@ -41,6 +41,9 @@ lint: install
 # Sorted by their number of tests, the slow ROS files would come last, and all but one worker would wait for them.
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+test-kilted: install
+	sh tools/test_kilted.sh
 
 benchmark: install
 	$(BIN)/python -m benchmarks
