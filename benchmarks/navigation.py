@@ -31,6 +31,7 @@ _FAR_AHEAD = (45.0, 0.0)
 _SERVICES = ("step_out", "stop_lidar", "start_lidar")
 _TIME_TO_STOP = 3 * SECOND
 _LONGEST_LAG = SECOND // 4
+_LONGEST_HOLD = 5.0  # s
 _RARELY = 3600  # s between saves, which would otherwise take a large share of a slowed run
 _CRUISING = 0.45  # m/s
 _ARRIVED = 0.8  # m, in the true world; the map of a drive drifts a little
@@ -58,6 +59,8 @@ class Trial:
         self._stamps = {"/points": 0, "/terrain/obstacles": 0}
         for topic in self._stamps:
             rig.node.create_subscription(PointCloud2, topic, functools.partial(self._keep_pace, topic), 5, raw=True)
+        # Fast DDS can block the mapper's publishing until a stopped peer runs again, so no hold may last.
+        rig.node.create_timer(_LONGEST_HOLD, lambda: self._simulator.popen.send_signal(signal.SIGCONT))
         wait_for(self._goals.get_subscription_count)
         time.sleep(3)  # as a user would take to click
 

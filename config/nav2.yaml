@@ -147,4 +147,5 @@ behavior_server:
 lifecycle_manager:
   ros__parameters:
     autostart: true
+    bond_timeout: 20.0  # s; with the default of 4, a busy computer shuts Nav2 down. A server that exits ends the launch.
     node_names: [controller_server, planner_server, behavior_server, bt_navigator]
