@@ -19,7 +19,7 @@ class StoredLocalMap:
 
     keys: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     counts: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))
-    points: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 3), np.float32))
+    points: NDArray[np.float16] = field(default_factory=lambda: np.zeros((0, 3), np.float16))
     last_seen: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
     odometer: float = 0.0
 
@@ -55,7 +55,7 @@ class LocalMap:
 
     def stored(self) -> StoredLocalMap:
         used = slice(self.cells)
-        points = self.grid.points[used].reshape(-1, 3).compress(self._filled().ravel(), axis=0)
+        points = self.grid.points[used].reshape(-1, 3).compress(self._filled().ravel(), axis=0).astype(np.float16)
         return StoredLocalMap(
             self.grid.keys[used], self.grid.counts[used], points, self.grid.last_seen[used], self._odometer
         )

@@ -18,6 +18,7 @@ from terrain_recon.runtime.jit import inlined, lean_kernel
 LEVELS = 6
 FINEST_RADIUS = 0.1  # m; it doubles from each level to the next
 CELL_POINTS = 24
+_FINEST_STEP = 2.0**-13  # m, of the coordinates on the finest level
 _SPACING = 0.42  # radii between the points of a level
 _RANGE_IN_RADII = 45.0  # farther from the sensor, returns are too sparse to fill a level
 _RADIUS_IN_SIGMAS = 6.0  # a smaller neighbourhood would show noise and not a surface
@@ -61,6 +62,13 @@ def level_for(radius: float) -> int:
 def finest_level(squared_range: float, variance: float) -> int:
     """Return the finest level that suits a point of this range and noise."""
     return level_for(max(math.sqrt(squared_range) / _RANGE_IN_RADII, _RADIUS_IN_SIGMAS * math.sqrt(variance)))
+
+
+@inlined
+def _rounded(offset: float, level: int) -> float:
+    """Round an offset within a cell to 11 bits, so that the map file can hold it exactly as a half float."""
+    step = _FINEST_STEP * (1 << level)
+    return round(offset / step) * step
 
 
 @inlined
@@ -179,9 +187,9 @@ def insert_points(
                 dz = stored[row, other, 2] - np.float32(z - k * side)
                 is_covered |= dx * dx + dy * dy + dz * dz < np.float32(spacing * spacing)
             if not is_covered and gather(grid, level, x, y, z, spacing, scratch) == 0:
-                stored[row, counts[row], 0] = x - i * side
-                stored[row, counts[row], 1] = y - j * side
-                stored[row, counts[row], 2] = z - k * side
+                stored[row, counts[row], 0] = _rounded(x - i * side, level)
+                stored[row, counts[row], 1] = _rounded(y - j * side, level)
+                stored[row, counts[row], 2] = _rounded(z - k * side, level)
                 counts[row] += 1
             elif index % 16:
                 # The coarser levels have had a point from here. A few points go on, to keep their cells in use.
