@@ -13,7 +13,7 @@ import numpy as np
 from terrain_recon.config.node import MeshSettings
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.region import Region
-from terrain_recon.mesh.shading import shaded_colors
+from terrain_recon.mesh.shading import base_colors, shade
 from terrain_recon.mesh.triangulation import Mesh, triangulate
 
 SIDE = 1024  # cells
@@ -112,5 +112,5 @@ class Quadtree:
         settings = MeshSettings()
         region = Region(column, row, RESOLUTION, height, height, color, known, known, height * np.nan)
         self.meshes[row, column] = triangulate(
-            region, settings.tolerance, shaded_colors(region), settings.color_tolerance
+            region, settings.tolerance, shade(region, base_colors(region)), settings.color_tolerance
         )

@@ -64,7 +64,8 @@ class LoopClosing:
     ) -> bool:
         """Search for a cloud among older ones. If that closes a loop, optimise the pose graph and return True.
 
-        `drift_length_limit` is the most drift that GNSS leaves, and `rival_score` how well the given poses fit the map.
+        A drift length is the metres driven along the shortest path through the pose graph. With GNSS, none counts as
+        more than `drift_length_limit`. `rival_score` is how well the given poses fit the map.
         `is_lost` says that those poses are in another frame than the map, or contradict it.
         """
         pose_graph = self._pose_graph

@@ -60,7 +60,7 @@ class PoseGraph:
             self.begin_session(np.mean(corners or [(0, 0, 0)], axis=0))
 
     def apply_corrections(self, atlas: Atlas) -> None:
-        """Move and hide the atlas's keyframes as the graph now has them, and hand over the changed records."""
+        """Move and hide the atlas's keyframes as the pose graph has them, and hand over the changed records."""
         atlas.move({keyframe: self.correction(keyframe) for keyframe in sorted(self._moved)})
         atlas.hide(atlas.keyframes.hidden - self.hidden, False)
         atlas.hide(self.hidden)

@@ -112,7 +112,7 @@ class Atlas:
         return key in self.active or self._reusable(key) is not None
 
     def touch(self, changes: Mapping[TileKey, int]) -> None:
-        """Note that these active submaps have changed, each in so many cells that would show."""
+        """Note that these active submaps have changed, each with about so many voxels or cells that came or went."""
         self._unsaved_active.update(changes)
         self.graph.touch({self.active[key].number: count for key, count in changes.items()})
 

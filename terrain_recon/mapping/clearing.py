@@ -20,7 +20,7 @@ from terrain_recon.mapping.voxel_table import BATCH, Floats, Table, mark_changed
 from terrain_recon.runtime.intrinsics import larger
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.points.range_image import FreeSpace, has_ray_near, ranges_towards
-from terrain_recon.sensors.points.scan import Scan
+from terrain_recon.sensors.points.scan import Scan, ScanNoise
 
 f32 = np.float32
 
@@ -70,7 +70,7 @@ def add_earlier_misses(
 
 @kernel
 def _overshoot(
-    xyz: Floats, count: int, offset: Floats, free: FreeSpace, noise: Floats, reach: float, result: Floats
+    xyz: Floats, count: int, offset: Floats, free: FreeSpace, noise: ScanNoise, reach: float, result: Floats
 ) -> None:
     """Fill `result` with how far the image's rays went past each position, beyond the margin. Positive is a miss.
 
@@ -80,8 +80,8 @@ def _overshoot(
     ys = xyz[1, :count]
     zs = xyz[2, :count]
     ranges_towards(free.ranges, free.first_row, xs, ys, zs, offset, 0.0, result)
-    least_margin = f32(_MARGIN) + f32(_MARGIN_SIGMAS) * noise[0]
-    growth = f32(_MARGIN_SIGMAS) * noise[1]
+    least_margin = f32(_MARGIN) + f32(_MARGIN_SIGMAS) * noise.range_sigma
+    growth = f32(_MARGIN_SIGMAS) * noise.range_sigma_growth
     east = offset[0]
     north = offset[1]
     up = offset[2]
@@ -96,7 +96,7 @@ def _overshoot(
 
 
 @inlined
-def _only_grazes(xyz: Floats, index: int, overshoot: float, angle_sigma: float) -> bool:
+def _only_grazes(xyz: Floats, index: int, overshoot: float, angle_sigma: np.float32) -> bool:
     """Return whether a ray ended so little beneath the ground at a position that an error of attitude explains it.
 
     A ray meets far ground at a shallow angle, so a few centimetres of height let it run on for metres.
@@ -109,7 +109,8 @@ def _only_grazes(xyz: Floats, index: int, overshoot: float, angle_sigma: float) 
 def _would_have_hit(voxel: Any, xyz: Floats, index: int, offset: Floats, free: FreeSpace) -> bool:
     """Return whether a ray went through the very space that the voxel's thing takes up, and not just close by.
 
-    A boom is wide only when it is seen from the front, so a thing counts as little wider than it is tall.
+    A boom is wide only when it is seen from the front, so a thing counts as little wider than it is tall. The ground is
+    wide, so any ray counts for it.
     """
     up = max(f32(EXTENT_STEP / 2) * voxel.tallness - f32(_OFF_CENTRE), f32(_RAY_RADIUS))
     across = min(
@@ -160,7 +161,7 @@ def _add_misses(
     corners: Floats,
     sizes: Floats,
     free: FreeSpace,
-    noise: Floats,
+    noise: ScanNoise,
     reach: float,
     min_log_odds: int,
     scan_number: int,
@@ -187,7 +188,7 @@ def _add_misses(
                 if overshoot[index] > 0 and batch[index].log_odds > min_log_odds:
                     voxel = batch[index]
                     is_ground = voxel.ground_share >= MIN_GROUND_SHARE
-                    if is_ground and _only_grazes(xyz, index, overshoot[index], noise[2]):
+                    if is_ground and _only_grazes(xyz, index, overshoot[index], noise.angle_sigma):
                         continue
                     if not _would_have_hit(voxel, xyz, index, no_offset, free):
                         continue
@@ -211,7 +212,7 @@ def _add_misses_to_new(
     sizes: Floats,
     offset: Floats,
     free: FreeSpace,
-    noise: Floats,
+    noise: ScanNoise,
     min_log_odds: int,
 ) -> None:
     xyz = np.empty((3, BATCH), np.float32)

@@ -30,7 +30,7 @@ from terrain_recon.mapping.voxel_table import Floats, Table, first_slot, mark_ch
 from terrain_recon.runtime.intrinsics import AHEAD, larger, prefetch, smaller
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 from terrain_recon.sensors.points.labels import NON_GROUND, REFLECTION, UNUSED
-from terrain_recon.sensors.points.scan import Scan
+from terrain_recon.sensors.points.scan import Scan, ScanNoise
 
 f32 = np.float32
 Bytes = NDArray[np.uint8]
@@ -120,7 +120,7 @@ def _add_returns(
     labels: Bytes,
     thing_extents: Bytes,
     measurements: tuple[Any, ...],
-    noise: Floats,
+    noise: ScanNoise,
     no_sums: Records,
 ) -> None:
     """Update each slab that was `hit`. Its row of `spans` says where its points begin and end in `order`."""
@@ -239,7 +239,9 @@ def _sigma_index(variance: Any) -> int:
 
 
 @lean_kernel
-def _update_voxels(voxels: Records, corner: Floats, sizes: Floats, indices: Keys, sums: Records, noise: Floats) -> int:
+def _update_voxels(
+    voxels: Records, corner: Floats, sizes: Floats, indices: Keys, sums: Records, noise: ScanNoise
+) -> int:
     """Add each row of `sums` to its voxel as one hit. Returns how many log-odds changed their sign."""
     flipped = 0
     for row in range(len(indices)):
@@ -253,8 +255,12 @@ def _update_voxels(voxels: Records, corner: Floats, sizes: Floats, indices: Keys
         z = corner[2] + f32((key & LEVEL_MASK) - ZERO_LEVEL) * sizes[1]
         squared_run = x * x + y * y
         squared_range = squared_run + z * z + f32(1e-6)
-        along = noise[0] + noise[1] * squared_range
-        variance = along * along * z * z / squared_range + noise[2] * noise[2] * squared_run + f32(_MIN_SIGMA**2)
+        along = noise.range_sigma + noise.range_sigma_growth * squared_range
+        variance = (
+            along * along * z * z / squared_range
+            + noise.angle_sigma * noise.angle_sigma * squared_run
+            + f32(_MIN_SIGMA**2)
+        )
 
         # Both weights are taken relative to the better of the two sigmas.
         sigma = _sigma_index(variance)

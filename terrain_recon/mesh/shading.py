@@ -90,11 +90,6 @@ def _painted_points(
     return colors
 
 
-def shaded_colors(region: Region, mode: str = "camera") -> NDArray[np.uint8]:
-    """Return `base_colors` with hill shading."""
-    return shade(region, base_colors(region, mode))
-
-
 def shade(region: Region, colors: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Light `colors` in place by the region's slopes. Level ground keeps its colour."""
     _light(region.height, region.resolution, colors)

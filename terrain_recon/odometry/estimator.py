@@ -109,8 +109,8 @@ class Estimator:
         # 5. If that shows another velocity than the scan was deskewed with, deskew it and update once more.
         final_deskewing = self._deskew_coefficients(state)
         half_sweep = float(np.ptp(list(self._frame.sweep or [0.0]))) / 2
-        skew = registration.size_of(final_deskewing[0] - deskewing[0]) * half_sweep
-        if skew > PARAMETERS.converged and self._track.knows_velocity:
+        distortion_m = registration.size_of(final_deskewing[0] - deskewing[0]) * half_sweep
+        if distortion_m > PARAMETERS.converged and self._track.knows_velocity:
             points = self._deskewed(final_deskewing)
             fit = Registration(self._map, self._scan, points, uses_foliage=uses_foliage).refine(fit)
             measurement, conflict_m = self._scan_measurement(fit, guess, predicted, given)
@@ -153,12 +153,14 @@ class Estimator:
         imu = self._imu if track.imu.is_verified else None
         if not track.has_poses or (imu and imu.forces is not None and track.knows_velocity):
             return deskew_coefficients(self._frame, self._middle, state, imu)
-        doubt = track.noise.steps / (track.noise.steps + self._nominal)
+        # This is each axis's share of the motion that is taken from the filter. It grows with the given steps' proven
+        # noise. A gyro gives all of the rotation, and planar poses give no roll or pitch.
+        shares = track.noise.steps / (track.noise.steps + self._nominal)
         if imu:
-            doubt[3:] = 1.0
+            shares[3:] = 1.0
         elif not is_tilted(self._middle.pose):
-            doubt[3:5] = 1.0
-        return deskew_coefficients(self._frame, self._middle, state, imu) * doubt
+            shares[3:5] = 1.0
+        return deskew_coefficients(self._frame, self._middle, state, imu) * shares
 
     def _deskewed(self, deskewing: Doubles) -> Doubles:
         body = Transform.identity()

@@ -1,6 +1,6 @@
 """The state of the odometry's error-state Kalman filter, and its measurement updates.
 
-The design is that of FAST-LIO2 (Xu et al., 2022): pose, velocity, the IMU's biases and gravity. Two things are
+The state is that of FAST-LIO2 (Xu et al., 2022): pose, velocity, the IMU's biases and gravity. Two things are
 added: the angular velocity, for running without an IMU, and a copy of the previous pose, so that a relative motion can
 be a measurement (stochastic cloning; Roumeliotis and Burdick, 2002).
 

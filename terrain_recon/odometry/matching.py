@@ -30,6 +30,7 @@ Floats = NDArray[np.float32]
 
 # The rows of an array of matches. The first six are the residual's derivatives by a translation and a rotation of the
 # body, so the first three are also the normal. OFFSET is three rows: the point less the body's position.
+NORMAL_Z = 2
 RESIDUAL = 6
 VARIANCE = 7  # of the residual
 NORMAL_VARIANCE = 8  # rad²

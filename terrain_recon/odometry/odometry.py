@@ -244,7 +244,8 @@ class Odometry:
         if gives_up:
             track = restarted(track, middle.stamp)
 
-        # Along an axis on which the given poses are kept, so is their motion during the sweep.
+        # Along an axis on which the given poses are kept, so is their motion during the sweep. That holds for the
+        # frame that mapping gets; registration has used the filter's own deskewing.
         deskewing = (
             step.deskew_coefficients * (1 - track.agreement.gains) if track.has_poses else step.deskew_coefficients
         )

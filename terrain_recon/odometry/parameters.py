@@ -44,7 +44,8 @@ class OdometryParameters(NamedTuple):
     # Registration
     rounds: int = 10  # of matching, at most
     reweightings: int = 3  # on the matches of one round
-    converged: float = 0.02  # m; a round that moves the points less is the last
+    last_round: float = 0.05  # m; a fine round that moves the points less is the last
+    converged: float = 0.02  # m; a smaller shift of the points is not worth deskewing or tracking them again
     loose_prior: float = 0.05  # m; the predicted pose holds a registration no tighter than this
     kernel_width: float = 2.0  # sigmas at which a match's weight has fallen to a quarter
     least_normal_sigma: float = 0.02  # rad

@@ -1,7 +1,8 @@
 """Registers a scan to the local map by point-to-plane ICP, and says how well that fixes each direction of the pose.
 
-This is the iterated update of the Kalman filter: each round matches the points anew and takes Gauss-Newton steps on
-their residuals and the predicted pose. The robust kernel narrows from round to round (graduated non-convexity).
+Each round matches the points anew and takes Gauss-Newton steps on their residuals, with only a loose prior at the
+guess. The robust kernel narrows from round to round (graduated non-convexity). The result is a `PoseMeasurement` for
+`kalman.update_with_pose`, so the filter's own covariance comes in only afterwards.
 """
 
 import math
@@ -20,6 +21,7 @@ from terrain_recon.odometry.matching import (
     IS_FOLIAGE,
     MATCH_ROWS,
     NORMAL_VARIANCE,
+    NORMAL_Z,
     OFFSET,
     RESIDUAL,
     SHARE,
@@ -59,7 +61,7 @@ class ScanFit:
     pose: Transform
     matches: Doubles  # as `match_points` gives them, with the residuals at `pose`
     derivatives: Doubles  # (6, matches); those of the residuals by the pose, less what may be noise
-    points: float  # the sum of the shares of those that were tried
+    total_share: float  # the sum of the shares of those that were tried
     arm: float  # m; the points' typical distance from the body
     unsettled: Doubles  # the last step of a registration that did not converge, and otherwise zeros
 
@@ -75,7 +77,7 @@ class ScanFit:
 
     @cached_property
     def _steepness(self) -> Doubles:
-        return 1 - self.matches[2] ** 2
+        return 1 - self.matches[NORMAL_Z] ** 2
 
     @cached_property
     def inlier_shares(self) -> Doubles:
@@ -83,12 +85,12 @@ class ScanFit:
 
         A wrong place or heading lowers only the second. Foliage does not count.
         """
-        return self._sums(self._inliers * (1 - self.matches[IS_FOLIAGE])) / max(self.points, 1)
+        return self._sums(self._inliers * (1 - self.matches[IS_FOLIAGE])) / max(self.total_share, 1)
 
     @property
     def scores(self) -> Doubles:
         """The same as `inlier_shares`, but with foliage. These compare two fits of one registration."""
-        return self._sums(self._inliers) / max(self.points, 1)
+        return self._sums(self._inliers) / max(self.total_share, 1)
 
     def _sums(self, values: Doubles) -> Doubles:
         """Return the sum of a value over all matches, and over those on steep surfaces."""
@@ -109,8 +111,8 @@ class ScanFit:
     def is_contradicted(self) -> bool:
         """Whether most of the points that meet the map, or most of those that meet its walls, lie off it."""
         met = self._sums(self.matches[SHARE] * (1 - self.matches[IS_FOLIAGE]))
-        are_many = met > max(PARAMETERS.fewest_matches, 0.05 * self.points)
-        return bool((are_many & (self.inlier_shares * self.points < PARAMETERS.least_inlier_ratio * met)).any())
+        are_many = met > max(PARAMETERS.fewest_matches, 0.05 * self.total_share)
+        return bool((are_many & (self.inlier_shares * self.total_share < PARAMETERS.least_inlier_ratio * met)).any())
 
     @cached_property
     def median_distance(self) -> float:
@@ -215,7 +217,7 @@ class Registration:
             return False
         matches = self._match(self._coarse_points, fit.pose, (0.0, 0.0), with_foliage=True)
         on_foliage = matches[SHARE] @ matches[IS_FOLIAGE] / 3  # Each such point has three residuals.
-        on_walls = matches[SHARE] @ ((1 - matches[2] ** 2) * (1 - matches[IS_FOLIAGE]))
+        on_walls = matches[SHARE] @ ((1 - matches[NORMAL_Z] ** 2) * (1 - matches[IS_FOLIAGE]))
         return bool(on_foliage > on_walls)
 
     def measure(self, pose: Transform) -> ScanFit:
@@ -248,7 +250,7 @@ class Registration:
             derivatives = self._significant(matches, variances)
             step = self._step(matches, derivatives, variances, stiffness, pose_difference(guess, pose))
             pose = perturbed(pose, step)
-            if is_fine and self.size_of(step) < PARAMETERS.loose_prior:
+            if is_fine and self.size_of(step) < PARAMETERS.last_round:
                 return self._fit(pose, matches, np.zeros(6))
             # What is left of the error is no more than this round's step, but the kernel must not narrow too fast.
             translation = min(max(translation / 4, norm(step[:3]) / 2), translation)

@@ -71,7 +71,7 @@ def _unless_outvoted(
 
 def _is_better(fit: ScanFit, other: ScanFit, margin: float) -> bool:
     """Tell whether a fit has so many times the inliers of another in one of their two shares, and loses in neither."""
-    few = 2 / max(fit.points, 1)
+    few = 2 / max(fit.total_share, 1)
     gains = fit.scores > margin * other.scores + few
     loses = other.scores > margin * fit.scores + few
     return bool(gains.any() and not loses.any())

@@ -16,7 +16,7 @@ from terrain_recon.map.terrain_map import open_map
 from terrain_recon.mesh.change_detection import densities, structure_differs
 from terrain_recon.mesh.live import LiveMesh
 from terrain_recon.mesh.scheduler import JobKind
-from terrain_recon.mesh.shading import shaded_colors
+from terrain_recon.mesh.shading import base_colors, shade
 
 TICK = 0.05
 
@@ -102,7 +102,8 @@ def test_near_the_vehicle_height_and_colour_are_within_their_tolerances(field):
     shown = viewer.sample(region)[0]
     near = np.s_[100:300, 100:300]
     assert np.abs(shown[..., 0] - region.height)[near].max() <= viewer.settings.tolerance + 1e-5
-    assert np.abs(shown[..., 1:] - shaded_colors(region))[near].max() <= viewer.settings.color_tolerance + 0.01
+    shaded = shade(region, base_colors(region))
+    assert np.abs(shown[..., 1:] - shaded)[near].max() <= viewer.settings.color_tolerance + 0.01
 
 
 def test_ragged_ground_has_no_cracks_either():

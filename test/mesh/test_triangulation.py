@@ -7,8 +7,12 @@ from mesh_checks import sample_meshes
 
 from terrain_recon.map.region import read_region
 from terrain_recon.mesh.photo_colors import camera_colors
-from terrain_recon.mesh.shading import base_colors, shaded_colors
+from terrain_recon.mesh.shading import base_colors, shade
 from terrain_recon.mesh.triangulation import triangulate
+
+
+def shaded_colors(region):
+    return shade(region, base_colors(region))
 
 
 def rough(x, y):

@@ -37,13 +37,20 @@ _LONE_CUBE = 0.3  # m. A return is alone if no other shares its cube of this siz
 _MAX_FRAME_IDS = 64  # A driver that keeps changing its frame id must not use up memory.
 
 
+class ScanNoise(NamedTuple):
+    """The standard deviations of a scan's returns."""
+
+    range_sigma: np.float32  # m along a beam,
+    range_sigma_growth: np.float32  # and this much more, times the squared range.
+    angle_sigma: np.float32  # rad, of a beam's direction.
+
+
 @dataclass(frozen=True)
 class Scan:
     """A point cloud that is ready for fusion. Its axes are those of the local frame."""
 
     frame: PointFrame
-    # The standard deviation along a beam, its growth with the squared range, and that of the beam's direction.
-    noise: Floats
+    noise: ScanNoise
     viewpoint: NDArray[np.float64]  # In the local frame.
     xyz: Floats  # The points relative to the viewpoint, as a (3, n) array.
     labels: NDArray[np.uint8]  # One of the constants of `labels` for each point.
@@ -168,7 +175,7 @@ def _finish(
     angle_sigma = math.hypot(_ANGLE_SIGMA, tilt_sigma(posed.sweep or {}))
     return Scan(
         frame=frame,
-        noise=np.array((frame.model.range_sigma, frame.model.range_sigma_growth, angle_sigma), np.float32),
+        noise=ScanNoise(*np.array([frame.model.range_sigma, frame.model.range_sigma_growth, angle_sigma], np.float32)),
         viewpoint=cloud.viewpoint,
         xyz=xyz,
         labels=labels,
