@@ -16,7 +16,7 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.imu_window import GRAVITY
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.odometry.calibration import checked_imu, sensor_history
-from terrain_recon.odometry.drift import TILT, heading_axes, towards_gravity
+from terrain_recon.odometry.drift import TILT, PoseAgreement, heading_axes, towards_gravity
 from terrain_recon.odometry.estimator import FilterStep
 from terrain_recon.odometry.kalman import VELOCITY
 from terrain_recon.odometry.levelling import contradicts_level
@@ -90,6 +90,7 @@ def correct_drift(
             agreement.is_kept, np.minimum(accumulating_variances, proven), accumulating_variances
         )
         accumulating_variances = np.where(is_locked, proven, accumulating_variances)
+        accumulating_variances += _wrongly_followed(last.agreement, agreement, heading_axes(pose)) ** 2 * ~is_locked
     axes = heading_axes(track.pose)
     return CorrectedStep(track, axes.T @ np.diag(accumulating_variances) @ axes, travelled)
 
@@ -116,6 +117,15 @@ def _unchecked_variances(travelled: float) -> Doubles:
     """Return what given poses may lose on a step that nothing checks. Their errors lean one way for many steps."""
     distance, heading = PARAMETERS.unchecked_drift
     return np.array([distance, 0, 0, 0, 0, heading]) ** 2 * PARAMETERS.comparison_length * travelled
+
+
+def _wrongly_followed(before: PoseAgreement, after: PoseAgreement, axes: Doubles) -> Doubles:
+    """Return, for each axis whose given poses have just proved to drift, how far the pose lately went with them.
+
+    It was thought to be right until now, so that error has not been counted.
+    """
+    is_found_out = (before.comparison.unexplained == 0) & (after.comparison.unexplained > 0)
+    return axes @ before.comparison.divergences[0] * is_found_out
 
 
 def _levelled(track: Track, progress: float, is_locked: NDArray[np.bool_]) -> Track:
