@@ -65,6 +65,8 @@ class PoseComparison:
     divergences: Doubles = field(default_factory=lambda: np.zeros((2, 6)))
     powers: Doubles = field(default_factory=lambda: np.zeros((2, 6)))  # fading sums of their squares
     drift_variances: Doubles = field(default_factory=_zeros)  # of the filter's drift over the comparison length
+    unchecked_variances: Doubles = field(default_factory=_zeros)  # what it may have drifted along with the given poses
+    carried_variances: Doubles = field(default_factory=_zeros)  # the same over the longer `trust_memory`
     unexplained_now: Doubles = field(default_factory=_zeros)  # the squared divergence beyond the filter's gate
     unexplained: Doubles = field(default_factory=_zeros)  # its running mean: the given poses' own error variance
     metres: float = 0.0  # a fading sum of the distance over which they were compared
@@ -87,9 +89,14 @@ class PoseComparison:
         axes: Doubles,
         accumulating_variances: Doubles,
         transient_variances: Doubles,
+        unchecked: Doubles | float,
         progress: float,
     ) -> "PoseComparison":
-        """Take in the change by which the two parted on a step, and the variances that the filter gives for it."""
+        """Take in the change by which the two parted on a step, and the variances that the filter gives for it.
+
+        Where no scan measures an axis, the filter goes with the given poses. That `unchecked` variance is common to
+        both, so it explains no divergence. But their agreement then proves nothing either.
+        """
         fade = math.exp(-progress / PARAMETERS.comparison_length)
         divergences = self.divergences * [[fade], [fade**_SHORT_WAYS]] + change
         squares = (divergences @ axes.T) ** 2
@@ -97,12 +104,15 @@ class PoseComparison:
         explained = drift_variances + 2 * transient_variances  # A transient error comes in at each end of the way.
         unexplained_now = np.maximum(squares[0] - PARAMETERS.gate**2 * explained, 0.0)
         memory = math.exp(-progress / PARAMETERS.trust_memory)
-        weights = progress / explained
+        unchecked_variances = fade**2 * self.unchecked_variances + unchecked
+        weights = progress / (explained + unchecked_variances)
         information = memory * self.information + weights
         return PoseComparison(
             divergences=divergences,
             powers=memory * self.powers + progress * squares,
             drift_variances=drift_variances,
+            unchecked_variances=unchecked_variances,
+            carried_variances=memory * self.carried_variances + unchecked,
             unexplained_now=unexplained_now,
             unexplained=self.unexplained + (unexplained_now - self.unexplained) * weights / information,
             metres=memory * self.metres + progress,
@@ -142,18 +152,21 @@ class PoseAgreement:
         transient_variances: Doubles,
         progress: float,
         is_locked: NDArray[np.bool_],
+        unchecked: Doubles | float = 0.0,
     ) -> tuple[Transform, "PoseAgreement"]:
         """Draw a pose that has followed the filter's last step towards the given one.
 
         The variances are the filter's: those that the step added for good, and those that do not last. An axis that
-        `is_locked` takes the given pose whatever the scans say.
+        `is_locked` takes the given pose whatever the scans say. `PoseComparison.updated` explains `unchecked`.
         """
         # 1. Test the given poses.
         axes = heading_axes(pose)
         gap = _gap(pose, given)
         change = gap - self.gap
         change[5] = wrap_angle(change[5])
-        comparison = self.comparison.updated(change, axes, accumulating_variances, transient_variances, progress)
+        comparison = self.comparison.updated(
+            change, axes, accumulating_variances, transient_variances, unchecked, progress
+        )
 
         # 2. Close a share of the gap: how far the filter may have drifted on this step, over the given poses' error.
         remaining = axes @ gap
@@ -174,7 +187,11 @@ class PoseAgreement:
 
     def restarted(self) -> "PoseAgreement":
         """Keep what was learnt of the given poses, for a track that begins again on them."""
-        return PoseAgreement(replace(self.comparison, divergences=np.zeros((2, 6)), drift_variances=_zeros()))
+        return PoseAgreement(
+            replace(
+                self.comparison, divergences=np.zeros((2, 6)), drift_variances=_zeros(), unchecked_variances=_zeros()
+            )
+        )
 
 
 def _gains(comparison: PoseComparison, step_drift: Doubles, gap: Doubles) -> Doubles:

@@ -56,9 +56,10 @@ def correct_drift(
     renewed_share = measured * progress / step.fit.arm
     drift = last.drift.updated(pose_variances, renewed_share, progress)
     # An accumulating error stays in all later poses. A transient one is gone again with the next registration.
-    accumulating_variances = drift.accumulating_variances
+    unchecked = np.zeros(6)
     if last.has_poses and not step.saw_features:
-        accumulating_variances = accumulating_variances + _unchecked_variances(travelled) * (1 - measured) ** 2
+        unchecked = _unchecked_variances(travelled) * (1 - measured) ** 2
+    accumulating_variances = drift.accumulating_variances + unchecked
 
     speed_variance = state.covariance[VELOCITY, VELOCITY].diagonal().max()
     track = replace(
@@ -78,7 +79,7 @@ def correct_drift(
         given = track.levelled_from_given @ middle.pose
         transient_variances = np.minimum(pose_variances, step_variances)
         pose, agreement = last.agreement.correct(
-            track.pose, given, accumulating_variances, transient_variances, progress, is_locked
+            track.pose, given, drift.accumulating_variances, transient_variances, progress, is_locked, unchecked
         )
         track = replace(track, pose=pose, agreement=agreement)
         has_measured_course = measured[:2].min() > 0.5
@@ -90,7 +91,7 @@ def correct_drift(
             agreement.is_kept, np.minimum(accumulating_variances, proven), accumulating_variances
         )
         accumulating_variances = np.where(is_locked, proven, accumulating_variances)
-        accumulating_variances += _wrongly_followed(last.agreement, agreement, heading_axes(pose)) ** 2 * ~is_locked
+        accumulating_variances += _wrongly_followed(last.agreement, agreement, heading_axes(pose)) * ~is_locked
     axes = heading_axes(track.pose)
     return CorrectedStep(track, axes.T @ np.diag(accumulating_variances) @ axes, travelled)
 
@@ -120,12 +121,13 @@ def _unchecked_variances(travelled: float) -> Doubles:
 
 
 def _wrongly_followed(before: PoseAgreement, after: PoseAgreement, axes: Doubles) -> Doubles:
-    """Return, for each axis whose given poses have just proved to drift, how far the pose lately went with them.
+    """Return the variance of the error that the pose shares with given poses which have just proved to drift.
 
-    It was thought to be right until now, so that error has not been counted.
+    The pose has lately gone with them against the scans. And where they carried it unchecked, they were not merely
+    unproven but wrong, so that stretch counts once more.
     """
     is_found_out = (before.comparison.unexplained == 0) & (after.comparison.unexplained > 0)
-    return axes @ before.comparison.divergences[0] * is_found_out
+    return ((axes @ before.comparison.divergences[0]) ** 2 + before.comparison.carried_variances) * is_found_out
 
 
 def _levelled(track: Track, progress: float, is_locked: NDArray[np.bool_]) -> Track:

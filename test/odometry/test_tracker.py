@@ -199,3 +199,16 @@ def test_a_bare_plain_leaves_the_poses_unverified():
     quality = Tracked().drive(range(50), world=[]).finish().quality
     assert (quality["verdict"], quality["trouble"]) == ("fair", "unverified")
     assert quality["error_m"]["over_10_m"] > 0.15
+
+
+def test_the_stated_error_covers_what_wheels_lost_before_they_were_found_out():
+    """The wheels are 2% long. They carry the pose over bare ground, and are trusted for a while among the sheds."""
+    run = Tracked().drive(
+        range(70),
+        straight,
+        told=lambda time: straight(1.02 * time),
+        world=lambda time: YARD if time > 2.2 else [],
+    )
+    error = run.finish().errors(straight)[0]
+    assert 0.3 < error < 2 * run.quality["error_m"]["total"]
+    assert run.quality["verdict"] == "fair"
