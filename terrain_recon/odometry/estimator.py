@@ -213,9 +213,14 @@ class Estimator:
 
         A van ahead, a trailer or a lift's cabin makes the sensor seem to stand. So where only such things show
         the motion that the given poses tell of, they keep the say along it. If the two also contradict each other and
-        no IMU takes a side, the size of that conflict is returned too.
+        no IMU takes a side, the size of that conflict is returned too. With no poses, the motion model decides.
         """
         measured = fit.measurement
+        if not self._track.has_poses and self._visual is None and self._scan.is_lidar:
+            # One object cannot tell the sensor's motion from its own, as when a person walks ahead on open ground.
+            weakest = np.concatenate([np.linalg.eigh(fit.covariance[:2, :2])[1][:, 1], np.zeros(4)])
+            if fit.rests_on_one_object(weakest):
+                return measured.with_noise(_UNKNOWN * np.outer(weakest, weakest)), 0.0
         if given is None or self._scan.is_height_map:
             return measured, 0.0
         motion = np.concatenate([guess.previous_pose.rotation @ given.step.translation, np.zeros(3)])

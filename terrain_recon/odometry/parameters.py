@@ -34,7 +34,7 @@ class OdometryParameters(NamedTuple):
     laser_reach: float = 80.0  # m, unless more is mapped
     most_depth_noise: float = 0.12  # m; a camera's noisier points are left out
     quotas: tuple[int, int, int] = (6000, 1500, 450)  # points that are mapped, registered, and roughly registered
-    fast_period: float = 0.15  # s; of frames that come faster, half as many points are looked at and mapped
+    fast_period: float = 0.15  # s; of scans that come faster, half as many points are looked at and mapped
     level_laser_tilt: float = math.radians(6)  # a 2D laser that is tilted more draws a new line each time
 
     # The local map

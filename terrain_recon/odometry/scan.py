@@ -69,12 +69,12 @@ NO_POINTS = SampledScan(np.zeros((0, 3), np.float32), np.zeros(0, np.float32), n
 def sample_scan(frame: PosedFrame, height_map: HeightMapSettings, seconds: float = math.inf) -> SampledScan:
     """Choose the points of a frame that comes so many seconds after the last one.
 
-    The local map needs so many points a second, and not a frame. So a fast sensor gives it fewer from each.
+    The local map needs so many points a second, and not a frame. So a fast lidar gives it fewer from each.
     """
     content = frame.frame.content
     if isinstance(content, HeightFrame):
         return _thinned(_from_height_map(content, height_map), 1.0)
-    share = 0.5 if seconds < PARAMETERS.fast_period else 1.0
+    share = 0.5 if seconds < PARAMETERS.fast_period and not content.model.is_camera else 1.0
     return _thinned(_from_cloud(content, frame, round(share * PARAMETERS.sampled_points)), share)
 
 

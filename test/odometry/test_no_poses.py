@@ -165,3 +165,11 @@ def test_crowns_of_trees_give_the_motion_where_nothing_else_stands():
 
     run.drive(range(15), path, world=leaves).finish()
     assert run.errors(path, from_first=True)[0] < 0.3
+
+
+def test_a_walker_who_is_all_that_stands_does_not_earn_a_good_verdict():
+    def world(time):
+        return [box((5 + 3.2 * time, 5.5 + 3.2 * time), (-0.6, 0.6), (0, 1.8))]
+
+    run = Tracked(NO_POSES).drive(range(25), straight, world=world).finish()
+    assert run.quality["verdict"] == "poor"
