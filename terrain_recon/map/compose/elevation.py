@@ -62,7 +62,7 @@ AMID_OBSTACLES = 2  # The same, but something stands close by, so it may really 
 HEIGHT_MAP = 3  # A height map gave it, and does not say whether it is ground.
 
 LEVEL_SEPARATION = 2.5  # m. Surfaces this far apart are two levels, such as a bridge and the road beneath it.
-_MAX_WEIGHT_RATIO = 4  # A ground voxel is passed over if another in its column has this many times its weight.
+_MAX_WEIGHT_RATIO = 2  # A ground voxel is passed over if another in its column has this many times its weight.
 _SAME_SURFACE = 0.06  # m. Two measurements of one surface may differ by this much more than their noise.
 _AMID_HEIGHT = 0.4  # m. Ground is amid obstacles if one lies less than this above it,
 _AMID_CELLS = 3  # within this many cells.
