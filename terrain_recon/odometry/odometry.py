@@ -262,6 +262,7 @@ class Odometry:
             lost=step.lost,
             restarted=gives_up,
             distance=step.fit.median_distance,
+            scene_size=step.fit.arm if step.fit.has_overlap else math.inf,
             moved=math.dist(track.pose.translation, middle.pose.translation) if track.has_poses else 0.0,
             conflict_m=step.conflict_m,
             disagreement=track.agreement.disagreement(self._is_locked),

@@ -45,6 +45,7 @@ class FrameQuality:
     lost: bool = False  # It did not fit the map, and has the predicted pose.
     restarted: bool = False  # The local map begins anew with it.
     distance: float = math.nan  # m; the median of its points from the map
+    scene_size: float = math.inf  # m; the typical distance of its points
     moved: float = 0.0  # m from the given position
     conflict_m: float = 0.0  # m by which it contradicts the given poses, with nothing to say which is right
     disagreement: float = 0.0  # m by which the last few metres of scans differ from poses that may not be corrected
@@ -71,6 +72,7 @@ class QualityLog:
     stretches: list[TroubledStretch] = field(default_factory=list)
     restarts: int = 0  # with no poses to bridge them
     position: Doubles | None = None
+    start: Doubles | None = None  # where the drive began
     covariance: Doubles = field(default_factory=lambda: np.zeros((6, 6)))  # of the pose, since the drive began
     recent_covariance: Doubles = field(default_factory=lambda: np.zeros((6, 6)))  # the same over about the last 10 m
     largest_error: float = 0.0  # m
@@ -126,6 +128,7 @@ class QualityLog:
         """Carry the pose's covariance on to this frame, and return the position's error over the last 10 m."""
         if self.position is None or (frame.restarted and not frame.lost):
             self.position = frame.position
+            self.start = frame.position
             self.covariance = np.zeros((6, 6))
             self.recent_covariance = np.zeros((6, 6))
         travel = frame.position - self.position
@@ -136,9 +139,11 @@ class QualityLog:
         progress = max(math.hypot(*travel), PARAMETERS.idle_speed / 10)
         fade = math.exp(-progress / PARAMETERS.comparison_length)
         self.recent_covariance = fade * self.recent_covariance + frame.covariance
-        # An error of the heading or the tilt moves the far end of the stretch.
+        # An error of the heading or the tilt moves the far end of the stretch. In a small room, nothing is 10 m away.
+        reach = math.inf if self.start is None else math.dist(frame.position, self.start) + frame.scene_size
+        lever = min(PARAMETERS.comparison_length, reach)
         variances = self.recent_covariance.diagonal()
-        error = math.sqrt(variances[:3].sum() + variances[3:].sum() * PARAMETERS.comparison_length**2 / 3)
+        error = math.sqrt(variances[:3].sum() + variances[3:].sum() * lever**2 / 3)
         self.largest_recent_error = max(self.largest_recent_error, error)
         self.largest_error = max(self.largest_error, math.sqrt(np.trace(self.covariance[:3, :3])))
         return error

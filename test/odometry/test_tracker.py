@@ -9,7 +9,7 @@ from tracking import CORRIDOR, YARD, Tracked, drifting, straight, weave
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.state_migration import _odometry as migrate_odometry
-from terrain_recon.odometry.quality import describe_quality
+from terrain_recon.odometry.quality import FrameQuality, QualityLog, describe_quality
 
 
 def shifted(path, after, *step, **turn):
@@ -212,3 +212,11 @@ def test_the_stated_error_covers_what_wheels_lost_before_they_were_found_out():
     error = run.finish().errors(straight)[0]
     assert 0.3 < error < 2 * run.quality["error_m"]["total"]
     assert run.quality["verdict"] == "fair"
+
+
+@pytest.mark.parametrize(("scene_size", "trouble"), [(2.0, ""), (30.0, "unconstrained")])
+def test_an_uncertain_heading_matters_only_as_far_as_the_scene_reaches(scene_size, trouble):
+    log = QualityLog()
+    covariance = np.diag([0, 0, 0, 0, 0, 0.03**2])
+    log.add(FrameQuality(0, np.zeros(3), has_poses=False, scene_size=scene_size, covariance=covariance), print)
+    assert log.trouble == trouble
