@@ -176,7 +176,9 @@ def _surface(
     clearances = starts[:, 2] + size - floors  # of the centre of the cell above each vertex
     is_buried = (outward[:, 2] < _UNDERSIDE) & (clearances < _WALL_STANDING + size / 2)
     if walls:
-        is_buried[is_buried] = (clearances[is_buried] < _STANDING) | is_on_wall(walls, places[is_buried], _UPRIGHT)
+        # The cell that holds a wall's foot may hold too little of it to show a plane, so the next one up is asked.
+        above = places[is_buried] + (0, 0, walls.size)
+        is_buried[is_buried] = (clearances[is_buried] < _STANDING) | is_on_wall(walls, above, _UPRIGHT)
     vertices[is_buried, 2] = floors[is_buried] - _FOOT_DEPTH * size
     normals = _smoothed(_normals(vertices, quads), quads, _NORMAL_PASSES) + 1e-9 * outward
     return StructureSurface(
