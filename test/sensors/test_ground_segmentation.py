@@ -56,6 +56,12 @@ def test_a_wall_is_not_ground_even_where_it_is_lower_than_a_kerb_and_its_heights
     assert above == pytest.approx([0] * len(ROAD) + heights, abs=1e-3)
 
 
+def test_legs_are_not_ground_where_the_beams_lie_only_two_centimetres_apart():
+    road = [(run, 0.0) for run in (1.0, 1.2, 1.4, 1.6)]
+    legs = [(1.8, height) for height in np.arange(0.06, 0.5, 0.02)]
+    assert segment(road + legs)[0] == [GROUND] * len(road) + [NON_GROUND] * len(legs)
+
+
 def test_the_ground_goes_on_behind_a_car():
     car = [(6.5, 0.3), (6.5, 0.6), (6.5, 0.9), (7.5, 1.0)]
     assert beyond_the_road([*car, (30.0, 0.0)]) == [NON_GROUND] * 4 + [GROUND]

@@ -169,6 +169,23 @@ def _is_vertical(run: Any, rise: Any) -> bool:
     return rise > f32(_MAX_SLOPE) * run + f32(_SURFACE_TOLERANCE / 2)
 
 
+@inlined
+def _is_under_face(runs: Floats, zs: Floats, index: int) -> bool:
+    """Return whether a vertical face rises from a return.
+
+    Near the sensor, the beams lie so close together that noise hides the direction from one return to the next. So
+    those that are within the noise of this one are passed over.
+    """
+    for above in range(index + 1, len(runs)):
+        run = abs(runs[above] - runs[index])
+        rise = zs[above] - zs[index]
+        if _is_vertical(run, rise):
+            return True
+        if run + abs(rise) > f32(2 * _SURFACE_TOLERANCE):
+            break
+    return False
+
+
 @lean_kernel
 def _walk_column(
     runs: Floats, zs: Floats, occluders: Floats, start_z: Any, slope: Any, is_ground: Any, walked: Floats
@@ -200,12 +217,11 @@ def _walk_column(
             is_no_overhang = run > farthest - f32(_OVERHANG_MARGIN)
             farthest = max(farthest, run)
             is_on_face = index > 0 and _is_vertical(run - runs[index - 1], z - zs[index - 1])
-            is_under_face = index + 1 < len(runs) and _is_vertical(abs(runs[index + 1] - run), zs[index + 1] - z)
             excess = z - anchor_z - max(slope, f32(0)) * min(gap, f32(_MAX_SPACING * 2))
             allowed = min(f32(_MAX_STEP) + f32(_RISE_PER_GAP) * gap, f32(_MAX_RISE))
             if index and not is_ground[index - 1] and zs[index - 1] > last_z + f32(_MAX_STEP):
                 allowed = min(allowed, f32(_MAX_STEP) + f32(_RISE_PER_HIDDEN_GAP) * gap, f32(_MAX_RISE / 2))
-            if is_on_face or is_under_face:
+            if is_on_face or _is_under_face(runs, zs, index):
                 excess = z - last_z - slope * (run - last_run)
                 allowed = f32(_SURFACE_TOLERANCE)
             is_ground[index] = is_no_overhang and excess < allowed
