@@ -19,7 +19,7 @@ from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.prediction import ImuReadings, predict
 from terrain_recon.odometry.registration import LEVEL_AXES, PoseMeasurement, Registration, ScanFit
 from terrain_recon.odometry.scan import SampledScan
-from terrain_recon.odometry.search import find_pose
+from terrain_recon.odometry.search import find_pose, guess_unless_outvoted
 from terrain_recon.odometry.sweep import SweepMotion, deskew_coefficients
 from terrain_recon.odometry.track import LearntNoise, SensorHistory, Track
 from terrain_recon.sensors.frames import PosedFrame
@@ -66,6 +66,8 @@ class Estimator:
         self._sensor = track.sensors.get(frame.frame.topic) or SensorHistory(track.state.pose)
         self._seconds = min(abs(middle.stamp - track.given.stamp) / SECOND, PARAMETERS.new_drive[0])
         self._imu = track.imu.readings(frame.aiding.imu, middle.stamp, self._seconds)
+        # Whether the prediction rests on an IMU with accelerometers, which has been checked against the other sensors.
+        self._is_inertial = self._imu is not None and self._imu.forces is not None and track.imu.is_verified
         self._given_step = track.given.pose.inverse() @ middle.pose
         self._nominal = _nominal_step_variances(self._given_step, middle.pose)
 
@@ -151,7 +153,7 @@ class Estimator:
         """Return the motion during the sweep that the given poses miss, along the axes on which they are poor."""
         track = self._track
         imu = self._imu if track.imu.is_verified else None
-        if not track.has_poses or (imu and imu.forces is not None and track.knows_velocity):
+        if not track.has_poses or (self._is_inertial and track.knows_velocity):
             return deskew_coefficients(self._frame, self._middle, state, imu)
         # This is each axis's share of the motion that is taken from the filter. It grows with the given steps' proven
         # noise. A gyro gives all of the rotation, and planar poses give no roll or pitch.
@@ -181,7 +183,11 @@ class Estimator:
             others.append(Transform(predicted.pose.rotation, predicted.previous_pose.translation))  # It may have stood.
         if self._imu and not self._track.imu.is_verified:
             others.append(self._predict(None).pose)
-        return find_pose(registration, guess.pose, sigmas, self._sensor.inlier_shares, others, is_sensed)
+        usual = self._sensor.inlier_shares
+        fit = find_pose(registration, guess.pose, sigmas, usual, others, is_sensed)
+        if is_sensed or self._is_inertial:
+            return guess_unless_outvoted(registration, guess.pose, sigmas, fit, usual)
+        return fit
 
     def _without_sliding(self, fit: ScanFit, guess: FilterState, points: Doubles) -> tuple[ScanFit, bool]:
         """Keep a height map from sliding to wherever it fits, since it may be mistimed and has yet to be checked.
@@ -239,7 +245,7 @@ class Estimator:
         doubted = measured.with_noise(_UNKNOWN * np.outer(along, along))
         if not is_conflict:
             return doubted, 0.0
-        if self._imu and self._imu.forces is not None and self._track.imu.is_verified:
+        if self._is_inertial:
             expected = float(np.sqrt(along @ predicted.step_covariance @ along))
             if PARAMETERS.gate * expected < shortfall_m:
                 travelled = float(along[:3] @ (predicted.pose.translation - predicted.previous_pose.translation))

@@ -22,8 +22,8 @@ def find_pose(
 ) -> ScanFit:
     """Return the best fit near a guess with these standard deviations.
 
-    `usual` are the inlier shares of this sensor's last frames. `others` are what other sources predict. A guess that
-    `is_sensed` by another sensor is left only for good reason.
+    `usual` are the inlier shares of this sensor's last frames. `others` are what other sources predict. Around a
+    guess that `is_sensed` by given poses or a camera, the search is widened only if the map contradicts the fit.
     """
     least = PARAMETERS.inlier_distance
     slack = (max(2 * sigmas[:3].max(), least), max(2 * sigmas[3:].max(), least / registration.arm))
@@ -44,10 +44,10 @@ def find_pose(
         found = registration.solve(start, start_slack)
         if _is_better(found, best, margin) and not found.unsettled.any():
             best = found
-    return _unless_outvoted(registration, guess, sigmas, best, usual) if is_sensed else best
+    return best
 
 
-def _unless_outvoted(
+def guess_unless_outvoted(
     registration: Registration, guess: Transform, sigmas: Doubles, fit: ScanFit, usual: Doubles | None
 ) -> ScanFit:
     """Go back to a pose that another sensor measured, unless the scene clearly votes for the fit.
