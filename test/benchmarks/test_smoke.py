@@ -1,6 +1,5 @@
 """Runs each benchmark that is not on the scoreboard at its smallest size. No figure is judged."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -23,19 +22,20 @@ def in_own_process(code):
 
 @pytest.fixture
 def short_kitti_drive(kitti_drive, tmp_path):
-    """Scans 0 to 3, and 40 to 43 with their photos."""
-
-    def others(folder, names):
-        frames = [name for name in names if name.endswith((".bin", ".png"))]
-        return [name for name in frames if int(name[:-4]) not in (*range(4), *range(40, 44))]
-
-    shutil.copytree(kitti_drive.parent, tmp_path / "day", ignore=others, copy_function=os.symlink)
-    return tmp_path / "day" / kitti_drive.name
+    """Frames 40 to 43, which have photos, as a drive of their own."""
+    short = tmp_path / "day" / kitti_drive.name
+    shutil.copytree(kitti_drive.parent, short.parent, ignore=shutil.ignore_patterns("0*"))
+    for stamps in short.glob("*/timestamps*.txt"):
+        stamps.write_text("\n".join(stamps.read_text().splitlines()[40:44]))
+    for frame in kitti_drive.glob("*/data/000000004[0-3].*"):
+        (short / frame.relative_to(kitti_drive)).with_stem(f"{int(frame.stem) - 40:010}").symlink_to(frame)
+    return short
 
 
 def test_speed(short_kitti_drive, capsys):
     speed.main(short_kitti_drive, rounds=1)
-    assert re.search(r"render a still +\d.*Two cores against one: \d", capsys.readouterr().out, re.DOTALL)
+    # Four scans take less time than the start-up varies by, so a ratio may be negative.
+    assert re.search(r"render a still +\d.*Two cores against one: -?\d", capsys.readouterr().out, re.DOTALL)
 
 
 def test_scale(capsys):

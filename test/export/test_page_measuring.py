@@ -99,9 +99,12 @@ def test_a_corner_on_a_post_lies_at_its_foot(laptop):
     pixel = from_above(laptop)
     assert laptop.click(pixel(*POST))["Above the ground"] > 2.5
     laptop.press("3D")
-    on_the_post = laptop.handles()[0] + (0, 8)
+    top = laptop.handles()[0]
     laptop.press("Clear", "Area")
-    laptop.click(on_the_post)
+    # In perspective the post leans, so it is sought by its blue in a row of pixels beneath its top.
+    left, row = (top + np.array([-10, 12])).astype(int)
+    blue = np.flatnonzero(laptop.picture()[row, left : left + 20, 0] < 60)
+    laptop.click((left + blue.mean() + 0.5, row))
     laptop.press("Top")
     assert laptop.handles()[0] == pytest.approx(pixel(*POST), abs=0.3 / laptop.metres_a_pixel())
 

@@ -43,7 +43,7 @@ CONSTANTS = {
     "Parents of an ASE object": "export.ase.reader.MAX_GENERATIONS",
     "Cells along a side": "export.rasters.cutout.MAX_SIDE",
     "Cells of a Nav2 map": "export.rasters.nav2.MAX_CELLS",
-    "Cells along a side of a Nav2": "export.rasters.nav2._MAX_SIDE",
+    "Cells along a side of a Nav2": "driving.global_costmap.MOST_NAV2_SIDE",
     "Cells of a 16-bit": "export.rasters.height_png.MAX_CELLS",
     "Cells across a hole": "export.rasters.layers._WIDEST_HOLE",
     "Bytes of a web page": "export.web.page.BUDGET",
