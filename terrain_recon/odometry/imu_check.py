@@ -101,7 +101,7 @@ class ImuCheck:
         angles = np.vstack([np.zeros(3), np.cumsum(increments, axis=0)])
         for each in ready:
             check = check._compared(window, angles, each)
-        return check._judged()
+        return check._judged() if check.steps else check
 
     def _compared(self, window: ImuWindow, angles: Doubles, turn: MeasuredTurn) -> "ImuCheck":
         ends = (np.array([[turn.start], [turn.end]]) - window.stamp) / SECOND

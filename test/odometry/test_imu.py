@@ -8,7 +8,10 @@ from scenes import box
 from tracking import CORRIDOR, Tracked, imu_on, weave
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages.imu_window import ImuWindow
 from terrain_recon.messages.inputs import PoseInput
+from terrain_recon.messages.types import SECOND
+from terrain_recon.odometry.imu_check import ImuCheck, MeasuredTurn
 
 IMU_ALONE = PoseInput("none", None, "/imu")
 
@@ -35,6 +38,14 @@ def test_the_gyro_s_bias_is_learnt():
     assert run.tracker.state()["track"]["state"]["biases"][:3] == pytest.approx(bias, abs=0.003)
     assert run.errors(swaying, from_first=True)[0] < 0.03
     assert (run.quality["verdict"], run.tracker.problems) == ("good", {})
+
+
+def test_a_gyro_is_not_blamed_for_a_turn_that_began_before_its_first_reading():
+    times = np.linspace(-0.05, 0.5, 12)
+    window = ImuWindow(stamp=SECOND, times=times, rates=np.zeros((12, 3)), forces=None, position=np.zeros(3), up=None)
+    turn = MeasuredTurn(SECOND - SECOND // 10, SECOND, np.zeros(3), 1e-6)
+    check = ImuCheck().updated(window, turn)
+    assert (check.steps, check.waiting, check.fault) == (0, (), "")
 
 
 def test_a_gyro_in_degrees_is_repaired_with_a_warning():
