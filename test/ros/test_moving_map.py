@@ -10,7 +10,7 @@ from ros_rig import wait_for
 from scipy.spatial import KDTree
 
 from terrain_recon.geometry.transform import Transform
-from terrain_recon.map.region import read_structure
+from terrain_recon.map.region import heights_at, read_structure
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
@@ -88,7 +88,11 @@ def test_a_closed_loop_moves_the_markers_and_the_path_and_leaves_nothing_behind(
     with open_map(tmp_path / "a.terrain") as terrain:
         saved = terrain.trajectory()[:, 1:4]
         structure = read_structure(terrain.graph, -400, -400, 1000, 1000)
-    voxels = KDTree(structure.points + np.array([*structure.origin, 0]))
+        voxels = structure.points + np.array([*structure.origin, 0])
+        ground = heights_at(terrain.graph, voxels[:, :2], "ground")
+    # The mesh draws the foot of a wall down into the ground, though no voxel is there.
+    feet = np.column_stack([voxels[:, :2], ground])[~np.isnan(ground)]
+    voxels = KDTree(np.concatenate([voxels, feet]))
     assert np.abs(path_before - saved[: len(path_before)]).max() > 1
     assert voxels.query(walls_before)[0].max() > 2.0
     wait_for(lambda: voxels.query(watcher.vertices("structure"))[0].max() < 1.0)
