@@ -47,8 +47,10 @@ def _find_protrusions(ground: GroundArrays, resolution: float) -> NDArray[np.boo
     than its window, and leaves slopes, kerbs and terraces as they are. In the open, what was not seen may be as high as
     a cell, and so bears it out. Amid obstacles it does not, so the foot of a wall is removed too.
     """
-    is_known = ~np.isnan(ground.z)
     is_amid = ground.kind == AMID_OBSTACLES
+    any_cell = np.ones(ground.z.shape, np.bool_)
+    # The minimum with this keeps a known cell as it is, and sinks an unknown one, which then bears nothing out.
+    ceiling = np.where(np.isnan(ground.z), -_FAR, _FAR) if is_amid.any() else None
     eroded = np.fmin(ground.z, _FAR)
     protrudes = np.zeros(eroded.shape, np.bool_)
     radii = sorted({min(max(round(radius / resolution), 1), _BORDER) for radius in _RADII})
@@ -56,12 +58,20 @@ def _find_protrusions(ground: GroundArrays, resolution: float) -> NDArray[np.boo
         eroded = cv2.erode(eroded, _square(cells - smaller_cells))  # Two erosions make one of their summed radii.
         window = _square(cells)
         height, slope = _PROTRUSION_IN_THE_OPEN
-        protrudes |= ground.z - cv2.dilate(eroded, window) > height + slope * cells * resolution
-        if is_amid.any():
+        _mark_higher(ground.z, cv2.dilate(eroded, window), height + slope * cells * resolution, any_cell, protrudes)
+        if ceiling is not None:
             height, slope = _PROTRUSION_AMID_OBSTACLES
-            opened = cv2.dilate(np.where(is_known, eroded, -_FAR), window)
-            protrudes |= is_amid & (ground.z - opened > height + slope * cells * resolution)
+            opened = cv2.dilate(np.minimum(eroded, ceiling), window)
+            _mark_higher(ground.z, opened, height + slope * cells * resolution, is_amid, protrudes)
     return protrudes
+
+
+@lean_kernel
+def _mark_higher(z: Grid, opened: Any, margin: float, is_tested: NDArray[np.bool_], marks: NDArray[np.bool_]) -> None:
+    """Mark the tested cells that lie more than `margin` above the opened ground."""
+    for row in range(SIDE):
+        for column in range(SIDE):
+            marks[row, column] |= is_tested[row, column] & (z[row, column] - opened[row, column] > f32(margin))
 
 
 def _square(radius: int) -> NDArray[np.uint8]:

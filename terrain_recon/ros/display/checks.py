@@ -24,6 +24,7 @@ from terrain_recon.ros.display.view import DisplayLayer, DisplayView
 from terrain_recon.ros.node import BaseNode
 
 _COLORS = {"free": (0.1, 1.0, 0.4, 1.0), "blocked": (1.0, 0.25, 0.2, 1.0), "unknown": (1.0, 0.8, 0.1, 1.0)}
+_PERIOD = 0.5  # s between checks. Each one composes the tiles around the vehicle anew, which takes about 25 ms.
 _LIFT = 0.15  # m above the ground
 _MOST_OUTLINE_POINTS = 1500
 _LINE_LENGTH = 40  # characters
@@ -88,7 +89,7 @@ class ChecksLayer(DisplayLayer):
 
     def update(self, view: DisplayView) -> None:
         path = self._path
-        if not self._publisher.is_due(view.now, (view.vehicle.stamp, id(path)), period=0.25, repeat=2.0):
+        if not self._publisher.is_due(view.now, (view.vehicle.stamp, id(path)), period=_PERIOD, repeat=2.0):
             return
         if view.is_lost:  # The map says nothing of the ground around a vehicle whose place in it is unknown.
             self.clear(view.frame)
