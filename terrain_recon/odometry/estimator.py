@@ -19,7 +19,7 @@ from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.prediction import ImuReadings, predict
 from terrain_recon.odometry.registration import LEVEL_AXES, PoseMeasurement, Registration, ScanFit
 from terrain_recon.odometry.scan import SampledScan
-from terrain_recon.odometry.search import find_pose, guess_unless_outvoted
+from terrain_recon.odometry.search import find_pose, rests_on_strays
 from terrain_recon.odometry.sweep import SweepMotion, deskew_coefficients
 from terrain_recon.odometry.track import LearntNoise, SensorHistory, Track
 from terrain_recon.sensors.frames import PosedFrame
@@ -183,10 +183,10 @@ class Estimator:
             others.append(Transform(predicted.pose.rotation, predicted.previous_pose.translation))  # It may have stood.
         if self._imu and not self._track.imu.is_verified:
             others.append(self._predict(None).pose)
-        usual = self._sensor.inlier_shares
-        fit = find_pose(registration, guess.pose, sigmas, usual, others, is_sensed)
-        if is_sensed or self._is_inertial:
-            return guess_unless_outvoted(registration, guess.pose, sigmas, fit, usual)
+        fit = find_pose(registration, guess.pose, sigmas, self._sensor.inlier_shares, others, is_sensed)
+        # An IMU drifts, so it must yield to a scan far sooner than given poses do. But it does not yield to chance.
+        if self._is_inertial and rests_on_strays(registration, guess.pose, sigmas, fit):
+            return registration.measure(guess.pose)
         return fit
 
     def _without_sliding(self, fit: ScanFit, guess: FilterState, points: Doubles) -> tuple[ScanFit, bool]:

@@ -22,8 +22,8 @@ def find_pose(
 ) -> ScanFit:
     """Return the best fit near a guess with these standard deviations.
 
-    `usual` are the inlier shares of this sensor's last frames. `others` are what other sources predict. Around a
-    guess that `is_sensed` by given poses or a camera, the search is widened only if the map contradicts the fit.
+    `usual` are the inlier shares of this sensor's last frames. `others` are what other sources predict. A guess that
+    `is_sensed` by another sensor is left only for good reason.
     """
     least = PARAMETERS.inlier_distance
     slack = (max(2 * sigmas[:3].max(), least), max(2 * sigmas[3:].max(), least / registration.arm))
@@ -44,10 +44,21 @@ def find_pose(
         found = registration.solve(start, start_slack)
         if _is_better(found, best, margin) and not found.unsettled.any():
             best = found
-    return best
+    return _unless_outvoted(registration, guess, sigmas, best, usual) if is_sensed else best
 
 
-def guess_unless_outvoted(
+def rests_on_strays(registration: Registration, guess: Transform, sigmas: Doubles, fit: ScanFit) -> bool:
+    """Tell whether a fit contradicts a guess, though no more matches speak for that than may fit by chance."""
+    change = pose_difference(guess, fit.pose)
+    return _is_surprise(registration, change, sigmas) and fit.votes_against(change) < PARAMETERS.fewest_votes
+
+
+def _is_surprise(registration: Registration, change: Doubles, sigmas: Doubles) -> bool:
+    is_expected = (np.abs(change) < PARAMETERS.gate * sigmas).all()
+    return not is_expected and registration.size_of(change) >= PARAMETERS.loose_prior
+
+
+def _unless_outvoted(
     registration: Registration, guess: Transform, sigmas: Doubles, fit: ScanFit, usual: Doubles | None
 ) -> ScanFit:
     """Go back to a pose that another sensor measured, unless the scene clearly votes for the fit.
@@ -57,8 +68,7 @@ def guess_unless_outvoted(
     opens, has no vote: its few matches lie at the map's edge, where they are often false.
     """
     change = pose_difference(guess, fit.pose)
-    is_expected = (np.abs(change) < PARAMETERS.gate * sigmas).all()
-    if is_expected or registration.size_of(change) < PARAMETERS.loose_prior:
+    if not _is_surprise(registration, change, sigmas):
         return fit
     at_guess = registration.measure(guess)
     if usual is not None and fit.inlier_shares[0] < PARAMETERS.familiar * usual[0]:
