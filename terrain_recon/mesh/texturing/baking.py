@@ -173,7 +173,9 @@ def _spread(texels: Bytes, page: Bytes) -> None:
     for row in range(height - 1, -1, -1):
         for column in range(width - 1, -1, -1):
             if not texels[row, column, 3]:
-                _copy_texel(texels, min(row + 1, height - 1), column, row, column, 255)
+                # The last texel has a colour by now, and so has each that this loop has passed.
+                y, x = (row, column + 1) if column + 1 < width else (min(row + 1, height - 1), column)
+                _copy_texel(texels, y, x, row, column, 255)
             for channel in range(3):
                 page[row, column, channel] = texels[row, column, channel]
 
