@@ -82,7 +82,9 @@ def prepare_sources(
         if len(in_view):
             depths = 1 / np.maximum(nearness, f32(1e-6))
             sources.pixels[index, : camera.size[1], : camera.size[0]] = photo.pixels
-            farthest = cv2.dilate(depths, np.ones((3, 3), np.uint8))
+            # The opening closes pinholes, as at the foot of a wall. The ground behind would get the wall's colour.
+            window = np.ones((3, 3), np.uint8)
+            farthest = cv2.dilate(cv2.morphologyEx(depths, cv2.MORPH_OPEN, window), window)
             sources.farthest[index, :rows, :columns] = farthest * _HIDDEN[0] + _HIDDEN[1]
             sources.trust[index, :rows, :columns] = _trust(photo, depths)
             _score_faces(surfaces, in_view, sources, index, scores)
