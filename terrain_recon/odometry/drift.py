@@ -64,6 +64,9 @@ class PoseComparison:
     # How far the two have parted over the comparison length and over a fifth of it, in the world's axes.
     divergences: Doubles = field(default_factory=lambda: np.zeros((2, 6)))
     powers: Doubles = field(default_factory=lambda: np.zeros((2, 6)))  # fading sums of their squares
+    # The same two for poses that would drift by one metre in each metre.
+    steady_divergences: Doubles = field(default_factory=lambda: np.zeros(2))
+    steady_powers: Doubles = field(default_factory=lambda: np.zeros(2))
     drift_variances: Doubles = field(default_factory=_zeros)  # of the filter's drift over the comparison length
     unchecked_variances: Doubles = field(default_factory=_zeros)  # what it may have drifted along with the given poses
     carried_variances: Doubles = field(default_factory=_zeros)  # the same over the longer `trust_memory`
@@ -79,9 +82,14 @@ class PoseComparison:
 
     @property
     def unsteadiness(self) -> Doubles:
-        """Near 1 for poses that jitter and near 0 for ones that drift steadily, which shows little over a short way."""
+        """Near 1 for poses that jitter and near 0 for ones that drift steadily, which shows little over a short way.
+
+        In the first metres the two ways are alike for any poses, so their ratio is compared with a steady drift's.
+        """
         long_power, short_power = self.powers + self.powers[:, _PARTNER_AXIS]
-        return np.minimum(_SHORT_WAYS * short_power / (long_power + 1e-30), 1.0) ** 2
+        steady_long, steady_short = self.steady_powers
+        excess = short_power * steady_long / (long_power * steady_short + 1e-30)
+        return np.asarray(np.minimum(excess / _SHORT_WAYS, 1.0) ** 2)
 
     def updated(
         self,
@@ -98,7 +106,9 @@ class PoseComparison:
         both, so it explains no divergence. But their agreement then proves nothing either.
         """
         fade = math.exp(-progress / PARAMETERS.comparison_length)
-        divergences = self.divergences * [[fade], [fade**_SHORT_WAYS]] + change
+        fades = np.array([fade, fade**_SHORT_WAYS])
+        divergences = self.divergences * fades[:, None] + change
+        steady_divergences = self.steady_divergences * fades + progress
         squares = (divergences @ axes.T) ** 2
         drift_variances = fade**2 * self.drift_variances + accumulating_variances
         explained = drift_variances + 2 * transient_variances  # A transient error comes in at each end of the way.
@@ -110,6 +120,8 @@ class PoseComparison:
         return PoseComparison(
             divergences=divergences,
             powers=memory * self.powers + progress * squares,
+            steady_divergences=steady_divergences,
+            steady_powers=memory * self.steady_powers + progress * steady_divergences**2,
             drift_variances=drift_variances,
             unchecked_variances=unchecked_variances,
             carried_variances=memory * self.carried_variances + unchecked,
@@ -187,11 +199,14 @@ class PoseAgreement:
 
     def restarted(self) -> "PoseAgreement":
         """Keep what was learnt of the given poses, for a track that begins again on them."""
-        return PoseAgreement(
-            replace(
-                self.comparison, divergences=np.zeros((2, 6)), drift_variances=_zeros(), unchecked_variances=_zeros()
-            )
+        comparison = replace(
+            self.comparison,
+            divergences=np.zeros((2, 6)),
+            steady_divergences=np.zeros(2),
+            drift_variances=_zeros(),
+            unchecked_variances=_zeros(),
         )
+        return PoseAgreement(comparison)
 
 
 def _gains(comparison: PoseComparison, step_drift: Doubles, gap: Doubles) -> Doubles:

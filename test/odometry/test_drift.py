@@ -32,3 +32,12 @@ def test_poses_that_jitter_but_do_not_drift_are_smoothed_and_bound_the_drift():
 
 def test_poses_that_drift_are_let_go():
     assert errors(lambda distance, random: 0.03 * distance).max() < 0.3, "they end 18 m off"
+
+
+def test_a_steady_drift_is_not_taken_for_jitter_in_the_first_metres():
+    pose, agreement = Transform.identity(), PoseAgreement()
+    for index in range(1, 11):
+        given = Transform.from_euler((index * STEP, 0.03 * index * STEP, 0))
+        pose = pose @ Transform.from_euler((STEP, 0, 0))
+        pose, agreement = agreement.correct(pose, given, SIGMAS**2, SIGMAS**2, STEP, np.zeros(6, bool))
+        assert agreement.comparison.unsteadiness[1] < 0.05
