@@ -143,12 +143,8 @@ def surface_tolerance(a: Any, b: Any) -> Any:
 
 @inlined
 def merge_points(into: Any, other: Any) -> None:
-    """Add another estimate of the same surface to a point, as a weighted mean.
-
-    The weight is 1 / (variance * sigma), not the usual 1 / variance, because far views share their errors.
-    """
-    uncertainty = into.variance * into.sigma
-    gain = uncertainty / (uncertainty + other.variance * other.sigma)
+    """Add another estimate of the same surface to a point, as a weighted mean."""
+    gain = _uncertainty(into) / (_uncertainty(into) + _uncertainty(other))
     into.x += gain * (other.x - into.x)
     into.y += gain * (other.y - into.y)
     into.z += gain * (other.z - into.z)
@@ -203,25 +199,43 @@ def _encode(points: Records, resolution: float, step: float, base: float, voxels
         copy_channels(voxel, point)
 
 
+@inlined
+def _uncertainty(point: Any) -> Any:
+    """Return the inverse of a point's weight. It is not the plain variance, because far views share their errors."""
+    return point.variance * point.sigma
+
+
+@inlined
+def _is_well_measured(point: Any, best: Any) -> bool:
+    """Return whether a point may be a cell's ground, given the best measured one in that cell.
+
+    Of two measurements of one surface, the much worse one is passed over. But a point that lies far deeper than noise
+    explains is another surface, such as the wall of a hole, which few rays reach. Two good returns suffice for that.
+    """
+    if best.z - point.z > 2 * surface_tolerance(point, best):
+        return bool(_uncertainty(point) <= max(_MAX_WEIGHT_RATIO * _uncertainty(best), best.sigma**3 / 2))
+    return bool(_uncertainty(point) <= _MAX_WEIGHT_RATIO * _uncertainty(best))
+
+
 @kernel
 def _choose_ground(points: Records, ground: Records, resolution: float) -> Records:
     """Fill `ground` with the lowest well-measured ground point of each cell, and return the points that are left.
 
     Other ground points at the same height are merged into it.
     """
-    least_uncertainty = np.full((TILE_SIZE, TILE_SIZE), np.inf, np.float32)
-    for point in points:
+    best = np.full((TILE_SIZE, TILE_SIZE), -1, np.int32)
+    for index in range(len(points)):
+        point = points[index]
         if point.kind == BARE_GROUND:
             cell = cell_of(point, resolution)
-            least_uncertainty[cell] = min(least_uncertainty[cell], point.variance * point.sigma)
+            if best[cell] < 0 or _uncertainty(point) < _uncertainty(points[best[cell]]):
+                best[cell] = index
 
     chosen = np.full((TILE_SIZE, TILE_SIZE), -1, np.int32)
     for index in range(len(points)):
         point = points[index]
         cell = cell_of(point, resolution)
-        is_candidate = (
-            point.kind == BARE_GROUND and point.variance * point.sigma <= _MAX_WEIGHT_RATIO * least_uncertainty[cell]
-        )
+        is_candidate = point.kind == BARE_GROUND and _is_well_measured(point, points[best[cell]])
         if is_candidate and (chosen[cell] < 0 or point.z < ground[cell].z):
             ground[cell] = point
             chosen[cell] = index
