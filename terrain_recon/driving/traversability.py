@@ -33,6 +33,7 @@ _MAX_REACH_CELLS = 64  # It bounds each of those reaches, and so the work on ver
 
 # A shadow is a gap whose ends differ in height by more than the slope explains. It may hide anything.
 _SHADOW_RISE = 0.08  # m
+_NARROWEST_SHADOW = 0.2  # m. A narrower gap is only a cell in which no return happened to fall.
 _SHADOW_REACH = 2  # Cells each way, within which
 _MIN_SHADOW_CELLS = 3  # this many must look like a shadow.
 
@@ -140,10 +141,9 @@ def read_layers(graph: TileGraph, ix: int, iy: int, columns: int, rows: int, veh
     # Shadows are not filled after all. One scan line that lies low is no ditch, so a drop must exceed its noise too.
     explained = _SHADOW_RISE + _SIGMAS * roughness + trend * np.float32(MAX_GAP / size)
     noise = _SIGMAS * np.sqrt(cv2.dilate(np.where(np.isnan(measured), 0, region.variance), np.ones((3, 3), np.uint8)))
-    is_shadow = _shadows(gap_rises > explained, ~region.measured)
-    is_shadow |= _shadows(
-        ground_gap_rises > explained + np.minimum(noise, np.float32(_SHADOW_RISE / 2)), ~region.measured
-    )
+    is_gap = _wide_gaps(region.measured, _cells(_NARROWEST_SHADOW, size))
+    is_shadow = _shadows(gap_rises > explained, is_gap)
+    is_shadow |= _shadows(ground_gap_rises > explained + np.minimum(noise, np.float32(_SHADOW_RISE / 2)), is_gap)
 
     inner = np.s_[margin:-margin, margin:-margin]
     region = region.trimmed(margin)
@@ -213,6 +213,13 @@ def _close_small_holes(region: Region, ground_height: Grid, reach: int) -> Grid:
         rises[is_small] = fill_gaps(height, *unused, reach, region.resolution)[is_small]
         region.height[is_small] = ground_height[is_small] = height[is_small]
     return rises
+
+
+def _wide_gaps(measured: NDArray[np.bool_], width: int) -> NDArray[np.bool_]:
+    """Return the cells of each square of this width in which nothing was measured. This is a morphological opening."""
+    square = np.ones((width, width), np.uint8)
+    corners = cv2.erode((~measured).astype(np.uint8), square, anchor=(0, 0))
+    return cv2.dilate(corners, square, anchor=(width - 1, width - 1)) > 0
 
 
 def _shadows(suspect: NDArray[np.bool_], is_gap: NDArray[np.bool_]) -> NDArray[np.bool_]:

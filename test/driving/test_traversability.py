@@ -132,6 +132,13 @@ def test_the_shadow_of_a_rock_is_unknown_and_no_slope():
     assert (verdict(graph, 0.6, -0.3, 3, 0.3), verdict(graph, 1, -0.3, 3, 0.3)) == ("unknown", "free")
 
 
+def test_a_missing_cell_beside_a_low_ridge_is_no_shadow():
+    def ridge(gap):
+        return lambda x, y: np.select([(x > 0) & (x < 0.1), (x > 0) & (x < 0.1 + gap)], [0.12, np.nan], 0.0)
+
+    assert [verdict(make_graph(ridge(gap), GROUND), -1, -1, 1, 1) for gap in (0.1, 0.3)] == ["free", "unknown"]
+
+
 def test_a_wall_whose_foot_was_not_seen_still_blocks():
     graph = make_graph(lambda x, y: np.select([x < 0, (x > 0.9) & (x < 1)], [0, 1.5], np.nan), GROUND)
     assert verdict(graph, 0.5, -1, 2, 1) == "blocked"
