@@ -64,7 +64,7 @@ class PoseComparison:
     # How far the two have parted over the comparison length and over a fifth of it, in the world's axes.
     divergences: Doubles = field(default_factory=lambda: np.zeros((2, 6)))
     powers: Doubles = field(default_factory=lambda: np.zeros((2, 6)))  # fading sums of their squares
-    # The same two for poses that would drift by one metre in each metre.
+    # The same two for poses that would drift steadily, by one unit over the comparison length.
     steady_divergences: Doubles = field(default_factory=lambda: np.zeros(2))
     steady_powers: Doubles = field(default_factory=lambda: np.zeros(2))
     drift_variances: Doubles = field(default_factory=_zeros)  # of the filter's drift over the comparison length
@@ -108,7 +108,7 @@ class PoseComparison:
         fade = math.exp(-progress / PARAMETERS.comparison_length)
         fades = np.array([fade, fade**_SHORT_WAYS])
         divergences = self.divergences * fades[:, None] + change
-        steady_divergences = self.steady_divergences * fades + progress
+        steady_divergences = self.steady_divergences * fades + (1 - fades) * (1, 1 / _SHORT_WAYS)
         squares = (divergences @ axes.T) ** 2
         drift_variances = fade**2 * self.drift_variances + accumulating_variances
         explained = drift_variances + 2 * transient_variances  # A transient error comes in at each end of the way.

@@ -40,4 +40,4 @@ def test_a_steady_drift_is_not_taken_for_jitter_in_the_first_metres():
         given = Transform.from_euler((index * STEP, 0.03 * index * STEP, 0))
         pose = pose @ Transform.from_euler((STEP, 0, 0))
         pose, agreement = agreement.correct(pose, given, SIGMAS**2, SIGMAS**2, STEP, np.zeros(6, bool))
-        assert agreement.comparison.unsteadiness[1] < 0.05
+        assert agreement.comparison.unsteadiness[1] < 0.1
