@@ -60,6 +60,7 @@ class TroubledStretch:
     frames: int
     position: list[float]  # where it began
     error_m: float = 0.0  # the largest estimated error over 10 m within it
+    left_out: int = 0  # of its frames, which are not in the map
 
 
 @dataclass
@@ -110,19 +111,27 @@ class QualityLog:
             "moved_m": {name: round(value, 3) for name, value in self.moved.items()},
             "frames": dict.fromkeys(("tracked", *_TROUBLES), 0) | self.frames,
             "trouble": self.trouble or None,
-            "stretches": [asdict(stretch) for stretch in self.stretches],
+            "stretches": [asdict(stretch) for stretch in self.stretches if not self._is_harmless(stretch)],
         }
         return {"alignment_cm": float(median) if has_overlap else None, "quality": quality}
 
     def _verdict(self, has_overlap: bool) -> str:
         total = sum(self.frames.values())
-        doubtful = total - self.frames.get("tracked", 0)
+        doubtful = total - self.frames.get("tracked", 0) - sum(map(self._is_harmless, self.stretches))
         faulty = doubtful - self.frames.get("unverified", 0)
         if self.restarts or faulty > PARAMETERS.poor_share * total:
             return "poor"
         if not has_overlap and not faulty:
             return "unknown"
         return "fair" if doubtful else "good"
+
+    def _is_harmless(self, stretch: TroubledStretch) -> bool:
+        """Tell whether a stretch is one frame that was left out, after which the track went on.
+
+        The map is then the same as if that frame had never come.
+        """
+        has_ended = self.trouble != stretch.trouble or stretch is not self.stretches[-1]
+        return stretch.frames == stretch.left_out == 1 and has_ended
 
     def _propagate(self, frame: FrameQuality) -> float:
         """Carry the pose's covariance on to this frame, and return the position's error over the last 10 m."""
@@ -164,6 +173,8 @@ class QualityLog:
         stretch = self._stretch_at(seconds, frame.position)
         stretch.end = seconds
         stretch.frames += 1
+        if frame.lost and not frame.has_poses and not frame.restarted:
+            stretch.left_out += 1
         stretch.error_m = round(max(stretch.error_m, error), 3)
         cure = _BY_GIVEN_POSES if frame.has_poses else _WAITING
         text = _TROUBLES[self.trouble].format(place=_place(stretch.start, stretch.position), cure=cure)
