@@ -79,7 +79,14 @@ def correct_drift(
         given = track.levelled_from_given @ middle.pose
         transient_variances = np.minimum(pose_variances, step_variances)
         pose, agreement = last.agreement.correct(
-            track.pose, given, drift.accumulating_variances, transient_variances, progress, is_locked, unchecked
+            track.pose,
+            given,
+            drift.accumulating_variances,
+            transient_variances,
+            progress,
+            is_locked,
+            unchecked,
+            is_by_camera=scan.is_stereo or step.saw_features,
         )
         track = replace(track, pose=pose, agreement=agreement)
         has_measured_course = measured[:2].min() > 0.5

@@ -207,7 +207,7 @@ def test_the_stated_error_covers_what_wheels_lost_before_they_were_found_out():
         range(70),
         straight,
         told=lambda time: straight(1.02 * time),
-        world=lambda time: YARD if time > 2.2 else [],
+        world=lambda time: YARD if time > 2.6 else [],
     )
     error = run.finish().errors(straight)[0]
     assert 0.3 < error < 2 * run.quality["error_m"]["total"]
