@@ -169,10 +169,12 @@ def begin_track(
     imu = ImuCheck()
     vertical = None
     if frame.aiding.imu and (up := frame.aiding.imu.rough_up) is not None:
-        if is_mounted_wrongly(middle.pose, up, around):
-            imu = ImuCheck(fault=UPSIDE_DOWN)
-        else:
+        # A fall or a jolt, as when a simulator drops its robot, says nothing of how the IMU is mounted.
+        is_jolted = abs(norm(frame.aiding.imu.recent_force) - GRAVITY) > PARAMETERS.initial_acceleration
+        if not is_mounted_wrongly(middle.pose, up, around):
             vertical = Vertical(up, PARAMETERS.initial_acceleration / GRAVITY)
+        elif frame.aiding.imu.up is not None or not is_jolted:
+            imu = ImuCheck(fault=UPSIDE_DOWN)
     ground = ground_normal(around) if may_level and not is_tilted(middle.pose) else None
     duration = float(np.ptp(list(frame.sweep or [0.0])))
     first = FirstFrame(middle, has_poses, local_from_given, may_level, vertical, ground, duration)

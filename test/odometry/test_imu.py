@@ -48,6 +48,13 @@ def test_a_gyro_is_not_blamed_for_a_turn_that_began_before_its_first_reading():
     assert (check.steps, check.waiting, check.fault) == (0, (), "")
 
 
+def test_a_jolt_at_the_start_is_not_taken_for_a_wrong_mount():
+    read = imu_on(swaying, oriented=False)
+    jolted = altered(read, acceleration=lambda force: np.array([0.0, 0.0, -12.0]))
+    run = drive(lambda time: jolted(time) if time < 0.06 else read(time))
+    assert run.tracker.problems == {}
+
+
 def test_a_gyro_in_degrees_is_repaired_with_a_warning():
     run = drive(altered(imu_on(swaying, oriented=False), angular_velocity=np.degrees))
     assert run.errors(swaying, from_first=True)[0] < 0.03
