@@ -20,16 +20,18 @@ class ImuWindow:
     position: NDArray[np.float64]  # of the IMU on the body
 
     @property
-    def recent_force(self) -> NDArray[np.float64]:
-        """The mean specific force of the last 0.2 s, which is gravity's if there are no accelerometers."""
-        if self.forces is None:
-            return np.array([0.0, 0.0, GRAVITY])
-        return np.asarray(self.forces[self.times >= min(-0.2, self.times[-1])].mean(axis=0))
-
-    @property
     def rough_up(self) -> NDArray[np.float64] | None:
         """The attitude's vertical, or else the direction of the recent force, which holds any acceleration too."""
         if self.up is not None or self.forces is None:
             return self.up
-        force = self.recent_force
+        force = self._recent_mean(self.forces)
         return force / np.linalg.norm(force)
+
+    def is_jolted(self, tolerance: float) -> bool:
+        """Tell whether `rough_up` rests on a force whose size differs from gravity's by more than so many m/s²."""
+        if self.up is not None or self.forces is None:
+            return False
+        return bool(abs(np.linalg.norm(self._recent_mean(self.forces)) - GRAVITY) > tolerance)
+
+    def _recent_mean(self, readings: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(readings[self.times >= min(-0.2, self.times[-1])].mean(axis=0))

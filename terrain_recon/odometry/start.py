@@ -169,11 +169,10 @@ def begin_track(
     imu = ImuCheck()
     vertical = None
     if frame.aiding.imu and (up := frame.aiding.imu.rough_up) is not None:
-        # A fall or a jolt, as when a simulator drops its robot, says nothing of how the IMU is mounted.
-        is_jolted = abs(norm(frame.aiding.imu.recent_force) - GRAVITY) > PARAMETERS.initial_acceleration
         if not is_mounted_wrongly(middle.pose, up, around):
             vertical = Vertical(up, PARAMETERS.initial_acceleration / GRAVITY)
-        elif frame.aiding.imu.up is not None or not is_jolted:
+        # A fall or a jolt, as when a simulator drops its robot, says nothing of how the IMU is mounted.
+        elif not frame.aiding.imu.is_jolted(PARAMETERS.initial_acceleration):
             imu = ImuCheck(fault=UPSIDE_DOWN)
     ground = ground_normal(around) if may_level and not is_tilted(middle.pose) else None
     duration = float(np.ptp(list(frame.sweep or [0.0])))
