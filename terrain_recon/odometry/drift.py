@@ -99,21 +99,17 @@ class PoseComparison:
         transient_variances: Doubles,
         unchecked: Doubles | float,
         progress: float,
-        is_by_camera: bool,
     ) -> "PoseComparison":
         """Take in the change by which the two parted on a step, and the variances that the filter gives for it.
 
         Where no scan measures an axis, the filter goes with the given poses. That `unchecked` variance is common to
         both, so it explains no divergence. But their agreement then proves nothing either.
-
-        A step that `is_by_camera` may have a steady error of its own, as from a wrong baseline. The given poses then
-        keep the benefit of the doubt for the first metres, by being compared with a drift that has already settled.
         """
         fade = math.exp(-progress / PARAMETERS.comparison_length)
         fades = np.array([fade, fade**_SHORT_WAYS])
         divergences = self.divergences * fades[:, None] + change
         settled = np.array([1, 1 / _SHORT_WAYS])
-        steady_divergences = settled if is_by_camera else settled + (self.steady_divergences - settled) * fades
+        steady_divergences = settled + (self.steady_divergences - settled) * fades
         squares = (divergences @ axes.T) ** 2
         drift_variances = fade**2 * self.drift_variances + accumulating_variances
         explained = drift_variances + 2 * transient_variances  # A transient error comes in at each end of the way.
@@ -170,21 +166,18 @@ class PoseAgreement:
         progress: float,
         is_locked: NDArray[np.bool_],
         unchecked: Doubles | float = 0.0,
-        is_by_camera: bool = False,
     ) -> tuple[Transform, "PoseAgreement"]:
         """Draw a pose that has followed the filter's last step towards the given one.
 
         The variances are the filter's: those that the step added for good, and those that do not last. An axis that
-        `is_locked` takes the given pose whatever the scans say. `PoseComparison.updated` explains the last two.
+        `is_locked` takes the given pose whatever the scans say. `PoseComparison.updated` explains `unchecked`.
         """
         # 1. Test the given poses.
         axes = heading_axes(pose)
         gap = _gap(pose, given)
         change = gap - self.gap
         change[5] = wrap_angle(change[5])
-        comparison = self.comparison.updated(
-            change, axes, accumulating_variances, transient_variances, unchecked, progress, is_by_camera
-        )
+        comparison = self.comparison.updated(change, axes, accumulating_variances, transient_variances, unchecked, progress)
 
         # 2. Close a share of the gap: how far the filter may have drifted on this step, over the given poses' error.
         remaining = axes @ gap

@@ -78,15 +78,13 @@ def correct_drift(
     if track.has_poses:  # The pose is then drawn towards the given one.
         given = track.levelled_from_given @ middle.pose
         transient_variances = np.minimum(pose_variances, step_variances)
+        possible_variances = drift.accumulating_variances.copy()
+        if step.saw_features:
+            # A camera can hardly tell a turn from a step sideways. What it mistakes in one step it goes on mistaking
+            # while the same things are in view, so it needs that much more evidence to overrule the given attitude.
+            possible_variances[3:] += PARAMETERS.camera_error_steps * (step_variances * (1 - measured) ** 2)[3:]
         pose, agreement = last.agreement.correct(
-            track.pose,
-            given,
-            drift.accumulating_variances,
-            transient_variances,
-            progress,
-            is_locked,
-            unchecked,
-            is_by_camera=scan.is_stereo or step.saw_features,
+            track.pose, given, possible_variances, transient_variances, progress, is_locked, unchecked
         )
         track = replace(track, pose=pose, agreement=agreement)
         has_measured_course = measured[:2].min() > 0.5
