@@ -61,12 +61,14 @@ def correct_drift(
         unchecked = _unchecked_variances(travelled) * (1 - measured) ** 2
     accumulating_variances = drift.accumulating_variances + unchecked
 
+    shift = state.pose.translation - last.state.pose.translation
     speed_variance = state.covariance[VELOCITY, VELOCITY].diagonal().max()
     track = replace(
         last,
         given=middle,
         state=state.with_position_variance_capped(),
         pose=orthonormalized(last.pose @ motion),  # The last pose in the local frame takes the filter's step.
+        outward=(last.outward + shift) * math.exp(-travelled / PARAMETERS.map_memory),
         last_tracked_stamp=last.last_tracked_stamp if step.lost else middle.stamp,
         knows_velocity=last.knows_velocity or bool(speed_variance < PARAMETERS.known_speed**2),
         noise=step.noise,
@@ -74,7 +76,10 @@ def correct_drift(
         imu=checked_imu(last, step, frame, middle),
         sensors=last.sensors | {frame.frame.topic: sensor_history(last, step, frame, scan, travelled)},
     )
-    track = _levelled(track, progress, is_locked)
+    # A turn reveals the accelerometers' bias, and so changes the vertical. But a tilt on the way back would set the new
+    # ground above or below that of the way out, so it waits until the vehicle heads for new ground.
+    if shift @ track.outward >= 0:
+        track = _levelled(track, progress, is_locked)
     if track.has_poses:  # The pose is then drawn towards the given one.
         given = track.levelled_from_given @ middle.pose
         transient_variances = np.minimum(pose_variances, step_variances)

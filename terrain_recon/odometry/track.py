@@ -90,6 +90,8 @@ class Track:
     pose: Transform  # in the local frame: the filter's motion, less the drift that has been found
     levelled_from_given: Transform  # Given poses are levelled by this before they are compared with `pose`.
     last_tracked_stamp: int  # that of the last frame that was not lost
+    # The position less a fading mean of the earlier ones. It points away from the ground that was lately mapped.
+    outward: Doubles = field(default_factory=lambda: np.zeros(3))
     is_levelled_by_imu: bool = False
     knows_velocity: bool = False
     noise: LearntNoise = field(default_factory=LearntNoise)

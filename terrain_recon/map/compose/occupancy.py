@@ -9,8 +9,9 @@ A voxel with positive log-odds is occupied if
 - the log-odds of the voxels around it add up to enough.
 
 A voxel with low log-odds is never occupied if it lies under well-measured ground, where it must be a reflection, or
-if it was seen only from afar although the ground of its column was seen from close by. `trails` finds what is left of
-passing vehicles whose lower part was cleared, and those voxels count as free.
+if it was seen only from afar although the ground beneath it was seen from close by. With higher log-odds, such a far
+view counts as one hit in its neighbourhood. `trails` finds what is left of passing vehicles whose lower part was
+cleared, and those voxels count as free.
 """
 
 import numpy as np
@@ -22,6 +23,7 @@ from terrain_recon.map.compose.trails import find_trails
 from terrain_recon.map.submap import (
     CERTAIN_LOG_ODDS,
     CONFIDENT_LOG_ODDS,
+    HIT_LOG_ODDS,
     LEVEL_BITS,
     LEVEL_MASK,
     MAX_LOG_ODDS,
@@ -30,7 +32,7 @@ from terrain_recon.map.submap import (
     Submap,
     voxel_height,
 )
-from terrain_recon.runtime.jit import kernel
+from terrain_recon.runtime.jit import inlined, kernel
 
 _COLUMNS = 1 << 2 * TILE_SHIFT  # In a submap.
 _BLOCK = 0.2  # m. A voxel's neighbourhood is its block of this size and the 26 blocks around that.
@@ -66,6 +68,12 @@ def pruned(submap: Submap, resolution: float) -> Submap:
     return result
 
 
+@inlined
+def _block_of(cell: int, block_shift: int) -> tuple[np.uint32, np.uint32]:
+    """Return the row and the column of a cell's block."""
+    return np.uint32(cell >> TILE_SHIFT >> block_shift), np.uint32((cell & TILE_MASK) >> block_shift)
+
+
 @kernel
 def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np.bool_]:
     """Return whether each voxel is occupied, by the rules at the top of this module. Voxels are `step` high.
@@ -75,11 +83,12 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
     is_trail = find_trails(voxels, step)
     block_shift = max(round(np.log2(_BLOCK / resolution)), 0)
     layer_shift = max(round(np.log2(_BLOCK / step)), 0)
+    side = (TILE_MASK >> block_shift) + 3
 
-    # First, the level of each column's lowest ground, how well its ground was seen, and how solid it is.
+    # First, the level of each column's lowest ground and how solid it is, and how well each block's ground was seen.
     lowest_ground = np.full(_COLUMNS, LEVEL_MASK, np.int32)
     lowest_confident_ground = np.full(_COLUMNS, LEVEL_MASK, np.int32)
-    best_ground_sigma = np.full(_COLUMNS, 255, np.int32)
+    best_ground_sigma = np.full((side, side), 255, np.int32)
     solid_voxels = np.zeros(_COLUMNS, np.int32)  # The confident voxels that are not ground, less the free ones.
     first_layer = LEVEL_MASK
     last_layer = 0
@@ -90,14 +99,14 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         lowest_ground[cell] = min(lowest_ground[cell], level | LEVEL_MASK * is_not_ground)
         is_unsure = is_not_ground | (voxel.log_odds < CONFIDENT_LOG_ODDS)
         lowest_confident_ground[cell] = min(lowest_confident_ground[cell], level | LEVEL_MASK * is_unsure)
-        best_ground_sigma[cell] = min(best_ground_sigma[cell], voxel.sigma | 255 * is_not_ground)
+        row, column = _block_of(cell, block_shift)
+        best_ground_sigma[row, column] = min(best_ground_sigma[row, column], voxel.sigma | 255 * is_not_ground)
         solid_voxels[cell] += is_not_ground * (int(voxel.log_odds >= CONFIDENT_LOG_ODDS) - int(voxel.log_odds < 0))
         first_layer = min(first_layer, int(level >> layer_shift))
         last_layer = max(last_layer, int(level >> layer_shift))
 
     # Then the voxels that can be decided on their own, and the log-odds of each block.
     occupied = np.zeros(len(voxels), np.bool_)
-    side = (TILE_MASK >> block_shift) + 3
     block_sums = np.zeros((side, side, max(last_layer - first_layer, 0) + 3), np.int16)
     undecided = np.empty(len(voxels) + 1, _UNDECIDED)
     count = 0
@@ -111,7 +120,8 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         is_weak = log_odds < CONFIDENT_LOG_ODDS
         depth = (lowest_confident_ground[cell] - level) * step
         is_reflection = is_weak & (depth > _MIN_REFLECTION_DEPTH) & (depth < _MAX_REFLECTION_DEPTH)
-        is_far_view = voxel.sigma > best_ground_sigma[cell] + _CLOSER_SIGMA_STEPS
+        row, column = _block_of(cell, block_shift)
+        is_far_view = voxel.sigma > best_ground_sigma[row, column] + _CLOSER_SIGMA_STEPS
         is_far_view &= levels_up * step < _IN_VIEW_HEIGHT
         is_unconfirmed = is_positive & is_weak & is_far_view
         is_ground = (levels_up <= 1) | (depth == 0)
@@ -121,10 +131,8 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         is_certain = log_odds >= (CONFIDENT_LOG_ODDS if is_in_post else CERTAIN_LOG_ODDS)
         occupied[index] = is_ground | is_certain
 
-        row = (cell >> TILE_SHIFT) >> block_shift
-        column = (cell & TILE_MASK) >> block_shift
         layer = (level >> layer_shift) - first_layer
-        contribution = contributes * min(max(log_odds, -_MIN_SUPPORT), _MIN_SUPPORT)
+        contribution = contributes * min(max(log_odds, -_MIN_SUPPORT), HIT_LOG_ODDS if is_far_view else _MIN_SUPPORT)
         block_sums[np.uint32(row + 1), np.uint32(column + 1), np.uint32(layer + 1)] += contribution
         entry = undecided[np.uint32(count)]
         entry.index = index
