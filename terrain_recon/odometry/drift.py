@@ -177,7 +177,9 @@ class PoseAgreement:
         gap = _gap(pose, given)
         change = gap - self.gap
         change[5] = wrap_angle(change[5])
-        comparison = self.comparison.updated(change, axes, accumulating_variances, transient_variances, unchecked, progress)
+        comparison = self.comparison.updated(
+            change, axes, accumulating_variances, transient_variances, unchecked, progress
+        )
 
         # 2. Close a share of the gap: how far the filter may have drifted on this step, over the given poses' error.
         remaining = axes @ gap

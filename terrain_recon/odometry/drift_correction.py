@@ -61,14 +61,13 @@ def correct_drift(
         unchecked = _unchecked_variances(travelled) * (1 - measured) ** 2
     accumulating_variances = drift.accumulating_variances + unchecked
 
-    shift = state.pose.translation - last.state.pose.translation
     speed_variance = state.covariance[VELOCITY, VELOCITY].diagonal().max()
     track = replace(
         last,
         given=middle,
         state=state.with_position_variance_capped(),
         pose=orthonormalized(last.pose @ motion),  # The last pose in the local frame takes the filter's step.
-        outward=(last.outward + shift) * math.exp(-travelled / PARAMETERS.map_memory),
+        excursion=last.excursion.updated(state.pose.translation - last.state.pose.translation),
         last_tracked_stamp=last.last_tracked_stamp if step.lost else middle.stamp,
         knows_velocity=last.knows_velocity or bool(speed_variance < PARAMETERS.known_speed**2),
         noise=step.noise,
@@ -78,16 +77,15 @@ def correct_drift(
     )
     # A turn reveals the accelerometers' bias, and so changes the vertical. But a tilt on the way back would set the new
     # ground above or below that of the way out, so it waits until the vehicle heads for new ground.
-    if shift @ track.outward >= 0:
+    if track.excursion.is_on_new_ground:
         track = _levelled(track, progress, is_locked)
     if track.has_poses:  # The pose is then drawn towards the given one.
         given = track.levelled_from_given @ middle.pose
         transient_variances = np.minimum(pose_variances, step_variances)
-        possible_variances = drift.accumulating_variances.copy()
-        if step.saw_features:
-            # A camera can hardly tell a turn from a step sideways. What it mistakes in one step it goes on mistaking
-            # while the same things are in view, so it needs that much more evidence to overrule the given attitude.
-            possible_variances[3:] += PARAMETERS.camera_error_steps * (step_variances * (1 - measured) ** 2)[3:]
+        # What a camera mistakes in one step, such as a turn for a step sideways, it goes on mistaking while the same
+        # things are in view. So it needs more evidence to overrule the given poses than independent errors would.
+        repeats = PARAMETERS.camera_error_repeats if step.saw_features else 0.0
+        possible_variances = drift.accumulating_variances + repeats * step_variances * (1 - measured) ** 2
         pose, agreement = last.agreement.correct(
             track.pose, given, possible_variances, transient_variances, progress, is_locked, unchecked
         )

@@ -99,7 +99,7 @@ class OdometryParameters(NamedTuple):
     course_evidence: float = 5.0  # m that scans must have measured before they speak on the scale or a heading bias
     jump: tuple[float, float] = (2.0, 20.0)  # m; a smaller leap may be real, and a larger one is followed
     other_camera_doubt: float = 10.0  # times its sigmas, for a step from another camera's pictures than the depth's
-    camera_error_steps: float = 8.0  # for which a camera's error of rotation may keep its direction
+    camera_error_repeats: float = 4.0  # further steps in which a camera may repeat the error of one
     gate: float = 3.0  # sigmas beyond which two sources disagree
 
     # Drift
@@ -112,6 +112,7 @@ class OdometryParameters(NamedTuple):
     largest_gap: tuple[float, float] = (1.0, math.radians(2))  # given poses that are farther off have drifted for good
     mount_error: float = math.radians(2)  # by which an IMU may differ from poses that are level
     planar_mount_error: float = math.radians(0.5)  # the same for poses that have no tilt of their own
+    least_return: float = 0.1  # m by which a vehicle must have come back before it counts as being on old ground
     idle_speed: float = 0.1  # m/s of travel that standing still counts as
 
     # Starting and restarting

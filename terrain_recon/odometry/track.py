@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from terrain_recon.geometry.rotations import Doubles
+from terrain_recon.geometry.rotations import Doubles, norm
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import StampedPose
 from terrain_recon.odometry.drift import DriftModel, PoseAgreement
@@ -81,6 +81,23 @@ class CourseComparison:
 
 
 @dataclass(frozen=True)
+class Excursion:
+    """Tells whether the vehicle heads for new ground, or comes back over ground that it has lately mapped."""
+
+    offset: Doubles = field(default_factory=lambda: np.zeros(3))  # the position, less a fading mean of earlier ones
+    farthest: float = 0.0  # m; a fading maximum of that offset's length
+
+    @property
+    def is_on_new_ground(self) -> bool:
+        return self.farthest - norm(self.offset) < PARAMETERS.least_return
+
+    def updated(self, shift: Doubles) -> "Excursion":
+        fade = math.exp(-norm(shift) / PARAMETERS.map_memory)
+        offset = fade * (self.offset + shift)
+        return Excursion(offset, max(fade * self.farthest, norm(offset)))
+
+
+@dataclass(frozen=True)
 class Track:
     """The odometry's state at the last frame. All its poses are the body's in the middle of that frame's sweep."""
 
@@ -90,8 +107,6 @@ class Track:
     pose: Transform  # in the local frame: the filter's motion, less the drift that has been found
     levelled_from_given: Transform  # Given poses are levelled by this before they are compared with `pose`.
     last_tracked_stamp: int  # that of the last frame that was not lost
-    # The position less a fading mean of the earlier ones. It points away from the ground that was lately mapped.
-    outward: Doubles = field(default_factory=lambda: np.zeros(3))
     is_levelled_by_imu: bool = False
     knows_velocity: bool = False
     noise: LearntNoise = field(default_factory=LearntNoise)
@@ -100,6 +115,7 @@ class Track:
     imu: ImuCheck = field(default_factory=ImuCheck)
     sensors: dict[str, SensorHistory] = field(default_factory=dict)  # by topic
     course: CourseComparison = field(default_factory=CourseComparison)
+    excursion: Excursion = field(default_factory=Excursion)
 
 
 def _averaged(mean: Doubles, sample: Doubles, expected: Doubles) -> Doubles:

@@ -88,3 +88,16 @@ def test_the_accelerometers_carry_a_change_of_speed_that_the_walls_do_not_show()
 
     run = Tracked(IMU_ALONE).drive(range(45), path, world=world, imu=imu_on(path, oriented=False)).finish()
     assert run.errors(path, from_first=True)[0] < 0.15, "at a steady speed it would be 0.6 m off"
+
+
+def test_a_turn_that_reveals_the_accelerometers_bias_tilts_only_the_way_out():
+    def path(time):
+        """Drive 12 m, turn about while braking, and drive back."""
+        turned = np.clip((time - 2.5) / 3, 0, 1)
+        yaw = np.pi * turned**2 * (3 - 2 * turned)
+        return Transform.from_euler((6 * (1 - np.cos(np.pi * time / 4)), 0, 0), 0, 0, yaw)
+
+    biased = altered(imu_on(path, oriented=False), acceleration=lambda force: np.add(force, (0.2, 0.0, 0.0)))
+    run = Tracked(IMU_ALONE).drive(range(81), path, imu=biased).finish()
+    gap = run.poses[70].translation[2] - run.poses[10].translation[2]
+    assert abs(gap) < 0.12, "if the tilt went on along the way back, that would end 0.23 m above the way out"
