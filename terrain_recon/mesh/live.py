@@ -24,7 +24,7 @@ from terrain_recon.mesh.scheduler import NEAR, JobKind, JobQueue, MeshJob, Token
 from terrain_recon.mesh.stream import MeshStream
 from terrain_recon.mesh.structure.meshing import Detail, mesh_samples
 from terrain_recon.mesh.structure.node_mesher import StructureMesher
-from terrain_recon.mesh.structure.surface import COLUMNS
+from terrain_recon.mesh.structure.sample_rows import COLUMNS
 from terrain_recon.mesh.tile_cache import TileCache
 from terrain_recon.mesh.triangulation import Mesh
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.album import Album
-from terrain_recon.mesh.structure.surface import renumbered
+from terrain_recon.mesh.faces import renumbered
 from terrain_recon.mesh.texturing.texturer import ColoredMesh, TextureDetail, TexturedPart, texture_meshes
 from terrain_recon.render.rays import Hits
 

@@ -6,7 +6,7 @@ from scipy.spatial import cKDTree
 from terrain_recon.map.cells import STRUCTURE, Tile, flat_tile
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.mesh.structure.meshing import Detail, joined, mesh_samples, structure_within
-from terrain_recon.mesh.structure.surface import COLOR, COLUMNS, FLOOR, POSITION
+from terrain_recon.mesh.structure.sample_rows import COLOR, COLUMNS, FLOOR, POSITION
 
 EVERYWHERE = (-50.0, -50.0, 50.0, 50.0)
 ACROSS = np.array([-0.5, np.sqrt(0.75), 0])  # the normal of a wall that is oblique to the grid

@@ -7,7 +7,7 @@ from PIL import Image
 
 from terrain_recon.export.meshes.scene import WHITE, Floats, Material, Node, Surface, encode_png
 from terrain_recon.mesh.export_pieces import Piece
-from terrain_recon.mesh.structure.surface import renumbered
+from terrain_recon.mesh.faces import renumbered
 from terrain_recon.mesh.textured_pieces import TexturedPiece
 from terrain_recon.mesh.texturing.texturer import ColoredMesh, TexturedMesh
 

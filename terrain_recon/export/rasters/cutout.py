@@ -1,6 +1,8 @@
 """The part of a map that an export covers, read block by block so that a long route is never one array."""
 
 import dataclasses
+import itertools
+import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +18,9 @@ from terrain_recon.map.cells import TILE_SIZE, Bounds, cell_span
 from terrain_recon.map.terrain_map import StoredMap
 
 MAX_SIDE = 2**21  # cells in one file: 210 km at 0.1 m
-_SAMPLES = 200_000
+_SAMPLED_SIDE = 256  # cells
+_SAMPLED_BLOCKS = 32  # of that side, that hold data
+_STRIP_CELLS = 768
 
 Progress = Callable[[float], None]
 Cells = tuple[int, int, int, int]  # ix, iy, columns, rows
@@ -101,8 +105,11 @@ class Cutout:
             )
 
     def blocks(self, side: int, progress: Progress = lambda _: None) -> Iterator[ImageBlock]:
-        """Yield the squares of `side` cells that hold terrain, in reading order from the north-west corner."""
-        squares = sorted(self._squares(side))
+        """Yield the squares of `side` cells that hold terrain, in narrow strips that run from north to south.
+
+        Neighbouring squares share tiles, and those of a strip's last rows are still in the map's cache.
+        """
+        squares = sorted(self._squares(side), key=lambda square: (square[1] * side // _STRIP_CELLS, square))
         for done, (row, column) in enumerate(squares):
             progress(done / len(squares))
             yield self._block(row, column, side)
@@ -141,9 +148,11 @@ class Cutout:
 
     def sample(self, read: Read) -> NDArray[np.float32]:
         """Return some known values from all over the cutout, to choose a colour scale by."""
-        stride = len(self.tiles) * TILE_SIZE**2 // _SAMPLES + 1
-        images = (self.image(block, read) for block in self.blocks(256))
-        values = np.concatenate([image[~np.isnan(image)][::stride].copy() for image in images])
+        blocks = list(self.blocks(_SAMPLED_SIDE))
+        random.Random(0).shuffle(blocks)
+        images = (self.image(block, read) for block in blocks)
+        known = filter(len, (image[~np.isnan(image)] for image in images))
+        values = np.concatenate([np.zeros(0, np.float32), *itertools.islice(known, _SAMPLED_BLOCKS)])
         if not len(values):
             raise InputError("There is no measured ground to export there; choose another area.")
         return values

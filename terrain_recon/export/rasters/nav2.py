@@ -52,11 +52,13 @@ def write_nav2_map(
     companion = description if path == image else image
     if companion.exists() and not _describes(description, image):
         raise InputError(f"Writing {path} would also replace {companion}; move that away, or choose another name.")
-    strips = itertools.groupby(cutout.blocks(_BLOCK, progress), key=lambda block: block.top)
+    in_rows = sorted(cutout.blocks(_BLOCK), key=lambda block: block.top)
+    strips = itertools.groupby(in_rows, key=lambda block: block.top)
     next_top, blocks = next(strips)
     with drafted(image) as draft, draft.open("wb") as file:
         file.write(f"P5\n{cutout.columns} {cutout.rows}\n255\n".encode())
         for top in range(0, cutout.rows, _BLOCK):
+            progress(top / cutout.rows)
             strip = np.full((min(_BLOCK, cutout.rows - top), cutout.columns), unknown, np.uint8)
             if top == next_top:
                 for block in blocks:

@@ -21,7 +21,7 @@ from terrain_recon.export.web.meshes import PageMesh, PagePart, packed_size
 from terrain_recon.map.album import Album
 from terrain_recon.map.region import Region
 from terrain_recon.mesh.export_pieces import cell_normals
-from terrain_recon.mesh.structure.surface import renumbered
+from terrain_recon.mesh.faces import renumbered
 from terrain_recon.mesh.texturing.raster import draw_faces
 from terrain_recon.mesh.texturing.texturer import (
     ColoredMesh,

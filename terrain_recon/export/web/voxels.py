@@ -13,8 +13,8 @@ from terrain_recon.map.region import read_structure
 from terrain_recon.mesh.stereo_structure import with_stereo
 from terrain_recon.mesh.structure.lattice import distinct, keys_of, merged
 from terrain_recon.mesh.structure.meshing import COARSEST
+from terrain_recon.mesh.structure.sample_rows import COLUMNS, Samples
 from terrain_recon.mesh.structure.samples import read_samples, shifted_within
-from terrain_recon.mesh.structure.surface import COLUMNS, Samples
 from terrain_recon.mesh.textured_pieces import PHOTOS_KEPT
 
 BLOCK = 256  # cells along the side of what is added at once

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_SIZE, Bounds
 from terrain_recon.map.graph import TileGraph
+from terrain_recon.mesh.faces import lengths, renumbered
 from terrain_recon.mesh.structure.decimation import decimate
 from terrain_recon.mesh.structure.planes import fit_planes, press_flat
 from terrain_recon.mesh.structure.ridges import drawn_to_ridges
+from terrain_recon.mesh.structure.sample_rows import COUNT, POSITION, Samples
 from terrain_recon.mesh.structure.samples import Cells, read_samples, shifted_within
-from terrain_recon.mesh.structure.surface import COUNT, POSITION, REACH, Samples, extract_surfaces, lengths, renumbered
+from terrain_recon.mesh.structure.surface import REACH, extract_surfaces
 from terrain_recon.mesh.triangulation import Mesh
 from terrain_recon.runtime.jit import kernel
 

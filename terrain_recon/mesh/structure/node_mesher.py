@@ -20,8 +20,8 @@ from terrain_recon.mesh.pyramid import OutOfTimeError
 from terrain_recon.mesh.quadtree import QuadNode
 from terrain_recon.mesh.shading import lit
 from terrain_recon.mesh.structure.meshing import Detail, joined, mesh_samples
+from terrain_recon.mesh.structure.sample_rows import COLUMNS, Samples
 from terrain_recon.mesh.structure.samples import samples_of, shifted_within
-from terrain_recon.mesh.structure.surface import COLUMNS, Samples
 from terrain_recon.mesh.triangulation import Mesh
 
 _HIGHEST_LEVEL = 3  # Larger nodes are too far off to show more than the ground.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.mesh.structure.lattice import AROUND, around, keys_of, merged
-from terrain_recon.mesh.structure.surface import COUNT, POSITION, Samples, gaussian_weight, present_neighbors
+from terrain_recon.mesh.structure.sample_rows import COUNT, POSITION, Samples, gaussian_weight, present_neighbors
 from terrain_recon.runtime.jit import kernel
 
 _STEP = 0.8  # The share of the way to the neighbours' mean.

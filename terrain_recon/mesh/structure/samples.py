@@ -9,7 +9,7 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Structure, read_region, read_structure
 from terrain_recon.mesh.shading import point_colors
 from terrain_recon.mesh.structure.lattice import around, keys_of, merged
-from terrain_recon.mesh.structure.surface import COLOR, COLUMNS, COUNT, FLOOR, PAINT, POSITION, SEEN, Samples
+from terrain_recon.mesh.structure.sample_rows import COLOR, COLUMNS, COUNT, FLOOR, PAINT, POSITION, SEEN, Samples
 from terrain_recon.runtime.jit import kernel, plain
 
 Cells = tuple[int, int, int, int]  # ix, iy, columns, rows
