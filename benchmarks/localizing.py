@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Costs, data_option, kitti_drive, show
-from benchmarks.scale import command_cost, map_drive
+from benchmarks.laps import map_town
+from benchmarks.scale import command_cost
+from benchmarks.town import town_drive
 from benchmarks.workspace import run_command, write_bag
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
@@ -21,11 +23,11 @@ from terrain_recon.pipeline.localization import Localization
 from terrain_recon.recordings.playback import play
 from terrain_recon.recordings.recording import open_recording
 from terrain_recon.recordings.topics.selection import select_inputs
-from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.robot import SimulatedRobot
-from terrain_recon.simulation.scenario import Leg, Scenario
 
 _SCANS_A_SECOND = 10
+_LOCALIZED_LENGTH = 400.0  # m
+_SHORTEST_LOOP = 100.0  # m
 
 
 def kitti_cost(drive: Path, map_file: Path, is_shown: bool) -> Costs:
@@ -51,9 +53,9 @@ def kitti_cost(drive: Path, map_file: Path, is_shown: bool) -> Costs:
     }
 
 
-def memory_in(map_file: Path, folder: Path, seconds: float) -> Costs:
-    """Localise the first seconds of the long drive in its map, with the command."""
-    bag = write_bag(folder / "start", Drive(Scenario(legs=(Leg(seconds, 20.0),), winding=0.2)))
+def memory_in(map_file: Path, folder: Path, loop: float) -> Costs:
+    """Localise the start of the long drive in its map, with the command. The road is `loop` metres around."""
+    bag = write_bag(folder / "start", town_drive(loop, min(loop, _LOCALIZED_LENGTH)))
     return {"peak MB": command_cost("localize", map_file, bag, "-o", folder / "start.tum")[1]}
 
 
@@ -93,10 +95,11 @@ def pose_delays(seconds: float) -> Costs:
 def main(drive: Path | None, kilometres: float = 40.0, seconds: float = 20.0) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        loop = max(500 * kilometres, _SHORTEST_LOOP)  # The drive is two laps.
         # This comes first, as a child's peak memory starts from its parent's.
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(map_drive, (kilometres, folder / "long.terrain"))
-        show(f"In a map of {kilometres:g} km", memory_in(folder / "long.terrain", folder, min(50 * kilometres, 10)))
+            pool.apply(map_town, (loop, 1000 * kilometres, folder / "long.terrain"))
+        show(f"In a map of {kilometres:g} km", memory_in(folder / "long.terrain", folder, loop))
         if drive:
             run_command("build", drive, "-o", folder / "kitti.terrain")
             show("KITTI, poses alone", kitti_cost(drive, folder / "kitti.terrain", is_shown=False))
