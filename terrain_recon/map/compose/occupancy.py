@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from terrain_recon.map.cells import TILE_MASK, TILE_SHIFT
 from terrain_recon.map.channels import Records
-from terrain_recon.map.compose.trails import find_trails
+from terrain_recon.map.compose.trails import block_of, find_trails
 from terrain_recon.map.submap import (
     CERTAIN_LOG_ODDS,
     CONFIDENT_LOG_ODDS,
@@ -32,7 +32,7 @@ from terrain_recon.map.submap import (
     Submap,
     voxel_height,
 )
-from terrain_recon.runtime.jit import inlined, kernel
+from terrain_recon.runtime.jit import kernel
 
 _COLUMNS = 1 << 2 * TILE_SHIFT  # In a submap.
 _BLOCK = 0.2  # m. A voxel's neighbourhood is its block of this size and the 26 blocks around that.
@@ -68,12 +68,6 @@ def pruned(submap: Submap, resolution: float) -> Submap:
     return result
 
 
-@inlined
-def _block_of(cell: int, block_shift: int) -> tuple[np.uint32, np.uint32]:
-    """Return the row and the column of a cell's block."""
-    return np.uint32(cell >> TILE_SHIFT >> block_shift), np.uint32((cell & TILE_MASK) >> block_shift)
-
-
 @kernel
 def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np.bool_]:
     """Return whether each voxel is occupied, by the rules at the top of this module. Voxels are `step` high.
@@ -99,7 +93,7 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         lowest_ground[cell] = min(lowest_ground[cell], level | LEVEL_MASK * is_not_ground)
         is_unsure = is_not_ground | (voxel.log_odds < CONFIDENT_LOG_ODDS)
         lowest_confident_ground[cell] = min(lowest_confident_ground[cell], level | LEVEL_MASK * is_unsure)
-        row, column = _block_of(cell, block_shift)
+        row, column = block_of(cell, block_shift)
         best_ground_sigma[row, column] = min(best_ground_sigma[row, column], voxel.sigma | 255 * is_not_ground)
         solid_voxels[cell] += is_not_ground * (int(voxel.log_odds >= CONFIDENT_LOG_ODDS) - int(voxel.log_odds < 0))
         first_layer = min(first_layer, int(level >> layer_shift))
@@ -120,7 +114,7 @@ def find_occupied(voxels: Records, resolution: float, step: float) -> NDArray[np
         is_weak = log_odds < CONFIDENT_LOG_ODDS
         depth = (lowest_confident_ground[cell] - level) * step
         is_reflection = is_weak & (depth > _MIN_REFLECTION_DEPTH) & (depth < _MAX_REFLECTION_DEPTH)
-        row, column = _block_of(cell, block_shift)
+        row, column = block_of(cell, block_shift)
         is_far_view = voxel.sigma > best_ground_sigma[row, column] + _CLOSER_SIGMA_STEPS
         is_far_view &= levels_up * step < _IN_VIEW_HEIGHT
         is_unconfirmed = is_positive & is_weak & is_far_view

@@ -32,9 +32,9 @@ _BLOCK_SHIFT = 3  # Blocks of 8 by 8 cells share their lowest ground.
 
 
 @inlined
-def _block_of(key: int) -> tuple[np.uint32, np.uint32]:
-    cell = key >> LEVEL_BITS
-    return np.uint32(cell >> TILE_SHIFT >> _BLOCK_SHIFT), np.uint32((cell & TILE_MASK) >> _BLOCK_SHIFT)
+def block_of(cell: int, block_shift: int) -> tuple[np.uint32, np.uint32]:
+    """Return the row and the column of a cell's block, whose side is 2**`block_shift` cells."""
+    return np.uint32(cell >> TILE_SHIFT >> block_shift), np.uint32((cell & TILE_MASK) >> block_shift)
 
 
 @kernel
@@ -44,7 +44,7 @@ def find_trails(voxels: Records, step: float) -> NDArray[np.bool_]:
     side = (TILE_MASK >> _BLOCK_SHIFT) + 1
     ground = np.full((side, side), LEVEL_MASK, np.int64)
     for voxel in voxels:
-        block = _block_of(voxel.key)
+        block = block_of(voxel.key >> LEVEL_BITS, _BLOCK_SHIFT)
         is_not_ground = (voxel.log_odds <= 0) | (voxel.ground_share < MIN_GROUND_SHARE)
         ground[block] = min(ground[block], voxel.key & LEVEL_MASK | LEVEL_MASK * is_not_ground)
 
@@ -54,7 +54,7 @@ def find_trails(voxels: Records, step: float) -> NDArray[np.bool_]:
     for index in range(len(voxels)):
         voxel = voxels[index]
         cell = voxel.key >> LEVEL_BITS
-        level = (voxel.key & LEVEL_MASK) - ground[_block_of(voxel.key)]
+        level = (voxel.key & LEVEL_MASK) - ground[block_of(cell, _BLOCK_SHIFT)]
         height = min(int(level * step / _BIN_HEIGHT), 62)
         bins[index] = height
         bit = int(height >= _LOWEST_CLEARABLE) << (height & 63)
