@@ -86,6 +86,8 @@ def correct_drift(
         # things are in view. So it needs more evidence to overrule the given poses than independent errors would.
         repeats = PARAMETERS.camera_error_repeats if step.saw_features else 0.0
         possible_variances = drift.accumulating_variances + repeats * step_variances * (1 - measured) ** 2
+        if scan.is_lidar and is_tilted(middle.pose):  # Planar poses have no tilt that could be the better one.
+            possible_variances[TILT] += _bending_variance(step.fit.arm, progress)
         pose, agreement = last.agreement.correct(
             track.pose, given, possible_variances, transient_variances, progress, is_locked, unchecked
         )
@@ -126,6 +128,15 @@ def _unchecked_variances(travelled: float) -> Doubles:
     """Return what given poses may lose on a step that nothing checks. Their errors lean one way for many steps."""
     distance, heading = PARAMETERS.unchecked_drift
     return np.array([distance, 0, 0, 0, 0, heading]) ** 2 * PARAMETERS.comparison_length * travelled
+
+
+def _bending_variance(arm: float, progress: float) -> float:
+    """Return the variance that a step adds to the tilt, if all of a lidar's beams point a little too high or too low.
+
+    Flat ground then looks like a bowl, so the map bends by that angle each time that the vehicle has gone `arm` metres.
+    This error is steady, and is counted so that it adds up to its true size over the comparison length.
+    """
+    return 2 * (PARAMETERS.surface.beam_sigma / arm) ** 2 * PARAMETERS.comparison_length * progress
 
 
 def _wrongly_followed(before: PoseAgreement, after: PoseAgreement, axes: Doubles) -> Doubles:
