@@ -31,7 +31,7 @@ class OdometryParameters(NamedTuple):
     # Choosing the points of a frame
     sampled_points: int = 24_000  # of a cloud that are looked at
     sampled_pixels: int = 3000  # of a height map
-    laser_reach: float = 80.0  # m, unless more is mapped
+    laser_reach: float = 50.0  # m, unless more is mapped; farther returns would crowd out better ones
     most_depth_noise: float = 0.12  # m; a camera's noisier points are left out
     quotas: tuple[int, int, int] = (6000, 1500, 450)  # points that are mapped, registered, and roughly registered
     fast_period: float = 0.15  # s; of scans that come faster, half as many points are looked at and mapped
@@ -99,7 +99,7 @@ class OdometryParameters(NamedTuple):
     course_evidence: float = 5.0  # m that scans must have measured before they speak on the scale or a heading bias
     jump: tuple[float, float] = (2.0, 20.0)  # m; a smaller leap may be real, and a larger one is followed
     other_camera_doubt: float = 10.0  # times its sigmas, for a step from another camera's pictures than the depth's
-    camera_error_repeats: float = 4.0  # further steps in which a camera may repeat the error of one
+    error_repeats: float = 4.0  # further steps in which a camera or the given poses may repeat the error of one
     gate: float = 3.0  # sigmas beyond which two sources disagree
 
     # Drift
