@@ -55,7 +55,7 @@ class Localizer:
         self._is_job_outdated = False
         self._samples: deque[_Sample] = deque(maxlen=_SEARCH_SAMPLES)
         self._travel = Travel()  # since the last observation
-        self._sighted: _Sample | None = None  # the newest sample of the last observation
+        self._last_observed: _Sample | None = None  # The newest sample of the last observation.
         self._are_poses_in_map = False
         self._was_lost_by_odometry = False
         self._is_broken = False
@@ -93,7 +93,7 @@ class Localizer:
         """Give up the placement, and seek the vehicle with the next frame."""
         self.placement = replace(self.placement, is_found=False)
         self._is_job_outdated = self._job is not None
-        self._sighted = None
+        self._last_observed = None
 
     def _take_result(self) -> None:
         if (job := self._job) and job.done():
@@ -107,7 +107,7 @@ class Localizer:
         if self.placement.is_found and not placement.is_found:
             # The older samples may show the place that the vehicle was taken from.
             self._samples = deque(list(self._samples)[-1:], _SEARCH_SAMPLES)
-            self._sighted = None
+            self._last_observed = None
         if placement.is_found:
             self._users_hint = None
         self.placement = placement
@@ -116,7 +116,7 @@ class Localizer:
         """A scan that does not fit those before it is checked at once. After a restart, the vehicle may be anywhere."""
         if estimate.restarted or (estimate.lost and not self._was_lost_by_odometry):
             self._samples.clear()
-            self._sighted = None
+            self._last_observed = None
             self._is_broken = True
         if estimate.restarted:
             self._users_hint = None
@@ -158,7 +158,7 @@ class Localizer:
 
     def _is_due(self, now: StampedPose) -> bool:
         """Tell whether it is time for the next match or search."""
-        if (last := self._sighted) is None:
+        if (last := self._last_observed) is None:
             return True
         seconds = abs(now.stamp - last.stamp) / SECOND
         if self.placement.is_found:
@@ -170,14 +170,14 @@ class Localizer:
         is_found = self.placement.is_found
         samples = list(self._samples)
         if is_found:  # Only what is new is matched, so that the old place cannot vouch for a vehicle that was moved.
-            since = self._sighted.stamp if self._sighted else 0
+            since = self._last_observed.stamp if self._last_observed else 0
             samples = [sample for sample in samples[-_TRACKING_SAMPLES:] if sample.stamp > since] or samples[-1:]
         share = (_TRACKING_POINTS if is_found else _SEARCH_POINTS) // len(samples)
         position = samples[-1].pose.translation
         points = np.concatenate([sample.points[:share] for sample in samples]) - position
         drift = np.diag(self._travel.variances_of_way())
         observation = Observation(position, points, drift, self._is_broken, self._users_hint or self._gnss_hint)
-        self._sighted = samples[-1]
+        self._last_observed = samples[-1]
         self._travel = Travel()
         self._is_broken = False
         return observation

@@ -25,7 +25,8 @@ from terrain_recon.backend.place_recognition import (
     pose_distance,
 )
 from terrain_recon.backend.pose_check import Evidence
-from terrain_recon.backend.pose_graph import RECENT_KEYFRAMES, UP, PoseGraph
+from terrain_recon.backend.pose_graph import RECENT_KEYFRAMES, PoseGraph
+from terrain_recon.geometry.rotations import UP
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.graph import TileGraph
 
@@ -58,7 +59,7 @@ class LoopClosing:
         self,
         cloud: int,
         among: Mask,
-        drift_length_limit: float = math.inf,
+        drift_length_limit: float,
         rival_score: float = 0.0,
         is_lost: bool = False,
     ) -> bool:
@@ -81,7 +82,7 @@ class LoopClosing:
         if match is None:
             return False
 
-        factor = self._add_factor(cloud, self._without_noise(cloud, match), LOOP_CANDIDATE, _CLOSURE_SIGMAS)
+        factor = self._add_factor(cloud, self._without_noise(query, match), LOOP_CANDIDATE, _CLOSURE_SIGMAS)
         motion = self._motion_for(factor)
         shift_m = pose_distance(motion, Transform.identity(), position)
         agreeing = [
@@ -107,21 +108,18 @@ class LoopClosing:
 
         A difference in altitude alone is no contradiction, and is optimised away.
         """
-        checked = self._recognition.check(Query.of(self._clouds, cloud), among, tiles)
+        query = Query.of(self._clouds, cloud)
+        checked = self._recognition.check(query, among, tiles)
         if checked is None:
             return Vote()
         evidence, match = checked
         if evidence is Evidence.CONTRADICTS:
             return Vote(evidence)
         self._add_factor(cloud, match, SAME_ALTITUDE, _SAME_ALTITUDE_SIGMAS)
-        climb = match.fit.pose.translation[2] - self._expected_pose(match.older, cloud).translation[2]
+        climb = match.fit.pose.translation[2] - self._recognition.expected_pose(match.older, query).translation[2]
         if abs(climb) > _SMALLEST_CORRECTION_M:
             self._pose_graph.optimise(self._pose_graph.session_of(self._clouds["keyframe"][cloud]))
         return Vote(evidence, match.fit.score)
-
-    def _expected_pose(self, older: int, newer: int) -> Transform:
-        """Return older_from_newer for two clouds, as the pose graph has it now."""
-        return self._clouds.pose(older).inverse() @ self._clouds.pose(newer)
 
     def _has_just_closed(self, cloud: int, among: Mask) -> bool:
         """Tell whether this cloud or the one before it closed a loop. A closure at every other cloud is enough."""
@@ -141,9 +139,9 @@ class LoopClosing:
         in_session = self._pose_graph.nodes["session"][factors["newer"]] == self._clouds.sessions()[cloud]
         return np.flatnonzero((factors["kind"] == LOOP_CANDIDATE) & is_recent & in_session).tolist()
 
-    def _without_noise(self, cloud: int, match: CloudMatch) -> CloudMatch:
+    def _without_noise(self, query: Query, match: CloudMatch) -> CloudMatch:
         """Give a match the pose that the pose graph has, if they differ only by noise, so that it bends nothing."""
-        expected = self._expected_pose(match.older, cloud)
+        expected = self._recognition.expected_pose(match.older, query)
         step = step_between(expected, match.fit.pose)
         horizontal_noise = min(match.fit.horizontal_noise, SAME_POSE_M)
         vertical_noise = _SMALLEST_CORRECTION_M + _STEEPEST_SLOPE * horizontal_noise

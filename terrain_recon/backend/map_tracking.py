@@ -150,7 +150,7 @@ class MapTracker:
         change = covariance @ information @ innovation
         if innovation @ information @ (innovation - change) > _GATE:
             return None
-        return MapPlacement(True, self._placing(orthonormalized(perturbed(predicted, change))), covariance)
+        return MapPlacement(True, self._map_from_local_for(orthonormalized(perturbed(predicted, change))), covariance)
 
     def _target_of(self, older: int) -> MatchableCloud | None:
         if self._target is None or self._target[0] != older:
@@ -201,16 +201,16 @@ class MapTracker:
 
     def _placed_by(self, match: CloudMatch) -> MapPlacement:
         """Start the filter at a match. Along what that leaves free, it is as uncertain as a hint."""
-        start = MapPlacement(True, self._placing(self._clouds.pose(match.older) @ match.fit.pose))
+        start = MapPlacement(True, self._map_from_local_for(self._clouds.pose(match.older) @ match.fit.pose))
         return self._corrected(start, match) or start
 
     def _pose_of_observation(self, map_from_local: Transform) -> Transform:
         """Return the pose of the observed cloud, which lies at the vehicle and has the local frame's axes."""
         return map_from_local @ Transform(np.eye(3), self._position)
 
-    def _placing(self, pose_of_sighting: Transform) -> Transform:
+    def _map_from_local_for(self, map_from_observation: Transform) -> Transform:
         """Return the map_from_local that gives the present observation's cloud this pose."""
-        return pose_of_sighting @ Transform(np.eye(3), -self._position)
+        return map_from_observation @ Transform(np.eye(3), -self._position)
 
 
 def _lost_if_uncertain(placement: MapPlacement) -> MapPlacement:

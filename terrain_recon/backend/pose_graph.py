@@ -12,13 +12,13 @@ from terrain_recon.backend.arrays import Doubles, Indices, Mask, Rows
 from terrain_recon.backend.factors import BETWEEN_FACTOR, GNSS_FACTOR, LOOP_CLOSURE, NODE, ODOMETRY, SAME_ALTITUDE
 from terrain_recon.backend.odometry_noise import Travel
 from terrain_recon.backend.table import RecordTable, StagedRecords
+from terrain_recon.geometry.rotations import UP
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.cells import TILE_SIZE
 
 LEVER_ARM_M = 20.0  # A rotation of a keyframe is judged by how far it moves a point at this distance.
 RECENT_KEYFRAMES = 100  # Only so many keyframes are optimised for a small correction.
-UP = np.array([0.0, 0.0, 1.0])
 
 _SMALLEST_MOVE_M = 0.01  # A keyframe that would move less is left alone, which spares composing its tiles again.
 

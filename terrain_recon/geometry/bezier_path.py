@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from terrain_recon.geometry.bezier import Floats, bernstein, bernstein_slope, curves_along, curves_through
+from terrain_recon.geometry.rotations import UP
 
-_UP = np.array([0.0, 0.0, 1.0])
 _SAMPLES_PER_CURVE = 64
 _STEEPEST = math.radians(80)
 _FASTEST_TURN = math.radians(30)  # per metre
@@ -91,7 +91,7 @@ class BezierPath:
 def frames_facing(directions: Floats) -> Floats:
     """Return rotations with no roll, whose columns are each direction, its left and its up."""
     forward = directions / np.linalg.norm(directions, axis=-1, keepdims=True)
-    left = np.cross(_UP, forward)
+    left = np.cross(UP, forward)
     left /= np.linalg.norm(left, axis=-1, keepdims=True)
     return np.stack([forward, left, np.cross(forward, left)], axis=-1)
 

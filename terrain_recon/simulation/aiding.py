@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.messages.imu_window import GRAVITY
 from terrain_recon.messages.types import Fix, ImuReading
 from terrain_recon.simulation.odometry import BODY_FRAME, stamp_of
 from terrain_recon.simulation.scenario import Gnss
@@ -15,7 +16,6 @@ from terrain_recon.simulation.scenario import Gnss
 UTM_EPSG = 32632
 UTM_ORIGIN = (500_000.0, 5_400_000.0, 200.0)
 
-_GRAVITY = 9.81  # m/s²
 _GYRO_NOISE = 0.002  # rad/s
 _ACCELEROMETER_NOISE = 0.05  # m/s²
 _SMOOTHING = 0.25  # s; the ground is bilinear, and a real suspension would hide its creases
@@ -35,7 +35,7 @@ def imu_readings(times: NDArray[np.float64], poses: list[Transform], seed: int) 
     now = np.arange(len(times))
     before = np.maximum(now - reach, 0)
     after = np.minimum(now + reach, len(times) - 1)
-    forces = (velocities[after] - velocities[before]) / (step * (after - before))[:, None] + (0, 0, _GRAVITY)
+    forces = (velocities[after] - velocities[before]) / (step * (after - before))[:, None] + (0, 0, GRAVITY)
     forces += random.normal(0, _ACCELEROMETER_NOISE, forces.shape)
     for time, pose, rate, force in zip(times, poses, rates, forces, strict=True):
         yield ImuReading(stamp_of(time), BODY_FRAME, pose.quaternion, rate, force @ pose.rotation)

@@ -13,11 +13,10 @@ from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import SECOND, Cloud, FrameLinks, PoseReading, StampedPose
 from terrain_recon.simulation.instruments import LIDAR_FRAME, SWEEP, Lidar
 from terrain_recon.simulation.landscapes import make_world
-from terrain_recon.simulation.odometry import BODY_FRAME
+from terrain_recon.simulation.odometry import BODY_FRAME, ODOMETRY_FRAME
 from terrain_recon.simulation.scenario import Scenario
 from terrain_recon.simulation.world import Box, World, touching
 
-ODOMETRY_FRAME = "odom"
 LIDAR_MOUNT = Transform.from_euler((0.0, 0.0, 0.8))
 
 _GREY = (150, 146, 140)
