@@ -60,7 +60,7 @@ class Navigator:
     ) -> None:
         self._settings = settings
         self._input = pose
-        self._tell = warn
+        self._warn_user = warn
         self._watch = watch
         self._warned: set[str] = set()
         self._zero_stamps = ZeroStamps(self._warn)
@@ -266,7 +266,7 @@ class Navigator:
                 "source": self._input.kind if self.has_poses else "none",
                 "used": self._history.count,
                 "skipped": {reason: count for reason, count in self._source.skipped.items() if count},
-                "jumps": self._source.screen.jumps,
+                "jumps": self._source.gate.jumps,
                 "restarts": self.restarts,
             },
         }
@@ -294,7 +294,7 @@ class Navigator:
     def _warn(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(text)
-            self._tell(text)
+            self._warn_user(text)
 
     def _add_reading(self, message: PoseReading | Fix) -> None:
         if isinstance(message, PoseReading):

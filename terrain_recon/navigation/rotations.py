@@ -43,7 +43,7 @@ def turned(q: Quaternion, yaw: float) -> Quaternion:
     return multiply((0.0, 0.0, math.sin(yaw / 2), math.cos(yaw / 2)), q) if yaw else q
 
 
-def facing(yaw: float, climb: float = 0.0) -> Quaternion:
+def facing(yaw: float, climb: float) -> Quaternion:
     """Return the attitude with this heading and no roll, whose nose points up by `climb` radians."""
     return turned((0.0, math.sin(-climb / 2), 0.0, math.cos(climb / 2)), yaw)
 

@@ -61,7 +61,7 @@ class HeadingCorrector:
         """Whether there is no more reason to hold samples back until the bias is known."""
         return not self.active or self.learner.decided or self._travelled > _SLOW_LIMIT
 
-    def correct(self, sample: PoseSample, settled: bool, learn: bool = True) -> None:
+    def correct(self, sample: PoseSample, settled: bool, learn: bool) -> None:
         """Set the sample's regime and correction.
 
         The correction follows the learnt bias only once the earlier samples are `settled`. A sample whose heading must

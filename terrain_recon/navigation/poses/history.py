@@ -78,7 +78,7 @@ class History:
             self._start = self._place_origin(pose, pose.yaw)
         return pose
 
-    def check_frame(self, frame: str, may_differ: bool = False) -> None:
+    def check_frame(self, frame: str, may_differ: bool) -> None:
         """Note the frame of the poses. Raise MapError if the map was made in another, unless that is allowed."""
         if frame and self.frame and frame != self.frame and not may_differ:
             raise MapError(

@@ -10,7 +10,7 @@ from terrain_recon.messages.types import SECOND, Fix, PoseReading
 from terrain_recon.navigation.poses.course import CourseAttitude
 from terrain_recon.navigation.poses.geodesy import UtmZone, on_sphere
 from terrain_recon.navigation.poses.imu import MAX_GAP, Imu
-from terrain_recon.navigation.poses.screening import CandidatePose, OutlierGate
+from terrain_recon.navigation.poses.outlier_gate import CandidatePose, OutlierGate
 from terrain_recon.navigation.rotations import (
     FORWARD,
     NO_ROTATION,
@@ -42,7 +42,7 @@ class Source:
         self.child_frame = ""
         self.imu = Imu()
         self.skipped: Counter[str] = Counter()
-        self.screen = OutlierGate(self.skipped, warn)
+        self.gate = OutlierGate(self.skipped, warn)
         self._tree = tree
         self._has_imu = has_imu
         self._warn = warn
@@ -65,7 +65,7 @@ class Source:
 
     def flush(self, until: int | None = None) -> list[PoseSample]:
         """Return the waiting samples, at the end or because a frame with the stamp `until` can wait no longer."""
-        self._waiting += self.screen.flush(until)
+        self._waiting += self.gate.flush(until)
         waiting = self._waiting
         self._waiting = deque()
         return [sample for candidate in waiting for sample in self._complete(candidate)]
@@ -73,14 +73,14 @@ class Source:
     def start_over(self) -> None:
         """Prepare for the same readings to come again."""
         self.skipped.clear()
-        self.screen = OutlierGate(self.skipped, self._warn)
+        self.gate = OutlierGate(self.skipped, self._warn)
 
     def attitude(self, stamp: int) -> Quaternion | None:
         """Return the sensed attitude at a stamp, if this source knows it more often than the position."""
         return None
 
     def _offer(self, candidate: CandidatePose) -> None:
-        self._waiting += self.screen.add(candidate)
+        self._waiting += self.gate.add(candidate)
 
     def _must_wait(self, stamp: int) -> bool:
         """Return whether the IMU's reading or the mounts for a pose at this stamp may still come."""

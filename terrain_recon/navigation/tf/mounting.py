@@ -29,7 +29,7 @@ class Mounting:
         """
         tree = self._tree
         if route := tree.route(body, frame):
-            return self.follow(route, frame, stamp, force)
+            return self._follow(route, frame, stamp, force)
         root = [frame, *(above for above in tree.ancestry(frame) if not is_named(above, WORLD_FRAMES))][-1]
         assumable = not frame or not tree.has_tf or (nameless and body not in tree.frames and frame in tree.frames)
         assumable = assumable or self._is_lidar_odometry(body)
@@ -40,7 +40,7 @@ class Mounting:
                 self.assumed.add(root)
                 if not self.is_quiet:
                     self._warn(_assumption(root, body))
-            return self.follow(route, frame, stamp, force)
+            return self._follow(route, frame, stamp, force)
         known = tree.frames
         listed = ", ".join(known[:_LISTED_FRAMES]) + (", ..." if len(known) > _LISTED_FRAMES else "")
         hint = (
@@ -54,7 +54,7 @@ class Mounting:
         links = map(self._tree.link, self._tree.frames)
         return is_named(body, _LIDAR_ODOMETRY_FRAMES) and not any(link and link.parent == body for link in links)
 
-    def follow(self, route: FrameRoute, frame: str, stamp: int, force: bool) -> Transform | Unplaced:
+    def _follow(self, route: FrameRoute, frame: str, stamp: int, force: bool) -> Transform | Unplaced:
         """Return the transform along a route at a stamp, unless one of its moving links is out of date."""
         age = route.age(stamp)
         if age == 0 or (force and (age < _MAX_AGE or route.has_never_moved)):
