@@ -1,11 +1,10 @@
 """The parameters of bag_player."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from terrain_recon.config.schema import convert, entries, setting
+from terrain_recon.config.schema import entries, setting, with_values
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import SettingsError
 
@@ -20,20 +19,21 @@ class PlayerSettings:
     listeners: int = setting(1, "The number of mapping nodes to wait for and keep pace with", "", (0, 16))
 
 
+_OWN_KEYS = [entry.key for entry in entries(PlayerSettings())]
+
+
 def mapping_settings(values: Mapping[str, Any]) -> Settings:
     """Return the mapper's settings among the player's. They say how to read a folder of scans, and a pose file."""
-    own = {entry.key for entry in entries(PlayerSettings())}
-    return Settings().updated({key: value for key, value in values.items() if key not in own})
+    return Settings().updated({key: value for key, value in values.items() if key not in _OWN_KEYS})
 
 
 def player_settings(values: Mapping[str, Any]) -> PlayerSettings:
     """Check every value, and return the player's. The mapper's are allowed, as one parameter file may serve both."""
-    known = {entry.key: entry for entry in entries(PlayerSettings())}
     try:
         mapping_settings(values)
     except SettingsError as error:
-        raise SettingsError(f"{error} bag_player itself takes {', '.join(known)}.") from error
-    checked = {key: convert(key, entry.type, entry.spec, values[key]) for key, entry in known.items() if key in values}
-    if not checked.get("bag"):
+        raise SettingsError(f"{error} bag_player itself takes {', '.join(_OWN_KEYS)}.") from error
+    settings = with_values(PlayerSettings(), values)
+    if not settings.bag:
         raise SettingsError("Name the recording to play, as in `--ros-args -p bag:=drive.mcap`.")
-    return dataclasses.replace(PlayerSettings(), **checked)
+    return settings

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -65,6 +65,13 @@ def entries(group: Any, prefix: str = "") -> Iterator[SettingEntry]:
             yield SettingEntry(prefix + field.name, field.type, field.metadata["spec"], value)
         elif dataclasses.is_dataclass(value):
             yield from entries(value, f"{prefix}{field.name}.")
+
+
+def with_values(group: T, values: Mapping[str, Any]) -> T:
+    """Return a copy of a flat settings dataclass with the given values, checked. Keys that it lacks are ignored."""
+    given = (entry for entry in entries(group) if entry.key in values)
+    checked = {entry.key: convert(entry.key, entry.type, entry.spec, values[entry.key]) for entry in given}
+    return dataclasses.replace(group, **checked)  # type: ignore[type-var]
 
 
 def convert(key: str, kind: Any, spec: Spec, value: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from terrain_recon.config.schema import convert, entries, setting
+from terrain_recon.config.schema import entries, setting, with_values
 from terrain_recon.errors import SettingsError
 
 
@@ -25,8 +25,7 @@ class SimulatorSettings:
 
 def simulator_settings(values: Mapping[str, Any]) -> SimulatorSettings:
     """Check every value, and return the settings. Keys with a dot are the mapper's, and are passed over."""
-    known = {entry.key: entry for entry in entries(SimulatorSettings())}
+    known = [entry.key for entry in entries(SimulatorSettings())]
     if unknown := [key for key in values if key not in known and "." not in key]:
         raise SettingsError(f"There is no setting {unknown[0]!r}; simulator takes {', '.join(known)}.")
-    checked = {key: convert(key, entry.type, entry.spec, values[key]) for key, entry in known.items() if key in values}
-    return SimulatorSettings(**checked)
+    return with_values(SimulatorSettings(), values)
