@@ -134,8 +134,8 @@ class Recording:
 
     def _add_poses(self, topic: str, poses: list[tuple[int, int, Transform]], body: str) -> None:
         self._source = WithPoses(self._source, topic, poses, body)
-        self._contents.add(topic, ros_types.ODOMETRY, len(poses))
-        vars(self).pop("topics", None)
+        self._contents = self._source.contents()
+        vars(self).pop("topics", None)  # The cached list lacks the new topic.
 
     def _latched(self, topics: list[str], start: int) -> Iterator[Incoming]:
         """Yield the messages from before `start` that still hold then."""
