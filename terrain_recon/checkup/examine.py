@@ -13,7 +13,7 @@ from terrain_recon.messages.inputs import Inputs, TopicInfo
 from terrain_recon.messages.types import SECOND
 from terrain_recon.navigation.poses.clocks import OFFSET_DOUBT, pace_hint
 from terrain_recon.recordings.recording import Recording
-from terrain_recon.recordings.topics.selection import select_inputs, suggest_gnss
+from terrain_recon.recordings.topics.selection import select_inputs, suggest_gnss, suggest_imu
 
 OTHER_CLOCK = 1.0  # s between a sensor's stamps and the poses'; latency alone makes less
 _NOTABLE_LOSS = 0.1  # of the frames; a few at either end have no pose in any recording
@@ -94,7 +94,7 @@ def examine(recording: Recording, settings: Settings, progress: Callable[[float]
     if any(seen.fault for name, seen in survey.topics.items() if name in inputs.topics):
         causes.append("unreadable")
     problems = [*(text for cause, text in found.items() if cause != "clocks"), *problems]
-    suggestions = tuple(suggest_gnss(recording.topics, inputs, settings))
+    suggestions = (*suggest_gnss(recording.topics, inputs, settings), *suggest_imu(recording.topics, inputs, settings))
     return Checkup(recording, survey, inputs, placed, offsets, problems, tuple(dict.fromkeys(causes)), suggestions)
 
 

@@ -13,7 +13,7 @@ from terrain_recon.messages.inputs import CameraTopics, PoseInput, TopicInfo
 from terrain_recon.messages.types import Cloud
 from terrain_recon.recordings.playback import time_span
 from terrain_recon.recordings.recording import open_recording
-from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.recordings.topics.selection import select_inputs, suggest_imu
 
 
 def image(name, encoding, size=(300, 300)):
@@ -123,6 +123,26 @@ def test_panoramas_derived_clouds_empty_topics_and_our_own_outputs_are_no_inputs
 )
 def test_pose_sources_have_an_order(topics, wanted):
     assert select_inputs(topics, Settings(), need_sensor=False).pose == wanted
+
+
+@pytest.mark.parametrize(
+    ("names", "settings", "is_suggested"),
+    [
+        (["/front/imu", "/rear/imu"], {}, True),
+        (["/front/imu", "/rear/imu"], {"topics.pose": "none"}, True),
+        (["/front/imu", "/rear/imu"], {"topics.imu": "/rear/imu"}, False),
+        (["/front/imu", "/rear/imu"], {"topics.imu": "none"}, False),
+        (["/front/imu", "/rear/imu"], {"pose.fixed": [0] * 6}, False),
+        (["/imu/data", "/imu/data_raw"], {}, False),
+        ([], {}, False),
+    ],
+)
+def test_the_user_is_told_when_a_tie_leaves_every_imu_unused(names, settings, is_suggested):
+    topics = [LIDAR, ODOMETRY, *(TopicInfo(name, types.IMU) for name in names)]
+    settings = Settings().updated(settings)
+    suggestions = suggest_imu(topics, select_inputs(topics, settings), settings)
+    assert len(suggestions) == is_suggested
+    assert all(name in text for text in suggestions for name in (*names, "topics.imu"))
 
 
 def test_settings_override_the_order_of_pose_sources():
