@@ -31,7 +31,7 @@ class OdometryParameters(NamedTuple):
     # Choosing the points of a frame
     sampled_points: int = 24_000  # of a cloud that are looked at
     sampled_pixels: int = 3000  # of a height map
-    laser_reach: float = 50.0  # m, unless more is mapped; farther returns would crowd out better ones
+    laser_reach: float = 80.0  # m, unless more is mapped
     most_depth_noise: float = 0.12  # m; a camera's noisier points are left out
     quotas: tuple[int, int, int] = (6000, 1500, 450)  # points that are mapped, registered, and roughly registered
     fast_period: float = 0.15  # s; of scans that come faster, half as many points are looked at and mapped
