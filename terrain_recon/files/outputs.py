@@ -47,7 +47,7 @@ def guarding(inputs: Iterable[Path], outputs: Iterable[tuple[Path, str]]) -> Ite
     try:
         for path, kind in outputs:
             check_output(path, kind)
-            if not is_stream(path) and any(_is_same(path, other) for other, _ in planned):
+            if not is_stream(path) and any(is_same_file(path, other) for other, _ in planned):
                 raise InputError(f"{path} is named for two outputs; give each a name of its own.")
             planned.append((path, kind))
         yield
@@ -98,5 +98,8 @@ def _check_not_input(path: Path, kind: str, inputs: list[Path]) -> None:
             raise InputError(f"Writing {path} would replace a part of the input {source}; choose another name.")
 
 
-def _is_same(a: Path, b: Path) -> bool:
+def is_same_file(a: Path, b: Path | None) -> bool:
+    """Tell whether two paths name one file, which need not exist yet."""
+    if b is None:
+        return False
     return os.path.realpath(a) == os.path.realpath(b) or (a.exists() and b.exists() and a.samefile(b))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.geometry.rotations import matrix_of
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.blobs import Blobs
 from terrain_recon.map.cells import Bounds
@@ -152,7 +153,7 @@ class PhotoStore:
 
     def is_due(self, local_from_camera: Transform) -> bool:
         """Return whether a view from this pose differs enough from all the latest photos to be stored."""
-        return not _look_alike(self._nearby_rows()["pose"], _matrix_of(local_from_camera), SPACING_M).any()
+        return not _look_alike(self._nearby_rows()["pose"], matrix_of(local_from_camera), SPACING_M).any()
 
     def latest(self) -> Iterator[tuple[int, PhotoCamera]]:
         """Yield the photos of the last two keyframes, newest first, each as its number and its camera's local pose."""
@@ -168,7 +169,7 @@ class PhotoStore:
         `brighter_than` has its `exposure_difference` from up to MOST_COMPARED earlier photos, by their numbers.
         """
         keyframe = len(self._keyframes) - 1
-        row = np.array([(0, keyframe, _matrix_of(camera.pose), camera.pinhole, camera.size, 0, 0)], _ROW)
+        row = np.array([(0, keyframe, matrix_of(camera.pose), camera.pinhole, camera.size, 0, 0)], _ROW)
         for slot, (number, difference) in enumerate(brighter_than.items()):
             row["compared"][0, slot] = number
             row["brighter"][0, slot] = difference
@@ -284,10 +285,6 @@ def _look_alike(poses: NDArray[np.float64], pose: NDArray[np.float64], distance:
     """Mark the cameras that are within `distance` of one camera and look the same way. Poses are 3x4 matrices."""
     is_near = np.linalg.norm(poses[:, :, 3] - pose[:, 3], axis=1) < distance
     return is_near & (poses[:, :, 2] @ pose[:, 2] > _SAME_WAY)
-
-
-def _matrix_of(pose: Transform) -> NDArray[np.float64]:
-    return np.column_stack([pose.rotation, pose.translation])
 
 
 def _camera_of(row: Any) -> PhotoCamera:

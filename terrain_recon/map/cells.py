@@ -79,12 +79,12 @@ def empty_tile() -> Tile:
     return Tile(unknown_cells(len(LAYERS), TILE_SIZE, TILE_SIZE))
 
 
-def flat_tile(heights: ArrayLike, variance: float = 1e-4) -> Tile:
+def flat_tile(heights: ArrayLike) -> Tile:
     """Return a tile with nothing but measured ground, which has no colour."""
     cells = empty_tile().cells
     cells["height"] = heights
     known = np.isfinite(cells["height"])
-    cells["variance"][known] = variance
+    cells["variance"][known] = 1e-4
     cells["flags"][known] = MEASURED
     return Tile(cells)
 

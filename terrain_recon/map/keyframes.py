@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from terrain_recon.geometry.rotations import matrix_of
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.edits import KeyframeRow
 
@@ -41,7 +42,7 @@ class Keyframes:
         for number in sorted(self.unsaved):
             if number < len(self):
                 correction = self.corrections[number]
-                matrix = np.column_stack([correction.rotation, correction.translation])
+                matrix = matrix_of(correction)
                 rows[number] = KeyframeRow(number, number in self.hidden, matrix)
         self.unsaved = set()
         return rows

@@ -1,5 +1,6 @@
 """One stored photo: its pixels, what the sensors measured along their rays, and its form in the map file."""
 
+import functools
 import struct
 import zlib
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ THUMBNAIL_STEP = 4
 
 _JPEG_QUALITIES = (70, 50)  # The first that fits is used.
 _MOST_JPEG_BYTES = 130_000
+_THUMBNAILS_KEPT = 8  # Each new photo is compared with the same few before it.
 _HEADER = struct.Struct("<3If")  # It holds the length of each of the three images, and `stereo_sigma`.
 _CHECKSUM = struct.Struct("<I")
 
@@ -101,6 +103,7 @@ class Photo:
         )
 
     @staticmethod
+    @functools.lru_cache(_THUMBNAILS_KEPT)
     def decode_thumbnail(data: bytes) -> Bytes | None:
         """Return only a stored photo's picture, THUMBNAIL_STEP times smaller, or None if the bytes are damaged."""
         import cv2

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from terrain_recon.geometry.rotations import matrix_of
 from terrain_recon.map.album import PhotoStore
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.blobs import Blobs
@@ -27,9 +26,7 @@ def write_session(
     edits = Edits(trajectory=[(*row[:8], numbers[row[8]]) for row in trajectory if row[8] in numbers])
     for keyframe, number in numbers.items():
         correction = poses_from_map @ atlas.keyframes.corrections[keyframe]
-        edits.keyframes[number] = KeyframeRow(
-            number, False, np.column_stack([correction.rotation, correction.translation])
-        )
+        edits.keyframes[number] = KeyframeRow(number, False, matrix_of(correction))
     with MapLock(path) as lock, lock.replacing() as draft, new_database(draft) as database:
         lay_out(database, meta)
         apply_edits(database, edits, {})

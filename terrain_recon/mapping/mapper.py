@@ -63,7 +63,7 @@ class Mapper:
         """Go on fusing with settings that differ only in the vehicle."""
         self.worker.wait()
         self._settings = settings
-        self.fusion = Fusion(settings, self.atlas, self.painter, self.fusion.state)
+        self.fusion = Fusion(settings, self.atlas, self.painter, self.fusion.state, self._warn)
 
     def current_obstacles(self) -> Callable[[], NDArray[np.float64]]:
         """Return a function for any thread, which finds the points of the latest scans in the vehicle's way."""

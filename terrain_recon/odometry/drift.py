@@ -25,7 +25,7 @@ _LARGEST_GAP = np.repeat(PARAMETERS.largest_gap, 3)
 _LEAST_DRIFT = np.repeat(PARAMETERS.least_drift, 3) ** 2
 _SHORT_WAYS = 5  # in the comparison length
 _MOST_COUNTED = np.repeat([PARAMETERS.loose_prior**2, np.inf], 3)  # The filter caps its position's variance there.
-_PARTNER_AXIS = [1, 0, 2, 4, 3, 5]  # A turn of the vehicle makes an error along one of these an error along the other.
+PARTNER_AXIS = [1, 0, 2, 4, 3, 5]  # A turn of the vehicle makes an error along one of these an error along the other.
 
 
 def _zeros() -> Doubles:
@@ -86,7 +86,7 @@ class PoseComparison:
 
         In the first metres the two ways are alike for any poses, so their ratio is compared with a steady drift's.
         """
-        long_power, short_power = self.powers + self.powers[:, _PARTNER_AXIS]
+        long_power, short_power = self.powers + self.powers[:, PARTNER_AXIS]
         steady_long, steady_short = self.steady_powers
         excess = short_power * steady_long / (long_power * steady_short + 1e-30)
         return np.asarray(np.minimum(excess / _SHORT_WAYS, 1.0) ** 2)
@@ -216,8 +216,8 @@ def _gains(comparison: PoseComparison, step_drift: Doubles, gap: Doubles) -> Dou
     That gain is lowered for poses that drift steadily, and falls to zero as the gap grows (Tukey's biweight).
     """
     variances = np.maximum(comparison.unexplained, comparison.unexplained_now)
-    sigmas = np.sqrt(np.maximum(variances, variances[_PARTNER_AXIS]))
-    size = np.hypot(gap, gap[_PARTNER_AXIS] * (1, 1, 0, 1, 1, 0))
+    sigmas = np.sqrt(np.maximum(variances, variances[PARTNER_AXIS]))
+    size = np.hypot(gap, gap[PARTNER_AXIS] * (1, 1, 0, 1, 1, 0))
     nearness = np.maximum(1 - (size / _LARGEST_GAP) ** 2, 0.0) ** 2
     return np.where(
         sigmas > 0, np.minimum(step_drift * nearness * comparison.unsteadiness / (sigmas + 1e-12), 1.0), 1.0

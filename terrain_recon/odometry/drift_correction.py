@@ -136,7 +136,8 @@ def _bending_variance(arm: float, progress: float) -> float:
     Flat ground then looks like a bowl, so the map bends by that angle each time that the vehicle has gone `arm` metres.
     This error is steady, and is counted so that it adds up to its true size over the comparison length.
     """
-    return 2 * (PARAMETERS.surface.beam_sigma / arm) ** 2 * PARAMETERS.comparison_length * progress
+    sigma = PARAMETERS.largest_elevation / PARAMETERS.gate
+    return 2 * (sigma / arm) ** 2 * PARAMETERS.comparison_length * progress
 
 
 def _wrongly_followed(before: PoseAgreement, after: PoseAgreement, axes: Doubles) -> Doubles:

@@ -21,7 +21,7 @@ from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.runtime.jit import plain
 from terrain_recon.sensors.frames import HeightFrame, PointFrame, PosedFrame
 from terrain_recon.sensors.height_maps.layout import layout_of, to_metres
-from terrain_recon.sensors.points.placement import strided
+from terrain_recon.sensors.points.placement import strided, sweep_polynomial
 
 _LIDAR_SPACING = 0.12  # m between the points that go into the local map
 _CAMERA_SPACING = 0.04  # m; also for a 2D laser
@@ -52,13 +52,9 @@ class SampledScan:
 
     def in_body(self, frame: PosedFrame, body: Transform, elevation: float = 0.0) -> Doubles:
         """Return rows of x, y, z and variance as seen from `body`, deskewed by the poses that the frame carries."""
-        sweep = frame.sweep or {0.0: frame.sensor}
-        from_world = body.inverse()
-        poses = np.array([matrix_of(from_world @ pose).ravel() for pose in sweep.values()])
-        terms = np.zeros((3, 12))
-        terms[: len(sweep)] = np.linalg.solve(np.vander(list(sweep), increasing=True), poses)
+        terms = sweep_polynomial(frame.sweep or {0.0: frame.sensor}, body.inverse())
         rows = np.empty((len(self.points), 4))
-        deskew_points(self.points, self.times, terms.reshape(3, 3, 4), elevation, rows)
+        deskew_points(self.points, self.times, terms, elevation, rows)
         rows[:, 3] = self.variances
         return rows
 

@@ -8,13 +8,12 @@ import numpy as np
 from terrain_recon.geometry.rotations import Doubles, norm
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import StampedPose
-from terrain_recon.odometry.drift import DriftModel, PoseAgreement
+from terrain_recon.odometry.drift import PARTNER_AXIS, DriftModel, PoseAgreement
 from terrain_recon.odometry.imu_check import ImuCheck
 from terrain_recon.odometry.kalman import FilterState
 from terrain_recon.odometry.parameters import PARAMETERS
 
 LEAST_ACCELERATIONS = 0.1 * np.repeat(PARAMETERS.acceleration, 3) ** 2
-_PARTNER_AXIS = [1, 0, 2, 4, 3, 5]
 
 
 @dataclass(frozen=True)
@@ -120,5 +119,5 @@ class Track:
 
 def _averaged(mean: Doubles, sample: Doubles, expected: Doubles) -> Doubles:
     """Move a running mean square towards a sample. The horizontal axes share theirs, and one wild sample is clipped."""
-    sample = np.minimum((sample + sample[_PARTNER_AXIS]) / 2, PARAMETERS.gate**4 * expected)
+    sample = np.minimum((sample + sample[PARTNER_AXIS]) / 2, PARAMETERS.gate**4 * expected)
     return mean + (sample - mean) / PARAMETERS.noise_memory

@@ -8,7 +8,7 @@ from terrain_recon.config.settings import Settings
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.routes import parse_points
 from terrain_recon.errors import MapError, SettingsError
-from terrain_recon.files.outputs import version_of
+from terrain_recon.files.outputs import is_same_file, version_of
 from terrain_recon.files.paths import free_name_beside, user_path
 from terrain_recon.geometry.polygon import make_polygon
 from terrain_recon.map.lock import MapLock
@@ -16,7 +16,6 @@ from terrain_recon.map.map_file import Ending
 from terrain_recon.map.snapshot import MapSnapshot
 from terrain_recon.pipeline.pipeline import Pipeline
 from terrain_recon.pipeline.report import Warn
-from terrain_recon.pipeline.storage import is_same_file
 
 _SUFFIX = ".terrain"
 

@@ -18,7 +18,7 @@ from terrain_recon.pipeline.resuming import Plan, new_progress, plan_resuming
 from terrain_recon.recordings.playback import POSE_OVERRUN, play, progress_meter, time_span
 from terrain_recon.recordings.read_ahead import has_second_core, read_ahead
 from terrain_recon.recordings.recording import open_recording
-from terrain_recon.recordings.topics.selection import select_inputs, suggest_gnss
+from terrain_recon.recordings.topics.selection import select_inputs, suggest_gnss, suggest_imu
 
 if TYPE_CHECKING:
     from terrain_recon.pipeline.pipeline import Pipeline
@@ -53,8 +53,9 @@ def build_map(
     """Return the report. `progress` is called between messages, and may raise to stop with the map saved."""
     with open_recording(job.recording, warn, job.settings) as recording, MapLock(output) as lock:
         inputs = select_inputs(recording.topics, job.settings)
-        for suggestion in suggest_gnss(recording.topics, inputs, job.settings):
-            warn(suggestion)
+        for suggest in (suggest_gnss, suggest_imu):
+            for suggestion in suggest(recording.topics, inputs, job.settings):
+                warn(suggestion)
         # These are imported late, so that a useless recording is refused without numba's delay.
         from terrain_recon.driving.keep_out import keep_out_zones
         from terrain_recon.pipeline.pipeline import Pipeline

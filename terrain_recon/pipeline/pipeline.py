@@ -12,6 +12,7 @@ from terrain_recon.backend.backend import ReferenceFrame
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.errors import MapError
+from terrain_recon.files.outputs import is_same_file
 from terrain_recon.map.editing import plan_clearing
 from terrain_recon.map.lock import MapLock
 from terrain_recon.map.map_file import Ending, MapFile
@@ -30,7 +31,7 @@ from terrain_recon.pipeline.frame_router import FrameRouter
 from terrain_recon.pipeline.limits import check_ranges
 from terrain_recon.pipeline.report import Warn, log_warning
 from terrain_recon.pipeline.snapshots import SNAPSHOT_LAG_S, make_snapshot
-from terrain_recon.pipeline.storage import UnplacedDrives, ZoneCopy, is_same_file, settings_for_resuming
+from terrain_recon.pipeline.storage import UnplacedDrives, ZoneCopy, settings_for_resuming
 from terrain_recon.pipeline.synchronizer import Synchronizer
 from terrain_recon.pipeline.warm_up import warm_up_kernels
 from terrain_recon.sensors.frames import PosedFrame

@@ -1,7 +1,6 @@
 """The parts of resuming and saving that need more than the map file: the vehicle, and drives that were not placed."""
 
 import contextlib
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,10 +25,6 @@ def settings_for_resuming(settings: Settings, reader: MapReader) -> Settings:
             f"set resolution={resolution:g} to add to it."
         )
     return with_stored_vehicle(settings, stored_vehicle(reader.meta, reader.path))
-
-
-def is_same_file(path: Path, other: Path | None) -> bool:
-    return other is not None and os.path.realpath(path) == os.path.realpath(other)
 
 
 class ZoneCopy:

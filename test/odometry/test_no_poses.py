@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from scenes import beams, box
-from tracking import CORRIDOR, MAST, NO_POSES, Tracked, imu_on, stamp_at, straight, weave
+from tracking import CORRIDOR, MAST, NO_POSES, LowBeams, Tracked, imu_on, stamp_at, straight, weave
 
 from terrain_recon.config.settings import Settings
 from terrain_recon.errors import InputError, SettingsError
@@ -75,13 +75,7 @@ def test_a_bare_corridor_without_poses_is_not_called_good():
 
 
 def test_beams_that_all_point_low_are_raised_as_the_drive_goes_on():
-    class Miscalibrated(Tracked):
-        def feed(self, topic, message, time):
-            if isinstance(message, Cloud):
-                message.points[:, 2] -= np.radians(0.3) * np.hypot(*message.points[:, :2].T)
-            super().feed(topic, message, time)
-
-    runs = [kind(NO_POSES).drive(range(30), lambda time: weave(time, 8)) for kind in (Miscalibrated, Tracked)]
+    runs = [kind(NO_POSES).drive(range(30), lambda time: weave(time, 8)) for kind in (LowBeams, Tracked)]
     low, true = (np.degrees(run.tracker.state()["track"]["sensors"]["/points"]["elevation"]) for run in runs)
     assert abs(true) < 0.02 < low - true
 

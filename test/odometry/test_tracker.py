@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 from scenes import beams, box
-from tracking import CORRIDOR, YARD, Tracked, drifting, straight, weave
+from tracking import CORRIDOR, YARD, LowBeams, Tracked, drifting, straight, weave
 
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.state_migration import _odometry as migrate_odometry
@@ -187,6 +187,13 @@ def test_good_poses_of_a_narrow_lidar_that_is_shaken_in_a_room_are_kept():
     run = Tracked()
     run.directions = beams(60, 50, view=0.35, elevations=(-0.35, 0.35))
     assert run.drive(range(50), path, world=room, rolling=True).finish().errors(path)[0] < 0.02
+
+
+def test_beams_that_all_point_low_do_not_bend_true_poses():
+    def path(time):
+        return weave(time, 8) @ Transform.from_euler((0, 0, 0), 0.01 * np.sin(3 * time), 0.01 * np.cos(2 * time))
+
+    assert np.less(LowBeams().drive(range(60), path).finish().errors(path), (0.01, 0.05)).all()
 
 
 def test_a_trajectory_is_used_unchanged():

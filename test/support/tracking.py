@@ -138,3 +138,12 @@ def imu_on(path, oriented=True, one_g=9.81, frame="base_link"):
         return ImuReading(stamp_at(time), frame, now.quaternion if oriented else None, rate, force)
 
     return read
+
+
+class LowBeams(Tracked):
+    """A drive with a lidar whose beams all point 0.3° lower than its driver says."""
+
+    def feed(self, topic, message, time):
+        if isinstance(message, Cloud):
+            message.points[:, 2] -= np.radians(0.3) * np.hypot(*message.points[:, :2].T)
+        super().feed(topic, message, time)

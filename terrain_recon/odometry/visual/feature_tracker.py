@@ -11,6 +11,8 @@ from terrain_recon.odometry.visual.two_view import DepthBias, RelativePose, rela
 from terrain_recon.sensors.cameras.feature_image import FeatureImage
 from terrain_recon.sensors.cameras.features import detect_corners, match_descriptors, track_points, with_exposure_of
 
+_PARAMETERS = VisualParameters()
+
 
 @dataclass(frozen=True)
 class VisualMotion:
@@ -39,7 +41,7 @@ class _LastFrame:
     keyframe: _Keyframe
     from_keyframe: RelativePose
     mount: Transform
-    step: Transform  # from the frame before it, which predicts the next step if nothing else does
+    step: Transform  # from the frame before it, which predicts the next step
 
 
 class FeatureTracker:
@@ -50,19 +52,15 @@ class FeatureTracker:
     ORB descriptors find the motion afresh.
     """
 
-    def __init__(self, parameters: VisualParameters | None = None) -> None:
-        self._parameters = parameters or VisualParameters()
+    def __init__(self) -> None:
         self._last: _LastFrame | None = None
 
-    def track(self, image: FeatureImage, predicted: Transform | None = None) -> VisualMotion:
-        """Measure the motion since the last committed frame, and change nothing.
-
-        `predicted` is a guess of that motion. It only tells where to look, so the result does not lean towards it.
-        """
+    def track(self, image: FeatureImage) -> VisualMotion:
+        """Measure the motion since the last committed frame, and change nothing."""
         last = self._last
         found = None
         if last and last.keyframe.image.gray.shape == image.gray.shape:
-            guess = last.from_keyframe.pose @ last.mount.inverse() @ (predicted or last.step) @ image.mount
+            guess = last.from_keyframe.pose @ last.mount.inverse() @ last.step @ image.mount
             found = self._locate(last.keyframe, image, guess)
         if last is None or found is None:
             return VisualMotion(None, np.diag(np.full(6, np.inf)), 0, image, None)
@@ -80,7 +78,7 @@ class FeatureTracker:
         if self._last and motion.from_keyframe and self._still_serves(self._last.keyframe, motion.from_keyframe):
             self._last = _LastFrame(self._last.keyframe, motion.from_keyframe, image.mount, step)
             return
-        corners = observe(image, detect_corners(image.gray, self._parameters.corners, image.depths > 0))
+        corners = observe(image, detect_corners(image.gray, _PARAMETERS.corners, image.depths > 0))
         keyframe = _Keyframe(image, corners[corners.has_depth], self._predicted_bias(motion))
         at_keyframe = RelativePose(Transform.identity(), np.zeros((6, 6)), len(keyframe.corners), keyframe.bias)
         self._last = _LastFrame(keyframe, at_keyframe, image.mount, step)
@@ -89,14 +87,14 @@ class FeatureTracker:
         """Return the bias of the depths for a new keyframe. It is taken to follow a slow random walk."""
         noise = motion.image.inverse_depth_sigma
         if self._last is None:
-            return DepthBias(0.0, (self._parameters.initial_bias * noise) ** 2)
+            return DepthBias(0.0, (_PARAMETERS.initial_bias * noise) ** 2)
         bias = (motion.from_keyframe or self._last.from_keyframe).bias
-        return DepthBias(bias.mean, bias.variance + (self._parameters.bias_drift * noise) ** 2)
+        return DepthBias(bias.mean, bias.variance + (_PARAMETERS.bias_drift * noise) ** 2)
 
     def _locate(self, keyframe: _Keyframe, image: FeatureImage, guess: Transform) -> RelativePose | None:
         """Return the image's pose relative to the keyframe."""
         found = self._follow_corners(keyframe, image, guess)
-        if found and found.inliers >= self._parameters.wide_search_share * len(keyframe.corners):
+        if found and found.inliers >= _PARAMETERS.wide_search_share * len(keyframe.corners):
             return found
         rough = self._match_descriptors(keyframe, image)
         refined = self._follow_corners(keyframe, image, rough.pose) if rough else None
@@ -112,33 +110,32 @@ class FeatureTracker:
             with_exposure_of(image.gray, keyframe.image.gray),
             corners.pixels.astype(np.float32),
             expected[in_view].astype(np.float32),
-            self._parameters.pyramid_levels,
+            _PARAMETERS.pyramid_levels,
         )
         tracked = observe(image, tracks.pixels[tracks.found])
-        return relative_pose(corners[tracks.found], tracked, keyframe.bias, self._parameters)
+        return relative_pose(corners[tracks.found], tracked, keyframe.bias, _PARAMETERS)
 
     def _match_descriptors(self, keyframe: _Keyframe, image: FeatureImage) -> RelativePose | None:
         in_keyframe, in_image = match_descriptors(keyframe.image.gray, image.gray)
         features = observe(keyframe.image, in_keyframe)
         usable = features.has_depth
-        return relative_pose(features[usable], observe(image, in_image[usable]), keyframe.bias, self._parameters)
+        return relative_pose(features[usable], observe(image, in_image[usable]), keyframe.bias, _PARAMETERS)
 
     def _still_serves(self, keyframe: _Keyframe, found: RelativePose) -> bool:
         """Return whether the view is still so like the keyframe's that the next image can be compared with that."""
         corners = keyframe.corners
-        if found.inliers < self._parameters.keyframe_share * len(corners):
+        if found.inliers < _PARAMETERS.keyframe_share * len(corners):
             return False
         flow = np.linalg.norm(corners.seen_from(found.pose, corners.pinhole) - corners.pixels, axis=1)
-        return bool(np.median(flow) < self._parameters.keyframe_flow * corners.pinhole[0])
+        return bool(np.median(flow) < _PARAMETERS.keyframe_flow * corners.pinhole[0])
 
     def _calibration_error(self, step: Transform, image: FeatureImage) -> Array:
         """Return the covariance that errors of the camera's calibration add to a step."""
-        parameters = self._parameters
-        share = parameters.registration_error if image.from_other_camera else parameters.calibration_error
+        share = _PARAMETERS.registration_error if image.from_other_camera else _PARAMETERS.calibration_error
         length = np.linalg.norm(step.translation)
         angle = np.arccos(np.clip((np.trace(step.rotation) - 1) / 2, -1, 1))
         translation_sigma = share * length
-        rotation_sigma = np.hypot(share * angle, parameters.rotation_drift * length)
+        rotation_sigma = np.hypot(share * angle, _PARAMETERS.rotation_drift * length)
         return np.diag(np.repeat([translation_sigma, rotation_sigma], 3) ** 2)
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.geometry.rotations import matrix_of
+from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.types import Cloud
 from terrain_recon.runtime.intrinsics import smaller
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
@@ -50,15 +52,21 @@ def place_cloud(
     A return within `spacing` of the one before it, and in the same direction, tells nothing new and is left out.
     Each beam is first raised by the small angle `elevation`.
     """
-    poses = [np.column_stack([pose.rotation, pose.translation - viewpoint]).ravel() for pose in sweep.values()]
-    terms = np.zeros((3, 12), np.float32)
-    terms[: len(sweep)] = np.linalg.solve(np.vander(list(sweep), increasing=True), poses)
+    terms = sweep_polynomial(sweep, Transform(np.eye(3), -viewpoint)).reshape(3, 12).astype(np.float32)
     times = strided(cloud.times[:, None]) if len(sweep) > 1 and cloud.times is not None else _NO_TIMES
     points = strided(cloud.points)
     rows = _distinct_rows(points, len(cloud.points), spacing)
     xyzt = _split_axes(points, times, rows)
     _deskew(xyzt[0], xyzt[1], xyzt[2], xyzt[3], terms, min_range, elevation)
     return xyzt[:3], rows
+
+
+def sweep_polynomial(sweep: Sweep, frame_from_world: Transform) -> NDArray[np.float64]:
+    """Return the sensor's (3, 4) pose in a frame as a polynomial in time: its constant, linear and quadratic terms."""
+    poses = [matrix_of(frame_from_world @ pose).ravel() for pose in sweep.values()]
+    terms = np.zeros((3, 12))
+    terms[: len(sweep)] = np.linalg.solve(np.vander(list(sweep), increasing=True), poses)
+    return terms.reshape(3, 3, 4)
 
 
 def tilt_sigma(sweep: Sweep) -> float:
