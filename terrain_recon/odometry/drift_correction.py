@@ -84,7 +84,7 @@ def correct_drift(
         transient_variances = np.minimum(pose_variances, step_variances)
         # What a camera mistakes in one step, such as a turn for a step sideways, it goes on mistaking while the same
         # things are in view. So it needs more evidence to overrule the given poses than independent errors would.
-        repeats = PARAMETERS.error_repeats if step.saw_features else 0.0
+        repeats = PARAMETERS.camera_error_repeats if step.saw_features else 0.0
         possible_variances = drift.accumulating_variances + repeats * step_variances * (1 - measured) ** 2
         if scan.is_lidar and is_tilted(middle.pose):  # Planar poses have no tilt that could be the better one.
             possible_variances[TILT] += _bending_variance(step.fit.arm, progress)

@@ -140,9 +140,7 @@ class Estimator:
         if not self._track.has_poses:
             return None
         scaled = Transform(self._given_step.rotation, self._track.course.scale * self._given_step.translation)
-        # Errors that scans have shown, such as slip or a creeping GNSS fix, lean one way and so do not average out.
-        proven = (1 + PARAMETERS.error_repeats) * self._track.noise.steps
-        step = StepMeasurement(scaled, np.diag(self._nominal + proven))
+        step = StepMeasurement(scaled, np.diag(self._nominal + self._track.noise.steps))
         coasted = norm(predicted.pose.translation - predicted.previous_pose.translation)
         leap = norm(step.innovation(predicted)[:3])
         least = PARAMETERS.jump[0] + PARAMETERS.gate * float(np.sqrt(predicted.step_covariance[0, 0]))

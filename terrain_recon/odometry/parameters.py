@@ -99,7 +99,7 @@ class OdometryParameters(NamedTuple):
     course_evidence: float = 5.0  # m that scans must have measured before they speak on the scale or a heading bias
     jump: tuple[float, float] = (2.0, 20.0)  # m; a smaller leap may be real, and a larger one is followed
     other_camera_doubt: float = 10.0  # times its sigmas, for a step from another camera's pictures than the depth's
-    error_repeats: float = 4.0  # further steps in which a camera or the given poses may repeat the error of one
+    camera_error_repeats: float = 4.0  # further steps in which a camera may repeat the error of one
     gate: float = 3.0  # sigmas beyond which two sources disagree
 
     # Drift

@@ -33,7 +33,7 @@ def motions_of(images):
     tracker = FeatureTracker()
     motions = []
     for image in images:
-        motions.append(tracker.track(image, None))
+        motions.append(tracker.track(image))
         tracker.commit(motions[-1])
     return motions
 
@@ -62,22 +62,23 @@ def test_a_creeping_camera_is_compared_with_one_keyframe_and_does_not_drift():
     assert np.abs(error_of(whole, motions_of([images[0], images[-1]])[1].pose)).max() < 2e-4
 
 
-@pytest.mark.parametrize("predicted", [None, Transform.from_euler((1, 0, -1), pitch=0.5)])
-def test_a_sudden_turn_is_found_with_no_prediction_or_a_wrong_one(predicted):
+@pytest.mark.parametrize("before", [[], [camera_at(0.2, 0.1, 0.4)]], ids=["from rest", "after the opposite turn"])
+def test_a_sudden_turn_is_found_with_no_prediction_or_a_wrong_one(before):
     tracker = FeatureTracker()
-    tracker.commit(tracker.track(image_at(camera_at()), None))
+    for camera in (*before, camera_at()):
+        tracker.commit(tracker.track(image_at(camera)))
     turned = camera_at(0.2, 0.1, 0.4)
-    motion = tracker.track(image_at(turned, 1), predicted)
+    motion = tracker.track(image_at(turned, 1))
     assert np.abs(error_of(motion.pose, camera_at().inverse() @ turned)).max() < 0.02
 
 
 def test_tracking_changes_nothing_until_it_is_committed():
     tracker = FeatureTracker()
-    tracker.commit(tracker.track(image_at(camera_at()), None))
+    tracker.commit(tracker.track(image_at(camera_at())))
     image = image_at(camera_at(0.3), 1)
-    first = tracker.track(image, None)
-    tracker.track(image_at(camera_at(0.6), 2), None)
-    again = tracker.track(image, None)
+    first = tracker.track(image)
+    tracker.track(image_at(camera_at(0.6), 2))
+    again = tracker.track(image)
     assert np.array_equal(again.pose.translation, first.pose.translation)
     assert np.array_equal(again.covariance, first.covariance)
 
