@@ -5,12 +5,9 @@ cell's candidate is compared with those around it. A removed point is not lost: 
 stands above the ground. Indices are cast to unsigned types, which spares numba's check for negative ones.
 """
 
-from itertools import pairwise
 from typing import Any
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from terrain_recon.map.compose.elevation import AMID_OBSTACLES, HEIGHT_MAP, Grid
 from terrain_recon.map.compose.neighbourhood import SIDE, GroundArrays
@@ -25,6 +22,9 @@ _RADII = (0.3, 0.6, 1.2)  # m, of the windows in which protrusions are sought.
 _PROTRUSION_IN_THE_OPEN = (0.1, 0.35)
 _PROTRUSION_AMID_OBSTACLES = (0.02, 0.03)
 _FAR = f32(1e9)  # m. As a height, it takes the place of NaN in minima and maxima.
+# Protrusions are sought in a flat copy of the heights, with _BORDER unknown cells around each row and column.
+_STRIDE = SIDE + _BORDER
+_FIRST = _BORDER * _STRIDE + _BORDER
 
 _WINDOW = 3  # Cells each way, with which a possible outlier is compared.
 _BETTER_SIGMA_SHARE = 0.7  # Neighbours whose sigma is under this share of a cell's were seen from much nearer.
@@ -37,45 +37,74 @@ def remove_ground_outliers(ground: GroundArrays, resolution: float) -> None:
     """Set the height of each cell that is not ground to NaN. Cells from height maps always stay."""
     _remove_far_views(ground)
     _remove_lone_cells(ground)  # This comes before the protrusions, because a false pit makes those around it protrude.
-    ground.z[_find_protrusions(ground, resolution) & (ground.kind != HEIGHT_MAP)] = np.nan
+    _remove_protrusions(ground, resolution)
 
 
-def _find_protrusions(ground: GroundArrays, resolution: float) -> NDArray[np.bool_]:
-    """Return the cells that stand above the ground around them, such as car roofs, rocks and bushes.
+@kernel
+def _remove_protrusions(ground: GroundArrays, resolution: float) -> None:
+    """Remove the cells that stand above the ground around them, such as car roofs, rocks and bushes.
 
     This is the progressive morphological filter of Zhang and others (2003). An opening shaves off all that is narrower
     than its window, and leaves slopes, kerbs and terraces as they are. In the open, what was not seen may be as high as
     a cell, and so bears it out. Amid obstacles it does not, so the foot of a wall is removed too.
     """
-    is_amid = ground.kind == AMID_OBSTACLES
-    any_cell = np.ones(ground.z.shape, np.bool_)
-    # The minimum with this keeps a known cell as it is, and sinks an unknown one, which then bears nothing out.
-    ceiling = np.where(np.isnan(ground.z), -_FAR, _FAR) if is_amid.any() else None
-    eroded = np.fmin(ground.z, _FAR)
-    protrudes = np.zeros(eroded.shape, np.bool_)
-    radii = sorted({min(max(round(radius / resolution), 1), _BORDER) for radius in _RADII})
-    for smaller_cells, cells in pairwise([0, *radii]):
-        eroded = cv2.erode(eroded, _square(cells - smaller_cells))  # Two erosions make one of their summed radii.
-        window = _square(cells)
-        height, slope = _PROTRUSION_IN_THE_OPEN
-        _mark_higher(ground.z, cv2.dilate(eroded, window), height + slope * cells * resolution, any_cell, protrudes)
-        if ceiling is not None:
-            height, slope = _PROTRUSION_AMID_OBSTACLES
-            opened = cv2.dilate(np.minimum(eroded, ceiling), window)
-            _mark_higher(ground.z, opened, height + slope * cells * resolution, is_amid, protrudes)
-    return protrudes
+    # Dilating the negated heights erodes them.
+    depths = np.full(SIDE * _STRIDE + 2 * _FIRST, -_FAR, f32)
+    amid_cells = 0
+    for row in range(SIDE):
+        for column in range(SIDE):
+            depths[np.uint64(_FIRST + row * _STRIDE + column)] = larger(-ground.z[row, column], -_FAR)
+            amid_cells += ground.kind[row, column] == AMID_OBSTACLES
+    given = depths.copy()
+    opened = depths.copy()
+    scratch = depths.copy()
+    eroded_by = 0
+    for radius in _RADII:
+        cells = min(max(round(radius / resolution), 1), _BORDER)
+        if cells == eroded_by:
+            continue
+        _dilate(depths, eroded_by, cells, scratch)
+        eroded_by = cells
+        for is_amid in range(2 if amid_cells else 1):
+            for at in range(len(opened)):
+                opened[at] = -_FAR if is_amid & (given[at] == -_FAR) else -depths[at]
+            _dilate(opened, 0, cells, scratch)
+            height, slope = _PROTRUSION_AMID_OBSTACLES if is_amid else _PROTRUSION_IN_THE_OPEN
+            _remove_higher(ground, opened, f32(height + slope * cells * resolution), is_amid)
 
 
 @lean_kernel
-def _mark_higher(z: Grid, opened: Any, margin: float, is_tested: NDArray[np.bool_], marks: NDArray[np.bool_]) -> None:
-    """Mark the tested cells that lie more than `margin` above the opened ground."""
-    for row in range(SIDE):
-        for column in range(SIDE):
-            marks[row, column] |= is_tested[row, column] & (z[row, column] - opened[row, column] > f32(margin))
+def _dilate(values: Grid, done: int, radius: int, scratch: Grid) -> None:
+    """Go on with a dilation of the flat heights, from a square of the radius `done` to one of `radius`.
+
+    Three windows that touch each other make one that is up to three times as wide, so a few passes are enough.
+    """
+    while done < radius:
+        step = min(2 * done + 1, radius - done)
+        _greatest_of_three(values, step, scratch)
+        _greatest_of_three(scratch, step * _STRIDE, values)
+        done += step
 
 
-def _square(radius: int) -> NDArray[np.uint8]:
-    return np.ones((2 * radius + 1, 2 * radius + 1), np.uint8)
+@inlined
+def _greatest_of_three(values: Grid, step: int, result: Grid) -> None:
+    middle = values[step:]
+    last = values[2 * step :]
+    into = result[step:]
+    for at in range(len(last)):
+        into[at] = larger(larger(values[at], middle[at]), last[at])
+
+
+@lean_kernel
+def _remove_higher(ground: GroundArrays, opened: Grid, margin: Any, only_amid: int) -> None:
+    """Remove the cells that lie more than `margin` above the opened ground, or only those amid obstacles."""
+    for row in range(_BORDER, SIDE - _BORDER):
+        z = ground.z[row, _BORDER:-_BORDER]
+        kinds = ground.kind[row, _BORDER:-_BORDER]
+        level = opened[_FIRST + row * _STRIDE + _BORDER :]
+        for at in range(len(z)):
+            is_tested = (kinds[at] == AMID_OBSTACLES) if only_amid else (kinds[at] != HEIGHT_MAP)
+            z[at] = f32(np.nan) if is_tested & (z[at] - level[at] > margin) else z[at]
 
 
 @kernel
