@@ -5,10 +5,12 @@ onto a neighbour, so the others keep their position, normal and colour. Borders 
 made apart still join.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.runtime.jit import inlined, kernel
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
 _LIMITS = (0.15, 0.4, 0.7, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0)  # of the squared tolerances, pass by pass: cheap ones go first
 _MOST_TURN = 0.3  # the cosine of the angle by which a triangle may turn
@@ -19,6 +21,7 @@ _MOST_AROUND = 20  # around a vertex; more would be slivers
 _FACES = 10
 _COLOR = 11
 _COLOR_SQUARED = 14
+_TERMS = 15
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -45,21 +48,22 @@ def _dot(a: tuple[float, float, float], b: tuple[float, float, float]) -> float:
 @kernel
 def _moments(points: Floats, colors: Floats, triangles: Indices) -> Floats:
     """Return each vertex's quadric, and the sums of its colour, over the faces around it."""
-    sums = np.zeros((len(points), _COLOR_SQUARED + 1))
+    sums = np.zeros((len(points), _TERMS))
     for face in range(len(triangles)):
         first = triangles[face, 0]
         x, y, z = normal = _normal(points, first, triangles[face, 1], triangles[face, 2])
-        squared = max(_dot(normal, normal), 1e-12)
+        scale = 1 / max(_dot(normal, normal), 1e-12)
         d = -_dot(normal, (points[first, 0], points[first, 1], points[first, 2]))
         terms = (x * x, y * y, z * z, x * y, x * z, y * z, x * d, y * d, z * d, d * d)
         for corner in range(3):
             vertex = triangles[face, corner]
             for term in range(_FACES):
-                sums[vertex, term] += terms[term] / squared
+                sums[vertex, term] += terms[term] * scale
             sums[vertex, _FACES] += 1
-            for channel in range(3):
-                sums[vertex, _COLOR + channel] += colors[vertex, channel]
-                sums[vertex, _COLOR_SQUARED] += colors[vertex, channel] ** 2
+    for vertex in range(len(points)):
+        for channel in range(3):
+            sums[vertex, _COLOR + channel] = sums[vertex, _FACES] * colors[vertex, channel]
+            sums[vertex, _COLOR_SQUARED] += sums[vertex, _FACES] * colors[vertex, channel] ** 2
     return sums
 
 
@@ -91,7 +95,7 @@ def _fans(triangles: Indices, count: int) -> tuple[Starts, Indices]:
     for face in range(len(triangles)):
         for corner in range(3):
             vertex = triangles[face, corner]
-            at = starts[vertex + 1]
+            at = np.uint32(starts[vertex + 1])
             fans[at, 0] = triangles[face, (corner + 1) % 3]
             fans[at, 1] = triangles[face, (corner + 2) % 3]
             starts[vertex + 1] += 1
@@ -116,58 +120,85 @@ def _keeps_shape(points: Floats, starts: Starts, fans: Indices, vertex: int, tar
     return shared == 2 and not turns
 
 
-@kernel
+@lean_kernel
 def _collapse(
-    points: Floats, colors: Floats, triangles: Indices, sums: Floats, limit: float, changed: Mask, waits: Mask
-) -> Indices:
-    """Make one pass of collapses over the vertices at or beside a `changed` one, and return the remaining triangles.
+    points: Floats,
+    colors: Floats,
+    starts: Starts,
+    fans: Indices,
+    sums: Floats,
+    limit: float,
+    changed: Mask,
+    waits: Mask,
+    moved_to: Indices,
+    errors: Floats,
+) -> None:
+    """Make one pass of collapses over the vertices at or beside a `changed` one, and note each in `moved_to`.
 
-    The neighbours of a vertex that moved are marked in `waits`, and stay put until the next pass.
+    The neighbours of a vertex that moved are marked in `waits`, and stay put until the next pass. `errors` is room for
+    the errors of one vertex's edges.
     """
-    starts, fans = _fans(triangles, len(points))
-    moved_to = np.arange(len(points)).astype(np.uint32)
-    for vertex in range(len(points)):
-        first = starts[vertex]
-        last = starts[vertex + 1]
-        if waits[vertex] or first == last:
+    for vertex in range(np.uint32(len(points))):
+        first = np.uint32(starts[vertex])
+        last = np.uint32(starts[vertex + 1])
+        if waits[vertex] | (first == last):
             continue
         unpaired = 0
         is_changed = changed[vertex]
-        best = -1
-        least = limit
-        for at in range(np.uint32(first), np.uint32(last)):
+        for at in range(first, last):
             unpaired += int(np.int64(fans[at, 0]) - np.int64(fans[at, 1]))  # zero around an inner vertex
             is_changed |= changed[fans[at, 0]]
-        if unpaired or not is_changed:
+        if (unpaired != 0) | (not is_changed):
             continue
-        for at in range(np.uint32(first), np.uint32(last)):
+        for at in range(first, last):
             target = fans[at, 0]
-            faces = last - first + starts[target + 1] - starts[target] - 4
+            faces = starts[vertex + 1] - starts[vertex] + starts[target + 1] - starts[target] - 4
             fewest = 6 if waits[target] else 3  # its fan may have shrunk in this pass
             move = 0.0
             for axis in range(3):
                 move += (points[target, axis] - points[vertex, axis]) ** 2
-            if fewest <= faces <= _MOST_AROUND and move < _LONGEST_MOVE**2:
-                error = _error(sums, vertex, points, colors, target)
-                if error < least and _keeps_shape(points, starts, fans, vertex, target):
-                    best = int(np.int64(target))
-                    least = error
-        if best >= 0:
-            moved_to[vertex] = best
-            for term in range(sums.shape[1]):
-                sums[best, term] += sums[vertex, term]
-            for at in range(np.uint32(first), np.uint32(last)):
-                waits[fans[at, 0]] = True
+            error = _error(sums, vertex, points, colors, target)
+            is_allowed = (fewest <= faces) & (faces <= _MOST_AROUND) & (move < _LONGEST_MOVE**2)
+            errors[at - first] = error if is_allowed else np.inf
+        # The test of the shape is the costly one, so the edges take it in the order of their errors.
+        for _ in range(first, last):
+            edge = _least_under(errors, last - first, limit)
+            if edge < 0:
+                break
+            target = fans[first + edge, 0]
+            if _keeps_shape(points, starts, fans, vertex, target):
+                moved_to[vertex] = target
+                for term in range(_TERMS):
+                    sums[target, term] += sums[vertex, term]
+                for at in range(first, last):
+                    waits[fans[at, 0]] = True
+                break
+            errors[edge] = np.inf
+
+
+@inlined
+def _least_under(values: Floats, count: Any, limit: float) -> int:
+    """Return the index of the least of the first `count` values, or -1 if none is under the limit."""
+    best = -1
+    for index in range(np.int64(count)):
+        is_less = values[index] < limit
+        best = index if is_less else best
+        limit = values[index] if is_less else limit
+    return best
+
+
+@inlined
+def _remaining(triangles: Indices, moved_to: Indices) -> Indices:
+    """Move the triangles' corners in place, and return those that still have three."""
     count = 0
     for face in range(len(triangles)):
         a = moved_to[triangles[face, 0]]
         b = moved_to[triangles[face, 1]]
         c = moved_to[triangles[face, 2]]
-        if a != b and b != c and c != a:
-            triangles[count, 0] = a
-            triangles[count, 1] = b
-            triangles[count, 2] = c
-            count += 1
+        triangles[np.uint32(count), 0] = a
+        triangles[np.uint32(count), 1] = b
+        triangles[np.uint32(count), 2] = c
+        count += (a != b) & (b != c) & (c != a)
     return triangles[:count]
 
 
@@ -184,10 +215,14 @@ def decimate(
 def _decimated(points: Floats, colors: Floats, triangles: Indices) -> Indices:
     sums = _moments(points, colors, triangles)
     waits = np.zeros(len(points), np.bool_)
+    moved_to = np.arange(len(points)).astype(np.uint32)
+    errors = np.empty(len(triangles))
     before = 0.0
     for limit in _LIMITS:
         changed = waits | (limit > before)
         waits = np.zeros_like(waits)
         before = limit
-        triangles = _collapse(points, colors, triangles, sums, limit, changed, waits)
+        starts, fans = _fans(triangles, len(points))
+        _collapse(points, colors, starts, fans, sums, limit, changed, waits, moved_to, errors)
+        triangles = _remaining(triangles, moved_to)
     return triangles

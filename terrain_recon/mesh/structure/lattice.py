@@ -95,6 +95,23 @@ def find(keys: Keys, starts: Keys, steps: Keys) -> NDArray[np.int32]:
 
 
 @kernel
+def index_in(keys: Keys, wanted: Keys) -> NDArray[np.intp]:
+    """Return the index of each wanted key, or -1. Only `keys` must be sorted, and there must be at least one."""
+    found = np.empty(len(wanted), np.intp)
+    place = 0
+    for row in range(len(wanted)):
+        if row == 0 or wanted[row] != wanted[row - 1]:
+            place = 0
+            span = len(keys)
+            while span > 1:  # This binary search has no branch to mispredict.
+                half = span >> 1
+                place += half * (keys[np.uint64(place + half)] <= wanted[row])
+                span -= half
+        found[row] = place if keys[place] == wanted[row] else -1
+    return found
+
+
+@kernel
 def around(keys: Keys, starts: Keys) -> NDArray[np.int32]:
     """Return the index in `keys` of each start's own cell and its 26 neighbours, or -1.
 
@@ -126,6 +143,29 @@ def sums_around(values: NDArray[np.float64], near: NDArray[np.int32]) -> NDArray
             total += padded[np.uint32(near[row, column] + 1)]
         sums[row] = total
     return sums
+
+
+@kernel
+def connected_components(near: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Number the groups of cells that touch, from what `around` found for the cells themselves, by flood filling."""
+    groups = np.full(len(near), -1, np.int32)
+    stack = np.empty(len(near), np.int32)
+    count = 0
+    for seed in range(len(near)):
+        if groups[seed] >= 0:
+            continue
+        groups[seed] = count
+        stack[0] = seed
+        waiting = 1
+        while waiting:
+            waiting -= 1
+            for other in near[stack[waiting]]:
+                if other >= 0 and groups[other] < 0:
+                    groups[other] = count
+                    stack[waiting] = other
+                    waiting += 1
+        count += 1
+    return groups
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Turns the map's voxel centroids into coloured samples for meshing."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Structure, read_region, read_structure
 from terrain_recon.mesh.shading import point_colors
-from terrain_recon.mesh.structure.lattice import around, keys_of, merged
+from terrain_recon.mesh.structure.lattice import around, connected_components, distinct, index_in, keys_of, merged
 from terrain_recon.mesh.structure.sample_rows import COLOR, COLUMNS, COUNT, FLOOR, PAINT, POSITION, SEEN, Samples
 from terrain_recon.runtime.jit import kernel, plain
 
@@ -35,23 +36,22 @@ def _without_crumbs(structure: Structure, ground: NDArray[np.float32], resolutio
 
     A clump at the rectangle's edge stays, since it may be part of something larger.
     """
-    from scipy import sparse  # It is slow to import.
-    from scipy.sparse.csgraph import connected_components
-
     points = structure.points
-    keys, cells = np.unique(keys_of(points.astype(float), _CRUMB_GAP * resolution), return_inverse=True)
-    near = around(keys, keys)
-    cell, side = np.nonzero(near >= 0)
-    count, clumps = connected_components(sparse.coo_matrix((np.ones(len(cell), bool), (cell, near[cell, side]))), False)
-    clump_of_point = clumps[cells]
+    key_of_point = keys_of(points.astype(float), _CRUMB_GAP * resolution)
+    keys = distinct(key_of_point)
+    clumps = connected_components(around(keys, keys))
+    clump_of_point = clumps[index_in(keys, key_of_point)]
     extent = np.array(ground.shape[::-1]) * resolution
-    is_held = (np.minimum(points[:, :2], extent - points[:, :2]) < _CRUMB_GAP * resolution).any(axis=1)
+    x, y, z = points.T
+    is_held = np.minimum(np.minimum(x, extent[0] - x), np.minimum(y, extent[1] - y)) < _CRUMB_GAP * resolution
     beneath = _beneath(points, plain(ground, np.float32), resolution)
     highest = ground[np.isfinite(ground)].max(initial=-np.inf)  # It stands in where the ground is unknown.
-    is_held |= (points[:, 2] < np.where(np.isnan(beneath), highest, beneath) + _AFLOAT) | np.isinf(highest)
-    is_kept = (np.bincount(clumps) > _CRUMB_CELLS) | (np.bincount(clump_of_point, is_held, count) > 0)
+    is_held |= (z < np.where(np.isnan(beneath), highest, beneath) + _AFLOAT) | np.isinf(highest)
+    is_kept = (np.bincount(clumps) > _CRUMB_CELLS) | (np.bincount(clump_of_point, is_held) > 0)
     kept = is_kept[clump_of_point]
-    arrays = {name: value[kept] for name, value in vars(structure).items() if isinstance(value, np.ndarray)}
+    arrays: dict[str, Any] = {
+        name: value.compress(kept, 0) for name, value in vars(structure).items() if isinstance(value, np.ndarray)
+    }
     return dataclasses.replace(structure, **arrays)
 
 
