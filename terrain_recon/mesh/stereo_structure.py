@@ -18,7 +18,7 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.photo import DEPTH_OF_CODE, DEPTH_STEP, SKY, UNMEASURED, PhotoCamera
 from terrain_recon.map.tile_view import TileView
 from terrain_recon.mesh.texturing.raster import Floats, project_point
-from terrain_recon.runtime.jit import kernel
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
 f32 = np.float32
 
@@ -71,16 +71,14 @@ class StereoStructure(TileView):
         if photo is None or not photo.stereo_sigma:
             return None
         camera = self._album.camera(number).for_depths()
-        depths = DEPTH_OF_CODE[photo.stereo[::2, ::2]]
-        is_used = depths < _farthest(photo.stereo_sigma)
-        points = camera.rays(2)[is_used] * depths[is_used, None] + camera.pose.translation
-        tiles = np.floor(points[:, :2] / (TILE_SIZE * self.resolution)) @ (1, 1j)
-        spans = {}
-        for tile in np.unique(tiles).tolist():
-            altitudes = points[tiles == tile, 2]
-            spans[int(tile.real), int(tile.imag)] = (float(altitudes.min()), float(altitudes.max()))
+        depths = DEPTH_OF_CODE[photo.stereo[::2, ::2]].ravel()
+        used = np.flatnonzero(depths < _farthest(photo.stereo_sigma))
+        points = camera.rays(2).reshape(-1, 3).take(used, 0) * depths[used, None] + camera.pose.translation
+        spans = _spans(points, TILE_SIZE * self.resolution)
         codes = np.where(photo.obstacles == SKY, np.uint8(SKY), photo.stereo)
-        colors = photo.pixels[::DEPTH_STEP, ::DEPTH_STEP].copy()
+        # Stereo is kept only where the laser does not see, so the lower rows are often empty.
+        codes = codes[: np.flatnonzero((codes != UNMEASURED).any(axis=1)).max(initial=0) + 2]
+        colors = photo.pixels[: DEPTH_STEP * len(codes) : DEPTH_STEP, ::DEPTH_STEP].copy()
         return _DepthMap(camera, codes, colors, photo.stereo_sigma, spans)
 
     def _fuse(self, key: TileKey) -> NDArray[Any]:
@@ -102,7 +100,7 @@ class StereoStructure(TileView):
             projection = each.camera.projection(np.add(corner, (*bounds[:2], 0))) * (voxel, voxel, voxel, 1)
             _integrate(field, projection.astype(f32), each.codes, each.colors, each.sigma, _farthest(each.sigma))
         for axis in range(3):
-            field = _blurred(field, axis)
+            _blur(field.reshape(math.prod(field.shape[:axis]), -1), math.prod(field.shape[axis + 1 :]))
         crossings = _zero_crossings(field, _laser_voxels(tile, corner, voxel, field.shape[:3]))
         points = crossings[:, :3] * voxel + corner
         is_kept = ((points[:, :2] >= 0) & (points[:, :2] < side)).all(axis=1)
@@ -137,6 +135,17 @@ def _farthest(sigma: float) -> float:
     return min(_MOST_RELATIVE_ERROR / sigma, _REACH)
 
 
+def _spans(points: NDArray[np.float64], side: float) -> dict[TileKey, tuple[float, float]]:
+    """Return the lowest and the highest altitude of the points over each tile, whose sides are this long."""
+    tiles = np.floor(points[:, :2] / side).astype(int)
+    order = np.lexsort(tiles.T)
+    x, y = tiles.take(order, 0).T
+    starts = np.flatnonzero(np.diff(x, prepend=x[:1] - 1) | np.diff(y, prepend=y[:1]))
+    lowest, highest = (end.reduceat(points[order, 2], starts).tolist() for end in (np.minimum, np.maximum))
+    keys = zip(x[starts].tolist(), y[starts].tolist(), strict=True)
+    return dict(zip(keys, zip(lowest, highest, strict=True), strict=True))
+
+
 def _laser_voxels(tile: Tile, corner: NDArray[np.float64], voxel: float, shape: tuple[int, ...]) -> NDArray[np.bool_]:
     """Mark the field's voxels at and beside the tile's own structure, where the laser wins."""
     points = np.column_stack([tile.structure[axis] for axis in "xyz"])
@@ -159,7 +168,7 @@ def _records(points: NDArray[np.float64], colors: Floats) -> NDArray[Any]:
     return records
 
 
-@kernel
+@lean_kernel
 def _integrate(
     field: Floats,
     projection: Floats,
@@ -172,33 +181,66 @@ def _integrate(
     rows, columns = codes.shape
     for i in range(field.shape[0]):
         for j in range(field.shape[1]):
-            for k in range(field.shape[2]):
+            first, last = _levels_in_view(projection, i, j, field.shape[2], codes.shape, farthest)
+            for k in range(np.uint32(first), np.uint32(last)):
                 u, v, depth = project_point(projection, f32(i), f32(j), f32(k))
                 if not (0 < depth < farthest and 0 <= u < columns - 1 and 0 <= v < rows - 1):
                     continue
-                row = int(v + f32(0.5))
-                column = int(u + f32(0.5))
+                row = np.uint32(v + f32(0.5))
+                column = np.uint32(u + f32(0.5))
                 if codes[row, column] == UNMEASURED:
                     continue
-                sigma = f32(_LEAST_SIGMA) + f32(inverse_sigma) * depth * depth / 2
+                sigma = f32(_LEAST_SIGMA) + f32(inverse_sigma) * depth * depth * f32(0.5)
                 distance = (DEPTH_OF_CODE[codes[row, column]] - depth) / (f32(_TRUNCATION_SIGMAS) * sigma)
                 if distance > -1:
                     field[i, j, k, _DISTANCE] += min(distance, f32(1)) / sigma
-                    field[i, j, k, _WEIGHT] += 1 / sigma
+                    field[i, j, k, _WEIGHT] += f32(1) / sigma
                     if distance < 1:
-                        field[i, j, k, _VIEWS] += 1
+                        field[i, j, k, _VIEWS] += f32(1)
                         for channel in range(3):
-                            field[i, j, k, _COLOR + channel] += colors[row, column, channel]
+                            field[i, j, k, _COLOR + channel] += f32(colors[row, column, channel])
 
 
-def _blurred(field: Floats, axis: int) -> Floats:
-    """Smooth the field's sums along one axis, which lowers the noise and closes small holes."""
-    blurred = field * f32(0.5)
-    into = np.moveaxis(blurred, axis, 0)
-    quarters = np.moveaxis(field * f32(0.25), axis, 0)
-    into[1:] += quarters[:-1]
-    into[:-1] += quarters[1:]
-    return blurred
+@inlined
+def _levels_in_view(
+    projection: Floats, i: int, j: int, levels: int, shape: tuple[int, ...], farthest: float
+) -> tuple[int, int]:
+    """Return a range of levels that holds all the voxels of one column that lie within a camera's frustum."""
+    u = projection[0, 0] * i + projection[0, 1] * j + projection[0, 3]
+    v = projection[1, 0] * i + projection[1, 1] * j + projection[1, 3]
+    depth = projection[2, 0] * i + projection[2, 1] * j + projection[2, 3]
+    du, dv, deeper = np.float64(projection[0, 2]), np.float64(projection[1, 2]), np.float64(projection[2, 2])
+    low = 0.0
+    high = float(levels)
+    # Within each face of the frustum, a linear function of the level is positive.
+    for start, slope in (
+        (u, du),
+        (v, dv),
+        (shape[1] * depth - u, shape[1] * deeper - du),
+        (shape[0] * depth - v, shape[0] * deeper - dv),
+        (farthest - depth, -deeper),
+    ):
+        if slope > 0:
+            low = max(low, -start / slope)
+        elif slope < 0:
+            high = min(high, 1 - start / slope)
+    return int(min(low, levels)), int(max(high, 0.0))
+
+
+@kernel
+def _blur(rows: Floats, step: int) -> None:
+    """Smooth in place along each row, between the values that lie `step` apart.
+
+    On the field's sums, this lowers the noise and closes small holes.
+    """
+    padded = np.zeros(rows.shape[1] + 2 * step, f32)
+    middle = padded[step:]
+    after = padded[2 * step :]
+    for row in rows:
+        for at in range(len(row)):
+            middle[at] = row[at]
+        for at in range(len(row)):
+            row[at] = f32(0.5) * middle[at] + f32(0.25) * (padded[at] + after[at])
 
 
 @kernel

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.runtime.jit import inlined, kernel
+from terrain_recon.runtime.intrinsics import larger, smaller
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int32]
 
 NEAREST_DEPTH = 0.3  # m. A triangle that comes nearer to a camera is not drawn.
-_EDGE = -1e-4  # The least barycentric coordinate within a triangle, so that rounding leaves no pixel out.
+_EDGE = np.float32(-1e-4)  # The least barycentric coordinate within a triangle, so that rounding leaves no pixel out.
 
 
 @kernel
@@ -39,7 +40,18 @@ def project_point(matrix: Floats, x: Any, y: Any, z: Any) -> tuple[Any, Any, Any
 @inlined
 def pixel_span(a: Any, b: Any, c: Any, count: int) -> tuple[int, int]:
     """Return the first pixel and one past the last whose centres lie between three coordinates, among `count`."""
-    return int(np.ceil(max(min(a, b, c), 0))), int(np.floor(min(max(a, b, c), count - 1))) + 1
+    first = np.ceil(larger(_least(a, b, c), np.float32(0)))
+    return int(first), int(np.floor(smaller(_greatest(a, b, c), np.float32(count - 1)))) + 1
+
+
+@inlined
+def _least(a: Any, b: Any, c: Any) -> Any:
+    return smaller(smaller(a, b), c)
+
+
+@inlined
+def _greatest(a: Any, b: Any, c: Any) -> Any:
+    return larger(larger(a, b), c)
 
 
 @inlined
@@ -61,6 +73,13 @@ def is_inside(first: Any, second: Any, third: Any) -> Any:
 
 
 @inlined
+def vertices_of(faces: Indices, face: int) -> tuple[Any, Any, Any]:
+    """Return a face's three vertices, as unsigned numbers, which spares each use a check for negative indices."""
+    row = np.uint32(face)
+    return np.uint32(faces[row, 0]), np.uint32(faces[row, 1]), np.uint32(faces[row, 2])
+
+
+@inlined
 def corners_of(points: Floats, a: int, b: int, c: int) -> Any:
     """Return the columns and rows of three points, as `barycentric` takes them."""
     return points[a, 0], points[a, 1], points[b, 0], points[b, 1], points[c, 0], points[c, 1]
@@ -73,28 +92,53 @@ def draw_faces(points: Floats, faces: Indices, nearness: Floats, shown: Indices)
     `points` holds each vertex's column, row and depth. `nearness` is the depth buffer, as inverse depths, and `shown`
     gets the index of the triangle at each pixel.
     """
-    rows, columns = nearness.shape
     overlapping = np.empty(len(faces), np.int32)
-    count = 0
+    covering = np.empty(len(faces), np.int32)
+    overlapping_count, covering_count = _cull(points, faces, nearness.shape, overlapping, covering)
+    _fill(points, faces, covering[:covering_count], nearness, shown)
+    return overlapping[:overlapping_count]
+
+
+@lean_kernel
+def _cull(
+    points: Floats, faces: Indices, shape: tuple[int, int], overlapping: Indices, covering: Indices
+) -> tuple[int, int]:
+    """List and count the faces that overlap a picture, and those whose bounding box also covers a pixel's centre.
+
+    Most faces are smaller than a pixel, so this loop is written with no branch that could be mispredicted.
+    """
+    rows, columns = shape
+    overlapping_count = covering_count = 0
     for face in range(len(faces)):
-        a = faces[face, 0]
-        b = faces[face, 1]
-        c = faces[face, 2]
-        if min(points[a, 2], points[b, 2], points[c, 2]) < NEAREST_DEPTH:
-            continue
+        a, b, c = vertices_of(faces, face)
+        ax, ay, bx, by, cx, cy = corners_of(points, a, b, c)
+        overlaps = _least(points[a, 2], points[b, 2], points[c, 2]) >= NEAREST_DEPTH
+        overlaps &= (_greatest(ax, bx, cx) >= 0) & (_least(ax, bx, cx) <= np.float32(columns))
+        overlaps &= (_greatest(ay, by, cy) >= 0) & (_least(ay, by, cy) <= np.float32(rows))
+        covers = np.ceil(_least(ax, bx, cx)) <= _greatest(ax, bx, cx)
+        covers &= np.ceil(_least(ay, by, cy)) <= _greatest(ay, by, cy)
+        overlapping[np.uint32(overlapping_count)] = face
+        covering[np.uint32(covering_count)] = face
+        overlapping_count += overlaps
+        covering_count += overlaps & covers
+    return overlapping_count, covering_count
+
+
+@lean_kernel
+def _fill(points: Floats, faces: Indices, chosen: Indices, nearness: Floats, shown: Indices) -> None:
+    """Draw the chosen faces."""
+    for face in chosen:
+        a, b, c = vertices_of(faces, face)
         ax, ay, bx, by, cx, cy = corners = corners_of(points, a, b, c)
-        if max(ax, bx, cx) < 0 or min(ax, bx, cx) > columns or max(ay, by, cy) < 0 or min(ay, by, cy) > rows:
-            continue
-        overlapping[count] = face
-        count += 1
-        left, right = pixel_span(ax, bx, cx, columns)
-        top, bottom = pixel_span(ay, by, cy, rows)
+        left, right = pixel_span(ax, bx, cx, nearness.shape[1])
+        top, bottom = pixel_span(ay, by, cy, nearness.shape[0])
+        one = np.float32(1)
+        near_a, near_b, near_c = one / points[a, 2], one / points[b, 2], one / points[c, 2]
         for row in range(top, bottom):
             for column in range(left, right):
                 first, second, third = barycentric(corners, column, row)
-                if is_inside(first, second, third):
-                    here = first / points[a, 2] + second / points[b, 2] + third / points[c, 2]
-                    if here > nearness[row, column]:
-                        nearness[row, column] = here
-                        shown[row, column] = face
-    return overlapping[:count]
+                here = near_a + second * (near_b - near_a) + third * (near_c - near_a)
+                pixel = np.uint32(row), np.uint32(column)
+                is_shown = is_inside(first, second, third) & (here > nearness[pixel])
+                nearness[pixel] = larger(here * np.float32(is_shown), nearness[pixel])
+                shown[pixel] += (face - shown[pixel]) * is_shown

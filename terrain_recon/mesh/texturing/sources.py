@@ -8,8 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrain_recon.map.photo import DEPTH_OF_CODE, DEPTH_STEP, SKY, Photo, PhotoCamera
-from terrain_recon.mesh.texturing.raster import NEAREST_DEPTH, Floats, Indices, draw_faces, project, project_point
-from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
+from terrain_recon.mesh.texturing.raster import (
+    NEAREST_DEPTH,
+    Floats,
+    Indices,
+    draw_faces,
+    project,
+    project_point,
+    vertices_of,
+)
+from terrain_recon.runtime.jit import inlined, lean_kernel
 from terrain_recon.sensors.cameras.lens import downsampled
 
 f32 = np.float32
@@ -18,6 +26,7 @@ REACH = 50.0  # m. A photo textures nothing that is farther away.
 SCORE_STEPS = 4.0  # A score rises by so much when the weight doubles.
 _SCORE_OF_ONE = 130.0  # The score of a weight of one.
 _FULL_WEIGHT_PIXEL = 0.02  # m. A view has the weight one where its pixels are so wide, if it looks straight on.
+WEIGHT_OF_SCORE = (2 ** ((np.arange(256) - _SCORE_OF_ONE) / SCORE_STEPS)).astype(f32)
 _BACK_FACING = 0.2  # A cosine. Normals are not exact, so a surface may face away by so much and still be seen.
 _HIDDEN = (1.01, 0.15)  # A surface is hidden if it lies so many times as far as the nearest, plus so many metres.
 _LASER_IN_FRONT = (0.92, 0.35)  # What was measured nearer than this share of the mesh, less so many metres, is foreign.
@@ -93,7 +102,9 @@ def prepare_sources(
             drawn[index] = [image[::_SHADOW_STEP, ::_SHADOW_STEP].copy() for image in (shown, depths, gray)]
     for index, (shown, depths, gray) in drawn.items():
         rays = photos[index][0].for_depths().rays(_SHADOW_STEP)
-        _distrust(sources.trust[index], _passing_shadows(surfaces, sources, scores, index, shown, rays, depths, gray))
+        is_shadow = np.zeros(shown.shape, np.uint8)
+        _mark_passing_shadows(surfaces, sources, scores, index, shown, rays, depths, gray, is_shadow)
+        _distrust(sources.trust[index], is_shadow)
     return sources, scores
 
 
@@ -135,19 +146,20 @@ def _distances_from(mask: NDArray[np.bool_]) -> NDArray[Any]:
 
 
 @inlined
-def look_up(sources: Sources, photo: int, point: Any, normal: Any) -> tuple[Any, Any, Any, Any]:
+def look_up(sources: Sources, photo: Any, point: Any, normal: Any) -> tuple[Any, Any, Any, Any]:
     """Return a point's column and row in a photo, the trust in that pixel from 0 to 1, and the weight of the view.
 
     The weight grows steeply with the photo's resolution on the surface, so that the few best views make its colour.
     """
     x, y, z = point
+    photo = np.uint32(photo)
     column, row, depth = project_point(sources.projections[photo], x, y, z)
     trust = f32(0)
     weight = f32(0)
     is_inside = 0 <= column < sources.pixels.shape[2] - 1 and 0 <= row < sources.pixels.shape[1] - 1
     if is_inside and NEAREST_DEPTH < depth < REACH:
-        coarse_row = int(row + f32(0.5)) // DEPTH_STEP
-        coarse_column = int(column + f32(0.5)) // DEPTH_STEP
+        coarse_row = np.uint32((row + f32(0.5)) / f32(DEPTH_STEP))
+        coarse_column = np.uint32((column + f32(0.5)) / f32(DEPTH_STEP))
         if depth < sources.farthest[photo, coarse_row, coarse_column]:
             dx = sources.eyes[photo, 0] - x
             dy = sources.eyes[photo, 1] - y
@@ -171,14 +183,8 @@ def interpolated(values: NDArray[Any], a: int, b: int, c: int, shares: Any) -> t
     )
 
 
-@inlined
-def weight_of_score(score: Any) -> Any:
-    """Return the weight that a score stands for."""
-    return f32(2) ** ((f32(score) - f32(_SCORE_OF_ONE)) / f32(SCORE_STEPS))
-
-
-@kernel
-def _passing_shadows(
+@lean_kernel
+def _mark_passing_shadows(
     surfaces: Surfaces,
     sources: Sources,
     scores: NDArray[np.uint8],
@@ -187,12 +193,12 @@ def _passing_shadows(
     rays: Floats,
     depths: Floats,
     gray: NDArray[np.uint8],
-) -> NDArray[np.uint8]:
+    is_shadow: NDArray[np.uint8],
+) -> None:
     """Mark the pixels of level surfaces that are much darker in one photo than in most others that show them.
 
     Those are the shadows of passing traffic, which no range sensor measures. `shown` has the face at each pixel.
     """
-    is_shadow = np.zeros(shown.shape, np.uint8)
     up = (f32(0), f32(0), f32(1))
     for row in range(shown.shape[0]):
         for column in range(shown.shape[1]):
@@ -205,8 +211,9 @@ def _passing_shadows(
                 sources.eyes[photo, 2] + rays[row, column, 2] * depths[row, column],
             )
             lead = 0  # of the photos in which the place is much brighter, over the rest
+            least = max(scores[face, photo] - int(8 * SCORE_STEPS), 0)
             for other in range(len(sources.eyes)):
-                if other != photo and scores[face, other] > max(scores[face, photo] - 8 * SCORE_STEPS, 0):
+                if scores[np.uint32(face), other] > least and other != photo:
                     u, v, trust, _ = look_up(sources, other, point, up)
                     if trust > 0.5:
                         darkest = sources.darkest[other, int(v) // DEPTH_STEP, int(u) // DEPTH_STEP]
@@ -214,7 +221,6 @@ def _passing_shadows(
                     if abs(lead) > 2:
                         break
             is_shadow[row, column] = lead > 1
-    return is_shadow
 
 
 @lean_kernel
@@ -224,9 +230,7 @@ def _score_faces(surfaces: Surfaces, in_view: Indices, sources: Sources, photo: 
     near = f32(0.8)
     far = f32(0.1)
     for face in in_view:
-        a = faces[face, 0]
-        b = faces[face, 1]
-        c = faces[face, 2]
+        a, b, c = vertices_of(faces, face)
         best = f32(0)
         for shares in ((near, far, far), (far, near, far), (far, far, near)):
             point = interpolated(vertices, a, b, c, shares)
