@@ -14,6 +14,7 @@ from terrain_recon.export.rasters.cutout import Cutout, Progress
 from terrain_recon.files.outputs import check_output
 from terrain_recon.files.writing import drafted
 from terrain_recon.map.album import Album
+from terrain_recon.map.compressed_tiles import for_rereading
 from terrain_recon.map.terrain_map import StoredMap
 
 _MESH_COLORINGS = dict.fromkeys(("color", "photo"), "camera") | dict.fromkeys(
@@ -48,6 +49,8 @@ def export_map(
         if crop is not None:
             raise InputError("A trajectory is written whole; leave out --crop.")
         return _write_trajectory(terrain, path)
+    if suffix in (*MESH_SUFFIXES, *exports.NAV2_SUFFIXES, ".html"):
+        terrain = for_rereading(terrain)
     if suffix in MESH_SUFFIXES:
         from terrain_recon.export.layer_colors import RecoloredGraph
         from terrain_recon.export.meshes.export import export_mesh

@@ -116,17 +116,17 @@ class Difference:
         early, late = self._heights(with_margin(cells, _MARGIN))
         change = late - early
         smooth = blurred(change, _BLUR_REACH)
-        # The lesser slope is taken, since the wall of a new pit is no reason for doubt.
-        doubt = _MISPLACEMENT * np.minimum(self._steepness(early), self._steepness(late))
-        sigmas = self._sigmas(with_margin(cells, _MARGIN))
-        least = np.hypot(self.least_change, _MAP_SIGMAS * sigmas) + doubt
         direction = np.zeros(change.shape, np.int8)
-        for sign in (-1, 1):
-            clear = (sign * smooth > least) & (sign * change > 0)
-            core = cv2.morphologyEx(clear.astype(np.uint8), cv2.MORPH_OPEN, np.ones((_CORE, _CORE), np.uint8))
-            body = ndimage.binary_dilation(core, iterations=_BODY, mask=sign * smooth > _BODY_SHARE * least)
-            faint = sign * smooth > _FRINGE_SIGMAS * self.noise
-            direction[ndimage.binary_dilation(body, iterations=_FRINGE, mask=faint)] = sign
+        # The thresholds are costly, and none is under the least change. Most blocks have no core even at that.
+        if signs := [sign for sign in (-1, 1) if _cores(sign * change, sign * smooth, self.least_change).any()]:
+            # The lesser slope is taken, since the wall of a new pit is no reason for doubt.
+            doubt = _MISPLACEMENT * np.minimum(self._steepness(early), self._steepness(late))
+            least = np.hypot(self.least_change, _MAP_SIGMAS * self._sigmas(with_margin(cells, _MARGIN))) + doubt
+            for sign in signs:
+                core = _cores(sign * change, sign * smooth, least)
+                body = ndimage.binary_dilation(core, iterations=_BODY, mask=sign * smooth > _BODY_SHARE * least)
+                faint = sign * smooth > _FRINGE_SIGMAS * self.noise
+                direction[ndimage.binary_dilation(body, iterations=_FRINGE, mask=faint)] = sign
         # Blurring moves the border between a pit and the heap beside it.
         direction[direction * change < -self.least_change] *= -1
         return JudgedChange(change, smooth, direction, np.isfinite(early) | np.isfinite(late), self.least_change)
@@ -184,6 +184,12 @@ class Difference:
         if not len(changes):
             raise InputError("The two maps share no ground; `terrain-recon info` shows where each lies.")
         return densest_cluster(changes)[1]
+
+
+def _cores(rise: Floats, smooth_rise: Floats, least: Floats | float) -> NDArray[np.bool_]:
+    """Mark the squares in which every cell rose, and by more than `least` once it is blurred."""
+    is_clear = (smooth_rise > least) & (rise > 0)
+    return cv2.morphologyEx(is_clear.astype(np.uint8), cv2.MORPH_OPEN, np.ones((_CORE, _CORE), np.uint8)) > 0
 
 
 def _covering(early: Cutout, late: Cutout) -> Cutout:

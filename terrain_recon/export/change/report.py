@@ -18,6 +18,7 @@ from terrain_recon.export.rasters.layers import with_alpha
 from terrain_recon.export.rasters.legend import Legend
 from terrain_recon.export.rasters.picture import write_picture
 from terrain_recon.files.outputs import check_output
+from terrain_recon.map.compressed_tiles import for_rereading
 from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.mapping.verdict import verdict_of
 
@@ -42,7 +43,7 @@ def compare(
         if path.suffix.lower() not in (*GEOTIFF_SUFFIXES, ".png"):
             raise InputError(f"The change is written as a raster (.tif) or a picture (.png), not as {path.name}.")
         check_output(path)
-    difference = Difference(before, after, crop, layer, aligned)
+    difference = Difference(for_rereading(before), for_rereading(after), crop, layer, aligned)
     volumes = difference.volumes(progress)
     alignment = difference.alignment
     if not volumes.compared:

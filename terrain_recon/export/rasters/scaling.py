@@ -1,12 +1,14 @@
 """Averages rasters that have holes, which are NaN among floats and transparent in RGBA."""
 
+import functools
 import math
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+
+from terrain_recon.runtime.jit import kernel, plain
 
 
 def scaled_down(values: NDArray[Any], factor: int) -> NDArray[Any]:
@@ -48,12 +50,33 @@ def blurred(values: NDArray[Any], reach: int) -> NDArray[np.float64]:
 
 def interpolated(values: NDArray[Any], rows: NDArray[Any], columns: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Interpolate bilinearly between the known cells around each place. Also return their total weight."""
-    known = ~np.isnan(values)
-    sums, weights = (
-        ndimage.map_coordinates(part.astype(float), [rows, columns], order=1)
-        for part in (np.where(known, values, 0), known)
-    )
-    return sums / np.maximum(weights, 1e-12), weights
+    places = (plain(axis, float).ravel() for axis in (rows, columns))
+    means, weights = _bilinear_means(plain(values, float), *places).reshape(2, *rows.shape)
+    return means, weights
+
+
+@kernel
+def _bilinear_means(values: NDArray[Any], rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.float64]:
+    """Return one row of means and one of weights. Both are zero at a place that lies outside the raster."""
+    result = np.zeros((2, len(rows)))
+    last_row = values.shape[0] - 1
+    last_column = values.shape[1] - 1
+    for at in range(len(rows)):
+        if not (0 <= rows[at] <= last_row and 0 <= columns[at] <= last_column):
+            continue
+        top = int(rows[at])
+        left = int(columns[at])
+        down = rows[at] - top
+        across = columns[at] - left
+        total = weight = 0.0
+        for row, row_share in ((top, 1 - down), (min(top + 1, last_row), down)):
+            for column, column_share in ((left, 1 - across), (min(left + 1, last_column), across)):
+                if not np.isnan(values[row, column]):
+                    total += row_share * column_share * values[row, column]
+                    weight += row_share * column_share
+        result[0, at] = total / max(weight, 1e-12)
+        result[1, at] = weight
+    return result
 
 
 def blank(shape: tuple[int, ...], like: NDArray[Any]) -> NDArray[Any]:
@@ -72,4 +95,4 @@ def _sums(values: NDArray[Any], factor: int) -> NDArray[np.float64]:
     padded = np.zeros((rows * factor, columns * factor, *values.shape[2:]))
     padded[: values.shape[0], : values.shape[1]] = values
     along = padded.reshape(rows, factor, -1).sum(axis=1).reshape(rows, -1, *values.shape[2:])
-    return np.add.reduceat(along, np.arange(0, columns * factor, factor), axis=1)
+    return functools.reduce(np.add, (along[:, first::factor] for first in range(factor)))
