@@ -29,11 +29,12 @@ class PagePart:
     def texels(self) -> int:
         return self.width * self.height
 
-    @cached_property
+    @property
     def size(self) -> int:
         """The bytes that it takes in the page."""
-        return len(json.dumps(self.described()))
+        return len(json.dumps(self.described))
 
+    @cached_property
     def described(self) -> dict[str, Any]:
         u, v = np.rint(self.places * _STEPS_A_TEXEL).T
         columns = packed_columns({"originals": self.originals, "faces": self.faces.ravel(), "u": u, "v": v})
@@ -68,7 +69,7 @@ class PageMesh:
             has_photo = self.has_photo & (np.bincount(self.faces.ravel(), minlength=len(self.vertices)) > 0)
             columns["hasPhoto"] = has_photo.astype(np.uint8)
             columns |= dict(zip(("red", "green", "blue"), np.where(has_photo, self.colors.T, np.uint8(0)), strict=True))
-        return {"columns": packed_columns(columns | dict(codes)), "parts": [part.described() for part in self.parts]}
+        return {"columns": packed_columns(columns | dict(codes)), "parts": [part.described for part in self.parts]}
 
 
 def packed_size(vertices: NDArray[np.floating[Any]]) -> int:

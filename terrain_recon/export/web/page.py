@@ -81,12 +81,12 @@ def write_page(cutout: Cutout, vehicle: VehicleSettings, ground_only: bool, path
     if structure.is_thinned:
         thinned.append(f"the structure has {len(structure.mesh.faces):,} triangles")
     if len(structure.mesh.faces):
-        site["structure"] = structure.mesh.described(origin, structure.codes)
+        site["structure"] = structure.described
     if has_photos:
         room = _TEXTURE_SHARE * (BUDGET - _SPARE - len(_page(site)))
         show = _between(progress, shares.meshing_time, 1)
         textures = texture_page(gathered.voxels.album, ground, structure.mesh, terrain.resolution, int(room), show)
-        site |= _ground(terrain, ground, layers)
+        site["ground"] |= _textured_mask(ground)
         if textures.ground.parts:
             site["texturedGround"] = textures.ground.described(origin, {})
         if structure.mesh.parts:
@@ -114,7 +114,6 @@ def _ground(terrain: StoredMap, ground: PageGround, layers: list[PageLayer]) -> 
         "known": ground.known().astype(np.uint8),
         "millimetres": np.rint(ground.values("height").astype(float) * 1000),
         "measured": (ground.values("measured") >= 0.5).astype(np.uint8),
-        "textured": ground.values("textured").astype(np.uint8),
         "hasPhoto": np.isfinite(ground.values("red")).astype(np.uint8),
     }
     for name in ("red", "green", "blue"):
@@ -125,9 +124,14 @@ def _ground(terrain: StoredMap, ground: PageGround, layers: list[PageLayer]) -> 
         "chunkSide": CHUNK,
         "chunks": list(ground.chunks),
         "degrees": _degrees(np.array(list(ground.chunks)) * CHUNK * spacing, CHUNK * spacing, terrain.crs),
-        "ground": packed_columns(columns),
+        "ground": packed_columns(columns) | _textured_mask(ground),
         "layers": [layer.described() for layer in layers],
     }
+
+
+def _textured_mask(ground: PageGround) -> dict[str, Any]:
+    """Pack the column that marks the samples which a textured mesh replaces."""
+    return packed_columns({"textured": ground.values("textured").astype(np.uint8)})
 
 
 def _degrees(corners: NDArray[np.float64], side: float, crs: str | None) -> Any:

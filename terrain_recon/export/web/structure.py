@@ -4,6 +4,7 @@ import json
 import random
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import shapely
@@ -24,10 +25,11 @@ _DOUBT = 0.3  # the share by which that estimate may be too high
 
 @dataclass(frozen=True)
 class PageStructure:
-    """The structure's mesh, and each layer's codes for its vertices."""
+    """The structure's mesh, each layer's codes for its vertices, and both as the page holds them without textures."""
 
     mesh: PageMesh
     codes: dict[str, NDArray[np.uint8]]
+    described: dict[str, Any]
     is_thinned: bool
 
 
@@ -40,13 +42,13 @@ def mesh_structure(
         if (parts := _meshes(voxels, coarseness, most, progress)) is None:
             continue
         if not parts:
-            return PageStructure(PageMesh(), {}, coarseness > 0)
+            return PageStructure(PageMesh(), {}, {}, coarseness > 0)
         mesh = _joined(parts)
         by_reader = {read: read(mesh.vertices) for read in {layer.structure for layer in layers} if read}
         codes = {f"layer{number}": by_reader[each.structure] for number, each in enumerate(layers) if each.structure}
-        if len(json.dumps(mesh.described(origin, codes))) <= room:
-            return PageStructure(mesh, codes, coarseness > 0)
-    return PageStructure(PageMesh(), {}, True)
+        if len(json.dumps(described := mesh.described(origin, codes))) <= room:
+            return PageStructure(mesh, codes, described, coarseness > 0)
+    return PageStructure(PageMesh(), {}, {}, True)
 
 
 def _meshes(voxels: PageVoxels, coarseness: int, most: int, progress: Progress) -> list[StructureMesh] | None:
