@@ -81,7 +81,6 @@ def render(
 
     from terrain_recon.driving.routes import read_route
     from terrain_recon.export.meshes.models import load_prop
-    from terrain_recon.render.engine import load_open3d
     from terrain_recon.render.film import Staging, render_map
     from terrain_recon.render.rover import rover
 
@@ -94,7 +93,6 @@ def render(
             model,
             [load_prop(text, warn) for text in prop or ()],
         )
-        load_open3d()
         if photos:
             from terrain_recon.pipeline.photos import recorded_views
             from terrain_recon.render.comparison import render_beside_photos

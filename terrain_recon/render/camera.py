@@ -1,6 +1,5 @@
 """Models a pinhole camera, and finds where to put it to see a whole map."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -10,11 +9,13 @@ from numpy.typing import NDArray
 from terrain_recon.geometry.bezier import Floats
 from terrain_recon.geometry.bezier_path import frames_facing
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.photo import PhotoCamera
 
 _FLIGHT_VIEW = math.radians(70)  # across the picture's longer side
 _OVERVIEW_VIEW = math.radians(42)
 _OVERVIEW_ELEVATION = math.radians(36)
 _FRAME_FILLED = 0.94
+_CAMERA_FROM_OPTICAL = Transform(np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]]), np.zeros(3))
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,15 @@ class Camera:
     fog_end: float  # m, where fog hides everything
     view: float = _FLIGHT_VIEW
 
+    def pinhole(self, size: tuple[int, int]) -> PhotoCamera:
+        """Return the camera's optical frame and its intrinsics, for a picture of this size."""
+        focus = max(size) / 2 / math.tan(self.view / 2)
+        return PhotoCamera(self.pose @ _CAMERA_FROM_OPTICAL, (focus, focus, (size[0] - 1) / 2, (size[1] - 1) / 2), size)
+
     def directions(self, size: tuple[int, int]) -> NDArray[np.float32]:
         """Return a unit vector through each pixel, row by row, in the map frame."""
-        return _pixel_directions(size, self.view) @ self.pose.rotation.T.astype(np.float32)
+        rays = self.pinhole(size).rays().reshape(-1, 3)
+        return rays / np.sqrt(np.einsum("nd,nd->n", rays, rays))[:, None]
 
 
 @dataclass(frozen=True)
@@ -37,11 +44,13 @@ class RecordedCamera(Camera):
     lens: tuple[float, ...] = ()  # fx, fy, cx and cy
     image_size: tuple[int, int] = (0, 0)
 
-    def directions(self, size: tuple[int, int]) -> NDArray[np.float32]:
-        axes = zip(size, self.image_size, self.lens[:2], self.lens[2:], strict=True)
-        right, down = np.meshgrid(*(((np.arange(n) + 0.5) * side / n - 0.5 - c) / f for n, side, f, c in axes))
-        directions = np.stack([right, down, np.ones_like(right)], axis=-1).reshape(-1, 3) @ self.pose.rotation.T
-        return (directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
+    def pinhole(self, size: tuple[int, int]) -> PhotoCamera:
+        fx, fy, cx, cy = self.lens
+        wider = size[0] / self.image_size[0]
+        taller = size[1] / self.image_size[1]
+        return PhotoCamera(
+            self.pose, (fx * wider, fy * taller, (cx + 0.5) * wider - 0.5, (cy + 0.5) * taller - 0.5), size
+        )
 
 
 def overview(points: Floats, size: tuple[int, int], azimuth: float = 0.0) -> Camera:
@@ -70,12 +79,3 @@ def broadside(points: Floats) -> float:
     """Return the heading across the points' principal axis, northward rather than southward."""
     x, y = np.linalg.eigh(np.cov(points[:, :2].T))[1][:, 0]
     return math.atan2(y, x) % math.pi
-
-
-@functools.lru_cache(1)
-def _pixel_directions(size: tuple[int, int], view: float) -> NDArray[np.float32]:
-    """Return a unit vector through each pixel, in the camera's own frame."""
-    step = 2 * math.tan(view / 2) / max(size)
-    left, up = np.meshgrid(*(((count - 1) / 2 - np.arange(count, dtype=np.float32)) * step for count in size))
-    directions = np.stack([np.ones_like(left), left, up], axis=-1).reshape(-1, 3)
-    return directions / np.linalg.norm(directions, axis=1, keepdims=True)

@@ -33,7 +33,7 @@ def load_open3d() -> Any:
 def _explain(error: Exception) -> str:
     """Return a sentence that says how to mend a failed import."""
     if isinstance(error, ModuleNotFoundError) and error.name == "open3d":
-        return "render and view need Open3D; run `make install`, or `pip install open3d`."
+        return "view needs Open3D; run `make install`, or `pip install open3d`."
     library = re.search(r"(lib[\w+.-]+?)\.so[.\d]*(?=: cannot open)", str(error))
     if library is None:
         return f"Open3D does not load ({error}); install it again with `pip install --force-reinstall open3d`."

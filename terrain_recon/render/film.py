@@ -16,18 +16,21 @@ from terrain_recon.export.meshes.models import Prop
 from terrain_recon.export.meshes.scene import Surface, matrix_of
 from terrain_recon.files.writing import drafted
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map.compressed_tiles import for_rereading
 from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.render.camera import overview
 from terrain_recon.render.flight import Chase, Flight, drive_route, waypoint_route
 from terrain_recon.render.movie import check_gif_size, write_frames
 from terrain_recon.render.obstacles import heights_around, is_obstructed
+from terrain_recon.render.parts import scenery_parts
+from terrain_recon.render.raster import Batch
 from terrain_recon.render.scenery import Scenery, scenery_within, shown_of
-from terrain_recon.render.stage import Landscape, Surroundings, paint
+from terrain_recon.render.stage import Surroundings, paint
 
 _ORBIT_SECONDS = 8.0
 _OUTLINE_POINTS = 20_000
 _LARGEST_LIKELY_MODEL = 30.0  # m
-_MOST_RAYS = {"still": 9_000_000, "movie": 1_000_000}  # a picture gets four rays a pixel within this
+_MOST_SAMPLES = {"still": 9_000_000, "movie": 1_000_000}  # a picture gets four samples a pixel within this
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ def render_map(
     progress: Callable[[float], None] = lambda _: None,
 ) -> str:
     """Write the file, in the format that its suffix names, and say what it shows."""
+    terrain = for_rereading(terrain)
     is_still = path.suffix.lower() in STILL_SUFFIXES
     shows_all = is_still and options.at is None and staging.waypoints is None and staging.vehicle is None
     flight = None if shows_all else _plan_flight(terrain, staging, options, warn)
@@ -61,8 +65,8 @@ def render_map(
     if is_still:
         shares = [options.at if options.at is not None else 0.5 if flight else 0.0]
     film = _Film(terrain, staging, flight, options, warn)
-    rays = 2 if 4 * math.prod(options.size) <= _MOST_RAYS["still" if is_still else "movie"] else 1
-    size = (options.size[0] * rays, options.size[1] * rays)
+    finer = 2 if 4 * math.prod(options.size) <= _MOST_SAMPLES["still" if is_still else "movie"] else 1
+    size = (options.size[0] * finer, options.size[1] * finer)
 
     def frames() -> Iterator[NDArray[np.uint8]]:
         for done, share in enumerate(shares, 1):
@@ -80,10 +84,12 @@ def render_map(
     return f"Wrote {path}: {count} frames, {duration:.1f} s {motion}."
 
 
-def whole_map(terrain: StoredMap, options: RenderOptions) -> Scenery:
-    """Mesh all of a map. Raises MapError if it has no ground to draw."""
+def whole_map(terrain: StoredMap, options: RenderOptions, pixels: float = math.inf) -> Scenery:
+    """Mesh all of a map, for a picture that is so many pixels long. Raises MapError if it has no ground to draw."""
     graph, album = shown_of(terrain, options)
-    scenery = scenery_within(graph, terrain.bounds, options.color, options.ground_only, album)
+    west, south, east, north = terrain.bounds
+    pixel = max(east - west, north - south) / pixels
+    scenery = scenery_within(graph, terrain.bounds, options.color, options.ground_only, album, pixel)
     if scenery is None:
         raise MapError(f"{terrain.path} holds too little connected ground to draw; build it with a coarser resolution.")
     return scenery
@@ -130,9 +136,9 @@ class _Film:
             if _size(model) > _LARGEST_LIKELY_MODEL:
                 warn(f"A model is {_size(model):.0f} m across; if its unit is the centimetre, add @scale=0.01.")
         if flight is None:
-            scenery = whole_map(terrain, options)
+            scenery = whole_map(terrain, options, max(options.size))
             outline = np.concatenate([scenery.ground.vertices, scenery.structure_vertices])
-            self._landscape = Landscape(scenery)
+            self._landscape = Batch.of(scenery_parts(scenery))
             self._outline = outline[:: len(outline) // _OUTLINE_POINTS + 1]
 
     def picture(self, share: float, seconds: float, size: tuple[int, int], is_still: bool) -> NDArray[np.uint8]:

@@ -1,19 +1,20 @@
 """Models the sun, the sky and the fog, and lights the terrain with them."""
 
-import math
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.export.meshes.scene import Floats, unit_vectors
+from terrain_recon.export.meshes.scene import Floats
 from terrain_recon.mesh.export_pieces import Piece, bled, cell_normals
-from terrain_recon.render.rays import Target
+from terrain_recon.render.raster import ray_through
 from terrain_recon.render.scenery import Scenery
-from terrain_recon.runtime.jit import kernel
+from terrain_recon.render.shadows import SUN, ShadowMap
+from terrain_recon.runtime.jit import lean_kernel
 
-SUN = unit_vectors(np.array([-0.45, -0.72, 0.52]))  # It points at a low sun, which brings out the relief.
+f32 = np.float32
+
 _HORIZON = np.array([214, 224, 232], np.float32)  # The fog has this colour too.
 UNKNOWN_GROUND = np.array([138, 150, 160], np.float32)
 _ZENITH = np.array([96, 146, 208], np.float32)
@@ -23,27 +24,32 @@ _FOG_START = 0.4  # of the distance at which it hides everything; in between it 
 _PLAIN_DEPTH = 0.2  # of that distance
 _HOLLOW_REACH = 0.6  # m
 _STRUCTURE_SHADOW = 0.6  # of the sunlight
-_SURFACE_CLEARANCE = 0.3  # m from a vertex at which its shadow ray starts, clear of its own surface
+_SURFACE_CLEARANCE = 0.3  # m from a vertex at which its shadow is looked up, clear of its own surface
 _BOUNCED = 0.3  # of the sunlight, which reaches walls in the shade
 _PHOTO_LIGHT = 0.2  # A photo's colour gets this share of the lighting, since it has its own.
 
 
-@kernel
-def add_air(directions: Floats, distances: Floats, colors: Floats, fog_end: float, picture: NDArray[np.uint8]) -> None:
-    """Blend each ray's colour with fog, into `picture`. A ray that hit nothing ends on a plain below, or in the sky."""
-    for ray in range(len(distances)):
-        rise = directions[ray, 2]
-        hit = distances[ray] < math.inf
-        if hit:
-            fog = (distances[ray] / fog_end - _FOG_START) / (1 - _FOG_START)
-        else:
-            fog = _PLAIN_DEPTH / max(-rise, _PLAIN_DEPTH)
-        fog = min(max(fog, 0.0), 1.0)
-        blue = 1 - math.exp(-3.5 * rise) if rise > 0 else 0.0
-        for channel in range(3):
-            air = _HORIZON[channel] + blue * (_ZENITH[channel] - _HORIZON[channel])
-            color = min(colors[ray, channel], 255.0) if hit else UNKNOWN_GROUND[channel]
-            picture[ray, channel] = int(color + fog * (air - color) + 0.5)
+@lean_kernel
+def add_air(ray_matrix: NDArray[np.float64], nearness: Floats, fog_end: float, colors: NDArray[np.uint8]) -> None:
+    """Blend a canvas's colours with fog. A pixel that shows nothing gets a plain far below, or the sky."""
+    for row in range(nearness.shape[0]):
+        for column in range(nearness.shape[1]):
+            x, y, z = ray_through(ray_matrix, column, row)
+            length = np.sqrt(f32(x * x + y * y + z * z))
+            rise = f32(z) / length
+            is_drawn = nearness[row, column] > 0
+            if is_drawn:
+                fog = (length / (nearness[row, column] * f32(fog_end)) - f32(_FOG_START)) / f32(1 - _FOG_START)
+            else:
+                fog = f32(_PLAIN_DEPTH) / max(-rise, f32(_PLAIN_DEPTH))
+            if fog <= 0:
+                continue
+            fog = min(fog, f32(1))
+            blue = f32(1) - np.exp(f32(-3.5) * rise) if rise > 0 else f32(0)
+            for channel in range(3):
+                air = _HORIZON[channel] + blue * (_ZENITH[channel] - _HORIZON[channel])
+                color = f32(colors[row, column, channel]) if is_drawn else UNKNOWN_GROUND[channel]
+                colors[row, column, channel] = color + fog * (air - color) + f32(0.5)
 
 
 def light(normals: Floats, sunlit: Any = 1.0, open_sky: Any = 1.0) -> NDArray[np.float32]:
@@ -52,19 +58,19 @@ def light(normals: Floats, sunlit: Any = 1.0, open_sky: Any = 1.0) -> NDArray[np
     return ((0.8 + 0.2 * normals[:, 2]) * open_sky)[:, None] * _SKY_LIGHT + facing[:, None] * _SUN_LIGHT
 
 
-def lit_colors(piece: Piece, ground: Target, structure: Target | None = None) -> NDArray[np.uint8]:
+def lit_colors(piece: Piece, ground: ShadowMap, structure: ShadowMap | None) -> NDArray[np.uint8]:
     """Return a piece's colours with hill shading, cast shadows and ambient occlusion baked in."""
     region = piece.region
     known = np.isfinite(region.height)
     row, column = np.nonzero(known)
     x, y = region.centers()
     z = region.height[known]
-    # Starting a little above the cell, a ray clears the mesh's own tolerance.
+    # Starting a little above the cell, a point clears the mesh's own tolerance.
     starts = np.column_stack([x[column], y[row], z + region.resolution])
-    sunlit = np.where(ground.blocks(starts, SUN), 0.0, 1.0)
+    sunlit = np.where(ground.covers(starts), 0.0, 1.0)
     if structure:
         unseen = ~region.has_color[known]  # a photo has the shadows of its own day
-        sunlit[unseen] *= np.where(structure.blocks(starts[unseen], SUN), 1 - _STRUCTURE_SHADOW, 1.0)
+        sunlit[unseen] *= np.where(structure.covers(starts[unseen]), 1 - _STRUCTURE_SHADOW, 1.0)
     depth = _blurred(z - z.mean(), known, _HOLLOW_REACH / region.resolution) - (z - z.mean())
     open_sky = 1 - 0.35 * np.tanh(np.maximum(depth, 0) / max(_HOLLOW_REACH / 2, region.resolution))
     lit = piece.colors.copy()
@@ -73,10 +79,10 @@ def lit_colors(piece: Piece, ground: Target, structure: Target | None = None) ->
     return bled(lit, known)
 
 
-def lit_structure(scenery: Scenery, structure: Target) -> NDArray[np.float32]:
+def lit_structure(scenery: Scenery, structure: ShadowMap) -> NDArray[np.float32]:
     """Return the lit colours of the structure's vertices."""
     mesh = scenery.structure
-    shadowed = structure.blocks(scenery.structure_vertices + _SURFACE_CLEARANCE * (mesh.normals + SUN), SUN)
+    shadowed = structure.covers(scenery.structure_vertices + _SURFACE_CLEARANCE * (mesh.normals + SUN))
     factors = light(mesh.normals, np.where(shadowed, 1 - _STRUCTURE_SHADOW, 1.0) * (1 - _BOUNCED))
     factors += _BOUNCED * (0.5 + 0.25 * (mesh.normals[:, 1:2] + mesh.normals[:, 2:])) * _SUN_LIGHT
     factors += (1 - factors) * (1 - _PHOTO_LIGHT) * mesh.seen[:, None]

@@ -20,6 +20,7 @@ from terrain_recon.mesh.shading import base_colors
 from terrain_recon.mesh.stereo_structure import with_stereo
 from terrain_recon.mesh.structure.meshing import StructureMesh, structure_within
 from terrain_recon.mesh.textured_pieces import PHOTOS_KEPT, colored_ground, colored_structure
+from terrain_recon.mesh.texturing.sources import REACH
 from terrain_recon.mesh.texturing.texturer import TextureDetail
 from terrain_recon.render.textures import FaceTextures, texture_scenery
 
@@ -27,6 +28,7 @@ _MOST_CELLS_A_SIDE = 3072
 _TOLERANCE = 0.3  # of a cell's width
 _STRUCTURE_TRIANGLES = 4_000_000
 _MOST_TEXELS_A_CELL = 8  # along each side
+_TEXEL = 0.15  # pixels. That is across the view of its photo, and on the ground a texel is several times as long.
 _NO_PHOTOS = Album()
 
 
@@ -53,11 +55,17 @@ def shown_of(terrain: StoredMap, options: RenderOptions) -> tuple[TileGraph, Alb
 
 
 def scenery_within(
-    graph: TileGraph, bounds: Bounds, coloring: str, ground_only: bool = False, album: Album = _NO_PHOTOS
+    graph: TileGraph,
+    bounds: Bounds,
+    coloring: str,
+    ground_only: bool = False,
+    album: Album = _NO_PHOTOS,
+    pixel: float = 0.0,
 ) -> Scenery | None:
     """Mesh and texture the tiles that overlap `bounds`, or return None if they have no ground.
 
-    Whole tiles are taken, so that the triangles stay the same as `bounds` moves.
+    Whole tiles are taken, so that the triangles stay the same as `bounds` moves. `pixel` is the least width, in
+    metres, that a pixel of the picture will have on the scenery. Detail that is too fine for that is left out.
     """
     keys = [key for key in graph.keys() if _overlap(tile_bounds(key, graph.resolution), bounds)]  # noqa: SIM118
     if not keys:
@@ -66,20 +74,23 @@ def scenery_within(
         *(np.r_[np.min(keys, 0), np.max(keys, 0) + 1] * TILE_SIZE).tolist()
     )
     halvings = max(math.ceil(math.log2(max(east - west, north - south) / _MOST_CELLS_A_SIDE)), 0)
+    photos = _NO_PHOTOS if halvings else album  # From so far off, the cells' own colours are fine enough.
     paint = camera_colors if coloring == "camera" else functools.partial(base_colors, mode=coloring)
     mesher = Mesher(
         graph, MeshOptions(min(_TOLERANCE * graph.resolution * 2**halvings, 100)), paint=paint, is_textured=bool(album)
     )
     ground = mesher.piece_of(_coarsened(graph, keys, window, halvings)) if halvings else mesher.piece(window)
     cells = (west, south, 0, 0) if ground_only else (west, south, east - west, north - south)
-    finest = 2 * max(halvings - 1, 0)
+    # Cells of twice the size give a quarter of the triangles, and bridge the same gaps between sparse returns.
+    finest = 2 * max(halvings - 1, int(pixel >= graph.resolution))
     if ground is None:
         return None
     structure = structure_within(graph, cells, _STRUCTURE_TRIANGLES, coloring, finest)
     meshes = (colored_ground(ground), colored_structure(structure))
-    photos = _NO_PHOTOS if halvings else album  # From so far off, the cells' own colours are fine enough.
-    detail = TextureDetail(finest_texel=graph.resolution / _MOST_TEXELS_A_CELL)
-    return Scenery(ground, structure, *texture_scenery(photos, meshes, TEXTURED_SIDE * graph.resolution, detail))
+    detail = TextureDetail(finest_texel=max(graph.resolution / _MOST_TEXELS_A_CELL, _TEXEL * pixel))
+    # Each square prepares its photos anew, so the scenery is cut up only if it has too many for one.
+    side = TEXTURED_SIDE * graph.resolution if len(photos.facing(bounds, REACH)) > detail.most_photos else math.inf
+    return Scenery(ground, structure, *texture_scenery(photos, meshes, side, detail))
 
 
 def _overlap(a: Bounds, b: Bounds) -> bool:

@@ -7,7 +7,7 @@ from PIL import Image, ImageSequence
 
 from terrain_recon.config.film import RenderOptions
 from terrain_recon.config.settings import Settings
-from terrain_recon.errors import InputError, TerrainError
+from terrain_recon.errors import InputError
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.encode import encode
@@ -15,15 +15,9 @@ from terrain_recon.pipeline.offline import Job, build_map
 from terrain_recon.pipeline.photos import recorded_views
 from terrain_recon.recordings.bag_writer import BagWriter
 from terrain_recon.render.comparison import render_beside_photos
-from terrain_recon.render.engine import load_open3d
 from terrain_recon.sensors.cameras.lens import Lens, View
 from terrain_recon.simulation.drive import Drive
 from terrain_recon.simulation.scenario import Leg, Scenario
-
-try:
-    load_open3d()
-except TerrainError as error:
-    pytest.skip(str(error), allow_module_level=True)
 
 
 def record(path, camera):

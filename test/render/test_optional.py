@@ -44,15 +44,15 @@ def test_the_nodes_load_none_of_it():
         ("ModuleNotFoundError(name='open3d')", "pip install open3d"),
     ],
 )
-def test_where_open3d_cannot_load_the_package_is_named_and_exports_still_work(cli, tmp_path, failure, cure):
+def test_where_open3d_cannot_load_the_package_is_named_and_all_but_the_window_works(cli, tmp_path, failure, cure):
     (tmp_path / "open3d.py").write_text(f"raise {failure}")
     make_map(tmp_path / "a.terrain", lambda x, y: 0.0, (0, 0, 3, 3))
     paths = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
     broken = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": paths, "BROWSER": "echo opened %s"}}
-    assert cure in cli("render", "a.terrain", "-o", "a.png", ok=False, **broken).stderr
+    viewed, page = cli("view", "a.terrain", **broken), tmp_path / "a.terrain.html"
+    assert cure in viewed.stderr
+    assert f"opened {page.as_uri()}" in viewed.stdout
+    assert page.read_text().startswith("<!doctype html>")
     if "libusb" in cure:  # the others fail alike
-        viewed, page = cli("view", "a.terrain", **broken), tmp_path / "a.terrain.html"
-        assert cure in viewed.stderr
-        assert f"opened {page.as_uri()}" in viewed.stdout
-        assert page.read_text().startswith("<!doctype html>")
         assert "triangles" in cli("export", "a.terrain", "a.glb", **broken).stdout
+        assert "Wrote" in cli("render", "a.terrain", "-o", "a.png", **broken).stdout

@@ -25,11 +25,6 @@ from terrain_recon.render.engine import load_open3d
 from terrain_recon.render.film import Staging, render_map
 from terrain_recon.render.stage import Surroundings, paint
 
-try:
-    load_open3d()
-except TerrainError as error:
-    pytest.skip(str(error), allow_module_level=True)
-
 EAST, NORTH = 456_000.0, 5_430_000.0
 SIZE = (160, 90)
 
@@ -156,13 +151,21 @@ def test_a_bad_option_is_explained_and_nothing_is_written(cli, map_file, tmp_pat
     assert not list(tmp_path.iterdir())
 
 
-def test_view_without_a_display_points_to_render(cli, map_file):
+@pytest.fixture
+def open3d():
+    try:
+        return load_open3d()
+    except TerrainError as error:
+        pytest.skip(str(error))
+
+
+def test_view_without_a_display_points_to_render(cli, map_file, open3d):
     environment = {name: value for name, value in os.environ.items() if name != "DISPLAY"}
     assert "terrain-recon render" in cli("view", map_file, ok=False, env=environment).stderr
 
 
 @pytest.mark.skipif(not shutil.which("Xvfb"), reason="Xvfb is not installed")
-def test_view_shows_the_map_until_interrupted_and_fails_once_the_display_is_gone(cli, map_file):
+def test_view_shows_the_map_until_interrupted_and_fails_once_the_display_is_gone(cli, map_file, open3d):
     command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", "1400x800x24"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         environment = os.environ | {"DISPLAY": f":{server.stdout.readline().strip()}"}

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.spatial.transform import Rotation, Slerp
 from transforms3d import quaternions
 
 from terrain_recon.geometry.transform import Transform
@@ -88,6 +87,8 @@ class AnimationTrack:
 
     def spherical(self, time: float) -> Floats:
         """Interpolate keys that are quaternions w, x, y, z, by spherical linear interpolation (slerp)."""
+        from scipy.spatial.transform import Rotation, Slerp  # It is slow to import.
+
         before, after, share = self.between(time)
         keys = Rotation.from_quat(np.roll([before, after], -1, axis=1))  # scipy has w last.
         return np.roll(Slerp([0, 1], keys)(share).as_quat(), 1)
