@@ -45,7 +45,8 @@ def render_beside_photos(terrain: StoredMap, path: Path, options: RenderOptions,
                 check_gif_size((size[0], 2 * size[1]), count, options.fps)
             camera = RecordedCamera(view.pose, options.fog or _FOG, lens=view.lens[:4], image_size=(width, height))
             photo = colors_towards(view, camera.directions(rays))[:, :3].reshape(rays[1], rays[0], 3)
-            pair = np.concatenate([photo, paint(camera, rays, surroundings.seen_by(camera))])
+            landscape = surroundings.seen_once_by(camera, rays) if is_still else surroundings.seen_by(camera)
+            pair = np.concatenate([photo, paint(camera, rays, landscape)])
             pair = cv2.resize(pair, (size[0], 2 * size[1]), interpolation=cv2.INTER_AREA)
             yield from [np.asarray(pair, np.uint8)] * repeats
 

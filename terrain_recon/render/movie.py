@@ -33,7 +33,7 @@ def write_frames(path: Path, frames: Frames, size: tuple[int, int], fps: float) 
         images = map(_with_palette, frames)
         next(images).save(path, save_all=True, append_images=images, duration=round(100 / fps) * 10, loop=0)
     else:
-        Image.fromarray(next(frames)).save(path, quality=92)
+        Image.fromarray(next(frames)).save(path, quality=92, compress_level=3)
 
 
 def _with_palette(frame: NDArray[np.uint8]) -> Image.Image:
