@@ -194,6 +194,11 @@ def heights_at(graph: TileGraph, points: ArrayLike, layer: str = "height") -> ND
     return heights.reshape(xy.shape[:-1])
 
 
+def has_tiles(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> bool:
+    """Tell whether any tile lies under the given cells, without composing one."""
+    return any((tx, ty) in graph for tx, ty, _, _ in _overlaps(ix, iy, columns, rows))
+
+
 def occupied_blocks(graph: TileGraph, tiles_a_side: int = 8) -> Iterator[tuple[int, int, int, int]]:
     """Yield squares of tiles that cover the map, each as ix, iy, columns and rows, for work that must stream."""
     side = tiles_a_side * TILE_SIZE

@@ -1,5 +1,6 @@
 """Reads the layers that can be exported, as numbers or as colours."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,10 +15,12 @@ from terrain_recon.export.layer_colors import COVERAGE_PALETTE, LayerColors, lay
 from terrain_recon.export.ramps import ColorRamp, intensity_ramp
 from terrain_recon.export.rasters.cutout import Cells
 from terrain_recon.export.rasters.holes import close_holes
+from terrain_recon.map.cells import TILE_SIZE
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.region import Region, read_channel, read_filled_channel, read_region
+from terrain_recon.map.region import Region, has_tiles, read_channel, read_filled_channel, read_region
 
 _WIDEST_HOLE = 500  # cells
+_DRIVING_BLOCK = 512  # cells
 _NEVER_CLOSED = ("photo", "variance", "coverage", *DRIVING_LAYERS)  # These layers hold only what was seen.
 
 
@@ -82,12 +85,7 @@ class LayerReader:
                 self.graph, self.graph.channels[self.name], *cells
             )
         if self.name in (*DRIVING_LAYERS, "coverage"):
-            from terrain_recon.driving.traversability import read_layers
-
-            layers = read_layers(self.graph, *cells, self.vehicle)
-            if self.name == "coverage":  # What is unseen has no data, like all that lies off the map.
-                return np.where(layers.coverage, layers.coverage, np.nan).astype(np.float32)
-            return np.where(self._shown(layers.region), getattr(layers, self.name), np.float32(np.nan))
+            return self._driving_values(cells)
         if self.name == "relief":
             return self.picture(cells)
         region = self.region(cells)
@@ -126,6 +124,24 @@ class LayerReader:
         if self.name in ("color", "relief", *HEIGHT_LAYERS):
             colors = shade(region, colors)
         return with_alpha(colors, self._shown(region))[1:-1, 1:-1]
+
+    def _driving_values(self, cells: Cells) -> NDArray[np.float32]:
+        """Compute a driving layer in blocks, which bounds its memory and skips what lies off the map."""
+        from terrain_recon.driving.traversability import read_layers
+
+        ix, iy, columns, rows = cells
+        values = np.full((rows, columns), np.nan, np.float32)
+        for row, column in itertools.product(range(0, rows, _DRIVING_BLOCK), range(0, columns, _DRIVING_BLOCK)):
+            part = values[row : row + _DRIVING_BLOCK, column : column + _DRIVING_BLOCK]
+            block = (ix + column, iy + row, part.shape[1], part.shape[0])
+            if not has_tiles(self.graph, *with_margin(block, TILE_SIZE)):  # Filled gaps may reach out of a tile.
+                continue
+            layers = read_layers(self.graph, *block, self.vehicle)
+            if self.name == "coverage":  # What is unseen has no data, like all that lies off the map.
+                part[:] = np.where(layers.coverage, layers.coverage, np.nan)
+            else:
+                part[:] = np.where(self._shown(layers.region), getattr(layers, self.name), np.nan)
+        return values
 
     def _shown(self, region: Region) -> NDArray[np.bool_]:
         """Tell which cells have a value in this layer."""
