@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_LEVEL = 4  # of zlib. The default takes three times as long, to save a few per cent.
-
 
 def packed_columns(columns: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
     """Pack each column. One that repeats an earlier column holds only that column's name."""
@@ -30,4 +28,6 @@ def _packed(values: NDArray[Any]) -> dict[str, Any]:
     else:
         steps: NDArray[Any] = np.diff(values.astype(np.int32), prepend=np.int32(0))
         planes = ((steps << 1) ^ (steps >> 31)).astype("<i4").view(np.uint8).reshape(-1, 4).T
-    return {"width": len(planes), "data": base64.b64encode(zlib.compress(planes.tobytes(), _LEVEL)).decode()}
+    # In planes of deltas, looking for runs alone is over twice as fast as a full search, and packs as well.
+    packer = zlib.compressobj(strategy=zlib.Z_RLE)
+    return {"width": len(planes), "data": base64.b64encode(packer.compress(planes.tobytes()) + packer.flush()).decode()}
