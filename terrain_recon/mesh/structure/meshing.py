@@ -23,7 +23,7 @@ from terrain_recon.mesh.triangulation import Mesh
 from terrain_recon.runtime.jit import kernel
 
 COARSEST = 12
-_BLOCK = 6 * TILE_SIZE  # cells a side that are meshed at once
+_BLOCK = 4 * TILE_SIZE  # cells a side that are meshed at once. Larger blocks would not stay in the cache.
 _THREADS = 2
 _TOLERANCE = 0.18  # of a cell
 _COLOR_TOLERANCE = 8.0  # of 255
