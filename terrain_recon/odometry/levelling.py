@@ -6,6 +6,7 @@ import numpy as np
 
 from terrain_recon.geometry.rotations import UP, Doubles, is_tilted, levelling, norm, so3_exp
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.odometry.downsampling import shares_of_voxels
 from terrain_recon.odometry.parameters import PARAMETERS
 
 _NEAR_ORIGIN = 10.0  # m; a drive that begins this near to its frame's origin is levelled about that origin
@@ -14,7 +15,7 @@ _LEVEL_GROUND = math.radians(30)
 _INLIER_DISTANCE = 0.08  # m from the ground plane
 _TRIALS = 400  # planes
 _GROUND_REACH = 25.0  # m
-_LEAST_GROUND_SHARE = 0.05  # of the points within that reach
+_LEAST_GROUND_SHARE = 0.05  # of the area within that reach
 
 
 def level_world(given: Transform, up: Doubles) -> Transform:
@@ -42,7 +43,10 @@ def ground_normal(points: Doubles) -> Doubles | None:
     points = points[np.linalg.norm(points, axis=1) < _GROUND_REACH][:2000]
     if len(points) < 50:
         return None
-    a, b, c = points[np.random.default_rng(0).integers(len(points), size=(3, 10 * _TRIALS))]
+    # A point votes by the area that it stands for. Otherwise a slanted cut through a few near walls could win.
+    areas = shares_of_voxels(points, PARAMETERS.correlation_angle * np.linalg.norm(points, axis=1).mean())
+    areas /= areas.sum()
+    a, b, c = points[np.random.default_rng(0).choice(len(points), (3, 10 * _TRIALS), p=areas)]
     normals = np.cross(b - a, c - a)
     normals /= np.copysign(np.linalg.norm(normals, axis=1) + 1e-12, normals[:, 2])[:, None]
     offsets = np.einsum("ij,ij->i", normals, a)
@@ -50,10 +54,10 @@ def ground_normal(points: Doubles) -> Doubles | None:
     tried = np.flatnonzero(is_possible)[:_TRIALS]
     heights = normals[tried] @ points.T - offsets[tried, None]
     is_inlier = np.abs(heights) < _INLIER_DISTANCE
-    votes = is_inlier.sum(axis=1) - (heights < -4 * _INLIER_DISTANCE).sum(axis=1)
-    if not len(votes) or votes.max() < _LEAST_GROUND_SHARE * len(points):
+    votes = is_inlier @ areas - (heights < -4 * _INLIER_DISTANCE) @ areas
+    if not len(votes) or votes.max() < _LEAST_GROUND_SHARE:
         return None
-    normal = np.linalg.eigh(np.cov(points[is_inlier[votes.argmax()]].T))[1][:, 0]
+    normal = np.linalg.eigh(np.cov(points.T, aweights=areas * is_inlier[votes.argmax()]))[1][:, 0]
     return normal * np.sign(normal @ UP)
 
 
