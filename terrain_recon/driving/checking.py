@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import shapely
 from numpy.typing import ArrayLike
 from shapely.geometry.base import BaseGeometry
@@ -13,7 +14,8 @@ from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.collision import Verdict, check_area
 from terrain_recon.driving.geojson import read_zones
 from terrain_recon.driving.keep_out import keep_out_zones
-from terrain_recon.driving.routes import read_polygon, read_route
+from terrain_recon.driving.routes import Route, read_polygon, read_route
+from terrain_recon.driving.stretches import Stretches
 from terrain_recon.errors import InputError
 from terrain_recon.geometry.polygon import MAX_STEPS, footprint_polygon, grown, make_polygon, swept_area
 from terrain_recon.map.graph import TileGraph
@@ -46,10 +48,12 @@ def check_shapes(
     """Check the polygon, or the footprint swept along the path. Given both, the polygon is the footprint."""
     if not 0 <= margin <= 1000:
         raise InputError(f"--margin must lie between 0 and 1000 m, not {margin:g}.")
+    stretches = None
     if path is not None:
-        area = _swept(footprint_polygon(vehicle.footprint) if polygon is None else as_area(polygon, None), path, crs)
+        footprint = footprint_polygon(vehicle.footprint) if polygon is None else as_area(polygon, None)
+        area, stretches = _swept(footprint, _as_route(path, crs), margin)
     elif polygon is not None:
-        area = as_area(polygon, crs)
+        area = _with_margin(as_area(polygon, crs), margin)
     else:
         raise InputError('Say what to check: --polygon "x,y x,y x,y", or --path "x,y x,y".')
     bounds = graph.bounds()
@@ -63,14 +67,29 @@ def check_shapes(
             warn(f"No zone of {file} lies on the map; check its CRS, and that x or longitude comes first.")
     if bounds and not area.intersects(shapely.box(*bounds)):
         warn("The area lies off the map, which spans {:.1f},{:.1f} to {:.1f},{:.1f}.".format(*bounds))
-    return check_area(graph, grown(area, margin) if margin else area, vehicle, zones)
+    return check_area(graph, area, vehicle, zones, stretches)
 
 
-def _swept(footprint: BaseGeometry, path: Shape, crs: str | None) -> BaseGeometry:
-    """Return the area that a footprint sweeps along a path."""
+def _as_route(path: Shape, crs: str | None) -> Route:
+    if isinstance(path, str | os.PathLike):
+        return read_route(os.fspath(path), crs, MAX_STEPS)
+    points = shapely.get_coordinates(path) if isinstance(path, BaseGeometry) else np.asarray(path, float)
+    return Route(points[:, :2], points[:, 2]) if points.shape[1:] == (3,) else Route(points)
+
+
+def _swept(footprint: BaseGeometry, route: Route, margin: float) -> tuple[BaseGeometry, Stretches | None]:
+    """Return the area that a footprint sweeps along a path, and the path's stretches if it has heights."""
     if footprint.geom_type != "Polygon":
         raise InputError("The polygon file holds several polygons; a footprint is one.")
-    if not isinstance(path, str | os.PathLike):
-        return swept_area(footprint, shapely.get_coordinates(path) if isinstance(path, BaseGeometry) else path)
-    route = read_route(os.fspath(path), crs, MAX_STEPS)
-    return swept_area(footprint, route.positions, route.headings)
+
+    def sweep(some: Route) -> BaseGeometry:
+        return _with_margin(swept_area(footprint, some.positions, some.headings), margin)
+
+    if route.heights is None or not np.isfinite(route.heights).all():
+        return sweep(route), None
+    radius = float(np.linalg.norm(shapely.get_coordinates(footprint), axis=1).max())
+    return sweep(route), Stretches(route, sweep, radius + margin)
+
+
+def _with_margin(area: BaseGeometry, margin: float) -> BaseGeometry:
+    return grown(area, margin) if margin else area

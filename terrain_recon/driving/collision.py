@@ -1,9 +1,11 @@
 """Checks whether an area is free to drive on, against the terrain and against keep-out zones."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import cv2
 import numpy as np
@@ -15,9 +17,12 @@ from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.traversability import Layers, read_layers
 from terrain_recon.geometry.coverage import Grid, cell_cover, touched_cells
 from terrain_recon.geometry.polygon import contact
-from terrain_recon.map.cells import TILE_SIZE, cell_span
+from terrain_recon.map.cells import TILE_SIZE, TileKey, cell_span
 from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import Region, occupied_blocks
+
+if TYPE_CHECKING:
+    from terrain_recon.driving.stretches import Stretches
 
 _BLOCK_TILES = 4
 _LISTED_OBSTACLES = 100
@@ -70,11 +75,18 @@ class Verdict:
         return dataclasses.asdict(self)
 
 
-def check_area(graph: TileGraph, area: BaseGeometry, vehicle: VehicleSettings, zones: Sequence[Zone] = ()) -> Verdict:
+def check_area(
+    graph: TileGraph,
+    area: BaseGeometry,
+    vehicle: VehicleSettings,
+    zones: Sequence[Zone] = (),
+    stretches: "Stretches | None" = None,
+) -> Verdict:
     """Check an area, to which no margin is added.
 
     It is blocked if any cell that it overlaps is. Otherwise it is unknown if any is unseen or a possible drop.
-    Otherwise it is free. So an area is never free if a part of it is not.
+    Otherwise it is free. So an area is never free if a part of it is not. Where roads cross over each other, the
+    lowest is checked, unless the area is a path's and its `stretches` give the altitudes.
     """
     obstacles = []
     for zone in zones:
@@ -86,17 +98,20 @@ def check_area(graph: TileGraph, area: BaseGeometry, vehicle: VehicleSettings, z
     drop = None
     groups: list[Obstacle] = []
     for part in _parts(graph, area):
-        layers = read_layers(graph, *cell_span(part.bounds, graph.resolution), vehicle)
-        cover = cell_cover(part, _grid(layers.region), graph.resolution)
-        overlaps = cover > min(_MIN_COVER, cover.max() / 2)
-        is_unknown = np.isnan(layers.region.height)
-        has_unknown |= bool((overlaps & is_unknown).any())
-        drop = drop or _first_centre(layers.region, overlaps & layers.may_drop)
+        unseen_here = 0.0  # m²
+        for level, piece in _on_levels(graph, part, stretches):
+            layers = read_layers(level, *cell_span(piece.bounds, graph.resolution), vehicle)
+            cover = cell_cover(piece, _grid(layers.region), graph.resolution)
+            overlaps = cover > min(_MIN_COVER, cover.max() / 2)
+            is_unknown = np.isnan(layers.region.height)
+            has_unknown |= bool((overlaps & is_unknown).any())
+            drop = drop or _first_centre(layers.region, overlaps & layers.may_drop)
+            unseen_here += float(cover[is_unknown].sum()) * graph.resolution**2
+            groups += _blocked_groups(layers, overlaps & layers.blocked)
         on_tiles += part.area
-        seen += float(cover[~is_unknown].sum()) * graph.resolution**2
-        groups += _blocked_groups(layers, overlaps & layers.blocked)
+        seen += max(part.area - unseen_here, 0.0)
     has_unknown |= area.area - on_tiles > min(_MIN_COVER * graph.resolution**2, area.area / 2)
-    obstacles += sorted(groups, key=lambda group: -group.cells)[:_LISTED_OBSTACLES]
+    obstacles += sorted(dict.fromkeys(groups), key=lambda group: -group.cells)[:_LISTED_OBSTACLES]
     unseen = round(max(1 - seen / area.area, 0.0), 4)
     return Verdict("blocked" if obstacles else "unknown" if has_unknown else "free", unseen, obstacles, drop)
 
@@ -123,6 +138,21 @@ def _parts(graph: TileGraph, area: BaseGeometry) -> Iterator[BaseGeometry]:
         block = shapely.box(ix * size, iy * size, (ix + columns) * size, (iy + rows) * size)
         if area.intersects(block) and (part := area.intersection(block)).area > 0:
             yield part
+
+
+def _on_levels(
+    graph: TileGraph, part: BaseGeometry, stretches: "Stretches | None"
+) -> Iterator[tuple[TileGraph, BaseGeometry]]:
+    """Yield the pieces of a part of the area, each with the map as the vehicle meets it there."""
+    if stretches and any(map(graph.has_levels, _tiles_under(part, graph.resolution))):
+        yield from ((graph.at_level(altitude), piece) for altitude, piece in stretches.within(part))
+    else:
+        yield graph, part
+
+
+def _tiles_under(area: BaseGeometry, resolution: float) -> Iterator[TileKey]:
+    west, south, east, north = (math.floor(edge / (TILE_SIZE * resolution)) for edge in area.bounds)
+    return itertools.product(range(west, east + 1), range(south, north + 1))
 
 
 def _first_centre(region: Region, cells: NDArray[np.bool_]) -> tuple[float, float] | None:
