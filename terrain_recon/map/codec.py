@@ -110,7 +110,8 @@ def from_json(value: Any, arrays_frame: bytes | None) -> Any:
 
 def packed(data: bytes | memoryview, level: int = 1) -> bytes:
     """Return the data as a zstd frame with a checksum."""
-    return zstandard.ZstdCompressor(level=level, write_checksum=True).compress(data)
+    frame = zstandard.ZstdCompressor(level=level, write_checksum=True).compress(data)
+    return bytes(memoryview(frame))  # Without the copy, it would keep all the memory that the worst case needs.
 
 
 def unpacked(frame: bytes) -> memoryview:

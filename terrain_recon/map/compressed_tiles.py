@@ -48,8 +48,7 @@ class CompressedTiles(TileView):
             self._held.move_to_end(key)
             return held.rest._replace(cells=np.frombuffer(unpacked(held.cells), CELL).reshape(-1, TILE_SIZE, TILE_SIZE))
         if (tile := self.source.read(key)) is not None:
-            # The copy frees the room that zstd set aside for the worst case.
-            cells = bytes(memoryview(packed(np.ascontiguousarray(tile.cells.view(np.uint8)).data, _LEVEL)))
+            cells = packed(np.ascontiguousarray(tile.cells.view(np.uint8)).data, _LEVEL)
             self._held[key] = held = _Packed(cells, tile._replace(cells=np.zeros(0, CELL)))
             self._size += held.size
             while self._size > _MOST_BYTES:

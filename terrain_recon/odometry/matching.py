@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrain_recon.geometry.eigen import eigenvalues, eigenvector
 from terrain_recon.geometry.rotations import Doubles
 from terrain_recon.odometry.parameters import SurfaceParameters
 from terrain_recon.odometry.point_grid import (
@@ -46,37 +47,6 @@ _PLANE = 1
 _POLE = 2
 _FOLIAGE = 3
 _WIDENINGS = 2  # levels beyond a point's finest that are searched for a first neighbour
-
-
-@inlined
-def _eigenvalues(c: Any) -> tuple[float, float, float]:
-    """Return those of the symmetric matrix xx, yy, zz, xy, xz, yz in rising order, in closed form (Smith, 1961)."""
-    mean = (c[0] + c[1] + c[2]) / 3
-    a = c[0] - mean
-    b = c[1] - mean
-    d = c[2] - mean
-    spread = math.sqrt((a * a + b * b + d * d + 2 * (c[3] ** 2 + c[4] ** 2 + c[5] ** 2)) / 6) + 1e-12
-    determinant = a * (b * d - c[5] ** 2) - c[3] * (c[3] * d - c[5] * c[4]) + c[4] * (c[3] * c[5] - b * c[4])
-    cosine = math.cos(math.acos(min(max(determinant / (2 * spread**3), -1.0), 1.0)) / 3)
-    sine = math.sqrt(3 * (1 - cosine * cosine))
-    return mean - spread * (cosine + sine), mean - spread * (cosine - sine), mean + 2 * spread * cosine
-
-
-@inlined
-def _eigenvector(c: Any, value: float) -> tuple[float, float, float]:
-    """Return the eigenvector of that eigenvalue: the longest column of the adjugate of the matrix less the value."""
-    a = c[0] - value
-    b = c[1] - value
-    d = c[2] - value
-    xx = b * d - c[5] ** 2
-    yy = a * d - c[4] ** 2
-    zz = a * b - c[3] ** 2
-    xy = c[4] * c[5] - c[3] * d
-    xz = c[3] * c[5] - c[4] * b
-    yz = c[3] * c[4] - a * c[5]
-    x, y, z = (xx, xy, xz) if xx >= max(yy, zz) else (xy, yy, yz) if yy >= zz else (xz, yz, zz)
-    length = math.sqrt(x * x + y * y + z * z) + 1e-30
-    return x / length, y / length, z / length
 
 
 @inlined
@@ -147,7 +117,7 @@ def _surface_near(
         if count < (3 if is_2d else how.fewest_points):
             continue
         covariance = _covariance(rows, count, radius * radius if is_2d else 0.0)
-        least, middle, most = _eigenvalues(covariance)
+        least, middle, most = eigenvalues(covariance)
         # A plane through few points looks thinner than the surface is.
         thickness = max(least, 0.0) * count / (count - (2 if is_2d else 3))
         ax, ay, az = _nearest(rows, count, -cx, -cy, -cz)
@@ -157,7 +127,7 @@ def _surface_near(
                 if least > how.scatter * most and not is_2d and found[0] == _NOTHING:
                     found = (_FOLIAGE, (0.0, 0.0, 0.0), anchor, how.foliage_thickness * least, 0.0)
                 break  # A wider neighbourhood would be no flatter.
-            normal = _eigenvector(covariance, least)
+            normal = eigenvector(covariance, least)
             beside = ax * ax + ay * ay + az * az - (ax * normal[0] + ay * normal[1] + az * normal[2]) ** 2
             if beside > (how.footprint * radius) ** 2:
                 break  # The point lies past the plane's edge, where the surface may go on in any way.
@@ -165,7 +135,7 @@ def _surface_near(
                 return _PLANE, normal, anchor, thickness, (thickness + how.roughness**2) / (count * middle)
         elif middle < how.flatness * most and found[0] == _NOTHING:
             # This may yet be one column of returns from a wall, as the next level would show.
-            axis = _eigenvector(covariance, most)
+            axis = eigenvector(covariance, most)
             if abs(axis[2]) > how.upright and least > how.roughness**2:
                 found = (_POLE, axis, anchor, middle, middle / (count * most))
     return found

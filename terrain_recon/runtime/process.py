@@ -10,6 +10,7 @@ _THREAD_TURN = 0.0002  # s; a thread that comes out of a kernel waits so long fo
 _OBJECTS_A_COLLECTION = 10_000
 _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
 _M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
 
 def tune_process() -> None:
@@ -25,4 +26,5 @@ def tune_process() -> None:
     # glibc would hand each large array's pages back to the system, and fault them in again for the next.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_ARENA_MAX, 1)  # What one thread has freed can then serve the others.
