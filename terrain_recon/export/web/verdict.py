@@ -23,6 +23,7 @@ _CAUSES = {
     "imu": "The motion sensor (IMU) did not agree with the other sensors.",
     "stereo": "The two stereo cameras did not line up, so distances from them may be wrong.",
     "range": "Nearly all of a sensor's readings were out of its range.",
+    "flat": "The source of the heights began to send a flat plane, so level ground may not be real.",
     "clocks": "The sensors' clocks did not agree, so things may be smeared or doubled.",
 }
 _TROUBLES = {
