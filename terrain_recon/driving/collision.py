@@ -1,8 +1,6 @@
 """Checks whether an area is free to drive on, against the terrain and against keep-out zones."""
 
 import dataclasses
-import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,9 +15,9 @@ from terrain_recon.config.vehicle import VehicleSettings
 from terrain_recon.driving.traversability import Layers, read_layers
 from terrain_recon.geometry.coverage import Grid, cell_cover, touched_cells
 from terrain_recon.geometry.polygon import contact
-from terrain_recon.map.cells import TILE_SIZE, TileKey, cell_span
+from terrain_recon.map.cells import TILE_SIZE, cell_span
 from terrain_recon.map.graph import TileGraph
-from terrain_recon.map.region import Region, occupied_blocks
+from terrain_recon.map.region import Region, has_levels, occupied_blocks
 
 if TYPE_CHECKING:
     from terrain_recon.driving.stretches import Stretches
@@ -144,15 +142,10 @@ def _on_levels(
     graph: TileGraph, part: BaseGeometry, stretches: "Stretches | None"
 ) -> Iterator[tuple[TileGraph, BaseGeometry]]:
     """Yield the pieces of a part of the area, each with the map as the vehicle meets it there."""
-    if stretches and any(map(graph.has_levels, _tiles_under(part, graph.resolution))):
+    if stretches and has_levels(graph, *cell_span(part.bounds, graph.resolution)):
         yield from ((graph.at_level(altitude), piece) for altitude, piece in stretches.within(part))
     else:
         yield graph, part
-
-
-def _tiles_under(area: BaseGeometry, resolution: float) -> Iterator[TileKey]:
-    west, south, east, north = (math.floor(edge / (TILE_SIZE * resolution)) for edge in area.bounds)
-    return itertools.product(range(west, east + 1), range(south, north + 1))
 
 
 def _first_centre(region: Region, cells: NDArray[np.bool_]) -> tuple[float, float] | None:

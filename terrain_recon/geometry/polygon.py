@@ -153,6 +153,12 @@ def _facing_along(points: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.column_stack([ends, np.repeat(yaws, 2)])
 
 
+def subdivided(rows: NDArray[np.float64], pieces: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Interpolate linearly between rows, so that the leg after each is cut into its whole number of equal `pieces`."""
+    marks = np.concatenate([[0], np.cumsum(pieces)])
+    return np.column_stack([np.interp(np.arange(marks[-1] + 1), marks, values) for values in rows.T])
+
+
 def _with_turns_subdivided(poses: NDArray[np.float64], radius: float, limit: int) -> NDArray[np.float64]:
     """Interpolate poses, so that a corner `radius` from the origin turns only a little from one to the next."""
     poses = np.column_stack([poses[:, :2], np.unwrap(poses[:, 2])])
@@ -163,5 +169,4 @@ def _with_turns_subdivided(poses: NDArray[np.float64], radius: float, limit: int
             f"The path takes {stages.sum():,.0f} steps and stages of turns, past the limit of {limit:,} for this "
             "footprint; thin it out, or give its headings."
         )
-    marks = np.concatenate([[0], np.cumsum(stages)])
-    return np.column_stack([np.interp(np.arange(marks[-1] + 1), marks, values) for values in poses.T])
+    return subdivided(poses, stages)

@@ -179,7 +179,6 @@ class Kind(NamedTuple):
     """A way of fusing an extra channel."""
 
     stored_as: str  # The numpy type of a value in a record.
-    measured_as: str  # The floating-point type of measurements and of layers, in which NaN means no value.
     # combine(value, weight, new_value, new_weight) returns the value and the weight of both. A return weighs 1.
     combine: Callable[[Any, int, Any, int], tuple[Any, int]]
 
@@ -196,15 +195,7 @@ def majority(value: Any, lead: int, new_value: Any, new_lead: int) -> tuple[Any,
     return (value if lead > new_lead else new_value), max(abs(lead - new_lead), 1)
 
 
-def _maximum(value: Any, weight: int, new_value: Any, new_weight: int) -> tuple[Any, int]:
-    return (max(value, new_value) if weight else new_value), 1
-
-
-KINDS = {
-    "value": Kind("<f4", "f4", weighted_mean),
-    "class": Kind("<u2", "f4", majority),
-    "latest": Kind("<f8", "f8", _maximum),  # For stamps.
-}
+KINDS = {"value": Kind("<f4", weighted_mean), "class": Kind("<u2", majority)}
 
 
 @dataclass(frozen=True)
@@ -235,17 +226,16 @@ class ExtraChannel(Channel):
 
     @property
     def no_measurements(self) -> NDArray[Any]:
-        return np.zeros(0, KINDS[self.kind].measured_as)
+        return np.zeros(0, np.float32)
 
     def rule(self, compiled: Compiler) -> FusionRule:
         value = self.value_field
         weight = self.weight_field
         combine = compiled(KINDS[self.kind].combine)
-        number = self.no_measurements.dtype.type
 
         @compiled
         def add(record: Any, new_value: Any, new_weight: Any) -> None:
-            both = combine(number(record[value]), np.int64(record[weight]), number(new_value), np.int64(new_weight))
+            both = combine(f32(record[value]), np.int64(record[weight]), f32(new_value), np.int64(new_weight))
             record[value] = both[0]
             record[weight] = min(both[1], MAX_EXTRA_WEIGHT)
 

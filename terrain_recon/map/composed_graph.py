@@ -82,6 +82,9 @@ class ComposedGraph(TileGraph):
     def at_level(self, altitude: float) -> TileSnapshot:
         return self.snapshot().at_level(altitude)
 
+    def has_levels(self, key: TileKey) -> bool:
+        return self.snapshot().has_levels(key)
+
     def write(self, key: TileKey, tile: Tile | None) -> None:
         raise TypeError("Composed tiles change only through their atlas.")
 

@@ -42,14 +42,23 @@ class TileComposer:
 
     def tile(self, index: FrozenTileIndex[TileEntry], key: TileKey, altitude: float | None) -> Tile | None:
         """Return a tile. Where roads lie over each other, `altitude` chooses the level."""
+        tile, has_levels = self._cached_tile(index, key, None)
+        if has_levels and altitude is not None:
+            tile, _ = self._cached_tile(index, key, altitude)
+        return tile
+
+    def has_levels(self, index: FrozenTileIndex[TileEntry], key: TileKey) -> bool:
+        """Return whether one road lies over another in a tile."""
+        return self._cached_tile(index, key, None)[1]
+
+    def _cached_tile(
+        self, index: FrozenTileIndex[TileEntry], key: TileKey, altitude: float | None
+    ) -> tuple[Tile | None, bool]:
         if index.get(key) is None:
-            return None
+            return None, False
         entries = [index.get(near) for near in around(*key)]
         versions = tuple(entry and entry.version for entry in entries)
-        tile, has_levels = self._tiles.get((key, None), versions, lambda: self._make_tile(key, entries, None))
-        if has_levels and altitude is not None:
-            tile, _ = self._tiles.get((key, altitude), versions, lambda: self._make_tile(key, entries, altitude))
-        return tile
+        return self._tiles.get((key, altitude), versions, lambda: self._make_tile(key, entries, altitude))
 
     def _make_tile(
         self, key: TileKey, entries: Sequence[TileEntry | None], altitude: float | None

@@ -13,7 +13,6 @@ from terrain_recon.map.cells import Bounds, Tile, TileKey, tile_bounds
 from terrain_recon.map.channels import ExtraChannel
 
 _SIDES = ((1, 0), (0, 1), (-1, 0), (0, -1))
-_ABOVE_ALL = 1e9  # m
 
 # For each tile whose submaps were moved, their map_from_local before and after.
 Moves = dict[TileKey, tuple[Transform, Transform]]
@@ -112,7 +111,7 @@ class TileGraph:
 
     def has_levels(self, key: TileKey) -> bool:
         """Return whether one road lies over another in a tile."""
-        return self.at_level(_ABOVE_ALL).read(key) is not self.read(key)
+        return False
 
     def write(self, key: TileKey, tile: Tile | None) -> None:
         """Replace a whole tile, or remove it."""

@@ -199,6 +199,11 @@ def has_tiles(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> bo
     return any((tx, ty) in graph for tx, ty, _, _ in _overlaps(ix, iy, columns, rows))
 
 
+def has_levels(graph: TileGraph, ix: int, iy: int, columns: int, rows: int) -> bool:
+    """Tell whether one road lies over another in any tile under the given cells."""
+    return any(graph.has_levels((tx, ty)) for tx, ty, _, _ in _overlaps(ix, iy, columns, rows))
+
+
 def occupied_blocks(graph: TileGraph, tiles_a_side: int = 8) -> Iterator[tuple[int, int, int, int]]:
     """Yield squares of tiles that cover the map, each as ix, iy, columns and rows, for work that must stream."""
     side = tiles_a_side * TILE_SIZE

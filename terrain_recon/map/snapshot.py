@@ -97,6 +97,9 @@ class TileSnapshot(TileGraph):
         level = round(altitude / _LEVEL_STEP_M) * _LEVEL_STEP_M
         return TileSnapshot(self._composer, self._index, self._corrections, self._first_key, self.last_key, level)
 
+    def has_levels(self, key: TileKey) -> bool:
+        return self._composer.has_levels(self._index, key)
+
     def before_keyframe(self, keyframe: int) -> "TileSnapshot":
         """Return the tiles as they would be without the submaps of this keyframe and of all later ones."""
         return TileSnapshot(self._composer, _EarlierTiles(self._index, keyframe), self._corrections, None, None)

@@ -24,14 +24,12 @@ _LONGEST_GATHERING = SECOND // 5  # So long does a pair of images wait for a fra
 class HeightMapper:
     """Draws one frame of each sensor into each pair of images. It keeps no map, so its memory is fixed."""
 
-    def __init__(self, settings: Settings, inputs: Inputs | None = None, warn: Warn = log_warning) -> None:
+    def __init__(self, settings: Settings, warn: Warn = log_warning) -> None:
         self._settings = settings.updated({"resolution": max(settings.height_map.resolution, 0.005)})
         self._synchronizer = Synchronizer(settings, warn)
         self._scans = ScanPreprocessor(settings.vehicle.footprint, self._settings.resolution)
         self._canvas: HeightCanvas | None = None
         self._drawn: set[str] = set()  # the topics that are on the canvas
-        if inputs:
-            self.use_inputs(inputs)
 
     def use_inputs(self, inputs: Inputs) -> None:
         check_ranges(self._settings, inputs)

@@ -13,7 +13,7 @@ from terrain_recon.config.film import STILL_SUFFIXES, RenderOptions
 from terrain_recon.driving.routes import Route
 from terrain_recon.errors import InputError, MapError
 from terrain_recon.export.meshes.models import Prop
-from terrain_recon.export.meshes.scene import Surface, matrix_of
+from terrain_recon.export.meshes.scene import Surface, homogeneous_matrix
 from terrain_recon.files.writing import drafted
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.map.compressed_tiles import for_rereading
@@ -171,4 +171,4 @@ class _Film:
 
 def _posed(model: Prop, seconds: float, pose: Transform) -> list[Surface]:
     """Return a model's surfaces in the map frame, at a moment of its animation."""
-    return [surface.transformed(matrix_of(pose)) for surface in model.surfaces_at(seconds)]
+    return [surface.transformed(homogeneous_matrix(pose)) for surface in model.surfaces_at(seconds)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from terrain_recon.config.film import RenderOptions
 from terrain_recon.errors import TerrainError
-from terrain_recon.export.meshes.scene import matrix_of
+from terrain_recon.export.meshes.scene import homogeneous_matrix
 from terrain_recon.geometry.bezier import Floats
 from terrain_recon.map.terrain_map import StoredMap
 from terrain_recon.render.camera import Camera, overview
@@ -93,5 +93,5 @@ def _aim(control: Any, camera: Camera) -> None:
     parameters = control.convert_to_pinhole_camera_parameters()
     pinhole = camera.pinhole((parameters.intrinsic.width, parameters.intrinsic.height))
     parameters.intrinsic.set_intrinsics(*pinhole.size, *pinhole.pinhole)
-    parameters.extrinsic = matrix_of(pinhole.pose.inverse())
+    parameters.extrinsic = homogeneous_matrix(pinhole.pose.inverse())
     control.convert_from_pinhole_camera_parameters(parameters)

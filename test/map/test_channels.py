@@ -20,13 +20,11 @@ from terrain_recon.mapping.merge import merge_maps
 
 HEAT = ExtraChannel("heat: °C", "value")
 COVER = ExtraChannel("cover", "class")
-SEEN = ExtraChannel("seen", "latest")
 CRATE = box((4.05, 5), (-0.5, 0.5), (0, 1.0))
 GRASS, GRAVEL, WOOD = 0, 7, 300
-STAMP = 1_700_000_000.25
 
 
-def sensors(heat=20.0, stamp=STAMP, wrong=0.0):
+def sensors(heat=20.0, wrong=0.0):
     """The north is grass and the south gravel. The crate is of wood, and 50 degrees warmer."""
     random = np.random.default_rng(0)
 
@@ -34,7 +32,7 @@ def sensors(heat=20.0, stamp=STAMP, wrong=0.0):
         on_crate = points[:, 2] > 0.01
         cover = np.where(on_crate, WOOD, np.where(points[:, 1] > 0, GRASS, GRAVEL))
         cover = np.where(random.random(len(points)) < wrong, random.integers(10, 20, len(points)), cover)
-        return {HEAT: np.where(on_crate, heat + 50, heat), COVER: cover, SEEN: np.full(len(points), stamp)}
+        return {HEAT: np.where(on_crate, heat + 50, heat), COVER: cover}
 
     return measure
 
@@ -57,15 +55,14 @@ def values(graph, channel, x, y):
     return found[np.isfinite(found)]
 
 
-def test_values_are_averaged_classes_outvote_noise_and_the_latest_stamp_is_kept():
-    fuser = fused(heat=10.0, stamp=STAMP + 1, wrong=0.2)
+def test_values_are_averaged_and_classes_outvote_noise():
+    fuser = fused(heat=10.0, wrong=0.2)
     fuser.look([CRATE], times=9, measure=sensors(heat=30.0, wrong=0.2))
     fuser.look([CRATE])  # A scan that measures none of them changes none.
     graph = fuser.atlas.graph
     assert values(graph, HEAT, 2.5, 1) == pytest.approx(20, abs=1e-3)
     assert (values(graph, COVER, 2.5, 1) == GRASS).all()
     assert (values(graph, COVER, 2.5, -2) == GRAVEL).all()
-    assert (values(graph, SEEN, 2.5, 1) == STAMP + 1).all()
     tile = graph.read((0, 0))
     on_crate = tile.structure["z"] > 0.2
     assert on_crate.sum() > 40
@@ -107,14 +104,13 @@ def test_laps_are_combined_by_the_same_rules_before_and_after_their_submaps_are_
     without.look([CRATE], times=9)
     atlas = make_atlas(submaps_of(without))
     laps = []
-    for options in ({"heat": 10.0, "stamp": STAMP + 5}, {"heat": 30.0}):
+    for heat in (10.0, 30.0):
         laps.append(atlas.add_keyframe(Transform.identity()))
-        for submap in submaps_of(fused(**options)):
+        for submap in submaps_of(fused(heat=heat)):
             atlas.add(submap, laps[-1])
     count = len(atlas)
     for _ in range(2):
         assert values(atlas.graph, HEAT, 2.5, 1) == pytest.approx(20, abs=1e-3)
-        assert (values(atlas.graph, SEEN, 2.5, 1) == STAMP + 5).all()
         merge_submaps(atlas, dict.fromkeys(laps, 0))
     assert len(atlas) == count // 3
 

@@ -249,7 +249,8 @@ def test_a_level_scanner_keeps_walls_and_clears_a_passer_by(rig):
 def test_the_route_through_height_maps_gives_the_same_terrain(rig):
     direct = rig()
     base = rig(Inputs(LIDAR.pose, height_map="/height", color_map="/color"))
-    robot = HeightMapper(direct.pipeline.settings, LIDAR)
+    robot = HeightMapper(direct.pipeline.settings)
+    robot.use_inputs(LIDAR)
 
     def relay(topic, message, type=None):
         raw = encode(topic, message, type)

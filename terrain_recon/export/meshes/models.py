@@ -10,7 +10,7 @@ import numpy as np
 
 from terrain_recon.errors import InputError
 from terrain_recon.export.ase.reader import is_ase_file, read_ase
-from terrain_recon.export.meshes.scene import Floats, Node, Surface, duration_of, matrix_of
+from terrain_recon.export.meshes.scene import Floats, Node, Surface, duration_of, homogeneous_matrix
 from terrain_recon.files.paths import user_path
 from terrain_recon.geometry.transform import Transform
 
@@ -26,7 +26,8 @@ class Prop:
         self.duration = duration  # s; 0 for a still model
         self.has_height = "z" in placement  # a render stands a model without one on the ground
         x, y, z, yaw, scale = (_PLACEMENT | placement).values()
-        self._placement = matrix_of(Transform.from_euler((x, y, z), yaw=math.radians(yaw))) * (scale, scale, scale, 1)
+        pose = Transform.from_euler((x, y, z), yaw=math.radians(yaw))
+        self._placement = homogeneous_matrix(pose) * (scale, scale, scale, 1)
         self.colors = np.concatenate([surface.vertex_colors()[surface.faces] for surface in self.surfaces_at(0)])
 
     def surfaces_at(self, seconds: float) -> list[Surface]:

@@ -153,7 +153,7 @@ def compose(position: Floats, quaternion: Floats, stretch: Floats) -> Floats:
     return matrix
 
 
-def matrix_of(transform: Transform) -> Floats:
+def homogeneous_matrix(transform: Transform) -> Floats:
     """Return a rigid transform as a 4x4 matrix."""
     return np.block([[transform.rotation, transform.translation[:, None]], [np.zeros(3), np.ones(1)]])
 

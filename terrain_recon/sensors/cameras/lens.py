@@ -113,19 +113,24 @@ def downsampled(image: NDArray[Any], side: int) -> NDArray[Any]:
     return cv2.resize(image[: rows * side, : columns * side], (columns, rows), interpolation=cv2.INTER_AREA)
 
 
-@functools.lru_cache(8)
-def _undistortion(lens: Lens, rows: int, columns: int) -> tuple[Lens, tuple[Any, Any]]:
-    """Return the widest pinhole camera whose picture lies within a lens's, and the maps to it for cv2.remap."""
+def undistortion_maps(lens: Lens, rows: int, columns: int, zoom: float = 1.0) -> tuple[Any, Any]:
+    """Return the maps for cv2.remap from a lens's picture to that of a pinhole with `zoom` times its focal length."""
     import cv2
 
     matrix = np.array([[lens.fx, 0, lens.cx], [0, lens.fy, lens.cy], [0, 0, 1]])
     terms = np.array(lens[4:8] if lens.fisheye else lens[4:12])
     make = cv2.fisheye.initUndistortRectifyMap if lens.fisheye else cv2.initUndistortRectifyMap
+    return make(matrix, terms, np.eye(3), matrix * (zoom, zoom, 1), (columns, rows), cv2.CV_32FC1)
+
+
+@functools.lru_cache(8)
+def _undistortion(lens: Lens, rows: int, columns: int) -> tuple[Lens, tuple[Any, Any]]:
+    """Return the widest pinhole camera whose picture lies within a lens's, and the maps to it for cv2.remap."""
     half_diagonal = math.hypot(columns / lens.fx, rows / lens.fy) / 2
     zoom = max(columns / lens.fx / 2 / _WIDEST_TANGENT, half_diagonal / math.sqrt(lens.widest), 0.5)
     while True:
         pinhole = Lens(lens.fx * zoom, lens.fy * zoom, lens.cx, lens.cy)
-        across, down = make(matrix, terms, np.eye(3), matrix * (zoom, zoom, 1), (columns, rows), cv2.CV_32FC1)
+        across, down = undistortion_maps(lens, rows, columns, zoom)
         if zoom > 2 or (min(across.min(), down.min()) > -1 and across.max() < columns and down.max() < rows):
             return pinhole, (across, down)
         zoom *= 1.05

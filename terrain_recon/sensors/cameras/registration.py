@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +13,12 @@ from terrain_recon.messages.types import SECOND
 from terrain_recon.runtime.jit import kernel, plain
 from terrain_recon.sensors.cameras.depth import decimation_step
 from terrain_recon.sensors.cameras.feature_image import FeatureImage, to_gray
-from terrain_recon.sensors.cameras.lens import Lens, View
+from terrain_recon.sensors.cameras.lens import View, undistortion_maps
 from terrain_recon.sensors.frames import HeightFrame, PointFrame, PosedFrame
 
 _MOST_APART = SECOND // 28  # between the stamps of a depth image and a picture that show the same view
+
+_cached_maps = functools.lru_cache(4)(undistortion_maps)
 
 
 def with_picture(posed: PosedFrame, views: Iterable[View]) -> PointFrame | HeightFrame:
@@ -41,7 +42,7 @@ def registered_image(frame: PointFrame, sensor: Transform, view: View) -> Featur
     lens = view.lens
     gray = to_gray(view.pixels)
     if lens.has_distortion:
-        gray = np.asarray(cv2.remap(gray, *_undistortion_maps(lens, gray.shape), cv2.INTER_LINEAR), np.uint8)
+        gray = np.asarray(cv2.remap(gray, *_cached_maps(lens, *gray.shape), cv2.INTER_LINEAR), np.uint8)
     mount = sensor.inverse() @ view.pose
     to_view = mount.inverse()
     pinhole = (lens.fx, lens.fy, lens.cx, lens.cy)
@@ -100,14 +101,3 @@ def _filled_depths(inverse_depths: NDArray[np.float32], radius: int) -> NDArray[
             if count:
                 depths[row, column] = count / total
     return depths
-
-
-@functools.lru_cache(4)
-def _undistortion_maps(lens: Lens, shape: tuple[int, ...]) -> tuple[Any, Any]:
-    import cv2
-
-    matrix = np.array([[lens.fx, 0, lens.cx], [0, lens.fy, lens.cy], [0, 0, 1]])
-    terms = np.array([lens.k1, lens.k2, lens.p1, lens.p2, lens.k3, lens.k4, lens.k5, lens.k6])
-    if lens.fisheye:
-        return cv2.fisheye.initUndistortRectifyMap(matrix, terms[:4], np.eye(3), matrix, shape[::-1], cv2.CV_32FC1)
-    return cv2.initUndistortRectifyMap(matrix, terms, np.eye(3), matrix, shape[::-1], cv2.CV_32FC1)
