@@ -100,7 +100,8 @@ class LocalCostmap:
     ) -> LocalCosts:
         """Return `side` by `side` cells around the `vehicle`, whose pose is in the map frame.
 
-        `with_last_scans` also blocks what the latest scans found in the way, which may not stay.
+        `with_last_scans` also blocks what the latest scans found in the way, which may not stay. A lost vehicle may be
+        anywhere, so if there are keep-out `zones`, any cell may lie in one and all are blocked.
         """
         standing = snapshot.current_obstacles() if with_last_scans else np.zeros((0, 3))
         # With no vehicle at all, the map is only looked at, in its own frame.
@@ -122,6 +123,8 @@ class LocalCostmap:
         if snapshot.last_frame and (self._is_at_start or self.blind_disc.radius is None):
             self.blind_disc.measure(window, seen)
         self.blind_disc.clear(window, result.costs)
+        if zones and not shows_map:
+            result.costs[:] = LETHAL
         return result
 
 

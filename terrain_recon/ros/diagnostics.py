@@ -12,7 +12,10 @@ from terrain_recon.messages.inputs import Inputs
 
 _RECENT = 5.0  # s for which a drop or an error colours the status
 _WAITING = "Waiting for the first messages."
-_LOST = "The vehicle is lost: it has not been found in the stored map, so only what it sees now is in the costmap."
+_LOST = (
+    "The vehicle is lost: it has not been found in the stored map. The costmap holds only what it sees now, "
+    "and is blocked everywhere if there are keep-out zones."
+)
 
 
 class Health:

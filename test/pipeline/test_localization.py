@@ -8,6 +8,7 @@ import shutil
 import numpy as np
 import pyproj
 import pytest
+import shapely
 from scenes import LIDAR, box
 from tracking import drifting, straight, weave
 from visits import HERE, RATE, ROCK, SETTINGS, WALLS, build, sheds, stamp_on, visit
@@ -15,6 +16,7 @@ from visits import HERE, RATE, ROCK, SETTINGS, WALLS, build, sheds, stamp_on, vi
 from terrain_recon import TerrainError, open_map
 from terrain_recon.config.settings import Settings
 from terrain_recon.driving.collision import Zone
+from terrain_recon.driving.live_check import check_live
 from terrain_recon.driving.local_costmap import LocalCostmap
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.messages.encode import encode
@@ -105,6 +107,17 @@ def test_parked_cars_that_have_moved_do_not_mislead_it_and_the_costmap_shows_tod
     assert (rock_that_left < 100, new_box) == (True, 100)
     zone = Zone("fence", pytest.importorskip("shapely").LineString([(16, -1), (16, 1)]))
     assert costs_at(snapshot, [(16, 0)], start, [zone]) == [100]
+
+
+def test_a_path_check_meets_an_obstacle_that_has_come_since_the_map_was_made(site):
+    start = Transform.from_euler((3, 0.5, 0), yaw=0.05)
+    crate = box((20, 21), (2.5, 3.5), (0, 1))
+    snapshot = Run(site("yard")).feed(visit([*YARD, crate], seconds=4, day=1, start=start)).localization.snapshot()
+    over_crate, beside = (
+        check_live(snapshot, shapely.box(18, y, 22, y + 1), 0.0, Settings().vehicle, ()) for y in (2.5, 0)
+    )
+    assert (over_crate.verdict, beside.verdict) == ("blocked", "free")
+    assert (over_crate.obstacles[0].x, over_crate.obstacles[0].y) == pytest.approx((20.5, 3), abs=0.7)
 
 
 def test_what_lies_under_the_lowest_beam_comes_from_the_map(site):
@@ -209,6 +222,10 @@ def test_a_resumed_map_stays_out_of_the_costmap_until_the_vehicle_is_found(site,
     assert not snapshot.is_found
     real_rock, stored_rock = costs_at(snapshot, [(15.5, 2.1), (21.5, 2.1)], start)
     assert (real_rock, stored_rock < 100) == (100, True)
+    # By its poses the vehicle is 6 m farther from this zone than it is, so no place may count as outside the zone.
+    zone = Zone("pond", shapely.box(19, -2, 21, 0))
+    assert costs_at(snapshot, [(20, -1)], start) < [100]
+    assert costs_at(snapshot, [(20, -1), (14, -1), (26, -1)], start, [zone]) == [100, 100, 100]
     pipeline.close()
 
 

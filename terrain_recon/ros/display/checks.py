@@ -11,8 +11,9 @@ from shapely.geometry.base import BaseGeometry
 from visualization_msgs.msg import MarkerArray
 
 from terrain_recon.config.vehicle import VehicleSettings
-from terrain_recon.driving.collision import Zone, check_area
+from terrain_recon.driving.collision import Zone
 from terrain_recon.driving.keep_out import keep_out_zones
+from terrain_recon.driving.live_check import check_live
 from terrain_recon.errors import InputError, SettingsError
 from terrain_recon.geometry.polygon import footprint_polygon, placed, swept_area
 from terrain_recon.geometry.transform import Transform
@@ -98,8 +99,7 @@ class ChecksLayer(DisplayLayer):
         if path is not self._checked or view.now >= self._path_due:
             self._check_path(view, path, footprint)
         area = placed(footprint, *view.position, view.vehicle.pose.yaw)
-        level = view.tiles.at_level(float(view.vehicle.pose.translation[2]))
-        markers = self._check("footprint", view, level, area) + self._path_markers
+        markers = self._check("footprint", view, area) + self._path_markers
         self._publisher.publish(marker_array(view.frame, markers))
 
     def _take_path(self, path: Path) -> None:
@@ -117,13 +117,14 @@ class ChecksLayer(DisplayLayer):
                 spot = view.vehicle.pose.translation - view.offset + (0, 0, 2)
                 self._path_markers[1] = _label("path", spot, f"unknown: {error}", "unknown")
         if self._path_area:
-            level = view.tiles.at_level(float(view.vehicle.pose.translation[2]))
-            self._path_markers = self._check("path", view, level, self._path_area)
+            self._path_markers = self._check("path", view, self._path_area)
             self._path_due = view.now + 1 + self._path_area.length / 200  # A long path is costly to check.
 
-    def _check(self, name: str, view: DisplayView, level: TileGraph, area: BaseGeometry) -> list[Marker]:
+    def _check(self, name: str, view: DisplayView, area: BaseGeometry) -> list[Marker]:
         """Check an area, and return markers for its outline, its verdict and its obstacles."""
-        verdict = check_area(level, area, view.settings.vehicle, self._keep_out.zones(view))
+        altitude = float(view.vehicle.pose.translation[2])
+        verdict = check_live(view.snapshot, area, altitude, view.settings.vehicle, self._keep_out.zones(view))
+        level = view.tiles.at_level(altitude)
         spacing = max(0.5, area.length / _MOST_OUTLINE_POINTS)
         outline = shapely.segmentize(area.simplify(spacing / 25).boundary, spacing)
         rings = [_draped(view, level, shapely.get_coordinates(ring)) for ring in shapely.get_parts(outline)]
