@@ -14,7 +14,7 @@ from sensor_msgs.msg import Image
 from terrain_recon.map.terrain_map import open_map
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
-from terrain_recon.messages.types import SECOND, Cloud, Picture, PoseReading
+from terrain_recon.messages.types import SECOND, Cloud, ImuReading, Picture, PoseReading
 from terrain_recon.ros.wire import message_class
 
 PATIENT = {"node.max_delay": 600}  # a busy test machine is no overload
@@ -132,6 +132,18 @@ def test_of_a_cameras_forms_one_is_subscribed_and_a_still_odometry_is_named(rig)
     wait_for(lambda: rig.figure("frames.fused"))
     rig.play(messages[60:])
     said(rig, "/odom has never moved, but /pose has")
+
+
+def test_two_imus_that_tie_are_warned_of(rig):
+    messages = frames(0, 30)
+    for stamp in [raw.received for raw in messages[::2]]:
+        at_rest = ImuReading(stamp, "base_link", None, np.zeros(3), np.array([0, 0, 9.81]))
+        messages += [encode(topic, at_rest) for topic in ("/imu_a", "/imu_b")]
+    rig.advertise(messages)
+    mapper = rig.start("terrain_mapper", PATIENT).wait_for_log("Ready")
+    rig.wait_for_subscribers("/odom", "/points", "/imu_a", "/imu_b")
+    rig.play(sorted(messages, key=lambda raw: raw.received))
+    mapper.wait_for_log("there are several (/imu_a, /imu_b); choose one with the parameter topics.imu")
 
 
 def test_under_overload_the_delay_is_bounded_and_every_frame_is_counted(rig):

@@ -64,12 +64,13 @@ def suggest_gnss(topics: Sequence[TopicInfo], inputs: Inputs, settings: Settings
     return [f"{fixes[0]} holds GNSS fixes; to georeference the map by them, add --set topics.gnss={fixes[0]}."]
 
 
-def suggest_imu(topics: Sequence[TopicInfo], inputs: Inputs, settings: Settings) -> list[str]:
+def suggest_imu(topics: Sequence[TopicInfo], inputs: Inputs, settings: Settings, is_live: bool = False) -> list[str]:
     """Return a sentence if no IMU is used because several suit equally well."""
     imus = [topic.name for topic in topics if topic.type == ros_types.IMU and topic.count != 0]
     if len(imus) < 2 or inputs.pose.imu or settings.topics.imu or settings.pose.trajectory or settings.pose.fixed:
         return []
-    return [f"No IMU is used, because there are several ({', '.join(imus)}); choose one with --set topics.imu=TOPIC."]
+    cure = "the parameter topics.imu" if is_live else "--set topics.imu=TOPIC"
+    return [f"No IMU is used, because there are several ({', '.join(imus)}); choose one with {cure}."]
 
 
 class _MissingError(InputError):

@@ -15,7 +15,7 @@ from terrain_recon.messages.types import SECOND, RawMessage
 from terrain_recon.recordings.topics.image_roles import front_camera, transport_rank
 from terrain_recon.recordings.topics.layers import is_of_a_layer
 from terrain_recon.recordings.topics.names import base_name
-from terrain_recon.recordings.topics.selection import select_inputs
+from terrain_recon.recordings.topics.selection import select_inputs, suggest_imu
 from terrain_recon.recordings.topics.voting import MOVING_TYPES, SAMPLED_TYPES, EncodingVote, MotionVote
 from terrain_recon.ros.environment import config_file
 from terrain_recon.ros.inputs.subscriptions import Subscriptions
@@ -49,6 +49,7 @@ class Discovery:
         self._candidate: Inputs | None = None
         self._problem = ""
         self._has_told_of_poses = False
+        self._has_told_of_imus = False
         self._selected_from: list[TopicInfo] | None = None
         self._refreshed_at = -1.0
         self._first_frame = -1.0
@@ -212,7 +213,12 @@ class Discovery:
                     )
                 candidate = dataclasses.replace(candidate, pose=current.pose)
         self.inputs = candidate
-        self.camera = front_camera(self._scopes(topics)[-1], candidate)
+        own_topics = self._scopes(topics)[-1]
+        self.camera = front_camera(own_topics, candidate)
+        if not self._has_told_of_imus:
+            for sentence in suggest_imu(own_topics, candidate, self._settings, is_live=True):
+                self._has_told_of_imus = True
+                self._node.warn(sentence)
 
     def _select(self, topics: list[TopicInfo]) -> Inputs | None:
         """Return the best inputs among these topics. A silent one is passed over only if another can replace it."""
