@@ -122,3 +122,14 @@ def test_a_tap_moves_no_control_and_its_point_stays_in_view(phone):
         assert phone.handles()[-len(taps) :] == pytest.approx(np.array(taps), abs=12 if tool else 1)
         assert phone.boxes(controls) == pytest.approx(layout)
         assert ("m²" if tool else "Height 10") in phone.page.locator("#marks text").last.text_content()
+
+
+def test_measurements_are_there_again_when_the_page_is_reopened(laptop):
+    pixel = from_above(laptop)
+    laptop.press("Area")
+    square = laptop.click(*(pixel(*corner) for corner in SQUARE), pixel(*SQUARE[0]) + 2)
+    laptop.page.reload()
+    laptop.page.wait_for_selector("body[data-state=ready]", state="attached")
+    laptop.open("Area")
+    assert laptop.readings() == square
+    assert square["Area"] == pytest.approx(64, rel=0.03)

@@ -23,6 +23,12 @@ export class Measuring {
     Object.assign(this, { site, camera, scene, used });
   }
 
+  /** Goes on with the measurements of an earlier visit. */
+  resume(measurements) {
+    const current = measurements.at(-1) ?? null;
+    this.#restore({ measurements, current, chosen: current ? current.points.length - 1 : -1 });
+  }
+
   setTool(tool) {
     if (tool !== this.tool) {
       const current = this.state.measurements.findLast((each) => each.tool === tool) ?? null;

@@ -9,6 +9,7 @@ import { byId, element, showPressed } from "./dom.js";
 import { Gestures } from "./gestures.js";
 import { listenForKeys } from "./keyboard.js";
 import { showBearings, showLegend } from "./legend.js";
+import { MeasurementStore } from "./measurement-store.js";
 import { MeasurementView } from "./measurement-view.js";
 import { Measuring } from "./measuring.js";
 import { Navigation, viewOf } from "./navigation.js";
@@ -33,6 +34,8 @@ export class Viewer {
     this.measuring = new Measuring(site, this.camera, this.scene, () => {
       this.#panel &&= "measure";
     });
+    this.store = new MeasurementStore(site);
+    this.measuring.resume(this.store.load());
     this.measurements = new MeasurementView(site, this.measuring, changed);
     this.ride = new Ride(site.path, this.navigation);
     this.gestures = new Gestures(gl.canvas, this.navigation, this.measuring, changed);
@@ -137,6 +140,7 @@ export class Viewer {
     byId("zoom-in").disabled = camera.view === "ride";
     byId("zoom-out").disabled = camera.view === "ride";
     this.ride.update();
+    this.store.save(measuring.state.measurements);
     this.measurements.update();
     this.measurements.mark(camera);
     showBearings(this.site, camera);
