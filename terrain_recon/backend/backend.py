@@ -14,6 +14,7 @@ from terrain_recon.backend.cloud_sampling import CloudSampler, SamplerState
 from terrain_recon.backend.gnss import LocatedFix
 from terrain_recon.backend.keyframe_processor import KeyframeData, KeyframeProcessor, ProcessorState
 from terrain_recon.backend.odometry_noise import Travel
+from terrain_recon.backend.pose_check import UNVERIFIED_PLACEMENT
 from terrain_recon.backend.revisits import merge_revisited_submaps, retire_drifted_submaps
 from terrain_recon.config.settings import Settings
 from terrain_recon.geometry.transform import Transform
@@ -84,7 +85,7 @@ class Backend:
         self._atlas = atlas
         self._warn = warn
         self._sampler = CloudSampler(atlas.records, self.state.sampler)
-        self._processor = KeyframeProcessor(atlas, copy.deepcopy(self.state.processor))
+        self._processor = KeyframeProcessor(atlas, copy.deepcopy(self.state.processor), warn)
         self._job: futures.Future[None] | None = None
         self._has_added_frames = False  # in this run
         self._is_finished = True
@@ -151,6 +152,8 @@ class Backend:
                 "or are in another frame, and no place that it saw fixes where it was. Drive at least 20 m past "
                 "things that the map shows, or place it by hand with `terrain-recon merge --place`."
             )
+        if self._processor.is_unverified:
+            self._warn(f"This drive {UNVERIFIED_PLACEMENT}; start such a drive near distinctive objects, or use GNSS.")
         if self._settings.topics.gnss and not self.status.report.get("gnss", {}).get("georeferenced"):
             self._warn(
                 f"The fixes on {self._settings.topics.gnss} did not georeference this drive: it takes fixes "

@@ -1,6 +1,7 @@
 """Makes keyframe clouds from the map's tiles, for sessions that were stored with none, as with loop closure off."""
 
 import math
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -17,18 +18,15 @@ from terrain_recon.map.region import read_region, read_structure
 _CLOUD_SPACING_M = 16.0
 _CLOUD_HALF_SIDE_M = 24.0
 _POINT_SPACING_M = 0.2
-_MOST_NEARBY_CLOUDS = 400  # They cover 10 hectares.
+_MOST_SILENT_CLOUDS = 400  # They cover 10 hectares. More take so long that the user is told.
 _WALL_DEPTHS_M = np.arange(0.3, 3.0, 0.3)  # How far below the top of a wall its face gets points.
 _WALL_FOOT_MARGIN_M = 0.2
 
 
 def add_clouds_from_tiles(
-    atlas: Atlas, pose_graph: PoseGraph, clouds: KeyframeClouds, near: Doubles | None = None
+    atlas: Atlas, pose_graph: PoseGraph, clouds: KeyframeClouds, warn: Callable[[str], None] | None = None
 ) -> None:
-    """Add clouds on a grid over each shown session that has none.
-
-    A driving vehicle cannot wait for a whole large map, so with `near` only the surroundings of that point get them.
-    """
+    """Add clouds on a grid over each shown session that has none."""
     lacks_clouds = ~np.isin(pose_graph.nodes["session"], clouds.sessions())
     keyframes = set(np.flatnonzero(lacks_clouds).tolist()) - pose_graph.hidden
     rows = [atlas.rows[number] for number in atlas.tied_to(keyframes)]
@@ -43,9 +41,11 @@ def add_clouds_from_tiles(
     labels = np.column_stack([owners, np.floor(middles[:, :2] / _CLOUD_SPACING_M)])
     _, group_of_submap, counts = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
     groups = np.split(np.argsort(group_of_submap.ravel(), kind="stable"), np.cumsum(counts)[:-1])
-    if near is not None:
-        distances = [math.dist(middles_in_map[group[0]], near) for group in groups]
-        groups = [groups[index] for index in sorted(np.argsort(distances)[:_MOST_NEARBY_CLOUDS])]
+    if warn and len(groups) > _MOST_SILENT_CLOUDS:
+        warn(
+            f"The map has no point clouds for place recognition, so {len(groups):,} are being computed from its "
+            "terrain. Mapping waits for that, which may take minutes and is needed only once."
+        )
 
     for group in groups:
         keyframe = int(owners[group[0]])

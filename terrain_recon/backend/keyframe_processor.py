@@ -1,6 +1,7 @@
 """The back end's work for each keyframe: place recognition, loop closure, GNSS and optimisation."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,6 +44,7 @@ class SessionSearch:
     votes: int = 0  # The clouds that confirmed those poses, less the clouds that contradicted them.
     present_vote: int = 0  # The present keyframe's part of `votes`. It is replaced as that keyframe's cloud grows.
     best_score: float = 0.0  # among the clouds that did not contradict them
+    is_undecided: bool = False  # The session overlaps the map, and neither its clouds nor GNSS say if it is right.
 
 
 @dataclass
@@ -66,8 +68,10 @@ class BackendStatus:
 class KeyframeProcessor:
     """It changes only its own pose graph and clouds, so it can work on another thread while frames are fused."""
 
-    def __init__(self, atlas: Atlas, state: ProcessorState) -> None:
+    def __init__(self, atlas: Atlas, state: ProcessorState, announce: Callable[[str], None]) -> None:
+        """`announce` tells the user of a long wait at once. It is called only on the atlas's own thread."""
         self.state = state
+        self._announce = announce
         self.pose_graph = PoseGraph(atlas)
         self.pose_graph.largest_move = state.largest_move
         self.clouds = KeyframeClouds(self.pose_graph)
@@ -83,6 +87,12 @@ class KeyframeProcessor:
     def is_lost(self) -> bool:
         """Whether the present session is hidden, because it has not been found in the map."""
         return self.pose_graph.newest in self.pose_graph.hidden
+
+    @property
+    def is_unverified(self) -> bool:
+        """Whether the present session overlaps the map by given poses that nothing has confirmed."""
+        search = self.state.search
+        return search is not None and search.is_undecided and not self.pose_graph.is_joined(self.pose_graph.newest)
 
     def process(self, keyframe: KeyframeData) -> None:
         """Close a loop with a finished keyframe if there is one, weigh in GNSS, and begin the next keyframe."""
@@ -142,7 +152,7 @@ class KeyframeProcessor:
         pose_graph.begin_session(origin)
         self._earlier_tiles = self._tiles_of_earlier_sessions(atlas)
         if searches:
-            add_clouds_from_tiles(atlas, pose_graph, self.clouds, near=correction.apply(origin))
+            add_clouds_from_tiles(atlas, pose_graph, self.clouds, self._announce)
         self._gnss.begin_session()
         self.state.search = SessionSearch(frame, len(self.clouds), is_in_map_frame)
         self._has_warned_of_being_lost = False
@@ -151,7 +161,7 @@ class KeyframeProcessor:
         """Make nodes and clouds for a map that has none, and begin the keyframe in which its drive goes on."""
         self.pose_graph.add_missing_nodes(atlas, len(atlas.keyframes))
         if searches:
-            add_clouds_from_tiles(atlas, self.pose_graph, self.clouds, near=position)
+            add_clouds_from_tiles(atlas, self.pose_graph, self.clouds, self._announce)
         self._search.cloud = len(self.clouds)
         self.begin_keyframe(position, Travel())
 
@@ -173,6 +183,8 @@ class KeyframeProcessor:
         report = {"loops": len(closures), "largest_correction_m": round(state.largest_move, 3), **self._gnss.report()}
         if self.is_lost:
             report["lost_in_map"] = True
+        if self.is_unverified:
+            report["placement_unverified"] = True
         positions = self.clouds.positions()
         ends = np.stack([positions[closures["older_cloud"]], positions[closures["newer_cloud"]]], axis=1)
         return BackendStatus(state.map_frame, state.gnss.crs, report, ends)
@@ -196,6 +208,7 @@ class KeyframeProcessor:
         search.votes += vote.evidence - search.present_vote
         search.present_vote = int(vote.evidence)
         search.best_score = max(vote.score, search.best_score)
+        search.is_undecided = not has_gnss and search.votes == 0 and search.best_score > 0
         if not has_gnss:  # GNSS is no guess, however much the place has changed.
             pose_graph.hide(pose_graph.session_of(pose_graph.newest), search.votes < 0)
         return search.best_score if search.votes >= 0 else 0.0

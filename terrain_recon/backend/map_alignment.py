@@ -41,6 +41,8 @@ class SourceMap:
     is_georeferenced: bool  # Both it and the first map are, or the user has placed it. Either way, it is no guess.
     is_projected: bool  # Its own coordinates are not those of the merged map.
     votes: int = 0  # Its clouds that confirmed its poses, less those that contradicted them.
+    was_compared: bool = False  # By its own poses, one of its clouds lies over a cloud of the other maps.
+    is_unverified: bool = False  # It overlaps the other maps by poses that nothing confirmed.
     searched: list[int] = field(default_factory=list)  # The clouds among which it has been searched for.
 
 
@@ -107,6 +109,7 @@ class MapAligner:
                 if not uncontradicted:
                     return
                 source = uncontradicted[0]
+                source.is_unverified = source.was_compared and not source.is_georeferenced
             waiting = [each for each in waiting if each is not source]
             self._keep_given_poses_if_right(source)
             self.pose_graph.hide(source.keyframes, False)
@@ -173,6 +176,7 @@ class MapAligner:
             votes.append(self._loops.check_given_poses(cloud, unsearched, tiles))
         source.votes += sum(vote.evidence for vote in votes)
         rival_score = max((vote.score for vote in votes), default=0.0) if source.votes >= 0 else 0.0
+        source.was_compared |= any(vote.score > 0 for vote in votes)
         is_lost = not source.is_in_map_frame or source.votes < 0
         drift_length_limit = GNSS_DRIFT_LENGTH_M if source.is_georeferenced else math.inf
 

@@ -20,6 +20,10 @@ from terrain_recon.map.graph import TileGraph
 from terrain_recon.map.region import heights_at
 
 LEAST_INLIER_RATIO = 0.33  # A fit with fewer inliers shows another place.
+UNVERIFIED_PLACEMENT = (
+    "is placed by its poses alone, because the ground that it shares with the map has too few features to confirm "
+    "them. If its odometry was restarted elsewhere, the map is wrong"
+)
 
 _RELIEF_M = (0.2, 2.0)  # A thing stands this far over the ground, or lies this far under it.
 _PATCH_POINTS = 12

@@ -41,6 +41,8 @@ def merge(
             print(f"{path}: moved {abs(up_m):.3f} m {'up' if up_m > 0 else 'down'} to meet the others.")
     for path, why in result["left_out"].items():
         warn(f"{path} is left out: {why}")
+    for path, why in result["unverified"].items():
+        warn(f"{path} {why}")
     count = len(maps) - len(result["left_out"])
     print(f"Merged {count} map{'' if count == 1 else 's'} into {result['tiles']} tiles.\nMap: {output}")
 

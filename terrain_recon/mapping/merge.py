@@ -11,6 +11,7 @@ import shapely
 from numpy.typing import NDArray
 
 from terrain_recon.backend.map_alignment import MapAligner, Projection, same_coordinates
+from terrain_recon.backend.pose_check import UNVERIFIED_PLACEMENT
 from terrain_recon.config.layers import LayerSettings, layer_named, with_layer
 from terrain_recon.config.settings import Settings
 from terrain_recon.config.stored_vehicle import vehicle_values, with_stored_vehicle
@@ -26,7 +27,7 @@ from terrain_recon.map.map_file import Ending, MapFile
 from terrain_recon.map.saver import Saver
 from terrain_recon.map.sighting import UNORDERED_DRIVES, has_unordered_drives
 from terrain_recon.map.terrain_map import StoredMap, open_map
-from terrain_recon.mapping.verdict import worst_verdict
+from terrain_recon.mapping.verdict import with_unverified_placement, worst_verdict
 from terrain_recon.version import __version__
 
 _SAVE_PERIOD = 5.0  # s between the saves that keep memory bounded
@@ -52,7 +53,8 @@ def merge_maps(
     """Merge the maps into the frame of the first. Raises MapError if no other can be placed.
 
     A map in `starts` is put there, whatever it contradicts.
-    Returns the counts of tiles and loops, how each map was moved, and why any was left out.
+    Returns the counts of tiles and loops, how each map was moved, why any was left out, and a warning for each
+    whose place is `unverified`.
     """
     with MapLock(output) as lock:
         lock.check_replaceable(overwrite)
@@ -122,6 +124,7 @@ def _merge(
             progress(fraction)
         moves = {}
         left_out = {}
+        unverified = {}
         sightings = []
         zones = _zones_of(first, vehicle)
         for source, part, keyframe in zip(maps, aligner.sources, first_keyframes, strict=True):
@@ -129,6 +132,8 @@ def _merge(
                 left_out[str(source.path)] = _why_left_out(part.is_in_map_frame, first)
                 continue
             moves[str(source.path)] = aligner.move_of(part)
+            if part.is_unverified:
+                unverified[str(source.path)] = f"{UNVERIFIED_PLACEMENT}; then place it with `merge --place`."
             sightings += [each._replace(clock=keyframe + each.clock) for each in source.reader.sightings.values()]
             if source is not first:
                 shares_frame = part.is_in_map_frame and source.path not in starts
@@ -140,6 +145,8 @@ def _merge(
             warn(UNORDERED_DRIVES)
         meta["keep_out"] = zones.to_json()
         meta["report"] = worst_verdict([each.reader.meta.get("report") for each in maps if str(each.path) in moves])
+        if unverified:
+            meta["report"] = with_unverified_placement(meta["report"])
         saver.write()
     finally:
         saver.close(Ending.FINISHED)
@@ -150,6 +157,7 @@ def _merge(
         "largest_correction_m": round(aligner.pose_graph.largest_move, 3),
         "moves": moves,
         "left_out": left_out | unreadable,
+        "unverified": unverified,
     }
 
 

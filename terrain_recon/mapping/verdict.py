@@ -44,6 +44,12 @@ def with_earlier_runs(report: dict[str, Any], earlier: Mapping[str, Any] | None)
     return report | {"causes": joined["causes"], "quality": report["quality"] | of_the_map}
 
 
+def with_unverified_placement(report: dict[str, Any]) -> dict[str, Any]:
+    """Return the report of a map in which a drive overlaps another by its poses alone. It is at best `fair`."""
+    quality = report["quality"]
+    return report | {"quality": quality | {"verdict": "fair"}} if quality["verdict"] == "good" else report
+
+
 def describe_verdict(report: Mapping[str, Any] | None) -> str:
     """Return the verdict, the estimated error, the places of trouble and the causes, in a few lines."""
     verdict = verdict_of(report)

@@ -133,6 +133,8 @@ def _merge_parts(
     for job, part, result in parts:
         if why := merged["left_out"].get(str(part)):
             leave_out(job, part, result, why)
+        if why := merged["unverified"].get(str(part)):
+            warn(f"{job.recording} {why}")
     # Only a plain --overwrite that has mapped every recording may cost the earlier map.
     if overwrite and all(result.report for _, _, result in parts):
         lock.delete_kept()

@@ -22,7 +22,7 @@ from terrain_recon.map.snapshot import MapSnapshot
 from terrain_recon.map.state_migration import migrate_state
 from terrain_recon.map.trajectory import RecentPoses
 from terrain_recon.mapping.mapper import Mapper
-from terrain_recon.mapping.verdict import with_earlier_runs
+from terrain_recon.mapping.verdict import with_earlier_runs, with_unverified_placement
 from terrain_recon.messages.inputs import Inputs
 from terrain_recon.messages.types import Incoming
 from terrain_recon.navigation.navigator import Navigator
@@ -250,6 +250,8 @@ class Pipeline:
     def report(self) -> dict[str, Any]:
         corrections = self._mapper.odometry.report() | self._mapper.backend.status.report
         report = self._synchronizer.report() | corrections | {"tiles": len(self.graph)}
+        if report.get("placement_unverified"):
+            report = with_unverified_placement(report)
         problems = self._mapper.odometry.problems | self._mapper.fusion.state.height_map_checks.problems
         return with_earlier_runs(with_causes(report, list(problems)), self._stored.get("report"))
 

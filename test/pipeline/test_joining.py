@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from made_maps import make_map
 from scenes import box
 from tracking import weave
 from visits import DAY, FIELD, HERE, RATE, ROCK, WALLS, build, sheds, visit
@@ -80,6 +81,47 @@ def test_right_poses_stay_where_they_are(monday, tmp_path, world, now):
         errors = errors_of_second_drive(path, HERE)
         assert len(errors) == 6 * RATE
         assert errors.max() < 0.1
+
+
+@pytest.mark.parametrize(("world", "is_confirmed"), [("one rock", False), ("yard", True)])
+def test_a_drive_that_is_placed_by_its_poses_alone_is_warned_of(monday, cli, tmp_path, world, is_confirmed):
+    messages = list(visit(WORLDS[world], day=1))
+    report, warnings = build(shutil.copy(monday(world), tmp_path / "resumed.terrain"), messages, resume=True)
+    build(second := tmp_path / "second.terrain", messages)
+    merged = cli("merge", monday(world), second, "-o", tmp_path / "merged.terrain")
+    assert report.get("placement_unverified", False) != is_confirmed
+    assert any("placed by its poses alone" in text for text in warnings) != is_confirmed
+    assert ("second.terrain is placed by its poses alone" in merged.stderr) != is_confirmed
+
+
+def test_two_good_drives_make_no_good_map_if_nothing_confirms_how_they_lie(tmp_path):
+    messages = list(visit(WORLDS["yard"], day=1))
+    good, _ = build(yard := tmp_path / "yard.terrain", messages)
+    assert good["quality"]["verdict"] == "good"
+    meta = {"frame_id": "odom", "report": good}
+    bare = make_map(tmp_path / "bare.terrain", lambda x, y: 0 * x, (-10, -15, 35, 15), meta=meta)
+    merge_maps([bare, yard], merged := tmp_path / "merged.terrain", pytest.fail)
+    build(bare, messages, resume=True)
+    for path in (merged, bare):
+        with open_map(path) as terrain:
+            assert terrain.reader.meta["report"]["quality"]["verdict"] == "fair"
+
+
+def test_a_map_with_no_keyframe_clouds_is_searched_to_its_far_end(tmp_path):
+    """The map covers 13 hectares, and the yard lies at the other end from where the drive's poses begin."""
+    start = Transform.from_euler((330, 335, 0))
+
+    def height(x, y):
+        east, north = x - 330, y - 335
+        inside = (((a <= east) & (east < d) & (b <= north) & (north < e)) * top for (a, b, _), (d, e, top) in sheds(1))
+        return functools.reduce(np.maximum, inside)
+
+    site = make_map(tmp_path / "site.terrain", height, (0, 0, 368, 352), resolution=0.25)
+    report, warnings = build(site, visit(sheds(1), day=1), {"resolution": 0.25}, resume=True)
+    assert "lost_in_map" not in report
+    assert "are being computed" in warnings[0]
+    with open_map(site) as terrain:
+        assert terrain.trajectory()[-1, 1:3] == pytest.approx((start @ weave(5.8)).translation[:2], abs=0.3)
 
 
 def test_the_traffic_of_a_bare_street_contradicts_nothing(tmp_path):
