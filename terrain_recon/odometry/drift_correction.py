@@ -19,7 +19,7 @@ from terrain_recon.odometry.calibration import checked_imu, sensor_history
 from terrain_recon.odometry.drift import TILT, PoseAgreement, heading_axes, towards_gravity
 from terrain_recon.odometry.estimator import FilterStep
 from terrain_recon.odometry.kalman import VELOCITY
-from terrain_recon.odometry.levelling import contradicts_level
+from terrain_recon.odometry.levelling import contradicts_level, lean_of
 from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.scan import SampledScan
 from terrain_recon.odometry.start import vertical_sigma
@@ -78,7 +78,11 @@ def correct_drift(
     # A turn reveals the accelerometers' bias, and so changes the vertical. But a tilt on the way back would set the new
     # ground above or below that of the way out, so it waits until the vehicle heads for new ground.
     if track.excursion.is_on_new_ground:
-        track = _levelled(track, progress, is_locked)
+        levelled = _levelled(track, progress, is_locked)
+        # Each step takes out a share of the lean. The rest is a known error of the map, so the verdict must count it.
+        taken_out = lean_of(levelled.pose.rotation @ track.pose.rotation[2])
+        accumulating_variances[TILT] += taken_out**2 * PARAMETERS.comparison_length / progress
+        track = levelled
     if track.has_poses:  # The pose is then drawn towards the given one.
         given = track.levelled_from_given @ middle.pose
         transient_variances = np.minimum(pose_variances, step_variances)

@@ -35,7 +35,6 @@ class FilterStep:
 
     state: FilterState
     noise: LearntNoise
-    twist_change: Doubles  # that the motion model predicted
     deskew_coefficients: Doubles  # what the given poses miss of the motion during the sweep, as `SweepMotion` takes it
     points: Doubles  # the scan's, deskewed, in the body's frame
     fit: ScanFit
@@ -95,10 +94,7 @@ class Estimator:
         is_changed_world = False
         if self._scan.is_height_map:
             fit, is_changed_world = self._without_sliding(fit, guess, points)
-        twist_change = predicted.twist - self._track.state.twist
-        unregistered = FilterStep(
-            guess, self._track.noise, twist_change, deskewing, points, fit, _is_precise(self._visual)
-        )
+        unregistered = FilterStep(guess, self._track.noise, deskewing, points, fit, _is_precise(self._visual))
         if self._scan.is_stereo:
             return replace(unregistered, noise=self._learnt_noise(predicted, guess, given))
         if is_changed_world or self._is_lost(fit):
@@ -223,10 +219,7 @@ class Estimator:
         """
         measured = fit.measurement
         if not self._track.has_poses and self._visual is None and self._scan.is_lidar:
-            # One object cannot tell the sensor's motion from its own, as when a person walks ahead on open ground.
-            weakest = np.concatenate([np.linalg.eigh(fit.covariance[:2, :2])[1][:, 1], np.zeros(4)])
-            if fit.rests_on_one_object(weakest):
-                return measured.with_noise(_UNKNOWN * np.outer(weakest, weakest)), 0.0
+            return self._without_passer_by(fit, predicted), 0.0
         if given is None or self._scan.is_height_map:
             return measured, 0.0
         motion = np.concatenate([guess.previous_pose.rotation @ given.step.translation, np.zeros(3)])
@@ -251,6 +244,25 @@ class Estimator:
                 travelled = float(along[:3] @ (predicted.pose.translation - predicted.previous_pose.translation))
                 return (doubted if travelled > length - shortfall_m / 2 else measured), 0.0
         return doubted, shortfall_m
+
+    def _without_passer_by(self, fit: ScanFit, predicted: FilterState) -> PoseMeasurement:
+        """Return the scan's measurement, less the directions in which a moving object alone may have decided it.
+
+        One object cannot tell the sensor's motion from its own, as when a person walks ahead on open ground. It is
+        believed only if it streams past as the motion model expects, since then it does not keep pace with the sensor.
+        """
+        measured = fit.measurement
+        travel = (fit.pose.translation - predicted.previous_pose.translation)[:2]
+        surprise = pose_difference(predicted.pose, fit.pose)[:2]
+        covariance = (predicted.step_covariance + fit.covariance)[:2, :2]
+        is_expected = surprise @ np.linalg.solve(covariance, surprise) < PARAMETERS.gate**2
+        if is_expected and norm(travel) > PARAMETERS.companion_speed * self._seconds:
+            return measured
+        for direction in np.linalg.eigh(fit.covariance[:2, :2])[1].T:
+            along = np.concatenate([direction, np.zeros(4)])
+            if fit.rests_on_one_passer_by(along):
+                measured = measured.with_noise(_UNKNOWN * np.outer(along, along))
+        return measured
 
     def _updated(self, prior: FilterState, scan: PoseMeasurement, steps: list[StepMeasurement]) -> FilterState:
         """Apply the scan first, so that a step which contradicts it is seen to be an outlier."""

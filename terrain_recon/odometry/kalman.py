@@ -1,8 +1,9 @@
 """The state of the odometry's error-state Kalman filter, and its measurement updates.
 
-The state is that of FAST-LIO2 (Xu et al., 2022): pose, velocity, the IMU's biases and gravity. Two things are
-added: the angular velocity, for running without an IMU, and a copy of the previous pose, so that a relative motion can
-be a measurement (stochastic cloning; Roumeliotis and Burdick, 2002).
+The state is that of FAST-LIO2 (Xu et al., 2022): pose, velocity, the IMU's biases and gravity. Three things are
+added. The angular velocity is for running without an IMU. A copy of the previous pose lets a relative motion be a
+measurement (stochastic cloning; Roumeliotis and Burdick, 2002). A copy of the first frame's twist gathers all that
+later frames show of how the drive began (fixed-point smoothing; Meditch, 1967).
 
 All is in the filter's frame, that of the local map. Errors of a pose are changes as `geometry.rotations` defines them.
 """
@@ -27,7 +28,8 @@ ANGULAR_VELOCITY = slice(9, 12)
 BIASES = slice(12, 18)
 GRAVITY_VECTOR = slice(18, 21)
 PREVIOUS_POSE = slice(21, 27)
-SIZE = 27
+FIRST_TWIST = slice(27, 33)
+SIZE = 33
 
 _POSE_ROWS = np.eye(6, SIZE)
 
@@ -39,6 +41,7 @@ class FilterState:
     biases: Doubles  # of the gyro and the accelerometer, in the body's axes
     gravity: Doubles
     previous_pose: Transform
+    first_twist: Doubles
     covariance: Doubles  # (SIZE, SIZE)
 
     @property
@@ -141,7 +144,7 @@ def update_with_vertical(state: FilterState, up: Doubles, sigma: float) -> Filte
 def _step_jacobian(travel: Doubles) -> Doubles:
     rows = _POSE_ROWS.copy()
     rows[:, PREVIOUS_POSE] = -_POSE_ROWS[:, POSE]
-    rows[POSITION, PREVIOUS_POSE.start + 3 :] = skew(travel)
+    rows[POSITION, PREVIOUS_POSE.start + 3 : PREVIOUS_POSE.stop] = skew(travel)
     return rows
 
 
@@ -159,5 +162,6 @@ def _corrected(state: FilterState, error: Doubles, covariance: Doubles) -> Filte
         biases=state.biases + error[BIASES],
         gravity=gravity * (GRAVITY / norm(gravity)),
         previous_pose=perturbed(state.previous_pose, error[PREVIOUS_POSE]),
+        first_twist=state.first_twist + error[FIRST_TWIST],
         covariance=(covariance + covariance.T) / 2,
     )

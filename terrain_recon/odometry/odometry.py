@@ -270,7 +270,7 @@ class Odometry:
         )
         hindsight = self._hindsight
         if hindsight and not hindsight.is_complete:
-            hindsight = hindsight.after(track, step.twist_change)
+            hindsight = hindsight.after(track, is_restarted=gives_up)
         return _Update(track, sweep, scan, points, quality, hindsight, travelled, clears_map=gives_up or was_skewed)
 
 

@@ -68,6 +68,7 @@ class OdometryParameters(NamedTuple):
     largest_elevation: float = math.radians(0.4)
     usual_fading: float = 0.2  # share of each frame in a sensor's usual inlier shares
     object_radius: float = 3.0  # m; matches within this of each other may all lie on one moving thing
+    companion_speed: float = 1.0  # m/s; a thing that passes the sensor more slowly may be keeping pace with it
 
     # The motion model without an IMU. It learns higher figures from a sensor that is shaken.
     acceleration: tuple[float, float] = (1.0, 0.3)  # m/s² and rad/s², in 0.1 s

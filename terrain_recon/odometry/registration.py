@@ -154,12 +154,28 @@ class ScanFit:
     def rests_on_one_object(self, motion: Doubles) -> bool:
         """Tell whether all that shows this change of position could lie on one vehicle, or within one cabin."""
         support = self._support(motion)
+        return _holds_nearly_all(self._main_object(support)[1], support)
+
+    def rests_on_one_passer_by(self, motion: Doubles) -> bool:
+        """Tell whether, but for a few strays, only one object to one side of the sensor shows this change of position.
+
+        Walls that stand all around the sensor, as in a small room, are not such an object.
+        """
+        support = self._support(motion)
+        centre, is_inside = self._main_object(support)
+        is_alone = support @ ~is_inside < max(0.1 * support.sum(), PARAMETERS.stray_planes)
+        squares_from_centre = ((self.matches[OFFSET : OFFSET + 2] - centre[:2, None]) ** 2).sum(axis=0)
+        surrounds_sensor = (support * is_inside) @ (squares_from_centre - norm(centre[:2]) ** 2) > 0
+        return bool(is_alone and not surrounds_sensor)
+
+    def _main_object(self, support: Doubles) -> tuple[Doubles, NDArray[np.bool_]]:
+        """Find where the support is densest by mean shift. Return that centre, and which matches lie around it."""
         offsets = self.matches[OFFSET:]
         is_inside = support > 0
-        for _ in range(2):  # These are steps of mean shift.
+        for _ in range(2):
             centre = offsets @ (support * is_inside) / (support @ is_inside + 1e-12)
             is_inside = ((offsets - centre[:, None]) ** 2).sum(axis=0) < PARAMETERS.object_radius**2
-        return _holds_nearly_all(is_inside, support)
+        return centre, is_inside
 
     def rests_on_own_lane(self, motion: Doubles) -> bool:
         """Tell whether all that shows this change of position lies straight ahead or behind, as a convoy does."""

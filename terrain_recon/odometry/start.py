@@ -1,7 +1,7 @@
 """Begins a track, and revises that beginning with hindsight.
 
 At the first frame the velocity, the vertical and the quality of each source are unknown. The first seconds are
-therefore tracked again from the first frame, once those values have been found. That may happen more than once,
+therefore tracked again from the first frame, once those values have been found. That is repeated until they hold,
 since the vertical is found well only with a repaired IMU, and from scans that were deskewed with the right velocity.
 """
 
@@ -17,7 +17,7 @@ from terrain_recon.messages.imu_window import GRAVITY
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.odometry.drift import TILT, DriftModel
 from terrain_recon.odometry.imu_check import UPSIDE_DOWN, WRONG_AXES, ImuCheck
-from terrain_recon.odometry.kalman import BIASES, GRAVITY_VECTOR, SIZE, TWIST, FilterState
+from terrain_recon.odometry.kalman import BIASES, FIRST_TWIST, GRAVITY_VECTOR, SIZE, TWIST, VELOCITY, FilterState
 from terrain_recon.odometry.levelling import contradicts_level, ground_normal, is_mounted_wrongly, lean_of, level_world
 from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.scan import SampledScan
@@ -27,7 +27,7 @@ from terrain_recon.sensors.frames import PosedFrame
 
 # These factors turn a change of the pose into the metres that the scene moves.
 _ARCS = np.repeat([1.0, PARAMETERS.comparison_length], 3)
-_MOST_PASSES = 4
+_MOST_PASSES = 6
 
 
 class Vertical(NamedTuple):
@@ -73,22 +73,26 @@ class Hindsight:
     first: Track
     latest: Track
     twist: Doubles | None = None  # at the first frame, in the body's axes
+    coasted: float = 0.0  # s in which nothing measured the steps, so that the poses rest on the twist
+    is_broken: bool = False  # The filter was restarted, and knows no more of the first frame.
     frames: int = 1
     passes: int = 1  # including this one
 
     @property
     def is_complete(self) -> bool:
-        """Whether it is time for another pass. One that has plainly begun badly is cut short."""
+        """Whether it is time for another pass. A first one that has plainly begun badly is cut short."""
         imu = self.latest.imu
         is_imu_judged = imu.is_verified or not imu.is_usable or not (imu.steps or imu.waiting)
         # Planar poses miss much of the motion, and it takes the whole time to learn how much.
         is_planar = self.frame.has_poses and not is_tilted(self.latest.given.pose)
-        return self._has_seen_enough or (self._began_badly and is_imu_judged and not is_planar)
+        may_end_early = self.passes == 1 and is_imu_judged and not is_planar
+        return self._has_seen_enough or (may_end_early and self._began_badly)
 
     @property
     def is_final(self) -> bool:
         """Whether the pass that begins with this needs no other after it."""
-        is_unreliable = self._was_imu_wrong or (self._began_badly and not self._has_seen_enough)
+        has_judged_poses = self.frame.has_poses and self._has_seen_enough
+        is_unreliable = self._was_imu_wrong or (self._began_badly and not has_judged_poses)
         return not is_unreliable or self.passes >= _MOST_PASSES - 1
 
     @property
@@ -97,12 +101,16 @@ class Hindsight:
         tilt = lean_of(self.revised(self.frame).pose.rotation @ self.first.pose.rotation[2])
         return self._began_badly or self._was_imu_wrong or 2 * tilt * _ARCS[3] > PARAMETERS.converged
 
-    def after(self, track: Track, accelerated: Doubles) -> "Hindsight":
-        """Take in another frame. `accelerated` is the change of the twist that the motion model predicted for it."""
-        if self.twist is not None or not track.knows_velocity:
-            return replace(self, latest=track, frames=self.frames + 1)
-        twist = (track.state.twist - accelerated).reshape(2, 3) @ self.latest.state.pose.rotation
-        return replace(self, latest=track, frames=self.frames + 1, twist=twist.ravel())
+    def after(self, track: Track, is_restarted: bool) -> "Hindsight":
+        """Take in another frame."""
+        is_broken = self.is_broken or is_restarted
+        twist = self.twist
+        if track.knows_velocity and not is_broken:
+            twist = self._in_first_body(track.state.first_twist)
+        seconds = abs(track.given.stamp - self.latest.given.stamp) / SECOND
+        speed_sigma = math.sqrt(track.state.covariance[VELOCITY, VELOCITY].diagonal().max())
+        coasted = self.coasted + (seconds if speed_sigma * seconds > PARAMETERS.loose_prior else 0.0)
+        return replace(self, latest=track, twist=twist, coasted=coasted, is_broken=is_broken, frames=self.frames + 1)
 
     def revised(self, frame: FirstFrame) -> Track:
         """Return the first track of the next pass."""
@@ -123,6 +131,10 @@ class Hindsight:
         track = frame.track(twist, vertical, lacks_level=not frame.has_poses or (is_planar and rocks))
         return replace(track, noise=latest.noise, course=latest.course, agreement=latest.agreement.restarted(), imu=imu)
 
+    def _in_first_body(self, twist: Doubles) -> Doubles:
+        """Turn a twist from the filter's axes into those of the body at the first frame."""
+        return (twist.reshape(2, 3) @ self.first.state.pose.rotation).ravel()
+
     @property
     def _has_seen_enough(self) -> bool:
         seconds = abs(self.latest.given.stamp - self.first.given.stamp) / SECOND
@@ -138,13 +150,17 @@ class Hindsight:
 
     @property
     def _began_badly(self) -> bool:
-        """Whether the first pass has followed poses that proved poor, or has deskewed with a wrong velocity."""
-        if self.twist is None or self.passes > 1:
+        """Whether this pass has followed poses that proved poor, or began with a velocity that proved wrong.
+
+        That velocity has deskewed the first scan, and has carried the pose for as long as no scan could.
+        """
+        if self.twist is None:
             return False
         if self.frame.has_poses:
             agreement = self.latest.agreement
-            return norm(agreement.followed * _ARCS * ~agreement.is_kept) > PARAMETERS.converged
-        return norm(self.twist * _ARCS) * self.frame.sweep / 2 > PARAMETERS.converged
+            return self.passes == 1 and norm(agreement.followed * _ARCS * ~agreement.is_kept) > PARAMETERS.converged
+        error = self.twist - self._in_first_body(self.first.state.twist)
+        return norm(error * _ARCS) * (self.frame.sweep / 2 + self.coasted) > PARAMETERS.converged
 
 
 class Beginning(NamedTuple):
@@ -224,8 +240,10 @@ def _initial_state(pose: Transform, twist: Doubles | None, up: Doubles | None) -
     sigmas[TWIST] = np.repeat(PARAMETERS.initial_velocity, 3) / (1 if twist is None else 10)
     sigmas[BIASES] = np.repeat([PARAMETERS.gyro_bias, PARAMETERS.accelerometer_bias], 3)
     covariance = np.diag(sigmas**2)
+    covariance[FIRST_TWIST] = covariance[TWIST]
+    covariance[:, FIRST_TWIST] = covariance[:, TWIST]
     vertical = UP if up is None else pose.rotation @ up / norm(up)
     across = np.eye(3) - np.outer(vertical, vertical)
     covariance[GRAVITY_VECTOR, GRAVITY_VECTOR] = across * PARAMETERS.initial_acceleration**2
     in_map = np.zeros(6) if twist is None else (twist.reshape(2, 3) @ pose.rotation.T).ravel()
-    return FilterState(pose, in_map, np.zeros(6), -GRAVITY * vertical, pose, covariance)
+    return FilterState(pose, in_map, np.zeros(6), -GRAVITY * vertical, pose, in_map, covariance)

@@ -20,6 +20,7 @@ STATE = FilterState(
     biases=np.array([0.01, -0.02, 0.005, 0.1, -0.05, 0.08]),
     gravity=np.array([0, 0, -9.81]),
     previous_pose=Transform.from_euler((2.6, -2.2, 1), 0.18, -0.1, 0.66),
+    first_twist=np.zeros(6),
     covariance=np.eye(SIZE) * 1e-4,
 )
 TIMES = np.linspace(-0.5, 0.1, 121)
@@ -39,6 +40,7 @@ def changed(state, error):
         biases=state.biases + error[kalman.BIASES],
         gravity=state.gravity + error[kalman.GRAVITY_VECTOR],
         previous_pose=perturbed(state.previous_pose, error[kalman.PREVIOUS_POSE]),
+        first_twist=state.first_twist + error[kalman.FIRST_TWIST],
     )
 
 

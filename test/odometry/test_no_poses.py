@@ -167,3 +167,30 @@ def test_a_walker_who_is_all_that_stands_does_not_earn_a_good_verdict():
 
     run = Tracked(NO_POSES).drive(range(25), straight, world=world).finish()
     assert run.quality["verdict"] == "poor"
+
+
+def test_a_single_shed_that_streams_past_is_a_landmark():
+    run = Tracked(NO_POSES).drive(range(25), straight, world=[box((5, 8), (4, 6.5), (0, 3))]).finish()
+    assert run.errors(straight, from_first=True)[0] < 0.15
+
+
+def test_a_slow_walk_through_a_small_room_is_tracked():
+    room = [box((x, x + 0.2), (-1.7, 1.7), (0, 2.5)) for x in (-1.4, 2.2)]
+    room += [box((-1.4, 2.4), (y, y + 0.2), (0, 2.5)) for y in (-1.7, 1.5)]
+
+    def path(time):
+        return Transform.from_euler((0.4 * time, 0.1 * time, 0))
+
+    run = Tracked(NO_POSES)
+    run.directions = beams(200, 32, elevations=(-1.0, 0.2))
+    run.drive(range(25), path, world=room).finish()
+    assert run.errors(path, from_first=True)[0] < 0.05
+    assert run.quality["verdict"] == "good"
+
+
+def test_scans_that_come_after_a_featureless_start_give_its_speed():
+    def world(time):
+        return [box((x, x + 2), (y, y + 2), (0, 3)) for x, y in ((2, 6), (10, -8), (14, 5))] if time > 0.55 else []
+
+    run = Tracked(NO_POSES).drive(range(25), straight, world=world).finish()
+    assert run.errors(straight, from_first=True)[0] < 0.3
