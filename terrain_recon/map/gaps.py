@@ -3,9 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.runtime.jit import inlined, kernel
+from terrain_recon.runtime.intrinsics import unmasked
+from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
 AXES = ((0, 1), (1, 0), (1, 1), (1, -1))  # The row and column steps of the four lines through a cell.
+_ROW_STEPS, _COLUMN_STEPS = np.array(AXES).T.copy()
 _MAX_FILL_SLOPE = 1.2  # Rise over run. A steeper gap takes the height of its lower side, so that edges stay sharp.
 _NOT_FOUND = 255
 _BAND_ROWS = 128
@@ -53,34 +55,52 @@ def fill_gaps(
     """
     given = height.copy()
     rises = np.zeros(height.shape, np.float32)
+    axes = np.empty(height.shape[1], np.float32)
+    lengths = np.empty(height.shape[1], np.float32)
     last = height.shape[0] - reach
     for row in range(reach, last):
         row_in_band = (row - reach) % _BAND_ROWS
         if row_in_band == 0:
             steps = steps_to_known(given, row, min(row + _BAND_ROWS, last), reach)
+        _find_shortest_gaps(steps, row_in_band, reach, axes, lengths)
         for column in range(reach, height.shape[1] - reach):
-            if not np.isnan(given[row, column]):
+            if (axes[column] < 0) | (given[row, column] == given[row, column]):  # The second holds unless it is NaN.
                 continue
-            shortest = reach + 1.01
-            for axis, (dy, dx) in enumerate(AXES):
-                ahead, behind = steps_along(steps, axis, row_in_band, column)
-                stride = 1.414 if dy and dx else 1.0
-                if (ahead + behind) * stride > shortest:
-                    continue
-                shortest = (ahead + behind) * stride - 0.01
-                a = (row + ahead * dy, column + ahead * dx)
-                b = (row - behind * dy, column - behind * dx)
-                share = ahead / (ahead + behind)  # The weight of b.
-                rise = height[b] - height[a]
-                if abs(rise) > _MAX_FILL_SLOPE * shortest * resolution:
-                    share = 0.0 if rise > 0 else 1.0
-                height[row, column] = height[a] + share * rise
-                intensity[row, column] = intensity[a if share < 0.5 else b]
-                rises[row, column] = abs(rise)
-                if has_color[a] != has_color[b]:
-                    share = 0.0 if has_color[a] else 1.0
-                has_color[row, column] = has_color[a] or has_color[b]
-                for band in range(3):
-                    mixed = (1 - share) * color[a[0], a[1], band] + share * color[b[0], b[1], band]
-                    color[row, column, band] = int(mixed + 0.5)
+            axis = np.uint8(axes[column])
+            dy = _ROW_STEPS[axis]
+            dx = _COLUMN_STEPS[axis]
+            ahead, behind = steps_along(steps, axis, row_in_band, column)
+            a = (np.uint32(row + ahead * dy), np.uint32(column + ahead * dx))
+            b = (np.uint32(row - behind * dy), np.uint32(column - behind * dx))
+            share = ahead / (ahead + behind)  # The weight of b.
+            rise = height[b] - height[a]
+            if abs(rise) > _MAX_FILL_SLOPE * lengths[column] * resolution:
+                share = 0.0 if rise > 0 else 1.0
+            height[row, column] = height[a] + share * rise
+            intensity[row, column] = intensity[a if share < 0.5 else b]
+            rises[row, column] = abs(rise)
+            if has_color[a] != has_color[b]:
+                share = 0.0 if has_color[a] else 1.0
+            has_color[row, column] = has_color[a] or has_color[b]
+            for band in range(3):
+                mixed = (1 - share) * color[a[0], a[1], band] + share * color[b[0], b[1], band]
+                color[row, column, band] = int(mixed + 0.5)
     return rises
+
+
+@lean_kernel
+def _find_shortest_gaps(
+    steps: NDArray[np.uint8], row: int, reach: int, axes: NDArray[np.float32], lengths: NDArray[np.float32]
+) -> None:
+    """Give each cell of a row of `steps` the axis and the length of its shortest gap. With none in reach, it is -1."""
+    for column in range(len(axes)):
+        axes[column] = -1
+        lengths[column] = reach + 1.01
+    for axis, (dy, dx) in enumerate(AXES):
+        stride = np.float32(1.414 if dy and dx else 1.0)
+        for column in range(len(axes)):
+            length = (np.float32(steps[axis, 0, row, column]) + np.float32(steps[axis, 1, row, column])) * stride
+            shortest = lengths[column]
+            best = axes[column]
+            axes[column] = unmasked(np.float32(axis) if length <= shortest else best)
+            lengths[column] = unmasked(length - np.float32(0.01) if length <= shortest else shortest)

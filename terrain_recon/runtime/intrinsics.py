@@ -37,6 +37,19 @@ def _chooser(comparison: str) -> Any:
     return intrinsic(choose)
 
 
+def _unmasked(_typing: Any, value: Any) -> Any:
+    """Return a float32 as it is, for a loop that may store an item's old value back into it.
+
+    The compiler would turn that into a masked store, which is several times as slow on AMD's processors. Adding zero
+    hides where the value came from. The addition has a flag of its own, so that numba's fast math does not remove it.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(arguments[0], ir.FloatType()(0.0), flags=("contract",))
+
+    return types.float32(types.float32), generate
+
+
 def _mix_color(_typing: Any, into: Any, other: Any, eighths: Any) -> Any:
     """Move the four bytes from `red` on, in one record, that many eighths toward those of another."""
 
@@ -60,3 +73,4 @@ mix_color: Any = intrinsic(_mix_color)
 larger = _chooser(">")
 smaller = _chooser("<")
 prefetch: Any = intrinsic(_prefetch)
+unmasked: Any = intrinsic(_unmasked)

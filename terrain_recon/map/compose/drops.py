@@ -27,6 +27,8 @@ def bounds_in_holes(upper_bounds: Grid | None, ground_z: Grid, resolution: float
 
 def mark_drops(upper_bounds: Grid | None, cells: Records, resolution: float) -> None:
     """Flag the possible drops in all layers of a tile, and take away any ground that was interpolated over them."""
+    if upper_bounds is None:
+        return
     ground = cells[GROUND]
     measured_z = np.where(ground["flags"] & MEASURED, ground["height"], np.float32(np.nan))
     if (bounds := bounds_in_holes(upper_bounds, measured_z, resolution)) is None:

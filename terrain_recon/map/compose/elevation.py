@@ -37,7 +37,7 @@ from terrain_recon.map.submap import (
     ZERO_LEVEL,
     copy_records,
 )
-from terrain_recon.runtime.intrinsics import larger, smaller
+from terrain_recon.runtime.intrinsics import larger, smaller, unmasked
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
 f32 = np.float32
@@ -259,19 +259,23 @@ def _choose_ground(points: Records, ground: Records, resolution: float) -> Recor
 @kernel
 def _mark_amid_obstacles(points: Records, ground: Records, resolution: float) -> None:
     """Give the kind AMID_OBSTACLES to the ground that any obstacle among the `points` lies close to."""
-    lowest = np.full((TILE_SIZE, TILE_SIZE), np.inf, np.float32)
+    side = TILE_SIZE + 2 * _AMID_CELLS
+    lowest = np.full(side * side, np.inf, np.float32)  # It is flat, and has a border around the tile.
     for point in points:
         if point.kind == OBSTACLE:
-            cell = cell_of(point, resolution)
-            lowest[cell] = min(lowest[cell], point.z)
+            row, column = cell_of(point, resolution)
+            at = np.uint32((row + _AMID_CELLS) * side + column + _AMID_CELLS)
+            lowest[at] = smaller(lowest[at], point.z)
+    for spacing in (1, side):  # The minimum over a square is taken along the rows, and then along the columns.
+        given = lowest.copy()
+        for step in range(1, 2 * _AMID_CELLS + 1):
+            shifted = given[step * spacing :]
+            for index in range(len(shifted)):
+                lowest[index] = unmasked(smaller(lowest[index], shifted[index]))
     for row in range(TILE_SIZE):
         for column in range(TILE_SIZE):
-            if lowest[row, column] == np.inf:
-                continue
-            for y in range(max(row - _AMID_CELLS, 0), min(row + _AMID_CELLS + 1, TILE_SIZE)):
-                for x in range(max(column - _AMID_CELLS, 0), min(column + _AMID_CELLS + 1, TILE_SIZE)):
-                    if lowest[row, column] < ground[y, x].z + _AMID_HEIGHT:
-                        ground[y, x].kind = AMID_OBSTACLES
+            if lowest[np.uint32(row * side + column)] < ground[row, column].z + _AMID_HEIGHT:
+                ground[row, column].kind = AMID_OBSTACLES
 
 
 @inlined

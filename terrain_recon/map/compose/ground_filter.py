@@ -11,7 +11,7 @@ import numpy as np
 
 from terrain_recon.map.compose.elevation import AMID_OBSTACLES, HEIGHT_MAP, Grid
 from terrain_recon.map.compose.neighbourhood import SIDE, GroundArrays
-from terrain_recon.runtime.intrinsics import larger, smaller
+from terrain_recon.runtime.intrinsics import larger, smaller, unmasked
 from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
 
 f32 = np.float32
@@ -104,7 +104,7 @@ def _remove_higher(ground: GroundArrays, opened: Grid, margin: Any, only_amid: i
         level = opened[_FIRST + row * _STRIDE + _BORDER :]
         for at in range(len(z)):
             is_tested = (kinds[at] == AMID_OBSTACLES) if only_amid else (kinds[at] != HEIGHT_MAP)
-            z[at] = f32(np.nan) if is_tested & (z[at] - level[at] > margin) else z[at]
+            z[at] = unmasked(f32(np.nan) if is_tested & (z[at] - level[at] > margin) else z[at])
 
 
 @kernel
