@@ -20,10 +20,11 @@ from terrain_recon.map.snapshot import TileSnapshot, is_same_transform
 
 _ALL_CELLS = TILE_SIZE**2
 _TALLEST_STRUCTURE_M = 20.0  # What stands this far over a submap's ground still finds its tile when the submap tilts.
-# In a live snapshot, a submap that is being fused into may be out of date by `lag` seconds beneath the vehicle. That
-# grows with the square of the distance, since distant submaps are many and each scan adds little to them.
-_LAG_DISTANCE_M = 14.0  # Here the lag is doubled. The live mesh needs little lag up to about this far.
-_MOST_LAG_RATIO = 15.0
+# In a live snapshot, a nearby submap that is being fused into may be out of date by `lag` seconds. Distant ones are
+# many and each scan adds little to them, so they are copied far less often. They are all copied together, because a
+# change to any one submap outdates the nine tiles around it.
+_NEAR_M = 16.0  # from the vehicle to a submap's edge. The live mesh needs little lag up to about this far.
+_FAR_LAG_RATIO = 19.0
 
 
 class ComposedGraph(TileGraph):
@@ -47,6 +48,7 @@ class ComposedGraph(TileGraph):
         # The active submaps that have changed since they were last copied: since when, and by how many cell updates.
         self._outdated: dict[int, tuple[float, int]] = {}
         self._checked_at = -math.inf
+        self._far_copied_at = -math.inf
         self._snapshot: TileSnapshot | None = None  # None once anything has changed
 
     # Reading
@@ -187,14 +189,26 @@ class ComposedGraph(TileGraph):
         if not self._outdated or now - self._checked_at < lag / 2:
             return
         self._checked_at = now
-        side = TILE_SIZE * self.resolution
+        far_lag = lag * _FAR_LAG_RATIO
+        is_far_due = now - self._far_copied_at >= far_lag
+        if is_far_due:
+            self._far_copied_at = now
         for number, (since, count) in list(self._outdated.items()):
             placement = self._placements[number]
-            x, y = placement.row.key
-            distance = math.dist(((x + 0.5) * side, (y + 0.5) * side), self.vehicle)
-            if now - since >= lag * min(1 + (distance / _LAG_DISTANCE_M) ** 2, _MOST_LAG_RATIO):
+            if self._distance_from_vehicle(placement.row.key) <= _NEAR_M:
+                is_due = now - since >= lag
+            else:
+                is_due = is_far_due or now - since >= far_lag
+            if is_due:
                 del self._outdated[number]
                 self._set_placement(placement._replace(content=self._copy_active(placement.row)), count)
+
+    def _distance_from_vehicle(self, key: TileKey) -> float:
+        """Return the metres from the vehicle to the nearest part of a square of the local frame."""
+        side = TILE_SIZE * self.resolution
+        dx = abs((key[0] + 0.5) * side - self.vehicle[0]) - side / 2
+        dy = abs((key[1] + 0.5) * side - self.vehicle[1]) - side / 2
+        return math.hypot(max(dx, 0.0), max(dy, 0.0))
 
     def _footprints(self, rows: list[SubmapRow], correction: Transform) -> list[tuple[TileKey, ...]]:
         """Return the tiles that the box around each submap reaches, when this correction places it."""

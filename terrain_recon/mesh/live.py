@@ -30,8 +30,10 @@ from terrain_recon.mesh.triangulation import Mesh
 
 _RESELECT_AFTER = 0.4  # The level of detail is chosen anew when the vehicle has gone this many tile sides.
 _AT_REST_AFTER = 1.0  # s with no change to the map, after which no job is held back.
+_GROUND_ALONE = 0.5  # s after the first step, in which the ground fills in fastest and the structure waits.
 _USUAL_SHARE = 0.19  # While the map changes, background jobs get what the others leave of this share of a step's time.
 _LEAST_BACKGROUND_SHARE = 0.05  # They get this share however little is left.
+_FIRST_JOB_TIME = 0.003  # s that an urgent job is expected to take, until some have been timed.
 _LEAST_WORK = 0.005  # s that a large node gets in any step, so that it is finished in the end.
 _REPEAT_AFTER = 10.0  # s after which a marker may be sent again, since viewers drop markers without saying so.
 _REPEAT_SHARE = 0.1  # of the bandwidth
@@ -58,9 +60,10 @@ class LiveMesh:
         self._checked_at: dict[TileKey, float] = {}  # When each tile that is shown in full was last read again.
         self._unfinished: set[MeshJob] = set()  # These ran out of time, and go on from the tiles that they began with.
         self._center: TilePoint = (math.inf, math.inf)  # Where the vehicle was when the nodes were last selected.
-        self._foreground_time = 0.0  # The processor time that the last step spent on urgent jobs and rebuilds.
+        self._job_time = _FIRST_JOB_TIME  # The processor time that an urgent job or a rebuild took lately.
         self._may_refine = True
         self._now = -math.inf
+        self._began_at = math.inf
         self._changed_at = -math.inf
         self._next_repeat = -math.inf
 
@@ -121,6 +124,7 @@ class LiveMesh:
         center = (position[0] / side, position[1] / side)
         self._tiles.source = graph
         self._now = now
+        self._began_at = min(self._began_at, now)
         # The whole map is new at the first step, whose message must not wait for distant work.
         if changes.flips_by_tile or math.isinf(self._changed_at):
             self._changed_at = now
@@ -176,20 +180,22 @@ class LiveMesh:
         the vehicle drives, so they get only a part. The first job of either sort runs in any case, so none starves.
         """
         deadline = start + work_time
-        background_time = max(_USUAL_SHARE * work_time - self._foreground_time, _LEAST_BACKGROUND_SHARE * work_time)
+        foreground_jobs = sum(map(self._is_foreground, self.queue))
+        spare_time = _USUAL_SHARE * work_time - foreground_jobs * self._job_time
+        background_time = max(spare_time, _LEAST_BACKGROUND_SHARE * work_time)
         if self._is_at_rest:
             background_time = work_time
-        self._foreground_time = 0.0
+        foreground_time = 0.0
         has_run: set[bool] = set()  # It holds `is_background` for the jobs so far.
         for job in self.queue.ready():
             if not self._has_bandwidth:
-                return
+                break
             if job.kind is JobKind.RESEND:  # It takes no time to speak of.
                 self._stream_of(job).markers.resend(job.node, self._now)
                 self.queue.discard(job)
                 continue
             began = time.thread_time()
-            is_background = not (self.queue.is_urgent(job) or job.kind is JobKind.REBUILD)
+            is_background = not self._is_foreground(job)
             job_deadline = min(deadline, began + background_time) if is_background else deadline
             if began >= job_deadline and is_background in has_run:
                 continue
@@ -201,7 +207,12 @@ class LiveMesh:
             if is_background:
                 background_time -= time.thread_time() - began
             else:
-                self._foreground_time += time.thread_time() - began
+                foreground_time += time.thread_time() - began
+        if foreground_jobs:
+            self._job_time = foreground_time / foreground_jobs
+
+    def _is_foreground(self, job: MeshJob) -> bool:
+        return self.queue.is_urgent(job) or job.kind is JobKind.REBUILD
 
     def _check(self, key: TileKey) -> None:
         """Read a tile again. Where something has appeared or gone in it, meshing it becomes urgent."""
@@ -209,7 +220,8 @@ class LiveMesh:
         for stream in self._streams:
             if stream.has_significant_change(key, self._settings):
                 self.queue.add_follow_up(stream.job(JobKind.MESH, QuadNode.holding(key)), _check_of(key))
-        self._checked_at[key] = self._now
+        if self._is_shown_in_full(key):  # A new tile's next scans add the most, so its next check is not held back.
+            self._checked_at[key] = self._now
         self.queue.discard(_check_of(key))
 
     def _mesh(self, job: MeshJob, deadline: float) -> None:
@@ -293,7 +305,7 @@ class LiveMesh:
         self._set_budgets(self.ground)
         if self._wants_structure and not self.structure:
             self._center = (math.inf, math.inf)
-            if self.ground.selection.is_within_budget:
+            if self.ground.selection.is_within_budget and self._now - self._began_at >= _GROUND_ALONE:
                 self.structure = MeshStream(StructureMesher(self._tiles), self._quadtree, self.queue)
         if self.structure:
             self._set_budgets(self.structure)

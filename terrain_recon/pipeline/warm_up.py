@@ -14,6 +14,7 @@ from terrain_recon.mapping.mapper import Mapper
 from terrain_recon.messages.decode import decode
 from terrain_recon.messages.encode import encode
 from terrain_recon.messages.types import Calibration, Cloud, Picture
+from terrain_recon.odometry.preintegration import preintegrate
 from terrain_recon.sensors.cameras.depth import depth_frame
 from terrain_recon.sensors.cameras.lens import View, view_of
 from terrain_recon.sensors.cameras.registration import registered_image
@@ -46,7 +47,9 @@ def warm_up_kernels(layers: tuple[LayerSettings, ...] = ()) -> None:
         image = ImageReading(channel, 0, Transform.from_euler((0, 0, 0), roll=np.pi), view.lens, colors[..., 0])
         mapper.fusion.layers.fuse([image, ProbeReading(channel, 0, np.zeros(3), 1.0, 1.0)])
     _compose_two_levels(mapper.atlas)
+    _map_a_ditch(settings)
     _map_height_maps_alone(settings)
+    preintegrate(np.arange(2.0), np.zeros((2, 3)), np.zeros((2, 3)), 0.0, 1.0)
 
 
 def _posed(content: PointFrame | HeightFrame, stamp: int = 0, x: float = 0.0) -> PosedFrame:
@@ -62,6 +65,17 @@ def _compose_two_levels(atlas: Atlas) -> None:
         atlas.add(submap, bridge)
     read_region(atlas.graph.at_level(2.0), -32, -32, 64, 64, fill=True)
     merge_submaps(atlas, {bridge: 0})
+
+
+def _map_a_ditch(settings: Settings) -> None:
+    """Fuse a lidar's rings on ground that falls away at 3 m, and read the possible drops that this leaves."""
+    elevations, azimuths = np.radians(np.mgrid[-40:-10:31j, -180:179:360j]).reshape(2, -1)
+    runs = -1 / np.tan(elevations)
+    depths = np.where(runs > 3, 2, 1)
+    points = np.column_stack([runs * np.cos(azimuths), runs * np.sin(azimuths), -np.ones(len(runs))]) * depths[:, None]
+    mapper = Mapper(settings)
+    mapper.integrate(_posed(PointFrame(Cloud(0, "", points.astype(np.float32)), RangeModel(0.1, 20.0, 0.02, 0.0))))
+    read_region(mapper.atlas.graph, 0, 0, 1, 1)
 
 
 def _map_height_maps_alone(settings: Settings) -> None:
