@@ -32,7 +32,6 @@ class PlantedBox:
     top: NDArray[np.float64]
     first_seen: int  # the index of the first message that holds it
     mapped: int | None = None  # the index of the newest scan when the map first held it
-    shown_at: float | None = None  # s, on the monotonic clock
 
 
 def plant_boxes(messages: list[RawMessage], inputs: Inputs) -> list[PlantedBox]:

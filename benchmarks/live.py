@@ -1,22 +1,26 @@
-"""Measures the live mapper with its mesh subscribed: its share of a core, the delay of changes, and overload."""
+"""Measures the live mapper: its share of a core, the delay of changes to its mesh, and overload."""
 
 import dataclasses
 import statistics
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 from mesh_checks import rasterize
+from nav_msgs.msg import OccupancyGrid
 from numpy.typing import NDArray
 from ros_rig import Process, Rig, Screen, Shown, read_markers, wait_for
+from visualization_msgs.msg import MarkerArray
 
 from benchmarks.changes import NEAR, SQUARE_CELLS, PlantedBox, new_ground, plant_boxes
 from benchmarks.common import data_option, kitti_drive
 from benchmarks.trajectories import Array
+from terrain_recon.config.mapping import StereoSettings
 from terrain_recon.config.settings import Settings
 from terrain_recon.messages.encode import encode, serialized
 from terrain_recon.messages.inputs import Inputs
@@ -30,13 +34,24 @@ from terrain_recon.simulation.scenario import Leg, Scenario
 _LATE = 1.5  # s
 _SCAN_PERIOD = 0.1  # s
 _SETTLING = 5.0  # s after the last message
+_FIRST_100_SCANS = 10.3  # s of a KITTI drive
+_MESH = {"/terrain/mesh": MarkerArray}
+_COSTMAP = {"/terrain/costmap": OccupancyGrid}
+
+
+class Run(NamedTuple):
+    """What came of playing a drive to a mapper."""
+
+    sent: list[float]  # When each message was published, on the monotonic clock.
+    duration: float  # s
+    summary: str  # It gives the frames that were fused, and the mapper's share of a core.
 
 
 class RecordingScreen(Screen):
     """A subscriber that also keeps each message, with the time at which it came."""
 
-    def __init__(self, on_marker: Callable[[Shown], None]) -> None:
-        super().__init__(on_marker)
+    def __init__(self) -> None:
+        super().__init__()
         self.messages: list[tuple[float, bytes]] = []
 
     def receive(self, data: bytes) -> None:
@@ -50,11 +65,11 @@ def simulated_messages(seconds: float, speed: float, points: int) -> tuple[list[
     return list(drive), drive.inputs
 
 
-def kitti_messages(drive: Path) -> tuple[list[RawMessage], Inputs]:
-    """Return the messages and topics of a KITTI drive's first 100 scans."""
+def kitti_messages(drive: Path, settings: Settings, end_s: float | None = None) -> tuple[list[RawMessage], Inputs]:
+    """Return the messages and topics of a KITTI drive that these settings use, up to `end_s` seconds into it."""
     with open_recording(drive, print) as recording:
-        inputs = select_inputs(recording.topics, Settings())
-        return list(map(serialized, play(recording, inputs, end_s=10.3))), inputs
+        inputs = select_inputs(recording.topics, settings)
+        return list(map(serialized, play(recording, inputs, end_s=end_s))), inputs
 
 
 def processor_seconds(process: Process) -> float:
@@ -100,44 +115,67 @@ def shows_box(shown: Shown, box: PlantedBox) -> bool:
     return bool((np.abs(shown.points - (*away, box.top[2])) < (0.4, 0.4, 0.25)).all(axis=1).any())
 
 
-def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs, settling: float = _SETTLING) -> None:
-    """Play the messages at their own pace, and print what the mapper used and how late its changes were shown."""
-    boxes = plant_boxes(messages, inputs)
-    squares = new_ground(messages, inputs)
-    first_stamp = messages[0].received
+def box_delays(boxes: list[PlantedBox], sent: list[float], messages: list[tuple[float, bytes]]) -> list[float]:
+    """Return the time from the scan that maps each box to the first marker that shows it, for those that are shown."""
+    markers = [(arrival, shown) for arrival, data in messages for _, _, shown in read_markers(data)]
+    delays = []
+    for box in boxes:
+        arrivals = [arrival for arrival, shown in markers if arrival > sent[box.first_seen] and shows_box(shown, box)]
+        if arrivals and box.mapped:
+            delays.append(arrivals[0] - sent[box.mapped])
+    return delays
+
+
+def play_to_mapper(rig: Rig, messages: list[RawMessage], inputs: Inputs, settling: float) -> Run:
+    """Start a mapper that saves its map, play the messages at their own pace, and stop it `settling` seconds later."""
     # The run lasts to the end of the last scan's period. Poses may go on for longer.
     last_scan = max(raw.received for raw in messages if raw.topic in inputs.clouds)
-    duration = (last_scan - first_stamp) / SECOND + _SCAN_PERIOD
-    began = np.inf
-
-    def note_boxes(shown: Shown) -> None:
-        now = time.monotonic()
-        for box in boxes:
-            is_planted = now - began > (messages[box.first_seen].received - first_stamp) / SECOND
-            if box.shown_at is None and is_planted and shows_box(shown, box):
-                box.shown_at = now
-
-    screen = RecordingScreen(note_boxes)
-    with tempfile.TemporaryDirectory() as scratch, Rig() as rig:
+    duration = (last_scan - messages[0].received) / SECOND + _SCAN_PERIOD
+    with tempfile.TemporaryDirectory() as scratch:
         mapper = rig.start("terrain_mapper", {"node.output": Path(scratch) / "live.terrain"}).wait_for_log("Ready")
-        rig.watch(screen=screen)
         rig.advertise(messages)
         rig.wait_for_subscribers()
-        usage = [(processor_seconds(mapper), screen.bytes)]
-        began = time.monotonic()
-        timer = threading.Timer(duration, lambda: usage.append((processor_seconds(mapper), screen.bytes)))
+        used = [processor_seconds(mapper)]
+        timer = threading.Timer(duration, lambda: used.append(processor_seconds(mapper)))
         timer.start()
         sent = rig.play(messages)
         time.sleep(settling)
         timer.join()
-        wait_for(lambda: screen.messages)
-        fused = rig.figure("frames.fused")
-        received = rig.figure("frames.received")
+        frames = f"{rig.figure('frames.fused'):.0f} of {rig.figure('frames.received'):.0f} frames"
         mapper.stop()
+    return Run(sent, duration, f"fused {frames} on {(used[1] - used[0]) / duration:.0%} of a core")
 
-    share, bandwidth = np.subtract(usage[1], usage[0]) / duration
+
+def measure_load(name: str, messages: list[RawMessage], inputs: Inputs, settling: float = _SETTLING) -> None:
+    """Print the mapper's share of a core with no subscriber, and with the mesh, the costmap and both subscribed."""
+    print(f"Live, {name} at 10 Hz, saving:")
+    choices: Mapping[str, Mapping[str, Any]] = {
+        "nothing": {},
+        "the mesh": _MESH,
+        "the costmap": _COSTMAP,
+        "the mesh and the costmap": _MESH | _COSTMAP,
+    }
+    for label, topics in choices.items():
+        with Rig() as rig:
+            for topic, message_type in topics.items():
+                rig.node.create_subscription(message_type, topic, lambda _: None, 100, raw=True)
+            print(f"  with {label} subscribed, {play_to_mapper(rig, messages, inputs, settling).summary}")
+
+
+def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs, settling: float = _SETTLING) -> None:
+    """Play the messages at their own pace, and print what the mapper used and how late its changes were shown."""
+    boxes = plant_boxes(messages, inputs)
+    squares = new_ground(messages, inputs)
+    screen = RecordingScreen()
+    with Rig() as rig:
+        rig.watch(screen=screen)
+        run = play_to_mapper(rig, messages, inputs, settling)
+        wait_for(lambda: screen.messages)
+
+    sent = run.sent
+    bandwidth = sum(len(data) for arrival, data in screen.messages if arrival < sent[0] + run.duration) / run.duration
     print(f"Live, {name} at 10 Hz with the camera, saving, and the mesh subscribed:")
-    print(f"  fused {fused:.0f} of {received:.0f} frames on {share:.0%} of a core")
+    print(f"  {run.summary}")
     print(f"  mesh: {bandwidth / 1e6:.1f} MB/s, at most {screen.most_triangles} triangles")
     ground = ground_delays(np.array(list(squares)), np.array(sent)[list(squares.values())], screen.messages)
     median, p99 = np.percentile(ground, (50, 99), method="higher")
@@ -145,7 +183,7 @@ def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs, settlin
         f"  new ground within {NEAR:.0f} m: median {median:.2f} s, p99 {p99:.2f} s; of {len(ground)} squares, "
         f"{np.count_nonzero(ground > _LATE)} took over {_LATE} s, {np.count_nonzero(np.isinf(ground))} of them for ever"
     )
-    delays = [box.shown_at - sent[box.mapped] for box in boxes if box.shown_at and box.mapped]
+    delays = box_delays(boxes, sent, screen.messages)
     if delays:
         print(
             f"  from publishing the scan that changes the map to the marker: median {statistics.median(delays):.2f} s, "
@@ -196,8 +234,11 @@ def _restamped(raw: RawMessage, stamp: int) -> RawMessage:
 
 def main(kitti: Path | None = None) -> None:
     if kitti:
-        measure_drive("KITTI", *kitti_messages(kitti))
+        one_camera = Settings(stereo=StereoSettings(with_laser=False))
+        measure_load("KITTI with the laser and one camera", *kitti_messages(kitti, one_camera))
+        measure_drive("KITTI", *kitti_messages(kitti, Settings(), _FIRST_100_SCANS))
     else:
+        measure_load("simulated scans with a camera", *simulated_messages(10, speed=5, points=165_000))
         measure_drive("simulated scans", *simulated_messages(10, speed=5, points=165_000))
     measure_drive("simulated scans at 12 m/s", *simulated_messages(15, speed=12, points=64_000))
     for rate in (30, 120):

@@ -1,6 +1,7 @@
 """Snapshots of the tiles stay as they were, say what changed between them, and share the rest."""
 
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from made_maps import make_atlas, make_submaps
 
 from terrain_recon.geometry.transform import Transform
+from terrain_recon.map import composed_graph
 from terrain_recon.map.atlas import Atlas
 from terrain_recon.map.copy_on_write import TileIndex
 from terrain_recon.map.lock import MapLock
@@ -74,6 +76,26 @@ def test_a_lag_delays_changes_to_an_active_submap_but_never_a_new_one():
     assert atlas.graph.snapshot(lag=1e6).changes_since(first).flips_by_tile == {}
     atlas.touch({(0, 0): 4})
     assert atlas.graph.snapshot().changes_since(first).flips_by_tile == {(0, 0): 7}
+
+
+def test_distant_submaps_lag_longer_than_near_ones_and_are_copied_together(monkeypatch):
+    atlas = Atlas(0.1, 2.0)
+    near, far, other = (1, 0), (5, 0), (0, -6)
+
+    def changed_at(now, touched=()):
+        monkeypatch.setattr(composed_graph, "time", SimpleNamespace(monotonic=lambda: now))
+        atlas.touch(dict.fromkeys(touched, 1))
+        snapshots.append(atlas.graph.snapshot(lag=0.05))
+        return set(snapshots[-1].changes_since(snapshots[-2]).flips_by_tile)
+
+    snapshots = [atlas.graph.snapshot()]
+    for key in (near, far, other):
+        atlas.activate(key, 0.0)
+    assert changed_at(0.0) == {near, far, other}
+    assert changed_at(0.1, touched=[near, far]) == set()
+    assert changed_at(0.2) == {near}
+    assert changed_at(0.9, touched=[other]) == set()
+    assert changed_at(1.0) == {far, other}
 
 
 def test_a_snapshot_takes_no_more_memory_in_a_larger_map():

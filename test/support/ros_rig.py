@@ -102,10 +102,9 @@ def read_markers(data: bytes) -> Iterator[tuple[tuple[str, int], int, Shown]]:
 class Screen:
     """What RViz would show of a MarkerArray topic."""
 
-    def __init__(self, on_marker: Callable[[Shown], None] = lambda shown: None) -> None:
+    def __init__(self) -> None:
         self.markers: dict[tuple[str, int], Shown] = {}
         self.bytes = self.most_triangles = 0
-        self._on_marker = on_marker
 
     @property
     def triangles(self) -> int:
@@ -120,7 +119,6 @@ class Screen:
                 markers.pop(key, None)
             else:
                 markers[key] = Shown(shown.frame, *(a.copy() for a in (shown.position, shown.points, shown.colors)))
-                self._on_marker(shown)
         self.markers = markers
         self.bytes += len(data)
         self.most_triangles = max(self.most_triangles, self.triangles)
