@@ -156,7 +156,10 @@ def _raise_to_far_drops(
     distances: Grid,
     steps: Grid,
 ) -> None:
-    """Go on to the first known cell within `gap`, from each cell for which `_raise_to_near_drops` found none."""
+    """Go on to the first known cell within `gap`, from each cell for which `_raise_to_near_drops` found none.
+
+    `steepest` is in metres for each step of the ray, and `distances` is scratch space.
+    """
     dy, dx, offset = ray
     east, north = rises
     here = height[at:]

@@ -64,9 +64,9 @@ def fill_gaps(
             steps = steps_to_known(given, row, min(row + _BAND_ROWS, last), reach)
         _find_shortest_gaps(steps, row_in_band, reach, axes, lengths)
         for column in range(reach, height.shape[1] - reach):
-            if (axes[column] < 0) | (given[row, column] == given[row, column]):  # The second holds unless it is NaN.
+            if axes[column] < 0 or not np.isnan(given[row, column]):
                 continue
-            axis = np.uint8(axes[column])
+            axis = int(axes[column])
             dy = _ROW_STEPS[axis]
             dx = _COLUMN_STEPS[axis]
             ahead, behind = steps_along(steps, axis, row_in_band, column)
@@ -92,11 +92,14 @@ def fill_gaps(
 def _find_shortest_gaps(
     steps: NDArray[np.uint8], row: int, reach: int, axes: NDArray[np.float32], lengths: NDArray[np.float32]
 ) -> None:
-    """Give each cell of a row of `steps` the axis and the length of its shortest gap. With none in reach, it is -1."""
+    """Give each cell of a row of `steps` the axis and the length of its shortest gap.
+
+    The axis is -1 where no gap is within `reach`. It is a float like the length, so that both are vectorised alike.
+    """
     for column in range(len(axes)):
         axes[column] = -1
         lengths[column] = reach + 1.01
-    for axis, (dy, dx) in enumerate(AXES):
+    for axis, (dy, dx) in enumerate(AXES):  # Lengths are shaved a little, so that the first of equal gaps wins.
         stride = np.float32(1.414 if dy and dx else 1.0)
         for column in range(len(axes)):
             length = (np.float32(steps[axis, 0, row, column]) + np.float32(steps[axis, 1, row, column])) * stride
