@@ -5,9 +5,9 @@ import statistics
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -35,8 +35,7 @@ _LATE = 1.5  # s
 _SCAN_PERIOD = 0.1  # s
 _SETTLING = 5.0  # s after the last message
 _FIRST_100_SCANS = 10.3  # s of a KITTI drive
-_MESH = {"/terrain/mesh": MarkerArray}
-_COSTMAP = {"/terrain/costmap": OccupancyGrid}
+_TYPES = {"mesh": MarkerArray, "costmap": OccupancyGrid}
 
 
 class Run(NamedTuple):
@@ -146,20 +145,15 @@ def play_to_mapper(rig: Rig, messages: list[RawMessage], inputs: Inputs, settlin
     return Run(sent, duration, f"fused {frames} on {(used[1] - used[0]) / duration:.0%} of a core")
 
 
-def measure_load(name: str, messages: list[RawMessage], inputs: Inputs, settling: float = _SETTLING) -> None:
-    """Print the mapper's share of a core with no subscriber, and with the mesh, the costmap and both subscribed."""
-    print(f"Live, {name} at 10 Hz, saving:")
-    choices: Mapping[str, Mapping[str, Any]] = {
-        "nothing": {},
-        "the mesh": _MESH,
-        "the costmap": _COSTMAP,
-        "the mesh and the costmap": _MESH | _COSTMAP,
-    }
-    for label, topics in choices.items():
-        with Rig() as rig:
-            for topic, message_type in topics.items():
-                rig.node.create_subscription(message_type, topic, lambda _: None, 100, raw=True)
-            print(f"  with {label} subscribed, {play_to_mapper(rig, messages, inputs, settling).summary}")
+def measure_load(
+    name: str, messages: list[RawMessage], inputs: Inputs, topics: Sequence[str], settling: float = _SETTLING
+) -> None:
+    """Print the mapper's share of a core while these of its topics are subscribed."""
+    with Rig() as rig:
+        for topic in topics:
+            rig.node.create_subscription(_TYPES[topic], f"/terrain/{topic}", lambda _: None, 100, raw=True)
+        run = play_to_mapper(rig, messages, inputs, settling)
+    print(f"Live, {name} at 10 Hz, saving, with {' and '.join(topics) or 'nothing'} subscribed: {run.summary}")
 
 
 def measure_drive(name: str, messages: list[RawMessage], inputs: Inputs, settling: float = _SETTLING) -> None:
@@ -234,12 +228,17 @@ def _restamped(raw: RawMessage, stamp: int) -> RawMessage:
 
 def main(kitti: Path | None = None) -> None:
     if kitti:
-        one_camera = Settings(stereo=StereoSettings(with_laser=False))
-        measure_load("KITTI with the laser and one camera", *kitti_messages(kitti, one_camera))
+        name = "KITTI with the laser and one camera"
+        messages, inputs = kitti_messages(kitti, Settings(stereo=StereoSettings(with_laser=False)))
+    else:
+        name = "simulated scans"
+        messages, inputs = simulated_messages(10, speed=5, points=165_000)
+    for topics in ((), ("mesh",), ("costmap",), ("mesh", "costmap")):
+        measure_load(name, messages, inputs, topics)
+    if kitti:
         measure_drive("KITTI", *kitti_messages(kitti, Settings(), _FIRST_100_SCANS))
     else:
-        measure_load("simulated scans with a camera", *simulated_messages(10, speed=5, points=165_000))
-        measure_drive("simulated scans", *simulated_messages(10, speed=5, points=165_000))
+        measure_drive(name, messages, inputs)
     measure_drive("simulated scans at 12 m/s", *simulated_messages(15, speed=12, points=64_000))
     for rate in (30, 120):
         measure_overload(rate)

@@ -96,11 +96,9 @@ def test_live(capsys):
     from benchmarks import live
 
     live.measure_drive("a short drive", *live.simulated_messages(4.2, speed=5, points=16_000), settling=1)
-    live.measure_load("a short drive", *live.simulated_messages(0.5, speed=5, points=16_000), settling=0)
+    live.measure_load("a short drive", *live.simulated_messages(0.5, speed=5, points=16_000), ["costmap"], settling=0)
     live.measure_overload(30, seconds=0.5, points=16_000, settling=0)
-    assert re.search(
-        r"new ground within.*the mesh and the costmap subscribed.*Overload", capsys.readouterr().out, re.DOTALL
-    )
+    assert re.search(r"new ground within.*with costmap subscribed.*Overload", capsys.readouterr().out, re.DOTALL)
 
 
 def test_markers(capsys):
