@@ -41,7 +41,7 @@ _REAL: dict[str, tuple[Aiding, ...]] = {
     "nclt": ("wheels", "imu"),
     "kitti00": ("none",),
     "kitti0005": ("none",),
-    "orchard": ("wheels", "own"),
+    "orchard": ("wheels", "own", "imu"),
     "stereo1": ("none", "own"),
     "stereo2": ("none", "own"),
     "kitchen": ("none", "own"),

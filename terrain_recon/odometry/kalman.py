@@ -86,6 +86,8 @@ class FilterState:
         kick = np.zeros((SIZE, 6))
         kick[POSE] = np.eye(6)
         kick[TWIST] = np.eye(6) / max(seconds, 0.05)
+        # A surprising tilt may be the local map's and not the body's, and gravity then turns with it.
+        kick[GRAVITY_VECTOR, ROTATION] = -skew(self.gravity)
         spread = (kick * extra) @ kick.T
         # The pose may also have slipped without a lasting change of the velocity.
         return replace(self, covariance=self.covariance + (spread + np.diag(spread.diagonal())) / 2)

@@ -80,6 +80,7 @@ def predict(state: FilterState, seconds: float, imu: ImuReadings | None, acceler
         _add_white_acceleration(transition, noise, ROTATION, ANGULAR_VELOCITY, accelerations[3:], spans)
     if imu and motion and imu.forces is not None:
         _add_white_acceleration(transition, noise, POSITION, VELOCITY, np.full(3, force_density), seconds)
+        transition[POSITION, VELOCITY] = _EYE * seconds  # With an IMU, the velocity holds however long the step is.
         lever = skew(pose.rotation @ imu.position)
         transition[POSITION, ROTATION] = lever - skew(rotation @ (motion.position + imu.position))
         transition[POSITION, BIASES] = rotation @ motion.by_biases[:3] + lever @ transition[ROTATION, BIASES]
@@ -91,9 +92,11 @@ def predict(state: FilterState, seconds: float, imu: ImuReadings | None, acceler
         transition[VELOCITY, GRAVITY_VECTOR] = across * seconds
     else:
         _add_white_acceleration(transition, noise, POSITION, VELOCITY, accelerations[:3], seconds)
-    # The local map tilts slowly as it is renewed, and gravity turns in it.
-    travelled = math.dist(pose.translation, state.pose.translation)
-    noise[GRAVITY_VECTOR, GRAVITY_VECTOR] = _EYE * (GRAVITY * PARAMETERS.least_drift[1]) ** 2 * travelled
+    # The local map tilts as it is renewed. No IMU senses that, and the pose and gravity turn together in the map.
+    by_tilt = np.zeros((SIZE, 2))
+    by_tilt[ROTATION] = _EYE[:, :2]
+    by_tilt[GRAVITY_VECTOR] = -skew(state.gravity)[:, :2]
+    noise += by_tilt @ by_tilt.T * (PARAMETERS.map_tilt**2 * math.dist(pose.translation, state.pose.translation))
     covariance = transition @ state.covariance @ transition.T + noise
     return replace(state, pose=orthonormalized(pose), twist=twist, covariance=covariance)
 

@@ -66,21 +66,22 @@ def test_the_derivatives_by_the_biases_are_right():
     assert base.by_biases == pytest.approx(derivatives(motion, 6), abs=1e-4)
 
 
-def test_the_covariance_follows_the_derivatives_of_the_imu_s_motion():
+@pytest.mark.parametrize("seconds", [0.4, 3.0])
+def test_the_covariance_follows_the_derivatives_of_the_imu_s_motion(seconds):
     quiet = np.zeros(6)
-    base = predict(STATE, 0.4, IMU, quiet)
+    base = predict(STATE, seconds, IMU, quiet)
 
     def outcome(error):
-        found = predict(changed(STATE, error), 0.4, IMU, quiet)
+        found = predict(changed(STATE, error), seconds, IMU, quiet)
         return np.concatenate([pose_difference(base.pose, found.pose), found.twist[:3]])
 
     transition = derivatives(outcome)
     spread = np.random.default_rng(0).normal(size=(SIZE, SIZE))
     spread[kalman.GRAVITY_VECTOR.stop - 1] = 0  # The size of gravity is known.
     covariance = spread @ spread.T
-    added = predict(replace(STATE, covariance=0 * covariance), 0.4, IMU, quiet).covariance
-    carried = predict(replace(STATE, covariance=covariance), 0.4, IMU, quiet).covariance - added
-    assert carried[:9, :9] == pytest.approx(transition @ covariance @ transition.T, abs=0.05)
+    added = predict(replace(STATE, covariance=0 * covariance), seconds, IMU, quiet).covariance
+    carried = predict(replace(STATE, covariance=covariance), seconds, IMU, quiet).covariance - added
+    assert carried[:9, :9] == pytest.approx(transition @ covariance @ transition.T, abs=0.05, rel=0.002)
 
 
 def test_integrating_backwards_returns_to_the_start():
@@ -117,3 +118,25 @@ def test_an_attitude_turns_gravity_towards_it():
     up = so3_exp(np.array([0.02, 0, 0])) @ [0, 0, 1]
     state = kalman.update_with_vertical(replace(STATE, covariance=covariance), up @ POSE.rotation, 0.001)
     assert -state.gravity / 9.81 == pytest.approx(up, abs=1e-4)
+
+
+def test_a_local_map_that_bends_does_not_turn_gravity_into_acceleration():
+    level = ImuReadings(TIMES, np.zeros((len(TIMES), 3)), np.tile([0, 0, 9.81], (len(TIMES), 1)), np.zeros(3))
+    pose = Transform.identity()
+    twist = np.array([1.25, 0, 0, 0, 0, 0])
+    state = FilterState(pose, twist, np.zeros(6), STATE.gravity, pose, twist, np.eye(SIZE) * 1e-8)
+    information = np.diag(np.repeat([0.03, 0.002], 3) ** -2.0)
+    for _ in range(80):  # In 40 m of level ground, the scans pitch the map by 2.3°.
+        pose = pose @ Transform.from_euler((0.5, 0, 0), pitch=0.0005)
+        predicted = predict(state, 0.4, level, np.zeros(6))
+        state = kalman.update_with_pose(predicted, PoseMeasurement(pose, information, np.zeros(6)))
+    assert state.pose.translation == pytest.approx(pose.translation, abs=0.03)
+    assert state.gravity @ pose.rotation == pytest.approx([0, 0, -9.81], abs=0.05)
+
+
+def test_gravity_may_turn_with_a_surprising_tilt():
+    certain = replace(STATE, covariance=np.eye(SIZE) * 1e-10)
+    surprise = np.array([0, 0, 0, 0, 0.02, 0])
+    widened = certain.inflated_for(surprise, np.full(6, 1e-8), 0.1)
+    state = kalman.update_with_pose(widened, PoseMeasurement(perturbed(POSE, surprise), np.eye(6) * 1e8, np.zeros(6)))
+    assert state.gravity[0] == pytest.approx(-9.81 * 0.02 / 2, rel=0.05)
