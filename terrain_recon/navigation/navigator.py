@@ -24,7 +24,7 @@ from terrain_recon.navigation.poses.sources import GnssSource, PoseSource, Sourc
 from terrain_recon.navigation.sample import Placement, PoseSample, Unplaced, corrected_pose
 from terrain_recon.navigation.tf.mounting import Mounting
 from terrain_recon.navigation.tf.poses import TfPoses
-from terrain_recon.navigation.tf.tree import MAX_FRAMES, WORLD_FRAMES, FrameTree, StaticLink, is_named
+from terrain_recon.navigation.tf.tree import MAX_FRAMES, WORLD_FRAMES, FrameRoute, FrameTree, StaticLink, is_named
 from terrain_recon.runtime.state_codec import decode, encode
 
 _MAX_WARNINGS = 200
@@ -206,16 +206,16 @@ class Navigator:
         if isinstance(poses, Unplaced):
             return poses
         body, sensed = poses
-        source = self._source
-        tree = self._tree
-        world = source.frame or "map"
-        to_body = tree.route(source.body, frame)
-        to_world = tree.route(world, frame) if self.has_poses and not (to_body and to_body.is_fixed) else None
-        if to_world and to_world.is_fixed:
+        if to_world := self._fixed_route_to_world(frame):
             # Such points were placed with the sensed pose, so they take the same correction as the body.
             return Placement(body @ sensed().inverse() @ to_world.at(stamp), body)
-        mount = self._mounting.find(source.body, frame, stamp, force, nameless=not source.child_frame)
-        return mount if isinstance(mount, Unplaced) else Placement(body @ mount, body)
+        return self._on_body(body, frame, stamp, force)
+
+    def locate_without_pose(self, frame: str, stamp: int, force: bool = False) -> Placement | Unplaced:
+        """Return where `frame` was on a body at the origin, for a stamp that the poses do not cover."""
+        if self._fixed_route_to_world(frame):
+            return Unplaced("no_pose", self.why_no_pose(stamp))
+        return self._on_body(Transform.identity(), frame, stamp, force)
 
     def learn_from_odometry(self, heading_bias: float | None, imu_clock_offset: float) -> None:
         """Take in the bias of the heading that the scans show, if they do, and how late the IMU's stamps are."""
@@ -327,6 +327,18 @@ class Navigator:
             for sample in samples:
                 self._watch(sample)
         return map(self._history.in_map, samples)  # This is lazy, as a trajectory gives millions at once.
+
+    def _fixed_route_to_world(self, frame: str) -> FrameRoute | None:
+        """Return the route from a frame to that of the poses, if it stands still in the world and not on the body."""
+        to_body = self._tree.route(self._source.body, frame)
+        if not self.has_poses or (to_body and to_body.is_fixed):
+            return None
+        to_world = self._tree.route(self._source.frame or "map", frame)
+        return to_world if to_world and to_world.is_fixed else None
+
+    def _on_body(self, body: Transform, frame: str, stamp: int, force: bool) -> Placement | Unplaced:
+        mount = self._mounting.find(self._source.body, frame, stamp, force, nameless=not self._source.child_frame)
+        return mount if isinstance(mount, Unplaced) else Placement(body @ mount, body)
 
     def _body_at(self, frame: str, stamp: int, force: bool) -> tuple[Transform, Callable[[], Transform]] | Unplaced:
         """Return given_from_body at a stamp, and a function for the same pose before heading correction."""

@@ -43,6 +43,14 @@ class FilterStep:
     lost: bool = False
     conflict_m: float = 0.0  # m by which the scan contradicts the given step, where nothing can say which is right
 
+    @property
+    def is_fixed_by_scan(self) -> bool:
+        """Whether the scan alone gave the horizontal position, to within the loose prior of registration."""
+        if self.scan_measurement is None:
+            return False
+        variances = np.linalg.inv(self.scan_measurement.information + np.eye(6)).diagonal()
+        return bool(variances[:2].max() < PARAMETERS.loose_prior**2)
+
 
 class Estimator:
     """Takes the filter from the last frame to this one. It changes neither the track nor the local map."""

@@ -31,6 +31,7 @@ from terrain_recon.sensors.frames import Drop, HeightFrame, PosedFrame
 _LOST_HINT = (
     "A scan fits nowhere on the map, and there are no poses to go by; check the sensor's view, or record odometry too."
 )
+_GAP_WARNING = "The poses have a gap, so the scans alone are tracked through it, and get no colours. {why}"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class _Update:
     hindsight: Hindsight | None
     travelled: float = 0.0
     clears_map: bool = True
+    is_fixed_by_scan: bool = False
     seen: VisualMotion | None = None
 
 
@@ -76,6 +78,7 @@ class Odometry:
         self._learnt: Hindsight | None = None
         self._hindsight: Hindsight | None = None
         self._track: Track | None = None
+        self._track_in_gap: Track | None = None  # It goes on from `_track` while the given poses are missing.
         self._map = LocalMap()
         self._cameras = Cameras()
         self._quality = QualityLog()
@@ -140,6 +143,8 @@ class Odometry:
 
     def begins_drive(self, frame: PosedFrame) -> bool:
         """Tell whether the track so far says nothing of this frame, as when a recording begins again."""
+        if frame.aiding.missing_pose:
+            return False
         if (track := self._track) is None or track.has_poses != frame.aiding.has_poses:
             return True
         return _is_another_drive(track.given, frame)
@@ -148,7 +153,12 @@ class Odometry:
         """Find the pose of a frame that carries its given poses. This changes no state."""
         middle = middle_of_sweep(frame)
         scan = self._sample(frame)
-        if self._track is None or self.begins_drive(frame):
+        given_pose = frame.body
+        if frame.aiding.missing_pose:
+            if (update := self._bridge_gap(frame, middle, scan)) is None:
+                return Drop("no_pose", frame.aiding.missing_pose)
+            given_pose = self.local_from_given.inverse() @ update.track.pose
+        elif self._track is None or self.begins_drive(frame):
             update = self._begin(frame, middle, scan)
             update = replace(update, seen=Cameras().track(frame))
         else:
@@ -160,7 +170,7 @@ class Odometry:
         sensor = update.track.sensors.get(frame.frame.topic)
         return OdometryEstimate(
             frame=replace(update.sweep.place_frame(frame), beam_elevation=sensor.elevation if sensor else 0.0),
-            given_pose=frame.body,
+            given_pose=given_pose,
             mid_sweep_pose=update.track.pose,
             points=update.points,
             place_camera=lambda given, stamp: update.sweep.place(given, stamp or frame.frame.stamp),
@@ -181,7 +191,12 @@ class Odometry:
             # The local map is in the filter's frame, so the points go in at the filter's pose.
             self._map.insert(update.points, update.track.state.pose, update.travelled)
         self._cameras.commit(estimate.frame.frame.topic, update.seen)
-        self._track = update.track
+        if why := estimate.frame.aiding.missing_pose:
+            self._track_in_gap = update.track
+            self._warn_once("gap", _GAP_WARNING.format(why=why))
+        else:
+            self._track = update.track
+            self._track_in_gap = None
         self.last_frame = estimate.frame
         self._hindsight = update.hindsight
         self._learnt = None
@@ -189,9 +204,8 @@ class Odometry:
         self._quality.add(replace(update.quality, distance=estimate.map_distance), self._warn)
         imu = update.track.imu
         for kind, text in (imu.repairs | {imu.fault: imu.fault}).items():
-            if text and kind not in self._warned and self.is_initialized:
-                self._warned.add(kind)
-                self._warn(text)
+            if text and self.is_initialized:
+                self._warn_once(kind, text)
 
     def count_drop(self, drop: Drop) -> None:
         """Enter a frame that `estimate` refused in the quality report."""
@@ -211,11 +225,17 @@ class Odometry:
     def restore(self, stored: dict[str, Any] | None) -> None:
         state = decode(_OdometryState, stored or {})
         self._track = state.track
+        self._track_in_gap = None
         self._map = LocalMap(state.local_map)
         self._cameras = Cameras()
         self._quality = state.quality
         self._inherited = (state.correction, state.corrected_at)
         self._hindsight = None
+
+    def _warn_once(self, kind: str, text: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            self._warn(text)
 
     def _sample(self, frame: PosedFrame) -> SampledScan:
         if self._is_locked.all() and isinstance(frame.frame.content, HeightFrame):
@@ -232,6 +252,21 @@ class Odometry:
         track, sweep, points, hindsight = begin_track(frame, middle, scan, local_from_given, may_level, learnt)
         quality = FrameQuality(frame.frame.stamp, track.pose.translation, track.has_poses, restarted=True)
         return _Update(track, sweep, scan, points, quality, hindsight)
+
+    def _bridge_gap(self, frame: PosedFrame, middle: StampedPose, scan: SampledScan) -> _Update | None:
+        """Track a frame in a gap of the given poses by its scan alone. Return None unless that fixes its pose.
+
+        The track with poses waits meanwhile, and later takes the whole gap as one step. So whatever happens in the gap,
+        accurate poses after it are still kept.
+        """
+        if self._track is None or not self.is_initialized:
+            return None
+        at_origin = StampedPose(self._track.given.stamp, Transform.identity())
+        last = self._track_in_gap or replace(self._track, has_poses=False, given=at_origin)
+        if not 0 <= middle.stamp - last.given.stamp < PARAMETERS.longest_coast * SECOND:
+            return None
+        update = self._follow(last, frame, middle, scan, None)
+        return update if update.is_fixed_by_scan else None
 
     def _follow(
         self, last: Track, frame: PosedFrame, middle: StampedPose, scan: SampledScan, seen: VisualMotion | None
@@ -271,7 +306,8 @@ class Odometry:
         hindsight = self._hindsight
         if hindsight and not hindsight.is_complete:
             hindsight = hindsight.after(track, is_restarted=gives_up)
-        return _Update(track, sweep, scan, points, quality, hindsight, travelled, clears_map=gives_up or was_skewed)
+        clears_map = gives_up or was_skewed
+        return _Update(track, sweep, scan, points, quality, hindsight, travelled, clears_map, step.is_fixed_by_scan)
 
 
 def _locked_axes(settings: Settings) -> NDArray[np.bool_]:

@@ -336,7 +336,7 @@ class Pipeline:
 
     def _make_stages(self, stored: MapReader | None, threaded: bool, with_state: bool = True) -> None:
         """Make the stages, with the stored map if there is one. If its state is damaged, they begin a new session."""
-        self._synchronizer = Synchronizer(self.settings, self._warn)
+        self._synchronizer = Synchronizer(self.settings, self._warn, keeps_pose_gaps=True)
         self._mapper = Mapper(self.settings, self._warn, threaded)
         self.atlas = self._mapper.atlas
         self.graph = self.atlas.graph

@@ -47,21 +47,23 @@ def fills_a_second(frame: Frame) -> bool:
     return frame.span is not None and 0.7 < frame.span[1] - frame.span[0] <= 1
 
 
-def place(frame: Frame, navigator: Navigator, force: bool) -> PosedFrame | Unplaced:
+def place(frame: Frame, navigator: Navigator, force: bool, missing_pose: str = "") -> PosedFrame | Unplaced:
     """Look up where the sensor and the body were at a frame's stamp, and the sensor during its sweep.
 
     The result is in the frame of the given poses, with the heading corrected; odometry later moves it to the local
-    frame. With `force`, no more poses or IMU readings are waited for.
+    frame. With `force`, no more poses or IMU readings are waited for. With a `missing_pose`, which says why the poses
+    do not cover this frame, the body stays at the origin.
     """
     began = time.perf_counter()
-    found = navigator.locate(frame.frame_id, frame.stamp, force)
+    locate = navigator.locate_without_pose if missing_pose else navigator.locate
+    found = locate(frame.frame_id, frame.stamp, force)
     if isinstance(found, Unplaced):
         return found
     sweep: Sweep = {}
     if frame.span:
         first, last = frame.span
         for moment in (last, (first + last) / 2, first):
-            then = navigator.locate(frame.frame_id, frame.stamp + round(moment * SECOND), force)
+            then = locate(frame.frame_id, frame.stamp + round(moment * SECOND), force)
             if isinstance(then, Placement):
                 sweep[moment] = then.sensor
             elif then.may_wait and moment == last:
@@ -69,6 +71,8 @@ def place(frame: Frame, navigator: Navigator, force: bool) -> PosedFrame | Unpla
     aiding = _aiding(frame, navigator, force)
     if isinstance(aiding, Unplaced):
         return aiding
+    if missing_pose:
+        aiding = aiding._replace(has_poses=False, missing_pose=missing_pose)
     frame.seconds += time.perf_counter() - began
     return PosedFrame(frame, found.sensor, found.body, sweep if len(sweep) > 1 else None, aiding)
 

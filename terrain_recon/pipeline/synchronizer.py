@@ -47,7 +47,8 @@ class Synchronizer:
     """Holds each frame until its poses have come. Waiting is measured in stamps, never by a clock.
 
     Every command and node feeds one. `on_pose` is called with each corrected pose once it is final. `retroactive` and
-    `watch` are passed on to the `Navigator`.
+    `watch` are passed on to the `Navigator`. If it `keeps_pose_gaps`, the scans in a gap of the poses are passed on
+    for odometry to track, and are not dropped.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Synchronizer:
         *,
         tally: Tally | None = None,
         retroactive: bool = True,
+        keeps_pose_gaps: bool = False,
         watch: Callable[[PoseSample], None] | None = None,
         on_pose: Callable[[StampedPose], object] | None = None,
     ) -> None:
@@ -70,6 +72,7 @@ class Synchronizer:
         )
         self.navigator = self._new_navigator(self.inputs.pose)
         self._settings = settings
+        self._keeps_pose_gaps = keeps_pose_gaps and settings.corrects_position
         self._on_pose = on_pose or (lambda pose: None)
         self._warn = warn
         self._assembler = FrameAssembler(settings, self.tally, self.check.report)
@@ -233,11 +236,12 @@ class Synchronizer:
             del self._waiting[0]
             if isinstance(outcome, PosedFrame):
                 self._last_placed = outcome.frame.stamp
-                self._cameras.attach(outcome.frame, self.tally.period(outcome.frame.topic))
-                self._attach_image(outcome)
-                self._examine(outcome)
                 self._attach_fix(outcome.frame)
-                self.layers.attach(outcome.frame, self.navigator)
+                if not outcome.aiding.missing_pose:  # Images and labels are placed by the given poses.
+                    self._cameras.attach(outcome.frame, self.tally.period(outcome.frame.topic))
+                    self._attach_image(outcome)
+                    self._examine(outcome)
+                    self.layers.attach(outcome.frame, self.navigator)
                 yield outcome
             else:
                 self._refuse(head.topic, outcome)
@@ -263,7 +267,16 @@ class Synchronizer:
             elif not force:
                 return Unplaced("no_pose", "The second frame has yet to come.", may_wait=True)
         head.follows = self._last_placed
-        return place(head, self.navigator, force)
+        placed = place(head, self.navigator, force)
+        if isinstance(placed, Unplaced) and placed.reason == "no_pose" and not placed.may_wait and self._goes_on(head):
+            return place(head, self.navigator, force, missing_pose=placed.hint)
+        return placed
+
+    def _goes_on(self, frame: Frame) -> bool:
+        """Tell whether a frame with no pose is a scan that follows on from the last one, so that it can be tracked."""
+        is_scan = frame.topic in (*self.inputs.clouds, *self.inputs.scans)
+        follows_on = frame.follows is not None and 0 <= frame.stamp - frame.follows < _SILENT
+        return self._keeps_pose_gaps and is_scan and follows_on
 
     def _refuse(self, topic: str, why: Unplaced | Drop) -> None:
         self.unplaced[topic] = why.hint

@@ -95,6 +95,7 @@ class Aiding(NamedTuple):
     has_poses: bool = True  # Without given poses, those of the frame stay at the origin.
     imu: ImuWindow | None = None
     heading_correction: float = 0.0  # rad that have been taken off the sensed heading
+    missing_pose: str = ""  # why this frame has no pose, if it lies in a gap of a drive's given poses
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Tracked:
         mounts = {"mounts.lidar": [*mount.translation, *mount.euler], "heading.correction": "never"}
         self.settings = Settings().updated(mounts | (settings or {}))
         self.warnings, self.poses, self.dropped = [], {}, []
-        self.front = Synchronizer(self.settings, self.warnings.append)
+        self.front = Synchronizer(self.settings, self.warnings.append, keeps_pose_gaps=True)
         self.front.use_inputs(Inputs(source, ("/tf",), **{"scans" if planar else "clouds": ("/points",)}))
         self.tracker = Odometry(self.settings, self.warnings.append)
         self.directions = beams(360, 1, elevations=(0, 0)) if planar else beams(200, 20, elevations=(-0.5, 0.2))
