@@ -40,7 +40,7 @@ class OdometryParameters(NamedTuple):
     # The local map
     map_memory: float = 40.0  # m of travel for which a cell is kept after it was last seen
     map_cells: int = 30_000  # at most
-    map_tilt: float = 0.0015  # rad for each √m, by which it may tilt against gravity as it is renewed
+    lidar_map_tilt: float = 0.0015  # rad for each √m; a slight error of the beams' elevation bends a lidar's map
 
     # Registration
     rounds: int = 10  # of matching, at most

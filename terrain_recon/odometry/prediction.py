@@ -55,10 +55,13 @@ class ImuReadings:
         return gyro, force
 
 
-def predict(state: FilterState, seconds: float, imu: ImuReadings | None, accelerations: Doubles) -> FilterState:
+def predict(
+    state: FilterState, seconds: float, imu: ImuReadings | None, accelerations: Doubles, map_tilt: float = 0.0
+) -> FilterState:
     """Advance the state to the present frame, which comes so many seconds after the last.
 
     `accelerations` are the variances that a second adds to each axis of the twist, where no IMU measures it.
+    `map_tilt` is the random walk of the local map's tilt, in radians for each √m.
     """
     state = state.cloned()
     transition = np.eye(SIZE)
@@ -96,7 +99,7 @@ def predict(state: FilterState, seconds: float, imu: ImuReadings | None, acceler
     by_tilt = np.zeros((SIZE, 2))
     by_tilt[ROTATION] = _EYE[:, :2]
     by_tilt[GRAVITY_VECTOR] = -skew(state.gravity)[:, :2]
-    noise += by_tilt @ by_tilt.T * (PARAMETERS.map_tilt**2 * math.dist(pose.translation, state.pose.translation))
+    noise += by_tilt @ by_tilt.T * (map_tilt**2 * math.dist(pose.translation, state.pose.translation))
     covariance = transition @ state.covariance @ transition.T + noise
     return replace(state, pose=orthonormalized(pose), twist=twist, covariance=covariance)
 

@@ -9,6 +9,7 @@ from terrain_recon.geometry.rotations import perturbed, pose_difference, so3_exp
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.odometry import kalman
 from terrain_recon.odometry.kalman import SIZE, FilterState, StepMeasurement
+from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.prediction import ImuReadings, pose_at, predict
 from terrain_recon.odometry.preintegration import preintegrate
 from terrain_recon.odometry.registration import PoseMeasurement
@@ -128,7 +129,7 @@ def test_a_local_map_that_bends_does_not_turn_gravity_into_acceleration():
     information = np.diag(np.repeat([0.03, 0.002], 3) ** -2.0)
     for _ in range(80):  # In 40 m of level ground, the scans pitch the map by 2.3°.
         pose = pose @ Transform.from_euler((0.5, 0, 0), pitch=0.0005)
-        predicted = predict(state, 0.4, level, np.zeros(6))
+        predicted = predict(state, 0.4, level, np.zeros(6), PARAMETERS.lidar_map_tilt)
         state = kalman.update_with_pose(predicted, PoseMeasurement(pose, information, np.zeros(6)))
     assert state.pose.translation == pytest.approx(pose.translation, abs=0.03)
     assert state.gravity @ pose.rotation == pytest.approx([0, 0, -9.81], abs=0.05)
