@@ -102,6 +102,8 @@ def main(folder: Path | None = None, rounds: int = ROUNDS) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch) / "map.terrain"
         build = partial(build_seconds, drive, output)
+        tiny = Path(scratch) / "tiny.terrain"  # The time for this map stands for the start-up of an output.
+        command_seconds("build", drive.folder, "-o", tiny, "--end", _TWO_SCANS)
         ours = {
             "build, laser alone": partial(build, *LASER_ALONE),
             "build, laser alone, two cores": partial(build, *LASER_ALONE, cores=2),
@@ -111,6 +113,8 @@ def main(folder: Path | None = None, rounds: int = ROUNDS) -> None:
             "export .glb": partial(command_seconds, "export", output, output.with_suffix(".glb")),
             "export .html": partial(command_seconds, "export", output, output.with_suffix(".html")),
             "render a still": partial(command_seconds, "render", output, "-o", output.with_suffix(".png")),
+            "export .html, of two scans": partial(command_seconds, "export", tiny, tiny.with_suffix(".html")),
+            "render a still, of two scans": partial(command_seconds, "render", tiny, "-o", tiny.with_suffix(".png")),
         }
         for job in ours.values():  # This compiles the kernels, if need be.
             job()

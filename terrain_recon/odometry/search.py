@@ -28,6 +28,8 @@ def find_pose(
     least = PARAMETERS.inlier_distance
     slack = (max(2 * sigmas[:3].max(), least), max(2 * sigmas[3:].max(), least / registration.arm))
     best = registration.solve(guess, slack)
+    if best.unsettled.any() and not is_sensed:  # After a quick turn, it may still be on its way.
+        best = registration.solve(best.pose, (norm(best.unsettled[:3]), norm(best.unsettled[3:])))
     starts = [
         (pose, slack)
         for pose in others
