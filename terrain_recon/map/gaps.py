@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from terrain_recon.runtime.intrinsics import unmasked
-from terrain_recon.runtime.jit import inlined, kernel, lean_kernel
+from terrain_recon.runtime.jit import inlined, kernel
 
 AXES = ((0, 1), (1, 0), (1, 1), (1, -1))  # The row and column steps of the four lines through a cell.
 _ROW_STEPS, _COLUMN_STEPS = np.array(AXES).T.copy()
@@ -55,18 +54,17 @@ def fill_gaps(
     """
     given = height.copy()
     rises = np.zeros(height.shape, np.float32)
-    axes = np.empty(height.shape[1], np.float32)
-    lengths = np.empty(height.shape[1], np.float32)
     last = height.shape[0] - reach
     for row in range(reach, last):
         row_in_band = (row - reach) % _BAND_ROWS
         if row_in_band == 0:
             steps = steps_to_known(given, row, min(row + _BAND_ROWS, last), reach)
-        _find_shortest_gaps(steps, row_in_band, reach, axes, lengths)
         for column in range(reach, height.shape[1] - reach):
-            if axes[column] < 0 or not np.isnan(given[row, column]):
+            if not np.isnan(given[row, column]):
                 continue
-            axis = int(axes[column])
+            axis, length = _shortest_gap(steps, row_in_band, column, reach)
+            if axis < 0:
+                continue
             dy = _ROW_STEPS[axis]
             dx = _COLUMN_STEPS[axis]
             ahead, behind = steps_along(steps, axis, row_in_band, column)
@@ -74,7 +72,7 @@ def fill_gaps(
             b = (np.uint32(row - behind * dy), np.uint32(column - behind * dx))
             share = ahead / (ahead + behind)  # The weight of b.
             rise = height[b] - height[a]
-            if abs(rise) > _MAX_FILL_SLOPE * lengths[column] * resolution:
+            if abs(rise) > _MAX_FILL_SLOPE * length * resolution:
                 share = 0.0 if rise > 0 else 1.0
             height[row, column] = height[a] + share * rise
             intensity[row, column] = intensity[a if share < 0.5 else b]
@@ -88,22 +86,15 @@ def fill_gaps(
     return rises
 
 
-@lean_kernel
-def _find_shortest_gaps(
-    steps: NDArray[np.uint8], row: int, reach: int, axes: NDArray[np.float32], lengths: NDArray[np.float32]
-) -> None:
-    """Give each cell of a row of `steps` the axis and the length of its shortest gap.
-
-    The axis is -1 where no gap is within `reach`. It is a float like the length, so that both are vectorised alike.
-    """
-    for column in range(len(axes)):
-        axes[column] = -1
-        lengths[column] = reach + 1.01
-    for axis, (dy, dx) in enumerate(AXES):  # Lengths are shaved a little, so that the first of equal gaps wins.
-        stride = np.float32(1.414 if dy and dx else 1.0)
-        for column in range(len(axes)):
-            length = (np.float32(steps[axis, 0, row, column]) + np.float32(steps[axis, 1, row, column])) * stride
-            shortest = lengths[column]
-            best = axes[column]
-            axes[column] = unmasked(np.float32(axis) if length <= shortest else best)
-            lengths[column] = unmasked(length - np.float32(0.01) if length <= shortest else shortest)
+@inlined
+def _shortest_gap(steps: NDArray[np.uint8], row: int, column: int, reach: int) -> tuple[int, float]:
+    """Return the axis and the length of the shortest gap through a cell. With none in reach, the axis is -1."""
+    best = -1
+    shortest = reach + 1.01
+    for axis in range(len(AXES)):
+        ahead, behind = steps_along(steps, axis, row, column)
+        length = (ahead + behind) * (1.414 if _ROW_STEPS[axis] and _COLUMN_STEPS[axis] else 1.0)
+        if length <= shortest:
+            best = axis
+            shortest = length - 0.01  # Of two equal gaps, the first is kept.
+    return best, shortest
