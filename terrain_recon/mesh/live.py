@@ -63,7 +63,7 @@ class LiveMesh:
         self._job_time = _FIRST_JOB_TIME  # The processor time that an urgent job or a rebuild took lately.
         self._may_refine = True
         self._now = -math.inf
-        self._began_at = math.inf
+        self._began_at = math.inf  # The time of the first step.
         self._changed_at = -math.inf
         self._next_repeat = -math.inf
 
@@ -220,7 +220,7 @@ class LiveMesh:
         for stream in self._streams:
             if stream.has_significant_change(key, self._settings):
                 self.queue.add_follow_up(stream.job(JobKind.MESH, QuadNode.holding(key)), _check_of(key))
-        if self._is_shown_in_full(key):  # A new tile's next scans add the most, so its next check is not held back.
+        if self._now > self._began_at:  # A map's first scans add the most, so the second step checks all again.
             self._checked_at[key] = self._now
         self.queue.discard(_check_of(key))
 
