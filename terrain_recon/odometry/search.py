@@ -27,8 +27,10 @@ def find_pose(
     """
     least = PARAMETERS.inlier_distance
     slack = (max(2 * sigmas[:3].max(), least), max(2 * sigmas[3:].max(), least / registration.arm))
+    # After a long gap, the guess is no likelier than any other start, so its fit gets no head start.
+    is_arbitrary = sigmas[:2].max() > PARAMETERS.arbitrary_guess
     best = registration.solve(guess, slack)
-    if best.unsettled.any() and not is_sensed:  # After a quick turn, it may still be on its way.
+    if best.unsettled.any() and not is_sensed and not is_arbitrary:  # After a quick turn, it may still be on its way.
         best = registration.solve(best.pose, (norm(best.unsettled[:3]), norm(best.unsettled[3:])))
     starts = [
         (pose, slack)
@@ -39,8 +41,6 @@ def find_pose(
     if best.is_contradicted or (is_poor and not is_sensed):
         wide = (PARAMETERS.search_spacing[0] / 2, PARAMETERS.search_spacing[1] / 2)
         starts += [(pose, wide) for pose in _starts_around(guess, sigmas)]
-    # After a long gap, the guess is no likelier than any other start, so its fit gets no head start.
-    is_arbitrary = sigmas[:2].max() > PARAMETERS.arbitrary_guess
     margin = 1.0 if is_arbitrary else PARAMETERS.clearly_better
     for start, start_slack in starts:
         found = registration.solve(start, start_slack)
