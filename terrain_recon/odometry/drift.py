@@ -50,11 +50,14 @@ class DriftModel:
     counted_variances: Doubles = field(default_factory=_zeros)  # the part of the pose's that is counted as drift
     accumulating_variances: Doubles = field(default_factory=_zeros)  # that the last step added to the drift
 
-    def updated(self, pose_variances: Doubles, renewed: Doubles, progress: float) -> "DriftModel":
-        """`renewed` is the share of the map that this step has replaced, along each axis that the scan measured."""
+    def updated(self, pose_variances: Doubles, repeating: Doubles, renewed: Doubles, progress: float) -> "DriftModel":
+        """Take in a step, of whose `pose_variances` the next scan will repeat a part, which must count only once.
+
+        `renewed` is the share of the map that this step has replaced, along each axis that the scan measured.
+        """
         counted = np.minimum(self.counted_variances * np.exp(-renewed), 4 * pose_variances)
         growth = np.maximum(pose_variances - counted, 0.0)
-        return DriftModel(np.minimum(counted + growth, _MOST_COUNTED), growth + _LEAST_DRIFT * progress)
+        return DriftModel(np.minimum(counted + growth, _MOST_COUNTED + repeating), growth + _LEAST_DRIFT * progress)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,8 @@ def correct_drift(
     measured = _measured_axes(step, axes)
     # `arm` is the points' typical range in metres. After that much travel, the local map in view is mostly new.
     renewed_share = measured * progress / step.fit.arm
-    drift = last.drift.updated(pose_variances, renewed_share, progress)
+    repeating = axes**2 @ step.fit.systematic_variances if step.scan_sigma < PARAMETERS.uncertain else np.zeros(6)
+    drift = last.drift.updated(pose_variances, repeating, renewed_share, progress)
     # An accumulating error stays in all later poses. A transient one is gone again with the next registration.
     unchecked = np.zeros(6)
     if last.has_poses and not step.saw_features:

@@ -44,12 +44,10 @@ class FilterStep:
     conflict_m: float = 0.0  # m by which the scan contradicts the given step, where nothing can say which is right
 
     @property
-    def is_fixed_by_scan(self) -> bool:
-        """Whether the scan alone gave the horizontal position, to within the loose prior of registration."""
-        if self.scan_measurement is None:
-            return False
-        variances = np.linalg.inv(self.scan_measurement.information + np.eye(6)).diagonal()
-        return bool(variances[:2].max() < PARAMETERS.loose_prior**2)
+    def scan_sigma(self) -> float:
+        """The standard deviation of the horizontal position by the scan alone. It is a metre where that is open."""
+        information = self.scan_measurement.information if self.scan_measurement else np.zeros((6, 6))
+        return float(np.sqrt(np.linalg.inv(information + np.eye(6)).diagonal()[:2].max()))
 
 
 class Estimator:

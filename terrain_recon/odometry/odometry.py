@@ -46,7 +46,7 @@ class _Update:
     hindsight: Hindsight | None
     travelled: float = 0.0
     clears_map: bool = True
-    is_fixed_by_scan: bool = False
+    scan_sigma: float = math.inf  # m
     seen: VisualMotion | None = None
 
 
@@ -266,7 +266,7 @@ class Odometry:
         if not 0 <= middle.stamp - last.given.stamp < PARAMETERS.longest_coast * SECOND:
             return None
         update = self._follow(last, frame, middle, scan, None)
-        return update if update.is_fixed_by_scan else None
+        return update if update.scan_sigma < PARAMETERS.loose_prior else None
 
     def _follow(
         self, last: Track, frame: PosedFrame, middle: StampedPose, scan: SampledScan, seen: VisualMotion | None
@@ -305,9 +305,9 @@ class Odometry:
         )
         hindsight = self._hindsight
         if hindsight and not hindsight.is_complete:
-            hindsight = hindsight.after(track, is_restarted=gives_up)
+            hindsight = hindsight.after(track, step.scan_sigma, is_restarted=gives_up)
         clears_map = gives_up or was_skewed
-        return _Update(track, sweep, scan, points, quality, hindsight, travelled, clears_map, step.is_fixed_by_scan)
+        return _Update(track, sweep, scan, points, quality, hindsight, travelled, clears_map, step.scan_sigma)
 
 
 def _locked_axes(settings: Settings) -> NDArray[np.bool_]:

@@ -134,10 +134,15 @@ class ScanFit:
             return PoseMeasurement(self.pose, np.zeros((6, 6)), np.zeros(6))
         weighted = self.derivatives * self.weights
         independent = PoseMeasurement(self.pose, weighted @ self.derivatives.T, weighted @ self.matches[RESIDUAL])
-        leverage = weighted * self.derivatives
+        return independent.with_noise(np.diag(self.systematic_variances + self.unsettled**2))
+
+    @cached_property
+    def systematic_variances(self) -> Doubles:
+        """The variances of the pose's error that all matches have in common, and that the next scan will repeat."""
+        leverage = self.derivatives**2 * self.weights
         residuals = leverage @ self.matches[RESIDUAL] ** 2 / (leverage.sum(axis=1) + 1e-30)
-        systematic = PARAMETERS.systematic_share**2 * np.maximum(residuals, PARAMETERS.surface.roughness**2)
-        return independent.with_noise(np.diag(systematic / _arcs(self.arm) ** 2 + self.unsettled**2))
+        squares = PARAMETERS.systematic_share**2 * np.maximum(residuals, PARAMETERS.surface.roughness**2)
+        return np.asarray(squares / _arcs(self.arm) ** 2)
 
     @cached_property
     def covariance(self) -> Doubles:

@@ -17,7 +17,7 @@ from terrain_recon.messages.imu_window import GRAVITY
 from terrain_recon.messages.types import SECOND, StampedPose
 from terrain_recon.odometry.drift import TILT, DriftModel
 from terrain_recon.odometry.imu_check import UPSIDE_DOWN, WRONG_AXES, ImuCheck
-from terrain_recon.odometry.kalman import BIASES, FIRST_TWIST, GRAVITY_VECTOR, SIZE, TWIST, VELOCITY, FilterState
+from terrain_recon.odometry.kalman import BIASES, FIRST_TWIST, GRAVITY_VECTOR, SIZE, TWIST, FilterState
 from terrain_recon.odometry.levelling import contradicts_level, ground_normal, is_mounted_wrongly, lean_of, level_world
 from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.scan import SampledScan
@@ -28,6 +28,7 @@ from terrain_recon.sensors.frames import PosedFrame
 # These factors turn a change of the pose into the metres that the scene moves.
 _ARCS = np.repeat([1.0, PARAMETERS.comparison_length], 3)
 _MOST_PASSES = 6
+_ROUGH_SIGMA = PARAMETERS.initial_acceleration / GRAVITY  # rad, of a vertical that may hold an acceleration
 
 
 class Vertical(NamedTuple):
@@ -59,7 +60,7 @@ class FirstFrame:
         elif self.may_level and lacks_level and self.ground is not None:
             levelled_from_given = level_world(given, self.ground) @ self.local_from_given
         pose = levelled_from_given @ self.given.pose
-        state = _initial_state(pose, twist, vertical.up if vertical else None)
+        state = _initial_state(pose, twist, vertical)
         return Track(
             self.given, self.has_poses, state, pose, levelled_from_given, self.given.stamp, by_imu, twist is not None
         )
@@ -73,7 +74,7 @@ class Hindsight:
     first: Track
     latest: Track
     twist: Doubles | None = None  # at the first frame, in the body's axes
-    coasted: float = 0.0  # s in which nothing measured the steps, so that the poses rest on the twist
+    coasted: float = 0.0  # s in which no scan measured the position, so that the poses rest on the twist
     is_broken: bool = False  # The filter was restarted, and knows no more of the first frame.
     frames: int = 1
     passes: int = 1  # including this one
@@ -101,15 +102,14 @@ class Hindsight:
         tilt = lean_of(self.revised(self.frame).pose.rotation @ self.first.pose.rotation[2])
         return self._began_badly or self._was_imu_wrong or 2 * tilt * _ARCS[3] > PARAMETERS.converged
 
-    def after(self, track: Track, is_restarted: bool) -> "Hindsight":
-        """Take in another frame."""
+    def after(self, track: Track, scan_sigma: float, is_restarted: bool) -> "Hindsight":
+        """Take in another frame, whose scan alone gave its horizontal position to within `scan_sigma` metres."""
         is_broken = self.is_broken or is_restarted
         twist = self.twist
         if track.knows_velocity and not is_broken:
             twist = self._in_first_body(track.state.first_twist)
         seconds = abs(track.given.stamp - self.latest.given.stamp) / SECOND
-        speed_sigma = math.sqrt(track.state.covariance[VELOCITY, VELOCITY].diagonal().max())
-        coasted = self.coasted + (seconds if speed_sigma * seconds > PARAMETERS.loose_prior else 0.0)
+        coasted = self.coasted + (seconds if scan_sigma > PARAMETERS.uncertain else 0.0)
         return replace(self, latest=track, twist=twist, coasted=coasted, is_broken=is_broken, frames=self.frames + 1)
 
     def revised(self, frame: FirstFrame) -> Track:
@@ -186,7 +186,7 @@ def begin_track(
     vertical = None
     if frame.aiding.imu and (up := frame.aiding.imu.rough_up) is not None:
         if not is_mounted_wrongly(middle.pose, up, around):
-            vertical = Vertical(up, PARAMETERS.initial_acceleration / GRAVITY)
+            vertical = Vertical(up, _ROUGH_SIGMA)
         # A fall or a jolt, as when a simulator drops its robot, says nothing of how the IMU is mounted.
         elif not frame.aiding.imu.is_jolted(PARAMETERS.initial_acceleration):
             imu = ImuCheck(fault=UPSIDE_DOWN)
@@ -217,7 +217,7 @@ def begin_track(
 def restarted(track: Track, stamp: int) -> Track:
     """Return a track that goes on from a guess, with a new local map. Its velocity is no longer to be trusted."""
     up = -track.state.gravity @ track.state.pose.rotation
-    state = _initial_state(track.state.pose, None, up)
+    state = _initial_state(track.state.pose, None, Vertical(up, _ROUGH_SIGMA))
     return replace(track, state=state, last_tracked_stamp=stamp, sensors={}, knows_velocity=False, drift=DriftModel())
 
 
@@ -234,7 +234,7 @@ def _around_sensor(scan: SampledScan, points: Doubles) -> Doubles:
     return points[rows, :3] - scan.mount[:, 3] if scan.has_rays else points[rows, :3]
 
 
-def _initial_state(pose: Transform, twist: Doubles | None, up: Doubles | None) -> FilterState:
+def _initial_state(pose: Transform, twist: Doubles | None, vertical: Vertical | None) -> FilterState:
     """Return the state at a first pose. That defines the local map's frame, so it has no uncertainty."""
     sigmas = np.zeros(SIZE)
     sigmas[TWIST] = np.repeat(PARAMETERS.initial_velocity, 3) / (1 if twist is None else 10)
@@ -242,8 +242,10 @@ def _initial_state(pose: Transform, twist: Doubles | None, up: Doubles | None) -
     covariance = np.diag(sigmas**2)
     covariance[FIRST_TWIST] = covariance[TWIST]
     covariance[:, FIRST_TWIST] = covariance[:, TWIST]
-    vertical = UP if up is None else pose.rotation @ up / norm(up)
-    across = np.eye(3) - np.outer(vertical, vertical)
-    covariance[GRAVITY_VECTOR, GRAVITY_VECTOR] = across * PARAMETERS.initial_acceleration**2
+    up = pose.rotation @ vertical.up / norm(vertical.up) if vertical else UP
+    across = np.eye(3) - np.outer(up, up)
+    covariance[GRAVITY_VECTOR, GRAVITY_VECTOR] = (
+        across * (GRAVITY * (vertical.sigma if vertical else _ROUGH_SIGMA)) ** 2
+    )
     in_map = np.zeros(6) if twist is None else (twist.reshape(2, 3) @ pose.rotation.T).ravel()
-    return FilterState(pose, in_map, np.zeros(6), -GRAVITY * vertical, pose, in_map, covariance)
+    return FilterState(pose, in_map, np.zeros(6), -GRAVITY * up, pose, in_map, covariance)

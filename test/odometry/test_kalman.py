@@ -8,6 +8,7 @@ import pytest
 from terrain_recon.geometry.rotations import perturbed, pose_difference, so3_exp, so3_log
 from terrain_recon.geometry.transform import Transform
 from terrain_recon.odometry import kalman
+from terrain_recon.odometry.drift import DriftModel
 from terrain_recon.odometry.kalman import SIZE, FilterState, StepMeasurement
 from terrain_recon.odometry.parameters import PARAMETERS
 from terrain_recon.odometry.prediction import ImuReadings, pose_at, predict
@@ -141,3 +142,10 @@ def test_gravity_may_turn_with_a_surprising_tilt():
     widened = certain.inflated_for(surprise, np.full(6, 1e-8), 0.1)
     state = kalman.update_with_pose(widened, PoseMeasurement(perturbed(POSE, surprise), np.eye(6) * 1e8, np.zeros(6)))
     assert state.gravity[0] == pytest.approx(-9.81 * 0.02 / 2, rel=0.05)
+
+
+def test_an_error_that_every_scan_repeats_is_counted_as_drift_only_once():
+    variances = np.repeat([0.08**2, 0.0], 3)
+    first = DriftModel().updated(variances, variances, np.zeros(6), 0.0)
+    assert first.accumulating_variances == pytest.approx(variances)
+    assert not first.updated(variances, variances, np.zeros(6), 0.0).accumulating_variances.any()
