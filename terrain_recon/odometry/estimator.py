@@ -131,7 +131,9 @@ class Estimator:
         )
 
     def _predict(self, imu: ImuReadings | None) -> FilterState:
-        map_tilt = PARAMETERS.lidar_map_tilt if self._scan.is_lidar else PARAMETERS.least_drift[1]
+        map_tilt = 0.0  # Without an IMU, the attitude's own noise covers it.
+        if imu:
+            map_tilt = PARAMETERS.lidar_map_tilt if self._scan.is_lidar else PARAMETERS.least_drift[1]
         state = predict(self._track.state, self._seconds, imu, self._track.noise.accelerations, map_tilt)
         window = self._frame.aiding.imu
         if window is None or window.up is None or not self._track.imu.is_usable or not self._seconds:
