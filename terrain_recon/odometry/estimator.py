@@ -71,6 +71,9 @@ class Estimator:
         self._sensor = track.sensors.get(frame.frame.topic) or SensorHistory(track.state.pose)
         self._seconds = min(abs(middle.stamp - track.given.stamp) / SECOND, PARAMETERS.new_drive[0])
         self._imu = track.imu.readings(frame.aiding.imu, middle.stamp, self._seconds)
+        if self._imu and self._seconds > PARAMETERS.longest_coast:
+            # Over a long gap, accelerometers drift by more than a scan can be searched for, so only the gyro is used.
+            self._imu = replace(self._imu, forces=None)
         # Whether the prediction rests on an IMU with accelerometers, which has been checked against the other sensors.
         self._is_inertial = self._imu is not None and self._imu.forces is not None and track.imu.is_verified
         self._given_step = track.given.pose.inverse() @ middle.pose

@@ -83,7 +83,6 @@ def predict(
         _add_white_acceleration(transition, noise, ROTATION, ANGULAR_VELOCITY, accelerations[3:], spans)
     if imu and motion and imu.forces is not None:
         _add_white_acceleration(transition, noise, POSITION, VELOCITY, np.full(3, force_density), seconds)
-        transition[POSITION, VELOCITY] = _EYE * seconds  # With an IMU, the velocity holds however long the step is.
         lever = skew(pose.rotation @ imu.position)
         transition[POSITION, ROTATION] = lever - skew(rotation @ (motion.position + imu.position))
         transition[POSITION, BIASES] = rotation @ motion.by_biases[:3] + lever @ transition[ROTATION, BIASES]

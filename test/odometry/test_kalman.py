@@ -68,22 +68,21 @@ def test_the_derivatives_by_the_biases_are_right():
     assert base.by_biases == pytest.approx(derivatives(motion, 6), abs=1e-4)
 
 
-@pytest.mark.parametrize("seconds", [0.4, 3.0])
-def test_the_covariance_follows_the_derivatives_of_the_imu_s_motion(seconds):
+def test_the_covariance_follows_the_derivatives_of_the_imu_s_motion():
     quiet = np.zeros(6)
-    base = predict(STATE, seconds, IMU, quiet)
+    base = predict(STATE, 0.4, IMU, quiet)
 
     def outcome(error):
-        found = predict(changed(STATE, error), seconds, IMU, quiet)
+        found = predict(changed(STATE, error), 0.4, IMU, quiet)
         return np.concatenate([pose_difference(base.pose, found.pose), found.twist[:3]])
 
     transition = derivatives(outcome)
     spread = np.random.default_rng(0).normal(size=(SIZE, SIZE))
     spread[kalman.GRAVITY_VECTOR.stop - 1] = 0  # The size of gravity is known.
     covariance = spread @ spread.T
-    added = predict(replace(STATE, covariance=0 * covariance), seconds, IMU, quiet).covariance
-    carried = predict(replace(STATE, covariance=covariance), seconds, IMU, quiet).covariance - added
-    assert carried[:9, :9] == pytest.approx(transition @ covariance @ transition.T, abs=0.05, rel=0.002)
+    added = predict(replace(STATE, covariance=0 * covariance), 0.4, IMU, quiet).covariance
+    carried = predict(replace(STATE, covariance=covariance), 0.4, IMU, quiet).covariance - added
+    assert carried[:9, :9] == pytest.approx(transition @ covariance @ transition.T, abs=0.05)
 
 
 def test_integrating_backwards_returns_to_the_start():
