@@ -1,6 +1,7 @@
 """One step of the Kalman filter: predict, register the scan, and weigh all that measured the motion."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class FilterStep:
     lost: bool = False
     conflict_m: float = 0.0  # m by which the scan contradicts the given step, where nothing can say which is right
 
-    @property
+    @cached_property
     def scan_sigma(self) -> float:
         """The standard deviation of the horizontal position by the scan alone. It is a metre where that is open."""
         information = self.scan_measurement.information if self.scan_measurement else np.zeros((6, 6))
